@@ -1,0 +1,88 @@
+"""python -m model_store list|show|promote|verify"""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+
+from model_store.errors import BundleError, exit_on_error
+from model_store.store import Store, parse_reference
+
+
+def _references(store: Store, reference: str | None) -> Iterator[tuple[str, int]]:
+    """One version, every version of one name, or everything."""
+    name, version = parse_reference(reference) if reference else (None, None)
+    for each in [name] if name else store.names():
+        for number in [version] if version else store.versions(each) or [store.promoted(each)]:
+            yield each, number
+
+
+def _list(store: Store, reference: str | None) -> None:
+    rows = [("BUNDLE", "PROMOTED", "CREATED (UTC)", "CLASSES", "C0", "SYSTEM COST")]
+    for name, version in _references(store, reference):
+        start = (f"{name}@{version}", "yes" if store.promoted(name) == version else "")
+        try:
+            manifest = store.open(start[0]).manifest
+        except BundleError as error:
+            rows.append((*start, "", "", "", str(error)))
+            continue
+        cost = manifest.held_out.system_cost.get("deferral") if manifest.held_out else None
+        figures = (str(len(manifest.classes)), f"{manifest.c0:g}", "" if cost is None else f"{cost:.1f}")
+        rows.append((*start, f"{manifest.created_at:%Y-%m-%d %H:%M}", *figures))
+    if len(rows) == 1:
+        print(f"There are no bundles in {store.root}.")
+        return
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _show(store: Store, reference: str) -> None:
+    print(store.open(reference).manifest.model_dump_json(indent=2))
+
+
+def _promote(store: Store, reference: str) -> None:
+    name, version = parse_reference(reference)
+    version = version or max(store.versions(name), default=1)
+    store.promote(name, version)
+    print(f"{name}@{version} is promoted.")
+
+
+def _verify(store: Store, reference: str | None) -> None:
+    references = [f"{name}@{version}" for name, version in _references(store, reference)]
+    if not references:
+        raise BundleError(f"there are no bundles in {store.root}")
+    failed = 0
+    for each in references:
+        try:
+            store.open(each)
+            print(f"{each} is whole.")
+        except BundleError as error:
+            print(error, file=sys.stderr)
+            failed += 1
+    if failed:
+        raise BundleError(f"{failed} of {len(references)} bundles failed")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m model_store", description="Inspect and promote bundles.")
+    store_help = "the store's folder (default: DEFERRAL_STORE, or models)"
+    parser.add_argument("--store", default=os.environ.get("DEFERRAL_STORE", "models"), help=store_help)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, run, optional, summary in [
+        ("list", _list, True, "list the bundles, with their held-out system cost"),
+        ("show", _show, False, "print a bundle's manifest; a bare NAME means the promoted version"),
+        ("promote", _promote, False, "make a version the one that its name means; a bare NAME means the newest"),
+        ("verify", _verify, True, "check bundles against their checksums"),
+    ]:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("reference", metavar="NAME[@VERSION]", nargs="?" if optional else None)
+        command.add_argument("--store", default=argparse.SUPPRESS, help=store_help)
+        command.set_defaults(run=run)
+    return parser
+
+
+if __name__ == "__main__":
+    arguments = _parser().parse_args()
+    with exit_on_error():
+        arguments.run(Store(arguments.store), arguments.reference)

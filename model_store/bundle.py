@@ -1,0 +1,87 @@
+"""One bundle's folder: writing it with checksums, and reading it back only if it is whole."""
+
+import hashlib
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from model_store.errors import BundleError
+from model_store.manifest import FORMAT_VERSION, Manifest
+
+MODEL_FILE = "model.onnx"
+MANIFEST_FILE = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    version: int
+    path: Path
+    manifest: Manifest
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def model_path(self) -> Path:
+        return self.path / MODEL_FILE
+
+
+def write_bundle(folder: Path, model: Path, manifest: Manifest) -> None:
+    shutil.copyfile(model, folder / MODEL_FILE)
+    document = manifest.model_dump(mode="json") | {"checksums": {MODEL_FILE: _file_checksum(folder / MODEL_FILE)}}
+    document["checksums"][MANIFEST_FILE] = _manifest_checksum(document)
+    (folder / MANIFEST_FILE).write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    for name in (MODEL_FILE, MANIFEST_FILE):
+        (folder / name).chmod(0o444)
+        flush_to_disk(folder / name)
+    flush_to_disk(folder)
+
+
+def read_bundle(name: str, version: int, folder: Path) -> Bundle:
+    def damaged(cause: str) -> BundleError:
+        return BundleError(f"bundle {name}@{version} is damaged: {cause}")
+
+    try:
+        document = json.loads((folder / MANIFEST_FILE).read_bytes())
+        # First of all, since a newer format may differ in everything else.
+        if document["format_version"] > FORMAT_VERSION:
+            raise BundleError(
+                f"bundle {name}@{version} has format {document['format_version']}, which is newer than this Deferral"
+                f" reads ({FORMAT_VERSION}); upgrade deferral-service"
+            )
+        manifest = Manifest.model_validate(document)
+        found = {MANIFEST_FILE: _manifest_checksum(document), MODEL_FILE: _file_checksum(folder / MODEL_FILE)}
+    except OSError as error:
+        raise damaged(f"{Path(error.filename or folder).name} can't be read ({error.strerror})") from error
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise damaged(f"{MANIFEST_FILE} is not a valid manifest") from error
+    for file, checksum in found.items():
+        if manifest.checksums.get(file) != checksum:
+            raise damaged(f"{file} doesn't match its checksum")
+    return Bundle(name, version, folder, manifest)
+
+
+def flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _manifest_checksum(document: dict[str, Any]) -> str:
+    """Covers the content, less this checksum itself, so that changed line endings or indentation are no damage."""
+    others = {file: checksum for file, checksum in document["checksums"].items() if file != MANIFEST_FILE}
+    return hashlib.sha256(json.dumps(document | {"checksums": others}, sort_keys=True).encode()).hexdigest()

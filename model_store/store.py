@@ -1,0 +1,121 @@
+"""A folder of bundles, STORE/NAME/VERSION: versions, atomic publishing and promotion."""
+
+import errno
+import re
+import shutil
+import uuid
+from pathlib import Path
+
+from model_store.bundle import Bundle, flush_to_disk, read_bundle, write_bundle
+from model_store.errors import BundleError
+from model_store.manifest import Manifest
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_VERSION = re.compile(r"[1-9][0-9]{0,8}")
+# One version a line, oldest first. The last is the promoted one.
+_PROMOTIONS_FILE = "promoted"
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise BundleError(
+            f"{name!r} can't name a model: use up to 64 letters, digits, '.', '_' or '-', the first a letter or digit"
+        )
+    return name
+
+
+def parse_reference(reference: str) -> tuple[str, int | None]:
+    """Splits NAME or NAME@VERSION."""
+    name, at, version = reference.partition("@")
+    if at and not _VERSION.fullmatch(version):
+        raise BundleError(f"{reference!r} has no valid version: write NAME or NAME@VERSION, counting from 1")
+    return check_name(name), int(version) if at else None
+
+
+class Store:
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root)
+
+    def names(self) -> list[str]:
+        folders = self.root.glob("*/")
+        return sorted(path.name for path in folders if _NAME.fullmatch(path.name) and self.versions(path.name))
+
+    def versions(self, name: str) -> list[int]:
+        folders = (self.root / check_name(name)).glob("*/")
+        return sorted(int(path.name) for path in folders if _VERSION.fullmatch(path.name))
+
+    def promoted(self, name: str) -> int:
+        return self._promotions(name)[-1]
+
+    def open(self, reference: str) -> Bundle:
+        """The bundle NAME@VERSION, or NAME's promoted one, with its checksums verified."""
+        name, version = parse_reference(reference)
+        versions = self._existing_versions(name)
+        version = version or self.promoted(name)
+        if version not in versions:
+            raise BundleError(f"there is no bundle {name}@{version}; its versions are {', '.join(map(str, versions))}")
+        return read_bundle(name, version, self.root / name / str(version))
+
+    def publish(self, name: str, model: Path, manifest: Manifest) -> Bundle:
+        """Copies the graph in as the name's next version, which appears whole or not at all."""
+        home = self.root / check_name(name)
+        staging = home / f".staging-{uuid.uuid4().hex}"
+        try:
+            staging.mkdir(parents=True)
+            write_bundle(staging, model, manifest)
+            version = self._rename_to_next_version(name, staging)
+            flush_to_disk(home)
+        except OSError as error:
+            raise BundleError(f"can't publish to {home}: {error.strerror}") from error
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        return self.open(f"{name}@{version}")
+
+    def promote(self, name: str, version: int) -> None:
+        self.open(f"{name}@{version}")
+        try:
+            promotions = self._promotions(name)
+        except BundleError:
+            promotions = []  # Promoting is how a damaged record is put right.
+        if promotions[-1:] != [version]:
+            self._write_promotions(name, [*promotions, version])
+
+    def _rename_to_next_version(self, name: str, staging: Path) -> int:
+        version = max(self.versions(name), default=0) + 1
+        while True:
+            try:
+                staging.rename(staging.with_name(str(version)))
+                return version
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+                version += 1  # Another fit took that number first.
+
+    def _existing_versions(self, name: str) -> list[int]:
+        if versions := self.versions(name):
+            return versions
+        names = self.names()
+        advice = f"it holds {', '.join(names)}" if names else "make one with `python -m training.fit`"
+        raise BundleError(f"there is no model {name!r} in {self.root}; {advice}")
+
+    def _promotions(self, name: str) -> list[int]:
+        first = self._existing_versions(name)[0]
+        path = self.root / name / _PROMOTIONS_FILE
+        try:
+            lines = path.read_text(encoding="utf-8", errors="replace").split()
+        except FileNotFoundError:
+            # The first version needs no record, so no crash can come between publishing and promoting it.
+            return [first]
+        if not lines or not all(map(_VERSION.fullmatch, lines)):
+            raise BundleError(f"{path} is damaged; run `python -m model_store promote {name}@VERSION`")
+        return [int(line) for line in lines]
+
+    def _write_promotions(self, name: str, versions: list[int]) -> None:
+        draft = self.root / name / f".promoted-{uuid.uuid4().hex}"
+        try:
+            draft.write_text("".join(f"{version}\n" for version in versions), encoding="utf-8")
+            flush_to_disk(draft)
+            draft.replace(draft.with_name(_PROMOTIONS_FILE))
+            flush_to_disk(draft.parent)
+        except OSError as error:
+            raise BundleError(f"can't promote in {draft.parent}: {error.strerror}") from error
