@@ -1,0 +1,53 @@
+"""Rows through a bundle's preprocessing, the same one that the service applies."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from model_store.inputs import ImageSpec, RowSpec
+from training.data.cache import cached_array
+from training.data.dataset import Indices, Inputs
+from training.data.images import naming_row
+
+_BATCH_ROWS = 64
+
+
+def encoded_batches(
+    inputs: Inputs, spec: ImageSpec | RowSpec, indices: Indices, batch_size: int
+) -> Iterator[NDArray[Any]]:
+    """The indices must ascend."""
+    batch: list[NDArray[Any]] = []
+    for index, raw in zip(indices, inputs.raw(indices), strict=True):
+        with naming_row(inputs, index):
+            batch.append(spec.encode(raw))
+        if len(batch) == batch_size:
+            yield np.stack(batch)
+            batch = []
+    if batch:
+        yield np.stack(batch)
+
+
+def encoded_array(inputs: Inputs, spec: ImageSpec | RowSpec) -> NDArray[Any]:
+    """Every row, encoded once and mapped from the cache, for reading in any order."""
+    rows = len(inputs)
+    return cached_array(
+        ["encoded", *encoding_key(inputs, spec)],
+        rows,
+        lambda: with_progress(encoded_batches(inputs, spec, range(rows), _BATCH_ROWS), rows, "Reading the data"),
+    )
+
+
+def encoding_key(inputs: Inputs, spec: ImageSpec | RowSpec) -> list[str]:
+    """All that the encoded rows depend on. Another Pillow may decode or resize a little differently."""
+    return [inputs.fingerprint, spec.model_dump_json(), PIL.__version__]
+
+
+def with_progress(batches: Iterable[NDArray[Any]], rows: int, title: str) -> Iterator[NDArray[Any]]:
+    with tqdm(total=rows, desc=title, unit="row", leave=False, disable=None) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))

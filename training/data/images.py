@@ -1,0 +1,95 @@
+"""What all sources of images share."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from model_store.errors import InputError
+from model_store.inputs import ImageSpec
+from model_store.inputs.image import load_upright, open_image
+from training.data.dataset import DataError, Indices, Inputs
+
+_LARGEST_DEFAULT_SIDE = 224
+_ROWS_MEASURED = 33
+
+
+class Images(ABC):
+    kind: Literal["image"] = "image"
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def raw(self, indices: Indices) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def describe(self, index: int) -> str: ...
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the images alone, so that a corrected label or a moved folder keeps what is cached."""
+        digest = hashlib.sha256()
+        for image in self.raw(range(len(self))):
+            digest.update(hashlib.sha256(image).digest())
+        return digest.hexdigest()
+
+    def default_spec(self) -> ImageSpec:
+        """The median size of a sample, scaled down if it is large."""
+        sample = np.linspace(0, len(self) - 1, min(len(self), _ROWS_MEASURED)).astype(int)
+        sizes = []
+        for index, image in zip(sample, self.raw(sample), strict=True):
+            with naming_row(self, index):
+                sizes.append(load_upright(open_image(image), at_least=_LARGEST_DEFAULT_SIDE).size)
+        size = np.median(sizes, axis=0)
+        width, height = (max(1, round(side)) for side in size * min(1, _LARGEST_DEFAULT_SIDE / size.max()))
+        return ImageSpec(height=height, width=width)
+
+
+class PixelImages(Images):
+    """A small built-in set that comes as pixels. Each becomes a PNG, to take the path that a request takes."""
+
+    def __init__(self, name: str, pixels: NDArray[np.uint8]) -> None:
+        self._name = name
+        self._pixels = pixels
+
+    def __len__(self) -> int:
+        return len(self._pixels)
+
+    def raw(self, indices: Indices) -> Iterator[bytes]:
+        for index in indices:
+            file = BytesIO()
+            Image.fromarray(self._pixels[index]).save(file, "PNG", compress_level=1)
+            yield file.getvalue()
+
+    def describe(self, index: int) -> str:
+        return f"image {index + 1} of {self._name}"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(np.ascontiguousarray(self._pixels).data).hexdigest()
+
+
+def read_image_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} can't be read ({error.strerror})") from error
+    except ValueError as error:
+        raise InputError("the image's path holds a null character") from error
+
+
+@contextmanager
+def naming_row(inputs: Inputs, index: int | np.integer) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise DataError(f"{inputs.describe(int(index))}: {error}") from error

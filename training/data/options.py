@@ -1,0 +1,14 @@
+"""What names a data set and its split. A bundle's recipe keeps it, so that the same rows can be found again."""
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+
+
+class DataOptions(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    data: str = "digits"
+    label_column: str = "label"
+    expert_column: str = "expert"
+    image_column: str = "image"
+    ignore: tuple[str, ...] = ()
+    seed: NonNegativeInt = 0

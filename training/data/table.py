@@ -1,0 +1,47 @@
+"""What the table formats have in common, and finding a column however its name is spelt."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from model_store.spelling import fold
+from training.data.classes import quoted
+from training.data.dataset import DataError, Indices
+
+
+class Table(Protocol):
+    path: Path
+    columns: Sequence[str]
+
+    def __len__(self) -> int: ...
+
+    def cells(self, columns: Sequence[str], indices: Indices) -> Iterator[tuple[object, ...]]:
+        """These columns of these rows, read from disk a few at a time. The indices must ascend."""
+
+    def describe(self, index: int) -> str: ...
+
+
+def find_column(table: Table, name: str) -> str | None:
+    matches = [column for column in table.columns if fold(column) == fold(name)]
+    if len(matches) > 1:
+        raise DataError(f"{table.path} has {len(matches)} columns called {name!r}; rename all but one")
+    return matches[0] if matches else None
+
+
+def require_column(table: Table, name: str, flag: str) -> str:
+    if (column := find_column(table, name)) is None:
+        raise DataError(f"{table.path} has no column {name!r} ({flag}); its columns are {quoted(table.columns)}")
+    return column
+
+
+def text_column(table: Table, column: str) -> list[str]:
+    """Only a null or NaN is empty: NA and None may be classes."""
+    cells = []
+    for index, (cell,) in enumerate(table.cells([column], range(len(table)))):
+        if isinstance(cell, list | dict | bytes):
+            raise DataError(f"{table.describe(index)}: {column!r} must be one name or number")
+        empty = cell is None or (isinstance(cell, float) and math.isnan(cell))
+        cells.append("" if empty else sys.intern(str(cell)))
+    return cells
