@@ -40,7 +40,11 @@ class ImageSpec(BaseModel):
     def encode(self, raw: object) -> NDArray[np.uint8]:
         if not isinstance(raw, bytes):
             raise InputError("this model takes an image, not features")
-        return self.fit(load_upright(open_image(raw), at_least=self.short_side or max(self.height, self.width)))
+        return self.decode(open_image(raw))
+
+    def decode(self, image: Image.Image) -> NDArray[np.uint8]:
+        """The rest of `encode`, for a caller that has looked at the header first."""
+        return self.fit(load_upright(image, at_least=self.short_side or max(self.height, self.width)))
 
     def fit(self, image: Image.Image) -> NDArray[np.uint8]:
         """Resizes an RGB image that is already decoded."""

@@ -1,0 +1,80 @@
+"""Errors as RFC 9457 problem documents, which name the cause and never repeat the input."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from model_store.errors import DeferralError, InputError, InputTooLargeError
+from service import metrics
+from service.errors import RequestError
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str = Field(examples=["Unprocessable Entity"])
+    status: int = Field(examples=[422])
+    detail: str = Field(examples=["the image is truncated or damaged"])
+
+
+# For the OpenAPI document. Declaring 4XX also stops FastAPI from describing its own 422, which we don't send.
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"description": description, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for status, description in [
+        ("4XX", "The request is at fault, and `detail` says how."),
+        ("5XX", "503 with Retry-After: busy, or the database is away. 500: the model failed on this input."),
+    ]
+}
+
+
+def document(error: Exception) -> dict[str, Any]:
+    status, detail = _explain(error)
+    metrics.ERRORS.labels(status).inc()
+    return {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+
+
+def response(error: Exception) -> Response:
+    problem = document(error)
+    headers = error.headers if isinstance(error, RequestError | HTTPException) else None
+    return Response(orjson.dumps(problem), problem["status"], headers, MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    async def handle(_request: Request, error: Exception) -> Response:
+        return response(error)
+
+    for kind in (DeferralError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    match error:
+        case RequestError():
+            return error.status, str(error)
+        case InputTooLargeError():
+            return 413, str(error)
+        case InputError():
+            return 422, str(error)
+        case RequestValidationError():
+            return 422, "; ".join(_invalid_field(each) for each in error.errors()[:5])
+        case HTTPException():
+            return error.status_code, error.detail
+        case ClientDisconnect():
+            return 400, "the connection closed before the whole request arrived"
+    return 500, "the service failed; its log has the details"
+
+
+def _invalid_field(error: Mapping[str, Any]) -> str:
+    if error["type"] == "json_invalid":
+        return "the body is not valid JSON"
+    # The name of an unknown field is the caller's text: it is cut short, and made fit to encode.
+    path = ".".join(str(part)[:40] for part in error["loc"][1:] or error["loc"])
+    return f"{path.encode(errors='replace').decode()}: {error['msg']}"

@@ -1,0 +1,38 @@
+"""The policy's versions. The newest is in force."""
+
+from functools import lru_cache
+
+import sqlalchemy as sa
+
+from service.ledger.tables import policies
+from service.ledger.transaction import Transaction
+from service.policy import Policy, PolicyVersion
+
+_NEWEST = sa.select(policies).order_by(policies.c.version.desc()).limit(1)
+
+
+@lru_cache(8)  # Every batch reads the policy, and it seldom changes.
+def _parsed(version: int, created_at: int, author: str, policy: str) -> PolicyVersion:
+    return PolicyVersion(version, created_at, author, Policy.model_validate_json(policy))
+
+
+def current(transaction: Transaction) -> PolicyVersion:
+    return _parsed(*transaction.connection.execute(_NEWEST).one())
+
+
+def seed(transaction: Transaction, policy: Policy, author: str) -> PolicyVersion:
+    """The policy in force, which is this one only in a new database."""
+    if transaction.connection.execute(_NEWEST).first() is None:
+        return _insert(transaction, 1, policy, author)
+    return current(transaction)
+
+
+def change(transaction: Transaction, policy: Policy, author: str) -> PolicyVersion:
+    before = current(transaction)
+    return before if policy == before.policy else _insert(transaction, before.version + 1, policy, author)
+
+
+def _insert(transaction: Transaction, version: int, policy: Policy, author: str) -> PolicyVersion:
+    row = {"version": version, "created_at": transaction.now, "author": author, "policy": policy.model_dump_json()}
+    transaction.connection.execute(policies.insert(), row)
+    return PolicyVersion(version, transaction.now, author, policy)

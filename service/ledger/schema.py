@@ -1,0 +1,42 @@
+"""Brings a database to this version's schema, and ties it to one model."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from model_store.errors import DeferralError
+from service.ledger import Ledger, Transaction
+from service.ledger.tables import identity
+
+
+def prepare(ledger: Ledger, model_name: str) -> None:
+    """One transaction under the writers' lock, so a failed migration changes nothing and two starts can't collide."""
+    with ledger.write() as transaction:
+        _migrate(transaction)
+        owner = transaction.connection.scalar(sa.select(identity.c.model_name))
+        if owner is None:
+            transaction.connection.execute(identity.insert().values(model_name=model_name))
+        elif owner != model_name:
+            raise DeferralError(
+                f"the database {ledger.url} belongs to the model {owner!r}, not {model_name!r};"
+                f" give --model {owner} or another --database"
+            )
+
+
+def alembic_config(connection: sa.Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    return config
+
+
+def _migrate(transaction: Transaction) -> None:
+    config = alembic_config(transaction.connection)
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    found = MigrationContext.configure(transaction.connection).get_current_revision()
+    if found is not None and found not in known:
+        raise DeferralError(f"the database has schema {found}, newer than this Deferral's; upgrade deferral-service")
+    command.upgrade(config, "head")

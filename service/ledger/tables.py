@@ -1,0 +1,102 @@
+"""The schema. A change here needs a migration, and a test compares the two. Times are milliseconds since 1970."""
+
+import sqlalchemy as sa
+
+from service.tally import TALLY_FIELDS
+
+# SQLite alters a table by rebuilding it, which loses any constraint that has no name.
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+    }
+)
+
+# SQLite numbers rows by itself only for a key of type INTEGER.
+_Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _partial_index(name: str, *columns: str, where: str) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
+identity = sa.Table(
+    "identity",
+    metadata,
+    sa.Column("model_name", sa.Text, primary_key=True),
+)
+
+policies = sa.Table(
+    "policies",
+    metadata,
+    sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("policy", sa.Text, nullable=False),
+)
+
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("decision", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("label", sa.Text),
+    sa.Column("answered_by", sa.Text),
+    sa.Column("answered_at", sa.BigInteger),
+    sa.Column("deadline", sa.BigInteger),
+    sa.Column("model_version", sa.Integer, nullable=False),
+    sa.Column("model_label", sa.Text, nullable=False),
+    sa.Column("confidence", sa.Double, nullable=False),
+    sa.Column("expert_accuracy", sa.Double, nullable=False),
+    sa.Column("gain", sa.Double, nullable=False),
+    sa.Column("c0", sa.Double, nullable=False),
+    sa.Column("threshold", sa.Double, nullable=False),
+    sa.Column("policy_version", sa.Integer, nullable=False),
+    sa.Column("expert_kind", sa.Text, nullable=False),
+    sa.Column("expert_name", sa.Text),
+    sa.Column("reviewer", sa.Text),
+    sa.Column("cost_consultation", sa.Double, nullable=False),
+    sa.Column("cost_expected_error", sa.Double, nullable=False),
+    sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name="answered_has_label"),
+    _partial_index("ix_decisions_deadline", "deadline", where="deadline IS NOT NULL"),
+)
+
+cases = sa.Table(
+    "cases",
+    metadata,
+    sa.Column("number", _Serial, primary_key=True),
+    sa.Column("id", sa.Text, sa.ForeignKey("decisions.id", ondelete="CASCADE"), nullable=False, unique=True),
+    sa.Column("opened_at", sa.BigInteger, nullable=False),
+    sa.Column("closed_at", sa.BigInteger),
+    sa.Column("lease", sa.Text),
+    sa.Column("lease_expires_at", sa.BigInteger, nullable=False),
+    sa.Column("reviewer", sa.Text),
+    _partial_index("ix_cases_oldest", "number", where="closed_at IS NULL"),
+)
+
+# Apart from the cases, so that a claim never reads past an image.
+inputs = sa.Table(
+    "inputs",
+    metadata,
+    sa.Column("id", sa.Text, sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# A decision counts in three rows: its minute's, its hour's, and the one for all time, whose span and start are 0.
+totals = sa.Table(
+    "totals",
+    metadata,
+    sa.Column("span", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("start", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("model_version", sa.Integer, primary_key=True, autoincrement=False),
+    *(
+        sa.Column(name, sa.BigInteger if kind is int else sa.Double, nullable=False)
+        for name, kind in TALLY_FIELDS.items()
+    ),
+)

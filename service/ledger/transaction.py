@@ -1,0 +1,22 @@
+"""One transaction: its connection, its time, and what it has changed in the totals so far."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from service.clock import MINUTE
+from service.decision import Decision
+from service.tally import Tally
+
+
+@dataclass
+class Transaction:
+    connection: Connection
+    now: int
+    # By the start of the minute and the model's version; written just before the commit.
+    changes: defaultdict[tuple[int, int], Tally] = field(default_factory=lambda: defaultdict(Tally))
+
+    def count(self, decision: Decision, sign: int = 1) -> None:
+        minute = decision.created_at - decision.created_at % MINUTE
+        self.changes[minute, decision.model_version].count(decision, sign)

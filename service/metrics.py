@@ -1,0 +1,55 @@
+"""Prometheus metrics. Workers share counters through files; gauges are read from the ledger at each scrape."""
+
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from service.tally import Tally
+
+_FAST = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_SLOW = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
+
+_REQUESTS = Counter("deferral_requests", "Decisions made.", ["decision"])
+_COST = Counter("deferral_cost", "Settled cost, in units of one wrong answer.", ["kind"])
+_FALLBACKS = Counter("deferral_fallbacks", "Deferrals that ended with the model's label.")
+ERRORS = Counter("deferral_errors", "Requests that were refused or failed.", ["status"])
+EXPERT_FAILURES = Counter("deferral_expert_failures", "Consultations of a model or URL expert that failed.")
+REQUEST_SECONDS = Histogram("deferral_request_seconds", "From an input's arrival to its decision.", buckets=_FAST)
+STAGE_SECONDS = Histogram("deferral_stage_seconds", "Time in one stage, per input or batch.", ["stage"], buckets=_FAST)
+REVIEW_SECONDS = Histogram("deferral_review_seconds", "From a deferral to a reviewer's answer.", buckets=_SLOW)
+BATCH_SIZE = Histogram("deferral_batch_size", "Inputs in one run of a model.", buckets=(1, 2, 4, 8, 16, 32, 64, 128))
+
+DECODE_SECONDS = STAGE_SECONDS.labels("decode")
+EXPERT_SECONDS = STAGE_SECONDS.labels("expert")
+LEDGER_SECONDS = STAGE_SECONDS.labels("ledger")
+
+
+def count_committed(change: Tally) -> None:
+    """Fed by the ledger after each commit, so that the counters can't disagree with it."""
+    for counter, amount in (
+        (_REQUESTS.labels("predict"), change.requests - change.deferred),
+        (_REQUESTS.labels("defer"), change.deferred),
+        (_COST.labels("consultation"), change.cost_consultation),
+        (_COST.labels("expected_error"), change.cost_expected_error),
+        (_FALLBACKS, change.fallbacks),
+    ):
+        if amount > 0:
+            counter.inc(amount)
+
+
+class _Snapshot(Collector):
+    def __init__(self, gauges: Iterable[Metric]) -> None:
+        self._gauges = gauges
+
+    def collect(self) -> Iterable[Metric]:
+        return self._gauges
+
+
+def exposition(gauges: Iterable[Metric]) -> bytes:
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)
+    registry.register(_Snapshot(gauges))
+    return generate_latest(registry)

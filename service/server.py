@@ -1,0 +1,94 @@
+"""Starting the service: what is done once, and what each worker then does."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+import uvicorn
+
+from model_store.bundle import Bundle
+from model_store.store import Store
+from service import upkeep
+from service.api.app import create_app
+from service.experts import mismatch_warning
+from service.ledger import Ledger, policies
+from service.ledger.schema import prepare
+from service.policy import Policy
+from service.settings import Settings
+from service.sockets import listen, url_of
+from service.supervisor import supervise
+from service.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 25
+
+Report = Callable[[list[tuple[int, str]]], None]
+
+
+def run(settings: Settings) -> None:
+    bundle = Store(settings.store).open(settings.model)
+    sockets = listen(settings.host, settings.port, settings.workers)
+    _prepare_database(settings, bundle)
+    supervise(partial(_serve, settings), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
+
+
+def _prepare_database(settings: Settings, bundle: Bundle) -> None:
+    with closing(Ledger(settings.database_url)) as ledger:
+        prepare(ledger, bundle.name)
+        with ledger.write() as transaction:
+            current = policies.seed(transaction, Policy(c0=bundle.manifest.c0), f"bundle {bundle.reference}")
+    if current.policy.c0 != bundle.manifest.c0:
+        log.warning(
+            "c0 is %g, from the policy in the database; the bundle's %g only seeds a new one. PATCH /policy changes it",
+            current.policy.c0,
+            bundle.manifest.c0,
+        )
+
+
+def _serve(settings: Settings, listener: socket.socket, report: Report) -> None:
+    worker = Worker(settings)
+    config = uvicorn.Config(
+        create_app(worker),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner, closing(worker.ledger):
+        runner.run(_until_stopped(worker, uvicorn.Server(config), listener, report))
+
+
+async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socket.socket, report: Report) -> None:
+    # uvicorn raises the signal again once it has drained, which must not end the process before the worker closes.
+    for each in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(each, server.handle_exit)
+    supervisor = os.getppid()
+
+    async def stop_if_orphaned() -> None:
+        if os.getppid() != supervisor:  # It was killed; staying would hold the port against its restart.
+            server.should_exit = True
+
+    async with worker.running():
+        watching = asyncio.create_task(upkeep.repeat(stop_if_orphaned, 0.5))
+        report(_start_up_lines(worker))
+        await server.serve([listener])
+        watching.cancel()
+
+
+def _start_up_lines(worker: Worker) -> list[tuple[int, str]]:
+    runtime, expert = worker.pipeline.scorer.runtime, worker.pipeline.expert
+    lines = [
+        (logging.INFO, f"{worker.bundle.reference} runs on {runtime.device} ({runtime.device_reason})"),
+        (logging.INFO, f"expert: {' '.join(filter(None, [expert.kind, expert.name]))}; database: {worker.ledger.url}"),
+    ]
+    if warning := mismatch_warning(expert, worker.bundle):
+        lines.append((logging.WARNING, warning))
+    return lines
