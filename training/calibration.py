@@ -1,0 +1,59 @@
+"""Two small logistic models, for "the model is right" and "the expert is right". Gain is their difference."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from training.estimates import Estimates
+from training.expert_accuracy import accuracy_by_class
+from training.logistic import fit_logistic
+from training.sample import Sample
+
+_CLIP = 1e-4
+_PENALTY = 1.0
+
+
+class Calibration(nn.Module):
+    """Fitted on `sample`, whose raw estimates are `raw`.
+
+    The classifier's training rows, `other_labels` and `other_expert_right`, add to what is known of the expert's
+    accuracy on each class. An expert with no answers in the sample is taken to be right.
+    """
+
+    class_accuracy: Tensor
+
+    def __init__(
+        self,
+        sample: Sample,
+        raw: Estimates,
+        other_labels: NDArray[np.integer],
+        other_expert_right: NDArray[np.float32],
+    ) -> None:
+        super().__init__()
+
+        def class_accuracy(kept: NDArray[np.bool_]) -> Tensor:
+            labels = np.concatenate([other_labels, sample.labels[kept]])
+            expert_right = np.concatenate([other_expert_right, sample.expert_right[kept]])
+            return torch.from_numpy(accuracy_by_class(labels, expert_right, raw.probabilities.shape[1]))
+
+        self.register_buffer("class_accuracy", class_accuracy(np.full(len(sample.labels), True)))
+        # A row's own outcome must stay out of its inputs, or a rare class would seem to foretell it.
+        by_class = torch.empty_like(raw.confidence)
+        for fold in sample.folds():
+            by_class[fold] = raw.probabilities[fold] @ class_accuracy(~fold)
+        features, asked = _features(raw, by_class), sample.asked
+        self.model_right = fit_logistic(features, raw.scores().labels == sample.labels, _PENALTY)
+        self.expert_right = fit_logistic(features[asked], sample.expert_right[asked], _PENALTY) if asked.any() else None
+
+    def forward(self, raw: Estimates) -> Estimates:
+        features = _features(raw, (raw.probabilities * self.class_accuracy).sum(1))
+        confidence = self.model_right(features)
+        accuracy = torch.ones_like(confidence) if self.expert_right is None else self.expert_right(features)
+        return Estimates(raw.probabilities, confidence, accuracy, accuracy - confidence)
+
+
+def _features(raw: Estimates, by_class: Tensor) -> Tensor:
+    p = torch.stack([raw.confidence, raw.expert_accuracy, raw.probabilities.amax(1), by_class], 1)
+    p = p.clamp(_CLIP, 1 - _CLIP)
+    return p.log() - (1 - p).log()

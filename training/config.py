@@ -1,0 +1,108 @@
+"""Everything that decides what a fit produces, checked before any work starts."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, model_validator
+
+from model_store.errors import DeferralError
+from model_store.runtime import Device
+from training.data import DataOptions
+from training.losses import LOSSES
+from training.networks import BUILT_IN, is_pretrained
+from training.rules import RULES
+
+_EXPERT = re.compile(r"column|model:.+|specialist:\d+:(0?\.\d+|0|1|1\.0*)")
+
+
+class FitConfig(BaseModel):
+    """Fields are named as the flags are. None means a default that depends on the others; see the properties."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    data: DataOptions | None = DataOptions()  # None only with a base, which is then wrapped as it is.
+    expert: str = "column"
+    base: str | None = None
+    arch: str | None = None
+    freeze: bool = False
+    image_size: int | None = Field(None, ge=1, le=2048)
+    loss: str | None = None
+    epochs: PositiveInt | None = None
+    c0: float = Field(0.1, ge=0)
+    train_c0: float | None = Field(None, ge=0, lt=1)
+    rule: str | None = None
+    calibration: Literal["holdout", "none"] | None = None
+    seed: int = Field(0, ge=0, lt=2**32)
+    device: Device = "auto"
+
+    @property
+    def arch_name(self) -> str:
+        # A better network gets nearly every digit right, which leaves a first fit nothing to defer.
+        return self.arch or ("linear" if self.data and self.data.data == "digits" else "resnet8")
+
+    @property
+    def loss_name(self) -> str:
+        return self.loss or ("plain" if self.base else "asm_plus")
+
+    @property
+    def loss_cost(self) -> float:
+        return self.c0 if self.train_c0 is None else self.train_c0
+
+    @property
+    def rule_name(self) -> str:
+        if self.rule or self.data is None:
+            return self.rule or "chow"
+        return "loss" if LOSSES[self.loss_name].has_defer_logit else "expert_confidence"
+
+    @property
+    def calibrated(self) -> bool:
+        return self.data is not None and self.calibration != "none"
+
+    def recipe(self) -> dict[str, JsonValue]:
+        """The settings with their defaults filled in."""
+        filled = {"rule": self.rule_name, "calibration": "holdout" if self.calibrated else "none"}
+        trained = {"arch": self.arch_name, "loss": self.loss_name, "train_c0": self.loss_cost}
+        return self.model_dump(mode="json", exclude={"device"}) | filled | ({} if self.base else trained)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_names()
+        if self.base:
+            self._check_base()
+        else:
+            self._check_training()
+        if self.rule == "loss" and not LOSSES[self.loss_name].has_defer_logit:
+            raise DeferralError("--rule loss needs a loss that learns to defer; use expert_confidence or chow")
+        return self
+
+    def _check_names(self) -> None:
+        for flag, name, known in [("loss", self.loss, LOSSES), ("rule", self.rule, RULES)]:
+            if name is not None and name not in known:
+                raise DeferralError(f"there is no --{flag} {name!r}; choose from {', '.join(known)}")
+        if self.arch is not None and self.arch not in BUILT_IN and not is_pretrained(self.arch):
+            choices = ", ".join([*BUILT_IN, "timm:NAME", "torchvision:NAME"])
+            raise DeferralError(f"there is no --arch {self.arch!r}; choose from {choices}")
+        if self.base is not None and not is_pretrained(self.base):
+            raise DeferralError(f"--base must be timm:NAME or torchvision:NAME, not {self.base!r}")
+        if not _EXPERT.fullmatch(self.expert):
+            raise DeferralError(
+                "--expert must be column, model:NAME or specialist:CLASSES:ACCURACY with an accuracy from 0 to 1,"
+                f" not {self.expert!r}"
+            )
+
+    def _check_base(self) -> None:
+        training = {"arch": self.arch, "loss": self.loss, "epochs": self.epochs, "train-c0": self.train_c0}
+        for flag, value in training.items():
+            if value is not None:
+                raise DeferralError(f"--base keeps the classifier as it is, so it can't be used with --{flag}")
+        learns = self.expert != "column" or self.rule_name != "chow" or self.calibration == "holdout"
+        if self.data is None and learns:
+            raise DeferralError("--expert, calibration and any rule but chow learn from examples: add --data")
+
+    def _check_training(self) -> None:
+        if self.data is None:
+            raise DeferralError("there is nothing to fit: give --data or --base")
+        if self.freeze and not is_pretrained(self.arch_name):
+            raise DeferralError("--freeze needs a pretrained network: --arch timm:NAME or torchvision:NAME")
+        if self.loss_cost >= 1:
+            raise DeferralError("the cost inside the loss must be under 1: lower --c0, or give --train-c0")

@@ -1,0 +1,43 @@
+"""The backbone's output for rows of a data set, cached on disk when the backbone is frozen."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from training.data import Dataset, encoded_batches
+from training.data.cache import cached_array
+from training.data.encoding import encoding_key
+from training.networks import Network
+
+_BATCH_SIZE = 32
+
+
+class Embeddings:
+    def __init__(self, network: Network, dataset: Dataset, device: torch.device) -> None:
+        self._network, self._dataset, self._device = network, dataset, device
+
+    def of(self, rows: NDArray[np.integer]) -> torch.Tensor:
+        frozen = self._network.frozen_key is not None
+        return torch.from_numpy(self.cached[rows] if frozen else np.concatenate(list(self._batches(rows))))
+
+    @cached_property
+    def cached(self) -> NDArray[np.float32]:
+        """Every row, memory-mapped. The key leaves out labels, expert, split and seed, so that fits share it."""
+        network, count = self._network, len(self._dataset.labels)
+        assert network.frozen_key is not None
+        key = ["features", network.frozen_key, *encoding_key(self._dataset.inputs, network.spec)]
+        return cached_array(key, count, lambda: self._batches(np.arange(count)))
+
+    def _batches(self, rows: NDArray[np.integer]) -> Iterator[NDArray[np.float32]]:
+        backbone = self._network.backbone.eval().to(self._device)
+        with tqdm(total=len(rows), desc="Features", unit="row", disable=None, leave=False) as progress:
+            for batch in encoded_batches(self._dataset.inputs, self._network.spec, rows, _BATCH_SIZE):
+                with torch.no_grad():
+                    embeddings = backbone(torch.tensor(batch, device=self._device))
+                yield embeddings.cpu().numpy()
+                progress.update(len(batch))
+        backbone.cpu()

@@ -1,0 +1,101 @@
+"""python -m training.fit: fit a model that knows when to defer, and publish it as a bundle."""
+
+import argparse
+import os
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from model_store.errors import DeferralError, exit_on_error
+from model_store.store import Store, check_name
+from training.extras import needs_extra
+
+with exit_on_error(), needs_extra("train"):
+    from training.config import FitConfig
+    from training.data import DataOptions
+    from training.losses import LOSSES
+    from training.networks import BUILT_IN
+    from training.pipeline import fit
+    from training.rules import RULES
+    from training.summary import summary
+
+
+def _parser() -> argparse.ArgumentParser:
+    # A flag that isn't given stays out of the namespace, so that the config alone holds the defaults.
+    parser = argparse.ArgumentParser(
+        prog="python -m training.fit",
+        description="Fit a model that knows when to defer, and publish it as a bundle.",
+        argument_default=argparse.SUPPRESS,
+    )
+    _add_data_flags(parser)
+    _add_classifier_flags(parser)
+    _add_deferral_flags(parser)
+    add = parser.add_argument_group("the run").add_argument
+    add("--name", default="default", help="the bundle's name (default: default)")
+    store = os.environ.get("DEFERRAL_STORE", "models")
+    add("--store", default=store, help="the store's folder (default: DEFERRAL_STORE, or models)")
+    add("--promote", action="store_true", default=False, help="make the new version the one that its name means")
+    add("--seed", type=int, help="for the split, a simulated expert and training (default: 0)")
+    add("--device", choices=["auto", "cpu", "cuda"], help="default: auto")
+    return parser
+
+
+def _add_data_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the data").add_argument
+    add("--data", help="digits (the default), cifar10, cifar100, a folder of class folders, or a CSV or Parquet table")
+    for column, holds in [("label", "true class"), ("expert", "expert's answer"), ("image", "image")]:
+        add(f"--{column}-column", metavar="COLUMN", help=f"the column with the {holds} (default: {column})")
+    add("--ignore", nargs="+", action="extend", metavar="COLUMN", help="columns to leave out")
+    add("--expert", help="column (the default; simulated for digits), model:NAME, or specialist:CLASSES:ACCURACY")
+
+
+def _add_classifier_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the classifier").add_argument
+    add("--arch", help=f"{', '.join(BUILT_IN)}, timm:NAME or torchvision:NAME (default: resnet8; linear for digits)")
+    add("--freeze", action="store_true", help="keep a pretrained backbone fixed, and cache its features")
+    add("--base", help="timm:NAME or torchvision:NAME: keep this classifier, and learn only when to defer")
+    add("--image-size", type=int, metavar="N", help="default: a pretrained network's own, else the data's, up to 224")
+    add("--loss", choices=LOSSES, help="default: asm_plus")
+    add("--epochs", type=int, metavar="N", help="default: to suit the network and the amount of data")
+
+
+def _add_deferral_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("deferral").add_argument
+    add("--c0", type=float, help="the cost of a consultation, where a wrong answer costs 1 (default: 0.1)")
+    add("--train-c0", type=float, metavar="C", help="the cost inside the loss (default: --c0)")
+    add("--rule", choices=RULES, help="where the raw gain comes from (default: to suit the loss)")
+    add("--calibration", choices=["holdout", "none"], help="default: holdout; none gives the papers' rule exactly")
+
+
+def _config(flags: dict[str, Any]) -> FitConfig:
+    data = {name: value for name, value in flags.items() if name in DataOptions.model_fields}
+    rest = {name: value for name, value in flags.items() if name in FitConfig.model_fields}
+    wraps_base = "base" in flags and "data" not in flags
+    try:
+        return FitConfig.model_validate(rest | {"data": None if wraps_base else data})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = str(problem["loc"][-1]).replace("_", "-")
+        raise DeferralError(f"--{flag} {problem['input']}: {problem['msg'].lower()}") from None
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    flags = _parser().parse_args(arguments)
+    with exit_on_error():
+        store, name = Store(flags.store), check_name(flags.name)
+        fitted = fit(_config(vars(flags)), store)
+        print("Exporting to ONNX and checking the graph against torch…", flush=True)
+        bundle = fitted.publish(store, name)
+        print(summary(bundle.manifest, len(fitted.test.where_asked()) if fitted.test else 0))
+        print(f"\nPublished {bundle.reference} in {bundle.path}.")
+        if flags.promote:
+            store.promote(name, bundle.version)
+        if (promoted := store.promoted(name)) != bundle.version:
+            command = f"python -m model_store promote {bundle.reference} --store {shlex.quote(flags.store)}"
+            print(f"{name} still means {name}@{promoted}. To change that, run: {command}")
+
+
+if __name__ == "__main__":
+    main()

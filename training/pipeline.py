@@ -1,0 +1,139 @@
+"""From a config to a fitted model: read the data, train the classifier, fit the rule, calibrate."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from model_store.errors import DeferralError
+from model_store.inputs import ImageSpec
+from model_store.manifest import FittedExpert
+from model_store.store import Store
+from training.calibration import Calibration
+from training.config import FitConfig
+from training.data import Dataset, encoded_array, load_dataset
+from training.decider import Decider
+from training.device import torch_device
+from training.embeddings import Embeddings
+from training.expert_accuracy import with_gaps_estimated
+from training.expert_choice import with_expert
+from training.fitted import Fitted, Rows
+from training.loop import Examples, train, with_epochs
+from training.losses import LOSSES
+from training.networks import Network, base_network, new_network
+from training.rules import RULES
+from training.sample import Sample
+
+_FEWEST_ROWS = 5
+
+
+def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) -> Fitted:
+    """Publishes nothing. `store` is where an expert's bundle is found."""
+    device = torch_device(config.device)
+    network, classes = base_network(config.base, config.image_size) if config.base else (None, None)
+    if config.data is None:
+        assert network is not None
+        assert classes is not None
+        return Fitted(config, classes, FittedExpert(kind="none"), network, _decider(config, network), None)
+
+    dataset = load_dataset(config.data, classes=classes)
+    for notice in dataset.notices:
+        notify(notice)
+    data_spec = _image_spec(dataset)
+    dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
+    trained_on, tuning = _divide(config, dataset)
+
+    network = network or _new_network(config, dataset, data_spec)
+    rows = Rows(dataset, Embeddings(network, dataset, device), tuning)
+    _train(config, network, rows, trained_on, device)
+    decider = _decider(config, network)
+    _fit_decider(config, decider, rows, trained_on)
+    return Fitted(config, dataset.classes, expert, network, decider, rows)
+
+
+def _image_spec(dataset: Dataset) -> ImageSpec:
+    spec = dataset.inputs.default_spec()
+    if not isinstance(spec, ImageSpec):
+        raise DeferralError("the networks take images, and the data has none; name their column with --image-column")
+    return spec
+
+
+def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows for the classifier, and those for the rule and calibration. A base has seen none, so all are held out."""
+    trained_on, tuning = dataset.rows("train"), dataset.rows("validation")
+    if config.base:
+        trained_on, tuning = trained_on[:0], np.union1d(trained_on, tuning)
+    held = "train or validation" if config.base else "validation"
+    asked = ~np.isnan(dataset.expert_right)
+    if not config.base:
+        _require_rows(len(trained_on), "training", "train")
+    if LOSSES[config.loss_name].has_defer_logit:
+        _require_answers(int(asked[trained_on].sum()), f"--loss {config.loss_name}", "train", config)
+    if config.rule_name == "expert_confidence":
+        _require_answers(int(asked[tuning].sum()), "--rule expert_confidence", held, config)
+    if config.calibrated:
+        _require_rows(len(tuning), "calibration (--calibration none skips it)", held)
+        if asked.any():
+            _require_answers(int(asked[tuning].sum()), "calibration (--calibration none skips it)", held, config)
+    return trained_on, tuning
+
+
+def _require_rows(count: int, purpose: str, split: str) -> None:
+    if count < _FEWEST_ROWS:
+        raise DeferralError(f"{purpose} needs at least {_FEWEST_ROWS} {split} rows, and the data has {count}")
+
+
+def _require_answers(count: int, purpose: str, split: str, config: FitConfig) -> None:
+    if count < _FEWEST_ROWS:
+        without = "--rule chow" if config.base else "--loss plain --rule chow"
+        raise DeferralError(
+            f"{purpose} needs the expert's answer on at least {_FEWEST_ROWS} {split} rows, and the data has {count}."
+            " Name the column of answers with --expert-column, ask a bundle with --expert model:NAME,"
+            f" or take the expert to be right with {without}"
+        )
+
+
+def _new_network(config: FitConfig, dataset: Dataset, data_spec: ImageSpec) -> Network:
+    torch.manual_seed(config.seed)
+    return new_network(
+        config.arch_name,
+        data_spec,
+        len(dataset.classes),
+        defer_logit=LOSSES[config.loss_name].has_defer_logit,
+        freeze=config.freeze,
+        image_size=config.image_size,
+    )
+
+
+def _train(config: FitConfig, network: Network, rows: Rows, indices: NDArray[np.intp], device: torch.device) -> None:
+    if network.schedule is None:
+        return
+    dataset = rows.dataset
+    if network.frozen_key:
+        model, inputs = network.head, np.asarray(rows.embeddings.cached)
+    else:
+        model, inputs = nn.Sequential(network.backbone, network.head), encoded_array(dataset.inputs, network.spec)
+    labels = dataset.labels[indices]
+    expert_right = with_gaps_estimated(labels, dataset.expert_right[indices], len(dataset.classes))
+    schedule = with_epochs(network.schedule, config.epochs, len(indices))
+    # Seeded again, so that the model is the same whether or not the cache had to be filled.
+    torch.manual_seed(config.seed)
+    examples = Examples(inputs, indices, labels, expert_right)
+    train(model, examples, LOSSES[config.loss_name], config.loss_cost, schedule, device)
+
+
+def _decider(config: FitConfig, network: Network) -> Decider:
+    return Decider(network.head, LOSSES[config.loss_name], config.loss_cost, RULES[config.rule_name]()).eval()
+
+
+@torch.no_grad()
+def _fit_decider(config: FitConfig, decider: Decider, rows: Rows, trained_on: NDArray[np.intp]) -> None:
+    if not len(rows.tuning):
+        return
+    labels, expert_right = rows.dataset.labels, rows.dataset.expert_right
+    sample = Sample(rows.embeddings.of(rows.tuning), labels[rows.tuning], expert_right[rows.tuning], config.seed)
+    raw = decider.rule.fit(sample, decider.read_out(sample.embeddings))
+    if config.calibrated:
+        decider.calibration = Calibration(sample, raw, labels[trained_on], expert_right[trained_on])

@@ -1,0 +1,22 @@
+"""Chow's rule: the expert is taken to be right, so the gain is the model's doubt."""
+
+import torch
+from torch import Tensor
+
+from training.estimates import Estimates
+from training.rules.rule import Rule
+from training.sample import Sample
+
+
+class Chow(Rule):
+    # Reported, so that expected costs are honest, but no part of the gain.
+    expert_accuracy = 1.0
+
+    def fit(self, sample: Sample, read_out: Estimates) -> Estimates:
+        if sample.asked.any():
+            self.expert_accuracy = float(sample.expert_right[sample.asked].mean())
+        return super().fit(sample, read_out)
+
+    def forward(self, embeddings: Tensor, read_out: Estimates) -> Estimates:
+        confidence = read_out.confidence
+        return read_out._replace(expert_accuracy=torch.full_like(confidence, self.expert_accuracy), gain=1 - confidence)

@@ -1,0 +1,42 @@
+"""A logistic head on the embedding estimates whether the expert is right (Raghu et al.)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy
+
+from training.estimates import Estimates
+from training.logistic import Logistic, fit_logistic
+from training.rules.rule import Rule
+from training.sample import Sample
+
+# An embedding is often wider than the sample is long, so these run up to a head that is all but constant.
+_PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0)
+
+
+class ExpertConfidence(Rule):
+    head: Logistic
+
+    def fit(self, sample: Sample, read_out: Estimates) -> Estimates:
+        asked = sample.asked
+        outcomes = torch.from_numpy(sample.expert_right[asked])
+        unseen = {penalty: _cross_fitted(sample, penalty) for penalty in _PENALTIES}
+        best = min(unseen, key=lambda penalty: float(binary_cross_entropy(unseen[penalty][asked], outcomes)))
+        self.head = fit_logistic(sample.embeddings[asked], sample.expert_right[asked], best)
+        return _with_accuracy(read_out, unseen[best])
+
+    def forward(self, embeddings: Tensor, read_out: Estimates) -> Estimates:
+        return _with_accuracy(read_out, self.head(embeddings))
+
+
+def _cross_fitted(sample: Sample, penalty: float) -> Tensor:
+    """Each row's estimate by a head that never saw it."""
+    accuracy = torch.empty(len(sample.labels))
+    for fold in sample.folds():
+        seen = sample.asked & ~fold
+        head = fit_logistic(sample.embeddings[seen], sample.expert_right[seen], penalty)
+        accuracy[fold] = head(sample.embeddings[fold])
+    return accuracy
+
+
+def _with_accuracy(read_out: Estimates, accuracy: Tensor) -> Estimates:
+    return read_out._replace(expert_accuracy=accuracy, gain=accuracy - read_out.confidence)

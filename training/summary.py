@@ -1,0 +1,53 @@
+"""What a fit says when it ends."""
+
+from model_store.manifest import FittedExpert, HeldOut, Manifest
+
+_STRATEGIES = {
+    "deferral": "Deferral",
+    "confidence_threshold": "tuned confidence threshold",
+    "model_alone": "model alone",
+    "expert_alone": "expert alone",
+}
+_RIVALS = {
+    "model_alone": "The model alone does as well or better: at this c0, deferring doesn't pay.",
+    "expert_alone": "The expert alone does as well or better: at this c0, you could send it everything.",
+    "confidence_threshold": "A tuned confidence threshold does as well or better on these rows.",
+}
+
+
+def summary(manifest: Manifest, asked_rows: int) -> str:
+    """`asked_rows` counts the test rows that have an answer from the expert."""
+    lines = [_expert(manifest.expert)]
+    figures = manifest.held_out
+    if figures is None:
+        return "\n".join([*lines, "There are no test rows, so nothing was measured."])
+    lines.append(
+        f"On {figures.rows:,} held-out rows the model is right on {figures.model_accuracy:.1%},"
+        f" and defers {figures.deferral_rate:.1%} at c0 = {manifest.c0:g}."
+    )
+    if figures.expert_accuracy is None:
+        lines.append("None of them has an answer from the expert, so the system cost is unknown.")
+    else:
+        where = "them" if asked_rows == figures.rows else f"the {asked_rows:,} where it was asked"
+        lines += [f"The expert is right on {figures.expert_accuracy:.1%} of {where}.", "", *_costs(figures)]
+    return "\n".join(lines)
+
+
+def _expert(expert: FittedExpert) -> str:
+    description = {
+        "column": f"the answers in column {expert.name!r}",
+        "model": f"the bundle {expert.name}@{expert.version}",
+        "specialist": f"{expert.name}",
+        "none": "none was seen, so it is taken to be right",
+    }[expert.kind]
+    if expert.simulated:
+        return f"The expert is simulated ({expert.name}), so these figures say nothing of a real one."
+    return f"Expert: {description}."
+
+
+def _costs(figures: HeldOut) -> list[str]:
+    # Compared as printed, so that the verdict never rests on a difference that the reader can't see.
+    costs = {name: round(cost, 1) for name, cost in figures.system_cost.items()}
+    table = [f"  {label:<28}{costs[name]:>6.1f}" for name, label in _STRATEGIES.items() if name in costs]
+    verdicts = [verdict for name, verdict in _RIVALS.items() if name in costs and costs[name] <= costs["deferral"]]
+    return ["System cost on those rows (wrong answers plus c0 for each consultation, per 100):", *table, *verdicts]
