@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from model_store import store as store_module
+from model_store.errors import BundleError
+from model_store.store import Store
+from tests.kit.bundles import publish
+
+
+def rewrite(path, change):
+    path.chmod(0o644)
+    path.write_bytes(change(path.read_bytes()))
+
+
+def command(store, *arguments):
+    line = [sys.executable, "-m", "model_store", *arguments, "--store", store]
+    return subprocess.run(line, capture_output=True, text=True)
+
+
+def test_the_first_version_is_promoted_and_later_ones_wait(tmp_path):
+    assert [publish(tmp_path).version for _ in range(3)] == [1, 2, 3]
+    store = Store(tmp_path)
+    assert store.open("default").version == 1
+    store.promote("default", 3)
+    assert (store.open("default").version, store.open("default@2").version) == (3, 2)
+
+
+def test_concurrent_publishers_each_get_their_own_version(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        bundles = list(pool.map(lambda index: publish(tmp_path, c0=index), range(16)))
+    assert sorted(bundle.version for bundle in bundles) == list(range(1, 17))
+    assert [Store(tmp_path).open(bundle.reference).manifest.c0 for bundle in bundles] == list(range(16))
+
+
+def test_an_interrupted_publish_leaves_nothing(tmp_path, monkeypatch):
+    def interrupted(folder, *_):
+        (folder / "model.onnx").write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(store_module, "write_bundle", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        publish(tmp_path)
+    assert Store(tmp_path).names() == []
+    assert not list(tmp_path.glob("default/*"))
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "cause"),
+    [
+        ("model.onnx", lambda data: data[:-1], "model.onnx doesn't match"),
+        ("manifest.json", lambda data: data.replace(b'"cat"', b'"cow"'), "manifest.json doesn't match"),
+        ("manifest.json", lambda data: data[:40], "not a valid manifest"),
+        ("manifest.json", lambda data: b"[]", "not a valid manifest"),
+    ],
+)
+def test_a_damaged_bundle_is_refused_by_name(tmp_path, file, change, cause):
+    rewrite(publish(tmp_path, "pets").path / file, change)
+    with pytest.raises(BundleError, match=f"pets@1 is damaged: .*{cause}"):
+        Store(tmp_path).open("pets")
+    with pytest.raises(BundleError, match="damaged"):
+        Store(tmp_path).promote("pets", 1)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    publish(tmp_path).model_path.unlink()
+    with pytest.raises(BundleError, match=r"default@1 is damaged: model\.onnx can't be read"):
+        Store(tmp_path).open("default")
+
+
+def test_other_line_endings_are_no_damage(tmp_path):
+    rewrite(publish(tmp_path).path / "manifest.json", lambda data: data.replace(b"\n", b"\r\n"))
+    assert Store(tmp_path).open("default").manifest.classes == ("cat", "dog", "fox")
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    rewrite(publish(tmp_path).path / "manifest.json", lambda data: json.dumps({"format_version": 99}).encode())
+    with pytest.raises(BundleError, match="default@1 has format 99, which is newer"):
+        Store(tmp_path).open("default")
+
+
+@pytest.mark.parametrize("reference", ["../default", "a/b", "", ".hidden", "default@0", "default@x", "default@9", "no"])
+def test_bad_references_are_refused(tmp_path, reference):
+    publish(tmp_path)
+    with pytest.raises(BundleError):
+        Store(tmp_path).open(reference)
+
+
+def test_the_commands(tmp_path):
+    publish(tmp_path)
+    second = publish(tmp_path, c0=0.25)
+    assert command(tmp_path, "promote", "default@2").returncode == 0
+    assert command(tmp_path, "list").stdout.splitlines()[2].split()[:2] == ["default@2", "yes"]
+    assert json.loads(command(tmp_path, "show", "default").stdout)["c0"] == 0.25
+    assert command(tmp_path, "verify").returncode == 0
+    rewrite(second.model_path, lambda data: data + b"!")
+    failed = command(tmp_path, "verify")
+    assert (failed.returncode, failed.stdout) == (1, "default@1 is whole.\n")
+    assert "default@2 is damaged" in failed.stderr
+    assert "Traceback" not in failed.stderr

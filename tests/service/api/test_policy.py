@@ -1,0 +1,49 @@
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.kit.bundles import HARD
+
+
+def test_c0_changes_under_load_on_every_worker_and_outlasts_a_restart(serve):
+    server = serve("--workers", 2)
+    c0_of_version = {1: 0.1}
+
+    def on_a_new_connection(_):
+        return httpx.post(f"{server.url}/predict", content=HARD, verify=False).raise_for_status().json()
+
+    with ThreadPoolExecutor(8) as pool:
+        during = pool.map(on_a_new_connection, range(120))
+        for c0 in itertools.islice(itertools.cycle([0.3, 0.7]), 10):
+            c0_of_version[server.set_policy(c0=c0)["version"]] = c0
+        after = list(pool.map(on_a_new_connection, range(20)))
+    for reply in during:
+        assert reply["c0"] == c0_of_version[reply["policy_version"]]
+        assert reply["decision"] == ("defer" if reply["c0"] < 0.5 else "predict")
+    assert {reply["c0"] for reply in after} == {0.7}
+
+    server.stop()
+    assert server.start().get("/policy")["c0"] == server.metric("deferral_c0") == 0.7
+    assert "c0 is 0.7, from the policy in the database; the bundle's 0.1" in server.log
+
+
+@pytest.mark.parametrize(
+    "body", ['{"c0": NaN}', '{"c0": -1}', '{"c0": 1e999}', '{"c0": null}', '{"c0": true}', '{"c0": "1"}', '{"c00": 1}']
+)
+def test_a_bad_change_is_named_and_changes_nothing(shared, body):
+    reply = shared.http.patch("/policy", content=body)
+    assert (reply.status_code, reply.json()["detail"][:2]) == (422, "c0")
+    assert shared.get("/policy")["version"] == 1
+
+
+@pytest.mark.parametrize("body", [b"\xff\x00", b"[" * 50_000, b"", b"[]", b'{"\\ud800": 1}'], ids=range(5))
+def test_a_body_that_is_no_json_object_is_a_problem_document(shared, body):
+    reply = shared.http.patch("/policy", content=body)
+    assert (reply.is_client_error, reply.headers["content-type"]) == (True, "application/problem+json")
+
+
+def test_curls_default_content_type_is_accepted_and_no_change_makes_no_version(shared):
+    reply = shared.http.patch("/policy", content='{"c0": 0.1}', headers={"content-type": "text/plain"})
+    assert reply.json()["version"] == 1
