@@ -101,7 +101,7 @@ def _check_labels(source: Source, labels: NDArray[np.int64], classes: Sequence[s
 
 
 def _outside_notices(cells: Sequence[str], answers: NDArray[np.int64]) -> list[str]:
-    outside = Counter(cells[index] for index in np.flatnonzero(answers == OUTSIDE))
+    outside = Counter(cells[index] for index in np.flatnonzero(answers == OUTSIDE).tolist())
     if not outside:
         return []
     return [

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from training.data import DataError
+from training.data.cache import cached_array
+
+ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
+
+
+def batches():
+    return [ROWS[:3], np.asfortranarray(ROWS[3:])]
+
+
+def test_an_array_is_computed_once_and_is_read_only():
+    cached_array(["a"], 4, batches)
+    array = cached_array(["a"], 4, lambda: pytest.fail("computed again"))
+    assert np.array_equal(array, ROWS)
+    assert not array.flags.writeable
+
+
+def test_an_interrupted_run_leaves_nothing(cache):
+    def interrupted():
+        yield ROWS[:3]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cached_array(["a"], 4, interrupted)
+    assert list((cache / "arrays").iterdir()) == []
+
+
+def test_a_run_that_overlaps_another_never_sees_its_half():
+    def overlapped():
+        yield ROWS[:3]
+        assert np.array_equal(cached_array(["a"], 4, batches), ROWS)
+        yield ROWS[3:]
+
+    assert np.array_equal(cached_array(["a"], 4, overlapped), ROWS)
+
+
+@pytest.mark.parametrize("kept", [0, 20, -4])
+def test_a_file_cut_short_is_computed_again(cache, kept):
+    cached_array(["a"], 4, batches)
+    (file,) = cache.rglob("*.npy")
+    file.write_bytes(file.read_bytes()[:kept])
+    assert np.array_equal(cached_array(["a"], 4, batches), ROWS)
+
+
+def test_too_few_rows_are_not_kept():
+    with pytest.raises(ValueError, match="expected 5 rows"):
+        cached_array(["a"], 5, batches)
+
+
+def test_a_cache_that_cant_be_written_names_its_variable(cache):
+    cache.write_text("a file is in the way")
+    with pytest.raises(DataError, match="DEFERRAL_CACHE"):
+        cached_array(["a"], 4, batches)
