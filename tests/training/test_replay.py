@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from model_store.manifest import FittedExpert
+from tests.kit.bundles import HARD, picture, publish
+from tests.kit.server import Server
+from training.data import DataOptions
+
+# The model says "cat" to every image, and defers the hard ones at c0 = 0.1.
+TABLE = """image,truth,expert,split
+easy.png,cat,dog,test
+easy.png,dog,dog,test
+hard.png,dog,dog,test
+hard.png,dog,fox,test
+hard.png,dog,,test
+easy.png,fox,fox,train
+easy.png,fox,fox,validation
+"""
+
+
+def prepare(folder, **fields):
+    (folder / "easy.png").write_bytes(picture(confidence=0.96))
+    (folder / "hard.png").write_bytes(picture(confidence=0.4, expert_accuracy=0.8))
+    (folder / "pets.csv").write_text(TABLE)
+    options = DataOptions(data=str(folder / "pets.csv"), label_column="truth")
+    publish(folder / "models", recipe={"data": options.model_dump(mode="json")}, **fields)
+
+
+def replay(url, *flags):
+    command = [sys.executable, "-m", "training.replay", "--url", url, *map(str, flags)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    return done.returncode, " ".join((done.stdout + done.stderr).split())
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replay")
+    prepare(folder)
+    with Server(folder) as server:
+        yield server
+
+
+def test_deferred_rows_are_scored_with_the_datas_answers_or_else_the_estimate(server, tmp_path):
+    status, output = replay(server.url, "--save-sample", tmp_path / "new/sample.png")
+    assert status == 0, output
+    # Right: 1, 0, 1, 0 and an estimated 0.8. Three consultations at 0.1.
+    assert "requests 5 deferral rate 60.0% accuracy 56.0% system cost 50.00" in output
+    assert "column 'expert': 2." in output
+    assert "estimate of its accuracy: 1." in output
+    assert (tmp_path / "new/sample.png").read_bytes() == picture(confidence=0.96)
+
+
+def test_answer_settles_only_its_own_cases(server):
+    other = server.predict(HARD)["id"]
+    pending = server.get("/stats")["pending"]
+    assert "Answered 2 of the 3 cases" in replay(server.url, "--answer")[1]
+    assert server.get("/stats")["pending"] == pending + 1
+    assert server.get(f"/decisions/{other}")["status"] == "pending"
+
+
+def test_a_limit_spreads_over_the_split(server):
+    assert "requests 2 deferral rate 50.0% accuracy 100.0% system cost 5.00" in replay(server.url, "--limit", 2)[1]
+
+
+def test_a_refused_image_is_named_by_its_row(server):
+    (server.folder / "bad.csv").write_text("image,truth,split\npets.csv,cat,test\n")
+    status, output = replay(server.url, "--data", server.folder / "bad.csv")
+    assert status == 1
+    assert f"error: line 2 of {server.folder / 'bad.csv'}" in output
+    assert "not an image" in output
+
+
+def test_an_expert_that_answers_in_the_reply_is_scored_on_its_own_label(tmp_path):
+    prepare(tmp_path)
+    publish(tmp_path / "models", "big", shift=1)
+    with Server(tmp_path, "--expert", "model:big") as server:
+        assert "accuracy 80.0% system cost 26.00" in replay(server.url)[1]
+
+
+def test_a_specialist_is_played_again_and_called_simulated(tmp_path):
+    prepare(tmp_path, expert=FittedExpert(kind="specialist", name="specialist:3:1", simulated=True))
+    with Server(tmp_path) as server:
+        output = replay(server.url, "--answer")[1]
+    assert "accuracy 80.0% system cost 26.00" in output
+    assert "Answered 3 of the 3 cases that this queued, playing the simulated expert specialist:3:1" in output
+    status, output = replay(server.url)
+    assert status == 1
+    assert output.startswith("error: no reply from the service")
+
+
+def test_a_busy_service_is_asked_again_when_it_says(server):
+    arrivals = []
+
+    class BusyOnce(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply(200, server.get("/model"))
+
+        def do_POST(self):
+            image = self.rfile.read(int(self.headers["Content-Length"]))
+            arrivals.append(time.monotonic())
+            self.reply(*((503, {}) if len(arrivals) == 1 else (200, server.predict(image))))
+
+        def reply(self, status, document):
+            self.send_response(status)
+            self.send_header("Retry-After", "2")
+            self.end_headers()
+            self.wfile.write(json.dumps(document).encode())
+
+    with HTTPServer(("127.0.0.1", 0), BusyOnce) as front:
+        threading.Thread(target=front.serve_forever, daemon=True).start()
+        output = replay(f"http://127.0.0.1:{front.server_port}", "--limit", 1)[1]
+        front.shutdown()
+    assert "requests 1 deferral rate 0.0% accuracy 100.0%" in output
+    assert arrivals[1] - arrivals[0] >= 2
