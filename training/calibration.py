@@ -31,19 +31,20 @@ class Calibration(nn.Module):
         other_expert_right: NDArray[np.float32],
     ) -> None:
         super().__init__()
+        labels = np.concatenate([other_labels, sample.labels.numpy()])
+        expert_right = np.concatenate([other_expert_right, sample.expert_right.numpy()])
 
-        def class_accuracy(kept: NDArray[np.bool_]) -> Tensor:
-            labels = np.concatenate([other_labels, sample.labels[kept]])
-            expert_right = np.concatenate([other_expert_right, sample.expert_right[kept]])
-            return torch.from_numpy(accuracy_by_class(labels, expert_right, raw.probabilities.shape[1]))
+        def class_accuracy(kept: Tensor) -> Tensor:
+            counted = np.concatenate([np.full(len(other_labels), True), kept.numpy()])
+            return torch.from_numpy(accuracy_by_class(labels, expert_right, raw.probabilities.shape[1], counted))
 
-        self.register_buffer("class_accuracy", class_accuracy(np.full(len(sample.labels), True)))
+        self.register_buffer("class_accuracy", class_accuracy(torch.full(sample.labels.shape, True)))
         # A row's own outcome must stay out of its inputs, or a rare class would seem to foretell it.
         by_class = torch.empty_like(raw.confidence)
         for fold in sample.folds():
             by_class[fold] = raw.probabilities[fold] @ class_accuracy(~fold)
         features, asked = _features(raw, by_class), sample.asked
-        self.model_right = fit_logistic(features, raw.scores().labels == sample.labels, _PENALTY)
+        self.model_right = fit_logistic(features, raw.probabilities.argmax(1) == sample.labels, _PENALTY)
         self.expert_right = fit_logistic(features[asked], sample.expert_right[asked], _PENALTY) if asked.any() else None
 
     def forward(self, raw: Estimates) -> Estimates:

@@ -60,8 +60,8 @@ class FitConfig(BaseModel):
 
     def recipe(self) -> dict[str, JsonValue]:
         """The settings with their defaults filled in."""
-        filled = {"rule": self.rule_name, "calibration": "holdout" if self.calibrated else "none"}
-        trained = {"arch": self.arch_name, "loss": self.loss_name, "train_c0": self.loss_cost}
+        filled: dict[str, JsonValue] = {"rule": self.rule_name, "calibration": "holdout" if self.calibrated else "none"}
+        trained: dict[str, JsonValue] = {"arch": self.arch_name, "loss": self.loss_name, "train_c0": self.loss_cost}
         return self.model_dump(mode="json", exclude={"device"}) | filled | ({} if self.base else trained)
 
     @model_validator(mode="after")
@@ -76,7 +76,7 @@ class FitConfig(BaseModel):
         return self
 
     def _check_names(self) -> None:
-        for flag, name, known in [("loss", self.loss, LOSSES), ("rule", self.rule, RULES)]:
+        for flag, name, known in [("loss", self.loss, list(LOSSES)), ("rule", self.rule, list(RULES))]:
             if name is not None and name not in known:
                 raise DeferralError(f"there is no --{flag} {name!r}; choose from {', '.join(known)}")
         if self.arch is not None and self.arch not in BUILT_IN and not is_pretrained(self.arch):

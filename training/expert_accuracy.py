@@ -8,10 +8,15 @@ _PRIOR_ROWS = 5
 
 
 def accuracy_by_class(
-    labels: NDArray[np.integer], expert_right: NDArray[np.float32], classes: int
+    labels: NDArray[np.integer],
+    expert_right: NDArray[np.float32],
+    classes: int,
+    counted: NDArray[np.bool_] | bool = True,
 ) -> NDArray[np.float32]:
+    """Rows that aren't `counted` add only to the overall accuracy, which is thus the same for every fold."""
     asked = ~np.isnan(expert_right)
     overall = expert_right[asked].mean() if asked.any() else 1.0
+    asked &= counted
     rows = np.bincount(labels[asked], minlength=classes)
     right = np.bincount(labels[asked], expert_right[asked], minlength=classes)
     return np.asarray((right + _PRIOR_ROWS * overall) / (rows + _PRIOR_ROWS), np.float32)

@@ -22,7 +22,7 @@ class Logistic(nn.Module):
         return ((features * self.weight).sum(1) + self.bias).sigmoid()
 
 
-def fit_logistic(features: Tensor, outcomes: NDArray[np.floating] | NDArray[np.bool_], penalty: float) -> Logistic:
+def fit_logistic(features: Tensor, outcomes: Tensor, penalty: float) -> Logistic:
     """`penalty` is the L2 weight on the standardised features."""
     x = features.numpy().astype(np.float64)
     centre, spread = x.mean(0), x.std(0)
@@ -30,7 +30,7 @@ def fit_logistic(features: Tensor, outcomes: NDArray[np.floating] | NDArray[np.b
     spread = np.maximum(spread, max(0.1 * spread.mean(), 1e-2))
     x = (x - centre) / spread
     # Half a row of each outcome keeps the fit finite, and short of certainty, when only one outcome was seen.
-    targets = (outcomes.astype(np.float64) * len(x) + 0.5) / (len(x) + 1)
+    targets = (outcomes.numpy().astype(np.float64) * len(x) + 0.5) / (len(x) + 1)
     model = LogisticRegression(C=1 / penalty, max_iter=1000)
     model.fit(np.vstack([x, x]), np.repeat([1, 0], len(x)), sample_weight=np.concatenate([targets, 1 - targets]))
     weight = model.coef_[0] / spread

@@ -61,7 +61,7 @@ def _image_spec(dataset: Dataset) -> ImageSpec:
 
 
 def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The rows for the classifier, and those for the rule and calibration. A base has seen none, so all are held out."""
+    """The rows for the classifier, and those for the rule and calibration, which get both splits under a base."""
     trained_on, tuning = dataset.rows("train"), dataset.rows("validation")
     if config.base:
         trained_on, tuning = trained_on[:0], np.union1d(trained_on, tuning)
@@ -133,7 +133,8 @@ def _fit_decider(config: FitConfig, decider: Decider, rows: Rows, trained_on: ND
     if not len(rows.tuning):
         return
     labels, expert_right = rows.dataset.labels, rows.dataset.expert_right
-    sample = Sample(rows.embeddings.of(rows.tuning), labels[rows.tuning], expert_right[rows.tuning], config.seed)
+    truth = torch.from_numpy(labels[rows.tuning]), torch.from_numpy(expert_right[rows.tuning])
+    sample = Sample(rows.embeddings.of(rows.tuning), *truth, config.seed)
     raw = decider.rule.fit(sample, decider.read_out(sample.embeddings))
     if config.calibrated:
         decider.calibration = Calibration(sample, raw, labels[trained_on], expert_right[trained_on])

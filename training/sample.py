@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 from torch import Tensor
 
 _FOLDS = 5
@@ -15,17 +15,17 @@ class Sample:
     """Rows that the classifier didn't train on. On its own training rows it is hardly ever wrong."""
 
     embeddings: Tensor
-    labels: NDArray[np.integer]
-    expert_right: NDArray[np.float32]  # NaN where the expert wasn't asked.
+    labels: Tensor
+    expert_right: Tensor  # NaN where the expert wasn't asked.
     seed: int
 
     @property
-    def asked(self) -> NDArray[np.bool_]:
-        return ~np.isnan(self.expert_right)
+    def asked(self) -> Tensor:
+        return ~self.expert_right.isnan()
 
-    def folds(self) -> Iterator[NDArray[np.bool_]]:
+    def folds(self) -> Iterator[Tensor]:
         """Masks that part the rows, each with an even share of the expert's answers."""
         shuffled = np.random.default_rng(self.seed).permutation(len(self.labels))
         fold_of = np.empty_like(shuffled)
-        fold_of[shuffled[np.argsort(self.asked[shuffled], kind="stable")]] = np.arange(len(shuffled)) % _FOLDS
-        return (fold_of == fold for fold in range(_FOLDS))
+        fold_of[shuffled[np.argsort(self.asked.numpy()[shuffled], kind="stable")]] = np.arange(len(shuffled)) % _FOLDS
+        return (torch.from_numpy(fold_of == fold) for fold in range(_FOLDS))

@@ -18,10 +18,10 @@ class ExpertConfidence(Rule):
 
     def fit(self, sample: Sample, read_out: Estimates) -> Estimates:
         asked = sample.asked
-        outcomes = torch.from_numpy(sample.expert_right[asked])
+        outcomes = sample.expert_right[asked]
         unseen = {penalty: _cross_fitted(sample, penalty) for penalty in _PENALTIES}
         best = min(unseen, key=lambda penalty: float(binary_cross_entropy(unseen[penalty][asked], outcomes)))
-        self.head = fit_logistic(sample.embeddings[asked], sample.expert_right[asked], best)
+        self.head = fit_logistic(sample.embeddings[asked], outcomes, best)
         return _with_accuracy(read_out, unseen[best])
 
     def forward(self, embeddings: Tensor, read_out: Estimates) -> Estimates:

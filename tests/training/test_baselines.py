@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from model_store.rule import system_cost
+from training.baselines import tuned_threshold
+
+ROW = st.tuples(st.sampled_from([0.1, 0.5, 0.9, 1 - 2**-24, 1.0]), st.booleans(), st.sampled_from([0.0, 1.0]))
+
+
+@settings(derandomize=True, deadline=None)
+@given(rows=st.lists(ROW, min_size=1, max_size=30), c0=st.floats(0, 1.5))
+def test_no_threshold_costs_less_than_the_tuned_one(rows, c0):
+    confidence, model_right, expert_right = map(np.array, zip(*rows, strict=True))
+    confidence = confidence.astype(np.float32)
+
+    def cost(threshold):
+        return system_cost(confidence < threshold, model_right, expert_right, c0)
+
+    tuned = tuned_threshold(confidence, model_right, expert_right, c0)
+    assert cost(tuned) == pytest.approx(min(map(cost, [*confidence, 2])), abs=1e-6)
+
+
+def test_a_tie_defers_nothing():
+    confidence = np.array([0.2, 0.9])
+    assert not (confidence < tuned_threshold(confidence, np.array([True, True]), np.ones(2), 0)).any()
