@@ -34,15 +34,13 @@ def summary(manifest: Manifest, asked_rows: int) -> str:
 
 
 def _expert(expert: FittedExpert) -> str:
-    description = {
-        "column": f"the answers in column {expert.name!r}",
-        "model": f"the bundle {expert.name}@{expert.version}",
-        "specialist": f"{expert.name}",
-        "none": "none was seen, so it is taken to be right",
-    }[expert.kind]
     if expert.simulated:
         return f"The expert is simulated ({expert.name}), so these figures say nothing of a real one."
-    return f"Expert: {description}."
+    if expert.kind == "none":
+        return "There were no answers from an expert, so the gain takes it to be always right."
+    if expert.kind == "model":
+        return f"The expert is the bundle {expert.name}@{expert.version}."
+    return f"The expert's answers are from the column {expert.name!r}."
 
 
 def _costs(figures: HeldOut) -> list[str]:
