@@ -29,8 +29,10 @@ class Calibration(nn.Module):
         raw: Estimates,
         other_labels: NDArray[np.integer],
         other_expert_right: NDArray[np.float32],
+        reads_gain: bool = False,
     ) -> None:
         super().__init__()
+        self._reads_gain = reads_gain
         labels = np.concatenate([other_labels, sample.labels.numpy()])
         expert_right = np.concatenate([other_expert_right, sample.expert_right.numpy()])
 
@@ -43,18 +45,19 @@ class Calibration(nn.Module):
         by_class = torch.empty_like(raw.confidence)
         for fold in sample.folds():
             by_class[fold] = raw.probabilities[fold] @ class_accuracy(~fold)
-        features, asked = _features(raw, by_class), sample.asked
+        features, asked = _features(raw, by_class, reads_gain), sample.asked
         self.model_right = fit_logistic(features, raw.probabilities.argmax(1) == sample.labels, _PENALTY)
         self.expert_right = fit_logistic(features[asked], sample.expert_right[asked], _PENALTY) if asked.any() else None
 
     def forward(self, raw: Estimates) -> Estimates:
-        features = _features(raw, (raw.probabilities * self.class_accuracy).sum(1))
+        features = _features(raw, (raw.probabilities * self.class_accuracy).sum(1), self._reads_gain)
         confidence = self.model_right(features)
         accuracy = torch.ones_like(confidence) if self.expert_right is None else self.expert_right(features)
         return Estimates(raw.probabilities, confidence, accuracy, accuracy - confidence)
 
 
-def _features(raw: Estimates, by_class: Tensor) -> Tensor:
+def _features(raw: Estimates, by_class: Tensor, reads_gain: bool) -> Tensor:
     p = torch.stack([raw.confidence, raw.expert_accuracy, raw.probabilities.amax(1), by_class], 1)
     p = p.clamp(_CLIP, 1 - _CLIP)
-    return p.log() - (1 - p).log()
+    logits = p.log() - (1 - p).log()
+    return torch.cat([logits, raw.gain[:, None]], 1) if reads_gain else logits

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from model_store.errors import DeferralError
 from model_store.runtime import Device
@@ -11,14 +11,14 @@ from training.data import DataOptions
 from training.losses import LOSSES
 from training.networks import BUILT_IN, is_pretrained
 from training.rules import RULES
+from training.trainer.options import TrainerOptions
+from training.trainer.presets import PRESETS
 
 _EXPERT = re.compile(r"column|model:.+|specialist:\d+:(0?\.\d+|0|1|1\.0*)")
 
 
-class FitConfig(BaseModel):
+class FitConfig(TrainerOptions):
     """Fields are named as the flags are. None means a default that depends on the others; see the properties."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     data: DataOptions | None = DataOptions()  # None only with a base, which is then wrapped as it is.
     expert: str = "column"
@@ -27,7 +27,6 @@ class FitConfig(BaseModel):
     freeze: bool = False
     image_size: int | None = Field(None, ge=1, le=2048)
     loss: str | None = None
-    epochs: PositiveInt | None = None
     c0: float = Field(0.1, ge=0)
     train_c0: float | None = Field(None, ge=0, lt=1)
     rule: str | None = None
@@ -37,6 +36,8 @@ class FitConfig(BaseModel):
 
     @property
     def arch_name(self) -> str:
+        if not self.arch and self.preset and (arch := PRESETS[self.preset].arch):
+            return arch
         # A better network gets nearly every digit right, which leaves a first fit nothing to defer.
         return self.arch or ("linear" if self.data and self.data.data == "digits" else "resnet8")
 
@@ -91,9 +92,9 @@ class FitConfig(BaseModel):
             )
 
     def _check_base(self) -> None:
-        training = {"arch": self.arch, "loss": self.loss, "epochs": self.epochs, "train-c0": self.train_c0}
-        for flag, value in training.items():
-            if value is not None:
+        for name in ("arch", "loss", "train_c0", *TrainerOptions.model_fields):
+            if getattr(self, name) is not None:
+                flag = name.replace("_", "-")
                 raise DeferralError(f"--base keeps the classifier as it is, so it can't be used with --{flag}")
         learns = self.expert != "column" or self.rule_name != "chow" or self.calibration == "holdout"
         if self.data is None and learns:

@@ -1,5 +1,7 @@
 """Where torch runs."""
 
+import os
+
 import torch
 
 from model_store.errors import DeviceError
@@ -14,4 +16,5 @@ def torch_device(device: Device) -> torch.device:
     # A seed must give one model, and features must equal those that the exported graph computes.
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.allow_tf32 = False
-    return torch.device("cuda")
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))  # torchrun gives each process a card.
+    return torch.device("cuda", torch.cuda.current_device())

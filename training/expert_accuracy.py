@@ -23,7 +23,8 @@ def accuracy_by_class(
 
 
 def with_gaps_estimated(
-    labels: NDArray[np.integer], expert_right: NDArray[np.float32], classes: int
+    labels: NDArray[np.integer], expert_right: NDArray[np.float32], learn_from: NDArray[np.integer], classes: int
 ) -> NDArray[np.float32]:
     """Where the expert wasn't asked, its accuracy on that class. Every loss is linear in e, so a probability serves."""
-    return np.where(np.isnan(expert_right), accuracy_by_class(labels, expert_right, classes)[labels], expert_right)
+    by_class = accuracy_by_class(labels[learn_from], expert_right[learn_from], classes)
+    return np.where(np.isnan(expert_right), by_class[labels], expert_right)

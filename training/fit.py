@@ -20,6 +20,8 @@ with exit_on_error(), needs_extra("train"):
     from training.pipeline import fit
     from training.rules import RULES
     from training.summary import summary
+    from training.trainer import processes
+    from training.trainer.options import add_trainer_flags
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_data_flags(parser)
     _add_classifier_flags(parser)
+    add_trainer_flags(parser)
     _add_deferral_flags(parser)
     add = parser.add_argument_group("the run").add_argument
     add("--name", default="default", help="the bundle's name (default: default)")
@@ -58,7 +61,6 @@ def _add_classifier_flags(parser: argparse.ArgumentParser) -> None:
     add("--base", help="timm:NAME or torchvision:NAME: keep this classifier, and learn only when to defer")
     add("--image-size", type=int, metavar="N", help="default: a pretrained network's own, else the data's, up to 224")
     add("--loss", choices=LOSSES, help="default: asm_plus")
-    add("--epochs", type=int, metavar="N", help="default: to suit the network and the amount of data")
 
 
 def _add_deferral_flags(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +87,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = _parser().parse_args(arguments)
     with exit_on_error():
         store, name = Store(flags.store), check_name(flags.name)
-        fitted = fit(_config(vars(flags)), store)
+        fitted = fit(_config(vars(flags)), store, print if processes.is_first() else lambda _: None)
+        if not processes.is_first():
+            return
         print("Exporting to ONNX and checking the graph against torch…", flush=True)
         bundle = fitted.publish(store, name)
         print(summary(bundle.manifest, len(fitted.test.where_asked()) if fitted.test else 0))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
@@ -13,18 +12,18 @@ from model_store.manifest import FittedExpert
 from model_store.store import Store
 from training.calibration import Calibration
 from training.config import FitConfig
-from training.data import Dataset, encoded_array, load_dataset
+from training.data import Dataset, load_dataset
 from training.decider import Decider
 from training.device import torch_device
 from training.embeddings import Embeddings
 from training.expert_accuracy import with_gaps_estimated
 from training.expert_choice import with_expert
 from training.fitted import Fitted, Rows
-from training.loop import Examples, train, with_epochs
 from training.losses import LOSSES
 from training.networks import Network, base_network, new_network
 from training.rules import RULES
 from training.sample import Sample
+from training.trainer.classifier import train_classifier
 
 _FEWEST_ROWS = 5
 
@@ -47,7 +46,8 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) 
 
     network = network or _new_network(config, dataset, data_spec)
     rows = Rows(dataset, Embeddings(network, dataset, device), tuning)
-    _train(config, network, rows, trained_on, device)
+    expert_right = with_gaps_estimated(dataset.labels, dataset.expert_right, trained_on, len(dataset.classes))
+    train_classifier(config, network, dataset, rows.embeddings, trained_on, expert_right, device, notify)
     decider = _decider(config, network)
     _fit_decider(config, decider, rows, trained_on)
     return Fitted(config, dataset.classes, expert, network, decider, rows)
@@ -71,8 +71,8 @@ def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDAr
         _require_rows(len(trained_on), "training", "train")
     if LOSSES[config.loss_name].has_defer_logit:
         _require_answers(int(asked[trained_on].sum()), f"--loss {config.loss_name}", "train", config)
-    if config.rule_name == "expert_confidence":
-        _require_answers(int(asked[tuning].sum()), "--rule expert_confidence", held, config)
+    if config.rule_name in ("expert_confidence", "rejector"):
+        _require_answers(int(asked[tuning].sum()), f"--rule {config.rule_name}", held, config)
     if config.calibrated:
         _require_rows(len(tuning), "calibration (--calibration none skips it)", held)
         if asked.any():
@@ -107,25 +107,11 @@ def _new_network(config: FitConfig, dataset: Dataset, data_spec: ImageSpec) -> N
     )
 
 
-def _train(config: FitConfig, network: Network, rows: Rows, indices: NDArray[np.intp], device: torch.device) -> None:
-    if network.schedule is None:
-        return
-    dataset = rows.dataset
-    if network.frozen_key:
-        model, inputs = network.head, np.asarray(rows.embeddings.cached)
-    else:
-        model, inputs = nn.Sequential(network.backbone, network.head), encoded_array(dataset.inputs, network.spec)
-    labels = dataset.labels[indices]
-    expert_right = with_gaps_estimated(labels, dataset.expert_right[indices], len(dataset.classes))
-    schedule = with_epochs(network.schedule, config.epochs, len(indices))
-    # Seeded again, so that the model is the same whether or not the cache had to be filled.
-    torch.manual_seed(config.seed)
-    examples = Examples(inputs, indices, labels, expert_right)
-    train(model, examples, LOSSES[config.loss_name], config.loss_cost, schedule, device)
-
-
 def _decider(config: FitConfig, network: Network) -> Decider:
-    return Decider(network.head, LOSSES[config.loss_name], config.loss_cost, RULES[config.rule_name]()).eval()
+    loss = LOSSES[config.loss_name]
+    return Decider(
+        network.head, loss, config.loss_cost, RULES[config.rule_name](config.c0, loss.has_defer_logit)
+    ).eval()
 
 
 @torch.no_grad()
@@ -137,4 +123,6 @@ def _fit_decider(config: FitConfig, decider: Decider, rows: Rows, trained_on: ND
     sample = Sample(rows.embeddings.of(rows.tuning), *truth, config.seed)
     raw = decider.rule.fit(sample, decider.read_out(sample.embeddings))
     if config.calibrated:
-        decider.calibration = Calibration(sample, raw, labels[trained_on], expert_right[trained_on])
+        decider.calibration = Calibration(
+            sample, raw, labels[trained_on], expert_right[trained_on], decider.rule.has_own_score
+        )

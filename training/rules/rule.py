@@ -9,6 +9,13 @@ from training.sample import Sample
 class Rule(nn.Module):
     """Turns the loss's read-out into the raw estimates. This one keeps the read-out as it is."""
 
+    # Whether the raw gain holds something that the other estimates don't, for calibration to use.
+    has_own_score = False
+
+    def __init__(self, c0: float = 0.0, loss_knows_expert: bool = True) -> None:
+        super().__init__()
+        self.c0, self.loss_knows_expert = c0, loss_knows_expert
+
     def fit(self, sample: Sample, read_out: Estimates) -> Estimates:
         """Returns the sample's estimates as they would be for unseen rows, since calibration learns from them next."""
         return self.forward(sample.embeddings, read_out)
