@@ -1,6 +1,5 @@
 """The post-hoc rejector of Narasimhan et al. (Table 1, rows 6 to 9), which learns a correction to the read-out."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -24,8 +23,9 @@ class Rejector(Rule):
         self._mean_accuracy = float(sample.expert_right[sample.asked].mean()) if sample.asked.any() else 1.0
         read_out = self._with_accuracy(read_out)
         # The loss is linear in e, so a row that the expert never saw takes the estimate.
-        e = torch.from_numpy(np.where(sample.asked, sample.expert_right, read_out.expert_accuracy.numpy()))
-        costs = torch.stack([torch.from_numpy(read_out.scores().labels != sample.labels).float(), self.c0 + 1 - e], 1)
+        e = torch.where(sample.asked, sample.expert_right, read_out.expert_accuracy)
+        model_wrong = read_out.probabilities.argmax(1) != sample.labels
+        costs = torch.stack([model_wrong.float(), self.c0 + 1 - e], 1)
         x, offset = sample.embeddings, self._offset(read_out)
         unseen = {}
         for penalty in _PENALTIES:
