@@ -53,7 +53,7 @@ class Rejector(Rule):
 
 def rejector_loss(r: Tensor, costs: Tensor) -> Tensor:
     """`costs` is [N, 2]: of answering, and of deferring."""
-    return costs[:, 0] * softplus(-r) + costs[:, 1] * softplus(r)
+    return torch.sum(costs * softplus(torch.stack([-r, r], 1)), 1)
 
 
 @torch.enable_grad()

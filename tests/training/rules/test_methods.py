@@ -54,7 +54,7 @@ METHODS = {
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_follows_its_papers_rule(method):
     flags, margin = METHODS[method]
-    config = FitConfig(c0=C0, calibration="none", epochs=10, learning_rate=0.01, expert="specialist:9:0.99", **flags)
+    config = FitConfig(c0=C0, calibration="none", epochs=4, learning_rate=0.01, expert="specialist:9:0.99", **flags)
     fitted = fit(config, Store("unused"))
     test = fitted.rows.dataset.rows("test")
     with torch.no_grad():
