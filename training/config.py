@@ -38,8 +38,15 @@ class FitConfig(TrainerOptions):
     def arch_name(self) -> str:
         if not self.arch and self.preset and (arch := PRESETS[self.preset].arch):
             return arch
-        # A better network gets nearly every digit right, which leaves a first fit nothing to defer.
-        return self.arch or ("linear" if self.data and self.data.data == "digits" else "resnet8")
+        # A better network gets nearly all of these right, which leaves a first fit nothing to defer.
+        return self.arch or ("linear" if self.data and self.data.data in ("digits", "synthetic") else "resnet8")
+
+    def for_rows(self) -> Self:
+        """The config once the data has turned out to be rows of features."""
+        if self.image_size:
+            raise DeferralError("--image-size is for images, and the data is rows of features")
+        by_default = not self.base and not self.arch and self.arch_name == "resnet8"
+        return self.model_copy(update={"arch": "mlp"}) if by_default else self
 
     @property
     def loss_name(self) -> str:

@@ -8,7 +8,7 @@ from model_store.store import Store
 from training.data import DataOptions, Dataset, with_model_expert, with_specialist
 
 # Built-in data that comes with no answers, and the expert that stands in.
-_SIMULATED = {"digits": "specialist:10:0.98"}
+_SIMULATED = {"digits": "specialist:10:0.98", "synthetic": "specialist:2:0.98"}
 
 
 def with_expert(

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir
@@ -12,14 +13,14 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
 
 from model_store.errors import DeferralError
-from model_store.inputs import ImageSpec
+from model_store.inputs import ImageSpec, RowSpec
 from model_store.runtime import INPUT, OUTPUTS, Runtime, Scores
 
 # Calibration takes the logit of values near 1, which magnifies float32's rounding.
 _TOLERANCE = 1e-3
 
 
-def export(graph: nn.Module, spec: ImageSpec, path: Path) -> None:
+def export(graph: nn.Module, spec: ImageSpec | RowSpec, path: Path) -> None:
     # torch would take a batch of 1 for a fixed size.
     example = torch.from_numpy(np.zeros((2, *spec.shape), spec.dtype))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -43,7 +44,7 @@ def export(graph: nn.Module, spec: ImageSpec, path: Path) -> None:
     onnx_ir.save(program.model, path)
 
 
-def check_export(path: Path, inputs: NDArray[np.uint8], expected: Scores) -> None:
+def check_export(path: Path, inputs: NDArray[Any], expected: Scores) -> None:
     """Runs several batch sizes, since a size that was baked into the graph shows only at another."""
     runtime = Runtime(path, "cpu")
     for size in (1, 3, len(inputs)):

@@ -47,16 +47,21 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the data").add_argument
-    add("--data", help="digits (the default), cifar10, cifar100, a folder of class folders, or a CSV or Parquet table")
+    add("--data", help="digits (default), synthetic, cifar10, cifar100, a folder of class folders, or a table")
     for column, holds in [("label", "true class"), ("expert", "expert's answer"), ("image", "image")]:
         add(f"--{column}-column", metavar="COLUMN", help=f"the column with the {holds} (default: {column})")
     add("--ignore", nargs="+", action="extend", metavar="COLUMN", help="columns to leave out")
-    add("--expert", help="column (the default; simulated for digits), model:NAME, or specialist:CLASSES:ACCURACY")
+    add("--categorical", nargs="+", action="extend", metavar="COLUMN", help="columns whose numbers are only codes")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark, where the table leaves it in doubt")
+    add(
+        "--expert",
+        help="column (default; simulated for digits and synthetic), model:NAME, or specialist:CLASSES:ACCURACY",
+    )
 
 
 def _add_classifier_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the classifier").add_argument
-    add("--arch", help=f"{', '.join(BUILT_IN)}, timm:NAME or torchvision:NAME (default: resnet8; linear for digits)")
+    add("--arch", help=f"{', '.join(BUILT_IN)}, timm:NAME or torchvision:NAME (default: to suit the data)")
     add("--freeze", action="store_true", help="keep a pretrained backbone fixed, and cache its features")
     add("--base", help="timm:NAME or torchvision:NAME: keep this classifier, and learn only when to defer")
     add("--image-size", type=int, metavar="N", help="default: a pretrained network's own, else the data's, up to 224")

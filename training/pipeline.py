@@ -7,12 +7,13 @@ import torch
 from numpy.typing import NDArray
 
 from model_store.errors import DeferralError
-from model_store.inputs import ImageSpec
+from model_store.inputs import RowSpec
 from model_store.manifest import FittedExpert
 from model_store.store import Store
+from training.answered_rows import unlike_warning
 from training.calibration import Calibration
 from training.config import FitConfig
-from training.data import Dataset, load_dataset
+from training.data import Dataset, encoded_array, load_dataset
 from training.decider import Decider
 from training.device import torch_device
 from training.embeddings import Embeddings
@@ -21,11 +22,16 @@ from training.expert_choice import with_expert
 from training.fitted import Fitted, Rows
 from training.losses import LOSSES
 from training.networks import Network, base_network, new_network
+from training.networks.tabular import row_network
 from training.rules import RULES
 from training.sample import Sample
 from training.trainer.classifier import train_classifier
 
 _FEWEST_ROWS = 5
+# These rows are held in memory, and more would add little to a scale, a rule or a calibration.
+_MOST_SCALING_ROWS = 10_000
+_MOST_TUNING_ROWS = 20_000
+_WANTED_ANSWERS = 5_000
 
 
 def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) -> Fitted:
@@ -40,24 +46,20 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) 
     dataset = load_dataset(config.data, classes=classes)
     for notice in dataset.notices:
         notify(notice)
-    data_spec = _image_spec(dataset)
     dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
+    if network and network.spec.kind != dataset.inputs.kind:
+        raise DeferralError(f"{config.base} takes {network.spec.kind}s, but the data holds {dataset.inputs.kind}s")
+    if dataset.inputs.kind == "row":
+        config = config.for_rows()
     trained_on, tuning = _divide(config, dataset)
 
-    network = network or _new_network(config, dataset, data_spec)
+    network = network or _new_network(config, dataset, trained_on)
     rows = Rows(dataset, Embeddings(network, dataset, device), tuning)
     expert_right = with_gaps_estimated(dataset.labels, dataset.expert_right, trained_on, len(dataset.classes))
     train_classifier(config, network, dataset, rows.embeddings, trained_on, expert_right, device, notify)
     decider = _decider(config, network)
-    _fit_decider(config, decider, rows, trained_on)
+    _fit_decider(config, decider, rows, trained_on, notify)
     return Fitted(config, dataset.classes, expert, network, decider, rows)
-
-
-def _image_spec(dataset: Dataset) -> ImageSpec:
-    spec = dataset.inputs.default_spec()
-    if not isinstance(spec, ImageSpec):
-        raise DeferralError("the networks take images, and the data has none; name their column with --image-column")
-    return spec
 
 
 def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -67,6 +69,9 @@ def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDAr
         trained_on, tuning = trained_on[:0], np.union1d(trained_on, tuning)
     held = "train or validation" if config.base else "validation"
     asked = ~np.isnan(dataset.expert_right)
+    if len(tuning) > _MOST_TUNING_ROWS:
+        shuffled = np.random.default_rng(config.seed).permutation(tuning)
+        tuning = np.union1d(shuffled[:_MOST_TUNING_ROWS], shuffled[asked[shuffled]][:_WANTED_ANSWERS])
     if not config.base:
         _require_rows(len(trained_on), "training", "train")
     if LOSSES[config.loss_name].has_defer_logit:
@@ -95,13 +100,18 @@ def _require_answers(count: int, purpose: str, split: str, config: FitConfig) ->
         )
 
 
-def _new_network(config: FitConfig, dataset: Dataset, data_spec: ImageSpec) -> Network:
+def _new_network(config: FitConfig, dataset: Dataset, trained_on: NDArray[np.intp]) -> Network:
     torch.manual_seed(config.seed)
+    data_spec, defer_logit = dataset.inputs.default_spec(), LOSSES[config.loss_name].has_defer_logit
+    if isinstance(data_spec, RowSpec):
+        chosen = np.sort(np.random.default_rng(config.seed).permutation(trained_on)[:_MOST_SCALING_ROWS])
+        sample = encoded_array(dataset.inputs, data_spec)[chosen]
+        return row_network(config.arch_name, data_spec, sample, len(dataset.classes), defer_logit=defer_logit)
     return new_network(
         config.arch_name,
         data_spec,
         len(dataset.classes),
-        defer_logit=LOSSES[config.loss_name].has_defer_logit,
+        defer_logit=defer_logit,
         freeze=config.freeze,
         image_size=config.image_size,
     )
@@ -115,13 +125,18 @@ def _decider(config: FitConfig, network: Network) -> Decider:
 
 
 @torch.no_grad()
-def _fit_decider(config: FitConfig, decider: Decider, rows: Rows, trained_on: NDArray[np.intp]) -> None:
+def _fit_decider(
+    config: FitConfig, decider: Decider, rows: Rows, trained_on: NDArray[np.intp], notify: Callable[[str], None]
+) -> None:
     if not len(rows.tuning):
         return
     labels, expert_right = rows.dataset.labels, rows.dataset.expert_right
     truth = torch.from_numpy(labels[rows.tuning]), torch.from_numpy(expert_right[rows.tuning])
     sample = Sample(rows.embeddings.of(rows.tuning), *truth, config.seed)
-    raw = decider.rule.fit(sample, decider.read_out(sample.embeddings))
+    read_out = decider.read_out(sample.embeddings)
+    if warning := unlike_warning(rows.dataset, sample, read_out):
+        notify(warning)
+    raw = decider.rule.fit(sample, read_out)
     if config.calibrated:
         decider.calibration = Calibration(
             sample, raw, labels[trained_on], expert_right[trained_on], decider.rule.has_own_score

@@ -7,21 +7,25 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from model_store.inputs import Feature
 from model_store.spelling import fold
 from training.data.cifar import read_cifar
 from training.data.classes import class_indices, find_classes, quoted
 from training.data.csv_table import CsvTable
-from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Dataset, Inputs, Source
+from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Dataset, Source
 from training.data.digits import read_digits
+from training.data.feature_table import TableRows
 from training.data.folders import read_folders
 from training.data.image_table import TableImages
 from training.data.options import DataOptions
 from training.data.parquet_table import ParquetTable
 from training.data.splits import assign_splits
+from training.data.synthetic import read_synthetic
 from training.data.table import Table, find_column, require_column, text_column
 
 _BUILT_IN: dict[str, Callable[[DataOptions], Source]] = {
     "digits": read_digits,
+    "synthetic": read_synthetic,
     "cifar10": read_cifar,
     "cifar100": read_cifar,
 }
@@ -34,9 +38,14 @@ _TABLES: dict[str, Callable[[Path, DataOptions], Table]] = {
 }
 
 
-def load_dataset(options: DataOptions, *, classes: Sequence[str] | None = None) -> Dataset:
-    """With `classes`, their order is kept, and labels and answers may be their names or their indices."""
-    source = _read_source(options)
+def load_dataset(
+    options: DataOptions, *, classes: Sequence[str] | None = None, features: Sequence[Feature] | None = None
+) -> Dataset:
+    """With `classes`, their order is kept, and labels and answers may be their names or their indices.
+
+    With `features`, those of a model, a table gives just these columns, each read as the model takes it.
+    """
+    source = _read_source(options, features)
     names, merges = find_classes(source.labels) if classes is None else (tuple(classes), [])
     labels = class_indices(source.labels, names, by_index=classes is not None)
     _check_labels(source, labels, names)
@@ -49,7 +58,7 @@ def load_dataset(options: DataOptions, *, classes: Sequence[str] | None = None) 
     return Dataset(names, labels, answers, splits, source.inputs, notices)
 
 
-def _read_source(options: DataOptions) -> Source:
+def _read_source(options: DataOptions, features: Sequence[Feature] | None) -> Source:
     if options.data in _BUILT_IN:
         return _BUILT_IN[options.data](options)
     path = Path(options.data).expanduser()
@@ -61,12 +70,12 @@ def _read_source(options: DataOptions) -> Source:
             return read_folders(path)
         if path.suffix.lower() not in _TABLES:
             raise DataError(f"{path} is of no known format; {choices}")
-        return _read_table(_TABLES[path.suffix.lower()](path, options), options)
+        return _read_table(_TABLES[path.suffix.lower()](path, options), options, features)
     except OSError as error:
         raise DataError(f"{error.filename or path} can't be read ({error.strerror})") from error
 
 
-def _read_table(table: Table, options: DataOptions) -> Source:
+def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
     ignored = {fold(require_column(table, name, "--ignore")) for name in options.ignore}
 
     def optional(name: str) -> list[str] | None:
@@ -78,14 +87,14 @@ def _read_table(table: Table, options: DataOptions) -> Source:
         raise DataError(f"{table.path} has no rows")
     if options.expert_column != DataOptions().expert_column:
         require_column(table, options.expert_column, "--expert-column")
-    return Source(_table_inputs(table, options), labels, optional(options.expert_column), optional("split"))
-
-
-def _table_inputs(table: Table, options: DataOptions) -> Inputs:
-    try:
-        return TableImages(table, require_column(table, options.image_column, "--image-column"))
-    except DataError as error:
-        raise DataError(f"{error}. Only tables of images can be read") from None
+    if options.image_column != DataOptions().image_column:
+        require_column(table, options.image_column, "--image-column")
+    answers, splits = optional(options.expert_column), optional("split")
+    image_column = find_column(table, options.image_column)
+    if image_column and fold(image_column) not in ignored and not features:
+        return Source(TableImages(table, image_column), labels, answers, splits)
+    rows = TableRows(table, options, features)
+    return Source(rows, labels, answers, splits, tuple(rows.notices))
 
 
 def _check_labels(source: Source, labels: NDArray[np.int64], classes: Sequence[str]) -> None:

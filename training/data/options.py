@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
+from training.data.numbers import DecimalMark
+
 
 class DataOptions(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -11,4 +13,6 @@ class DataOptions(BaseModel):
     expert_column: str = "expert"
     image_column: str = "image"
     ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    decimal: DecimalMark | None = None
     seed: NonNegativeInt = 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from model_store.inputs import ImageSpec
+from model_store.inputs import ImageSpec, RowSpec
 
 
 class Schedule(NamedTuple):
@@ -19,7 +19,7 @@ class Schedule(NamedTuple):
 
 @dataclass(frozen=True)
 class Network:
-    spec: ImageSpec
+    spec: ImageSpec | RowSpec
     backbone: nn.Module  # From the graph's input to the embedding.
     head: nn.Module  # From the embedding to the logits.
     schedule: Schedule | None  # None for a classifier that is kept as it is.

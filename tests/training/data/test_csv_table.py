@@ -63,7 +63,7 @@ def test_flags_name_a_users_own_columns(load):
         ("image,label\n", {}, "has no rows"),
         ("image,kind\n0.png,a\n", {}, r"no column 'label' \(--label-column\); its columns are 'image', 'kind'"),
         ("image,label,Label\n0.png,a,b\n", {}, "2 columns called 'label'"),
-        ("size,label\n1,a\n2,b\n", {}, "no column 'image'"),
+        ("label\na\nb\n", {}, "no column 'image'"),
         (CLEAN, {"expert_column": "vet"}, "no column 'vet'"),
         (CLEAN, {"ignore": ("id",)}, "no column 'id'"),
         ("Title\nimage,label\n\n0.png,a\n1.png\n", {}, "line 5 of .* has no label"),
