@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from model_store.rule import system_cost
-from training.baselines import tuned_threshold
+from training.baselines import top_share, tuned_threshold
 
 ROW = st.tuples(st.sampled_from([0.1, 0.5, 0.9, 1 - 2**-24, 1.0]), st.booleans(), st.sampled_from([0.0, 1.0]))
 
@@ -25,3 +25,12 @@ def test_no_threshold_costs_less_than_the_tuned_one(rows, c0):
 def test_a_tie_defers_nothing():
     confidence = np.array([0.2, 0.9])
     assert not (confidence < tuned_threshold(confidence, np.array([True, True]), np.ones(2), 0)).any()
+
+
+@given(priority=st.lists(st.integers(-3, 3), min_size=1, max_size=20), rate=st.floats(0, 1))
+def test_the_top_share_is_exact_and_follows_priority(priority, rate):
+    priority = np.array(priority, float)
+    shares = top_share(priority, rate)
+    assert shares.mean() == pytest.approx(rate)
+    assert all((shares[priority > level] == 1).all() for level in priority[shares > 1e-9])
+    assert all(np.ptp(shares[priority == level]) == 0 for level in priority)

@@ -1,0 +1,93 @@
+"""What lies behind the figures: how true the probabilities are, who is better on which class, and examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model_store.rule import defers
+from training.data import NOT_ASKED, OUTSIDE
+from training.report.bootstrap import Estimate, difference, mean
+from training.report.scored import Scored
+from training.report.trial import Trial
+
+_MOST_BINS = 10
+_FEWEST_IN_BIN = 20
+_EXAMPLES = 6
+
+
+@dataclass(frozen=True)
+class Bin:
+    rows: int
+    predicted: float
+    observed: Estimate
+
+
+@dataclass(frozen=True)
+class Reliability:
+    calibration_error: float  # The mean gap between predicted and observed, in points.
+    bins: list[Bin]
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    name: str
+    rows: int
+    model_accuracy: float
+    expert_accuracy: float
+    deferral_rate: float
+    expert_lead: Estimate
+
+
+@dataclass(frozen=True)
+class Example:
+    index: int
+    where: str
+    label: str
+    model_answer: str
+    expert_answer: str | None  # None where it wasn't asked, and "" for an answer outside the classes.
+    gain: float
+    deferred: bool
+
+
+def reliability(predicted: NDArray[np.float32], right: NDArray[np.bool_] | NDArray[np.float64]) -> Reliability:
+    """The bins hold about as many rows each. Equal predictions share one."""
+    count = int(np.clip(len(right) // _FEWEST_IN_BIN, 1, _MOST_BINS))
+    bin_of = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
+    members = (bin_of == each for each in np.unique(bin_of))
+    bins = [Bin(int(rows.sum()), 100 * float(predicted[rows].mean()), mean(right[rows])) for rows in members]
+    return Reliability(sum(each.rows * abs(each.predicted - each.observed.value) for each in bins) / len(right), bins)
+
+
+def by_class(asked: Scored, classes: tuple[str, ...], c0: float) -> list[ClassResult]:
+    """The classes that have rows, from the expert's largest lead to the model's."""
+    results = []
+    for label in np.unique(asked.labels).tolist():
+        rows = asked.where(asked.labels == label)
+        shares = (100 * float(each.mean()) for each in (rows.model_right, rows.expert_right, defers(rows.gain, c0)))
+        model, expert, rate = shares
+        lead = difference(rows.expert_right, rows.model_right)
+        results.append(ClassResult(classes[label], len(rows), model, expert, rate, lead))
+    return sorted(results, key=lambda result: -result.expert_lead.value)
+
+
+def examples(trial: Trial, c0: float) -> dict[str, list[Example]]:
+    order = np.argsort(-trial.test.gain, kind="stable").tolist()
+    count = min(_EXAMPLES, len(order) // 2)
+    ends = {"most_deferred": order[:count], "least_deferred": order[::-1][:count]}
+    return {name: [_example(trial, position, c0) for position in positions] for name, positions in ends.items()}
+
+
+def _example(trial: Trial, position: int, c0: float) -> Example:
+    test, dataset, classes = trial.test, trial.dataset, trial.dataset.classes
+    index, gain = int(test.indices[position]), test.gain[position]
+    answer = int(dataset.expert_answers[index])
+    return Example(
+        index=index,
+        where=dataset.inputs.describe(index),
+        label=classes[test.labels[position]],
+        model_answer=classes[test.answers[position]],
+        expert_answer=None if answer == NOT_ASKED else "" if answer == OUTSIDE else classes[answer],
+        gain=float(gain),
+        deferred=bool(defers(gain, c0)),
+    )
