@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from training.report.bootstrap import Estimate
 from training.report.comparison import Comparison, Result
+from training.report.settings import MAX_C0
 
 FEWEST_ROWS = 30
 # A saving per 100 inputs that is too large to dismiss, even when the rows are too few to prove it.
@@ -51,7 +52,7 @@ def verdict(comparison: Comparison | None, asked_rows: int) -> Verdict:
             f"The expert is right on {expert:.1f}% of these rows, and the model on {model:.1f}%. At c0 ="
             f" {comparison.c0:g}, no way of asking it that was tried is clearly cheaper than never asking.",
         )
-        reasons.append("Let the model answer everything (serve it with --expert none), or find a better expert.")
+        reasons.append(f"Let the model answer everything, by setting c0 to {MAX_C0}, or find a better expert.")
     if "confidence_threshold" not in results:
         reasons.append("No validation row has an answer from the expert, so no threshold could be tuned.")
     return Verdict(code, _HEADLINES[code], reasons)
