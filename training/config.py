@@ -10,6 +10,7 @@ from model_store.runtime import Device
 from training.data import DataOptions
 from training.losses import LOSSES
 from training.networks import BUILT_IN, is_pretrained
+from training.networks.own.options import BaseOptions, is_onnx
 from training.rules import RULES
 from training.trainer.options import TrainerOptions
 from training.trainer.presets import PRESETS
@@ -17,7 +18,7 @@ from training.trainer.presets import PRESETS
 _EXPERT = re.compile(r"column|model:.+|specialist:\d+:(0?\.\d+|0|1|1\.0*)")
 
 
-class FitConfig(TrainerOptions):
+class FitConfig(TrainerOptions, BaseOptions):
     """Fields are named as the flags are. None means a default that depends on the others; see the properties."""
 
     data: DataOptions | None = DataOptions()  # None only with a base, which is then wrapped as it is.
@@ -70,7 +71,8 @@ class FitConfig(TrainerOptions):
         """The settings with their defaults filled in."""
         filled: dict[str, JsonValue] = {"rule": self.rule_name, "calibration": "holdout" if self.calibrated else "none"}
         trained: dict[str, JsonValue] = {"arch": self.arch_name, "loss": self.loss_name, "train_c0": self.loss_cost}
-        return self.model_dump(mode="json", exclude={"device"}) | filled | ({} if self.base else trained)
+        unused = set() if is_onnx(self.base) else set(BaseOptions.model_fields)
+        return self.model_dump(mode="json", exclude={"device", *unused}) | filled | ({} if self.base else trained)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -90,8 +92,11 @@ class FitConfig(TrainerOptions):
         if self.arch is not None and self.arch not in BUILT_IN and not is_pretrained(self.arch):
             choices = ", ".join([*BUILT_IN, "timm:NAME", "torchvision:NAME"])
             raise DeferralError(f"there is no --arch {self.arch!r}; choose from {choices}")
-        if self.base is not None and not is_pretrained(self.base):
-            raise DeferralError(f"--base must be timm:NAME or torchvision:NAME, not {self.base!r}")
+        if self.base is not None and not is_pretrained(self.base) and not is_onnx(self.base):
+            raise DeferralError(f"--base must be timm:NAME, torchvision:NAME or FILE.onnx, not {self.base!r}")
+        for name in BaseOptions.model_fields:
+            if getattr(self, name) is not None and not is_onnx(self.base):
+                raise DeferralError(f"--{name.replace('_', '-')} goes with --base FILE.onnx")
         if not _EXPERT.fullmatch(self.expert):
             raise DeferralError(
                 "--expert must be column, model:NAME or specialist:CLASSES:ACCURACY with an accuracy from 0 to 1,"

@@ -13,7 +13,8 @@ from training.data.cache import cached_array
 from training.data.encoding import encoding_key
 from training.networks import Network
 
-_BATCH_SIZE = 32
+_BATCH_SIZE = {"image": 32, "row": 512}
+_CACHED_BATCH_SIZE = 2048
 
 
 class Embeddings:
@@ -24,6 +25,12 @@ class Embeddings:
         frozen = self._network.frozen_key is not None
         return torch.from_numpy(self.cached[rows] if frozen else np.concatenate(list(self._batches(rows))))
 
+    def batches(self, rows: NDArray[np.integer]) -> Iterator[torch.Tensor]:
+        """`of`, a part at a time."""
+        if self._network.frozen_key is None:
+            return map(torch.from_numpy, self._batches(rows))
+        return (self.of(rows[start : start + _CACHED_BATCH_SIZE]) for start in range(0, len(rows), _CACHED_BATCH_SIZE))
+
     @cached_property
     def cached(self) -> NDArray[np.float32]:
         """Every row, memory-mapped. The key leaves out labels, expert, split and seed, so that fits share it."""
@@ -33,9 +40,9 @@ class Embeddings:
         return cached_array(key, count, lambda: self._batches(np.arange(count)))
 
     def _batches(self, rows: NDArray[np.integer]) -> Iterator[NDArray[np.float32]]:
-        backbone = self._network.backbone.eval().to(self._device)
+        backbone, spec = self._network.backbone.eval().to(self._device), self._network.spec
         with tqdm(total=len(rows), desc="Features", unit="row", disable=None, leave=False) as progress:
-            for batch in encoded_batches(self._dataset.inputs, self._network.spec, rows, _BATCH_SIZE):
+            for batch in encoded_batches(self._dataset.inputs, spec, rows, _BATCH_SIZE[spec.kind]):
                 with torch.no_grad():
                     embeddings = backbone(torch.tensor(batch, device=self._device))
                 yield embeddings.cpu().numpy()

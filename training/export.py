@@ -2,10 +2,12 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir
 import torch
 from numpy.typing import NDArray
@@ -15,22 +17,57 @@ from torch import nn
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, RowSpec
 from model_store.runtime import INPUT, OUTPUTS, Runtime, Scores
+from training.data.cache import cached_array
+from training.networks import Network
+from training.networks.own.classifier import OnnxBackbone
+from training.onnx_graphs import OPSET, chained
 
 # Calibration takes the logit of values near 1, which magnifies float32's rounding.
 _TOLERANCE = 1e-3
 
 
+def export_network(network: Network, decider: nn.Module, path: Path) -> None:
+    backbone, spec = network.backbone, network.spec
+    if network.frozen_key is None:
+        export(nn.Sequential(backbone, decider), spec, path)
+        return
+    if isinstance(backbone, OnnxBackbone):
+        front, back = backbone.graph, nn.Sequential(backbone.reading, decider)
+    else:
+        front, back = _frozen_graph(backbone, network.frozen_key, spec), nn.Sequential(decider)
+    width = front.graph.output[0].type.tensor_type.shape.dim[1].dim_value
+    onnx.save(chained(front, _exported(back, np.zeros((2, width), np.float32), OUTPUTS)), path)
+
+
 def export(graph: nn.Module, spec: ImageSpec | RowSpec, path: Path) -> None:
+    onnx.save(_exported(graph, _example(spec), OUTPUTS), path)
+
+
+def _frozen_graph(backbone: nn.Module, key: str, spec: ImageSpec | RowSpec) -> onnx.ModelProto:
+    """Cached, since exporting a backbone takes longer than all the rest of a fit from its cached features."""
+
+    def content() -> list[NDArray[np.uint8]]:
+        return [np.frombuffer(_exported(backbone, _example(spec), ["embedding"]).SerializeToString(), np.uint8)[None]]
+
+    saved = cached_array(["graph", key, spec.model_dump_json(), torch.__version__], 1, content)
+    return onnx.load_from_string(saved.tobytes())
+
+
+def _example(spec: ImageSpec | RowSpec) -> NDArray[Any]:
     # torch would take a batch of 1 for a fixed size.
-    example = torch.from_numpy(np.zeros((2, *spec.shape), spec.dtype))
+    return np.zeros((2, *spec.shape), spec.dtype)
+
+
+def _exported(graph: nn.Module, example: NDArray[Any], outputs: Sequence[str]) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):  # They concern torch's own internals.
             program = torch.onnx.export(
                 graph.eval(),
-                (example,),
+                (torch.from_numpy(example),),
                 input_names=[INPUT],
-                output_names=OUTPUTS,
+                output_names=outputs,
+                opset_version=OPSET,
                 dynamic_shapes=({0: "batch"},),
                 dynamo=True,
                 verbose=False,
@@ -41,7 +78,7 @@ def export(graph: nn.Module, spec: ImageSpec | RowSpec, path: Path) -> None:
     assert program is not None
     # Each node carries a stack trace, with the paths of the machine that built it.
     ClearMetadataAndDocStringPass()(program.model)
-    onnx_ir.save(program.model, path)
+    return onnx_ir.to_proto(program.model)
 
 
 def check_export(path: Path, inputs: NDArray[Any], expected: Scores) -> None:

@@ -17,6 +17,7 @@ with exit_on_error(), needs_extra("train"):
     from training.data import DataOptions
     from training.losses import LOSSES
     from training.networks import BUILT_IN
+    from training.networks.own.options import add_base_flags
     from training.pipeline import fit
     from training.rules import RULES
     from training.summary import summary
@@ -33,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_data_flags(parser)
     _add_classifier_flags(parser)
+    add_base_flags(parser)
     add_trainer_flags(parser)
     _add_deferral_flags(parser)
     add = parser.add_argument_group("the run").add_argument
@@ -63,7 +65,7 @@ def _add_classifier_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the classifier").add_argument
     add("--arch", help=f"{', '.join(BUILT_IN)}, timm:NAME or torchvision:NAME (default: to suit the data)")
     add("--freeze", action="store_true", help="keep a pretrained backbone fixed, and cache its features")
-    add("--base", help="timm:NAME or torchvision:NAME: keep this classifier, and learn only when to defer")
+    add("--base", help="timm:NAME, torchvision:NAME or FILE.onnx: keep this classifier, and learn only when to defer")
     add("--image-size", type=int, metavar="N", help="default: a pretrained network's own, else the data's, up to 224")
     add("--loss", choices=LOSSES, help="default: asm_plus")
 
@@ -84,7 +86,7 @@ def _config(flags: dict[str, Any]) -> FitConfig:
         return FitConfig.model_validate(rest | {"data": None if wraps_base else data})
     except ValidationError as error:
         problem = error.errors()[0]
-        flag = str(problem["loc"][-1]).replace("_", "-")
+        flag = [part for part in problem["loc"] if isinstance(part, str)][-1].replace("_", "-")
         raise DeferralError(f"--{flag} {problem['input']}: {problem['msg'].lower()}") from None
 
 

@@ -4,11 +4,11 @@ import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from model_store.bundle import MODEL_FILE, Bundle
 from model_store.manifest import FittedExpert, HeldOut, Manifest
@@ -18,7 +18,8 @@ from training.config import FitConfig
 from training.data import Dataset, encoded_batches
 from training.decider import Decider
 from training.embeddings import Embeddings
-from training.export import check_export, export
+from training.estimates import Estimates
+from training.export import check_export, export_network
 from training.held_out import Outcomes, held_out
 from training.networks import Network
 
@@ -47,7 +48,8 @@ class Fitted:
     def score(self, indices: NDArray[np.integer]) -> Scores:
         """What the exported graph gives for these rows of the data set, with no need to export it."""
         assert self.rows is not None
-        return self.decider.forward(self.rows.embeddings.of(indices)).scores()
+        parts = [self.decider.forward(embeddings) for embeddings in self.rows.embeddings.batches(indices)]
+        return Estimates(*map(torch.cat, zip(*parts, strict=True))).scores()
 
     def held_out(self, c0: float) -> HeldOut | None:
         """The figures when served at `c0`, or None with no test rows."""
@@ -70,7 +72,7 @@ class Fitted:
         )
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / MODEL_FILE
-            export(nn.Sequential(self.network.backbone, self.decider), self.network.spec, path)
+            export_network(self.network, self.decider, path)
             check_export(path, *self._check_batch())
             return store.publish(name, path, manifest)
 
@@ -84,11 +86,11 @@ class Fitted:
         return Outcomes.of(self.score(indices), dataset.labels[indices], dataset.expert_right[indices])
 
     @torch.no_grad()
-    def _check_batch(self) -> tuple[NDArray[np.uint8], Scores]:
+    def _check_batch(self) -> tuple[NDArray[Any], Scores]:
         """Real rows, scored as the held-out figures were, so that the check also covers the cached features."""
         spec = self.network.spec
         if self.rows is None:
-            noise = np.random.default_rng(0).integers(256, size=(_CHECKED_ROWS, *spec.shape), dtype=np.uint8)
+            noise = np.random.default_rng(0).integers(256, size=(_CHECKED_ROWS, *spec.shape)).astype(spec.dtype)
             return noise, self.decider.forward(self.network.backbone(torch.from_numpy(noise))).scores()
         dataset = self.rows.dataset
         indices = np.unique(np.linspace(0, len(dataset.labels) - 1, _CHECKED_ROWS, dtype=np.intp))

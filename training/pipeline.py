@@ -1,19 +1,20 @@
 """From a config to a fitted model: read the data, train the classifier, fit the rule, calibrate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from model_store.errors import DeferralError
-from model_store.inputs import RowSpec
+from model_store.inputs import Feature, RowSpec
 from model_store.manifest import FittedExpert
 from model_store.store import Store
 from training.answered_rows import unlike_warning
 from training.calibration import Calibration
 from training.config import FitConfig
 from training.data import Dataset, encoded_array, load_dataset
+from training.data.classes import quoted
 from training.decider import Decider
 from training.device import torch_device
 from training.embeddings import Embeddings
@@ -22,6 +23,8 @@ from training.expert_choice import with_expert
 from training.fitted import Fitted, Rows
 from training.losses import LOSSES
 from training.networks import Network, base_network, new_network
+from training.networks.own.classifier import OwnClassifier
+from training.networks.own.options import is_onnx
 from training.networks.tabular import row_network
 from training.rules import RULES
 from training.sample import Sample
@@ -37,15 +40,12 @@ _WANTED_ANSWERS = 5_000
 def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) -> Fitted:
     """Publishes nothing. `store` is where an expert's bundle is found."""
     device = torch_device(config.device)
-    network, classes = base_network(config.base, config.image_size) if config.base else (None, None)
+    network, classes, dataset = _base_and_data(config, notify)
     if config.data is None:
         assert network is not None
-        assert classes is not None
         return Fitted(config, classes, FittedExpert(kind="none"), network, _decider(config, network), None)
 
-    dataset = load_dataset(config.data, classes=classes)
-    for notice in dataset.notices:
-        notify(notice)
+    assert dataset is not None
     dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
     if network and network.spec.kind != dataset.inputs.kind:
         raise DeferralError(f"{config.base} takes {network.spec.kind}s, but the data holds {dataset.inputs.kind}s")
@@ -60,6 +60,33 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) 
     decider = _decider(config, network)
     _fit_decider(config, decider, rows, trained_on, notify)
     return Fitted(config, dataset.classes, expert, network, decider, rows)
+
+
+def _base_and_data(
+    config: FitConfig, notify: Callable[[str], None]
+) -> tuple[Network | None, tuple[str, ...], Dataset | None]:
+    """A base says how to read the data's labels, and the data may name the features of an ONNX base."""
+
+    def load(classes: Sequence[str] | None, features: Sequence[Feature] | None = None) -> Dataset | None:
+        dataset = config.data and load_dataset(config.data, classes=classes, features=features)
+        for notice in dataset.notices if dataset else ():
+            notify(notice)
+        return dataset
+
+    if config.base is None:
+        dataset = load(None)
+        assert dataset is not None
+        return None, dataset.classes, dataset
+    if not is_onnx(config.base):
+        network, classes = base_network(config.base, config.image_size)
+        return network, classes, load(classes)
+    own = OwnClassifier(config.base, config, config.image_size)
+    dataset = load(own.classes, own.features)
+    network = own.network(dataset.inputs.default_spec() if dataset else None)
+    if isinstance(network.spec, RowSpec) and not own.features:
+        names = quoted(feature.name for feature in network.spec.features)
+        notify(f"The classifier gets the columns in the table's order: {names}. --base-features sets another.")
+    return network, own.classes, dataset
 
 
 def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

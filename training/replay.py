@@ -1,6 +1,7 @@
 """python -m training.replay: sends held-out rows to a running service, and scores its decisions."""
 
 import argparse
+import json
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import httpx
 import numpy as np
 
 from model_store.errors import DeferralError, exit_on_error
-from model_store.inputs import RawInput
+from model_store.inputs import Feature, RawInput
 from model_store.rule import realized_costs
 from model_store.spelling import fold
 from training.extras import needs_extra
@@ -37,6 +38,7 @@ class _Outcome:
     estimated: bool
     from_data: bool  # The data gave the expert's answer, since the reply held none.
     cost: float
+    gain: float
 
 
 def _call(client: httpx.Client, method: str, route: str, **content: Any) -> httpx.Response:
@@ -76,7 +78,8 @@ def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Datase
     fitted = DataOptions.model_validate(recipe or {})
     given = {name: value for name in ("data", *_COLUMNS) if (value := getattr(arguments, name)) is not None}
     options = fitted.model_copy(update=given)
-    dataset = load_dataset(options, classes=served["classes"])
+    features = [Feature.model_validate(each) for each in served["input"].get("features", ())]
+    dataset = load_dataset(options, classes=served["classes"], features=features)
     expert = served["fitted_expert"]
     same_data = Path(options.data).resolve() == Path(fitted.data).resolve()
     if expert["kind"] == "specialist" and (same_data or (dataset.expert_answers == NOT_ASKED).all()):
@@ -113,7 +116,7 @@ def _send(client: httpx.Client, dataset: Dataset, row: int, raw: RawInput, answe
     answered = can_answer and _answer(client, reply["id"], dataset.classes[expert_answer])
     consulted = deferred and reply["answered_by"] != "fallback"
     cost = float(realized_costs(consulted, right, right, reply["c0"]))
-    return _Outcome(deferred, pending, answered, right, estimated, unlabelled and not estimated, cost)
+    return _Outcome(deferred, pending, answered, right, estimated, unlabelled and not estimated, cost, reply["gain"])
 
 
 def _send_all(
@@ -143,14 +146,14 @@ def _choose_rows(dataset: Dataset, arguments: argparse.Namespace) -> list[int]:
 
 def _save_sample(dataset: Dataset, row: int, path: Path) -> None:
     raw = next(dataset.inputs.raw([row]))
-    if not isinstance(raw, bytes):
-        raise DeferralError("--save-sample needs data that holds images")
+    content = raw if isinstance(raw, bytes) else json.dumps({"features": raw}, indent=2).encode() + b"\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(raw)
+        path.write_bytes(content)
     except OSError as error:
         raise DeferralError(f"can't write {path} ({error.strerror})") from error
-    print(f"Saved an image of class {dataset.classes[dataset.labels[row]]} as {path}.")
+    label = dataset.classes[dataset.labels[row]]
+    print(f"Saved the {dataset.inputs.kind} with the highest gain, of class {label}, as {path}.")
 
 
 def _report(outcomes: list[_Outcome], expert: str, answer: bool) -> None:
@@ -173,15 +176,17 @@ def _report(outcomes: list[_Outcome], expert: str, answer: bool) -> None:
 def _replay(arguments: argparse.Namespace) -> None:
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=arguments.concurrency)
     with httpx.Client(base_url=arguments.url, timeout=_PATIENCE_SECONDS, limits=limits) as client:
-        served = _document(_call(client, "GET", "/model"), "name", "version", "classes", "recipe", "fitted_expert")
+        served = _document(
+            _call(client, "GET", "/model"), "name", "version", "classes", "input", "recipe", "fitted_expert"
+        )
         dataset, expert = _load(served, arguments)
         rows = _choose_rows(dataset, arguments)
-        if arguments.save_sample:
-            _save_sample(dataset, rows[0], arguments.save_sample)
         print(f"Sending {arguments.split} rows to {served['name']}@{served['version']} at {arguments.url}.")
         sent = _send_all(client, dataset, rows, arguments)
         outcomes = list(tqdm(sent, total=len(rows), unit="row", leave=False, disable=None))
     _report(outcomes, expert, arguments.answer)
+    if arguments.save_sample:
+        _save_sample(dataset, rows[np.argmax([each.gain for each in outcomes])], arguments.save_sample)
 
 
 def _count(text: str) -> int:
@@ -209,7 +214,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--limit", type=_count, metavar="N", help="send at most N rows, spread evenly over the split")
     add("--concurrency", type=_count, default=8, metavar="N", help="requests at a time (default: %(default)s)")
     add("--answer", action="store_true", help="play the expert for the cases that this replay queues")
-    add("--save-sample", type=Path, metavar="PATH", help="write the first image to PATH")
+    add("--save-sample", type=Path, metavar="PATH", help="write the input with the highest gain to PATH")
     return parser
 
 

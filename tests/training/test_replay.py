@@ -53,7 +53,7 @@ def test_deferred_rows_are_scored_with_the_datas_answers_or_else_the_estimate(se
     assert "requests 5 deferral rate 60.0% accuracy 56.0% system cost 50.00" in output
     assert "column 'expert': 2." in output
     assert "estimate of its accuracy: 1." in output
-    assert (tmp_path / "new/sample.png").read_bytes() == picture(confidence=0.96)
+    assert (tmp_path / "new/sample.png").read_bytes() == picture(confidence=0.4, expert_accuracy=0.8)
 
 
 def test_answer_settles_only_its_own_cases(server):

@@ -15,6 +15,8 @@ from platformdirs import user_cache_path
 
 from training.data.dataset import DataError
 
+_LARGEST_KEPT_MAPPED = 32 << 20
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("DEFERRAL_CACHE") or user_cache_path("deferral")).expanduser()
@@ -44,7 +46,27 @@ def cached_array(key_parts: Sequence[str], rows: int, batches: Callable[[], Iter
 
 def _map(path: Path) -> NDArray[Any]:
     array: NDArray[Any] = np.load(path, mmap_mode="r")
-    return array
+    if array.nbytes <= _LARGEST_KEPT_MAPPED:
+        return array
+    rows = array.view(_RowsOnDisk)
+    rows.whole = True
+    return rows
+
+
+class _RowsOnDisk(np.memmap[Any, Any]):
+    """Reads a list of rows from the file. Through the map, every page once touched would count as our memory."""
+
+    whole = False  # Stays so for views, whose rows lie elsewhere in the file.
+
+    def __getitem__(self, key: Any) -> Any:
+        if not (self.whole and isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype.kind == "i"):
+            return super().__getitem__(key)
+        rows = np.empty((len(key), *self.shape[1:]), self.dtype)
+        with Path(str(self.filename)).open("rb", buffering=0) as file:
+            for position, index in enumerate(key.tolist()):
+                file.seek(self.offset + range(len(self))[index] * self.strides[0])
+                file.readinto(rows[position : position + 1].data)
+        return rows
 
 
 def _write(file: BinaryIO, rows: int, batches: Iterable[NDArray[Any]]) -> None:

@@ -36,6 +36,8 @@ _TABLES: dict[str, Callable[[Path, DataOptions], Table]] = {
     ".parquet": ParquetTable,
     ".pq": ParquetTable,
 }
+# Among classes of at least this size, one with a single row stands out.
+_USUAL_CLASS_ROWS = 5
 
 
 def load_dataset(
@@ -54,7 +56,7 @@ def load_dataset(
     cells = source.expert_answers or [""] * len(labels)
     answers = class_indices(cells, names, by_index=classes is not None)
     splits, held_out = assign_splits(source, labels, options.seed)
-    notices = (*source.notices, *merges, *_outside_notices(cells, answers), *held_out)
+    notices = (*source.notices, *merges, *_lone_notices(labels, names), *_outside_notices(cells, answers), *held_out)
     return Dataset(names, labels, answers, splits, source.inputs, notices)
 
 
@@ -107,6 +109,14 @@ def _check_labels(source: Source, labels: NDArray[np.int64], classes: Sequence[s
         raise DataError(f"{where} has no label{others}; fill it in or remove the row")
     label = quoted([source.labels[bad[0]]])
     raise DataError(f"{where} has the label {label}{others}, but the model's classes are {quoted(classes)}")
+
+
+def _lone_notices(labels: NDArray[np.int64], classes: Sequence[str]) -> list[str]:
+    counts = np.bincount(labels)
+    lone = [classes[index] for index in np.flatnonzero(counts == 1)]
+    if not lone or np.median(counts[counts > 0]) < _USUAL_CLASS_ROWS:
+        return []
+    return [f"Each of these labels is on a single row, and may be a typo: {quoted(lone)}."]
 
 
 def _outside_notices(cells: Sequence[str], answers: NDArray[np.int64]) -> list[str]:

@@ -1,0 +1,1 @@
+"""A user's own classifier, given as an ONNX file."""
