@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+# Far above any gain, and low enough that no total overflows.
+MAX_C0 = 1000
+
 
 class Cost(NamedTuple):
     consultation: float

@@ -4,8 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-# Far above any gain, and low enough that no total overflows.
-MAX_C0 = 1000
+from model_store.rule import MAX_C0
 
 C0 = Annotated[
     float,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from model_store.errors import DeferralError, exit_on_error
+from model_store.rule import MAX_C0
 from model_store.store import Store
 from training.extras import needs_extra
 
@@ -15,7 +16,7 @@ with exit_on_error(), needs_extra("train"):
     from training.data.numbers import DecimalMark
     from training.report.evaluation import evaluate
     from training.report.page import as_html
-    from training.report.settings import MAX_C0, Goals
+    from training.report.settings import Goals
     from training.report.text import as_text
     from training.report.trial import prepare
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
+from model_store.rule import MAX_C0
 from service.api.context import CurrentWorker
 from service.api.decisions import DecisionReply, reply
 from service.api.payloads import single_input
-from service.policy import MAX_C0
 
 router = APIRouter(tags=["decisions"])
 

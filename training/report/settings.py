@@ -5,13 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.rule import defers
+from model_store.rule import MAX_C0, defers
 from training.baselines import oracle_gain
 from training.report.bootstrap import Estimate, difference, mean
 from training.report.scored import Scored
-
-# The service takes a c0 from 0 to this.
-MAX_C0 = 1000
 
 
 @dataclass(frozen=True)

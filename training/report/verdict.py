@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from model_store.rule import MAX_C0
 from training.report.bootstrap import Estimate
 from training.report.comparison import Comparison, Result
-from training.report.settings import MAX_C0
 
 FEWEST_ROWS = 30
 # A saving per 100 inputs that is too large to dismiss, even when the rows are too few to prove it.
