@@ -1,6 +1,7 @@
 """From a config to a fitted model: read the data, train the classifier, fit the rule, calibrate."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -62,14 +63,27 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) 
     return Fitted(config, dataset.classes, expert, network, decider, rows)
 
 
+def refit(fitted: Fitted, config: FitConfig) -> Fitted:
+    """The same classifier under `config`, which may differ from its own only in rule, calibration and served c0."""
+    assert fitted.rows is not None
+    if fitted.network.spec.kind == "row":
+        config = config.for_rows()
+    trained_on, tuning = _divide(config, fitted.rows.dataset)
+    rows, decider = replace(fitted.rows, tuning=tuning), _decider(config, fitted.network)
+    _fit_decider(config, decider, rows, trained_on, lambda _: None)
+    return replace(fitted, config=config, decider=decider, rows=rows)
+
+
 def _base_and_data(
     config: FitConfig, notify: Callable[[str], None]
 ) -> tuple[Network | None, tuple[str, ...], Dataset | None]:
     """A base says how to read the data's labels, and the data may name the features of an ONNX base."""
 
     def load(classes: Sequence[str] | None, features: Sequence[Feature] | None = None) -> Dataset | None:
-        dataset = config.data and load_dataset(config.data, classes=classes, features=features)
-        for notice in dataset.notices if dataset else ():
+        if config.data is None:
+            return None
+        dataset = load_dataset(config.data, classes=classes, features=features)
+        for notice in dataset.notices:
             notify(notice)
         return dataset
 

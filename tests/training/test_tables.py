@@ -13,7 +13,7 @@ from tests.kit.server import Server
 from training.config import FitConfig
 from training.data import DataOptions
 from training.fit import main
-from training.pipeline import fit
+from training.pipeline import fit, refit
 
 ROW = {"Amount": 1.5, "plan": "basic", "shop": "s1"}
 
@@ -80,3 +80,9 @@ def test_answers_on_only_the_hard_rows_get_a_warning(table, folder, only_hard):
     assert any("unlike the rest" in notice for notice in notices) == only_hard
     # The expert is never wrong, so only an empty cell counted as an error could pull this down.
     assert model.score(np.arange(200)).expert_accuracy.mean() > 0.95
+
+
+def test_a_refit_under_another_rule_equals_a_fit_with_it(folder):
+    settings = {"data": DataOptions(data="synthetic"), "epochs": 1}
+    first, config = fit(FitConfig(**settings), Store("unused")), FitConfig(rule="expert_confidence", **settings)
+    assert refit(first, config).held_out(0.2) == fit(config, Store("unused")).held_out(0.2) != first.held_out(0.2)

@@ -113,7 +113,7 @@ def _check_labels(source: Source, labels: NDArray[np.int64], classes: Sequence[s
 
 def _lone_notices(labels: NDArray[np.int64], classes: Sequence[str]) -> list[str]:
     counts = np.bincount(labels)
-    lone = [classes[index] for index in np.flatnonzero(counts == 1)]
+    lone = [classes[index] for index in np.flatnonzero(counts == 1).tolist()]
     if not lone or np.median(counts[counts > 0]) < _USUAL_CLASS_ROWS:
         return []
     return [f"Each of these labels is on a single row, and may be a typo: {quoted(lone)}."]

@@ -30,7 +30,7 @@ class _Numbers(nn.Module):
         self.register_buffer("columns", torch.tensor(columns))
         self.register_buffer("centre", centre.clone())
         self.register_buffer("spread", spread.clone())
-        self.register_buffer("gappy", self.columns[np.isnan(sample[:, columns]).any(0)])
+        self.register_buffer("gappy", self.columns[torch.tensor(sample[:, columns]).isnan().any(0)])
 
     def forward(self, rows: Tensor) -> Tensor:
         x = rows[:, self.columns]
