@@ -10,7 +10,8 @@ from training.expert_accuracy import accuracy_by_class
 from training.logistic import fit_logistic
 from training.sample import Sample
 
-_CLIP = 1e-4
+# Added to both sides of the odds. It bounds a logit's slope, so float32's rounding near 0 and 1 stays small.
+_SOFTENING = 2e-3
 _PENALTY = 1.0
 
 
@@ -58,6 +59,5 @@ class Calibration(nn.Module):
 
 def _features(raw: Estimates, by_class: Tensor, reads_gain: bool) -> Tensor:
     p = torch.stack([raw.confidence, raw.expert_accuracy, raw.probabilities.amax(1), by_class], 1)
-    p = p.clamp(_CLIP, 1 - _CLIP)
-    logits = p.log() - (1 - p).log()
+    logits = (p + _SOFTENING).log() - (1 - p + _SOFTENING).log()
     return torch.cat([logits, raw.gain[:, None]], 1) if reads_gain else logits

@@ -46,3 +46,11 @@ def test_expert_confidence_learns_a_real_pattern_and_ignores_noise(informative):
     rule.fit(Sample(embeddings, labels, right.float(), 0), raw)
     truth = (unseen[:, 0] > 0).float() if informative else 0.5
     assert (rule(unseen, raw).expert_accuracy - truth).abs().mean() < (0.2 if informative else 0.1)
+
+
+def test_a_rounding_error_in_a_near_certain_estimate_hardly_moves_the_gain():
+    raw, labels, _ = overconfident(3000, 4, 0)
+    calibration = Calibration(Sample(torch.zeros(3000, 1), labels, torch.ones(3000), 0), raw, *NO_OTHER_ROWS)
+    rounded = raw._replace(confidence=raw.confidence - 2e-7, probabilities=raw.probabilities * (1 - 2e-7))
+    assert (raw.confidence > 1 - 2e-4).any()
+    assert (calibration(rounded).gain - calibration(raw).gain).abs().max() < 5e-6
