@@ -1,0 +1,117 @@
+"""Runs the fits of a grid, and keeps each one's outcomes so that it never runs twice."""
+
+import hashlib
+import json
+import sys
+import zipfile
+from dataclasses import fields
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from model_store.bundle import flush_to_disk
+from model_store.errors import DeferralError
+from model_store.manifest import HeldOut
+from model_store.store import Store
+from training.config import FitConfig
+from training.data import DataOptions, load_dataset
+from training.fitted import Fitted
+from training.held_out import Outcomes, held_out
+from training.losses import LOSSES
+from training.pipeline import fit, refit
+
+
+class Cell(NamedTuple):
+    test: Outcomes
+    tuning: Outcomes
+
+    def at(self, c0: float) -> HeldOut:
+        return held_out(self.test, self.tuning, c0)
+
+
+class Cells:
+    def __init__(self, folder: Path, checkpoints: bool) -> None:
+        self.folder, self._checkpoints = folder, checkpoints
+        self._store = Store(folder / "experts")
+        self._data_keys: dict[DataOptions, str] = {}
+        self._trained: tuple[FitConfig, Fitted] | None = None
+        try:
+            (folder / "cells").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise DeferralError(f"can't write to {folder}: {error.strerror}") from error
+
+    def cell(self, config: FitConfig) -> Cell:
+        path = self.folder / "cells" / f"{self._key(config)}.npz"
+        if not path.exists():
+            _save(path, _cell(refit(self._classifier(config), config)))
+        return _load(path)
+
+    def expert(self, config: FitConfig) -> str:
+        """Publishes this fit, once, and returns the --expert that asks it."""
+        name = f"expert-{self._key(config)}"
+        if name not in self._store.names():
+            refit(self._classifier(config), config).publish(self._store, name)
+        return f"model:{name}"
+
+    def release(self) -> None:
+        """Drops the last classifier and its checkpoint, once every cell that needs it is saved."""
+        if self._trained and (checkpoint := self._trained[1].config.checkpoint):
+            checkpoint.unlink()
+        self._trained = None
+
+    def _classifier(self, config: FitConfig) -> Fitted:
+        """Cells in a row that differ only in rule, calibration or the c0 they serve share one training run."""
+        rule = "loss" if LOSSES[config.loss_name].has_defer_logit else "chow"
+        bare = config.model_copy(update={"c0": config.loss_cost, "train_c0": None, "rule": rule, "calibration": "none"})
+        if self._trained is None or self._trained[0] != bare:
+            self.release()
+            _progress(f"Training {bare.loss_name} at c0 = {bare.c0:g}, seed {bare.seed}")
+            checkpoint = self.folder / "checkpoints" / f"{self._key(bare)}.pt" if self._checkpoints else None
+            self._trained = bare, fit(bare.model_copy(update={"checkpoint": checkpoint}), self._store, _progress)
+        return self._trained[1]
+
+    def _key(self, config: FitConfig) -> str:
+        """Follows the data's content and not its path, so an edited table is fitted again and a moved one isn't."""
+        assert config.data is not None
+        if config.data not in self._data_keys:
+            dataset = load_dataset(config.data)
+            columns = b"".join(column.tobytes() for column in (dataset.labels, dataset.expert_answers, dataset.splits))
+            self._data_keys[config.data] = dataset.inputs.fingerprint + hashlib.sha256(columns).hexdigest()
+        given = {name: value for name, value in config.recipe().items() if value is not None}
+        recipe = json.dumps(given | {"data": self._data_keys[config.data]}, sort_keys=True)
+        return hashlib.sha256(recipe.encode()).hexdigest()[:20]
+
+
+def _progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _cell(fitted: Fitted) -> Cell:
+    assert fitted.rows is not None
+    dataset, rows = fitted.rows.dataset, fitted.rows.tuning
+    tuning = Outcomes.of(fitted.score(rows), dataset.labels[rows], dataset.expert_right[rows])
+    if not (fitted.test and fitted.test.where_asked() and tuning.where_asked()):
+        raise DeferralError("an experiment needs the expert's answers on validation and test rows; see --expert")
+    return Cell(fitted.test, tuning)
+
+
+def _save(path: Path, cell: Cell) -> None:
+    arrays = {f"{split}.{name}": array for split, rows in cell._asdict().items() for name, array in vars(rows).items()}
+    draft = path.with_suffix(".draft")
+    try:
+        with draft.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+        flush_to_disk(draft)
+        draft.replace(path)
+    except OSError as error:
+        raise DeferralError(f"can't save {path}: {error.strerror}") from error
+
+
+def _load(path: Path) -> Cell:
+    try:
+        with np.load(path) as arrays:
+            names = [field.name for field in fields(Outcomes)]
+            return Cell(*(Outcomes(*(arrays[f"{split}.{name}"] for name in names)) for split in Cell._fields))
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise DeferralError(f"{path} is damaged; remove it, and its cell will be fitted again") from error
