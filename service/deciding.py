@@ -1,56 +1,96 @@
 """Turns scores into decisions and records them, a batch to a transaction."""
 
+import hashlib
+from dataclasses import replace
 from typing import NamedTuple
+
+import orjson
 
 from model_store.inputs import RawInput
 from model_store.rule import defers
 from service import metrics
-from service.clock import MINUTE
 from service.decision import Decision, Score, new_id
+from service.errors import InvalidError
 from service.experts.protocol import Expert, Handover
-from service.ledger import Ledger, Transaction, cases, decisions, inputs, policies
-from service.policy import PolicyVersion
-
-# A consultation that is still open by then was lost with its worker.
-_ABANDONED_AFTER = 10 * MINUTE
+from service.ledger import Ledger, Transaction, decisions, policies
+from service.queue import Queue
 
 
 class Question(NamedTuple):
     raw: RawInput
-    score: Score
     c0: float | None = None
+    client: str = ""  # The name on the caller's key.
+    idempotency_key: str | None = None
+
+    def fingerprint(self) -> str:
+        """Of the content, so that a retry counts as the same whichever way it is encoded."""
+        content = self.raw if isinstance(self.raw, bytes) else orjson.dumps(self.raw, option=orjson.OPT_SORT_KEYS)
+        digest = hashlib.sha256(f"{self.c0}\n".encode())
+        digest.update(content)
+        return digest.hexdigest()
+
+
+class Outcome(NamedTuple):
+    decision: Decision
+    replayed: bool = False
 
 
 class Decider:
     """The policy is read inside the transaction, so a change holds on every worker from the moment it commits."""
 
-    def __init__(self, ledger: Ledger, expert: Expert) -> None:
-        self._ledger = ledger
-        self._expert = expert
+    def __init__(self, ledger: Ledger, expert: Expert, queue: Queue) -> None:
+        self.ledger = ledger
+        self.expert = expert
+        self.queue = queue
 
-    def decide(self, questions: list[Question]) -> list[Decision]:
-        with metrics.LEDGER_SECONDS.time(), self._ledger.write() as transaction:
-            current = policies.current(transaction)
-            made = [self._decision(question, current, transaction.now) for question in questions]
-            decisions.insert(transaction, made)
-            if self._expert.handover is Handover.QUEUE:
-                _open_cases(transaction, questions, made)
-        return made
+    def decide(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception]:
+        fingerprints = [question.idempotency_key and question.fingerprint() for question, _ in scored]
+        with metrics.LEDGER_SECONDS.time(), self.ledger.write() as transaction:
+            batch = _Batch(self, transaction)
+            outcomes = [batch.add(*each, fingerprint) for each, fingerprint in zip(scored, fingerprints, strict=True)]
+            batch.record()
+        return outcomes
 
-    def _decision(self, question: Question, current: PolicyVersion, now: int) -> Decision:
-        score, handover = question.score, self._expert.handover
-        c0 = current.policy.c0 if question.c0 is None else question.c0
-        deferred = bool(defers(score.gain, c0))
-        return Decision(
+
+class _Batch:
+    def __init__(self, decider: Decider, transaction: Transaction) -> None:
+        self._transaction, self._expert, self._queue = transaction, decider.expert, decider.queue
+        self._current = policies.current(transaction)
+        self._room = self._queue.room(transaction)
+        self._made: list[tuple[Decision, RawInput]] = []
+        self._keyed: dict[tuple[str, str], Decision] = {}
+
+    def add(self, question: Question, score: Score, fingerprint: str | None) -> Outcome | Exception:
+        if question.idempotency_key is None:
+            return Outcome(self._new(question, score, None))
+        key = (question.client, question.idempotency_key)
+        earlier = self._keyed.get(key) or decisions.by_idempotency_key(self._transaction, *key)
+        if earlier is None:
+            self._keyed[key] = self._new(question, score, fingerprint)
+            return Outcome(self._keyed[key])
+        if earlier.fingerprint != fingerprint:
+            return InvalidError("this Idempotency-Key was already used, with another input or c0")
+        return Outcome(earlier, replayed=True)
+
+    def record(self) -> None:
+        decisions.insert(self._transaction, [decision for decision, _ in self._made])
+        self._queue.open(self._transaction, [(decision, raw) for decision, raw in self._made if decision.has_open_case])
+
+    def _new(self, question: Question, score: Score, fingerprint: str | None) -> Decision:
+        now = self._transaction.now
+        c0 = self._current.policy.c0 if question.c0 is None else question.c0
+        decision = Decision(
             id=new_id(now),
             created_at=now,
-            decision="defer" if deferred else "predict",
-            status=("unanswered" if handover is Handover.CALLER else "pending") if deferred else "answered",
-            reason="gain_above_threshold" if deferred else "gain_below_threshold",
-            label=None if deferred else score.label,
-            answered_by=None if deferred else "model",
-            answered_at=None if deferred else now,
-            deadline=now + _ABANDONED_AFTER if deferred and handover is Handover.IN_REPLY else None,
+            client=question.client,
+            idempotency_key=question.idempotency_key,
+            fingerprint=fingerprint,
+            decision="predict",
+            status="answered",
+            reason="gain_below_threshold",
+            label=score.label,
+            answered_by="model",
+            answered_at=now,
             model_version=score.model_version,
             model_label=score.label,
             confidence=score.confidence,
@@ -58,15 +98,22 @@ class Decider:
             gain=score.gain,
             c0=c0,
             threshold=c0,
-            policy_version=current.version,
+            policy_version=self._current.version,
             expert_kind=self._expert.kind,
             expert_name=self._expert.name,
         )
+        if defers(score.gain, c0):
+            decision = self._handed_over(decision)
+        self._made.append((decision, question.raw))
+        return decision
 
-
-def _open_cases(transaction: Transaction, questions: list[Question], made: list[Decision]) -> None:
-    waiting = [
-        (question, decision) for question, decision in zip(questions, made, strict=True) if decision.awaits_expert
-    ]
-    cases.open_for(transaction, [decision for _, decision in waiting])
-    inputs.insert(transaction, {decision.id: question.raw for question, decision in waiting})
+    def _handed_over(self, decision: Decision) -> Decision:
+        now = self._transaction.now
+        if self._expert.handover is Handover.CALLER:
+            return replace(decision.deferred(None), status="unanswered")
+        if self._expert.handover is Handover.IN_REPLY:
+            return decision.deferred(now + self._expert.abandoned_after)
+        if self._room < 1:
+            return decision.deferred(None).given_up("queue_full", now)
+        self._room -= 1
+        return decision.deferred(self._queue.deadline(now))

@@ -18,8 +18,14 @@ class Score(NamedTuple):
 
 def new_id(now: int) -> str:
     """A UUID of version 7. It starts with the time, so new rows land at the end of the ledger's index."""
-    time, noise = f"{now:012x}", os.urandom(10).hex()
-    return f"{time[:8]}-{time[8:]}-7{noise[:3]}-{'89ab'[int(noise[3], 16) % 4]}{noise[4:7]}-{noise[7:19]}"
+    noise = os.urandom(10).hex()
+    return f"{first_id_at(now)}-7{noise[:3]}-{'89ab'[int(noise[3], 16) % 4]}{noise[4:7]}-{noise[7:19]}"
+
+
+def first_id_at(moment: int) -> str:
+    """Sorts after every id made earlier, and before every other."""
+    time = f"{moment:012x}"
+    return f"{time[:8]}-{time[8:]}"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -28,6 +34,10 @@ class Decision:
 
     id: str
     created_at: int
+    client: str = ""
+    idempotency_key: str | None = None
+    fingerprint: str | None = None
+
     decision: Literal["predict", "defer"]
     status: Literal["answered", "pending", "unanswered"]
     reason: str
@@ -48,6 +58,7 @@ class Decision:
     policy_version: int
     expert_kind: str
     expert_name: str | None
+    expert_label: str | None = None
     reviewer: str | None = None
 
     cost_consultation: float = 0.0
@@ -65,6 +76,27 @@ class Decision:
     def awaits_expert(self) -> bool:
         return self.status == "pending"
 
+    @property
+    def has_open_case(self) -> bool:
+        return self.awaits_expert and self.expert_kind == "queue"
+
+    @property
+    def is_being_consulted(self) -> bool:
+        """By a worker, of a model or a URL."""
+        return self.awaits_expert and self.expert_kind != "queue"
+
+    def deferred(self, deadline: int | None) -> Self:
+        return replace(
+            self,
+            decision="defer",
+            status="pending",
+            reason="gain_above_threshold",
+            label=None,
+            answered_by=None,
+            answered_at=None,
+            deadline=deadline,
+        )
+
     def answered(self, label: str, now: int, reviewer: str | None = None) -> Self:
         return replace(
             self,
@@ -73,6 +105,7 @@ class Decision:
             answered_by="expert",
             answered_at=now,
             deadline=None,
+            expert_label=label,
             reviewer=reviewer,
         )
 

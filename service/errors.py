@@ -14,6 +14,15 @@ class MalformedError(RequestError):
     status = 400
 
 
+class UnauthorizedError(RequestError):
+    status = 401
+    headers: ClassVar[dict[str, str]] = {"WWW-Authenticate": "Bearer"}
+
+
+class ForbiddenError(RequestError):
+    status = 403
+
+
 class NotFoundError(RequestError):
     status = 404
 

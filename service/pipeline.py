@@ -1,62 +1,94 @@
 """The path of one input: decode → batch → score → decide → ledger → expert → ledger → reply.
 
-A deferral is recorded before its expert is called, so a crash in between leaves a trace that upkeep settles.
+A deferral is recorded before its expert is called. So a retry finds it and isn't charged again, and a crash in between
+leaves a trace that upkeep settles.
 """
 
 import logging
 import time
+from typing import NamedTuple
 
 from model_store.inputs import RawInput
 from service import metrics
 from service.batching import Batcher
-from service.deciding import Decider, Question
+from service.clock import SECOND
+from service.deciding import Decider, Outcome, Question
 from service.decision import Decision
 from service.experts.protocol import Expert, ExpertError
-from service.ledger import Ledger, decisions
+from service.ledger import Ledger, Transaction, decisions
+from service.queue import Queue
 from service.scoring import Scored, Scorer
+from service.settings import Settings
+from service.waiting import Waiting
 
 log = logging.getLogger(__name__)
 
 _MAX_COMMIT = 256
+# Past the expert's own time limit, how long a retry waits for the first request to record its answer.
+_RETRY_GRACE = 5 * SECOND
+
+
+class _Consulted(NamedTuple):
+    decision_id: str
+    raw: RawInput
+    label: str | None  # None if the expert failed.
 
 
 class Pipeline:
-    def __init__(self, scorer: Scorer, expert: Expert, ledger: Ledger) -> None:
+    def __init__(self, scorer: Scorer, expert: Expert, ledger: Ledger, queue: Queue, settings: Settings) -> None:
         self.scorer = scorer
         self.expert = expert
+        self.waiting = Waiting(ledger)
         self._ledger = ledger
-        self._deciding = Batcher(Decider(ledger, expert).decide, _MAX_COMMIT)
-        self._settling = Batcher(self._settle, _MAX_COMMIT)
+        self._queue = queue
+        self._settings = settings
+        self._deciding = Batcher(Decider(ledger, expert, queue).decide, _MAX_COMMIT)
+        self._settling = Batcher(self._settle_all, _MAX_COMMIT)
 
-    async def predict(self, raw: RawInput, c0: float | None = None) -> Decision:
+    async def predict(self, question: Question) -> Outcome:
         started = time.perf_counter()
-        scored = await self.scorer.score(raw)
-        decision = await self._deciding.submit(Question(raw, scored.score, c0))
-        if decision.awaits_expert:
-            decision = await self._consult(decision, scored)
+        scored = await self.scorer.score(question.raw)
+        decision, replayed = await self._deciding.submit((question, scored.score))
+        if decision.is_being_consulted:
+            decision = await (self._await_first_request(decision) if replayed else self._consult(decision, scored))
         metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
-        return decision
+        return Outcome(decision, replayed)
+
+    async def _await_first_request(self, decision: Decision) -> Decision:
+        seconds = self._settings.expert_timeout_seconds + _RETRY_GRACE / SECOND
+        return await self.waiting.until(decision, lambda latest: not latest.is_being_consulted, seconds)
 
     async def _consult(self, decision: Decision, scored: Scored) -> Decision:
         started = time.perf_counter()
         try:
-            label = await self.expert.consult(scored)
-            if label is None:
-                return decision
+            label = await self.expert.consult(decision.id, scored)
         except ExpertError as error:
             log.warning("the expert failed on %s: %s", decision.id, error)
             metrics.EXPERT_FAILURES.inc()
             label = None
         metrics.EXPERT_SECONDS.observe(time.perf_counter() - started)
-        return await self._settling.submit((decision.id, label))
+        return await self._settling.submit(_Consulted(decision.id, scored.raw, label))
 
-    def _settle(self, answers: list[tuple[str, str | None]]) -> list[Decision]:
+    def _settle_all(self, batch: list[_Consulted]) -> list[Decision]:
         settled = []
         with self._ledger.write() as transaction:
-            for decision_id, label in answers:
-                decision, now = decisions.get(transaction, decision_id), transaction.now
-                if decision.awaits_expert:  # Upkeep may have given it up meanwhile.
-                    after = decision.given_up("expert_failed", now) if label is None else decision.answered(label, now)
-                    decision = decisions.update(transaction, decision, after)
-                settled.append(decision)
+            room = self._queue.room(transaction)
+            for consulted in batch:
+                settled.append(self._settle(transaction, consulted, queue_has_room=room >= 1))
+                room -= settled[-1].has_open_case
         return settled
+
+    def _settle(self, transaction: Transaction, consulted: _Consulted, *, queue_has_room: bool) -> Decision:
+        before, now = decisions.get(transaction, consulted.decision_id), transaction.now
+        if not before.awaits_expert:  # Upkeep gave it up meanwhile.
+            return before
+        if consulted.label is not None:
+            after = before.answered(consulted.label, now)
+        elif self._settings.on_expert_failure == "fallback":
+            after = before.given_up("expert_failed", now)
+        elif not queue_has_room:
+            after = before.given_up("queue_full", now)
+        else:
+            after = self._queue.taken_over(before, now)
+            self._queue.open(transaction, [(after, consulted.raw)])
+        return decisions.update(transaction, before, after)

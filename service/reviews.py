@@ -1,47 +1,125 @@
-"""What a reviewer does: claim a case under a lease, and answer it."""
+"""What a reviewer does. Each step can be sent again, since a reply may be lost on its way back."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from service import metrics
 from service.clock import SECOND
 from service.decision import Decision
-from service.errors import ConflictError
-from service.ledger import Ledger, cases, decisions
+from service.errors import ConflictError, ForbiddenError
+from service.ledger import Ledger, Transaction, actions, cases, decisions, inputs
+from service.ledger.cases import Case
+from service.queue import Queue
+from service.settings import Settings
+
+
+class Hold(NamedTuple):
+    """A reviewer's claim to a case. `reviewer` is known only from a key."""
+
+    case_id: str
+    lease: str
+    reviewer: str | None = None
 
 
 class Claim(NamedTuple):
-    id: str
-    lease: str
-    expires_at: int
+    case: Case
+    input_kind: str
+    model_label: str | None
 
 
 class Reviews:
-    def __init__(self, ledger: Ledger, lease_seconds: float) -> None:
+    def __init__(self, ledger: Ledger, queue: Queue, settings: Settings) -> None:
         self._ledger = ledger
-        self._lease_length = round(lease_seconds * SECOND)
+        self._queue = queue
+        self._settings = settings
+        self._lease_length = round(settings.lease_seconds * SECOND)
 
-    def claim(self, reviewer: str, only: str | None = None) -> Claim | None:
+    def claim(self, reviewer: str, *, only: str | None = None, skipped: bool = False) -> Claim | None:
         with self._ledger.write() as transaction:
-            case = cases.next_free(transaction, only)
+            case = cases.next_free(transaction, self._settings.queue_order, None if skipped else reviewer, only)
             if case is None:
                 return None
-            claim = Claim(case.id, secrets.token_hex(16), transaction.now + self._lease_length)
-            cases.set_lease(transaction, case.id, claim.lease, reviewer, claim.expires_at)
-        return claim
+            expires_at = transaction.now + self._lease_length
+            case = replace(case, lease=secrets.token_hex(16), reviewer=reviewer, lease_expires_at=expires_at)
+            cases.save_lease(transaction, case)
+            label = decisions.get(transaction, case.id).model_label if self._settings.show_model_label else None
+            return Claim(case, inputs.kind(transaction, case.id), label)
 
-    def answer(self, case_id: str, lease: str, label: str) -> Decision:
-        """A lease that ran out still counts until another replaces it: a slow answer is better than none."""
-        with self._ledger.write() as transaction:
-            case = cases.get(transaction, case_id)
-            if case.lease != lease:
-                raise ConflictError("this lease no longer holds the case: another has replaced it")
-            decision = decisions.get(transaction, case_id)
+    def renew(self, hold: Hold) -> int:
+        with self._holding(hold) as (transaction, case):
+            _require_open(case)
+            case = replace(case, lease_expires_at=transaction.now + self._lease_length)
+            cases.save_lease(transaction, case)
+        return case.lease_expires_at
+
+    def release(self, hold: Hold) -> None:
+        with self._holding(hold) as (transaction, case):
+            _require_open(case)
+            cases.save_lease(transaction, replace(case, lease_expires_at=0))
+
+    def skip(self, hold: Hold) -> None:
+        with self._holding(hold) as (transaction, case):
+            _require_open(case)
+            if case.lease_expires_at:
+                cases.save_lease(transaction, replace(case, lease_expires_at=0))
+                actions.add(transaction, case.id, "skipped", case.reviewer)
+
+    def answer(self, hold: Hold, label: str) -> Decision:
+        with self._holding(hold) as (transaction, case):
+            decision = decisions.get(transaction, case.id)
             if case.closed_at is not None:
-                if decision.label != label:
-                    raise ConflictError("the case already has another answer")
+                if _require_answered(decision) != label:
+                    raise ConflictError("the case already has another answer; change it through /correct")
                 return decision
-            cases.close(transaction, case_id)
-            decision = decisions.update(transaction, decision, decision.answered(label, transaction.now, case.reviewer))
+            decision = self._record_answer(transaction, case, decision, "answered", label)
         metrics.REVIEW_SECONDS.observe((transaction.now - case.opened_at) / SECOND)
         return decision
+
+    def correct(self, hold: Hold, label: str) -> Decision:
+        with self._holding(hold) as (transaction, case):
+            decision = decisions.get(transaction, case.id)
+            if case.closed_at is None:
+                raise ConflictError("the case has no answer to correct yet")
+            if _require_answered(decision) == label:
+                return decision
+            return self._record_answer(transaction, case, decision, "corrected", label)
+
+    def mark_unanswerable(self, hold: Hold) -> Decision:
+        with self._holding(hold) as (transaction, case):
+            decision = decisions.get(transaction, case.id)
+            if case.closed_at is not None and actions.history(transaction, case.id)[-1].action == "unanswerable":
+                return decision
+            _require_open(case)
+            actions.add(transaction, case.id, "unanswerable", case.reviewer)
+            return self._queue.settle(transaction, decision, decision.given_up("unanswerable", transaction.now))
+
+    def _record_answer(
+        self, transaction: Transaction, case: Case, decision: Decision, action: actions.Kind, label: str
+    ) -> Decision:
+        actions.add(transaction, case.id, action, case.reviewer, label)
+        return self._queue.settle(transaction, decision, decision.answered(label, transaction.now, case.reviewer))
+
+    @contextmanager
+    def _holding(self, hold: Hold) -> Iterator[tuple[Transaction, Case]]:
+        """A lease that ran out still holds until another replaces it: a slow answer is better than none."""
+        with self._ledger.write() as transaction:
+            case = cases.get(transaction, hold.case_id)
+            if case.lease != hold.lease:
+                raise ConflictError("this lease doesn't hold the case: another has replaced it")
+            if hold.reviewer not in (None, case.reviewer):
+                raise ForbiddenError("this lease is another reviewer's")
+            yield transaction, case
+
+
+def _require_open(case: Case) -> None:
+    if case.closed_at is not None:
+        raise ConflictError("the case has already ended")
+
+
+def _require_answered(decision: Decision) -> str:
+    if decision.expert_label is None:
+        raise ConflictError("the case has already ended with no answer: it expired or was marked unanswerable")
+    return decision.expert_label

@@ -12,15 +12,16 @@ from functools import partial
 import uvicorn
 
 from model_store.bundle import Bundle
+from model_store.errors import DeferralError
 from model_store.store import Store
 from service import upkeep
 from service.api.app import create_app
 from service.experts import mismatch_warning
-from service.ledger import Ledger, policies
+from service.ledger import Ledger, keys, policies
 from service.ledger.schema import prepare
 from service.policy import Policy
 from service.settings import Settings
-from service.sockets import listen, url_of
+from service.sockets import is_loopback, listen, url_of
 from service.supervisor import supervise
 from service.worker import Worker
 
@@ -31,18 +32,34 @@ _DRAIN_SECONDS = 25
 Report = Callable[[list[tuple[int, str]]], None]
 
 
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, worker: Worker) -> None:
+        super().__init__(config)
+        self._worker = worker
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._worker.pipeline.waiting.close()  # A lifespan hook would run only after the long polls had drained.
+        await super().shutdown(sockets)
+
+
 def run(settings: Settings) -> None:
     bundle = Store(settings.store).open(settings.model)
     sockets = listen(settings.host, settings.port, settings.workers)
-    _prepare_database(settings, bundle)
+    _prepare_database(settings, bundle, is_loopback(sockets[0]))
     supervise(partial(_serve, settings), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
 
 
-def _prepare_database(settings: Settings, bundle: Bundle) -> None:
+def _prepare_database(settings: Settings, bundle: Bundle, on_loopback: bool) -> None:
     with closing(Ledger(settings.database_url)) as ledger:
         prepare(ledger, bundle.name)
         with ledger.write() as transaction:
             current = policies.seed(transaction, Policy(c0=bundle.manifest.c0), f"bundle {bundle.reference}")
+            has_keys = bool(keys.every(transaction))
+    if not (has_keys or on_loopback or settings.no_auth):
+        raise DeferralError(
+            f"with no API keys, anyone who can reach {settings.host} could use and change this service; make a key with"
+            " `python -m service.keys create NAME --role admin`, or give --no-auth"
+        )
     if current.policy.c0 != bundle.manifest.c0:
         log.warning(
             "c0 is %g, from the policy in the database; the bundle's %g only seeds a new one. PATCH /policy changes it",
@@ -63,7 +80,7 @@ def _serve(settings: Settings, listener: socket.socket, report: Report) -> None:
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner, closing(worker.ledger):
-        runner.run(_until_stopped(worker, uvicorn.Server(config), listener, report))
+        runner.run(_until_stopped(worker, _Server(config, worker), listener, report))
 
 
 async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socket.socket, report: Report) -> None:
@@ -88,6 +105,7 @@ def _start_up_lines(worker: Worker) -> list[tuple[int, str]]:
     lines = [
         (logging.INFO, f"{worker.bundle.reference} runs on {runtime.device} ({runtime.device_reason})"),
         (logging.INFO, f"expert: {' '.join(filter(None, [expert.kind, expert.name]))}; database: {worker.ledger.url}"),
+        (logging.INFO, "there are no API keys, so requests need none" if worker.keyring.is_open else "API keys are on"),
     ]
     if warning := mismatch_warning(expert, worker.bundle):
         lines.append((logging.WARNING, warning))

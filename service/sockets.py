@@ -1,5 +1,6 @@
 """The listening sockets, one for each worker."""
 
+import ipaddress
 import os
 import socket
 import sys
@@ -31,3 +32,7 @@ def listen(host: str, port: int, workers: int) -> list[socket.socket]:
 def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback

@@ -11,6 +11,7 @@ class Tally:
     deferred: int = 0
     pending: int = 0
     fallbacks: int = 0
+    open_cases: int = 0
     # Costs count once they are settled, so they are never reversed.
     cost_consultation: float = 0.0
     cost_expected_error: float = 0.0
@@ -20,15 +21,12 @@ class Tally:
         if decision.decision == "defer":
             self.deferred += sign
             self.fallbacks += sign * (decision.answered_by == "fallback")
+        self.open_cases += sign * decision.has_open_case
         if decision.status == "pending":
             self.pending += sign
         else:
             self.cost_consultation += sign * decision.cost_consultation
             self.cost_expected_error += sign * decision.cost_expected_error
-
-    def add(self, other: "Tally") -> None:
-        for name in TALLY_FIELDS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
 TALLY_FIELDS = {field.name: field.type for field in fields(Tally)}

@@ -3,13 +3,18 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Literal
 
+from service.clock import DAY
 from service.errors import UnavailableError
-from service.ledger import Ledger, decisions
+from service.ledger import Ledger, actions, decisions, retention
+from service.queue import Queue
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 200
+_CHUNK = 100
+# Between chunks, so that requests get their turn at the lock.
+_BREATH_SECONDS = 0.01
 
 
 async def repeat(job: Callable[[], Awaitable[object]], seconds: float) -> None:
@@ -23,12 +28,25 @@ async def repeat(job: Callable[[], Awaitable[object]], seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
-def give_up_overdue(ledger: Ledger) -> None:
-    while True:
-        # A look first, so that an idle service takes no lock.
-        with ledger.read() as transaction:
-            if not decisions.overdue(transaction, 1):
-                return
-        with ledger.write() as transaction:
-            for decision in decisions.overdue(transaction, _CHUNK):
-                decisions.update(transaction, decision, decision.given_up("expert_failed", transaction.now))
+async def in_chunks(chunk: Callable[[], bool]) -> None:
+    while await asyncio.to_thread(chunk):
+        await asyncio.sleep(_BREATH_SECONDS)
+
+
+def give_up_overdue(ledger: Ledger, queue: Queue) -> bool:
+    """Cases past their deadline, and consultations that were lost with their worker. True if there may be more."""
+    with ledger.read() as transaction:  # A look first, so that an idle service takes no lock.
+        if not decisions.overdue(transaction, 1):
+            return False
+    with ledger.write() as transaction:
+        for decision in decisions.overdue(transaction, _CHUNK):
+            if decision.has_open_case:
+                actions.add(transaction, decision.id, "expired", None)
+            reason = "expired" if decision.has_open_case else "expert_failed"
+            queue.settle(transaction, decision, decision.given_up(reason, transaction.now))
+    return True
+
+
+def prune(ledger: Ledger, what: Literal["inputs", "decisions"], days: float) -> bool:
+    with ledger.write() as transaction:
+        return retention.prune(transaction, what, round(days * DAY))

@@ -1,20 +1,24 @@
 """One worker's parts, put together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from model_store.bundle import Bundle
 from model_store.store import Store
 from service import metrics, upkeep
+from service.callers import Keyring
 from service.classes import Classes
 from service.experts import open_expert
 from service.ledger import Ledger
 from service.pipeline import Pipeline
+from service.queue import Queue
 from service.reviews import Reviews
 from service.scoring import Scorer
 from service.settings import Settings
 from service.tally import Tally
+from service.webhooks import Webhooks
 
 
 class Worker:
@@ -24,8 +28,13 @@ class Worker:
         self.model_name = bundle.name
         self.classes = Classes(bundle.manifest.classes)
         self.ledger = Ledger(settings.database_url, on_commit=metrics.count_committed)
-        self.pipeline = Pipeline(Scorer(bundle, settings), open_expert(settings, bundle), self.ledger)
-        self.reviews = Reviews(self.ledger, settings.lease_seconds)
+        self.keyring = Keyring(self.ledger)
+        self._queue = Queue(settings)
+        expert = open_expert(settings, bundle)
+        self.pipeline = Pipeline(Scorer(bundle, settings), expert, self.ledger, self._queue, settings)
+        self.reviews = Reviews(self.ledger, self._queue, settings)
+        url = settings.webhook_url
+        self._webhooks = Webhooks(self.ledger, str(url), settings.webhook_key) if url else None
         metrics.count_committed(Tally())  # Series that start at 0 let rate() see the first request.
 
     @property
@@ -34,8 +43,7 @@ class Worker:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        jobs = [upkeep.repeat(lambda: asyncio.to_thread(upkeep.give_up_overdue, self.ledger), 1)]
-        tasks = [asyncio.create_task(job) for job in jobs]
+        tasks = [asyncio.create_task(upkeep.repeat(job, seconds)) for job, seconds in self._jobs()]
         try:
             yield
         finally:
@@ -43,3 +51,15 @@ class Worker:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await self.pipeline.expert.close()
+            if self._webhooks:
+                await self._webhooks.close()
+
+    def _jobs(self) -> Iterator[tuple[Callable[[], Awaitable[object]], float]]:
+        """Each with the seconds between its runs."""
+        yield partial(upkeep.in_chunks, partial(upkeep.give_up_overdue, self.ledger, self._queue)), 1
+        if self._webhooks:
+            yield self._webhooks.deliver_due, 0.25
+        if (days := self.settings.keep_inputs_days) is not None:
+            yield partial(upkeep.in_chunks, partial(upkeep.prune, self.ledger, "inputs", days)), 60
+        if (days := self.settings.keep_decisions_days) is not None:
+            yield partial(upkeep.in_chunks, partial(upkeep.prune, self.ledger, "decisions", days)), 60

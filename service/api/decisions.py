@@ -1,15 +1,18 @@
 """A decision as callers see it, and the route that reads one back."""
 
+import asyncio
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 import orjson
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
-from service.api.context import CurrentWorker, Id
+from service.api.context import CurrentCaller, CurrentWorker, Id
+from service.callers import Caller
 from service.decision import Decision
-from service.ledger import decisions
+from service.errors import NotFoundError
+from service.ledger import Transaction, decisions
 from service.worker import Worker
 
 router = APIRouter(tags=["decisions"])
@@ -60,8 +63,26 @@ def reply(worker: Worker, decision: Decision) -> Response:
     return Response(orjson.dumps(decision.document(worker.model_name)), media_type="application/json")
 
 
+def visible(transaction: Transaction, decision_id: str, caller: Caller) -> Decision:
+    """Another client's decision looks the same as none at all."""
+    decision = decisions.get(transaction, decision_id)
+    if caller.role != "admin" and decision.client != caller.name:
+        raise NotFoundError(decisions.NOT_FOUND)
+    return decision
+
+
 @router.get("/decisions/{id}", response_model=DecisionReply)
-def get_decision(id: Id, worker: CurrentWorker) -> Response:
-    """The decision as it stands now."""
-    with worker.ledger.read() as transaction:
-        return reply(worker, decisions.get(transaction, id))
+async def get_decision(
+    id: Id,
+    worker: CurrentWorker,
+    caller: CurrentCaller,
+    wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait while it is pending.")] = 0,
+) -> Response:
+    """The decision as it stands now. After a wait that ran out it is still pending: ask again."""
+
+    def read() -> Decision:
+        with worker.ledger.read() as transaction:
+            return visible(transaction, id, caller)
+
+    decision = await asyncio.to_thread(read)
+    return reply(worker, await worker.pipeline.waiting.until(decision, lambda latest: latest.status != "pending", wait))

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from service.api.context import Body, CurrentWorker
+from service.api.context import Body, CurrentCaller, CurrentWorker, Time
 from service.clock import to_text
 from service.ledger import policies
 from service.policy import C0, Policy, PolicyVersion
@@ -13,7 +13,7 @@ router = APIRouter(tags=["policy"])
 
 class PolicyReply(Policy):
     version: int
-    changed_at: str | None = Field(examples=["2026-01-05T09:30:00.120Z"])
+    changed_at: Time
     changed_by: str
 
 
@@ -43,8 +43,8 @@ def get_policy(worker: CurrentWorker) -> PolicyReply:
 
 
 @router.patch("/policy")
-def change_policy(change: PolicyChange, worker: CurrentWorker) -> PolicyReply:
+def change_policy(change: PolicyChange, worker: CurrentWorker, caller: CurrentCaller) -> PolicyReply:
     """Every decision made after this replies follows the new policy, on every worker. It outlasts a restart."""
     with worker.ledger.write() as transaction:
         policy = change.applied_to(policies.current(transaction).policy)
-        return _reply(policies.change(transaction, policy, "anonymous"))
+        return _reply(policies.change(transaction, policy, caller.name or "anonymous"))

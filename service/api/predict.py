@@ -3,12 +3,13 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 
 from model_store.rule import MAX_C0
-from service.api.context import CurrentWorker
+from service.api.context import CurrentCaller, CurrentWorker
 from service.api.decisions import DecisionReply, reply
 from service.api.payloads import single_input
+from service.deciding import Question
 
 router = APIRouter(tags=["decisions"])
 
@@ -46,14 +47,28 @@ C0Query = Annotated[
     float | None,
     Query(ge=0, le=MAX_C0, allow_inf_nan=False, description="Overrides the policy's c0 for this request."),
 ]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(pattern=r"^[ -~]{1,255}$", description="A retry with the same key gets the same decision, at no charge."),
+]
 
 
 @router.post("/predict", response_model=DecisionReply, openapi_extra={"requestBody": _BODY})
-async def predict(request: Request, worker: CurrentWorker, c0: C0Query = None) -> Response:
+async def predict(
+    request: Request,
+    worker: CurrentWorker,
+    caller: CurrentCaller,
+    c0: C0Query = None,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
     """Answers, or defers to the expert. The decision is in the ledger before this replies."""
     content_type, body = request.headers.get("content-type", ""), await request.body()
     if len(body) <= _INLINE_BYTES:
         raw = single_input(content_type, body)
     else:
         raw = await asyncio.to_thread(single_input, content_type, body)
-    return reply(worker, await worker.pipeline.predict(raw, c0))
+    decision, replayed = await worker.pipeline.predict(Question(raw, c0, caller.name or "", idempotency_key))
+    response = reply(worker, decision)
+    if replayed:
+        response.headers["Idempotent-Replayed"] = "true"
+    return response

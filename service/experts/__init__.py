@@ -2,6 +2,7 @@
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
+from service.experts.http import HttpExpert
 from service.experts.model import ModelExpert
 from service.experts.none import NoExpert
 from service.experts.protocol import Expert
@@ -17,7 +18,9 @@ def open_expert(settings: Settings, served: Bundle) -> Expert:
             return NoExpert()
         case ["model", reference]:
             return ModelExpert(reference, served, settings)
-    raise DeferralError("--expert must be queue, none or model:NAME")
+        case ["http" | "https", _]:
+            return HttpExpert(served, settings)
+    raise DeferralError("--expert must be queue, none, model:NAME, or a URL that starts with http:// or https://")
 
 
 def mismatch_warning(expert: Expert, served: Bundle) -> str | None:

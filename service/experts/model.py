@@ -24,7 +24,7 @@ class ModelExpert(Expert):
         self._classes = Classes(served.manifest.classes)
         self._scorer = Scorer(bundle, settings, stage="expert_score")
 
-    async def consult(self, scored: Scored) -> str:
+    async def consult(self, decision_id: str, scored: Scored) -> str:
         try:
             answer = await self._scorer.score(scored.raw, earlier=scored)
         except DeferralError as error:

@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from model_store.errors import DeferralError
+from service.clock import MINUTE
 from service.scoring import Scored
 
 
@@ -23,10 +24,12 @@ class Expert(Protocol):
     kind: str
     name: str | None = None
     handover: Handover
+    # A consultation that is still open after this long was lost with its worker.
+    abandoned_after: int = 10 * MINUTE
 
-    async def consult(self, scored: Scored) -> str | None:
-        """The label, or None when the answer comes another way. The decision is already in the ledger."""
-        return None
+    async def consult(self, decision_id: str, scored: Scored) -> str:
+        """The label. It is called only for a handover IN_REPLY, once the decision is in the ledger."""
+        raise ExpertError("its answers come another way")
 
     async def close(self) -> None:
         return None

@@ -1,22 +1,28 @@
-"""The review queue: a case for each deferral that waits for a person."""
+"""The review queue: a case for each input that waits for a person."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import sqlalchemy as sa
 
 from service.decision import Decision
 from service.errors import NotFoundError
-from service.ledger.tables import cases
+from service.ledger.tables import actions, cases
 from service.ledger.transaction import Transaction
 
+Order = Literal["oldest", "gain"]
+
 _OPEN = cases.c.closed_at.is_(None)
+# Each has a partial index, so a claim reads past only the cases that are leased or that it skipped.
+_ORDERS = {"oldest": (cases.c.number,), "gain": (cases.c.minus_gain, cases.c.number)}
 
 
 @dataclass(frozen=True)
 class Case:
     number: int
     id: str
+    minus_gain: float
     opened_at: int
     closed_at: int | None
     lease: str | None
@@ -24,9 +30,12 @@ class Case:
     reviewer: str | None
 
 
-def open_for(transaction: Transaction, deferred: Sequence[Decision]) -> None:
-    if deferred:
-        rows = [{"id": decision.id, "opened_at": decision.created_at, "lease_expires_at": 0} for decision in deferred]
+def open_for(transaction: Transaction, waiting: Sequence[Decision]) -> None:
+    if waiting:
+        rows = [
+            {"id": each.id, "minus_gain": -each.gain, "opened_at": transaction.now, "lease_expires_at": 0}
+            for each in waiting
+        ]
         transaction.connection.execute(cases.insert(), rows)
 
 
@@ -37,24 +46,46 @@ def get(transaction: Transaction, case_id: str) -> Case:
     return Case(**row._asdict())
 
 
-def next_free(transaction: Transaction, only: str | None = None) -> Case | None:
+def next_free(transaction: Transaction, order: Order, not_skipped_by: str | None, only: str | None) -> Case | None:
     query = sa.select(cases).where(_OPEN, cases.c.lease_expires_at <= transaction.now)
     if only is not None:
         query = query.where(cases.c.id == only)
-    row = transaction.connection.execute(query.order_by(cases.c.number).limit(1)).first()
+    elif not_skipped_by is not None:
+        query = query.where(~_skips(not_skipped_by).where(actions.c.id == cases.c.id).exists())
+    row = transaction.connection.execute(query.order_by(*_ORDERS[order]).limit(1)).first()
     return Case(**row._asdict()) if row else None
 
 
-def set_lease(transaction: Transaction, case_id: str, lease: str, reviewer: str, expires_at: int) -> None:
-    change = cases.update().values(lease=lease, reviewer=reviewer, lease_expires_at=expires_at)
-    transaction.connection.execute(change.where(cases.c.id == case_id))
+def save_lease(transaction: Transaction, case: Case) -> None:
+    change = cases.update().values(lease=case.lease, reviewer=case.reviewer, lease_expires_at=case.lease_expires_at)
+    transaction.connection.execute(change.where(cases.c.id == case.id))
 
 
 def close(transaction: Transaction, case_id: str) -> None:
-    transaction.connection.execute(cases.update().values(closed_at=transaction.now).where(cases.c.id == case_id))
+    change = cases.update().values(closed_at=transaction.now)
+    transaction.connection.execute(change.where(cases.c.id == case_id, _OPEN))
 
 
 def oldest_opened_at(transaction: Transaction) -> int | None:
     query = sa.select(cases.c.opened_at).where(_OPEN).order_by(cases.c.number).limit(1)
     opened_at: int | None = transaction.connection.scalar(query)
     return opened_at
+
+
+def count_taken(transaction: Transaction) -> int:
+    return _count_open(transaction, cases.c.lease.is_not(None) & (cases.c.lease_expires_at > transaction.now))
+
+
+def count_skipped(transaction: Transaction, reviewer: str) -> int:
+    return _count_open(transaction, cases.c.id.in_(_skips(reviewer)))
+
+
+def _count_open(transaction: Transaction, condition: sa.ColumnElement[bool]) -> int:
+    return transaction.connection.scalar(sa.select(sa.func.count()).where(_OPEN, condition)) or 0
+
+
+def _skips(reviewer: str) -> sa.Select[str]:
+    # Written out, since a partial index is used only by a query that repeats its condition.
+    return sa.select(actions.c.id).where(
+        actions.c.action == sa.literal_column("'skipped'"), actions.c.reviewer == reviewer
+    )

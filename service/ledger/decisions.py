@@ -11,9 +11,13 @@ from service.errors import NotFoundError
 from service.ledger.tables import decisions
 from service.ledger.transaction import Transaction
 
+NOT_FOUND = "there is no decision with this id"
+
+_IDS_IN_A_QUERY = 1000
 _COLUMNS = decisions.c.keys()
 _values = attrgetter(*_COLUMNS)
 _BY_ID = sa.select(decisions).where(decisions.c.id == sa.bindparam("wanted"))
+_BY_KEY = sa.select(decisions).filter_by(client=sa.bindparam("client"), idempotency_key=sa.bindparam("key"))
 _UPDATE = decisions.update().where(decisions.c.id == sa.bindparam("wanted"))
 
 
@@ -31,8 +35,20 @@ def insert(transaction: Transaction, made: Sequence[Decision]) -> None:
 def get(transaction: Transaction, decision_id: str) -> Decision:
     row = transaction.connection.execute(_BY_ID, {"wanted": decision_id}).first()
     if row is None:
-        raise NotFoundError("there is no decision with this id")
+        raise NotFoundError(NOT_FOUND)
     return Decision(**row._asdict())
+
+
+def get_many(transaction: Transaction, ids: Sequence[str]) -> list[Decision]:
+    chunks = (ids[start : start + _IDS_IN_A_QUERY] for start in range(0, len(ids), _IDS_IN_A_QUERY))
+    return [
+        each for chunk in chunks for each in _all(transaction, sa.select(decisions).where(decisions.c.id.in_(chunk)))
+    ]
+
+
+def by_idempotency_key(transaction: Transaction, client: str, key: str) -> Decision | None:
+    row = transaction.connection.execute(_BY_KEY, {"client": client, "key": key}).first()
+    return Decision(**row._asdict()) if row else None
 
 
 def update(transaction: Transaction, before: Decision, after: Decision) -> Decision:
@@ -46,4 +62,8 @@ def update(transaction: Transaction, before: Decision, after: Decision) -> Decis
 
 def overdue(transaction: Transaction, limit: int) -> list[Decision]:
     query = sa.select(decisions).where(decisions.c.deadline <= transaction.now).order_by(decisions.c.deadline)
-    return [Decision(**row._asdict()) for row in transaction.connection.execute(query.limit(limit))]
+    return _all(transaction, query.limit(limit))
+
+
+def _all(transaction: Transaction, query: sa.Executable) -> list[Decision]:
+    return [Decision(**row._asdict()) for row in transaction.connection.execute(query)]

@@ -27,3 +27,7 @@ def get(transaction: Transaction, case_id: str) -> RawInput | None:
         return None
     raw: RawInput = row.content if row.kind == "image" else orjson.loads(row.content)
     return raw
+
+
+def kind(transaction: Transaction, case_id: str) -> str:
+    return str(transaction.connection.execute(sa.select(inputs.c.kind).where(inputs.c.id == case_id)).scalar_one())

@@ -13,10 +13,12 @@ from service.ledger import Ledger, Transaction
 from service.ledger.tables import identity
 
 
-def prepare(ledger: Ledger, model_name: str) -> None:
+def prepare(ledger: Ledger, model_name: str | None = None) -> None:
     """One transaction under the writers' lock, so a failed migration changes nothing and two starts can't collide."""
     with ledger.write() as transaction:
         _migrate(transaction)
+        if model_name is None:
+            return
         owner = transaction.connection.scalar(sa.select(identity.c.model_name))
         if owner is None:
             transaction.connection.execute(identity.insert().values(model_name=model_name))

@@ -18,8 +18,8 @@ metadata = sa.MetaData(
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
-def _partial_index(name: str, *columns: str, where: str) -> sa.Index:
-    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
+    return sa.Index(name, *columns, unique=unique, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
 
 identity = sa.Table(
@@ -42,6 +42,9 @@ decisions = sa.Table(
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("client", sa.Text, nullable=False),
+    sa.Column("idempotency_key", sa.Text),
+    sa.Column("fingerprint", sa.Text),
     sa.Column("decision", sa.Text, nullable=False),
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
@@ -59,11 +62,13 @@ decisions = sa.Table(
     sa.Column("policy_version", sa.Integer, nullable=False),
     sa.Column("expert_kind", sa.Text, nullable=False),
     sa.Column("expert_name", sa.Text),
+    sa.Column("expert_label", sa.Text),
     sa.Column("reviewer", sa.Text),
     sa.Column("cost_consultation", sa.Double, nullable=False),
     sa.Column("cost_expected_error", sa.Double, nullable=False),
     sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name="answered_has_label"),
     _partial_index("ix_decisions_deadline", "deadline", where="deadline IS NOT NULL"),
+    _partial_index("ix_decisions_retry", "client", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
 )
 
 cases = sa.Table(
@@ -71,12 +76,53 @@ cases = sa.Table(
     metadata,
     sa.Column("number", _Serial, primary_key=True),
     sa.Column("id", sa.Text, sa.ForeignKey("decisions.id", ondelete="CASCADE"), nullable=False, unique=True),
+    # Negated, so that one ascending index gives the largest gain first and the oldest among equals.
+    sa.Column("minus_gain", sa.Double, nullable=False),
     sa.Column("opened_at", sa.BigInteger, nullable=False),
     sa.Column("closed_at", sa.BigInteger),
     sa.Column("lease", sa.Text),
     sa.Column("lease_expires_at", sa.BigInteger, nullable=False),
     sa.Column("reviewer", sa.Text),
     _partial_index("ix_cases_oldest", "number", where="closed_at IS NULL"),
+    _partial_index("ix_cases_gain", "minus_gain", "number", where="closed_at IS NULL"),
+    _partial_index("ix_cases_taken", "lease_expires_at", where="closed_at IS NULL AND lease IS NOT NULL"),
+)
+
+actions = sa.Table(
+    "actions",
+    metadata,
+    sa.Column("number", _Serial, primary_key=True),
+    sa.Column("id", sa.Text, sa.ForeignKey("decisions.id", ondelete="CASCADE"), nullable=False),
+    sa.Column("at", sa.BigInteger, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("reviewer", sa.Text),
+    sa.Column("label", sa.Text),
+    sa.Index("ix_actions_case", "id"),
+    _partial_index("ix_actions_skips", "reviewer", "id", where="action = 'skipped'"),
+    _partial_index(
+        "ix_actions_one_ending", "id", where="action IN ('answered', 'unanswerable', 'expired')", unique=True
+    ),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("payload", sa.Text, nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("due_at", sa.BigInteger, nullable=False),
+    sa.Index("ix_events_due", "due_at"),
+)
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("hash", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("revoked_at", sa.BigInteger),
 )
 
 # Apart from the cases, so that a claim never reads past an image.

@@ -91,6 +91,12 @@ class Server:
         body = {"content": content} if isinstance(content, bytes) else {"json": content}
         return self.http.post("/predict", params=params, headers=headers, **body).raise_for_status().json()
 
+    def review(self, label, reviewer="reviewer"):
+        """Claims the next case and answers it."""
+        claim = self.post("/reviews/claim", reviewer=reviewer)
+        self.post(f"/reviews/{claim['id']}/answer", lease=claim["lease"], label=label)
+        return claim
+
     def get(self, path, **params):
         return self.http.get(path, params=params).raise_for_status().json()
 

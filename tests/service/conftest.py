@@ -1,8 +1,12 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from service.callers import create_key
+from service.ledger import Ledger
+from service.ledger.schema import prepare
 from tests.kit.bundles import publish
+from tests.kit.peer import Peer
 from tests.kit.server import Server
 
 
@@ -16,6 +20,31 @@ def store(tmp_path):
 @pytest.fixture
 def database(tmp_path):
     return f"sqlite:///{tmp_path}/ledger.db"
+
+
+@pytest.fixture
+def ledger(database):
+    """The database that `serve` uses, opened directly."""
+    with closing(Ledger(database)) as ledger:
+        prepare(ledger, "default")
+        yield ledger
+
+
+@pytest.fixture
+def key(ledger):
+    """Makes a key, and gives the header that carries it."""
+
+    def create(name, role):
+        with ledger.write() as transaction:
+            return {"authorization": f"Bearer {create_key(transaction, name, role)}"}
+
+    return create
+
+
+@pytest.fixture
+def peer():
+    with Peer() as peer:
+        yield peer
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import io
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,7 +29,8 @@ def test_a_case_outlasts_a_kill_and_is_charged_once_when_it_is_answered(serve):
 
     answered = answer(server, claim, " Dog").json()
     assert (answered["status"], answered["label"], answered["answered_by"]) == ("answered", "dog", "expert")
-    assert answer(server, claim, "dog").json() == answered == server.get(f"/decisions/{decision['id']}")
+    assert answer(server, claim, "dog").json() == answered
+    assert server.get(f"/decisions/{decision['id']}")["label"] == "dog"
     assert answer(server, claim, "fox").status_code == 409
     stats = server.get("/stats")
     assert (stats["pending"], stats["cost"]["consultation"]) == (0, pytest.approx(0.1))
@@ -57,3 +59,76 @@ def test_no_case_goes_to_two_reviewers(serve):
 def test_unknown_ids_are_404(shared):
     assert shared.http.get("/decisions/nothing").status_code == 404
     assert answer(shared, {"id": "nothing", "lease": "x"}, "cat").status_code == 404
+
+
+def step(server, claim, action, **body):
+    return server.http.post(f"/reviews/{claim['id']}/{action}", json={"lease": claim["lease"], **body})
+
+
+def nothing_free(server, **body):
+    return server.http.post("/reviews/claim", json=body).status_code == 204
+
+
+def test_renewing_keeps_a_case_and_a_late_answer_counts_if_nobody_else_took_it(serve):
+    server = serve("--lease-seconds", 0.2)
+    server.predict(HARD)
+    claim = server.post("/reviews/claim", reviewer="slow")
+    time.sleep(0.25)
+    assert server.get("/reviews/queue")["taken"] == 0
+    assert step(server, claim, "renew").json()["expires_at"] > claim["expires_at"]
+    time.sleep(0.25)
+    assert answer(server, claim, "fox").status_code == 200
+    assert step(server, claim, "renew").status_code == 409
+
+
+def test_skipping_correcting_and_their_history(serve):
+    server = serve()
+    case = server.predict(HARD)["id"]
+    first = server.post("/reviews/claim", reviewer="first")
+    assert first["model_label"] is None
+    assert server.get("/reviews/queue").items() >= {"open": 1, "taken": 1}.items()
+    assert [step(server, first, "skip").status_code for _ in range(2)] == [204, 204]
+    assert nothing_free(server, reviewer="first")
+    assert server.get("/reviews/queue", reviewer="first").items() >= {"open": 1, "taken": 0, "skipped": 1}.items()
+    step(server, server.post("/reviews/claim", reviewer="first", skipped=True), "release").raise_for_status()
+
+    second = server.post("/reviews/claim", reviewer="second")
+    assert step(server, second, "correct", label="dog").status_code == 409
+    answer(server, second, "dog")
+    assert step(server, first, "correct", label="cat").status_code == 409
+    assert [step(server, second, "correct", label="fox").json()["label"] for _ in range(2)] == ["fox", "fox"]
+    assert step(server, second, "unanswerable").status_code == 409
+    assert server.get(f"/decisions/{case}")["label"] == "fox"
+    assert server.get("/stats")["cost"]["consultation"] == pytest.approx(0.1)
+    assert [(each["action"], each["reviewer"], each["label"]) for each in server.get(f"/reviews/{case}/history")] == [
+        ("skipped", "first", None),
+        ("answered", "second", "dog"),
+        ("corrected", "second", "fox"),
+    ]
+
+
+def test_largest_gain_first_and_the_models_guess_when_asked_for(serve):
+    server = serve("--queue-order", "gain", "--show-model-label")
+    ids = [server.predict(picture(confidence, label=2))["id"] for confidence in (0.6, 0.2, 0.4, 0.2)]
+    claims = [server.post("/reviews/claim", reviewer="reviewer") for _ in ids]
+    assert [claim["id"] for claim in claims] == [ids[1], ids[3], ids[2], ids[0]]
+    assert claims[0]["model_label"] == "fox"
+
+
+def test_a_full_queue_an_unanswerable_case_and_a_deadline_are_marked_fallbacks(serve):
+    server = serve("--max-cases", 3, "--deadline-seconds", 3, "--workers", 2)
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda _: server.predict(HARD), range(8)))
+    assert sum(reply["status"] == "pending" for reply in replies) == 3
+    unanswerable, late = (server.post("/reviews/claim", reviewer="reviewer") for _ in range(2))
+    assert [step(server, unanswerable, "unanswerable").json()["label"] for _ in range(2)] == [None, None]
+
+    ended = [server.get(f"/decisions/{reply['id']}", wait=30) for reply in replies]
+    assert sorted(each["reason"] for each in ended) == ["expired"] * 2 + ["queue_full"] * 5 + ["unanswerable"]
+    for each in ended:
+        assert (each["decision"], each["answered_by"], each["label"]) == ("defer", "fallback", "cat")
+        assert (each["cost"]["consultation"], each["cost"]["expected_error"]) == pytest.approx((0, 0.6))
+    assert {step(server, late, action, label="cat").status_code for action in ("answer", "correct")} == {409}
+    assert nothing_free(server, reviewer="reviewer")
+    assert server.get("/stats").items() >= {"pending": 0, "fallbacks": 8}.items()
+    assert server.predict(HARD)["status"] == "pending"

@@ -1,20 +1,10 @@
-from contextlib import closing
-
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from model_store.errors import DeferralError
-from service.ledger import Ledger
 from service.ledger.schema import prepare
 from service.ledger.tables import metadata
-
-
-@pytest.fixture
-def ledger(database):
-    with closing(Ledger(database)) as ledger:
-        prepare(ledger, "default")
-        yield ledger
 
 
 def test_the_migrations_build_the_schema_in_the_code(ledger):

@@ -1,0 +1,101 @@
+"""Whether the ledger's operations cost the same at any size: python -m benchmarks.ledger
+
+Ledgers of each size are filled once. Each operation is then timed on them in turn, so noise falls on all alike.
+"""
+
+import argparse
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from service import clock
+from service.decision import Decision, new_id
+from service.ledger import Ledger, cases, decisions, inputs, policies
+from service.ledger.schema import prepare
+from service.policy import Policy
+from service.queue import Queue
+from service.reviews import Hold, Reviews
+from service.settings import Settings
+
+_CHUNK = 5000
+_SPAN = 30 * clock.DAY
+
+
+def _decision(now: int, draw: random.Random) -> Decision:
+    confidence = draw.betavariate(4, 1)
+    return Decision(
+        id=new_id(now),
+        created_at=now,
+        decision="predict",
+        status="answered",
+        reason="gain_below_threshold",
+        label="cat",
+        answered_by="model",
+        answered_at=now,
+        model_version=1,
+        model_label="cat",
+        confidence=confidence,
+        expert_accuracy=0.95,
+        gain=0.95 - confidence,
+        c0=0.1,
+        threshold=0.1,
+        policy_version=1,
+        expert_kind="queue",
+        expert_name=None,
+    )
+
+
+def filled(path: Path, rows: int, pending: int) -> Ledger:
+    """The rows are spread evenly over the last 30 days, and the pending cases evenly among them."""
+    ledger, draw, start = Ledger(f"sqlite:///{path}"), random.Random(0), clock.now() - _SPAN
+    prepare(ledger, "default")
+    for first in range(0, rows, _CHUNK):
+        numbers = range(first, min(rows, first + _CHUNK))
+        made = {number: _decision(start + number * _SPAN // rows, draw) for number in numbers}
+        waiting = {number: made[number].deferred(None) for number in numbers if number % (rows // pending) == 0}
+        with ledger.write() as transaction:
+            policies.seed(transaction, Policy(c0=0.1), "benchmark")
+            decisions.insert(transaction, list((made | waiting).values()))
+            cases.open_for(transaction, list(waiting.values()))
+            inputs.insert(transaction, {decision.id: bytes(500) for decision in waiting.values()})
+    return ledger
+
+
+def _claim(ledger: Ledger, order: cases.Order) -> Callable[[], float]:
+    settings = Settings.model_validate({"queue_order": order})
+    reviews = Reviews(ledger, Queue(settings), settings)
+
+    def timed() -> float:
+        started = time.perf_counter()
+        claim = reviews.claim("reviewer")
+        seconds = time.perf_counter() - started
+        assert claim is not None
+        reviews.answer(Hold(claim.case.id, str(claim.case.lease)), "cat")
+        return seconds
+
+    return timed
+
+
+def _compare(title: str, small: Callable[[], float], large: Callable[[], float], rounds: int) -> None:
+    timings = [(small(), large()) for _ in range(rounds)]
+    before, after = (1000 * statistics.median(column) for column in zip(*timings, strict=True))
+    print(f"{title:<28}{before:>9.2f} ms{after:>9.2f} ms{after / before:>8.2f}×", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.ledger", description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="in the large ledger, of which a tenth are pending")
+    rows = parser.parse_args().rows
+    with tempfile.TemporaryDirectory() as folder:
+        small = filled(Path(folder, "small.db"), 1000, 1000)
+        large = filled(Path(folder, "large.db"), rows, rows // 10)
+        print(f"Medians with 1,000 rows, all pending, and with {rows:,}, a tenth pending:")
+        _compare("claim, oldest first", _claim(small, "oldest"), _claim(large, "oldest"), 200)
+        _compare("claim, largest gain first", _claim(small, "gain"), _claim(large, "gain"), 200)
+
+
+if __name__ == "__main__":
+    main()

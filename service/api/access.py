@@ -1,0 +1,95 @@
+"""Who may call which route. It is checked before the body is read."""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+from starlette.routing import compile_path
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service.api import problems
+from service.callers import ANYONE, Caller, Keyring
+from service.errors import ForbiddenError, RequestError
+
+PUBLIC = None
+_CLIENT, _REVIEWER, _MONITOR = {"client"}, {"reviewer"}, {"monitor"}
+
+# The roles besides admin, which may call anything. A route that is missing here is for admins alone, and fails a test.
+RULES: dict[tuple[str, str], set[str] | None] = {
+    ("POST", "/predict"): _CLIENT,
+    ("GET", "/decisions/{id}"): _CLIENT,
+    ("GET", "/reviews/queue"): _REVIEWER,
+    ("POST", "/reviews/claim"): _REVIEWER,
+    ("GET", "/reviews/{id}/input"): _REVIEWER,
+    ("POST", "/reviews/{id}/renew"): _REVIEWER,
+    ("POST", "/reviews/{id}/release"): _REVIEWER,
+    ("POST", "/reviews/{id}/skip"): _REVIEWER,
+    ("POST", "/reviews/{id}/answer"): _REVIEWER,
+    ("POST", "/reviews/{id}/correct"): _REVIEWER,
+    ("POST", "/reviews/{id}/unanswerable"): _REVIEWER,
+    ("GET", "/reviews/{id}/history"): set(),
+    ("GET", "/policy"): _MONITOR,
+    ("PATCH", "/policy"): set(),
+    ("GET", "/stats"): _MONITOR,
+    ("GET", "/metrics"): _MONITOR,
+    ("GET", "/model"): _CLIENT | _MONITOR,
+    ("GET", "/whoami"): _CLIENT | _REVIEWER | _MONITOR,
+    ("GET", "/healthz"): PUBLIC,
+    ("GET", "/readyz"): PUBLIC,
+    # These hold no data, and a browser must load them before it can ask for a key.
+    ("GET", "/review"): PUBLIC,
+    ("GET", "/static/{name}"): PUBLIC,
+    ("GET", "/docs"): PUBLIC,
+    ("GET", "/openapi.json"): PUBLIC,
+}
+_PATTERNS = [(method, compile_path(path)[0], roles) for (method, path), roles in RULES.items()]
+
+
+class Access:
+    """Puts the caller in the request's scope, or refuses the request."""
+
+    def __init__(self, app: ASGIApp, keyring: Keyring, *, any_host: bool) -> None:
+        self._app = app
+        self._keyring = keyring
+        self._any_host = any_host
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        respond = self._app
+        try:
+            if (roles := _roles(scope["method"], scope["path"])) is not PUBLIC:
+                scope["caller"] = await self._admit(dict(scope["headers"]), roles)
+        except RequestError as error:
+            respond = problems.response(error)
+        await respond(scope, receive, send)
+
+    async def _admit(self, headers: dict[bytes, bytes], roles: set[str]) -> Caller:
+        scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
+        caller = await self._keyring.identify(secret.strip() if scheme.lower() == b"bearer" else None)
+        if caller is ANYONE:
+            self._refuse_other_sites(headers)
+        elif caller.role != "admin" and caller.role not in roles:
+            raise ForbiddenError(f"this needs the role {' or '.join([*sorted(roles), 'admin'])}, not {caller.role}")
+        return caller
+
+    def _refuse_other_sites(self, headers: dict[bytes, bytes]) -> None:
+        """With no key to ask for, any page that the user has open could otherwise send requests here."""
+        host, origin = headers.get(b"host", b""), headers.get(b"origin")
+        # A site can point its own name at 127.0.0.1, and is then the same origin as far as the browser knows.
+        if not self._any_host and not _names_loopback(host):
+            raise ForbiddenError("with no API keys, Host must be localhost or a loopback address; see --no-auth")
+        if origin is not None and origin.partition(b"://")[2].lower() != host.lower():
+            raise ForbiddenError("with no API keys, a page from another origin may not call this service")
+
+
+def _roles(method: str, path: str) -> set[str] | None:
+    for ruled_method, pattern, roles in _PATTERNS:
+        if method == ruled_method and pattern.match(path):
+            return roles
+    return set()
+
+
+def _names_loopback(host: bytes) -> bool:
+    try:
+        name = urlsplit(f"//{host.decode()}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,44 @@
+"""The pages and their files, and who the person at the page is."""
+
+from pathlib import Path
+
+from fastapi import APIRouter
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
+
+from service.api.context import CurrentCaller
+from service.errors import NotFoundError
+
+router = APIRouter(tags=["pages"])
+
+_FILES = {path.name: path for path in (Path(__file__).parents[1] / "console").glob("*.*")}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    # Or a browser might mix the modules of two versions after an upgrade.
+    "Cache-Control": "no-cache",
+}
+
+
+class Identity(BaseModel):
+    name: str | None = Field(description="The name on the key; null while the service has no keys.")
+    role: str
+
+
+@router.get("/whoami")
+async def who_am_i(caller: CurrentCaller) -> Identity:
+    """Whose key this is."""
+    return Identity(name=caller.name, role=caller.role)
+
+
+@router.get("/review", include_in_schema=False)
+async def review_page() -> FileResponse:
+    return await static_file("review.html")
+
+
+@router.get("/static/{name}", include_in_schema=False)
+async def static_file(name: str) -> FileResponse:
+    if name not in _FILES:
+        raise NotFoundError("there is no such file")
+    return FileResponse(_FILES[name], headers=_HEADERS)

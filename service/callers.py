@@ -1,0 +1,76 @@
+"""Who is calling: making API keys, and recognising them."""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from typing import Literal, NamedTuple
+
+from service.errors import UnauthorizedError, UnavailableError
+from service.ledger import Ledger, Transaction, keys
+from service.ledger.keys import Key
+
+Role = Literal["client", "reviewer", "monitor", "admin"]
+
+# How long a worker may go on accepting a revoked key, or serving openly after the first key is made.
+_FRESH_SECONDS = 0.5
+
+
+class Caller(NamedTuple):
+    name: str | None  # None while the service is open.
+    role: str
+
+
+ANYONE = Caller(None, "admin")
+
+
+def create_key(transaction: Transaction, name: str, role: Role) -> str:
+    key_id = secrets.token_hex(4)
+    secret = f"dfl_{key_id}_{secrets.token_urlsafe(32)}"
+    keys.add(transaction, Key(key_id, _hash(secret.encode()), name, role, transaction.now))
+    return secret
+
+
+def _hash(secret: bytes) -> str:
+    # A key is 256 random bits, so a slow password hash would add nothing.
+    return hashlib.sha256(secret).hexdigest()
+
+
+class Keyring:
+    """A worker's copy of the keys, read again when a request finds it stale."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._reading = asyncio.Lock()
+        self._read_at = time.monotonic()
+        self._load()
+
+    async def identify(self, secret: bytes | None) -> Caller:
+        now, hashed = time.monotonic(), secret and _hash(secret)
+        # A key that isn't known may have been made a moment ago.
+        fresh_since = now if hashed and hashed not in self._callers else now - _FRESH_SECONDS
+        if self._read_at < fresh_since:
+            await self._refresh(fresh_since)
+        if self.is_open:
+            return ANYONE
+        if not hashed:
+            raise UnauthorizedError("an API key is needed: send it as `Authorization: Bearer KEY`")
+        if hashed not in self._callers:
+            raise UnauthorizedError("the API key is unknown or revoked")
+        return self._callers[hashed]
+
+    async def _refresh(self, fresh_since: float) -> None:
+        async with self._reading:
+            if self._read_at < fresh_since:
+                started = time.monotonic()
+                try:
+                    await asyncio.to_thread(self._load)
+                except UnavailableError:
+                    started = time.monotonic()  # The keys last seen stay in force, so metrics can still be read.
+                self._read_at = started
+
+    def _load(self) -> None:
+        with self._ledger.read() as transaction:
+            stored = keys.every(transaction)
+        self._callers = {key.hash: Caller(key.name, key.role) for key in stored if key.revoked_at is None}
+        self.is_open = not stored

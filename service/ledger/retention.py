@@ -1,0 +1,24 @@
+"""Deletes what is past its keeping time. Totals stay as they are, and so does anything that waits for an answer."""
+
+from typing import Literal
+
+import sqlalchemy as sa
+
+from service.decision import first_id_at
+from service.ledger.tables import cases, metadata
+from service.ledger.transaction import Transaction
+
+_CHUNK = 500
+
+
+def prune(transaction: Transaction, what: Literal["inputs", "decisions"], age: int) -> bool:
+    """True if there may be more. A decision takes its case, input and history with it."""
+    table, cutoff = metadata.tables[what], max(0, transaction.now - age)
+    # A case's time runs from its end, so that a slow answer isn't deleted before its caller has read it.
+    recent_case = sa.exists().where(cases.c.id == table.c.id, sa.func.coalesce(cases.c.closed_at, cutoff) >= cutoff)
+    old = sa.select(table.c.id).where(table.c.id < first_id_at(cutoff), ~recent_case)
+    if what == "decisions":
+        old = old.where(table.c.deadline.is_(None))
+    ids = transaction.connection.scalars(old.order_by(table.c.id).limit(_CHUNK)).all()
+    transaction.connection.execute(table.delete().where(table.c.id.in_(ids)))
+    return len(ids) == _CHUNK
