@@ -1,0 +1,284 @@
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from model_store.inputs import Feature, RowSpec
+from tests.kit.browser import PHONE
+from tests.kit.bundles import HARD, ROW, encoded, publish, row
+from tests.kit.server import eventually
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+
+def defer(server, count=1, content=HARD, headers=None):
+    return [server.predict(content, headers)["id"] for _ in range(count)]
+
+
+def sign_in(page, server, text="ada", field="Your name"):
+    page.goto(f"{server.url}/review")
+    submit(page, field, text)
+
+
+def submit(page, field, text):
+    expect(page.get_by_label(field)).to_be_focused()
+    page.keyboard.insert_text(text)
+    page.keyboard.press("Enter")
+
+
+def look(page, case=None):
+    """Waits until the case has been on screen for long enough to be answered."""
+    if case:
+        expect(page.locator("#case-note")).to_contain_text(case)
+    expect(page.locator("#stage")).to_have_attribute("aria-busy", "false")
+
+
+def press(page, case, key):
+    look(page, case)
+    page.keyboard.press(key)
+
+
+def see(page, title):
+    expect(page.get_by_role("heading", name=title, exact=True)).to_be_visible()
+
+
+def labels(server, cases):
+    """None for a case that no reviewer has answered."""
+    decisions = [server.get(f"/decisions/{case}") for case in cases]
+    return [each["label"] if each["answered_by"] == "expert" else None for each in decisions]
+
+
+def wait_until_taken(server, count):
+    eventually(lambda: server.get("/reviews/queue", reviewer="bob")["taken"] == count)
+
+
+def keys(database, *arguments):
+    command = [sys.executable, "-m", "service.keys", *arguments, "--database", database]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def test_images_are_answered_corrected_skipped_and_marked_by_keyboard(serve, page):
+    server = serve()
+    cases = defer(server, 4)
+    sign_in(page, server)
+    look(page, cases[0])
+    expect(page.get_by_text("guess")).to_have_count(0)
+    page.keyboard.press("2")
+
+    press(page, cases[1], "u")
+    see(page, "Correcting")
+    page.keyboard.press("Escape")
+    press(page, cases[1], "u")
+    press(page, "You answered “dog”", "3")
+
+    press(page, cases[1], "s")
+    press(page, cases[2], "x")
+    expect(page.get_by_role("button", name="Correct last")).to_be_disabled()
+    press(page, cases[3], "1")
+    see(page, "Only skipped cases are left")
+    page.keyboard.press("Enter")
+    with page.expect_response("**/answer") as answer:
+        press(page, cases[1], "2")
+    assert answer.value.json()["reviewer"] == "ada"
+    see(page, "Nothing to review")
+    assert labels(server, cases) == ["fox", "dog", None, "cat"]
+
+
+def test_a_sideways_tiff_is_shown_upright_and_zooms(serve, page):
+    server = serve("--show-model-label")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (case,) = defer(server, content=encoded(Image.new("RGB", (60, 30), (100, 225, 2)), "tiff", exif=exif))
+    sign_in(page, server)
+    look(page, case)
+    expect(page.get_by_text("The model's guess: fox")).to_be_visible()
+    image = page.get_by_alt_text("The image to classify")
+    fitted = image.bounding_box()
+    assert fitted["height"] == pytest.approx(2 * fitted["width"], abs=1)
+    page.keyboard.press("+")
+    assert image.bounding_box()["width"] == pytest.approx(2 * fitted["width"], abs=1)
+    page.keyboard.press("-")
+    assert image.bounding_box() == fitted
+
+
+def test_rows_are_tables_and_digit_classes_sit_on_their_own_keys(serve, store, page):
+    publish(store, "digits", spec=ROW, classes=tuple("0123456789"))
+    server = serve("--model", "digits")
+    cases = defer(server, 3, row(confidence=0.25, label=7))
+    sign_in(page, server)
+    expect(page.get_by_role("rowheader")).to_have_text(["confidence", "expert_accuracy", "class"])
+    expect(page.get_by_role("cell")).to_have_text(["0.25", "0.9", "7"])
+    for case, key in zip(cases, "019", strict=True):
+        press(page, case, key)
+    see(page, "Nothing to review")
+    assert labels(server, cases) == ["0", "1", "9"]
+
+
+def test_a_thousand_classes_are_found_by_typing(serve, store, page):
+    classes = (*(f"sea lion {number}" for number in range(997)), "Crème_brûlée", "lioness", "lion")
+    publish(store, "many", classes=classes)
+    server = serve("--model", "many")
+    cases = defer(server, 4)
+    sign_in(page, server)
+    press(page, cases[0], "Enter")
+    for case, typed, arrows in zip(cases, ["lion", "creme bru", "sea 99"], [0, 0, 1], strict=False):
+        look(page, case)
+        page.keyboard.type(typed)
+        for _ in range(arrows):
+            page.keyboard.press("ArrowDown")
+        page.keyboard.press("Enter")
+    look(page, cases[3])
+    page.keyboard.type("xus")
+    expect(page.get_by_text("No class matches.")).to_be_visible()
+    page.keyboard.press("Enter")
+    page.keyboard.press("Alt+s")
+    see(page, "Only skipped cases are left")
+    assert labels(server, cases) == ["lion", "Crème_brûlée", "sea lion 199", None]
+
+
+def test_markup_in_classes_features_and_names_stays_text(serve, store, page):
+    features = (Feature(name=MARKUP), *ROW.features[1:])
+    publish(store, "marked", spec=RowSpec(features=features), classes=(MARKUP, "plain"))
+    server = serve("--model", "marked", "--show-model-label")
+    cases = defer(server, 2, {"features": {MARKUP: 0.3, "expert_accuracy": 0.9, "class": 0}})
+    sign_in(page, server, MARKUP)
+    press(page, cases[0], "1")
+    look(page, cases[1])
+    for place in ("#account", "#picker", "#stage", "#guess", "#progress"):
+        expect(page.locator(place)).to_contain_text(MARKUP)
+        expect(page.locator(place).locator("img, b")).to_have_count(0)
+    assert labels(server, cases) == [MARKUP, None]
+
+
+def test_a_held_or_doubled_key_answers_only_the_case_that_was_seen(serve, page):
+    server = serve()
+    cases = defer(server, 3)
+    page.clock.install()
+    sign_in(page, server)
+    look(page, cases[0])
+    page.keyboard.down("1")
+    look(page, cases[1])
+    page.keyboard.down("1")
+    page.keyboard.up("1")
+
+    expect(page.locator("#open")).to_have_text("2")
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
+    page.keyboard.press("2")
+    expect(page.locator("#case-note")).to_contain_text(cases[2])
+    page.keyboard.press("2")
+    page.clock.resume()
+    press(page, cases[2], "3")
+    see(page, "Nothing to review")
+    assert labels(server, cases) == ["cat", "dog", "fox"]
+
+
+def test_answers_outlive_a_killed_server_and_a_closed_tab_and_arrive_in_order(serve, page):
+    server = serve("--lease-seconds", 1)
+    cases = defer(server, 3)
+    sign_in(page, server)
+    expect(page.locator("#open")).to_have_text("3")
+    with page.expect_response("**/reviews/queue*"):
+        look(page, cases[0])
+    server.kill()
+    page.keyboard.press("1")
+    press(page, cases[1], "2")
+    page.keyboard.press("u")
+    press(page, "You answered “dog”", "3")
+    expect(page.locator("#connection")).to_contain_text("3 answers are kept")
+    reopened = page.context.new_page()
+    page.close()
+
+    server.start()
+    sign_in(reopened, server)
+    look(reopened, cases[2])
+    assert labels(server, cases) == ["cat", "fox", None]
+
+    server.kill()
+    reopened.keyboard.press("2")
+    see(reopened, "Waiting for the service")
+    server.start()
+    see(reopened, "Nothing to review")
+    assert labels(server, cases) == ["cat", "fox", "dog"]
+    expect(reopened.locator("#notices")).to_be_empty()
+
+
+def test_a_lease_is_renewed_and_an_answer_under_a_replaced_one_is_reported(serve, page):
+    server = serve("--lease-seconds", 1)
+    (case,) = defer(server)
+    sign_in(page, server)
+    with page.expect_response("**/renew") as renewal:
+        look(page, case)
+    assert renewal.value.ok
+    page.context.set_offline(True)
+    page.keyboard.press("1")
+    eventually(lambda: server.http.post("/reviews/claim", json={"reviewer": "bob"}).status_code == 200)
+    page.context.set_offline(False)
+    expect(page.get_by_role("alert")).to_contain_text(f"Your answer “cat” for case {case} was not recorded")
+    expect(page.locator("#answered")).to_have_text("0")
+    assert labels(server, [case]) == [None]
+
+
+def test_cases_go_back_when_the_tab_idles_or_leaves(serve, new_page):
+    server = serve()
+    cases = defer(server, 2)
+    first, second = new_page(), new_page()
+    first.clock.install()
+    sign_in(first, server)
+    wait_until_taken(server, 2)
+    look(first, cases[0])
+    sign_in(second, server, "bob")
+    see(second, "All taken")
+
+    first.clock.fast_forward("11:00")
+    see(first, "Paused")
+    expect(second.get_by_alt_text("The image to classify")).to_be_visible()
+    expect(second.locator("#open")).to_have_text("2")
+    wait_until_taken(server, 2)
+    second.goto("about:blank")
+    wait_until_taken(server, 0)
+    first.keyboard.press("Enter")
+    look(first, cases[0])
+
+
+def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, database, page):
+    reviewer, client = (
+        keys(database, "create", name, "--role", role) for name, role in [("grace", "reviewer"), ("shop", "client")]
+    )
+    server = serve()
+    cases = defer(server, 2, headers={"Authorization": f"Bearer {client}"})
+    urls = []
+    page.on("request", lambda request: urls.append(request.url))
+
+    sign_in(page, server, "wrong", "API key")
+    expect(page.get_by_text("That key is wrong")).to_be_visible()
+    submit(page, "API key", client)
+    expect(page.get_by_text("That key has the role client")).to_be_visible()
+    submit(page, "API key", f" {reviewer} ")
+    with page.expect_response("**/answer") as answer:
+        press(page, cases[0], "2")
+    assert answer.value.json()["reviewer"] == "grace"
+    expect(page.locator("#progress")).to_have_text("Saved: dog")
+
+    page.reload()
+    expect(page.locator("#account")).to_contain_text("grace")
+    keys(database, "revoke", "grace")
+    expect(page.get_by_text("has been revoked")).to_be_visible()
+    assert not [url for url in urls if reviewer in url]
+
+
+def test_a_phone_shows_the_case_and_every_answer_without_scrolling(serve, store, new_page):
+    classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+    publish(store, "ten", classes=classes)
+    server = serve("--model", "ten")
+    (case,) = defer(server)
+    page = new_page(**PHONE)
+    sign_in(page, server, "a reviewer whose name is much too long for the top of a phone")
+    look(page, case)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    for part in [page.get_by_alt_text("The image to classify"), *page.get_by_role("button").all()]:
+        expect(part).to_be_in_viewport(ratio=0.99)
+    page.get_by_role("button", name="truck").tap()
+    see(page, "Nothing to review")
+    assert labels(server, [case]) == ["truck"]
