@@ -1,4 +1,4 @@
-"""python -m model_store list|show|promote|verify"""
+"""python -m model_store list|show|promote|rollback|verify"""
 
 import argparse
 import os
@@ -48,6 +48,10 @@ def _promote(store: Store, reference: str) -> None:
     print(f"{name}@{version} is promoted.")
 
 
+def _rollback(store: Store, reference: str) -> None:
+    print(f"{reference}@{store.roll_back(reference)} is promoted again.")
+
+
 def _verify(store: Store, reference: str | None) -> None:
     references = [f"{name}@{version}" for name, version in _references(store, reference)]
     if not references:
@@ -73,10 +77,13 @@ def _parser() -> argparse.ArgumentParser:
         ("list", _list, True, "list the bundles, with their held-out system cost"),
         ("show", _show, False, "print a bundle's manifest; a bare NAME means the promoted version"),
         ("promote", _promote, False, "make a version the one that its name means; a bare NAME means the newest"),
+        ("rollback", _rollback, False, "undo the last promotion of NAME"),
         ("verify", _verify, True, "check bundles against their checksums"),
     ]:
         command = commands.add_parser(name, help=summary, description=summary)
-        command.add_argument("reference", metavar="NAME[@VERSION]", nargs="?" if optional else None)
+        command.add_argument(
+            "reference", metavar="NAME" if run is _rollback else "NAME[@VERSION]", nargs="?" if optional else None
+        )
         command.add_argument("--store", default=argparse.SUPPRESS, help=store_help)
         command.set_defaults(run=run)
     return parser

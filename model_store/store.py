@@ -80,6 +80,15 @@ class Store:
         if promotions[-1:] != [version]:
             self._write_promotions(name, [*promotions, version])
 
+    def roll_back(self, name: str) -> int:
+        """Undoes the last promotion, and returns the version that is promoted again."""
+        promotions = self._promotions(name)[:-1]
+        if not promotions:
+            raise BundleError(f"{name} has no earlier promotion to return to")
+        self.open(f"{name}@{promotions[-1]}")
+        self._write_promotions(name, promotions)
+        return promotions[-1]
+
     def _rename_to_next_version(self, name: str, staging: Path) -> int:
         version = max(self.versions(name), default=0) + 1
         while True:

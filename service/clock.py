@@ -18,6 +18,10 @@ def to_datetime(moment: int) -> datetime:
     return datetime.fromtimestamp(moment / SECOND, UTC)
 
 
+def from_datetime(moment: datetime) -> int:
+    return round(moment.timestamp() * SECOND)
+
+
 @lru_cache(64)  # A batch's decisions share their time.
 def to_text(moment: int | None) -> str | None:
     if moment is None:

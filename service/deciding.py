@@ -1,18 +1,20 @@
 """Turns scores into decisions and records them, a batch to a transaction."""
 
 import hashlib
+import random
 from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
 
 from model_store.inputs import RawInput
-from model_store.rule import defers
 from service import metrics
 from service.decision import Decision, Score, new_id
 from service.errors import InvalidError
 from service.experts.protocol import Expert, Handover
+from service.governor import WINDOW, Governor
 from service.ledger import Ledger, Transaction, decisions, policies
+from service.present import allowance
 from service.queue import Queue
 
 
@@ -36,12 +38,17 @@ class Outcome(NamedTuple):
 
 
 class Decider:
-    """The policy is read inside the transaction, so a change holds on every worker from the moment it commits."""
+    """The policy and the budget are read inside the transaction that records the decisions.
+
+    So a change holds on every worker from the moment it commits, and no number of workers can overshoot a cap.
+    """
 
     def __init__(self, ledger: Ledger, expert: Expert, queue: Queue) -> None:
         self.ledger = ledger
         self.expert = expert
         self.queue = queue
+        with ledger.read() as transaction:
+            self.governor = Governor(each.gain for each in decisions.recent(transaction, WINDOW))
 
     def decide(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception]:
         fingerprints = [question.idempotency_key and question.fingerprint() for question, _ in scored]
@@ -57,6 +64,9 @@ class _Batch:
         self._transaction, self._expert, self._queue = transaction, decider.expert, decider.queue
         self._current = policies.current(transaction)
         self._room = self._queue.room(transaction)
+        self._governor = decider.governor
+        cap = self._current.policy.max_consultations
+        self._allowance = allowance(transaction, cap) if cap else None
         self._made: list[tuple[Decision, RawInput]] = []
         self._keyed: dict[tuple[str, str], Decision] = {}
 
@@ -77,8 +87,10 @@ class _Batch:
         self._queue.open(self._transaction, [(decision, raw) for decision, raw in self._made if decision.has_open_case])
 
     def _new(self, question: Question, score: Score, fingerprint: str | None) -> Decision:
-        now = self._transaction.now
-        c0 = self._current.policy.c0 if question.c0 is None else question.c0
+        now, policy = self._transaction.now, self._current.policy
+        c0 = policy.c0 if question.c0 is None else question.c0
+        ruling = self._governor.rule(score.gain, c0, policy.max_deferral_rate, self._allowance)
+        audit_probability = 0.0 if ruling.deferred else self._audit_probability()
         decision = Decision(
             id=new_id(now),
             created_at=now,
@@ -87,7 +99,7 @@ class _Batch:
             fingerprint=fingerprint,
             decision="predict",
             status="answered",
-            reason="gain_below_threshold",
+            reason=ruling.reason,
             label=score.label,
             answered_by="model",
             answered_at=now,
@@ -97,23 +109,42 @@ class _Batch:
             expert_accuracy=score.expert_accuracy,
             gain=score.gain,
             c0=c0,
-            threshold=c0,
+            threshold=ruling.threshold,
+            price=policy.price,
+            audit_probability=audit_probability,
             policy_version=self._current.version,
             expert_kind=self._expert.kind,
             expert_name=self._expert.name,
         )
-        if defers(score.gain, c0):
+        if ruling.deferred:
             decision = self._handed_over(decision)
+        elif audit_probability and random.random() < audit_probability:
+            decision = replace(decision, audit="pending", deadline=self._deadline())
+        self._room -= decision.has_open_case
+        if self._allowance and (decision.awaits_expert or decision.charged):
+            self._allowance.used += 1
         self._made.append((decision, question.raw))
         return decision
 
+    def _audit_probability(self) -> float:
+        """Under a paced cap audits give way in step with deferrals, so that neither starves the other."""
+        rate = self._current.policy.audit_rate
+        if not rate or self._expert.handover is Handover.CALLER or self._queue_is_full():
+            return 0.0
+        return rate * self._allowance.share if self._allowance else rate
+
     def _handed_over(self, decision: Decision) -> Decision:
-        now = self._transaction.now
         if self._expert.handover is Handover.CALLER:
             return replace(decision.deferred(None), status="unanswered")
-        if self._expert.handover is Handover.IN_REPLY:
-            return decision.deferred(now + self._expert.abandoned_after)
-        if self._room < 1:
-            return decision.deferred(None).given_up("queue_full", now)
-        self._room -= 1
-        return decision.deferred(self._queue.deadline(now))
+        if self._queue_is_full():
+            return decision.deferred(None).given_up("queue_full", self._transaction.now)
+        return decision.deferred(self._deadline())
+
+    def _queue_is_full(self) -> bool:
+        return self._expert.handover is Handover.QUEUE and self._room < 1
+
+    def _deadline(self) -> int | None:
+        now = self._transaction.now
+        return (
+            self._queue.deadline(now) if self._expert.handover is Handover.QUEUE else now + self._expert.abandoned_after
+        )

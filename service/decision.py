@@ -55,11 +55,16 @@ class Decision:
 
     c0: float
     threshold: float
+    price: float = 0.0
     policy_version: int
     expert_kind: str
     expert_name: str | None
     expert_label: str | None = None
     reviewer: str | None = None
+    # An audit asks the expert about an answer of the model's, and changes nothing that the caller sees.
+    audit: Literal["pending", "answered", "dropped"] | None = None
+    audit_probability: float = 0.0
+    truth: str | None = None
 
     cost_consultation: float = 0.0
     cost_expected_error: float = 0.0
@@ -74,7 +79,28 @@ class Decision:
 
     @property
     def awaits_expert(self) -> bool:
-        return self.status == "pending"
+        return self.status == "pending" or self.audit == "pending"
+
+    @property
+    def charged(self) -> bool:
+        """Whether it is on the bill."""
+        return self.answered_by == "expert" or self.status == "unanswered" or self.audit == "answered"
+
+    @property
+    def sampling_probability(self) -> float:
+        """The chance that it had of reaching the expert."""
+        return 1.0 if self.decision == "defer" else self.audit_probability
+
+    @property
+    def final_label(self) -> str | None:
+        """Under `--expert none`, it is known only if the caller reports it."""
+        return self.expert_label if self.status == "unanswered" else self.label
+
+    @property
+    def cost_realized(self) -> float | None:
+        if self.truth is None or self.final_label is None:
+            return None
+        return self.cost_consultation + (self.final_label != self.truth)
 
     @property
     def has_open_case(self) -> bool:
@@ -98,6 +124,8 @@ class Decision:
         )
 
     def answered(self, label: str, now: int, reviewer: str | None = None) -> Self:
+        if self.audit:
+            return replace(self, audit="answered", deadline=None, expert_label=label, reviewer=reviewer)
         return replace(
             self,
             status="answered",
@@ -111,6 +139,8 @@ class Decision:
 
     def given_up(self, reason: str, now: int) -> Self:
         """The model's label stands, marked as a fallback, and no consultation is charged."""
+        if self.audit:
+            return replace(self, audit="dropped", deadline=None)
         return replace(
             self,
             status="answered",
@@ -144,10 +174,11 @@ class Decision:
             "expert": {"kind": self.expert_kind, "name": self.expert_name},
             "created_at": to_text(self.created_at),
             "answered_at": to_text(self.answered_at),
+            "truth": self.truth,
             "cost": {
                 "consultation": self.cost_consultation,
                 "expected_error": self.cost_expected_error,
                 "expected": self.cost_consultation + self.cost_expected_error,
-                "realized": None,
+                "realized": self.cost_realized,
             },
         }

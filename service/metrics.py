@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -15,6 +16,7 @@ _SLOW = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 
 _REQUESTS = Counter("deferral_requests", "Decisions made.", ["decision"])
 _COST = Counter("deferral_cost", "Settled cost, in units of one wrong answer.", ["kind"])
 _FALLBACKS = Counter("deferral_fallbacks", "Deferrals that ended with the model's label.")
+_MONEY = Counter("deferral_money", "Spent on consultations, audits included, at the policy's price.")
 ERRORS = Counter("deferral_errors", "Requests that were refused or failed.", ["status"])
 EXPERT_FAILURES = Counter("deferral_expert_failures", "Consultations of a model or URL expert that failed.")
 REQUEST_SECONDS = Histogram("deferral_request_seconds", "From an input's arrival to its decision.", buckets=_FAST)
@@ -34,10 +36,21 @@ def count_committed(change: Tally) -> None:
         (_REQUESTS.labels("defer"), change.deferred),
         (_COST.labels("consultation"), change.cost_consultation),
         (_COST.labels("expected_error"), change.cost_expected_error),
+        (_COST.labels("audit"), change.cost_audit),
+        (_MONEY, change.money_spent),
         (_FALLBACKS, change.fallbacks),
     ):
         if amount > 0:
             counter.inc(amount)
+
+
+def request_seconds_at(*quantiles: float) -> list[float | None]:
+    """Over all workers, interpolated within the histogram's buckets."""
+    samples = [sample for family in MultiProcessCollector(None).collect() for sample in family.samples]
+    counts = [sample.value for sample in samples if sample.name == "deferral_request_seconds_bucket"]
+    if not any(counts):
+        return [None] * len(quantiles)
+    return [float(np.interp(quantile * counts[-1], [0, *counts[:-1]], [0, *_FAST])) for quantile in quantiles]
 
 
 class _Snapshot(Collector):

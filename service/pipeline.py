@@ -4,6 +4,8 @@ A deferral is recorded before its expert is called. So a retry finds it and isn'
 leaves a trace that upkeep settles.
 """
 
+import asyncio
+import contextlib
 import logging
 import time
 from typing import NamedTuple
@@ -14,10 +16,12 @@ from service.batching import Batcher
 from service.clock import SECOND
 from service.deciding import Decider, Outcome, Question
 from service.decision import Decision
+from service.errors import UnavailableError
 from service.experts.protocol import Expert, ExpertError
+from service.following import Following
 from service.ledger import Ledger, Transaction, decisions
 from service.queue import Queue
-from service.scoring import Scored, Scorer
+from service.scoring import Scored
 from service.settings import Settings
 from service.waiting import Waiting
 
@@ -35,8 +39,8 @@ class _Consulted(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, scorer: Scorer, expert: Expert, ledger: Ledger, queue: Queue, settings: Settings) -> None:
-        self.scorer = scorer
+    def __init__(self, model: Following, expert: Expert, ledger: Ledger, queue: Queue, settings: Settings) -> None:
+        self.model = model
         self.expert = expert
         self.waiting = Waiting(ledger)
         self._ledger = ledger
@@ -44,15 +48,30 @@ class Pipeline:
         self._settings = settings
         self._deciding = Batcher(Decider(ledger, expert, queue).decide, _MAX_COMMIT)
         self._settling = Batcher(self._settle_all, _MAX_COMMIT)
+        self._audits: set[asyncio.Task[None]] = set()
 
     async def predict(self, question: Question) -> Outcome:
         started = time.perf_counter()
-        scored = await self.scorer.score(question.raw)
+        scored = await self.model.scorer.score(question.raw)
         decision, replayed = await self._deciding.submit((question, scored.score))
-        if decision.is_being_consulted:
+        if decision.is_being_consulted and decision.audit:
+            if not replayed:
+                task = asyncio.create_task(self._audit(decision, scored))
+                self._audits.add(task)
+                task.add_done_callback(self._audits.discard)
+        elif decision.is_being_consulted:
             decision = await (self._await_first_request(decision) if replayed else self._consult(decision, scored))
         metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
         return Outcome(decision, replayed)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._audits)
+        await self.expert.close()
+
+    async def _audit(self, decision: Decision, scored: Scored) -> None:
+        """After the reply, which an audit must neither change nor delay."""
+        with contextlib.suppress(UnavailableError):  # Upkeep drops it once the database is back.
+            await self._consult(decision, scored)
 
     async def _await_first_request(self, decision: Decision) -> Decision:
         seconds = self._settings.expert_timeout_seconds + _RETRY_GRACE / SECOND

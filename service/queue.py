@@ -39,7 +39,7 @@ class Queue:
         """Ends or corrects a decision after its caller has had the reply. The webhook's event commits with it."""
         cases.close(transaction, before.id)
         decisions.update(transaction, before, after)
-        if self._settings.webhook_url:
+        if self._settings.webhook_url and not after.audit:
             ending = "fallback" if after.answered_by == "fallback" else "answered"
             event = {
                 "type": f"decision.{ending if before.awaits_expert else 'corrected'}",

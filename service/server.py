@@ -16,7 +16,6 @@ from model_store.errors import DeferralError
 from model_store.store import Store
 from service import upkeep
 from service.api.app import create_app
-from service.experts import mismatch_warning
 from service.ledger import Ledger, keys, policies
 from service.ledger.schema import prepare
 from service.policy import Policy
@@ -101,12 +100,10 @@ async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socke
 
 
 def _start_up_lines(worker: Worker) -> list[tuple[int, str]]:
-    runtime, expert = worker.pipeline.scorer.runtime, worker.pipeline.expert
+    runtime, expert = worker.model.scorer.runtime, worker.pipeline.expert
     lines = [
         (logging.INFO, f"{worker.bundle.reference} runs on {runtime.device} ({runtime.device_reason})"),
         (logging.INFO, f"expert: {' '.join(filter(None, [expert.kind, expert.name]))}; database: {worker.ledger.url}"),
         (logging.INFO, "there are no API keys, so requests need none" if worker.keyring.is_open else "API keys are on"),
     ]
-    if warning := mismatch_warning(expert, worker.bundle):
-        lines.append((logging.WARNING, warning))
-    return lines
+    return lines + [(logging.WARNING, warning) for warning in worker.warnings]

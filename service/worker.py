@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from model_store.bundle import Bundle
-from model_store.store import Store
 from service import metrics, upkeep
 from service.callers import Keyring
 from service.classes import Classes
-from service.experts import open_expert
+from service.experts import mismatch_warning, open_expert
+from service.experts.model import ModelExpert
+from service.following import Following
 from service.ledger import Ledger
 from service.pipeline import Pipeline
 from service.queue import Queue
 from service.reviews import Reviews
-from service.scoring import Scorer
 from service.settings import Settings
 from service.tally import Tally
 from service.webhooks import Webhooks
@@ -23,7 +23,8 @@ from service.webhooks import Webhooks
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
-        bundle = Store(settings.store).open(settings.model)
+        self.model = Following(settings.model, settings)
+        bundle = self.bundle
         self.settings = settings
         self.model_name = bundle.name
         self.classes = Classes(bundle.manifest.classes)
@@ -31,7 +32,8 @@ class Worker:
         self.keyring = Keyring(self.ledger)
         self._queue = Queue(settings)
         expert = open_expert(settings, bundle)
-        self.pipeline = Pipeline(Scorer(bundle, settings), expert, self.ledger, self._queue, settings)
+        self._followed = [self.model, expert.following] if isinstance(expert, ModelExpert) else [self.model]
+        self.pipeline = Pipeline(self.model, expert, self.ledger, self._queue, settings)
         self.reviews = Reviews(self.ledger, self._queue, settings)
         url = settings.webhook_url
         self._webhooks = Webhooks(self.ledger, str(url), settings.webhook_key) if url else None
@@ -39,7 +41,12 @@ class Worker:
 
     @property
     def bundle(self) -> Bundle:
-        return self.pipeline.scorer.bundle
+        return self.model.scorer.bundle
+
+    @property
+    def warnings(self) -> list[str]:
+        mismatch = mismatch_warning(self.pipeline.expert, self.bundle)
+        return [warning for warning in [mismatch, *(each.warning for each in self._followed)] if warning]
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -50,13 +57,15 @@ class Worker:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self.pipeline.expert.close()
+            await self.pipeline.close()
             if self._webhooks:
                 await self._webhooks.close()
 
     def _jobs(self) -> Iterator[tuple[Callable[[], Awaitable[object]], float]]:
         """Each with the seconds between its runs."""
         yield partial(upkeep.in_chunks, partial(upkeep.give_up_overdue, self.ledger, self._queue)), 1
+        for each in self._followed:
+            yield partial(asyncio.to_thread, each.refresh), 1
         if self._webhooks:
             yield self._webhooks.deliver_due, 0.25
         if (days := self.settings.keep_inputs_days) is not None:

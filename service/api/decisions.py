@@ -1,6 +1,7 @@
-"""A decision as callers see it, and the route that reads one back."""
+"""A decision as callers see it, and the routes that read one back or say what was right."""
 
 import asyncio
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -8,10 +9,10 @@ import orjson
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
-from service.api.context import CurrentCaller, CurrentWorker, Id
+from service.api.context import Body, CurrentCaller, CurrentWorker, Id, Label, Text
 from service.callers import Caller
 from service.decision import Decision
-from service.errors import NotFoundError
+from service.errors import InvalidError, NotFoundError
 from service.ledger import Transaction, decisions
 from service.worker import Worker
 
@@ -55,7 +56,36 @@ class DecisionReply(BaseModel):
     expert: ExpertName
     created_at: datetime
     answered_at: datetime | None = Field(examples=[None])
+    truth: str | None = Field(description="What was really right, once someone has said.", examples=[None])
     cost: DecisionCost
+
+
+class LedgerEntry(DecisionReply):
+    price: float
+    reviewer: str | None
+    expert_label: str | None
+    audit: Literal["pending", "answered", "dropped"] | None
+    audit_probability: float
+
+
+class Page(BaseModel):
+    decisions: list[LedgerEntry]
+    next: str | None = Field(description="Send it as `before` for older decisions; null when there are none.")
+
+
+class Filters(Body):
+    decision: Literal["predict", "defer"] | None = None
+    status: Literal["answered", "pending", "unanswered"] | None = None
+    answered_by: Literal["model", "expert", "fallback"] | None = None
+    reason: Text | None = None
+    model_version: int | None = Field(None, ge=1, lt=2**31)
+    before: Text | None = None
+    limit: int = Field(50, ge=1, le=1000)
+
+
+class Truth(Body):
+    label: Label
+    final_label: Label | None = Field(None, description="Under --expert none: the answer of the caller's own expert.")
 
 
 def reply(worker: Worker, decision: Decision) -> Response:
@@ -86,3 +116,28 @@ async def get_decision(
 
     decision = await asyncio.to_thread(read)
     return reply(worker, await worker.pipeline.waiting.until(decision, lambda latest: latest.status != "pending", wait))
+
+
+@router.put("/decisions/{id}/truth", response_model=DecisionReply)
+def put_truth(id: Id, body: Truth, worker: CurrentWorker, caller: CurrentCaller) -> Response:
+    """Says what was really right. Sending another replaces it."""
+    truth = worker.classes.named(body.label)
+    final = None if body.final_label is None else worker.classes.named(body.final_label)
+    with worker.ledger.write() as transaction:
+        before = visible(transaction, id, caller)
+        after = replace(before, truth=truth)
+        if final is not None and before.status == "unanswered":
+            after = replace(after, expert_label=final)
+        elif final not in (None, before.label):
+            raise InvalidError("final_label is for a deferral that the caller's own expert answered")
+        return reply(worker, decisions.update(transaction, before, after))
+
+
+@router.get("/decisions")
+def list_decisions(filters: Annotated[Filters, Query()], worker: CurrentWorker) -> Page:
+    """Newest first. Each page searches 20,000 decisions at most, so a short one may still have a `next`."""
+    matching = filters.model_dump(exclude={"before", "limit"}, exclude_none=True)
+    with worker.ledger.read() as transaction:
+        found, older = decisions.page(transaction, matching, filters.before, filters.limit)
+    entries = [LedgerEntry.model_validate(asdict(each) | each.document(worker.model_name)) for each in found]
+    return Page(decisions=entries, next=older)

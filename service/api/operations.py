@@ -14,7 +14,6 @@ from service import metrics
 from service.api.context import CurrentWorker
 from service.api.decisions import ExpertName
 from service.errors import ModelError, UnavailableError
-from service.experts import mismatch_warning
 from service.gauges import read_gauges
 from service.ledger import Ledger, policies
 
@@ -46,8 +45,7 @@ class Health(BaseModel):
 @router.get("/model")
 async def get_model(worker: CurrentWorker) -> ModelReply:
     """The bundle that is served, the device that it runs on, and the expert."""
-    bundle, runtime, expert = worker.bundle, worker.pipeline.scorer.runtime, worker.pipeline.expert
-    warning = mismatch_warning(expert, bundle)
+    bundle, runtime, expert = worker.bundle, worker.model.scorer.runtime, worker.pipeline.expert
     return ModelReply(
         **{field: value for field, value in bundle.manifest if field in ModelReply.model_fields and field != "expert"},
         name=bundle.name,
@@ -56,7 +54,7 @@ async def get_model(worker: CurrentWorker) -> ModelReply:
         device_reason=runtime.device_reason,
         fitted_expert=bundle.manifest.expert,
         expert=ExpertName(kind=expert.kind, name=expert.name),
-        warnings=[warning] if warning else [],
+        warnings=worker.warnings,
     )
 
 
@@ -64,7 +62,7 @@ async def get_model(worker: CurrentWorker) -> ModelReply:
 def get_metrics(worker: CurrentWorker) -> Response:
     """For Prometheus. Counters cover every worker."""
     try:
-        gauges = read_gauges(worker.ledger)
+        gauges = read_gauges(worker.ledger, worker.bundle)
     except UnavailableError:
         gauges = []  # The error counters matter most while the database is away.
     return Response(metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
@@ -80,7 +78,7 @@ async def alive() -> Health:
 async def ready(worker: CurrentWorker) -> Health:
     """200 when a prediction would succeed; else 503, with the cause."""
     try:
-        await worker.pipeline.scorer.check()
+        await worker.model.scorer.check()
     except ModelError as error:
         raise UnavailableError(str(error)) from error
     await asyncio.to_thread(_check_database, worker.ledger)

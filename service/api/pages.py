@@ -32,6 +32,11 @@ async def who_am_i(caller: CurrentCaller) -> Identity:
     return Identity(name=caller.name, role=caller.role)
 
 
+@router.get("/", include_in_schema=False)
+async def console_page() -> FileResponse:
+    return await static_file("console.html")
+
+
 @router.get("/review", include_in_schema=False)
 async def review_page() -> FileResponse:
     return await static_file("review.html")

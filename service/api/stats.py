@@ -1,45 +1,127 @@
-"""GET /stats"""
+"""The figures: over a window of time, step by step, and at this moment."""
 
-from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from typing import Annotated
 
-from service.api.context import CurrentWorker
-from service.ledger import totals
+from fastapi import APIRouter, Depends, Query
+from pydantic import AwareDatetime, BaseModel, Field
 
-router = APIRouter(tags=["figures"])
+from service import clock, metrics
+from service.api.context import CurrentWorker, Time
+from service.clock import HOUR, MINUTE, SECOND, from_datetime, to_text
+from service.errors import InvalidError
+from service.figures import Figures, expected_system_cost, figures
+from service.ledger import activity, totals
+from service.ledger.totals import ALL_TIME, Window
+from service.present import Present, present
+
+router = APIRouter(tags=["figures"], prefix="/stats")
+
+_LONGEST_BY_MINUTE = 6 * HOUR
 
 
-class CostTotals(BaseModel):
-    """Sums over settled decisions, in units of one wrong answer."""
-
-    consultation: float
-    expected_error: float
-    expected: float
+class VersionFigures(Figures):
+    version: int
 
 
-class Stats(BaseModel):
+class Reviewer(BaseModel):
+    name: str
+    answered: int
+    corrected: int
+    skipped: int
+    unanswerable: int
+    per_hour: float = Field(description="Answers in an hour of work, counting the minutes in which they did anything.")
+
+
+class Stats(Figures):
+    since: Time
+    until: Time
+    versions: list[VersionFigures]
+    reviewers: list[Reviewer]
+
+
+class Point(BaseModel):
+    start: Time
     requests: int
     deferred: int
-    pending: int
-    fallbacks: int
-    deferral_rate: float | None = Field(description="Null before the first request.")
-    cost: CostTotals
+    expected_system_cost: float | None
+    spent: float
 
 
-@router.get("/stats")
-def get_stats(worker: CurrentWorker) -> Stats:
-    """Totals from the ledger."""
+class Series(BaseModel):
+    step_seconds: int
+    points: list[Point]
+
+
+class Latency(BaseModel):
+    """Of this replica since it started, estimated from its histogram."""
+
+    p50_seconds: float | None
+    p99_seconds: float | None
+
+
+class Now(Present):
+    latency: Latency
+
+
+async def _window(
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    last: Annotated[float | None, Query(gt=0, le=1e9, description="Seconds before now, in place of `since`.")] = None,
+) -> Window:
+    """Both ends go back to the start of their minute, so windows that meet count nothing twice."""
+    if since and last:
+        raise InvalidError("give `since` or `last`, not both")
+    start = from_datetime(since) if since else clock.now() - round(last * SECOND) if last else ALL_TIME.since
+    end = from_datetime(until) if until else ALL_TIME.until
+    if not 0 <= start <= end:
+        raise InvalidError("the window must start after 1970, and before it ends")
+    return Window(start - start % MINUTE, end - end % MINUTE if until else end)
+
+
+RequestedWindow = Annotated[Window, Depends(_window)]
+
+
+@router.get("")
+def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
+    """From the ledger, for the decisions made in the window: all together, and by model version."""
     with worker.ledger.read() as transaction:
-        tally = totals.overall(transaction)
-    return Stats(
-        requests=tally.requests,
-        deferred=tally.deferred,
-        pending=tally.pending,
-        fallbacks=tally.fallbacks,
-        deferral_rate=tally.deferred / tally.requests if tally.requests else None,
-        cost=CostTotals(
-            consultation=tally.cost_consultation,
-            expected_error=tally.cost_expected_error,
-            expected=tally.cost_consultation + tally.cost_expected_error,
-        ),
-    )
+        overall = figures(totals.overall(transaction, window), totals.evidence(transaction, window))
+        versions = [
+            VersionFigures(version=version, **dict(figures(tally, totals.evidence(transaction, window, version))))
+            for version, tally in totals.by_version(transaction, window).items()
+        ]
+        reviewers = [
+            Reviewer(name=each.reviewer, per_hour=60 * each.answered / each.active_minutes, **each._asdict())
+            for each in activity.by_reviewer(transaction, window)
+        ]
+    since, until = (None if end == open_end else to_text(end) for end, open_end in zip(window, ALL_TIME, strict=True))
+    return Stats(**dict(overall), since=since, until=until, versions=versions, reviewers=reviewers)
+
+
+@router.get("/series")
+def get_series(worker: CurrentWorker, window: RequestedWindow) -> Series:
+    """By minute for up to six hours, else by hour. Steps with no traffic are left out."""
+    with worker.ledger.read() as transaction:
+        by_hour = totals.by_step(transaction, window, HOUR)
+        short = min(window.until, transaction.now) - max(window.since, min(by_hour, default=0)) <= _LONGEST_BY_MINUTE
+        steps = totals.by_step(transaction, window, MINUTE) if short else by_hour
+    points = [
+        Point(
+            start=to_text(start),
+            requests=tally.requests,
+            deferred=tally.deferred,
+            expected_system_cost=expected_system_cost(tally),
+            spent=tally.money_spent,
+        )
+        for start, tally in steps.items()
+    ]
+    return Series(step_seconds=(MINUTE if short else HOUR) // SECOND, points=points)
+
+
+@router.get("/now")
+def get_now(worker: CurrentWorker) -> Now:
+    """The threshold, budget, queue, latency and drift. "Recent" means the last 1,000 decisions."""
+    with worker.ledger.read() as transaction:
+        now = present(transaction, worker.bundle)
+    p50, p99 = metrics.request_seconds_at(0.5, 0.99)
+    return Now(**dict(now), latency=Latency(p50_seconds=p50, p99_seconds=p99))

@@ -29,8 +29,9 @@ def mismatch_warning(expert: Expert, served: Bundle) -> str | None:
     if fitted.kind == "none":
         return f"{served.reference} was fitted against no expert, so its gain takes the expert to be always right"
     if isinstance(expert, ModelExpert):
-        same = (fitted.kind, fitted.name, fitted.version) == ("model", expert.name, expert.version)
-        serving = f"model:{expert.name}@{expert.version}"
+        bundle = expert.following.scorer.bundle
+        same = (fitted.kind, fitted.name, fitted.version) == ("model", bundle.name, bundle.version)
+        serving = f"model:{bundle.reference}"
     else:
         # Behind a URL or the caller may well be the very expert that was fitted against; the queue is always people.
         same = expert.kind != "queue" or fitted.kind == "column"

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from service.ledger import activity
 from service.ledger.tables import actions
 from service.ledger.transaction import Transaction
 
@@ -20,6 +21,8 @@ class Action(NamedTuple):
 def add(transaction: Transaction, case_id: str, action: Kind, reviewer: str | None, label: str | None = None) -> None:
     row = Action(transaction.now, action, reviewer, label)._asdict()
     transaction.connection.execute(actions.insert(), {"id": case_id, **row})
+    if reviewer is not None:
+        activity.count(transaction, reviewer, action)
 
 
 def history(transaction: Transaction, case_id: str) -> list[Action]:

@@ -1,8 +1,8 @@
 """Decisions. Every write here also moves the totals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,12 +13,25 @@ from service.ledger.transaction import Transaction
 
 NOT_FOUND = "there is no decision with this id"
 
+_ROWS_SEARCHED = 20_000
 _IDS_IN_A_QUERY = 1000
 _COLUMNS = decisions.c.keys()
 _values = attrgetter(*_COLUMNS)
 _BY_ID = sa.select(decisions).where(decisions.c.id == sa.bindparam("wanted"))
 _BY_KEY = sa.select(decisions).filter_by(client=sa.bindparam("client"), idempotency_key=sa.bindparam("key"))
 _UPDATE = decisions.update().where(decisions.c.id == sa.bindparam("wanted"))
+
+
+class Recent(NamedTuple):
+    created_at: int
+    decision: str
+    model_version: int
+    policy_version: int
+    gain: float
+    confidence: float
+    expert_accuracy: float
+    c0: float
+    threshold: float
 
 
 def _row(decision: Decision) -> dict[str, Any]:
@@ -63,6 +76,24 @@ def update(transaction: Transaction, before: Decision, after: Decision) -> Decis
 def overdue(transaction: Transaction, limit: int) -> list[Decision]:
     query = sa.select(decisions).where(decisions.c.deadline <= transaction.now).order_by(decisions.c.deadline)
     return _all(transaction, query.limit(limit))
+
+
+def recent(transaction: Transaction, limit: int) -> list[Recent]:
+    """The newest decisions, oldest first."""
+    query = sa.select(*decisions.c[Recent._fields]).order_by(decisions.c.id.desc()).limit(limit)
+    return [Recent(*row) for row in reversed(transaction.connection.execute(query).all())]
+
+
+def page(
+    transaction: Transaction, matching: Mapping[str, object], before: str | None, limit: int
+) -> tuple[list[Decision], str | None]:
+    """Newest first, and where the next page starts. It reads a bounded stretch, so a page may be short or empty."""
+    stretch = decisions.c.id < before if before else sa.true()
+    ids = sa.select(decisions.c.id).where(stretch).order_by(decisions.c.id.desc())
+    last = transaction.connection.scalar(ids.offset(_ROWS_SEARCHED).limit(1))
+    query = sa.select(decisions).where(stretch, decisions.c.id >= (last or "")).filter_by(**matching)
+    found = _all(transaction, query.order_by(decisions.c.id.desc()).limit(limit + 1))
+    return found[:limit], found[limit - 1].id if len(found) > limit else last
 
 
 def _all(transaction: Transaction, query: sa.Executable) -> list[Decision]:

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import sqlalchemy as sa
 
+from service.errors import NotFoundError
 from service.ledger.tables import policies
 from service.ledger.transaction import Transaction
 from service.policy import Policy, PolicyVersion
@@ -18,6 +19,17 @@ def _parsed(version: int, created_at: int, author: str, policy: str) -> PolicyVe
 
 def current(transaction: Transaction) -> PolicyVersion:
     return _parsed(*transaction.connection.execute(_NEWEST).one())
+
+
+def get(transaction: Transaction, version: int) -> PolicyVersion:
+    row = transaction.connection.execute(sa.select(policies).where(policies.c.version == version)).first()
+    if row is None:
+        raise NotFoundError(f"there is no version {version} of the policy")
+    return _parsed(*row)
+
+
+def history(transaction: Transaction, limit: int) -> list[PolicyVersion]:
+    return [_parsed(*row) for row in transaction.connection.execute(_NEWEST.limit(limit))]
 
 
 def seed(transaction: Transaction, policy: Policy, author: str) -> PolicyVersion:

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from service.evidence import Evidence
 from service.tally import TALLY_FIELDS
 
 # SQLite alters a table by rebuilding it, which loses any constraint that has no name.
@@ -59,11 +60,15 @@ decisions = sa.Table(
     sa.Column("gain", sa.Double, nullable=False),
     sa.Column("c0", sa.Double, nullable=False),
     sa.Column("threshold", sa.Double, nullable=False),
+    sa.Column("price", sa.Double, nullable=False),
     sa.Column("policy_version", sa.Integer, nullable=False),
     sa.Column("expert_kind", sa.Text, nullable=False),
     sa.Column("expert_name", sa.Text),
     sa.Column("expert_label", sa.Text),
     sa.Column("reviewer", sa.Text),
+    sa.Column("audit", sa.Text),
+    sa.Column("audit_probability", sa.Double, nullable=False),
+    sa.Column("truth", sa.Text),
     sa.Column("cost_consultation", sa.Double, nullable=False),
     sa.Column("cost_expected_error", sa.Double, nullable=False),
     sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name="answered_has_label"),
@@ -134,15 +139,25 @@ inputs = sa.Table(
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
-# A decision counts in three rows: its minute's, its hour's, and the one for all time, whose span and start are 0.
-totals = sa.Table(
-    "totals",
-    metadata,
-    sa.Column("span", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("start", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("model_version", sa.Integer, primary_key=True, autoincrement=False),
-    *(
-        sa.Column(name, sa.BigInteger if kind is int else sa.Double, nullable=False)
-        for name, kind in TALLY_FIELDS.items()
-    ),
+
+def _bucketed(name: str, key: dict[str, type[sa.Integer | sa.Text]], sums: dict[str, object]) -> sa.Table:
+    """Everything counts in three rows: its minute's, its hour's, and all time's, whose span and start are 0."""
+    key = {"span": sa.Integer, "start": sa.BigInteger} | key
+    return sa.Table(
+        name,
+        metadata,
+        *(sa.Column(column, kind, primary_key=True, autoincrement=False) for column, kind in key.items()),
+        *(
+            sa.Column(column, sa.BigInteger if kind is int else sa.Double, nullable=False)
+            for column, kind in sums.items()
+        ),
+    )
+
+
+totals = _bucketed("totals", {"model_version": sa.Integer}, dict(TALLY_FIELDS))
+evidence = _bucketed("evidence", {"model_version": sa.Integer, "finding": sa.Text}, Evidence.__annotations__)
+activity = _bucketed(
+    "activity",
+    {"reviewer": sa.Text},
+    dict.fromkeys(["answered", "corrected", "skipped", "unanswerable", "active_minutes"], int),
 )

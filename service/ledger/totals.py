@@ -1,34 +1,69 @@
-"""Running totals, kept in the same transaction as the decisions, so that figures cost the same at any size."""
+"""Running totals, kept in the same transaction as the decisions. A decision counts at the time that it was made."""
+
+from collections import defaultdict
+from dataclasses import asdict
 
 import sqlalchemy as sa
 
-from service.clock import HOUR, MINUTE
+from service.evidence import Evidence, Finding
+from service.ledger import tables
+from service.ledger.buckets import ALL_TIME, Window, adding_to, between, buckets_of, covering, sums
 from service.ledger.tables import totals
 from service.ledger.transaction import Transaction
 from service.tally import TALLY_FIELDS, Tally
 
-_ALL_TIME = 0
+__all__ = ["ALL_TIME", "Window", "apply_changes", "by_step", "by_version", "evidence", "overall", "reserved"]
 
-# As text, since SQLite and PostgreSQL write this alike and SQLAlchemy has a construct for each.
-_ADD = sa.text(
-    f"INSERT INTO totals ({', '.join(totals.c.keys())}) VALUES ({', '.join(f':{c.name}' for c in totals.c)})"
-    " ON CONFLICT (span, start, model_version) DO UPDATE SET "
-    + ", ".join(f"{name} = totals.{name} + excluded.{name}" for name in TALLY_FIELDS)
-)
-_SUMS = [sa.cast(sa.func.coalesce(sa.func.sum(totals.c[name]), 0), totals.c[name].type) for name in TALLY_FIELDS]
-_OVERALL = sa.select(*_SUMS).where(totals.c.span == _ALL_TIME)
+_ADD_TOTALS, _ADD_EVIDENCE = adding_to(totals), adding_to(tables.evidence)
+_SUMS = sums(totals)
+_OVERALL = sa.select(*_SUMS).where(covering(totals, ALL_TIME))
 
 
 def apply_changes(transaction: Transaction) -> None:
-    rows = [
-        {"span": span, "start": start, "model_version": version}
-        | {name: getattr(change, name) for name in TALLY_FIELDS}
+    tallies = [
+        bucket | {"model_version": version} | {name: getattr(change, name) for name in TALLY_FIELDS}
         for (minute, version), change in transaction.changes.items()
-        for span, start in ((MINUTE, minute), (HOUR, minute - minute % HOUR), (_ALL_TIME, 0))
+        for bucket in buckets_of(minute)
     ]
-    if rows:
-        transaction.connection.execute(_ADD, rows)
+    findings = [
+        {**bucket, "model_version": version, "finding": finding, **asdict(change)}
+        for (minute, version, finding), change in transaction.findings.items()
+        for bucket in buckets_of(minute)
+    ]
+    for statement, rows in [(_ADD_TOTALS, tallies), (_ADD_EVIDENCE, findings)]:
+        if rows:
+            transaction.connection.execute(statement, rows)
 
 
-def overall(transaction: Transaction) -> Tally:
-    return Tally(*transaction.connection.execute(_OVERALL).one())
+def overall(transaction: Transaction, window: Window = ALL_TIME) -> Tally:
+    query = _OVERALL if window == ALL_TIME else sa.select(*_SUMS).where(covering(totals, window))
+    return Tally(*transaction.connection.execute(query).one())
+
+
+def reserved(transaction: Transaction, window: Window) -> int:
+    query = sa.select(*sums(totals, ["reserved"])).where(covering(totals, window))
+    return int(transaction.connection.execute(query).scalar_one())
+
+
+def by_version(transaction: Transaction, window: Window) -> dict[int, Tally]:
+    return _grouped(transaction, totals.c.model_version, covering(totals, window))
+
+
+def by_step(transaction: Transaction, window: Window, span: int) -> dict[int, Tally]:
+    """By the start of each minute or hour that had traffic."""
+    return _grouped(
+        transaction, totals.c.start, between(totals, span, window.since - window.since % span, window.until)
+    )
+
+
+def evidence(transaction: Transaction, window: Window, version: int | None = None) -> defaultdict[Finding, Evidence]:
+    table = tables.evidence
+    query = sa.select(table.c.finding, *sums(table)).where(covering(table, window)).group_by(table.c.finding)
+    if version is not None:
+        query = query.where(table.c.model_version == version)
+    return defaultdict(Evidence, {row[0]: Evidence(*row[1:]) for row in transaction.connection.execute(query)})
+
+
+def _grouped(transaction: Transaction, key: sa.ColumnElement[int], rows: sa.ColumnElement[bool]) -> dict[int, Tally]:
+    query = sa.select(key, *_SUMS).where(rows).group_by(key).order_by(key)
+    return {row[0]: Tally(*row[1:]) for row in transaction.connection.execute(query)}

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from service.clock import MINUTE
 from service.decision import Decision
+from service.evidence import Evidence, Finding, findings
 from service.tally import Tally
 
 
@@ -16,7 +17,11 @@ class Transaction:
     now: int
     # By the start of the minute and the model's version; written just before the commit.
     changes: defaultdict[tuple[int, int], Tally] = field(default_factory=lambda: defaultdict(Tally))
+    findings: defaultdict[tuple[int, int, Finding], Evidence] = field(default_factory=lambda: defaultdict(Evidence))
 
     def count(self, decision: Decision, sign: int = 1) -> None:
         minute = decision.created_at - decision.created_at % MINUTE
         self.changes[minute, decision.model_version].count(decision, sign)
+        if decision.truth is not None or decision.expert_label is not None:
+            for finding, hit, weight in findings(decision):
+                self.findings[minute, decision.model_version, finding].count(hit, weight, sign)

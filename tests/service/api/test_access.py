@@ -15,15 +15,16 @@ ROLES = {"client", "reviewer", "monitor", "admin"}
 WHO_MAY = {
     roles: routes.split(", ")
     for roles, routes in {
-        "anyone": "GET /healthz, GET /readyz, GET /review, GET /static/{name}, GET /docs, GET /openapi.json",
+        "anyone": "GET /healthz, GET /readyz, GET /, GET /review, GET /static/{name}, GET /docs, GET /openapi.json",
         "admin client monitor reviewer": "GET /whoami",
         "admin client monitor": "GET /model",
-        "admin client": "POST /predict, GET /decisions/{id}",
+        "admin client": "POST /predict, GET /decisions/{id}, PUT /decisions/{id}/truth",
         "admin reviewer": "GET /reviews/queue, POST /reviews/claim, GET /reviews/{id}/input, POST /reviews/{id}/renew, "
         "POST /reviews/{id}/release, POST /reviews/{id}/skip, POST /reviews/{id}/answer, POST /reviews/{id}/correct, "
         "POST /reviews/{id}/unanswerable",
-        "admin monitor": "GET /policy, GET /stats, GET /metrics",
-        "admin": "PATCH /policy, GET /reviews/{id}/history",
+        "admin monitor": "GET /policy, GET /policy/history, POST /policy/preview, GET /stats, GET /stats/now, "
+        "GET /stats/series, GET /metrics",
+        "admin": "PATCH /policy, POST /policy/rollback, GET /decisions, GET /reviews/{id}/history",
     }.items()
 }
 

@@ -9,6 +9,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "activity",
+        sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("start", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("reviewer", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("answered", sa.BigInteger(), nullable=False),
+        sa.Column("corrected", sa.BigInteger(), nullable=False),
+        sa.Column("skipped", sa.BigInteger(), nullable=False),
+        sa.Column("unanswerable", sa.BigInteger(), nullable=False),
+        sa.Column("active_minutes", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("span", "start", "reviewer", name=op.f("pk_activity")),
+    )
+    op.create_table(
         "decisions",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
@@ -29,11 +41,15 @@ def upgrade() -> None:
         sa.Column("gain", sa.Double(), nullable=False),
         sa.Column("c0", sa.Double(), nullable=False),
         sa.Column("threshold", sa.Double(), nullable=False),
+        sa.Column("price", sa.Double(), nullable=False),
         sa.Column("policy_version", sa.Integer(), nullable=False),
         sa.Column("expert_kind", sa.Text(), nullable=False),
         sa.Column("expert_name", sa.Text(), nullable=True),
         sa.Column("expert_label", sa.Text(), nullable=True),
         sa.Column("reviewer", sa.Text(), nullable=True),
+        sa.Column("audit", sa.Text(), nullable=True),
+        sa.Column("audit_probability", sa.Double(), nullable=False),
+        sa.Column("truth", sa.Text(), nullable=True),
         sa.Column("cost_consultation", sa.Double(), nullable=False),
         sa.Column("cost_expected_error", sa.Double(), nullable=False),
         sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name=op.f("ck_decisions_answered_has_label")),
@@ -64,6 +80,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_events")),
     )
     op.create_index("ix_events_due", "events", ["due_at"], unique=False)
+    op.create_table(
+        "evidence",
+        sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("start", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("model_version", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("finding", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("observed", sa.BigInteger(), nullable=False),
+        sa.Column("weight", sa.Double(), nullable=False),
+        sa.Column("weight_squared", sa.Double(), nullable=False),
+        sa.Column("hits", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("span", "start", "model_version", "finding", name=op.f("pk_evidence")),
+    )
     op.create_table(
         "identity",
         sa.Column("model_name", sa.Text(), nullable=False),
@@ -97,8 +125,14 @@ def upgrade() -> None:
         sa.Column("pending", sa.BigInteger(), nullable=False),
         sa.Column("fallbacks", sa.BigInteger(), nullable=False),
         sa.Column("open_cases", sa.BigInteger(), nullable=False),
+        sa.Column("reserved", sa.BigInteger(), nullable=False),
+        sa.Column("money_committed", sa.Double(), nullable=False),
+        sa.Column("consultations", sa.BigInteger(), nullable=False),
+        sa.Column("audits", sa.BigInteger(), nullable=False),
+        sa.Column("money_spent", sa.Double(), nullable=False),
         sa.Column("cost_consultation", sa.Double(), nullable=False),
         sa.Column("cost_expected_error", sa.Double(), nullable=False),
+        sa.Column("cost_audit", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("span", "start", "model_version", name=op.f("pk_totals")),
     )
     op.create_table(
