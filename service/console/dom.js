@@ -17,3 +17,21 @@ export function element(tag, attributes = {}, ...children) {
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+export function shape(tag, attributes = {}, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+/** Leaves equal children alone, so that a refresh takes neither the focus nor a selection. Falsy ones are dropped. */
+export function fill(node, ...children) {
+  const wanted = children.filter(Boolean);
+  wanted.forEach((child, index) => {
+    const present = node.children[index];
+    if (!present) node.append(child);
+    else if (!present.isEqualNode(child)) present.replaceWith(child);
+  });
+  while (node.children.length > wanted.length) node.lastElementChild.remove();
+}

@@ -1,0 +1,76 @@
+// The operator's console: sign in, then keep every part of the page up to date.
+
+import { ApiError, call } from "./api.js";
+import { showBreakdown } from "./breakdown.js";
+import { DecisionList } from "./decision-list.js";
+import { byId, setText } from "./dom.js";
+import { instant } from "./format.js";
+import { chart } from "./plot.js";
+import { PolicyEditor } from "./policy-editor.js";
+import { PolicyHistory } from "./policy-history.js";
+import { showModel } from "./served-model.js";
+import { showAccount, signIn } from "./sign-in.js";
+import { showTiles } from "./tiles.js";
+import { drawTraffic } from "./traffic.js";
+
+const REFRESH_MS = 3000;
+// A service that hangs is as much away as one that refuses, and the page shouldn't say "Live" meanwhile.
+const OVERDUE_MS = 10_000;
+
+const person = await signIn(byId("sign-in"), { roles: ["monitor", "admin"] });
+const admin = person.role === "admin";
+if (person.name !== null) showAccount(byId("account"), person);
+byId("review-link").hidden = !admin;
+
+const editor = new PolicyEditor({ mayApply: admin, applied: refresh });
+const history = new PolicyHistory({ mayRollBack: admin, rolledBack: refresh });
+const decisions = admin ? new DecisionList() : null;
+const showTraffic = chart(byId("traffic"), drawTraffic);
+let latest = 0;
+let timer, updatedAt;
+
+/** A newer call takes over from one that is under way. */
+async function refresh() {
+  const turn = ++latest;
+  clearTimeout(timer);
+  timer = setTimeout(() => showConnection("the service is slow to reply"), OVERDUE_MS);
+  const span = byId("window").value && `?last=${byId("window").value}`;
+  const paths = [`/stats${span}`, `/stats/series${span}`, "/stats/now", "/policy/history", "/model"];
+  try {
+    const replies = await Promise.all(paths.map((path) => call("GET", path)));
+    if (turn !== latest) return;
+    show(...replies);
+    updatedAt = Date.now();
+    showConnection("");
+  } catch (error) {
+    if (turn !== latest) return;
+    if (error.status === 401) return location.reload();
+    showConnection(error instanceof ApiError ? error.message : `the page failed (${error.message})`);
+  }
+  clearTimeout(timer);
+  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+function show(stats, series, now, policies, model) {
+  byId("board").hidden = byId("model-name").hidden = false;
+  byId("welcome").hidden = now.recent_requests > 0;
+  setText(byId("first-request"), `python -m training.replay --url ${location.origin}`);
+  showTiles(stats, now, policies[0]);
+  showTraffic(series);
+  showBreakdown(stats);
+  showModel(model, now);
+  editor.follow(policies[0], stats.requests);
+  history.show(policies);
+  decisions?.keepUp();
+}
+
+function showConnection(trouble) {
+  const age = updatedAt ? ` These figures are from ${instant(updatedAt)}.` : "";
+  setText(byId("connection"), trouble && `Trying again, since ${trouble}.${age}`);
+  setText(byId("pulse"), trouble ? "Not live" : "Live");
+  document.body.classList.toggle("away", Boolean(trouble));
+}
+
+byId("window").addEventListener("change", refresh);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+refresh();

@@ -1,0 +1,34 @@
+// Numbers and times as the console writes them, in the reader's locale.
+
+export const NONE = "–";
+
+function formatter(options) {
+  const { format } = new Intl.NumberFormat(undefined, options);
+  return (value) => (value == null ? NONE : format(value));
+}
+const decimals = (digits) => ({ minimumFractionDigits: digits, maximumFractionDigits: digits });
+
+export const count = formatter({ maximumFractionDigits: 0 });
+export const fixed = formatter(decimals(2));
+export const percent = formatter({ style: "percent", ...decimals(1) });
+/** For what someone has set, which is shown as they gave it. */
+export const exact = formatter({ maximumSignificantDigits: 12 });
+export const exactPercent = formatter({ style: "percent", maximumSignificantDigits: 12 });
+
+const small = formatter({ maximumSignificantDigits: 2 });
+/** A model's price may be a fraction of a cent, which must not read as free. */
+export const money = (value) => (value && Math.abs(value) < 0.1 ? small : fixed)(value);
+
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const interval = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
+
+export function duration(seconds) {
+  if (seconds == null) return NONE;
+  const units = [[172_800, 86_400, "days"], [7200, 3600, "h"], [120, 60, "min"], [1, 1, "s"], [0, 0.001, "ms"]];
+  const [, size, unit] = units.find(([from]) => Math.max(seconds, 0) >= from);
+  return `${(seconds / size < 10 ? small : count)(seconds / size)} ${unit}`;
+}
+
+const dated = (options) => (time) => new Date(time).toLocaleString(undefined, options);
+export const moment = dated({ month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+export const instant = dated({ month: "short", day: "numeric", hour: "numeric", minute: "2-digit", second: "2-digit" });
