@@ -9,43 +9,30 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from service import clock
-from service.decision import Decision, new_id
+from service.decision import Decision
 from service.ledger import Ledger, cases, decisions, inputs, policies
 from service.ledger.schema import prepare
 from service.policy import Policy
 from service.queue import Queue
 from service.reviews import Hold, Reviews
 from service.settings import Settings
+from tests.kit.bundles import publish
+from tests.kit.decisions import answered_by_model
+from tests.kit.server import Server
 
 _CHUNK = 5000
 _SPAN = 30 * clock.DAY
 
 
 def _decision(now: int, draw: random.Random) -> Decision:
-    confidence = draw.betavariate(4, 1)
-    return Decision(
-        id=new_id(now),
-        created_at=now,
-        decision="predict",
-        status="answered",
-        reason="gain_below_threshold",
-        label="cat",
-        answered_by="model",
-        answered_at=now,
-        model_version=1,
-        model_label="cat",
-        confidence=confidence,
-        expert_accuracy=0.95,
-        gain=0.95 - confidence,
-        c0=0.1,
-        threshold=0.1,
-        policy_version=1,
-        expert_kind="queue",
-        expert_name=None,
-    )
+    """One in twenty is audited, and has its truth."""
+    decision = answered_by_model(now, confidence=draw.betavariate(4, 1), audit_probability=0.05)
+    return replace(decision, audit="pending", truth="cat").answered("cat", now) if draw.random() < 0.05 else decision
 
 
 def filled(path: Path, rows: int, pending: int) -> Ledger:
@@ -55,7 +42,11 @@ def filled(path: Path, rows: int, pending: int) -> Ledger:
     for first in range(0, rows, _CHUNK):
         numbers = range(first, min(rows, first + _CHUNK))
         made = {number: _decision(start + number * _SPAN // rows, draw) for number in numbers}
-        waiting = {number: made[number].deferred(None) for number in numbers if number % (rows // pending) == 0}
+        waiting = {
+            number: replace(made[number], audit=None).deferred(None)
+            for number in numbers
+            if number % (rows // pending) == 0
+        }
         with ledger.write() as transaction:
             policies.seed(transaction, Policy(c0=0.1), "benchmark")
             decisions.insert(transaction, list((made | waiting).values()))
@@ -79,6 +70,10 @@ def _claim(ledger: Ledger, order: cases.Order) -> Callable[[], float]:
     return timed
 
 
+def _request(server: Server, method: str, path: str, body: object = None) -> Callable[[], float]:
+    return lambda: server.http.request(method, path, json=body).raise_for_status().elapsed.total_seconds()
+
+
 def _compare(title: str, small: Callable[[], float], large: Callable[[], float], rounds: int) -> None:
     timings = [(small(), large()) for _ in range(rounds)]
     before, after = (1000 * statistics.median(column) for column in zip(*timings, strict=True))
@@ -89,12 +84,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.ledger", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="in the large ledger, of which a tenth are pending")
     rows = parser.parse_args().rows
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         small = filled(Path(folder, "small.db"), 1000, 1000)
         large = filled(Path(folder, "large.db"), rows, rows // 10)
         print(f"Medians with 1,000 rows, all pending, and with {rows:,}, a tenth pending:")
         _compare("claim, oldest first", _claim(small, "oldest"), _claim(large, "oldest"), 200)
         _compare("claim, largest gain first", _claim(small, "gain"), _claim(large, "gain"), 200)
+
+        medium = filled(Path(folder, "medium.db"), rows // 10, rows // 100)
+        publish(Path(folder, "models"))
+        servers = [stack.enter_context(Server(folder, "--database", each.url)) for each in (medium, large)]
+        print(f"Medians over HTTP with {rows // 10:,} rows and with {rows:,}:")
+        for request in [
+            ("GET", "/stats"),
+            ("GET", "/stats?last=604800"),
+            ("GET", "/stats/now"),
+            ("POST", "/policy/preview", {"max_consultations": {"count": 16000, "per": "month"}}),
+        ]:
+            _compare(" ".join(request[:2]), *(_request(server, *request) for server in servers), rounds=30)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,20 @@ class Store:
         return sorted(int(path.name) for path in folders if _VERSION.fullmatch(path.name))
 
     def promoted(self, name: str) -> int:
-        return self._promotions(name)[-1]
+        return self.promotions(name)[-1]
+
+    def promotions(self, name: str) -> list[int]:
+        """Oldest first."""
+        first = self._existing_versions(name)[0]
+        path = self.root / name / _PROMOTIONS_FILE
+        try:
+            lines = path.read_text(encoding="utf-8", errors="replace").split()
+        except FileNotFoundError:
+            # The first version needs no record, so no crash can come between publishing and promoting it.
+            return [first]
+        if not lines or not all(map(_VERSION.fullmatch, lines)):
+            raise BundleError(f"{path} is damaged; run `python -m model_store promote {name}@VERSION`")
+        return [int(line) for line in lines]
 
     def open(self, reference: str) -> Bundle:
         """The bundle NAME@VERSION, or NAME's promoted one, with its checksums verified."""
@@ -74,7 +87,7 @@ class Store:
     def promote(self, name: str, version: int) -> None:
         self.open(f"{name}@{version}")
         try:
-            promotions = self._promotions(name)
+            promotions = self.promotions(name)
         except BundleError:
             promotions = []  # Promoting is how a damaged record is put right.
         if promotions[-1:] != [version]:
@@ -82,7 +95,7 @@ class Store:
 
     def roll_back(self, name: str) -> int:
         """Undoes the last promotion, and returns the version that is promoted again."""
-        promotions = self._promotions(name)[:-1]
+        promotions = self.promotions(name)[:-1]
         if not promotions:
             raise BundleError(f"{name} has no earlier promotion to return to")
         self.open(f"{name}@{promotions[-1]}")
@@ -106,18 +119,6 @@ class Store:
         names = self.names()
         advice = f"it holds {', '.join(names)}" if names else "make one with `python -m training.fit`"
         raise BundleError(f"there is no model {name!r} in {self.root}; {advice}")
-
-    def _promotions(self, name: str) -> list[int]:
-        first = self._existing_versions(name)[0]
-        path = self.root / name / _PROMOTIONS_FILE
-        try:
-            lines = path.read_text(encoding="utf-8", errors="replace").split()
-        except FileNotFoundError:
-            # The first version needs no record, so no crash can come between publishing and promoting it.
-            return [first]
-        if not lines or not all(map(_VERSION.fullmatch, lines)):
-            raise BundleError(f"{path} is damaged; run `python -m model_store promote {name}@VERSION`")
-        return [int(line) for line in lines]
 
     def _write_promotions(self, name: str, versions: list[int]) -> None:
         draft = self.root / name / f".promoted-{uuid.uuid4().hex}"

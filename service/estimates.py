@@ -20,11 +20,14 @@ class Estimate(BaseModel):
 
 
 def share(evidence: Evidence) -> Estimate | None:
-    """Wilson's interval, on the number of equally weighted rows that would tell as much (Kish)."""
+    """Wilson's interval, on the number of equally weighted rows that would tell as much."""
     if evidence.observed == 0:
         return None
     value = min(1, max(0, evidence.hits / evidence.weight))
-    rows = evidence.weight**2 / evidence.weight_squared
+    # Kish's number, or fewer when the heavy rows are the ones in doubt, as when audits thin out on hard traffic.
+    misses_squared = evidence.weight_squared - evidence.hits_squared
+    in_doubt = evidence.hits_squared * (1 - value) ** 2 + misses_squared * value**2
+    rows = evidence.weight**2 / max(evidence.weight_squared, in_doubt / max(value * (1 - value), 1e-6))
     centre = (rows * value + _Z**2 / 2) / (rows + _Z**2)
     reach = _Z * math.sqrt(rows * value * (1 - value) + _Z**2 / 4) / (rows + _Z**2)
     return Estimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=evidence.observed)

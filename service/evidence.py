@@ -27,12 +27,14 @@ class Evidence:
     weight: float = 0.0
     weight_squared: float = 0.0
     hits: float = 0.0
+    hits_squared: float = 0.0
 
     def count(self, hit: bool, weight: float, sign: int = 1) -> None:
         self.observed += sign
         self.weight += sign * weight
         self.weight_squared += sign * weight**2
         self.hits += sign * weight * hit
+        self.hits_squared += sign * weight**2 * hit
 
 
 def findings(decision: Decision) -> Iterator[tuple[Finding, bool, float]]:

@@ -9,6 +9,7 @@ from service.callers import Role, create_key
 from service.clock import to_datetime
 from service.command import add_database_flags, open_ledger
 from service.ledger import Transaction, keys
+from service.ledger.schema import served_model
 
 _MAX_NAME = 200
 
@@ -18,6 +19,8 @@ def _create(transaction: Transaction, arguments: argparse.Namespace) -> str:
     if not (name and name.isprintable() and len(name) <= _MAX_NAME):
         raise DeferralError(f"a key's name must be 1 to {_MAX_NAME} printable characters")
     first = "This is the first key: from now on, every route but the probes needs one. " * (not keys.every(transaction))
+    if served_model(transaction) is None:
+        first = "No service has used this database yet. If one is running, it has another and stays as it was. "
     print(f"{first}Keep this key now, since only its hash is stored.", file=sys.stderr)
     return create_key(transaction, name, arguments.role)
 

@@ -8,10 +8,12 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Coroutine
 from typing import NamedTuple
 
 from model_store.inputs import RawInput
-from service import metrics
+from service import clock, metrics
+from service.admission import Admission
 from service.batching import Batcher
 from service.clock import SECOND
 from service.deciding import Decider, Outcome, Question
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 _MAX_COMMIT = 256
 # Past the expert's own time limit, how long a retry waits for the first request to record its answer.
 _RETRY_GRACE = 5 * SECOND
+_SETTLE_AGAIN_SECONDS = 0.5
 
 
 class _Consulted(NamedTuple):
@@ -48,29 +51,35 @@ class Pipeline:
         self._settings = settings
         self._deciding = Batcher(Decider(ledger, expert, queue).decide, _MAX_COMMIT)
         self._settling = Batcher(self._settle_all, _MAX_COMMIT)
-        self._audits: set[asyncio.Task[None]] = set()
+        self._admission = Admission(settings.max_waiting, "the model")
+        self._after_reply: set[asyncio.Task[None]] = set()
 
     async def predict(self, question: Question) -> Outcome:
         started = time.perf_counter()
-        scored = await self.model.scorer.score(question.raw)
-        decision, replayed = await self._deciding.submit((question, scored.score))
+        with self._admission:
+            scored = await self.model.scorer.score(question.raw)
+            decision, replayed = await self._deciding.submit((question, scored.score))
         if decision.is_being_consulted and decision.audit:
             if not replayed:
-                task = asyncio.create_task(self._audit(decision, scored))
-                self._audits.add(task)
-                task.add_done_callback(self._audits.discard)
+                self._in_background(self._audit(decision, scored))
         elif decision.is_being_consulted:
             decision = await (self._await_first_request(decision) if replayed else self._consult(decision, scored))
         metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
         return Outcome(decision, replayed)
 
     async def close(self) -> None:
-        await asyncio.gather(*self._audits)
+        if self._after_reply:
+            await asyncio.wait(self._after_reply, timeout=self._settings.expert_timeout_seconds)
         await self.expert.close()
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._after_reply.add(task)
+        task.add_done_callback(self._after_reply.discard)
 
     async def _audit(self, decision: Decision, scored: Scored) -> None:
         """After the reply, which an audit must neither change nor delay."""
-        with contextlib.suppress(UnavailableError):  # Upkeep drops it once the database is back.
+        with contextlib.suppress(UnavailableError):
             await self._consult(decision, scored)
 
     async def _await_first_request(self, decision: Decision) -> Decision:
@@ -86,7 +95,20 @@ class Pipeline:
             metrics.EXPERT_FAILURES.inc()
             label = None
         metrics.EXPERT_SECONDS.observe(time.perf_counter() - started)
-        return await self._settling.submit(_Consulted(decision.id, scored.raw, label))
+        consulted = _Consulted(decision.id, scored.raw, label)
+        try:
+            return await self._settling.submit(consulted)
+        except UnavailableError:
+            self._in_background(self._settle_later(consulted, decision.deadline or 0))
+            raise
+
+    async def _settle_later(self, consulted: _Consulted, deadline: int) -> None:
+        """The expert has done the work, so its answer belongs in the ledger and on the bill."""
+        while clock.now() < deadline:
+            await asyncio.sleep(_SETTLE_AGAIN_SECONDS)
+            with contextlib.suppress(UnavailableError):
+                await self._settling.submit(consulted)
+                return
 
     def _settle_all(self, batch: list[_Consulted]) -> list[Decision]:
         settled = []

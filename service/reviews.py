@@ -51,6 +51,8 @@ class Reviews:
     def renew(self, hold: Hold) -> int:
         with self._holding(hold) as (transaction, case):
             _require_open(case)
+            if not case.lease_expires_at:
+                raise ConflictError("this lease doesn't hold the case: it was handed back")
             case = replace(case, lease_expires_at=transaction.now + self._lease_length)
             cases.save_lease(transaction, case)
         return case.lease_expires_at

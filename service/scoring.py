@@ -1,4 +1,4 @@
-"""A bundle that scores single inputs: it decodes each, batches them, and bounds how many may wait."""
+"""A bundle that scores single inputs: it decodes each, and batches them."""
 
 import asyncio
 import logging
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 # Up to here, decoding costs less than the trip to another thread.
 _INLINE_PIXELS = 128 * 128
+# Finding the header of a damaged file can mean reading all of it.
+_INLINE_BYTES = 64 * 1024
 # Its size bounds the memory that large images take while they are decoded.
 _decoders = ThreadPoolExecutor(2, "decode")
 
@@ -46,7 +48,6 @@ class Scorer:
         self.runtime = Runtime(bundle.model_path, settings.device, threads_per_worker(settings.workers))
         self._spec = bundle.manifest.input
         self._batcher = Batcher(self._score_batch, settings.max_batch)
-        self._room = settings.max_waiting
         self._seconds = metrics.STAGE_SECONDS.labels(stage)
         self._failing = False
         try:
@@ -55,14 +56,8 @@ class Scorer:
             raise BundleError(f"bundle {bundle.reference} can't be run: {error}") from error
 
     async def score(self, raw: RawInput, earlier: Scored | None = None) -> Scored:
-        if self._room == 0:
-            raise UnavailableError("the service is busy: too many inputs are waiting for the model")
-        self._room -= 1
-        try:
-            tensor = earlier.tensor if earlier and earlier.spec == self._spec else await self._decode(raw)
-            return Scored(raw, self._spec, tensor, await self._batcher.submit(tensor))
-        finally:
-            self._room += 1
+        tensor = earlier.tensor if earlier and earlier.spec == self._spec else await self._decode(raw)
+        return Scored(raw, self._spec, tensor, await self._batcher.submit(tensor))
 
     async def check(self) -> None:
         """Raises unless the model works. It costs a run only after a failure."""
@@ -75,14 +70,12 @@ class Scorer:
     async def _decode(self, raw: RawInput) -> NDArray[Any]:
         started = time.perf_counter()
         tensor: NDArray[Any]
-        if isinstance(self._spec, ImageSpec) and isinstance(raw, bytes):
-            image = open_image(raw)
-            if image.width * image.height <= _INLINE_PIXELS:
-                tensor = self._spec.decode(image)
-            else:
-                tensor = await asyncio.get_running_loop().run_in_executor(_decoders, self._spec.decode, image)
-        else:
+        if not (isinstance(self._spec, ImageSpec) and isinstance(raw, bytes)):
             tensor = self._spec.encode(raw)
+        elif len(raw) <= _INLINE_BYTES and (image := open_image(raw)).width * image.height <= _INLINE_PIXELS:
+            tensor = self._spec.decode(image)
+        else:
+            tensor = await asyncio.get_running_loop().run_in_executor(_decoders, self._spec.encode, raw)
         metrics.DECODE_SECONDS.observe(time.perf_counter() - started)
         return tensor
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import socket
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from service.ledger.schema import prepare
 from service.policy import Policy
 from service.settings import Settings
 from service.sockets import is_loopback, listen, url_of
-from service.supervisor import supervise
+from service.supervisor import is_orphan, supervise
 from service.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -42,10 +41,11 @@ class _Server(uvicorn.Server):
 
 
 def run(settings: Settings) -> None:
-    bundle = Store(settings.store).open(settings.model)
+    store = Store(settings.store)
+    bundles = {each: store.open(each) for each in (settings.model, settings.expert_model) if each is not None}
     sockets = listen(settings.host, settings.port, settings.workers)
-    _prepare_database(settings, bundle, is_loopback(sockets[0]))
-    supervise(partial(_serve, settings), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
+    _prepare_database(settings, bundles[settings.model], is_loopback(sockets[0]))
+    supervise(partial(_serve, settings, bundles), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
 
 
 def _prepare_database(settings: Settings, bundle: Bundle, on_loopback: bool) -> None:
@@ -67,8 +67,8 @@ def _prepare_database(settings: Settings, bundle: Bundle, on_loopback: bool) -> 
         )
 
 
-def _serve(settings: Settings, listener: socket.socket, report: Report) -> None:
-    worker = Worker(settings)
+def _serve(settings: Settings, bundles: dict[str, Bundle], listener: socket.socket, report: Report) -> None:
+    worker = Worker(settings, bundles)
     config = uvicorn.Config(
         create_app(worker),
         log_config=None,
@@ -86,10 +86,9 @@ async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socke
     # uvicorn raises the signal again once it has drained, which must not end the process before the worker closes.
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, server.handle_exit)
-    supervisor = os.getppid()
 
     async def stop_if_orphaned() -> None:
-        if os.getppid() != supervisor:  # It was killed; staying would hold the port against its restart.
+        if is_orphan():  # It was killed; staying would hold the port against its restart.
             server.should_exit = True
 
     async with worker.running():

@@ -83,6 +83,10 @@ class Settings(DatabaseSettings):
     on_expert_failure: Literal["fallback", "queue"] = Field("fallback", description="the model's label, or a person")
 
     @property
+    def expert_model(self) -> str | None:
+        return self.expert.removeprefix("model:") if self.expert.startswith("model:") else None
+
+    @property
     def webhook_key(self) -> bytes:
         text = self.webhook_secret.get_secret_value() if self.webhook_secret else ""
         try:

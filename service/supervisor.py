@@ -9,98 +9,109 @@ import multiprocessing
 import os
 import signal
 import socket
-import time
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import NoReturn
 
 from model_store.errors import DeferralError
 
 log = logging.getLogger(__name__)
 
+Lines = list[tuple[int, str]]
 # It serves on the socket, and calls back with a few lines for the log once it is ready.
-Serve = Callable[[socket.socket, Callable[[list[tuple[int, str]]], None]], None]
+Serve = Callable[[socket.socket, Callable[[Lines], None]], None]
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _RETRY_SECONDS = 1
 _fork = multiprocessing.get_context("fork")
 
 
-class _Stop(BaseException):
-    """Not an Exception, so that nothing on the way catches it."""
+class _StopError(Exception):
+    pass
 
 
 def supervise(serve: Serve, sockets: Sequence[socket.socket], on_ready: Callable[[], None]) -> None:
     """One worker for each socket. It returns after SIGTERM or SIGINT, once they have all drained."""
-    workers: dict[int, BaseProcess] = {}
-    for each in _STOP_SIGNALS:
-        signal.signal(each, _stop)
+    team = _Team(serve, sockets)
     try:
-        reports = [_start(serve, sockets, slot, workers) for slot in range(len(sockets))]
-        for level, line in [report() for report in reports][0]:  # noqa: RUF015  All must be ready; one speaks.
+        starting = [team.start(slot) for slot in range(len(sockets))]
+        for level, line in [team.await_ready(each) for each in starting][0]:  # noqa: RUF015  Wait for all; one speaks.
             log.log(level, line)
         on_ready()
         while True:
-            _replace_dead(serve, sockets, workers)
-    except _Stop:
+            team.replace_dead()
+    except _StopError:
         log.info("stopping once the requests in flight are done")
     finally:
-        for worker in workers.values():
-            worker.terminate()
-        for listener in sockets:
-            listener.close()
-        for worker in workers.values():
-            worker.join()
+        team.stop()
 
 
-def _stop(_signal: int, _frame: object) -> NoReturn:
-    for each in _STOP_SIGNALS:
-        signal.signal(each, signal.SIG_IGN)
-    raise _Stop
+def is_orphan() -> bool:
+    """In a worker: whether its supervisor has been killed."""
+    supervisor = multiprocessing.parent_process()
+    return supervisor is not None and supervisor.pid != os.getppid()
 
 
-def _start(
-    serve: Serve, sockets: Sequence[socket.socket], slot: int, workers: dict[int, BaseProcess]
-) -> Callable[[], list[tuple[int, str]]]:
-    """Returns a call that waits until the worker is ready, or raises its reason for failing."""
-    receiver, sender = _fork.Pipe(duplex=False)
-
-    def run() -> None:
+class _Team:
+    def __init__(self, serve: Serve, sockets: Sequence[socket.socket]) -> None:
+        self._serve, self._sockets = serve, sockets
+        self._workers: dict[int, BaseProcess] = {}
+        # A signal only leaves a note: an exception raised from its handler could be swallowed by whatever is running.
+        self._stop_asked, note = os.pipe()
         for each in _STOP_SIGNALS:
-            signal.signal(each, signal.SIG_DFL)
-        for other in set(sockets) - {sockets[slot]}:
-            other.close()
-        try:
-            serve(sockets[slot], sender.send)
-        except DeferralError as error:
-            sender.send(str(error))
-            os._exit(1)
+            signal.signal(each, lambda *_: os.write(note, b"."))
 
-    def report() -> list[tuple[int, str]]:
-        with receiver:
+    def start(self, slot: int) -> Connection:
+        receiver, sender = _fork.Pipe(duplex=False)
+        self._workers[slot] = _fork.Process(target=self._work, args=(slot, sender), name=f"worker-{slot}")
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # Until the worker has dropped our handler.
+        with sender:
+            self._workers[slot].start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        return receiver
+
+    def await_ready(self, worker: Connection) -> Lines:
+        with worker:
+            self._wait([worker.fileno()])
             try:
-                message: str | list[tuple[int, str]] = receiver.recv()
+                message: str | Lines = worker.recv()
             except EOFError:
                 message = "a worker died while it was starting"
         if isinstance(message, str):
             raise DeferralError(message)
         return message
 
-    process = _fork.Process(target=run, name=f"worker-{slot}")
-    process.start()
-    workers[slot] = process
-    sender.close()
-    return report
+    def replace_dead(self) -> None:
+        self._wait([worker.sentinel for worker in self._workers.values()])
+        for slot, worker in list(self._workers.items()):
+            if not worker.is_alive():
+                log.error("worker %s ended with status %s; starting another", worker.pid, worker.exitcode)
+                try:
+                    self.await_ready(self.start(slot))
+                except DeferralError as error:
+                    log.error("the new worker failed: %s", error)
+                    self._wait([], _RETRY_SECONDS)
 
+    def stop(self) -> None:
+        for worker in self._workers.values():
+            worker.terminate()
+        for listener in self._sockets:
+            listener.close()
+        for worker in self._workers.values():
+            worker.join()
 
-def _replace_dead(serve: Serve, sockets: Sequence[socket.socket], workers: dict[int, BaseProcess]) -> None:
-    wait([worker.sentinel for worker in workers.values()])
-    for slot in range(len(sockets)):
-        if not workers[slot].is_alive():
-            log.error("worker %s ended with status %s; starting another", workers[slot].pid, workers[slot].exitcode)
-            try:
-                _start(serve, sockets, slot, workers)()
-            except DeferralError as error:
-                log.error("the new worker failed: %s", error)
-                time.sleep(_RETRY_SECONDS)
+    def _wait(self, descriptors: list[int], seconds: float | None = None) -> None:
+        if self._stop_asked in wait([self._stop_asked, *descriptors], seconds):
+            raise _StopError
+
+    def _work(self, slot: int, supervisor: Connection) -> None:
+        for each in _STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        for other in set(self._sockets) - {self._sockets[slot]}:
+            other.close()
+        try:
+            self._serve(self._sockets[slot], supervisor.send)
+        except DeferralError as error:
+            supervisor.send(str(error))
+            os._exit(1)

@@ -1,7 +1,7 @@
 """One worker's parts, put together."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -22,8 +22,9 @@ from service.webhooks import Webhooks
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
-        self.model = Following(settings.model, settings)
+    def __init__(self, settings: Settings, bundles: Mapping[str, Bundle]) -> None:
+        """`bundles` has what each reference in the settings meant when the service started."""
+        self.model = Following(settings.model, bundles[settings.model], settings)
         bundle = self.bundle
         self.settings = settings
         self.model_name = bundle.name
@@ -31,7 +32,7 @@ class Worker:
         self.ledger = Ledger(settings.database_url, on_commit=metrics.count_committed)
         self.keyring = Keyring(self.ledger)
         self._queue = Queue(settings)
-        expert = open_expert(settings, bundle)
+        expert = open_expert(settings, bundles)
         self._followed = [self.model, expert.following] if isinstance(expert, ModelExpert) else [self.model]
         self.pipeline = Pipeline(self.model, expert, self.ledger, self._queue, settings)
         self.reviews = Reviews(self.ledger, self._queue, settings)

@@ -15,7 +15,6 @@ from service.api.context import CurrentWorker
 from service.api.decisions import ExpertName
 from service.errors import ModelError, UnavailableError
 from service.gauges import read_gauges
-from service.ledger import Ledger, policies
 
 router = APIRouter(tags=["operations"])
 
@@ -81,10 +80,5 @@ async def ready(worker: CurrentWorker) -> Health:
         await worker.model.scorer.check()
     except ModelError as error:
         raise UnavailableError(str(error)) from error
-    await asyncio.to_thread(_check_database, worker.ledger)
+    await asyncio.to_thread(worker.ledger.check)
     return Health()
-
-
-def _check_database(ledger: Ledger) -> None:
-    with ledger.read() as transaction:
-        policies.current(transaction)

@@ -1,5 +1,7 @@
 """Who deferrals go to. A new kind is one file here, and one case in `open_expert`."""
 
+from collections.abc import Mapping
+
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from service.experts.http import HttpExpert
@@ -10,14 +12,15 @@ from service.experts.queue import QueueExpert
 from service.settings import Settings
 
 
-def open_expert(settings: Settings, served: Bundle) -> Expert:
+def open_expert(settings: Settings, bundles: Mapping[str, Bundle]) -> Expert:
+    served = bundles[settings.model]
     match settings.expert.split(":", 1):
         case ["queue"]:
             return QueueExpert()
         case ["none"]:
             return NoExpert()
         case ["model", reference]:
-            return ModelExpert(reference, served, settings)
+            return ModelExpert(reference, bundles[reference], served, settings)
         case ["http" | "https", _]:
             return HttpExpert(served, settings)
     raise DeferralError("--expert must be queue, none, model:NAME, or a URL that starts with http:// or https://")

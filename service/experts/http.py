@@ -9,9 +9,10 @@ import orjson
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.inputs.image import open_image
+from service.admission import Admission
 from service.classes import Classes
 from service.clock import MINUTE, SECOND
-from service.errors import InvalidError
+from service.errors import InvalidError, UnavailableError
 from service.experts.breaker import Breaker
 from service.experts.protocol import Expert, ExpertError, Handover
 from service.scoring import Scored
@@ -28,44 +29,43 @@ class HttpExpert(Expert):
 
     def __init__(self, served: Bundle, settings: Settings) -> None:
         self._url = _checked(settings.expert)
-        # It is shown to clients and stored, so a password or a token in the query stays out of it.
-        self.name = str(self._url.copy_with(userinfo=b"", query=None, fragment=None))
+        # It is shown to clients and stored, so a password, or a token in the path or the query, stays out of it.
+        self.name = f"{self._url.scheme}://{self._url.netloc.decode()}"
         self.abandoned_after = round(settings.expert_timeout_seconds * SECOND) + MINUTE
         self._classes = Classes(served.manifest.classes)
         self._settings = settings
         self._breaker = Breaker(settings.expert_pause_seconds)
         self._slots = asyncio.Semaphore(max(1, settings.expert_concurrency // settings.workers))
-        self._waiting = 0
+        self._admission = Admission(settings.max_waiting, "the expert")
         self._client = httpx.AsyncClient(
             headers=settings.expert_headers, timeout=None, limits=httpx.Limits(max_connections=None)
         )
 
     async def consult(self, decision_id: str, scored: Scored) -> str:
-        if self._waiting >= self._settings.max_waiting:
-            raise ExpertError("too many inputs are waiting for it")
-        self._waiting += 1
-        called = False
+        seconds, started = self._settings.expert_timeout_seconds, asyncio.get_running_loop().time()
         try:
-            # The limit covers the wait for a slot too, since it is the caller's wait that it bounds.
-            async with asyncio.timeout(self._settings.expert_timeout_seconds), self._slots:
-                if not self._breaker.allows():
-                    raise ExpertError("it keeps failing, so it isn't being called for now")
-                called = True
-                reply = await self._call(decision_id, scored)
+            # A call keeps at least half the time. With less, a burst would make a healthy expert look dead.
+            with self._admission:
+                await asyncio.wait_for(self._slots.acquire(), seconds / 2)
+        except (UnavailableError, TimeoutError):
+            raise ExpertError("too many inputs are waiting for it") from None
+        try:
+            if not self._breaker.allows():
+                raise ExpertError("it keeps failing, so it isn't being called for now")
+            async with asyncio.timeout_at(started + seconds):
+                return self._label(await self._call(decision_id, scored))
         except (httpx.HTTPError, TimeoutError) as error:
-            if called:
-                self._breaker.record(alive=False)
+            self._breaker.record(alive=False)
             raise ExpertError(f"no reply ({type(error).__name__})") from error
         finally:
-            self._waiting -= 1
-        return self._label(reply)
+            self._slots.release()
 
     async def close(self) -> None:
         await self._client.aclose()
 
     async def _call(self, decision_id: str, scored: Scored) -> bytearray:
         if isinstance(scored.raw, bytes):
-            kind = open_image(scored.raw).format or ""
+            kind = (await asyncio.to_thread(open_image, scored.raw)).format or ""
             body, media_type = scored.raw, "image/jpeg" if kind == "MPO" else f"image/{kind.lower()}"
         else:
             body, media_type = orjson.dumps({"features": scored.raw}), "application/json"
@@ -85,6 +85,8 @@ class HttpExpert(Expert):
         path = self._settings.expert_label_path
         try:
             value: Any = orjson.loads(reply)
+            if isinstance(value, dict) and value.get("answered_by") == "fallback":
+                raise ExpertError("it is another Deferral, and gave a fallback rather than an answer")
             for step in filter(None, path.split(".")):
                 value = value[int(step) if isinstance(value, list) else step]
         except (ValueError, LookupError, TypeError):

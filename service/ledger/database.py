@@ -10,6 +10,7 @@ from model_store.errors import DeferralError
 from service.errors import UnavailableError
 from service.ledger import totals
 from service.ledger.sqlite import Sqlite
+from service.ledger.tables import identity
 from service.ledger.transaction import Transaction
 from service.tally import Tally
 
@@ -28,6 +29,7 @@ class Ledger:
             raise DeferralError("--database must start with sqlite:///")
         self._backend = Sqlite(self.url)
         self._on_commit = on_commit
+        self._last_write_failed = False
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -36,12 +38,26 @@ class Ledger:
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        with _unavailable_on_failure(), self._backend.writing() as (connection, now):
-            transaction = Transaction(connection, now)
-            yield transaction
-            totals.apply_changes(transaction)
+        try:
+            with _unavailable_on_failure(), self._backend.writing() as (connection, now):
+                transaction = Transaction(connection, now)
+                yield transaction
+                totals.apply_changes(transaction)
+        except UnavailableError:
+            self._last_write_failed = True
+            raise
+        self._last_write_failed = False
         for change in transaction.changes.values():
             self._on_commit(change)
+
+    def check(self) -> None:
+        """Raises unless a write would work. A full disk can still be read, so after a failure it tries one."""
+        writing = self._last_write_failed
+        with self.write() if writing else self.read() as transaction:
+            name = transaction.connection.scalar(sa.select(identity))
+            if writing:  # SQLite skips an update that changes nothing.
+                transaction.connection.execute(identity.delete())
+                transaction.connection.execute(identity.insert().values(model_name=name))
 
     def close(self) -> None:
         self._backend.close()

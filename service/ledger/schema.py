@@ -19,7 +19,7 @@ def prepare(ledger: Ledger, model_name: str | None = None) -> None:
         _migrate(transaction)
         if model_name is None:
             return
-        owner = transaction.connection.scalar(sa.select(identity.c.model_name))
+        owner = served_model(transaction)
         if owner is None:
             transaction.connection.execute(identity.insert().values(model_name=model_name))
         elif owner != model_name:
@@ -27,6 +27,12 @@ def prepare(ledger: Ledger, model_name: str | None = None) -> None:
                 f"the database {ledger.url} belongs to the model {owner!r}, not {model_name!r};"
                 f" give --model {owner} or another --database"
             )
+
+
+def served_model(transaction: Transaction) -> str | None:
+    """None until a service has started on this database."""
+    name: str | None = transaction.connection.scalar(sa.select(identity.c.model_name))
+    return name
 
 
 def alembic_config(connection: sa.Connection) -> Config:

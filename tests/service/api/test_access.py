@@ -125,3 +125,7 @@ def test_a_caller_without_a_key_is_refused_before_its_body_is_read(serve, key):
     with socket.create_connection(("127.0.0.1", serve().port), timeout=20) as connection:
         connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 401")
+
+
+def test_a_key_for_a_database_that_no_service_uses_does_not_claim_to_close_one(database):
+    assert "No service has used this database" in keys_command(database, "create", "ops", "--role", "admin").stderr

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.kit.bundles import HARD
+from tests.kit.bundles import HARD, picture
 
 
 def test_c0_changes_under_load_on_every_worker_and_outlasts_a_restart(serve):
@@ -47,3 +47,39 @@ def test_a_body_that_is_no_json_object_is_a_problem_document(shared, body):
 def test_curls_default_content_type_is_accepted_and_no_change_makes_no_version(shared):
     reply = shared.http.patch("/policy", content='{"c0": 0.1}', headers={"content-type": "text/plain"})
     assert reply.json()["version"] == 1
+
+
+def test_each_change_is_kept_with_its_author_and_can_be_rolled_back(serve, key):
+    server = serve()
+    server.http.headers.update(key("operator", "admin"))
+    server.set_policy(max_deferral_rate=0.2, price=1.5)
+    assert server.set_policy(max_deferral_rate=None)["max_deferral_rate"] is None
+    restored = server.post("/policy/rollback", version=2)
+    assert (restored["version"], restored["max_deferral_rate"], restored["price"]) == (4, 0.2, 1.5)
+    assert [each["changed_by"] for each in server.get("/policy/history")] == [*["operator"] * 3, "bundle default@1"]
+    assert server.predict(HARD)["policy_version"] == 4
+    assert server.http.post("/policy/rollback", json={"version": 9}).status_code == 404
+
+
+def test_a_preview_changes_nothing_and_matches_what_the_policy_then_does(serve):
+    server, traffic = serve("--expert", "none"), [picture(confidence) for confidence in (0.3, 0.5, 0.7, 0.9)] * 25
+    assert server.post("/policy/preview", c0=0.3)["requests"] == 0
+    for each in traffic:
+        server.predict(each)
+    preview = server.post("/policy/preview", c0=0.3, price=2)
+    assert (preview["current"]["deferral_rate"], server.get("/policy")["version"]) == (0.75, 1)
+    capped = server.post("/policy/preview", max_consultations={"count": 7, "per": "month", "pace": "none"})
+    assert capped["proposed"]["consultations"] == 7
+
+    server.set_policy(c0=0.3, price=2)
+    replies = [server.predict(each) for each in traffic]
+    assert preview["proposed"] == pytest.approx(
+        {
+            "deferral_rate": 0.5,
+            "consultations": sum(reply["decision"] == "defer" for reply in replies),
+            "spend": server.get("/stats")["money"]["spent"],
+            "expected_error": sum(reply["cost"]["expected_error"] for reply in replies) / 100,
+            "system_cost": sum(reply["cost"]["expected"] for reply in replies),
+        }
+    )
+    assert preview["curve"][30] == pytest.approx({"c0": 0.3, "deferral_rate": 0.5, "expected_error": 0.15})

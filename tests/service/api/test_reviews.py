@@ -132,3 +132,15 @@ def test_a_full_queue_an_unanswerable_case_and_a_deadline_are_marked_fallbacks(s
     assert nothing_free(server, reviewer="reviewer")
     assert server.get("/stats").items() >= {"pending": 0, "fallbacks": 8}.items()
     assert server.predict(HARD)["status"] == "pending"
+
+
+@pytest.mark.parametrize("step", ["skip", "release"])
+def test_a_late_renewal_does_not_take_back_a_case_that_was_handed_over(serve, step):
+    server = serve()
+    server.predict(HARD)
+    claim = server.post("/reviews/claim", reviewer="first")
+    steps = [
+        server.http.post(f"/reviews/{claim['id']}/{each}", json={"lease": claim["lease"]}) for each in (step, "renew")
+    ]
+    assert [each.status_code for each in steps] == [204, 409]
+    assert server.post("/reviews/claim", reviewer="second")["id"] == claim["id"]

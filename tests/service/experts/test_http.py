@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -27,13 +28,13 @@ def test_the_labels_path_and_headers_are_configurable_and_secrets_stay_out_of_si
     publish(store, "rows", spec=ROW)
     peer.respond = lambda call: (200, {"results": [{"name": "DOG"}]})
     server = serve(
-        *("--model", "rows", "--expert", f"{peer.url}/v1?token=SECRET", "--expert-label-path", "results.0.name"),
+        *("--model", "rows", "--expert", f"{peer.url}/SECRET?token=SECRET", "--expert-label-path", "results.0.name"),
         env={"DEFERRAL_EXPERT_HEADER": "Authorization: Bearer SECRET\nX-Team: a, b=c"},
     )
     reply = server.predict(row(0.4))
     (call,) = peer.calls
     assert outcome(reply) == DOG
-    assert (call.path, json.loads(call.body)) == ("/v1?token=SECRET", row(0.4))
+    assert (call.path, json.loads(call.body)) == ("/SECRET?token=SECRET", row(0.4))
     assert call.headers.items() >= {"authorization": "Bearer SECRET", "x-team": "a, b=c"}.items()
     assert call.headers["idempotency-key"] == reply["id"]
 
@@ -48,7 +49,7 @@ def test_a_stuck_expert_is_capped_timed_out_and_then_left_alone_while_other_requ
     release = threading.Event()
     peer.respond = lambda call: (release.wait(30), (200, {"label": "dog"}))[1]
     server = serve(
-        "--expert", peer.url, "--expert-concurrency", 5, "--expert-timeout-seconds", 3, "--expert-pause-seconds", 2
+        "--expert", peer.url, "--expert-concurrency", 5, "--expert-timeout-seconds", 6, "--expert-pause-seconds", 2
     )
     with ThreadPoolExecutor(12) as pool:
         stuck = [pool.submit(server.predict, HARD) for _ in range(12)]
@@ -60,6 +61,32 @@ def test_a_stuck_expert_is_capped_timed_out_and_then_left_alone_while_other_requ
     calls = len(peer.calls)
     assert (outcome(server.predict(HARD)), len(peer.calls)) == (FALLBACK, calls)
     eventually(lambda: outcome(server.predict(HARD)) == DOG)
+
+
+def test_a_burst_does_not_make_a_healthy_expert_look_dead(serve, peer):
+    peer.respond = lambda call: (time.sleep(0.2), (200, {"label": "dog"}))[1]
+    server = serve("--expert", peer.url, "--expert-concurrency", 5, "--expert-timeout-seconds", 2)
+    with ThreadPoolExecutor(70) as pool:
+        outcomes = [outcome(reply) for reply in pool.map(server.predict, [HARD] * 70)]
+    assert outcomes.count(DOG) == len(peer.calls)
+    assert outcome(server.predict(HARD)) == DOG
+
+
+def test_another_deferrals_fallback_is_not_an_experts_answer(serve, peer):
+    peer.respond = lambda call: (200, {"label": "dog", "answered_by": "fallback"})
+    assert outcome(serve("--expert", peer.url).predict(HARD)) == FALLBACK
+
+
+def test_an_answer_that_the_database_could_not_take_is_recorded_when_it_can(serve, peer, ledger):
+    def rename(old, new):
+        with ledger.write() as transaction:
+            transaction.connection.exec_driver_sql(f"ALTER TABLE {old} RENAME TO {new}")
+
+    peer.respond = lambda call: (rename("totals", "away"), (200, {"label": "dog"}))[1]
+    server, retry = serve("--expert", peer.url), {"idempotency-key": "once"}
+    assert server.http.post("/predict", content=HARD, headers=retry).status_code == 503
+    rename("away", "totals")
+    assert (outcome(server.predict(HARD, headers=retry)), len(peer.calls)) == (DOG, 1)
 
 
 def test_a_failure_can_go_to_the_queue(serve, peer):

@@ -90,6 +90,7 @@ def upgrade() -> None:
         sa.Column("weight", sa.Double(), nullable=False),
         sa.Column("weight_squared", sa.Double(), nullable=False),
         sa.Column("hits", sa.Double(), nullable=False),
+        sa.Column("hits_squared", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("span", "start", "model_version", "finding", name=op.f("pk_evidence")),
     )
     op.create_table(

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from model_store.manifest import HeldOut
+from service.clock import DAY, to_text
+from service.ledger import decisions
+from tests.kit.bundles import EASY, HARD, picture, publish
+from tests.kit.decisions import answered_by_model
+from tests.kit.server import eventually
+
+
+def tell_truth(server, decision, **body):
+    return server.http.put(f"/decisions/{decision['id']}/truth", json=body)
+
+
+def test_an_audit_is_reviewed_and_billed_and_its_caller_sees_no_change(serve):
+    server = serve()
+    server.set_policy(audit_rate=1, price=3)
+    reply = server.predict(EASY)
+    assert (reply["decision"], reply["status"], reply["label"]) == ("predict", "answered", "cat")
+    assert server.review("dog", reviewer="second")["id"] == reply["id"]
+    assert server.get(f"/decisions/{reply['id']}") == reply
+
+    stats = server.get("/stats")
+    assert (stats["audits"], stats["deferred"], stats["money"]["spent"]) == (1, 0, 3)
+    assert (stats["cost"]["audit"], stats["cost"]["consultation"]) == (0.1, 0)
+    assert server.metric("deferral_cost_total", kind="audit") == 0.1
+    assert (stats["agreement"]["overall"]["value"], stats["accuracy"]["model"]) == (0, None)
+    assert [(each["name"], each["answered"]) for each in stats["reviewers"]] == [("second", 1)]
+    assert server.get("/decisions")["decisions"][0]["audit_probability"] == 1
+
+
+def test_audits_are_a_random_share_and_a_model_expert_answers_them(serve, store):
+    publish(store, "big", shift=1)
+    server = serve("--expert", "model:big")
+    server.set_policy(audit_rate=0.25)
+    assert {server.predict(EASY)["label"] for _ in range(200)} == {"cat"}
+    audits = [each for each in server.get("/decisions", limit=200)["decisions"] if each["audit"]]
+    assert 15 < len(audits) < 90
+    eventually(lambda: server.get("/stats")["audits"] == len(audits))
+
+
+def test_truth_gives_the_realized_cost_and_can_be_replaced(serve):
+    server = serve()
+    easy, hard = server.predict(EASY), server.predict(HARD)
+    assert tell_truth(server, hard, label="Dog").json()["cost"]["realized"] is None
+    server.review("dog")
+    assert server.get(f"/decisions/{hard['id']}")["cost"]["realized"] == 0.1
+    assert tell_truth(server, easy, label="wolf").status_code == 422
+    assert [tell_truth(server, easy, label=each).json()["cost"]["realized"] for each in ("fox", "cat")] == [1, 0]
+
+    stats = server.get("/stats")
+    assert stats["system_cost"]["realized"]["value"] == pytest.approx(5)
+    assert (stats["accuracy"]["model"]["value"], stats["accuracy"]["model"]["rows"]) == (0.5, 2)
+    assert server.metric("deferral_system_cost", model_version="1", kind="realized", bound="value") == pytest.approx(5)
+
+
+def test_a_callers_own_expert_is_reported_with_the_truth(serve):
+    server = serve("--expert", "none")
+    assert server.http.patch("/policy", json={"audit_rate": 0.1}).status_code == 422
+    hard = server.predict(HARD)
+    assert tell_truth(server, hard, label="dog").json()["cost"]["realized"] is None
+    assert tell_truth(server, hard, label="dog", final_label="fox").json()["cost"]["realized"] == 1.1
+
+
+def test_windows_series_and_pages_show_the_decisions_made_in_them(serve, ledger):
+    with ledger.write() as transaction:
+        now = transaction.now
+        decisions.insert(transaction, [answered_by_model(now - days * DAY) for days in (1, 3, 3)])
+    server = serve()
+    hard = server.predict(HARD)
+    windows = [{}, {"last": 3600}, {"since": to_text(now - 2 * DAY)}, {"until": to_text(now - 2 * DAY)}]
+    assert [server.get("/stats", **window)["requests"] for window in windows] == [4, 1, 2, 2]
+    assert [point["requests"] for point in server.get("/stats/series")["points"]] == [2, 1, 1]
+    assert server.http.get("/stats", params={"since": to_text(now), "until": to_text(now - DAY)}).status_code == 422
+
+    assert [each["id"] for each in server.get("/decisions", status="pending")["decisions"]] == [hard["id"]]
+    first = server.get("/decisions", limit=3)
+    rest = server.get("/decisions", before=first["next"])
+    assert (len(first["decisions"]), len(rest["decisions"]), rest["next"]) == (3, 1, None)
+
+
+def test_drift_is_signalled_once_gains_leave_the_held_out_ones(serve, store):
+    figures = {"model_accuracy": 0.9, "expert_accuracy": 0.9, "deferral_rate": 0.1, "system_cost": {}}
+    held_out = HeldOut(rows=1000, gain_percentiles=tuple(np.linspace(0, 0.4, 101)), **figures)
+    publish(store, "measured", held_out=held_out)
+    server = serve("--model", "measured", "--expert", "none")
+    for confidences, drifted in [(np.linspace(0.5, 0.9, 100), 0), ([0.2] * 50, 1)]:
+        for confidence in confidences:
+            server.predict(picture(confidence))
+        assert server.metric("deferral_gain_drifted") == drifted
