@@ -18,7 +18,8 @@ def unlike_warning(dataset: Dataset, sample: Sample, read_out: Estimates) -> str
     asked, scores = sample.asked.numpy(), read_out.scores()
     confidence, wrong = scores.probabilities.max(1), scores.labels != sample.labels.numpy()
     signs = []
-    if _classes_differ(dataset.labels, ~np.isnan(dataset.expert_right)):
+    true = ~dataset.expert_labelled
+    if _classes_differ(dataset.labels[true], ~np.isnan(dataset.expert_right[true])):
         signs.append("their mix of classes differs")
     if _differ(confidence, asked) or _differ(wrong, asked):
         signs.append(

@@ -40,7 +40,7 @@ class FitConfig(TrainerOptions, BaseOptions):
         if not self.arch and self.preset and (arch := PRESETS[self.preset].arch):
             return arch
         # A better network gets nearly all of these right, which leaves a first fit nothing to defer.
-        return self.arch or ("linear" if self.data and self.data.data in ("digits", "synthetic") else "resnet8")
+        return self.arch or ("linear" if self.data and {"digits", "synthetic"} & {*self.data.sources} else "resnet8")
 
     def for_rows(self) -> Self:
         """The config once the data has turned out to be rows of features."""

@@ -1,5 +1,7 @@
 """Gives a data set the answers of the expert that --expert names."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from model_store.manifest import FittedExpert
@@ -14,8 +16,11 @@ _SIMULATED = {"digits": "specialist:10:0.98", "synthetic": "specialist:2:0.98"}
 def with_expert(
     dataset: Dataset, choice: str, options: DataOptions, store: Store, device: Device
 ) -> tuple[Dataset, FittedExpert]:
-    if choice == "column":
-        choice = _SIMULATED.get(options.data, choice)
+    if choice == "column" and (simulated := [_SIMULATED[name] for name in options.sources if name in _SIMULATED]):
+        filled, expert = with_expert(dataset, simulated[0], options, store, device)
+        # An export has the answers that were really given.
+        answers = np.where(dataset.exported, dataset.expert_answers, filled.expert_answers)
+        return replace(dataset, expert_answers=answers), expert
     kind, _, detail = choice.partition(":")
     if kind == "model":
         bundle = store.open(detail)

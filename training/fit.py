@@ -19,6 +19,7 @@ with exit_on_error(), needs_extra("train"):
     from training.networks import BUILT_IN
     from training.networks.own.options import add_base_flags
     from training.pipeline import fit
+    from training.retraining import bias_warning
     from training.rules import RULES
     from training.summary import summary
     from training.trainer import processes
@@ -49,7 +50,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the data").add_argument
-    add("--data", help="digits (default), synthetic, cifar10, cifar100, a folder of class folders, or a table")
+    add(
+        "--data",
+        action="append",
+        help="digits (default), synthetic, cifar10, cifar100, class folders, or a table; repeat it to add more",
+    )
     for column, holds in [("label", "true class"), ("expert", "expert's answer"), ("image", "image")]:
         add(f"--{column}-column", metavar="COLUMN", help=f"the column with the {holds} (default: {column})")
     add("--ignore", nargs="+", action="extend", metavar="COLUMN", help="columns to leave out")
@@ -80,6 +85,8 @@ def _add_deferral_flags(parser: argparse.ArgumentParser) -> None:
 
 def _config(flags: dict[str, Any]) -> FitConfig:
     data = {name: value for name, value in flags.items() if name in DataOptions.model_fields}
+    if "data" in data:
+        data["data"], *data["more_data"] = data["data"]
     rest = {name: value for name, value in flags.items() if name in FitConfig.model_fields}
     wraps_base = "base" in flags and "data" not in flags
     try:
@@ -94,12 +101,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = _parser().parse_args(arguments)
     with exit_on_error():
         store, name = Store(flags.store), check_name(flags.name)
-        fitted = fit(_config(vars(flags)), store, print if processes.is_first() else lambda _: None)
+        fitted = fit(_config(vars(flags)), store, print if processes.is_first() else lambda _: None, name)
         if not processes.is_first():
             return
         print("Exporting to ONNX and checking the graph against torch…", flush=True)
         bundle = fitted.publish(store, name)
         print(summary(bundle.manifest, len(fitted.test.where_asked()) if fitted.test else 0))
+        if fitted.rows and (warning := bias_warning(fitted.rows.dataset, fitted.rows.dataset.rows("test"))):
+            print(f"Warning: {warning}")
         print(f"\nPublished {bundle.reference} in {bundle.path}.")
         if flags.promote:
             store.promote(name, bundle.version)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.inputs import Feature, RowSpec
 from model_store.manifest import FittedExpert
@@ -27,6 +28,7 @@ from training.networks import Network, base_network, new_network
 from training.networks.own.classifier import OwnClassifier
 from training.networks.own.options import is_onnx
 from training.networks.tabular import row_network
+from training.retraining import check_exports, predecessor
 from training.rules import RULES
 from training.sample import Sample
 from training.trainer.classifier import train_classifier
@@ -38,15 +40,16 @@ _MOST_TUNING_ROWS = 20_000
 _WANTED_ANSWERS = 5_000
 
 
-def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print) -> Fitted:
-    """Publishes nothing. `store` is where an expert's bundle is found."""
+def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, name: str | None = None) -> Fitted:
+    """Publishes nothing. `store` is where an expert's bundle is found, and the last one of this `name`."""
     device = torch_device(config.device)
-    network, classes, dataset = _base_and_data(config, notify)
+    network, classes, dataset = _base_and_data(config, notify, lambda: predecessor(store, name))
     if config.data is None:
         assert network is not None
         return Fitted(config, classes, FittedExpert(kind="none"), network, _decider(config, network), None)
 
     assert dataset is not None
+    check_exports(dataset, notify, trains=not config.base)
     dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
     if network and network.spec.kind != dataset.inputs.kind:
         raise DeferralError(f"{config.base} takes {network.spec.kind}s, but the data holds {dataset.inputs.kind}s")
@@ -75,14 +78,14 @@ def refit(fitted: Fitted, config: FitConfig) -> Fitted:
 
 
 def _base_and_data(
-    config: FitConfig, notify: Callable[[str], None]
+    config: FitConfig, notify: Callable[[str], None], last: Callable[[], Bundle | None]
 ) -> tuple[Network | None, tuple[str, ...], Dataset | None]:
     """A base says how to read the data's labels, and the data may name the features of an ONNX base."""
 
     def load(classes: Sequence[str] | None, features: Sequence[Feature] | None = None) -> Dataset | None:
         if config.data is None:
             return None
-        dataset = load_dataset(config.data, classes=classes, features=features)
+        dataset = load_dataset(config.data, classes=classes, features=features, predecessor=last)
         for notice in dataset.notices:
             notify(notice)
         return dataset
@@ -107,7 +110,7 @@ def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDAr
     """The rows for the classifier, and those for the rule and calibration, which get both splits under a base."""
     trained_on, tuning = dataset.rows("train"), dataset.rows("validation")
     if config.base:
-        trained_on, tuning = trained_on[:0], np.union1d(trained_on, tuning)
+        trained_on, tuning = trained_on[:0], dataset.untested_truth()
     held = "train or validation" if config.base else "validation"
     asked = ~np.isnan(dataset.expert_right)
     if len(tuning) > _MOST_TUNING_ROWS:

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+from model_store.cases_table import BOOKKEEPING
 from model_store.spelling import fold
 from training.data.dataset import DataError, Indices
 from training.data.options import DataOptions
@@ -45,6 +46,7 @@ class CsvTable:
     def _find_header(self, options: DataOptions) -> tuple[int, str, list[str]]:
         """The line and separator that show the most of the expected columns, else simply the most columns."""
         expected = {fold(name) for name in (options.label_column, options.image_column, options.expert_column)}
+        expected.update(BOOKKEEPING)
         with self._open() as file:
             candidates = [
                 (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))

@@ -1,7 +1,7 @@
 """A data set as a source gives it, in text, and as training takes it, in class indices."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -17,6 +17,8 @@ Indices = Sequence[int] | NDArray[np.integer[Any]]
 # Expert answers that are no class index.
 NOT_ASKED = -1
 OUTSIDE = -2
+# The split of a row that is in none.
+LEFT_OUT = -1
 
 
 class DataError(DeferralError):
@@ -51,6 +53,13 @@ class Source:
     expert_answers: Sequence[str] | None = None
     splits: Sequence[str] | None = None
     notices: tuple[str, ...] = ()
+    # These two are for exported cases alone.
+    expert_labelled: NDArray[np.bool_] | None = None
+    ids: Sequence[str] | None = None
+
+    @property
+    def exported(self) -> bool:
+        return self.expert_labelled is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +67,31 @@ class Dataset:
     classes: tuple[str, ...]
     labels: NDArray[np.int64]
     expert_answers: NDArray[np.int64]  # A class index, NOT_ASKED or OUTSIDE.
-    splits: NDArray[np.int8]  # An index into SPLITS.
+    splits: NDArray[np.int8]  # An index into SPLITS, or LEFT_OUT.
     inputs: Inputs
+    exported: NDArray[np.bool_]  # The row is a case from a service, and so no fair sample of its traffic.
+    expert_labelled: NDArray[np.bool_]  # Its label is only the expert's answer, so it can judge nobody.
+    split_at_random: bool  # The main data has no splits of its own.
     notices: tuple[str, ...] = ()
 
     @property
     def expert_right(self) -> NDArray[np.float32]:
-        """1 or 0, and NaN where the expert wasn't asked."""
-        right = self.expert_answers == self.labels
-        return np.where(self.expert_answers == NOT_ASKED, np.nan, right).astype(np.float32)
+        """1 or 0, and NaN where the expert wasn't asked or the truth isn't known."""
+        unknown = (self.expert_answers == NOT_ASKED) | self.expert_labelled
+        return np.where(unknown, np.nan, self.expert_answers == self.labels).astype(np.float32)
 
     def rows(self, split: Split) -> NDArray[np.intp]:
         return np.flatnonzero(self.splits == SPLITS.index(split))
+
+    def untested_truth(self) -> NDArray[np.intp]:
+        """The train and validation rows whose label is the truth."""
+        rows = np.union1d(self.rows("train"), self.rows("validation"))
+        return rows[~self.expert_labelled[rows]]
+
+    def without(self, rows: NDArray[np.intp], why: str) -> "Dataset":
+        """`why` follows their count in a notice."""
+        if not len(rows):
+            return self
+        splits = self.splits.copy()
+        splits[rows] = LEFT_OUT
+        return replace(self, splits=splits, notices=(*self.notices, f"{len(rows):,} {why}"))

@@ -1,5 +1,6 @@
 """Rows through a bundle's preprocessing, the same one that the service applies."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -39,6 +40,14 @@ def encoded_array(inputs: Inputs, spec: ImageSpec | RowSpec) -> NDArray[Any]:
         rows,
         lambda: with_progress(encoded_batches(inputs, spec, range(rows), _BATCH_ROWS), rows, "Reading the data"),
     )
+
+
+def digests(inputs: Inputs, spec: ImageSpec | RowSpec, indices: Indices) -> Iterator[bytes]:
+    """Equal for exact copies of an input. The indices must ascend."""
+    for index, raw in zip(indices, inputs.raw(indices), strict=True):
+        with naming_row(inputs, index):
+            content = raw if isinstance(raw, bytes) else spec.encode(raw).tobytes()
+        yield hashlib.blake2b(content, digest_size=12).digest()
 
 
 def encoding_key(inputs: Inputs, spec: ImageSpec | RowSpec) -> list[str]:

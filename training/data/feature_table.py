@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 from typing import Literal
 
@@ -22,19 +22,23 @@ _MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 
 
 class TableRows:
-    """With `features`, those of a model, the columns and their types are given rather than found."""
+    """With `features`, those of a model, the columns and their types are given rather than found.
 
-    def __init__(self, table: Table, options: DataOptions, features: Sequence[Feature] | None) -> None:
+    Without, they are all columns but those whose folded names are `taken`.
+    """
+
+    def __init__(self, table: Table, options: DataOptions, features: Sequence[Feature] | None, taken: Set[str]) -> None:
         self._table = table
         self.notices: list[str] = []
-        surveys = _given_columns(table, features) if features else self._spare_columns(options)
+        surveys = _given_columns(table, features) if features else self._spare_columns(options, taken)
         self._survey(surveys)
         for survey in surveys:
             self._check(survey, must_be_numeric=bool(features) and not survey.categorical)
         if not features:
             surveys = self._usable(surveys)
         self._columns = [survey.column for survey in surveys]
-        self._spec = RowSpec(features=tuple(features or map(_feature, surveys)))
+        self.found = tuple(map(_feature, surveys))
+        self._spec = RowSpec(features=tuple(features or self.found))
         shown = {mark for survey in surveys if survey.numeric for mark in _MARKS if mark in survey.first}
         self._marks = [self._mark(survey, options.decimal, shown) if survey.numeric else None for survey in surveys]
 
@@ -63,11 +67,10 @@ class TableRows:
     def default_spec(self) -> RowSpec:
         return self._spec
 
-    def _spare_columns(self, options: DataOptions) -> list[ColumnSurvey]:
+    def _spare_columns(self, options: DataOptions, taken: Set[str]) -> list[ColumnSurvey]:
         table = self._table
         # pandas saves its index with no name in CSV, and with this one in Parquet.
-        taken = {"", "__index_level_0__", "split"}
-        taken |= {fold(name) for name in (options.label_column, options.expert_column, *options.ignore)}
+        taken = {"", "__index_level_0__", *taken}
         columns = [column for column in table.columns if fold(column) not in taken]
         for name, count in Counter(map(fold, columns)).items():
             if count > 1:
@@ -135,6 +138,16 @@ class TableRows:
                 " pass --decimal point or --decimal comma"
             )
         return "point"
+
+
+def with_categories_of(features: Sequence[Feature], tables: Sequence[TableRows]) -> RowSpec:
+    """Adds the categories that these tables, which were read with these features, have brought."""
+    grown = []
+    for feature, *found in zip(features, *(table.found for table in tables), strict=True):
+        names = {fold(name): name for each in (*found, feature) for name in each.categories or ()}
+        categories = None if feature.categories is None else tuple(sorted(names.values()))
+        grown.append(Feature(name=feature.name, categories=categories))
+    return RowSpec(features=tuple(grown))
 
 
 def _given_columns(table: Table, features: Sequence[Feature]) -> list[ColumnSurvey]:

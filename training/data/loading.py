@@ -1,102 +1,113 @@
-"""From --data to a Dataset."""
+"""From --data, given once or more, to a Dataset."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.inputs import Feature
+from model_store.bundle import Bundle
+from model_store.inputs import Feature, RowSpec
 from model_store.spelling import fold
-from training.data.cifar import read_cifar
 from training.data.classes import class_indices, find_classes, quoted
-from training.data.csv_table import CsvTable
 from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Dataset, Source
-from training.data.digits import read_digits
-from training.data.feature_table import TableRows
-from training.data.folders import read_folders
-from training.data.image_table import TableImages
+from training.data.feature_table import TableRows, with_categories_of
+from training.data.joining import joined, without_held_out_copies
 from training.data.options import DataOptions
-from training.data.parquet_table import ParquetTable
+from training.data.sources import Reader
 from training.data.splits import assign_splits
-from training.data.synthetic import read_synthetic
-from training.data.table import Table, find_column, require_column, text_column
 
-_BUILT_IN: dict[str, Callable[[DataOptions], Source]] = {
-    "digits": read_digits,
-    "synthetic": read_synthetic,
-    "cifar10": read_cifar,
-    "cifar100": read_cifar,
-}
-_TABLES: dict[str, Callable[[Path, DataOptions], Table]] = {
-    ".csv": CsvTable,
-    ".tsv": CsvTable,
-    ".txt": CsvTable,
-    ".parquet": ParquetTable,
-    ".pq": ParquetTable,
-}
 # Among classes of at least this size, one with a single row stands out.
 _USUAL_CLASS_ROWS = 5
 
 
 def load_dataset(
-    options: DataOptions, *, classes: Sequence[str] | None = None, features: Sequence[Feature] | None = None
+    options: DataOptions,
+    *,
+    classes: Sequence[str] | None = None,
+    features: Sequence[Feature] | None = None,
+    predecessor: Callable[[], Bundle | None] = lambda: None,
 ) -> Dataset:
     """With `classes`, their order is kept, and labels and answers may be their names or their indices.
 
     With `features`, those of a model, a table gives just these columns, each read as the model takes it.
+    Exports alone may lack a class or hide a feature's type, so they take both from the `predecessor`, if there is one.
     """
-    source = _read_source(options, features)
-    names, merges = find_classes(source.labels) if classes is None else (tuple(classes), [])
-    labels = class_indices(source.labels, names, by_index=classes is not None)
-    _check_labels(source, labels, names)
-    if len(names) < 2:
-        raise DataError(f"{options.data} has only the class {quoted(names)}; a classifier needs two or more")
+    if len({Path(name).expanduser().resolve() for name in options.sources}) < len(options.sources):
+        raise DataError("--data names the same data twice, which would put its test rows into training")
+    readers = sorted((Reader(name, options) for name in options.sources), key=lambda reader: reader.exported)
+    only_exports, by_index, fixed_features = readers[0].exported, classes is not None, bool(features)
+    notices = []
+    if only_exports and classes is None and (bundle := predecessor()):
+        classes, spec = bundle.manifest.classes, bundle.manifest.input
+        ignored = set(map(fold, options.ignore))
+        features = [each for each in spec.features if fold(each.name) not in ignored] if spec.kind == "row" else None
+        notices.append(f"The classes and features are those of {bundle.reference}; another --name starts afresh.")
+    sources = _read(readers, features)
+    if classes is None:
+        deciding = [source for source in sources if only_exports or not source.exported]
+        classes, notices = find_classes([label for source in deciding for label in source.labels])
+    parts = [
+        # Beside other data an export gives no test rows, so the figures compare with those of a fit without it.
+        _part(source, tuple(classes), by_index, options.seed, tested=only_exports or not source.exported)
+        for source in sources
+    ]
+    if len(classes) < 2:
+        raise DataError(f"{readers[0].name} has only the class {quoted(classes)}; a classifier needs two or more")
+    dataset = parts[0]
+    if only_exports or len(parts) > 1:
+        dataset = joined(parts, None if fixed_features else _row_spec(sources))
+        dataset = dataset.without(_superseded(sources), "cases are in a later export too, and count once.")
+        dataset = without_held_out_copies(dataset)
+    return replace(dataset, notices=(*notices, *_lone_notices(dataset.labels, classes), *dataset.notices))
+
+
+def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list[Source]:
+    """The first settles the kind of input, and the features unless they are given."""
+    first = readers[0].read(features)
+    sources = [first]
+    for reader in readers[1:]:
+        spec = first.inputs.default_spec()
+        sources.append(reader.read(spec.features if spec.kind == "row" else None))
+        if (kind := sources[-1].inputs.kind) != spec.kind:
+            raise DataError(f"{readers[0].name} holds {spec.kind}s, but {reader.name} holds {kind}s")
+    return sources
+
+
+def _row_spec(sources: Sequence[Source]) -> RowSpec | None:
+    if sources[0].inputs.kind != "row":
+        return None
+    spec = sources[0].inputs.default_spec()
+    assert isinstance(spec, RowSpec)
+    return with_categories_of(spec.features, [each.inputs for each in sources if isinstance(each.inputs, TableRows)])
+
+
+def _part(source: Source, classes: tuple[str, ...], by_index: bool, seed: int, *, tested: bool) -> Dataset:
+    labels = class_indices(source.labels, classes, by_index=by_index)
+    _check_labels(source, labels, classes)
     cells = source.expert_answers or [""] * len(labels)
-    answers = class_indices(cells, names, by_index=classes is not None)
-    splits, held_out = assign_splits(source, labels, options.seed)
-    notices = (*source.notices, *merges, *_lone_notices(labels, names), *_outside_notices(cells, answers), *held_out)
-    return Dataset(names, labels, answers, splits, source.inputs, notices)
+    answers = class_indices(cells, classes, by_index=by_index)
+    splits, held_out = assign_splits(source, labels, seed, tested=tested)
+    return Dataset(
+        classes,
+        labels,
+        answers,
+        splits,
+        source.inputs,
+        exported=np.full(len(labels), source.exported),
+        expert_labelled=np.full(len(labels), False) if source.expert_labelled is None else source.expert_labelled,
+        split_at_random=source.splits is None,
+        notices=(*source.notices, *_outside_notices(cells, answers), *held_out),
+    )
 
 
-def _read_source(options: DataOptions, features: Sequence[Feature] | None) -> Source:
-    if options.data in _BUILT_IN:
-        return _BUILT_IN[options.data](options)
-    path = Path(options.data).expanduser()
-    choices = f"--data takes {', '.join(_BUILT_IN)}, a folder of class folders, or a .csv, .tsv or .parquet table"
-    try:
-        if not options.data or not path.exists():
-            raise DataError(f"there is no file or folder {options.data!r}; {choices}")
-        if path.is_dir():
-            return read_folders(path)
-        if path.suffix.lower() not in _TABLES:
-            raise DataError(f"{path} is of no known format; {choices}")
-        return _read_table(_TABLES[path.suffix.lower()](path, options), options, features)
-    except OSError as error:
-        raise DataError(f"{error.filename or path} can't be read ({error.strerror})") from error
-
-
-def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
-    ignored = {fold(require_column(table, name, "--ignore")) for name in options.ignore}
-
-    def optional(name: str) -> list[str] | None:
-        column = None if fold(name) in ignored else find_column(table, name)
-        return None if column is None else text_column(table, column)
-
-    labels = text_column(table, require_column(table, options.label_column, "--label-column"))
-    if not labels:
-        raise DataError(f"{table.path} has no rows")
-    if options.expert_column != DataOptions().expert_column:
-        require_column(table, options.expert_column, "--expert-column")
-    if options.image_column != DataOptions().image_column:
-        require_column(table, options.image_column, "--image-column")
-    answers, splits = optional(options.expert_column), optional("split")
-    image_column = find_column(table, options.image_column)
-    if image_column and fold(image_column) not in ignored and not features:
-        return Source(TableImages(table, image_column), labels, answers, splits)
-    rows = TableRows(table, options, features)
-    return Source(rows, labels, answers, splits, tuple(rows.notices))
+def _superseded(sources: Sequence[Source]) -> NDArray[np.intp]:
+    """Where exports overlap, the later one may have a correction or the truth."""
+    ids = [each for source in sources for each in source.ids or [""] * len(source.labels)]
+    last = {each: row for row, each in enumerate(ids)}
+    return np.flatnonzero([bool(each) and last[each] != row for row, each in enumerate(ids)])
 
 
 def _check_labels(source: Source, labels: NDArray[np.int64], classes: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ class DataOptions(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     data: str = "digits"
+    more_data: tuple[str, ...] = ()  # Each --data after the first.
     label_column: str = "label"
     expert_column: str = "expert"
     image_column: str = "image"
@@ -16,3 +17,7 @@ class DataOptions(BaseModel):
     categorical: tuple[str, ...] = ()
     decimal: DecimalMark | None = None
     seed: NonNegativeInt = 0
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.data, *self.more_data)

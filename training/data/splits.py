@@ -22,15 +22,22 @@ _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT: dict[Split, int] = {"test": 10_000, "validation": 5_000}
 
 
-def assign_splits(source: Source, labels: NDArray[np.int64], seed: int) -> tuple[NDArray[np.int8], list[str]]:
-    """Keeps the source's splits, and takes those that it lacks from the training rows, with a notice."""
+def assign_splits(
+    source: Source, labels: NDArray[np.int64], seed: int, *, tested: bool = True
+) -> tuple[NDArray[np.int8], list[str]]:
+    """Keeps the source's splits, and takes those that it lacks from the training rows, with a notice.
+
+    Unless `tested`, it takes no test rows. A label that is only the expert's is always for training.
+    """
     splits = _given_splits(source)
-    spare = np.flatnonzero(splits == _TRAIN)
+    expert_labelled = np.full(len(labels), False) if source.expert_labelled is None else source.expert_labelled
+    splits[expert_labelled] = _TRAIN
+    spare = np.flatnonzero((splits == _TRAIN) & ~expert_labelled)
     spare = spare[_stratified_order(labels[spare], seed)]
     share = max(1, round(_HELD_OUT_SHARE * len(spare)))
     notices = []
     for split, most in _MOST_HELD_OUT.items():
-        if SPLITS.index(split) in splits or len(spare) < 2:
+        if SPLITS.index(split) in splits or len(spare) < 2 or (split == "test" and not tested):
             continue
         count = min(share, most)
         spare, taken = spare[:-count], spare[-count:]

@@ -1,8 +1,7 @@
 """Which rows settings are chosen on, and which they are judged on. None of the latter was fitted on."""
 
-import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,10 @@ from model_store.runtime import Device
 from model_store.spelling import fold
 from model_store.store import Store
 from training.data import NOT_ASKED, DataError, DataOptions, Dataset, load_dataset
-from training.data.dataset import Source
-from training.data.images import naming_row
-from training.data.splits import assign_splits
+from training.data.encoding import digests
 from training.expert_choice import with_expert
 from training.report.scored import Scored, score
+from training.retraining import bias_warning
 
 _EXPERT = re.compile(r"column|model:.+|specialist:[0-9]{1,9}:(0?\.[0-9]+|[01](\.0*)?)")
 _VALIDATION_SHARE = 0.3
@@ -39,7 +37,7 @@ class Trial:
     validation: Scored
     test: Scored
     notices: list[str]
-    doubts: list[str]  # Why a test row might have been fitted on after all.
+    doubts: list[str]  # Why the test rows may mislead, as when one was fitted on after all.
 
 
 def prepare(bundle: Bundle, store: Store, given: Mapping[str, Any], expert: str | None, device: Device) -> Trial:
@@ -61,6 +59,8 @@ def prepare(bundle: Bundle, store: Store, given: Mapping[str, Any], expert: str 
         validation, test = _other_rows(bundle, dataset, options, fitted, notices, doubts)
     if not len(test):
         raise DataError(f"{options.data} has no test rows that {bundle.reference} wasn't fitted on")
+    if warning := bias_warning(dataset, test):
+        doubts.append(warning)
     choice = expert or ("column" if "expert_column" in given else _fitted_choice(bundle, dataset, own_data))
     dataset, who = with_expert(dataset, choice, options, store, device)
     scored = (score(bundle, dataset, rows, device) for rows in (validation, test))
@@ -71,7 +71,8 @@ def _options(fitted: DataOptions, given: Mapping[str, Any]) -> DataOptions:
     # The bundle names its features, so another file needn't have the columns that the fit left out of them.
     roles = {"split", fold(fitted.expert_column)}
     ignored = [column for column in fitted.ignore if fold(column) in roles]
-    return DataOptions.model_validate(fitted.model_dump() | {"ignore": ignored} | dict(given))
+    more = () if "data" in given else fitted.more_data
+    return DataOptions.model_validate(fitted.model_dump() | {"ignore": ignored, "more_data": more} | dict(given))
 
 
 def _load(bundle: Bundle, options: DataOptions) -> Dataset:
@@ -104,8 +105,7 @@ def _is_as_fitted(bundle: Bundle, dataset: Dataset, device: Device) -> bool:
 
 def _tuning_rows(bundle: Bundle, dataset: Dataset) -> Rows:
     """As in the fit: a base wasn't trained on the training rows, so they count too."""
-    validation = dataset.rows("validation")
-    return np.union1d(dataset.rows("train"), validation) if bundle.manifest.recipe.get("base") else validation
+    return dataset.untested_truth() if bundle.manifest.recipe.get("base") else dataset.rows("validation")
 
 
 def _other_rows(
@@ -118,9 +118,7 @@ def _other_rows(
 ) -> tuple[Rows, Rows]:
     count = len(dataset.labels)
     same_path = fitted is not None and Path(fitted.data).resolve() == Path(options.data).resolve()
-    unsplit = np.array_equal(
-        dataset.splits, assign_splits(Source(dataset.inputs, [""] * count), dataset.labels, options.seed)[0]
-    )
+    unsplit = dataset.split_at_random
     if same_path and unsplit:
         raise DataError(
             f"{options.data} doesn't give the test rows that {bundle.reference} was fitted with, and has no split"
@@ -131,6 +129,9 @@ def _other_rows(
         doubts.append("The data has changed since the fit. The figures hold only if no test row was fitted on.")
     elif fitted is not None:
         unseen = _unseen(bundle, dataset, fitted, notices, doubts)
+    if by_expert := int(dataset.expert_labelled.sum()):
+        unseen &= ~dataset.expert_labelled
+        notices.append(f"{by_expert:,} rows are labelled by the expert alone, can judge nobody, and are left out.")
     if unsplit:
         rows = np.random.default_rng(options.seed).permutation(np.flatnonzero(unseen))
         validation, test = map(np.sort, np.split(rows, [int(_VALIDATION_SHARE * len(rows))]))
@@ -155,21 +156,15 @@ def _unseen(
         held_out = bundle.manifest.held_out
         if held_out and held_out.rows == len(original.rows("test")):
             rows = np.setdiff1d(rows, original.rows("test"))
-        seen = set(_digests(bundle, original, rows))
+        seen = set(digests(original.inputs, bundle.manifest.input, rows))
     except DataError:
         doubts.append(
             f"The data that the bundle was fitted on, {fitted.data}, can't be read here, so these rows weren't"
             " checked against it. The figures hold only if none of them was fitted on."
         )
         return np.full(len(dataset.labels), True)
-    unseen = np.array([each not in seen for each in _digests(bundle, dataset, np.arange(len(dataset.labels)))])
+    everything = np.arange(len(dataset.labels))
+    unseen = np.array([each not in seen for each in digests(dataset.inputs, bundle.manifest.input, everything)])
     if repeats := int((~unseen).sum()):
         notices.append(f"{repeats:,} of {len(unseen):,} rows repeat an input that was fitted on, and are left out.")
     return unseen
-
-
-def _digests(bundle: Bundle, dataset: Dataset, rows: Rows) -> Iterator[bytes]:
-    for index, raw in zip(rows, dataset.inputs.raw(rows), strict=True):
-        with naming_row(dataset.inputs, index):
-            content = raw if isinstance(raw, bytes) else bundle.manifest.input.encode(raw).tobytes()
-        yield hashlib.blake2b(content, digest_size=12).digest()

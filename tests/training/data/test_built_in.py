@@ -51,5 +51,5 @@ def test_a_failed_download_says_where_the_file_goes(monkeypatch):
 
 
 def test_an_unknown_name_lists_the_choices():
-    with pytest.raises(DataError, match="no file or folder 'mnist'; --data takes digits, cifar10"):
+    with pytest.raises(DataError, match="no file or folder 'mnist'; --data takes digits, synthetic, cifar10"):
         load_dataset(DataOptions(data="mnist"))

@@ -1,0 +1,1 @@
+"""The ledger as files: every decision for accounts, and the reviewed cases for training."""
