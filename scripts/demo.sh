@@ -5,6 +5,10 @@ python=${PYTHON:-python3}
 port=${PORT:-8000}
 url=http://127.0.0.1:$port
 
+has_display() {
+    [ -n "${DISPLAY:-}${WAYLAND_DISPLAY:-}" ] || { [ "$(uname)" = Darwin ] && [ -z "${SSH_CONNECTION:-}" ]; }
+}
+
 mkdir -p demo
 [ -d demo/models/default ] || "$python" -m training.fit --loss asm_plus --store demo/models
 
@@ -17,17 +21,43 @@ until grep -q 'ready on' demo/service.log; do
     sleep 0.2
 done
 
-"$python" -m training.replay --url "$url" --save-sample demo/digit.png
+pages="  The console:          $url/
+  The reviewer's page:  $url/review"
+printf '\n%s\n\n' "$pages"
+
+# Only once: a later run keeps the policy that you set, and the same rows sent again would narrow the intervals falsely.
+if "$python" - "$url" <<'PYTHON'
+import sys
+
+import httpx
+
+with httpx.Client(base_url=sys.argv[1], trust_env=False) as service:
+    if service.get("/stats").raise_for_status().json()["requests"]:
+        sys.exit("The ledger has decisions from an earlier run. To start afresh, delete demo/.")
+    cap = {"count": 500, "per": "day", "pace": "none"}
+    policy = {"price": 0.25, "max_deferral_rate": 0.15, "max_consultations": cap, "audit_rate": 0.1}
+    service.patch("/policy", json=policy).raise_for_status()
+PYTHON
+then
+    "$python" -m training.replay --url "$url" --answer --truth --save-sample demo/digit.png
+    echo
+    echo 'Now some rows whose cases are left for you to review.'
+    "$python" -m training.replay --url "$url" --split validation --limit 150
+fi
 
 cat <<TRY
 
-Deferral is serving on $url. In another terminal, try:
+Deferral is serving.
+
+$pages
+
+In another terminal, try:
 
   curl --data-binary @demo/digit.png $url/predict
   curl -X PATCH -d '{"c0": 0.3}' $url/policy
-  curl -d '{"reviewer": "me"}' $url/reviews/claim
   curl $url/stats
 
 Ctrl-C stops it.
 TRY
+if has_display; then "$python" -m webbrowser -t "$url/" >/dev/null 2>&1 </dev/null & fi
 wait "$service"

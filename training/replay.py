@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from model_store.inputs import Feature, RawInput
 from model_store.rule import realized_costs
 from model_store.spelling import fold
 from training.extras import needs_extra
+from training.service_client import ServiceClient
 
 with needs_extra("train"):
     from tqdm import tqdm
@@ -25,49 +26,28 @@ with needs_extra("train"):
     from training.data import NOT_ASKED, DataOptions, Dataset, load_dataset, with_specialist
     from training.data.dataset import SPLITS
 
-_PATIENCE_SECONDS = 60
 _COLUMNS = ("label_column", "expert_column", "image_column")
+
+
+@dataclass(frozen=True)
+class _FollowUp:
+    """What the replay does after each reply."""
+
+    answer: bool
+    answer_audits: bool
+    truth: bool
 
 
 @dataclass(frozen=True)
 class _Outcome:
     deferred: bool
     pending: bool  # When the reply came.
-    answered: bool  # By this replay, playing the expert.
+    answered: bool  # By this replay, playing the expert: a pending deferral, or else an audit.
     right: float  # 1 or 0, or the service's estimate.
     estimated: bool
     from_data: bool  # The data gave the expert's answer, since the reply held none.
     cost: float
     gain: float
-
-
-def _call(client: httpx.Client, method: str, route: str, **content: Any) -> httpx.Response:
-    """Waits out a busy service, for as long as it asks each time."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            response = client.request(method, route, **content)
-        except httpx.HTTPError as error:
-            advice = "start it with `python -m service`, or pass --url"
-            raise DeferralError(f"no reply from the service at {client.base_url} ({error}); {advice}") from error
-        asked = response.headers.get("Retry-After", "")
-        pause = int(asked) if asked.isdecimal() else 1
-        if response.status_code != httpx.codes.SERVICE_UNAVAILABLE or time.monotonic() + pause > deadline:
-            return response
-        time.sleep(pause)
-
-
-def _document(response: httpx.Response, *fields: str) -> dict[str, Any]:
-    request = f"{response.request.method} {response.request.url}"
-    try:
-        document = dict(response.json())
-    except (ValueError, TypeError):
-        document = {}
-    if not response.is_success:
-        raise DeferralError(f"{request} got {response.status_code}: {document.get('detail', response.reason_phrase)}")
-    if not document.keys() >= set(fields):
-        raise DeferralError(f"{request} didn't reply as a Deferral service does; check --url")
-    return document
 
 
 def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Dataset, str]:
@@ -89,20 +69,24 @@ def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Datase
     return dataset, f"the data's column {options.expert_column!r}"
 
 
-def _answer(client: httpx.Client, case: str, label: str) -> bool:
-    """False if a reviewer got to the case first."""
-    claim = _call(client, "POST", "/reviews/claim", json={"reviewer": "replay", "id": case})
-    if claim.status_code in (httpx.codes.NO_CONTENT, httpx.codes.CONFLICT):
+def _follow_up(client: ServiceClient, dataset: Dataset, row: int, reply: dict[str, Any], wanted: _FollowUp) -> bool:
+    """Whether it answered a case."""
+    expert_answer = dataset.expert_answers[row]
+    expert_label = dataset.classes[expert_answer] if expert_answer >= 0 else None
+    if wanted.truth:
+        final_label = expert_label if reply["status"] == "unanswered" else None
+        client.tell_truth(reply["id"], dataset.classes[dataset.labels[row]], final_label)
+    # A reply doesn't tell of an audit, so any answer of the model's may have a case.
+    may_have_case = wanted.answer_audits if reply["decision"] == "predict" else reply["status"] == "pending"
+    if not (wanted.answer and may_have_case) or expert_label is None:
         return False
-    answer = {"lease": _document(claim, "lease")["lease"], "label": label}
-    _document(_call(client, "POST", f"/reviews/{case}/answer", json=answer))
-    return True
+    return client.answer(reply["id"], expert_label, reviewer="replay")
 
 
-def _send(client: httpx.Client, dataset: Dataset, row: int, raw: RawInput, answer: bool) -> _Outcome:
-    content = {"content": raw} if isinstance(raw, bytes) else {"json": {"features": raw}}
+def _send(client: ServiceClient, dataset: Dataset, row: int, raw: RawInput, follow_up: _FollowUp) -> _Outcome:
     try:
-        reply = _document(_call(client, "POST", "/predict", **content), "decision")
+        reply = client.predict(raw)
+        answered = _follow_up(client, dataset, row, reply, follow_up)
     except DeferralError as error:
         raise DeferralError(f"{dataset.inputs.describe(row)}: {error}") from error
     truth, expert_answer = dataset.labels[row], dataset.expert_answers[row]
@@ -112,22 +96,21 @@ def _send(client: httpx.Client, dataset: Dataset, row: int, raw: RawInput, answe
         right = reply["expert_accuracy"] if estimated else float(expert_answer == truth)
     else:
         right = float(fold(reply["label"]) == fold(dataset.classes[truth]))
-    can_answer = bool(answer and pending and expert_answer >= 0)
-    answered = can_answer and _answer(client, reply["id"], dataset.classes[expert_answer])
     consulted = deferred and reply["answered_by"] != "fallback"
     cost = float(realized_costs(consulted, right, right, reply["c0"]))
     return _Outcome(deferred, pending, answered, right, estimated, unlabelled and not estimated, cost, reply["gain"])
 
 
 def _send_all(
-    client: httpx.Client, dataset: Dataset, rows: list[int], arguments: argparse.Namespace
+    client: ServiceClient, dataset: Dataset, rows: list[int], arguments: argparse.Namespace
 ) -> Iterator[_Outcome]:
+    follow_up = _FollowUp(arguments.answer, arguments.answer and client.audits(), arguments.truth)
     # Executor.map would read every input into memory at the start.
     waiting: deque[Future[_Outcome]] = deque()
     pool = ThreadPoolExecutor(arguments.concurrency)
     try:
         for row, raw in zip(rows, dataset.inputs.raw(rows), strict=True):
-            waiting.append(pool.submit(_send, client, dataset, row, raw, arguments.answer))
+            waiting.append(pool.submit(_send, client, dataset, row, raw, follow_up))
             if len(waiting) >= 2 * arguments.concurrency:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
@@ -166,19 +149,18 @@ def _report(outcomes: list[_Outcome], expert: str, answer: bool) -> None:
     if count := sum(each.estimated for each in outcomes):
         print(f"Deferred rows with no expert's answer, scored with the service's estimate of its accuracy: {count}.")
     if pending := sum(each.pending for each in outcomes):
-        answered = sum(each.answered for each in outcomes)
+        answered = sum(each.answered and each.pending for each in outcomes)
         if answer:
             print(f"Answered {answered} of the {pending} cases that this queued, playing {expert}.")
         else:
             print(f"Cases left in the queue: {pending}. With --answer, a replay answers its own.")
+    if audits := sum(each.answered and not each.pending for each in outcomes):
+        print(f"Audits answered, playing {expert}: {audits}.")
 
 
 def _replay(arguments: argparse.Namespace) -> None:
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=arguments.concurrency)
-    with httpx.Client(base_url=arguments.url, timeout=_PATIENCE_SECONDS, limits=limits) as client:
-        served = _document(
-            _call(client, "GET", "/model"), "name", "version", "classes", "input", "recipe", "fitted_expert"
-        )
+    with closing(ServiceClient(arguments.url, arguments.concurrency)) as client:
+        served = client.model()
         dataset, expert = _load(served, arguments)
         rows = _choose_rows(dataset, arguments)
         print(f"Sending {arguments.split} rows to {served['name']}@{served['version']} at {arguments.url}.")
@@ -214,6 +196,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--limit", type=_count, metavar="N", help="send at most N rows, spread evenly over the split")
     add("--concurrency", type=_count, default=8, metavar="N", help="requests at a time (default: %(default)s)")
     add("--answer", action="store_true", help="play the expert for the cases that this replay queues")
+    add("--truth", action="store_true", help="tell the service each row's true label, for its realised figures")
     add("--save-sample", type=Path, metavar="PATH", help="write the input with the highest gain to PATH")
     return parser
 

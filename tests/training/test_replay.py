@@ -64,6 +64,28 @@ def test_answer_settles_only_its_own_cases(server):
     assert server.get(f"/decisions/{other}")["status"] == "pending"
 
 
+def test_truth_and_audits_give_the_service_its_realised_figures(tmp_path):
+    prepare(tmp_path, expert=FittedExpert(kind="specialist", name="specialist:3:1", simulated=True))
+    with Server(tmp_path) as server:
+        server.set_policy(audit_rate=1)
+        output = replay(server.url, "--answer", "--truth")[1]
+        stats = server.get("/stats")
+        assert server.get("/stats/now")["queue"]["open"] == 0
+    assert "Answered 3 of the 3 cases" in output
+    assert "Audits answered, playing the simulated expert specialist:3:1: 2." in output
+    assert "system cost 26.00" in output
+    assert stats["system_cost"]["realized"]["value"] == pytest.approx(26)
+    assert stats["accuracy"]["model"]["value"] == pytest.approx(0.2)
+
+
+def test_truth_carries_the_datas_expert_to_a_service_that_has_none(tmp_path):
+    prepare(tmp_path)
+    with Server(tmp_path, "--expert", "none") as server:
+        assert replay(server.url, "--truth")[0] == 0
+        expert = server.get("/stats")["accuracy"]["expert_on_deferred"]
+    assert (expert["value"], expert["rows"]) == (0.5, 2)
+
+
 def test_a_limit_spreads_over_the_split(server):
     assert "requests 2 deferral rate 50.0% accuracy 100.0% system cost 5.00" in replay(server.url, "--limit", 2)[1]
 
