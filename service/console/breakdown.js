@@ -41,7 +41,7 @@ const VERSION_COLUMNS = [
 ];
 
 const REVIEWER_COLUMNS = [
-  ["Name", (each) => element("bdi", {}, each.name), "words"],
+  ["Name", (each) => element("bdi", {}, each.name)],
   ["Answered", (each) => count(each.answered), "number"],
   ["Per hour", (each) => count(each.per_hour), "number"],
   ["Corrected", (each) => count(each.corrected), "number"],

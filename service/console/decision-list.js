@@ -14,9 +14,9 @@ const name = (text) => (text === null ? NONE : element("bdi", {}, text));
 const COLUMNS = [
   ["When", (each) => detailed(instant(each.created_at), element("code", {}, each.id))],
   ["Answered by", outcome],
-  ["Answer", (each) => name(each.label), "words"],
-  ["Truth", truth, "words"],
-  ["Model's label", (each) => detailed(name(each.model.label), `${percent(each.model.confidence)} sure`), "words"],
+  ["Answer", (each) => name(each.label)],
+  ["Truth", truth],
+  ["Model's label", (each) => detailed(name(each.model.label), `${percent(each.model.confidence)} sure`)],
   ["Gain", (each) => detailed(fixed(each.gain), `threshold ${fixed(each.threshold)}`), "number"],
   ["Reason", (each) => detailed(each.reason.replaceAll("_", " "), `model ${each.model.version}, policy ${each.policy_version}`)],
 ];
@@ -37,6 +37,7 @@ export class DecisionList {
   #trail = [];
   #next = null;
   #turn = 0;
+  #loading = false;
 
   constructor() {
     byId("decisions-card").hidden = false;
@@ -48,17 +49,19 @@ export class DecisionList {
 
   #go(trail) {
     [this.#trail, this.#next] = [trail, null];
-    this.refresh();
+    this.#refresh();
   }
 
   /** Rows hold still while some of their text is selected, so that an id can be copied. */
   keepUp() {
     const selection = getSelection();
-    if (selection.isCollapsed || !byId("decisions").contains(selection.anchorNode)) this.refresh();
+    const copying = !selection.isCollapsed && byId("decisions").contains(selection.anchorNode);
+    if (!copying && !this.#loading) this.#refresh();
   }
 
-  async refresh() {
+  async #refresh() {
     const turn = ++this.#turn;
+    this.#loading = true;
     const filters = [...new FormData(this.#filters)].filter(([, value]) => value);
     const query = new URLSearchParams([...filters, ["limit", PAGE], ...this.#trail.slice(-1).map((id) => ["before", id])]);
     let page, whenEmpty;
@@ -69,7 +72,7 @@ export class DecisionList {
       [page, whenEmpty] = [{ decisions: [], next: null }, `Decisions can't be shown: ${error.message}.`];
     }
     if (turn !== this.#turn) return;
-    this.#next = page.next;
+    [this.#next, this.#loading] = [page.next, false];
     showTable(byId("decisions"), page.decisions, COLUMNS, whenEmpty);
     byId("older").disabled = !page.next;
     byId("newer").disabled = !this.#trail.length;

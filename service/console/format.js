@@ -9,7 +9,7 @@ function formatter(options) {
 const decimals = (digits) => ({ minimumFractionDigits: digits, maximumFractionDigits: digits });
 
 export const count = formatter({ maximumFractionDigits: 0 });
-export const fixed = formatter(decimals(2));
+export const fixed = formatter({ signDisplay: "negative", ...decimals(2) });
 export const percent = formatter({ style: "percent", ...decimals(1) });
 /** For what someone has set, which is shown as they gave it. */
 export const exact = formatter({ maximumSignificantDigits: 12 });

@@ -22,7 +22,7 @@ export const label = (x, y, text, anchor = "start", kind = "") => shape("text", 
 export function verticalScale(largest, { top, bottom, width }, format) {
   const half = (largest || 1) / 2;
   const power = 10 ** Math.floor(Math.log10(half));
-  const step = power * [1, 2, 3, 4, 5, 6, 8, 10].find((multiple) => multiple * power >= half * 0.999);
+  const step = power * [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10].find((multiple) => multiple * power >= half * 0.999);
   const y = (value) => bottom - ((bottom - top) * value) / (2 * step);
   const grid = [0, step, 2 * step].flatMap((value) => [
     shape("line", { class: "grid", x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) }),

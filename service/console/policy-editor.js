@@ -27,7 +27,7 @@ export class PolicyEditor {
   /** Takes the policy in force. Fields that are being edited keep what was typed. */
   follow(policy, requests) {
     if (!this.#policy) this.#startFrom(policy, "");
-    else if (policy.version > this.#policy.version && !this.#applying) {
+    else if (policy.version !== this.#policy.version && !this.#applying) {
       const edits = this.#change();
       const news = `${policy.changed_by} has since put version ${policy.version} in force. Your edits are kept.`;
       this.#startFrom(policy, Object.keys(edits).length ? news : "", edits);
@@ -36,8 +36,8 @@ export class PolicyEditor {
 
   #startFrom(policy, message, kept = {}) {
     this.#policy = policy;
+    if (!("c0" in kept) && !same(this.#controls.c0.valueAsNumber, policy.c0)) this.#controls.mistake.value = "";
     for (const [name, field] of Object.entries(FIELDS)) if (!(name in kept)) field.write(this.#controls, name, policy[name]);
-    if (!("c0" in kept)) this.#controls.mistake.value = "";
     setText(byId("policy-version"), `Version ${policy.version} is in force`);
     this.#say(message);
     this.#update();

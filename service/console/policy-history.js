@@ -27,7 +27,7 @@ export class PolicyHistory {
     showTable(byId("history"), versions, [
       ["Version", (policy) => String(policy.version)],
       ["When", (policy) => moment(policy.changed_at)],
-      ["Who", (policy) => element("bdi", {}, policy.changed_by), "words"],
+      ["Who", (policy) => element("bdi", {}, policy.changed_by)],
       ...Object.entries(FIELDS).map(([name, field]) => [field.title, value(name, field), "number"]),
       [element("span", { class: "spoken" }, "State"), (policy) => this.#action(policy), "number"],
     ]);

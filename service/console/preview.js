@@ -39,7 +39,8 @@ export class Preview {
   /** `requests` is any count that changes with traffic. */
   keepUpWith(requests) {
     const due = !this.#curve?.length || performance.now() - this.#askedAt > BETWEEN_REFRESHES_MS;
-    if (this.#shown === this.#wanted && (requests === this.#requests || !due)) return;
+    const failed = this.#shown !== this.#wanted;
+    if (this.#asking || !(failed || (due && requests !== this.#requests))) return;
     this.#requests = requests;
     this.#wanted = { ...this.#wanted };
     this.#ask();

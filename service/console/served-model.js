@@ -12,7 +12,8 @@ export function showModel(model, { drift }) {
   const warnings = [...model.warnings, ...(drift?.drifted ? [DRIFTED] : [])];
   fill(byId("warnings"), ...warnings.map((text) => element("p", { class: "banner" }, text)));
   const { expert, fitted_expert: fitted } = model;
-  const fittedTo = fitted.kind === "none" ? "no expert" : `${fitted.simulated ? "simulated " : ""}${fitted.name ?? fitted.kind}`;
+  const source = { none: "no expert", column: `the column ${fitted.name}` }[fitted.kind] ?? fitted.name;
+  const fittedTo = fitted.simulated ? `${source}, simulated` : source;
   showFacts(byId("model"), [
     ["Bundle", detailed(`${model.name}@${model.version}`, `fitted ${moment(model.created_at)}`)],
     ["Device", detailed(`${model.device}, ${model.precision}`, model.device_reason)],

@@ -7,7 +7,7 @@ const PERIODS = { hour: "this hour", day: "today", month: "this month" };
 
 export function showTiles(stats, now, policy) {
   show("rate", ...rate(stats, now, policy));
-  show("cost", ...cost(stats.system_cost));
+  show("cost", ...cost(stats));
   show("spend", ...spend(stats.money, now.budget, policy));
   show("queue", ...queue(now.queue));
   show("latency", ...latency(now.latency));
@@ -36,16 +36,16 @@ function rate({ deferral_rate: rate, deferred, requests, fallbacks }, { threshol
     target !== null && meter(rate / full, target / full, rate > target),
     line(requests ? `${count(deferred)} of ${counted(requests, "request")}` : "No requests in this window"),
     fallbacks > 0 && line(`${count(fallbacks)} fell back to the model`, "caution"),
-    threshold > c0 && line(`A limit has raised the threshold to ${fixed(threshold)}`, "caution"),
+    threshold > c0 && line(`Threshold raised to ${fixed(threshold)}`, "caution"),
   ];
 }
 
-function cost({ expected, realized }) {
-  if (!realized) return [figure(fixed(expected), "expected"), line("The realised cost needs ground truth")];
+function cost({ system_cost: { expected, realized }, pending }) {
   return [
     figure(fixed(expected), "expected"),
-    element("p", {}, element("b", {}, fixed(realized.value)), " realised"),
-    line(`95% interval ${interval(realized, fixed)}`),
+    realized && element("p", {}, element("b", {}, fixed(realized.value)), " realised"),
+    line(realized ? `95% interval ${interval(realized, fixed)}` : "The realised cost needs ground truth"),
+    pending > 0 && line(`Leaves out ${count(pending)} pending`),
   ];
 }
 

@@ -4,13 +4,14 @@ import { element, shape } from "./dom.js";
 import { count, counted, moment, money } from "./format.js";
 import { LEFT, RIGHT, label, verticalScale } from "./plot.js";
 
-const HEIGHT = 220;
-const [FEWEST_BARS, MOST_BARS] = [15, 60];
+const HEIGHT = 150;
+const [FEWEST_BARS, MOST_BARS] = [30, 60];
 
 export function drawTraffic({ points, step_seconds: seconds }, width) {
   if (!points.length) return [element("p", { class: "empty" }, "No requests in this window.")];
   const { bars, start, step, slots } = gather(points, 1000 * seconds);
-  const largest = Math.max(2, ...bars.map((bar) => bar.requests));
+  // Even, so that the middle of the scale is a whole number.
+  const largest = 2 * Math.ceil(Math.max(...bars.map((bar) => bar.requests)) / 2);
   const { y, grid } = verticalScale(largest, { top: 10, bottom: HEIGHT - 24, width }, brief);
   const pitch = (width - LEFT - RIGHT) / slots;
   const block = (kind, slot, value) =>

@@ -1,0 +1,163 @@
+import re
+
+from playwright.sync_api import expect
+
+from model_store.manifest import HeldOut
+from tests.kit.browser import PHONE
+from tests.kit.bundles import picture, publish
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+ENGLISH = {"locale": "en-US"}
+
+
+def send_traffic(server, headers=None):
+    """Gains of 0.6, 0.2 and eight of 0. The model says "cat" to all."""
+    confidences = [0.4, 0.8, *[1.0] * 8]
+    return [server.predict(picture(confidence, expert_accuracy=1), headers)["id"] for confidence in confidences]
+
+
+def rows(page, table):
+    return page.locator(f"#{table} tbody tr")
+
+
+def expect_row(row, *cells):
+    expect(row.locator("th, td")).to_have_text(list(cells))
+
+
+def field(page, label):
+    return page.get_by_label(label, exact=True)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def test_an_empty_console_fills_with_live_figures_and_says_when_the_service_is_away(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    page.goto(server.url)
+    expect(page.get_by_role("heading", name="No requests yet")).to_be_visible()
+    expect(page.locator("#curve")).to_have_text("The curve appears with the first requests.")
+    expect(page.locator("#board")).not_to_contain_text(re.compile("NaN|null|undefined"))
+
+    budget = {"count": 8, "per": "month", "pace": "none"}
+    server.set_policy(price=0.25, max_consultations=budget)
+    decisions = send_traffic(server)
+    server.review("dog", MARKUP)
+    expect(page.locator("#tile-spend")).to_contain_text("0.25 on 1 consultation2 of 8 this month, worth 0.50 of 2.00")
+    expect(page.locator("#tile-rate")).to_contain_text("20.0% no target2 of 10 requests")
+    expect(page.locator("#tile-queue")).to_contain_text("1 open")
+    expect(page.locator("#tile-cost")).to_contain_text("The realised cost needs ground truth")
+    expect(page.get_by_role("heading", name="No requests yet")).to_be_hidden()
+    expect_row(rows(page, "reviewers"), MARKUP, "1", "60", "0", "0", "0")
+
+    server.review("dog")
+    for decision, truth in zip(decisions, ["dog"] * 3 + ["cat"] * 7, strict=True):
+        server.http.put(f"/decisions/{decision}/truth", json={"label": truth}).raise_for_status()
+    server.set_policy(max_deferral_rate=0.25)
+    # Two consultations at 0.1, and one wrong answer that the model didn't expect.
+    expect(page.locator("#tile-cost")).to_contain_text("2.00 expected12.00 realised95% interval")
+    expect(page.locator("#tile-rate")).to_contain_text("20.0% target 25%")
+    expect(page.locator("#accuracy dd")).to_contain_text(["70.0%", "87.5%", "–", "100.0%"])
+    expect(page.locator("#agreement dd")).to_have_text(["–", "–"])
+    expect(page.locator("#traffic title").last).to_contain_text("deferred")
+    with page.expect_request("**/stats?last=3600"):
+        field(page, "Time window").select_option("Last hour")
+
+    server.stop()
+    expect(page.locator("#connection")).to_contain_text("the service can't be reached. These figures are from")
+    expect(page.locator("#pulse")).to_have_text("Not live")
+    field(page, "c0").fill("0.3")
+    button(page, "Apply").click()
+    expect(page.locator("#policy-message")).to_contain_text("Not confirmed")
+    server.start()
+    expect(page.locator("#pulse")).to_have_text("Live")
+    expect(field(page, "c0")).to_have_value("0.3")
+    expect(rows(page, "effects").last).to_contain_text("Proposed10.0%")
+
+
+def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    server.set_policy(price=2)
+    send_traffic(server)
+    page.goto(server.url)
+    field(page, "c0 slider").fill("0.3")
+    expect_row(rows(page, "effects").first, "Current", "20.0%", "2", "4.00", "0.0%", "2.00")
+    expect_row(rows(page, "effects").last, "Proposed", "10.0%", "1", "2.00", "2.0%", "5.00")
+    marker, slider = page.locator("line.proposed").first.bounding_box(), field(page, "c0 slider").bounding_box()
+    assert abs(marker["x"] - (slider["x"] + 10 + 0.3 * (slider["width"] - 20))) < 3
+    assert server.get("/policy")["c0"] == 0.1
+
+    # Someone else's change arrives in the fields that aren't being edited, and isn't undone by this one.
+    field(page, "Target rate (%)").fill("7")
+    server.set_policy(c0=0.5, audit_rate=0.07)
+    expect(field(page, "Audit rate (%)")).to_have_value("7")
+    expect(page.locator("#policy-message")).to_contain_text("version 3 in force. Your edits are kept.")
+    expect(field(page, "c0")).to_have_value("0.3")
+    expect(field(page, "Target rate (%)")).to_be_focused()
+
+    field(page, "Value of a mistake").fill("8")
+    expect(field(page, "c0 slider")).to_have_value("0.25")
+    field(page, "Budget (consultations)").fill("1.5")
+    expect(page.locator("#policy-message")).to_contain_text("Budget (consultations): ")
+    expect(button(page, "Apply")).to_be_disabled()
+    field(page, "Budget (consultations)").fill("16000")
+    with page.expect_request(lambda request: request.method == "PATCH") as sent:
+        button(page, "Apply").click()
+    budget = {"count": 16000, "per": "month", "pace": "even"}
+    change = {"c0": 0.25, "max_deferral_rate": 0.07, "max_consultations": budget}
+    assert sent.value.post_data_json == change
+    expect(page.locator("#policy-message")).to_have_text("Applied as version 4.")
+    assert server.get("/policy").items() >= (change | {"price": 2, "audit_rate": 0.07}).items()
+    expect(rows(page, "history").first.locator("mark")).to_have_text(["0.25", "7%", "16,000 per month, paced"])
+
+    field(page, "Target rate (%)").fill("")
+    expect(page.locator("#changes")).to_have_text("Target rate: 7% → none")
+    button(page, "Discard").click()
+    expect(field(page, "Target rate (%)")).to_have_value("7")
+
+    button(page, "Roll back to version 2").click()
+    expect(page.get_by_role("dialog")).to_contain_text("c0: 0.25 → 0.1")
+    button(page, "Roll back").click()
+    expect(field(page, "c0")).to_have_value("0.1")
+    assert server.get("/policy").items() >= {"version": 5, "c0": 0.1, "max_consultations": None}.items()
+
+
+def test_an_admin_filters_decisions_and_a_monitor_only_looks(serve, store, key, new_page):
+    costs = {"deferral": 4, "confidence_threshold": 3}
+    figures = {"model_accuracy": 0.9, "expert_accuracy": 1, "deferral_rate": 0.1, "system_cost": costs}
+    held_out = HeldOut(rows=500, gain_percentiles=[0.9] * 101, **figures)
+    publish(store, classes=(MARKUP, "dog", "fox"), held_out=held_out)
+    admin, monitor = key("ada", "admin"), key("wall", "monitor")
+    server = serve("--model", "default@2")
+    decisions = [decision for _ in range(10) for decision in send_traffic(server, admin)]
+
+    def sign_in(header, **options):
+        page = new_page(**ENGLISH, **options)
+        page.goto(server.url)
+        page.get_by_label("API key").fill(header["authorization"].split()[1])
+        page.keyboard.press("Enter")
+        return page
+
+    page = sign_in(admin, **PHONE)
+    expect(page.locator("#decisions code")).to_have_text(decisions[::-1][:10])
+    expect(rows(page, "decisions").first).to_contain_text(MARKUP)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    field(page, "Status").select_option("Pending")
+    pending = [decision for index, decision in enumerate(decisions) if index % 10 < 2][::-1]
+    expect(page.locator("#decisions code")).to_have_text(pending[:10])
+    button(page, "Older").click()
+    expect(page.locator("#decisions code")).to_have_text(pending[10:])
+    field(page, "Model version").fill("9")
+    expect(page.locator("#decisions")).to_have_text("No decision matches.")
+    field(page, "Price").fill("1")
+    button(page, "Apply").click()
+    expect(rows(page, "history").first).to_contain_text("ada")
+
+    page = sign_in(monitor)
+    expect(page.locator("#warnings")).to_contain_text("Recent gains differ")
+    expect(page.locator("#model")).to_contain_text("With a plain confidence threshold3.00lower than this model's")
+    field(page, "c0").fill("0.7")
+    expect(rows(page, "effects").last).to_contain_text("Proposed0.0%")
+    expect(rows(page, "history")).to_have_count(2)
+    expect(page.get_by_role("button")).to_have_text(["Sign out", "Discard"])
+    expect(page.get_by_role("heading", name="Recent decisions")).to_be_hidden()
