@@ -25,20 +25,21 @@ pages="  The console:          $url/
   The reviewer's page:  $url/review"
 printf '\n%s\n\n' "$pages"
 
-# Only once: a later run keeps the policy that you set, and the same rows sent again would narrow the intervals falsely.
-if "$python" - "$url" <<'PYTHON'
-import sys
+# Arguments: method, path, JSON body. Python is here for certain, and curl isn't.
+call() {
+    "$python" -c 'import sys, httpx
+method, url, body = sys.argv[1:]
+reply = httpx.request(method, url, content=body, trust_env=False)
+print(reply.text) if reply.is_success else sys.exit(f"{reply.text}\nTo start afresh, delete demo/.")' "$1" "$url$2" "${3:-}"
+}
 
-import httpx
-
-with httpx.Client(base_url=sys.argv[1], trust_env=False) as service:
-    if service.get("/stats").raise_for_status().json()["requests"]:
-        sys.exit("The ledger has decisions from an earlier run. To start afresh, delete demo/.")
-    cap = {"count": 500, "per": "day", "pace": "none"}
-    policy = {"price": 0.25, "max_deferral_rate": 0.15, "max_consultations": cap, "audit_rate": 0.1}
-    service.patch("/policy", json=policy).raise_for_status()
-PYTHON
-then
+# A later run keeps the policy that you set, and the same rows sent again would narrow the intervals falsely.
+stats=$(call GET /stats)
+if [[ $stats != *'"requests":0,'* ]]; then
+    echo 'The ledger has decisions from an earlier run. To start afresh, delete demo/.'
+else
+    call PATCH /policy '{"price": 0.25, "max_deferral_rate": 0.15, "audit_rate": 0.1,
+        "max_consultations": {"count": 500, "per": "day", "pace": "none"}}' >/dev/null
     "$python" -m training.replay --url "$url" --answer --truth --save-sample demo/digit.png
     echo
     echo 'Now some rows whose cases are left for you to review.'
