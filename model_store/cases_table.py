@@ -23,11 +23,17 @@ def from_cell(cell: str) -> str:
     return cell[1:] if to_cell(cell[1:]) == cell else cell
 
 
+def role(column: str) -> str | None:
+    """Which reserved column this is, however it has been retyped. None for a feature."""
+    name = re.sub(r"[- ]", "_", fold(column))
+    return name if name in RESERVED else None
+
+
 def to_column(feature: str) -> str:
     """A feature keeps its name, unless that would be taken for something else."""
-    taken = fold(feature) in RESERVED or fold(feature).startswith(_FEATURE) or to_cell(feature) != feature
+    taken = role(feature) or fold(feature).startswith(_FEATURE) or to_cell(feature) != feature
     return _FEATURE + feature if taken else feature
 
 
 def from_column(column: str) -> str:
-    return column.removeprefix(_FEATURE)
+    return column[len(_FEATURE) :] if column.lower().startswith(_FEATURE) else column

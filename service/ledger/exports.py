@@ -31,7 +31,8 @@ def newest_labelled_input(transaction: Transaction, window: Window) -> str | Non
     """The id of the last case that has its input, and an expert's answer or the truth."""
     labelled = decisions.c.expert_label.is_not(None) | decisions.c.truth.is_not(None)
     query = sa.select(inputs.c.id).join(decisions).where(_within(inputs, window), labelled)
-    return transaction.connection.scalar(query.order_by(inputs.c.id.desc()).limit(1))
+    newest: str | None = transaction.connection.scalar(query.order_by(inputs.c.id.desc()).limit(1))
+    return newest
 
 
 def _within(table: sa.Table, window: Window) -> sa.ColumnElement[bool]:

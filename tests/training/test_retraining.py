@@ -12,7 +12,7 @@ from training import evaluate
 from training.config import FitConfig
 from training.data import DataError, DataOptions, load_dataset
 from training.fit import main
-from training.pipeline import fit
+from training.pipeline import _divide, fit
 
 
 def rows(count, seed):
@@ -87,9 +87,23 @@ def test_the_experts_labels_train_the_classifier(data):
     assert (model.score(np.arange(300, 1800)).labels == model.classes.index("yes")).mean() > 0.95
 
 
+def test_a_base_is_calibrated_on_the_truth_alone(data):
+    options = data(rows(100, 0), cases(rows(100, 1), true=10))
+    dataset = load_dataset(options)
+    _, tuning = _divide(FitConfig(data=options, base="own.onnx"), dataset)
+    assert tuning.tolist() == np.setdiff1d(np.arange(110), dataset.rows("test")).tolist()
+
+
 def test_a_split_column_cannot_hold_out_the_experts_labels(data):
     dataset = load_dataset(data(cases(rows(90, 1), true=30).assign(split=["train", "validation", "test"] * 30)))
     assert max(*dataset.rows("validation"), *dataset.rows("test")) < 30
+
+
+def test_a_retyped_header_still_marks_the_experts_labels(data):
+    export = cases(rows(50, 1), true=30).rename(columns=lambda name: name.replace("_", " ").title())
+    dataset = load_dataset(data(export))
+    assert dataset.expert_labelled.sum() == 20
+    assert [feature.name for feature in dataset.inputs.default_spec().features] == ["X", "Shop"]
 
 
 @pytest.mark.parametrize("export_first", [False, True])

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.cases_table import EXPERT, ID, IMAGE, LABEL, LABEL_SOURCE, RESERVED, from_cell, from_column
+from model_store.cases_table import EXPERT, ID, IMAGE, LABEL, LABEL_SOURCE, from_cell, from_column, role
 from model_store.inputs import Feature
 from model_store.spelling import fold
 from training.data.dataset import DataError, Indices, Inputs, Source
@@ -23,7 +23,7 @@ class _Decoded:
 
     def __init__(self, table: Table, columns: Sequence[str], features: Sequence[Feature] = ()) -> None:
         self._table, self._written, self.path = table, columns, table.path
-        self.columns: Sequence[str] = [from_column(column) for column in columns]
+        self.columns: Sequence[str] = [role(column) or from_column(column) for column in columns]
         self._numeric = {fold(feature.name) for feature in features if feature.categories is None}
 
     def __len__(self) -> int:
@@ -50,19 +50,19 @@ def _decode(cell: object, numeric: bool) -> object:
 
 
 def holds_cases(table: Table, options: DataOptions) -> bool:
-    return find_column(table, LABEL_SOURCE) is not None and LABEL_SOURCE not in map(fold, options.ignore)
+    return LABEL_SOURCE in map(role, table.columns) and LABEL_SOURCE not in map(role, options.ignore)
 
 
 def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
     """Its columns have fixed names, so flags that were meant for the original data do no harm here."""
     ignored = set(map(fold, options.ignore))
-    own = _Decoded(table, [column for column in table.columns if fold(column) in RESERVED])
+    own = _Decoded(table, [column for column in table.columns if role(column)])
 
     def optional(name: str) -> list[str] | None:
         column = find_column(own, name)
         return None if column is None else text_column(own, column)
 
-    labels = text_column(own, require_column(table, LABEL, f"which goes with {LABEL_SOURCE}"))
+    labels = text_column(own, require_column(own, LABEL, f"which goes with {LABEL_SOURCE}"))
     if not labels:
         raise DataError(f"{table.path} has no rows")
     inputs: Inputs
@@ -70,7 +70,7 @@ def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] |
     if image_column := find_column(own, IMAGE):
         inputs = TableImages(own, image_column)
     else:
-        rest = _Decoded(table, [column for column in table.columns if fold(column) not in RESERVED], features or ())
+        rest = _Decoded(table, [column for column in table.columns if not role(column)], features or ())
         categorical = tuple(name for name in options.categorical if find_column(rest, name))
         inputs = rows = TableRows(rest, DataOptions(categorical=categorical, decimal="point"), features, ignored)
         notices = rows.notices

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -43,12 +43,13 @@ class JoinedInputs:
 
 def joined(parts: Sequence[Dataset], spec: RowSpec | None) -> Dataset:
     """They have the same classes and kind of input. Images take their default size from the first."""
-    columns = ("labels", "expert_answers", "splits", "exported", "expert_labelled")
+    names = ("labels", "expert_answers", "splits", "exported", "expert_labelled")
+    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     return replace(
         parts[0],
         inputs=JoinedInputs([part.inputs for part in parts], spec),
         notices=tuple(notice for part in parts for notice in part.notices),
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns},
+        **columns,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from model_store.cases_table import BOOKKEEPING, LABEL_SOURCE
+from model_store.cases_table import BOOKKEEPING, LABEL_SOURCE, role
 from model_store.inputs import Feature
 from model_store.spelling import fold
 from training.data.cases_table import holds_cases, read_cases
@@ -93,7 +93,7 @@ def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] 
     if image_column and fold(image_column) not in ignored and not features:
         return Source(TableImages(table, image_column), labels, answers, splits)
     taken = {"split", fold(options.label_column), fold(options.expert_column), *ignored}
-    if LABEL_SOURCE in ignored:
-        taken.update(BOOKKEEPING)
+    if LABEL_SOURCE in map(role, ignored):
+        taken.update(fold(column) for column in table.columns if role(column) in BOOKKEEPING)
     rows = TableRows(table, options, features, taken)
     return Source(rows, labels, answers, splits, tuple(rows.notices))

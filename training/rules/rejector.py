@@ -72,7 +72,7 @@ def _correction(x: Tensor, offset: Tensor, costs: Tensor, penalty: float) -> tup
         optimizer.zero_grad()
         fit = rejector_loss(standard @ (unit * weight) + bias + offset, costs).sum()
         # The bias is held slightly too, or a model that is never wrong would send it to −inf.
-        value = (fit + penalty * (unit * weight).square().sum() / 2 + 0.01 * bias.square()) / len(x)
+        value: Tensor = (fit + penalty * (unit * weight).square().sum() / 2 + 0.01 * bias.square()) / len(x)
         value.backward()
         return value.detach()
 
