@@ -23,7 +23,7 @@ class CostTotals(BaseModel):
 
 
 class SystemCost(BaseModel):
-    """Per 100 settled requests."""
+    """Per 100 requests. Pending ones count at their provisional cost, or a long queue would make it look cheap."""
 
     expected: float | None = Field(description="By the model's own estimates.")
     realized: Estimate | None = Field(description="By the truth.")
@@ -67,8 +67,9 @@ class Figures(BaseModel):
 
 
 def expected_system_cost(tally: Tally) -> float | None:
-    settled = tally.requests - tally.pending
-    return 100 * (tally.cost_consultation + tally.cost_expected_error) / settled if settled else None
+    settled = tally.cost_consultation + tally.cost_expected_error
+    pending = tally.pending_consultation + tally.pending_expected_error
+    return 100 * (settled + pending) / tally.requests if tally.requests else None
 
 
 def figures(tally: Tally, evidence: Mapping[Finding, Evidence]) -> Figures:
@@ -78,9 +79,7 @@ def figures(tally: Tally, evidence: Mapping[Finding, Evidence]) -> Figures:
     def overall(on_answered: Evidence, on_deferred: Finding) -> Estimate | None:
         return stratified([(answered, on_answered), (tally.deferred, evidence[on_deferred])])
 
-    final = stratified(
-        [(answered, model_on_answered), (tally.deferred - tally.pending, evidence["deferred_final_right"])]
-    )
+    final = overall(model_on_answered, "deferred_final_right")
     return Figures(
         requests=tally.requests,
         deferred=tally.deferred,
@@ -130,6 +129,6 @@ def _model_on_answered(
 
 
 def _realized(tally: Tally, final_right: Estimate) -> Estimate:
-    base = 1 + tally.cost_consultation / (tally.requests - tally.pending)
+    base = 1 + (tally.cost_consultation + tally.pending_consultation) / tally.requests
     value, low, high = (100 * (base - each) for each in (final_right.value, final_right.high, final_right.low))
     return Estimate(value=value, low=low, high=high, rows=final_right.rows)

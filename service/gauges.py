@@ -49,7 +49,7 @@ def _by_version(transaction: Transaction) -> Iterator[Metric]:
     cost, accuracy, agreement = (
         GaugeMetricFamily(f"deferral_{name}", description, labels=["model_version", label, "bound"])
         for name, label, description in [
-            ("system_cost", "kind", "Per 100 settled requests, over the version's whole life."),
+            ("system_cost", "kind", "Per 100 requests, over the version's whole life."),
             ("accuracy", "of", "Against the truth, with a 95% interval."),
             ("agreement", "on", "How often the model's label equals the expert's. Not accuracy."),
         ]

@@ -15,6 +15,8 @@ class Tally:
     # Consultations, audits included, that are charged or may yet be. This is what a cap limits.
     reserved: int = 0
     money_committed: float = 0.0
+    pending_consultation: float = 0.0
+    pending_expected_error: float = 0.0
     # The rest count once they are settled, so they are never reversed.
     consultations: int = 0
     audits: int = 0
@@ -27,6 +29,8 @@ class Tally:
         self.requests += sign
         if decision.status == "pending":
             self.pending += sign
+            self.pending_consultation += sign * decision.cost_consultation
+            self.pending_expected_error += sign * decision.cost_expected_error
         else:
             self.cost_consultation += sign * decision.cost_consultation
             self.cost_expected_error += sign * decision.cost_expected_error

@@ -67,8 +67,7 @@ def get_policy(worker: CurrentWorker) -> PolicyReply:
 @router.patch("")
 def change_policy(change: PolicyChange, worker: CurrentWorker, caller: CurrentCaller) -> PolicyReply:
     """Every decision made after this replies follows the new policy, on every worker. It outlasts a restart."""
-    if change.audit_rate:
-        _require_expert(worker)
+    _check_audits(change.audit_rate, worker)
     with worker.ledger.write() as transaction:
         return _put_in_force(transaction, change.applied_to(policies.current(transaction).policy), caller)
 
@@ -84,12 +83,15 @@ def get_policy_history(worker: CurrentWorker, limit: Annotated[int, Query(ge=1, 
 def roll_back_policy(body: Rollback, worker: CurrentWorker, caller: CurrentCaller) -> PolicyReply:
     """Puts an earlier version's values in force, as a new version."""
     with worker.ledger.write() as transaction:
-        return _put_in_force(transaction, policies.get(transaction, body.version).policy, caller)
+        earlier = policies.get(transaction, body.version).policy
+        _check_audits(earlier.audit_rate, worker)
+        return _put_in_force(transaction, earlier, caller)
 
 
 @router.post("/preview")
 def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
     """What the current policy, and the one with this change, would have done to recent traffic. It changes nothing."""
+    _check_audits(change.audit_rate, worker)
     with worker.ledger.read() as transaction:
         policy, traffic = policies.current(transaction).policy, decisions.recent(transaction, preview.PREVIEW_ROWS)
         if not traffic:
@@ -107,6 +109,6 @@ def _put_in_force(transaction: Transaction, policy: Policy, caller: Caller) -> P
     return PolicyReply.of(policies.change(transaction, policy, caller.name or "anonymous"))
 
 
-def _require_expert(worker: Worker) -> None:
-    if worker.pipeline.expert.handover is Handover.CALLER:
+def _check_audits(rate: float | None, worker: Worker) -> None:
+    if rate and worker.pipeline.expert.handover is Handover.CALLER:
         raise InvalidError("audit_rate: under --expert none there is no expert to send an audit to")

@@ -45,7 +45,7 @@ function cost({ system_cost: { expected, realized }, pending }) {
     figure(fixed(expected), "expected"),
     realized && element("p", {}, element("b", {}, fixed(realized.value)), " realised"),
     line(realized ? `95% interval ${interval(realized, fixed)}` : "The realised cost needs ground truth"),
-    pending > 0 && line(`Leaves out ${count(pending)} pending`),
+    pending > 0 && line(`Provisional for ${count(pending)} pending`),
   ];
 }
 

@@ -73,3 +73,10 @@ def test_with_every_truth_known_the_realized_cost_is_the_mean_of_the_decisions()
     ]
     assert sum(decision.cost_realized * times for decision, times in rows) == pytest.approx(17)
     assert figures_of(rows).system_cost.realized.value == pytest.approx(17)
+
+
+def test_a_long_queue_does_not_make_the_system_look_cheap():
+    answered = (replace(_USUAL, truth="cat"), 80)
+    settled = figures_of([answered, (deferred("dog"), 20)]).system_cost
+    waiting = figures_of([answered, (deferred("dog"), 5), (_USUAL.deferred(None), 15)]).system_cost
+    assert (waiting.expected, waiting.realized.value) == pytest.approx((settled.expected, settled.realized.value))

@@ -128,6 +128,8 @@ def upgrade() -> None:
         sa.Column("open_cases", sa.BigInteger(), nullable=False),
         sa.Column("reserved", sa.BigInteger(), nullable=False),
         sa.Column("money_committed", sa.Double(), nullable=False),
+        sa.Column("pending_consultation", sa.Double(), nullable=False),
+        sa.Column("pending_expected_error", sa.Double(), nullable=False),
         sa.Column("consultations", sa.BigInteger(), nullable=False),
         sa.Column("audits", sa.BigInteger(), nullable=False),
         sa.Column("money_spent", sa.Double(), nullable=False),
