@@ -1,4 +1,7 @@
+import functools
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,3 +20,25 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DEFERRAL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _cuda_works():
+        pytest.skip("onnxruntime can't use CUDA here")
+
+
+# It avoids Runtime, so that a fault there fails the GPU tests rather than skips them.
+_CUDA_PROBE = """
+import ctypes
+ctypes.CDLL("libcuda.so.1")
+import onnx.parser, onnxruntime
+onnxruntime.preload_dlls()
+model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}')
+session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CUDAExecutionProvider"])
+assert "CUDAExecutionProvider" in session.get_providers()
+"""
+
+
+@functools.cache
+def _cuda_works():
+    return subprocess.run([sys.executable, "-c", _CUDA_PROBE], capture_output=True).returncode == 0
