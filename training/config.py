@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from model_store.errors import DeferralError
+from model_store.manifest import Precision
 from model_store.runtime import Device
 from training.data import DataOptions
 from training.losses import LOSSES
@@ -32,6 +33,8 @@ class FitConfig(TrainerOptions, BaseOptions):
     train_c0: float | None = Field(None, ge=0, lt=1)
     rule: str | None = None
     calibration: Literal["holdout", "none"] | None = None
+    precision: Precision = "fp32"
+    max_accuracy_loss: float = Field(2, ge=0, le=100)  # In points.
     seed: int = Field(0, ge=0, lt=2**32)
     device: Device = "auto"
 
@@ -46,6 +49,8 @@ class FitConfig(TrainerOptions, BaseOptions):
         """The config once the data has turned out to be rows of features."""
         if self.image_size:
             raise DeferralError("--image-size is for images, and the data is rows of features")
+        if self.precision != "fp32":
+            raise DeferralError(f"--precision {self.precision} is for images; it would blur a row's numbers and codes")
         by_default = not self.base and not self.arch and self.arch_name == "resnet8"
         return self.model_copy(update={"arch": "mlp"}) if by_default else self
 
@@ -72,7 +77,9 @@ class FitConfig(TrainerOptions, BaseOptions):
         filled: dict[str, JsonValue] = {"rule": self.rule_name, "calibration": "holdout" if self.calibrated else "none"}
         trained: dict[str, JsonValue] = {"arch": self.arch_name, "loss": self.loss_name, "train_c0": self.loss_cost}
         unused = set() if is_onnx(self.base) else set(BaseOptions.model_fields)
-        return self.model_dump(mode="json", exclude={"device", *unused}) | filled | ({} if self.base else trained)
+        # The precision has its own place in a manifest, and a checkpoint serves for any.
+        unused |= {"device", "precision", "max_accuracy_loss"}
+        return self.model_dump(mode="json", exclude=unused) | filled | ({} if self.base else trained)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -81,6 +88,7 @@ class FitConfig(TrainerOptions, BaseOptions):
             self._check_base()
         else:
             self._check_training()
+        self._check_precision()
         if self.rule == "loss" and not LOSSES[self.loss_name].has_defer_logit:
             raise DeferralError("--rule loss needs a loss that learns to defer; use expert_confidence or chow")
         return self
@@ -102,6 +110,16 @@ class FitConfig(TrainerOptions, BaseOptions):
                 "--expert must be column, model:NAME or specialist:CLASSES:ACCURACY with an accuracy from 0 to 1,"
                 f" not {self.expert!r}"
             )
+
+    def _check_precision(self) -> None:
+        if self.precision == "int8" and self.data is None:
+            raise DeferralError("--precision int8 measures the range of each layer on examples: add --data")
+        if self.precision != "fp32" and not self.base and self.arch_name == "linear":
+            raise DeferralError(
+                f"--precision {self.precision} changes the layers before the last, and --arch linear has none"
+            )
+        if "max_accuracy_loss" in self.model_fields_set and (self.precision == "fp32" or self.data is None):
+            raise DeferralError("--max-accuracy-loss goes with --precision fp16 or int8, and --data")
 
     def _check_base(self) -> None:
         for name in ("arch", "loss", "train_c0", *TrainerOptions.model_fields):

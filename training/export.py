@@ -27,16 +27,23 @@ _TOLERANCE = 1e-3
 
 
 def export_network(network: Network, decider: nn.Module, path: Path) -> None:
-    backbone, spec = network.backbone, network.spec
-    if network.frozen_key is None:
-        export(nn.Sequential(backbone, decider), spec, path)
+    if network.frozen_key is None and not isinstance(network.backbone, OnnxBackbone):
+        export(nn.Sequential(network.backbone, decider), network.spec, path)
         return
-    if isinstance(backbone, OnnxBackbone):
-        front, back = backbone.graph, nn.Sequential(backbone.reading, decider)
-    else:
-        front, back = _frozen_graph(backbone, network.frozen_key, spec), nn.Sequential(decider)
+    front, reading = backbone_graph(network)
+    back = nn.Sequential(decider) if reading is None else nn.Sequential(reading, decider)
     width = front.graph.output[0].type.tensor_type.shape.dim[1].dim_value
     onnx.save(chained(front, _exported(back, np.zeros((2, width), np.float32), OUTPUTS)), path)
+
+
+def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module | None]:
+    """With the module that turns the graph's output into the embedding, where it needs one."""
+    backbone, spec = network.backbone, network.spec
+    if isinstance(backbone, OnnxBackbone):
+        return backbone.graph, backbone.reading
+    if network.frozen_key is None:
+        return _exported(backbone, _example(spec), ["embedding"]), None
+    return _frozen_graph(backbone, network.frozen_key, spec), None
 
 
 def export(graph: nn.Module, spec: ImageSpec | RowSpec, path: Path) -> None:

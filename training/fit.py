@@ -21,7 +21,7 @@ with exit_on_error(), needs_extra("train"):
     from training.pipeline import fit
     from training.retraining import bias_warning
     from training.rules import RULES
-    from training.summary import summary
+    from training.summary import precision_summary, summary
     from training.trainer import processes
     from training.trainer.options import add_trainer_flags
 
@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add_base_flags(parser)
     add_trainer_flags(parser)
     _add_deferral_flags(parser)
+    _add_precision_flags(parser)
     add = parser.add_argument_group("the run").add_argument
     add("--name", default="default", help="the bundle's name (default: default)")
     store = os.environ.get("DEFERRAL_STORE", "models")
@@ -83,6 +84,17 @@ def _add_deferral_flags(parser: argparse.ArgumentParser) -> None:
     add("--calibration", choices=["holdout", "none"], help="default: holdout; none gives the papers' rule exactly")
 
 
+def _add_precision_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("precision").add_argument
+    add("--precision", choices=["fp32", "fp16", "int8"], help="default: fp32; int8 is for CPUs, and fp16 for GPUs")
+    add(
+        "--max-accuracy-loss",
+        type=float,
+        metavar="POINTS",
+        help="publish nothing if the precision loses more than this on the validation rows (default: 2)",
+    )
+
+
 def _config(flags: dict[str, Any]) -> FitConfig:
     data = {name: value for name, value in flags.items() if name in DataOptions.model_fields}
     if "data" in data:
@@ -107,6 +119,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print("Exporting to ONNX and checking the graph against torch…", flush=True)
         bundle = fitted.publish(store, name)
         print(summary(bundle.manifest, len(fitted.test.where_asked()) if fitted.test else 0))
+        if fitted.config.precision != "fp32":
+            print(precision_summary(fitted.config.precision, fitted.against_fp32))
         if fitted.rows and (warning := bias_warning(fitted.rows.dataset, fitted.rows.dataset.rows("test"))):
             print(f"Warning: {warning}")
         print(f"\nPublished {bundle.reference} in {bundle.path}.")

@@ -1,7 +1,7 @@
 """A fitted model, which can be scored as it is or published as a bundle."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from training.estimates import Estimates
 from training.export import check_export, export_network
 from training.held_out import Outcomes, held_out
 from training.networks import Network
+from training.precision.lowering import Accuracies
 
 _CHECKED_ROWS = 16
 
@@ -43,6 +44,8 @@ class Fitted:
     network: Network
     decider: Decider
     rows: Rows | None  # None for a base that was wrapped with no data.
+    # What a lower precision cost, on the "validation" rows and any "test" rows.
+    against_fp32: dict[str, Accuracies] = field(default_factory=dict)
 
     @torch.no_grad()
     def score(self, indices: NDArray[np.integer]) -> Scores:
@@ -66,6 +69,7 @@ class Fitted:
             input=self.network.spec,
             c0=self.config.c0,
             calibrated=self.config.calibrated,
+            precision=self.config.precision,
             expert=self.expert,
             recipe=self.config.recipe(),
             held_out=self.held_out(self.config.c0),

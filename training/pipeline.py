@@ -28,6 +28,7 @@ from training.networks import Network, base_network, new_network
 from training.networks.own.classifier import OwnClassifier
 from training.networks.own.options import is_onnx
 from training.networks.tabular import row_network
+from training.precision.lowering import Accuracies, accuracies, check_loss, lowered
 from training.retraining import check_exports, predecessor
 from training.rules import RULES
 from training.sample import Sample
@@ -46,6 +47,10 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, 
     network, classes, dataset = _base_and_data(config, notify, lambda: predecessor(store, name))
     if config.data is None:
         assert network is not None
+        if network.spec.kind == "row":
+            config = config.for_rows()
+        if config.precision != "fp32":
+            network = lowered(config, network, None, np.arange(0))
         return Fitted(config, classes, FittedExpert(kind="none"), network, _decider(config, network), None)
 
     assert dataset is not None
@@ -61,9 +66,13 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, 
     rows = Rows(dataset, Embeddings(network, dataset, device), tuning)
     expert_right = with_gaps_estimated(dataset.labels, dataset.expert_right, trained_on, len(dataset.classes))
     train_classifier(config, network, dataset, rows.embeddings, trained_on, expert_right, device, notify)
+    against_fp32: dict[str, Accuracies] = {}
+    if config.precision != "fp32":
+        notify(f"Converting to {config.precision}…")
+        network, rows, against_fp32 = _lower(config, network, rows, trained_on)
     decider = _decider(config, network)
     _fit_decider(config, decider, rows, trained_on, notify)
-    return Fitted(config, dataset.classes, expert, network, decider, rows)
+    return Fitted(config, dataset.classes, expert, network, decider, rows, against_fp32)
 
 
 def refit(fitted: Fitted, config: FitConfig) -> Fitted:
@@ -122,6 +131,8 @@ def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDAr
         _require_answers(int(asked[trained_on].sum()), f"--loss {config.loss_name}", "train", config)
     if config.rule_name in ("expert_confidence", "rejector"):
         _require_answers(int(asked[tuning].sum()), f"--rule {config.rule_name}", held, config)
+    if config.precision != "fp32":
+        _require_rows(len(tuning), f"measuring what --precision {config.precision} loses", held)
     if config.calibrated:
         _require_rows(len(tuning), "calibration (--calibration none skips it)", held)
         if asked.any():
@@ -159,6 +170,20 @@ def _new_network(config: FitConfig, dataset: Dataset, trained_on: NDArray[np.int
         freeze=config.freeze,
         image_size=config.image_size,
     )
+
+
+def _lower(
+    config: FitConfig, network: Network, rows: Rows, trained_on: NDArray[np.intp]
+) -> tuple[Network, Rows, dict[str, Accuracies]]:
+    """Comes before the rule and the calibration, so that they are fitted on what the served graph gives."""
+    dataset = rows.dataset
+    network = lowered(config, network, dataset, np.union1d(trained_on, rows.tuning))
+    embeddings, head = Embeddings(network, dataset, torch.device("cpu")), network.head.eval()
+    measured = {"validation": accuracies(head, dataset, rows.tuning, rows.embeddings, embeddings)}
+    check_loss(config, measured["validation"])
+    if len(test := dataset.rows("test")):
+        measured["test"] = accuracies(head, dataset, test, rows.embeddings, embeddings)
+    return network, replace(rows, embeddings=embeddings), measured
 
 
 def _decider(config: FitConfig, network: Network) -> Decider:

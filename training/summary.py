@@ -1,6 +1,9 @@
 """What a fit says when it ends."""
 
-from model_store.manifest import FittedExpert, HeldOut, Manifest
+from collections.abc import Mapping
+
+from model_store.manifest import FittedExpert, HeldOut, Manifest, Precision
+from training.precision.lowering import Accuracies
 
 _STRATEGIES = {
     "deferral": "Deferral",
@@ -31,6 +34,15 @@ def summary(manifest: Manifest, asked_rows: int) -> str:
         where = "them" if asked_rows == figures.rows else f"the {asked_rows:,} where it was asked"
         lines += [f"The expert is right on {figures.expert_accuracy:.1%} of {where}.", "", *_costs(figures)]
     return "\n".join(lines)
+
+
+def precision_summary(precision: Precision, against_fp32: Mapping[str, Accuracies]) -> str:
+    lines = [
+        f"{precision} {'gains' if each.lost < 0 else 'loses'} {abs(each.lost):.2f} points of accuracy against fp32 on"
+        f" {each.rows:,} {split} rows: {each.fp32:.2f}% to {each.lowered:.2f}%."
+        for split, each in against_fp32.items()
+    ]
+    return "\n".join(["", *(lines or [f"With no data, the accuracy that {precision} loses wasn't measured."])])
 
 
 def _expert(expert: FittedExpert) -> str:

@@ -48,7 +48,7 @@ class Reading(nn.Module):
 class OnnxBackbone(nn.Module):
     """torch can't export this module: a bundle joins `graph` to the export of `reading`."""
 
-    def __init__(self, graph: onnx.ModelProto, reading: Reading) -> None:
+    def __init__(self, graph: onnx.ModelProto, reading: nn.Module) -> None:
         super().__init__()
         self.graph, self.reading = graph, reading
         self._session = cpu_session(graph)
@@ -58,7 +58,8 @@ class OnnxBackbone(nn.Module):
             return np.asarray(self._session.run(None, {INPUT: inputs})[0])
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.reading.forward(torch.from_numpy(self.outputs(inputs.cpu().numpy())))
+        embeddings: Tensor = self.reading(torch.from_numpy(self.outputs(inputs.cpu().numpy())))
+        return embeddings
 
 
 class _Logits(nn.Module):
