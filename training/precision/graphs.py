@@ -32,7 +32,8 @@ def as_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
         _require_layers(model.graph, "fp16")
         converted = onnx_ir.from_proto(convert_float_to_float16(model, keep_io_types=True))
         converted.graph.sort()  # The converter leaves its casts at the end.
-        return onnx_ir.to_proto(converted)
+        result: onnx.ModelProto = onnx_ir.to_proto(converted)
+        return result
 
 
 def as_int8(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:

@@ -57,7 +57,7 @@ def lowered(config: FitConfig, network: Network, dataset: Dataset | None, rows: 
 
 @torch.no_grad()
 def accuracies(
-    head: nn.Module, dataset: Dataset, rows: NDArray[np.intp], fp32: Embeddings, lower: Embeddings
+    head: nn.Module, dataset: Dataset, rows: NDArray[np.integer], fp32: Embeddings, lower: Embeddings
 ) -> Accuracies:
     def percent_right(embeddings: Embeddings) -> float:
         answers = [head(batch)[:, : len(dataset.classes)].argmax(1) for batch in embeddings.batches(rows)]
