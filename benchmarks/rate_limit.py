@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.serving.load import held_out_rows
 from model_store.rule import system_cost
 from tests.kit.server import Server
 
 
 def _send(server: Server, rows: pd.DataFrame) -> pd.DataFrame:
-    images = [image["bytes"] if isinstance(image, dict) else image for image in rows["image"]]
     with ThreadPoolExecutor(8) as pool:
-        replies = pd.json_normalize(list(pool.map(server.predict, images)))
+        replies = pd.json_normalize(list(pool.map(server.predict, rows["image"])))
     return replies.assign(
         deferred=replies["decision"] == "defer",
         model_right=replies["model.label"] == rows["label"].astype(str).to_numpy(),
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=0.1)
     parser.add_argument("--c0", type=float, default=0.05)
     arguments = parser.parse_args()
-    rows = pd.read_parquet(arguments.table).query("split == 'test'")
+    rows = held_out_rows(arguments.table)
     flags = ("--store", arguments.store.resolve(), "--model", arguments.model, "--workers", 2, "--expert", "none")
     with tempfile.TemporaryDirectory() as folder, Server(folder, *flags) as server:
         server.set_policy(c0=arguments.c0, max_deferral_rate=arguments.rate)

@@ -1,19 +1,43 @@
 """A bound on the inputs that wait for something, so that overload is refused rather than queued without end."""
 
+import time
+
 from service.errors import UnavailableError
 
 
 class Admission:
-    """Each input holds a place for as long as it is inside `with`."""
+    """It refuses while `places` inputs wait, or the oldest has waited `seconds`.
 
-    def __init__(self, places: int, waiting_for: str) -> None:
-        self._free = places
+    A count alone suits no two models: a thousand inputs are a blink for one, and a minute for another.
+    """
+
+    def __init__(self, places: int, seconds: float, waiting_for: str) -> None:
+        self.free = places
+        self.held: dict[Place, float] = {}  # Oldest first.
+        self._seconds = seconds
         self._refusal = f"the service is busy: too many inputs are waiting for {waiting_for}"
 
-    def __enter__(self) -> None:
-        if self._free == 0:
+    def check(self) -> None:
+        if self.free <= 0 or (self.held and time.monotonic() - next(iter(self.held.values())) > self._seconds):
             raise UnavailableError(self._refusal)
-        self._free -= 1
+
+    def place(self, inputs: int = 1) -> "Place":
+        self.check()
+        return Place(self, inputs)
+
+
+class Place:
+    """Held for as long as its `with` lasts."""
+
+    __slots__ = ("_admission", "_inputs")
+
+    def __init__(self, admission: Admission, inputs: int) -> None:
+        self._admission, self._inputs = admission, inputs
+
+    def __enter__(self) -> None:
+        self._admission.free -= self._inputs
+        self._admission.held[self] = time.monotonic()
 
     def __exit__(self, *_: object) -> None:
-        self._free += 1
+        self._admission.free += self._inputs
+        del self._admission.held[self]

@@ -10,49 +10,71 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Batcher(Generic[Item, Result]):
-    """Runs `process` on one thread, first in, first out. An exception in its result fails that item's caller alone."""
+def unwrap(result: Result | Exception) -> Result:
+    if isinstance(result, Exception):
+        raise result
+    return result
 
-    def __init__(self, process: Callable[[list[Item]], Sequence[Result | Exception]], max_batch: int) -> None:
+
+class _Call(Generic[Result]):
+    __slots__ = ("future", "length", "results")
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.results: list[Result | Exception] = []
+        self.future: asyncio.Future[list[Result | Exception]] = asyncio.get_running_loop().create_future()
+
+
+class Batcher(Generic[Item, Result]):
+    """Runs `process` first in, first out, on a thread of its own or, if `inline`, on the event loop."""
+
+    def __init__(
+        self, process: Callable[[list[Item]], Sequence[Result | Exception]], max_batch: int, *, inline: bool = False
+    ) -> None:
         self._process = process
         self._max_batch = max_batch
-        self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
-        self._thread = ThreadPoolExecutor(1)
+        self._waiting: deque[tuple[Item, _Call[Result]]] = deque()
+        self._thread = None if inline else ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
 
-    def submit(self, item: Item) -> asyncio.Future[Result]:
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[Result] = loop.create_future()
-        self._waiting.append((item, future))
+    def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result | Exception]]:
+        """A result for each item, in order. One that failed has its exception, and harms no other."""
+        call: _Call[Result] = _Call(len(items))
+        if not items:
+            call.future.set_result([])
+        self._waiting.extend([(item, call) for item in items])
         if self._draining is None:
-            self._draining = loop.create_task(self._drain())
-        return future
+            self._draining = asyncio.create_task(self._drain())
+        return call.future
+
+    async def submit_one(self, item: Item) -> Result:
+        return unwrap((await self.submit([item]))[0])
 
     async def _drain(self) -> None:
         try:
             while batch := self._take():
-                await self._run(batch)
+                results = await self._run([item for item, _ in batch])
+                for (_, call), result in zip(batch, results, strict=True):
+                    call.results.append(result)
+                    if len(call.results) == call.length and not call.future.cancelled():
+                        call.future.set_result(call.results)
+                if self._thread is None:
+                    await asyncio.sleep(0)
         finally:
             self._draining = None
 
-    def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
-        batch: list[tuple[Item, asyncio.Future[Result]]] = []
+    def _take(self) -> list[tuple[Item, _Call[Result]]]:
+        batch: list[tuple[Item, _Call[Result]]] = []
         while self._waiting and len(batch) < self._max_batch:
-            item, future = self._waiting.popleft()
-            if not future.cancelled():
-                batch.append((item, future))
+            entry = self._waiting.popleft()
+            if not entry[1].future.cancelled():
+                batch.append(entry)
         return batch
 
-    async def _run(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
-        items = [item for item, _ in batch]
+    async def _run(self, items: list[Item]) -> Sequence[Result | Exception]:
         try:
-            results = await asyncio.get_running_loop().run_in_executor(self._thread, self._process, items)
+            if self._thread is None:
+                return self._process(items)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._process, items)
         except Exception as error:
-            results = [error] * len(batch)
-        for (_, future), result in zip(batch, results, strict=True):
-            if future.cancelled():
-                continue
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+            return [error] * len(items)

@@ -13,7 +13,7 @@ from service.ledger.keys import Key
 Role = Literal["client", "reviewer", "monitor", "admin"]
 
 # How long a worker may go on accepting a revoked key, or serving openly after the first key is made.
-_FRESH_SECONDS = 0.5
+_FRESH_SECONDS = 0.8
 
 
 class Caller(NamedTuple):
@@ -41,7 +41,7 @@ class Keyring:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._reading = asyncio.Lock()
+        self._reading: asyncio.Task[None] | None = None
         self._read_at = time.monotonic()
         self._load()
 
@@ -49,8 +49,10 @@ class Keyring:
         now, hashed = time.monotonic(), secret and _hash(secret)
         # A key that isn't known may have been made a moment ago.
         fresh_since = now if hashed and hashed not in self._callers else now - _FRESH_SECONDS
-        if self._read_at < fresh_since:
-            await self._refresh(fresh_since)
+        if self._read_at < now - _FRESH_SECONDS / 2:
+            self._refreshing()  # Ahead of time, so that steady traffic never waits for it.
+        while self._read_at < fresh_since:
+            await asyncio.shield(self._refreshing())
         if self.is_open:
             return ANYONE
         if not hashed:
@@ -59,15 +61,19 @@ class Keyring:
             raise UnauthorizedError("the API key is unknown or revoked")
         return self._callers[hashed]
 
-    async def _refresh(self, fresh_since: float) -> None:
-        async with self._reading:
-            if self._read_at < fresh_since:
-                started = time.monotonic()
-                try:
-                    await asyncio.to_thread(self._load)
-                except UnavailableError:
-                    started = time.monotonic()  # The keys last seen stay in force, so metrics can still be read.
-                self._read_at = started
+    def _refreshing(self) -> asyncio.Task[None]:
+        """One read that all wait for. Behind a lock they would leave one at a time, and make batches of one."""
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._refresh())
+        return self._reading
+
+    async def _refresh(self) -> None:
+        started = time.monotonic()
+        try:
+            await asyncio.to_thread(self._load)
+        except UnavailableError:
+            started = time.monotonic()  # The keys last seen stay in force, so metrics can still be read.
+        self._read_at = started
 
     def _load(self) -> None:
         with self._ledger.read() as transaction:

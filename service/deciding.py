@@ -17,6 +17,8 @@ from service.ledger import Ledger, Transaction, decisions, policies
 from service.present import allowance
 from service.queue import Queue
 
+MAX_COMMIT = 256
+
 
 class Question(NamedTuple):
     raw: RawInput

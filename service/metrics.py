@@ -19,8 +19,10 @@ _FALLBACKS = Counter("deferral_fallbacks", "Deferrals that ended with the model'
 _MONEY = Counter("deferral_money", "Spent on consultations, audits included, at the policy's price.")
 ERRORS = Counter("deferral_errors", "Requests that were refused or failed.", ["status"])
 EXPERT_FAILURES = Counter("deferral_expert_failures", "Consultations of a model or URL expert that failed.")
-REQUEST_SECONDS = Histogram("deferral_request_seconds", "From an input's arrival to its decision.", buckets=_FAST)
-STAGE_SECONDS = Histogram("deferral_stage_seconds", "Time in one stage, per input or batch.", ["stage"], buckets=_FAST)
+REQUEST_SECONDS = Histogram("deferral_request_seconds", "From a request's arrival to its decisions.", buckets=_FAST)
+STAGE_SECONDS = Histogram(
+    "deferral_stage_seconds", "Time in one stage, per request or batch.", ["stage"], buckets=_FAST
+)
 REVIEW_SECONDS = Histogram("deferral_review_seconds", "From a deferral to a reviewer's answer.", buckets=_SLOW)
 BATCH_SIZE = Histogram("deferral_batch_size", "Inputs in one run of a model.", buckets=(1, 2, 4, 8, 16, 32, 64, 128))
 

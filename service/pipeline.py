@@ -1,135 +1,77 @@
-"""The path of one input: decode → batch → score → decide → ledger → expert → ledger → reply.
+"""The path of a request's inputs: decode → batch → score → decide → ledger → expert → ledger → reply.
 
 A deferral is recorded before its expert is called. So a retry finds it and isn't charged again, and a crash in between
 leaves a trace that upkeep settles.
 """
 
 import asyncio
-import contextlib
-import logging
 import time
-from collections.abc import Coroutine
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
-from model_store.inputs import RawInput
-from service import clock, metrics
+from service import metrics
 from service.admission import Admission
 from service.batching import Batcher
-from service.clock import SECOND
-from service.deciding import Decider, Outcome, Question
-from service.decision import Decision
-from service.errors import UnavailableError
-from service.experts.protocol import Expert, ExpertError
+from service.consulting import Consultations
+from service.deciding import MAX_COMMIT, Decider, Outcome, Question
+from service.decoding import Decoder
 from service.following import Following
-from service.ledger import Ledger, Transaction, decisions
+from service.ledger import Ledger
 from service.queue import Queue
 from service.scoring import Scored
 from service.settings import Settings
-from service.waiting import Waiting
 
-log = logging.getLogger(__name__)
-
-_MAX_COMMIT = 256
-# Past the expert's own time limit, how long a retry waits for the first request to record its answer.
-_RETRY_GRACE = 5 * SECOND
-_SETTLE_AGAIN_SECONDS = 0.5
-
-
-class _Consulted(NamedTuple):
-    decision_id: str
-    raw: RawInput
-    label: str | None  # None if the expert failed.
+T = TypeVar("T")
 
 
 class Pipeline:
-    def __init__(self, model: Following, expert: Expert, ledger: Ledger, queue: Queue, settings: Settings) -> None:
-        self.model = model
-        self.expert = expert
-        self.waiting = Waiting(ledger)
-        self._ledger = ledger
-        self._queue = queue
-        self._settings = settings
-        self._deciding = Batcher(Decider(ledger, expert, queue).decide, _MAX_COMMIT)
-        self._settling = Batcher(self._settle_all, _MAX_COMMIT)
-        self._admission = Admission(settings.max_waiting, "the model")
-        self._after_reply: set[asyncio.Task[None]] = set()
+    def __init__(
+        self,
+        decoder: Decoder,
+        model: Following,
+        consultations: Consultations,
+        ledger: Ledger,
+        queue: Queue,
+        settings: Settings,
+    ) -> None:
+        self._decoder = decoder
+        self._model = model
+        self._consultations = consultations
+        self._deciding = Batcher(Decider(ledger, consultations.expert, queue).decide, MAX_COMMIT)
+        self._admission = Admission(settings.max_waiting, settings.max_wait_seconds, "the model")
 
-    async def predict(self, question: Question) -> Outcome:
-        started = time.perf_counter()
-        with self._admission:
-            scored = await self.model.scorer.score(question.raw)
-            decision, replayed = await self._deciding.submit((question, scored.score))
-        if decision.is_being_consulted and decision.audit:
-            if not replayed:
-                self._in_background(self._audit(decision, scored))
-        elif decision.is_being_consulted:
-            decision = await (self._await_first_request(decision) if replayed else self._consult(decision, scored))
+    async def predict(self, questions: Sequence[Question]) -> list[Outcome | Exception]:
+        """For each question, in order, its outcome or why it has none."""
+        started, scorer = time.perf_counter(), self._model.scorer
+        self._admission.check()  # Before decoding too, so that a refusal costs next to nothing.
+        failures: dict[int, Exception] = {}
+        raws = [question.raw for question in questions]
+        tensors = _sift(range(len(raws)), await self._decoder.decode(scorer.spec, raws), failures)
+        with self._admission.place(len(tensors)):
+            scores = _sift(tensors, await scorer.score(list(tensors.values())), failures)
+            decided = await self._deciding.submit([(questions[index], score) for index, score in scores.items()])
+        outcomes = _sift(scores, decided, failures)
+        consulting = {
+            index: self._consultations.complete(
+                outcome, Scored(raws[index], scorer.spec, tensors[index], scores[index])
+            )
+            for index, outcome in outcomes.items()
+            if outcome.decision.is_being_consulted
+        }
+        if consulting:
+            outcomes |= _sift(consulting, await asyncio.gather(*consulting.values(), return_exceptions=True), failures)
         metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
-        return Outcome(decision, replayed)
+        return [failures.get(index) or outcomes[index] for index in range(len(questions))]
 
-    async def close(self) -> None:
-        if self._after_reply:
-            await asyncio.wait(self._after_reply, timeout=self._settings.expert_timeout_seconds)
-        await self.expert.close()
 
-    def _in_background(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._after_reply.add(task)
-        task.add_done_callback(self._after_reply.discard)
-
-    async def _audit(self, decision: Decision, scored: Scored) -> None:
-        """After the reply, which an audit must neither change nor delay."""
-        with contextlib.suppress(UnavailableError):
-            await self._consult(decision, scored)
-
-    async def _await_first_request(self, decision: Decision) -> Decision:
-        seconds = self._settings.expert_timeout_seconds + _RETRY_GRACE / SECOND
-        return await self.waiting.until(decision, lambda latest: not latest.is_being_consulted, seconds)
-
-    async def _consult(self, decision: Decision, scored: Scored) -> Decision:
-        started = time.perf_counter()
-        try:
-            label = await self.expert.consult(decision.id, scored)
-        except ExpertError as error:
-            log.warning("the expert failed on %s: %s", decision.id, error)
-            metrics.EXPERT_FAILURES.inc()
-            label = None
-        metrics.EXPERT_SECONDS.observe(time.perf_counter() - started)
-        consulted = _Consulted(decision.id, scored.raw, label)
-        try:
-            return await self._settling.submit(consulted)
-        except UnavailableError:
-            self._in_background(self._settle_later(consulted, decision.deadline or 0))
-            raise
-
-    async def _settle_later(self, consulted: _Consulted, deadline: int) -> None:
-        """The expert has done the work, so its answer belongs in the ledger and on the bill."""
-        while clock.now() < deadline:
-            await asyncio.sleep(_SETTLE_AGAIN_SECONDS)
-            with contextlib.suppress(UnavailableError):
-                await self._settling.submit(consulted)
-                return
-
-    def _settle_all(self, batch: list[_Consulted]) -> list[Decision]:
-        settled = []
-        with self._ledger.write() as transaction:
-            room = self._queue.room(transaction)
-            for consulted in batch:
-                settled.append(self._settle(transaction, consulted, queue_has_room=room >= 1))
-                room -= settled[-1].has_open_case
-        return settled
-
-    def _settle(self, transaction: Transaction, consulted: _Consulted, *, queue_has_room: bool) -> Decision:
-        before, now = decisions.get(transaction, consulted.decision_id), transaction.now
-        if not before.awaits_expert:  # Upkeep gave it up meanwhile.
-            return before
-        if consulted.label is not None:
-            after = before.answered(consulted.label, now)
-        elif self._settings.on_expert_failure == "fallback":
-            after = before.given_up("expert_failed", now)
-        elif not queue_has_room:
-            after = before.given_up("queue_full", now)
+def _sift(indices: Iterable[int], results: Sequence[T | BaseException], failures: dict[int, Exception]) -> dict[int, T]:
+    """The results that go on to the next step. The others are added to `failures`."""
+    passed = {}
+    for index, result in zip(indices, results, strict=True):
+        if isinstance(result, Exception):
+            failures[index] = result
+        elif isinstance(result, BaseException):
+            raise result
         else:
-            after = self._queue.taken_over(before, now)
-            self._queue.open(transaction, [(after, consulted.raw)])
-        return decisions.update(transaction, before, after)
+            passed[index] = result
+    return passed

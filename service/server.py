@@ -1,6 +1,7 @@
 """Starting the service: what is done once, and what each worker then does."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -15,6 +16,7 @@ from model_store.errors import DeferralError
 from model_store.store import Store
 from service import upkeep
 from service.api.app import create_app
+from service.connections import Connection
 from service.ledger import Ledger, keys, policies
 from service.ledger.schema import prepare
 from service.policy import Policy
@@ -26,6 +28,8 @@ from service.worker import Worker
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 25
+# uvloop takes one new connection from a socket in each turn of the loop, and under load a turn lasts a whole batch.
+_ACCEPTS_A_TURN = 16
 
 Report = Callable[[list[tuple[int, str]]], None]
 
@@ -36,15 +40,16 @@ class _Server(uvicorn.Server):
         self._worker = worker
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._worker.pipeline.waiting.close()  # A lifespan hook would run only after the long polls had drained.
+        self._worker.waiting.close()  # A lifespan hook would run only after the long polls had drained.
         await super().shutdown(sockets)
 
 
 def run(settings: Settings) -> None:
     store = Store(settings.store)
     bundles = {each: store.open(each) for each in (settings.model, settings.expert_model) if each is not None}
-    sockets = listen(settings.host, settings.port, settings.workers)
+    sockets = listen(settings.host, settings.port, settings.worker_count)
     _prepare_database(settings, bundles[settings.model], is_loopback(sockets[0]))
+    gc.freeze()  # So the collector neither scans what was imported, nor makes each worker copy its pages.
     supervise(partial(_serve, settings, bundles), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
 
 
@@ -75,7 +80,9 @@ def _serve(settings: Settings, bundles: dict[str, Bundle], listener: socket.sock
         access_log=False,
         server_header=False,
         lifespan="off",
+        http=Connection,
         ws="none",
+        proxy_headers=False,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner, closing(worker.ledger):
@@ -94,14 +101,15 @@ async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socke
     async with worker.running():
         watching = asyncio.create_task(upkeep.repeat(stop_if_orphaned, 0.5))
         report(_start_up_lines(worker))
-        await server.serve([listener])
+        await server.serve([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
         watching.cancel()
 
 
 def _start_up_lines(worker: Worker) -> list[tuple[int, str]]:
-    runtime, expert = worker.model.scorer.runtime, worker.pipeline.expert
+    runtime, expert = worker.model.scorer.runtime, worker.expert
     lines = [
         (logging.INFO, f"{worker.bundle.reference} runs on {runtime.device} ({runtime.device_reason})"),
+        (logging.INFO, f"workers: {worker.settings.worker_count}; threads in each: {worker.settings.threads}"),
         (logging.INFO, f"expert: {' '.join(filter(None, [expert.kind, expert.name]))}; database: {worker.ledger.url}"),
         (logging.INFO, "there are no API keys, so requests need none" if worker.keyring.is_open else "API keys are on"),
     ]

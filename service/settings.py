@@ -9,8 +9,9 @@ from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from model_store.errors import DeferralError
-from model_store.runtime import Device
+from model_store.runtime import Device, cuda_driver_present
 from model_store.store import parse_reference
+from service.hardware import default_workers, usable_cpus
 
 _HEADER = re.compile(r"\s*([\w-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
 _SHORTEST_SECRET = 24
@@ -59,9 +60,10 @@ class Settings(DatabaseSettings):
     host: str = Field("127.0.0.1", description="the address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="0 takes any free port")
     no_auth: bool = Field(False, description="with no API keys, serve on any address and to any Host")
-    workers: int = Field(1, ge=1, description="processes")
-    max_batch: int = Field(32, ge=1, description="inputs scored in one run")
+    workers: int = Field(0, ge=0, description="processes; 0 suits them to the CPUs and the device")
+    max_batch: int = Field(32, ge=1, description="the most inputs scored in one run")
     max_waiting: int = Field(1024, ge=1, description="inputs that a worker holds for a model before it replies 503")
+    max_wait_seconds: float = Field(5, gt=0, description="it also replies 503 once the oldest has waited this long")
     max_body_bytes: int = Field(64 * 2**20, ge=1024, description="a larger request gets 413")
 
     lease_seconds: float = Field(300, gt=0, le=1e7, description="how long a reviewer holds a case")
@@ -81,6 +83,15 @@ class Settings(DatabaseSettings):
     expert_concurrency: int = Field(32, ge=1, description="calls to a URL expert at once, over all workers")
     expert_pause_seconds: float = Field(10, gt=0, description="how long one that keeps failing is left alone")
     on_expert_failure: Literal["fallback", "queue"] = Field("fallback", description="the model's label, or a person")
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers or default_workers(usable_cpus(), gpu=self.device != "cpu" and cuda_driver_present())
+
+    @property
+    def threads(self) -> int:
+        """For each worker."""
+        return max(1, usable_cpus() // self.worker_count)
 
     @property
     def expert_model(self) -> str | None:

@@ -9,6 +9,8 @@ from model_store.bundle import Bundle
 from service import metrics, upkeep
 from service.callers import Keyring
 from service.classes import Classes
+from service.consulting import Consultations
+from service.decoding import Decoder
 from service.experts import mismatch_warning, open_expert
 from service.experts.model import ModelExpert
 from service.following import Following
@@ -18,6 +20,7 @@ from service.queue import Queue
 from service.reviews import Reviews
 from service.settings import Settings
 from service.tally import Tally
+from service.waiting import Waiting
 from service.webhooks import Webhooks
 
 
@@ -32,9 +35,13 @@ class Worker:
         self.ledger = Ledger(settings.database_url, on_commit=metrics.count_committed)
         self.keyring = Keyring(self.ledger)
         self._queue = Queue(settings)
-        expert = open_expert(settings, bundles)
+        decoder = Decoder(settings)
+        expert = open_expert(settings, bundles, decoder)
         self._followed = [self.model, expert.following] if isinstance(expert, ModelExpert) else [self.model]
-        self.pipeline = Pipeline(self.model, expert, self.ledger, self._queue, settings)
+        self.expert = expert
+        self.waiting = Waiting(self.ledger)
+        self.consultations = Consultations(expert, self.ledger, self._queue, self.waiting, settings)
+        self.pipeline = Pipeline(decoder, self.model, self.consultations, self.ledger, self._queue, settings)
         self.reviews = Reviews(self.ledger, self._queue, settings)
         url = settings.webhook_url
         self._webhooks = Webhooks(self.ledger, str(url), settings.webhook_key) if url else None
@@ -46,7 +53,7 @@ class Worker:
 
     @property
     def warnings(self) -> list[str]:
-        mismatch = mismatch_warning(self.pipeline.expert, self.bundle)
+        mismatch = mismatch_warning(self.expert, self.bundle)
         return [warning for warning in [mismatch, *(each.warning for each in self._followed)] if warning]
 
     @asynccontextmanager
@@ -58,7 +65,7 @@ class Worker:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self.pipeline.close()
+            await self.consultations.close()
             if self._webhooks:
                 await self._webhooks.close()
 

@@ -48,7 +48,10 @@ class ImageSpec(BaseModel):
 
     def fit(self, image: Image.Image) -> NDArray[np.uint8]:
         """Resizes an RGB image that is already decoded."""
-        return np.asarray(image.resize((self.width, self.height), _FILTERS[self.interpolation], self._crop(image)))
+        size = (self.width, self.height)
+        if self.short_side or image.size != size:
+            image = image.resize(size, _FILTERS[self.interpolation], self._crop(image))
+        return np.frombuffer(image.tobytes(), np.uint8).reshape(self.shape)
 
     def _crop(self, image: Image.Image) -> tuple[float, float, float, float] | None:
         """The centre crop in the source's coordinates, so that only the pixels which are kept get resampled."""

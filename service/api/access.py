@@ -1,6 +1,7 @@
 """Who may call which route. It is checked before the body is read."""
 
 import ipaddress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.routing import compile_path
@@ -16,6 +17,7 @@ _CLIENT, _REVIEWER, _MONITOR = {"client"}, {"reviewer"}, {"monitor"}
 # The roles besides admin, which may call anything. A route that is missing here is for admins alone, and fails a test.
 RULES: dict[tuple[str, str], set[str] | None] = {
     ("POST", "/predict"): _CLIENT,
+    ("POST", "/predict/batch"): _CLIENT,
     ("GET", "/decisions/{id}"): _CLIENT,
     ("PUT", "/decisions/{id}/truth"): _CLIENT,
     ("GET", "/decisions"): set(),
@@ -95,6 +97,7 @@ def _roles(method: str, path: str) -> set[str] | None:
     return set()
 
 
+@lru_cache(16)
 def _names_loopback(host: bytes) -> bool:
     try:
         name = urlsplit(f"//{host.decode()}").hostname or ""

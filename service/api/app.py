@@ -9,6 +9,7 @@ from starlette.types import ASGIApp
 from service.api import decisions, operations, pages, policy, predict, problems, reviews, stats
 from service.api.access import Access
 from service.api.bodies import BodyRules
+from service.api.shortcut import Shortcut
 from service.worker import Worker
 
 
@@ -33,4 +34,5 @@ def create_api() -> FastAPI:
 def create_app(worker: Worker) -> ASGIApp:
     api = create_api()
     api.state.worker = worker
-    return Access(BodyRules(api, worker.settings.max_body_bytes), worker.keyring, any_host=worker.settings.no_auth)
+    limited = BodyRules(Shortcut(api, worker), worker.settings.max_body_bytes)
+    return Access(limited, worker.keyring, any_host=worker.settings.no_auth)

@@ -1,6 +1,6 @@
 """The rules for every request's body: how large it may be, and how it is read."""
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,7 +23,7 @@ class BodyRules:
             limit = MAX_JSON_BYTES
             # These routes take nothing but JSON, and `curl -d` calls its body a form.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
-        declared = Headers(scope=scope).get("content-length")
+        declared = dict(scope["headers"]).get(b"content-length")
         if declared is None:
             await self._app(scope, _counting(receive, limit), send)
         elif int(declared) > limit:

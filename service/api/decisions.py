@@ -115,7 +115,7 @@ async def get_decision(
             return visible(transaction, id, caller)
 
     decision = await asyncio.to_thread(read)
-    return reply(worker, await worker.pipeline.waiting.until(decision, lambda latest: latest.status != "pending", wait))
+    return reply(worker, await worker.waiting.until(decision, lambda latest: latest.status != "pending", wait))
 
 
 @router.put("/decisions/{id}/truth", response_model=DecisionReply)

@@ -44,7 +44,7 @@ class Health(BaseModel):
 @router.get("/model")
 async def get_model(worker: CurrentWorker) -> ModelReply:
     """The bundle that is served, the device that it runs on, and the expert."""
-    bundle, runtime, expert = worker.bundle, worker.model.scorer.runtime, worker.pipeline.expert
+    bundle, runtime, expert = worker.bundle, worker.model.scorer.runtime, worker.expert
     return ModelReply(
         **{field: value for field, value in bundle.manifest if field in ModelReply.model_fields and field != "expert"},
         name=bundle.name,

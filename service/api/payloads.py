@@ -1,6 +1,7 @@
-"""Finds the input in a request's body, which may be a bare image, a multipart form or JSON."""
+"""Finds the inputs in a request's body, which may be a bare image, a multipart form or JSON."""
 
 import binascii
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -8,10 +9,12 @@ from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
 
+from model_store.errors import InputTooLargeError
 from model_store.inputs import RawInput
 from service.errors import InvalidError, MalformedError
 
 _SHAPES = 'JSON must be {"image": "<base64>"} or {"features": {"name": value}}'
+MAX_BATCH = 256
 _MAX_PARTS = 300
 
 
@@ -25,11 +28,35 @@ def single_input(content_type: str, body: bytes) -> RawInput:
         return files[0]
     # The content decides, since curl calls any body a form. No image format starts with a bracket.
     if body[:256].lstrip()[:1] in (b"{", b"[") or ("json" in content_type and body[:256].isascii()):
-        return json_input(_parse_json(body))
+        return _json_input(_parse_json(body))
     return body
 
 
-def json_input(document: object) -> RawInput:
+def batch_inputs(content_type: str, body: bytes) -> Sequence[RawInput | InvalidError]:
+    if content_type[:10].lower() == "multipart/":
+        return _within_limit(_files(content_type, body))
+    match _parse_json(body):
+        case {"inputs": list(documents), **others} if not others:
+            return [_json_input_or_error(document) for document in _within_limit(documents)]
+    raise InvalidError('send {"inputs": […]}, with no other field, or a multipart form with several fields `file`')
+
+
+def _within_limit(inputs: list[Any]) -> list[Any]:
+    if not inputs:
+        raise InvalidError("the batch has no inputs; in a form, name each field `file`")
+    if len(inputs) > MAX_BATCH:
+        raise InputTooLargeError(f"the batch is too long: the limit is {MAX_BATCH} inputs")
+    return inputs
+
+
+def _json_input_or_error(document: object) -> RawInput | InvalidError:
+    try:
+        return _json_input(document)
+    except InvalidError as error:
+        return error
+
+
+def _json_input(document: object) -> RawInput:
     match document:
         case {"image": str(text), **others} if not others:
             return _from_base64(text)
@@ -61,7 +88,7 @@ def _files(content_type: str, body: bytes) -> list[bytes]:
     def keep(part: Any) -> None:
         parts.append(part)
         if len(parts) > _MAX_PARTS:
-            raise InvalidError(f"the form has over {_MAX_PARTS} parts")
+            raise InputTooLargeError(f"the form has too many parts: the limit is {MAX_BATCH} inputs")
 
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     try:

@@ -110,5 +110,5 @@ def _put_in_force(transaction: Transaction, policy: Policy, caller: Caller) -> P
 
 
 def _check_audits(rate: float | None, worker: Worker) -> None:
-    if rate and worker.pipeline.expert.handover is Handover.CALLER:
+    if rate and worker.expert.handover is Handover.CALLER:
         raise InvalidError("audit_rate: under --expert none there is no expert to send an audit to")

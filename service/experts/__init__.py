@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
+from service.decoding import Decoder
 from service.experts.http import HttpExpert
 from service.experts.model import ModelExpert
 from service.experts.none import NoExpert
@@ -12,7 +13,7 @@ from service.experts.queue import QueueExpert
 from service.settings import Settings
 
 
-def open_expert(settings: Settings, bundles: Mapping[str, Bundle]) -> Expert:
+def open_expert(settings: Settings, bundles: Mapping[str, Bundle], decoder: Decoder) -> Expert:
     served = bundles[settings.model]
     match settings.expert.split(":", 1):
         case ["queue"]:
@@ -20,7 +21,7 @@ def open_expert(settings: Settings, bundles: Mapping[str, Bundle]) -> Expert:
         case ["none"]:
             return NoExpert()
         case ["model", reference]:
-            return ModelExpert(reference, bundles[reference], served, settings)
+            return ModelExpert(reference, bundles[reference], served, decoder, settings)
         case ["http" | "https", _]:
             return HttpExpert(served, settings)
     raise DeferralError("--expert must be queue, none, model:NAME, or a URL that starts with http:// or https://")

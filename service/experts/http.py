@@ -35,8 +35,8 @@ class HttpExpert(Expert):
         self._classes = Classes(served.manifest.classes)
         self._settings = settings
         self._breaker = Breaker(settings.expert_pause_seconds)
-        self._slots = asyncio.Semaphore(max(1, settings.expert_concurrency // settings.workers))
-        self._admission = Admission(settings.max_waiting, "the expert")
+        self._slots = asyncio.Semaphore(max(1, settings.expert_concurrency // settings.worker_count))
+        self._admission = Admission(settings.max_waiting, settings.expert_timeout_seconds, "the expert")
         self._client = httpx.AsyncClient(
             headers=settings.expert_headers, timeout=None, limits=httpx.Limits(max_connections=None)
         )
@@ -45,7 +45,7 @@ class HttpExpert(Expert):
         seconds, started = self._settings.expert_timeout_seconds, asyncio.get_running_loop().time()
         try:
             # A call keeps at least half the time. With less, a burst would make a healthy expert look dead.
-            with self._admission:
+            with self._admission.place():
                 await asyncio.wait_for(self._slots.acquire(), seconds / 2)
         except (UnavailableError, TimeoutError):
             raise ExpertError("too many inputs are waiting for it") from None

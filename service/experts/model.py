@@ -3,8 +3,10 @@
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from service.admission import Admission
+from service.batching import unwrap
 from service.classes import Classes
 from service.compatibility import interface_difference
+from service.decoding import Decoder
 from service.experts.protocol import Expert, ExpertError, Handover
 from service.following import Following
 from service.scoring import Scored
@@ -15,18 +17,22 @@ class ModelExpert(Expert):
     kind = "model"
     handover = Handover.IN_REPLY
 
-    def __init__(self, reference: str, bundle: Bundle, served: Bundle, settings: Settings) -> None:
+    def __init__(self, reference: str, bundle: Bundle, served: Bundle, decoder: Decoder, settings: Settings) -> None:
         if difference := interface_difference(served, bundle):
             raise DeferralError(f"{bundle.reference} can't be the expert of {served.reference}: {difference}")
         self.following = Following(reference, bundle, settings, stage="expert_score")
         self.name = bundle.name
-        self._admission = Admission(settings.max_waiting, "the expert")
+        self._decoder = decoder
+        self._admission = Admission(settings.max_waiting, settings.expert_timeout_seconds, "the expert")
         self._classes = Classes(served.manifest.classes)
 
     async def consult(self, decision_id: str, scored: Scored) -> str:
         try:
-            with self._admission:
-                answer = await self.following.scorer.score(scored.raw, earlier=scored)
+            scorer, tensor = self.following.scorer, scored.tensor
+            with self._admission.place():
+                if scorer.spec != scored.spec:
+                    tensor = unwrap((await self._decoder.decode(scorer.spec, [scored.raw]))[0])
+                answer = unwrap((await scorer.score([tensor]))[0])
         except DeferralError as error:
             raise ExpertError(str(error)) from error
-        return self._classes.named(answer.score.label)
+        return self._classes.named(answer.label)

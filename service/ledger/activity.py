@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from service.ledger.buckets import Window, adding_to, buckets_of, covering, sums
+from service.clock import MINUTE
+from service.ledger.buckets import Window, add, covering, sums
 from service.ledger.tables import activity
 from service.ledger.transaction import Transaction
-
-_ADD = adding_to(activity)
 
 
 class Activity(NamedTuple):
@@ -21,11 +20,11 @@ class Activity(NamedTuple):
 
 
 def count(transaction: Transaction, reviewer: str, action: str) -> None:
-    buckets = list(buckets_of(transaction.now))
-    this_minute = sa.select(activity.c.start).filter_by(reviewer=reviewer, **buckets[0])
+    now = transaction.now
+    this_minute = sa.select(activity.c.start).filter_by(reviewer=reviewer, span=MINUTE, start=now - now % MINUTE)
     first_of_minute = transaction.connection.scalar(this_minute) is None
-    row = Activity(reviewer, active_minutes=int(first_of_minute), **{action: 1})._asdict()
-    transaction.connection.execute(_ADD, [row | bucket for bucket in buckets])
+    _, *amounts = Activity(reviewer, active_minutes=int(first_of_minute), **{action: 1})
+    add(transaction.connection, activity, [((now, reviewer), amounts)])
 
 
 def by_reviewer(transaction: Transaction, window: Window) -> list[Activity]:

@@ -1,11 +1,14 @@
 """Sums kept by minute, by hour and for all time, so that any window of time costs about the same to read."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from service.clock import HOUR, MINUTE
+from service.ledger import bulk
 
 _FOREVER = 2**62
 
@@ -20,10 +23,14 @@ class Window(NamedTuple):
 ALL_TIME = Window()
 
 
-def buckets_of(moment: int) -> Iterator[dict[str, int]]:
-    for span in (MINUTE, HOUR):
-        yield {"span": span, "start": moment - moment % span}
-    yield {"span": 0, "start": 0}
+def add(connection: sa.Connection, table: sa.Table, changes: Iterable[tuple[tuple[Any, ...], Sequence[Any]]]) -> None:
+    """Each change has its time and the rest of its key, and the amounts to add, in the order of the table's columns."""
+    merged: dict[tuple[Any, ...], Sequence[Any]] = {}
+    for (moment, *key), amounts in changes:
+        for bucket in [(MINUTE, moment - moment % MINUTE), (HOUR, moment - moment % HOUR), (0, 0)]:
+            earlier = merged.get(row := (*bucket, *key))
+            merged[row] = list(map(operator.add, earlier, amounts)) if earlier else amounts
+    bulk.insert(connection, table, [(*row, *amounts) for row, amounts in merged.items()], on_conflict=_adding(table))
 
 
 def covering(table: sa.Table, window: Window) -> sa.ColumnElement[bool]:
@@ -47,11 +54,9 @@ def sums(table: sa.Table, names: Sequence[str] = ()) -> list[sa.Cast[Any]]:
     return [sa.cast(sa.func.coalesce(sa.func.sum(column), 0), column.type) for column in columns]
 
 
-def adding_to(table: sa.Table) -> sa.TextClause:
-    """Inserts a row, or adds it to the one with its key. As text, since SQLite and PostgreSQL write this alike."""
-    names, key = table.c.keys(), table.primary_key.columns.keys()
-    additions = (f"{name} = {table.name}.{name} + excluded.{name}" for name in names if name not in key)
-    return sa.text(
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(f':{name}' for name in names)})"
-        f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(additions)}"
-    )
+@cache
+def _adding(table: sa.Table) -> str:
+    key = table.primary_key.columns.keys()
+    amounts = [column.name for column in table.c if not column.primary_key]
+    additions = (f"{name} = {table.name}.{name} + excluded.{name}" for name in amounts)
+    return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(additions)}"

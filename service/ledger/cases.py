@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from service.decision import Decision
 from service.errors import NotFoundError
+from service.ledger import bulk
 from service.ledger.tables import actions, cases
 from service.ledger.transaction import Transaction
 
@@ -31,12 +32,8 @@ class Case:
 
 
 def open_for(transaction: Transaction, waiting: Sequence[Decision]) -> None:
-    if waiting:
-        rows = [
-            {"id": each.id, "minus_gain": -each.gain, "opened_at": transaction.now, "lease_expires_at": 0}
-            for each in waiting
-        ]
-        transaction.connection.execute(cases.insert(), rows)
+    rows = [(each.id, -each.gain, transaction.now, 0) for each in waiting]
+    bulk.insert(transaction.connection, cases, rows, columns=("id", "minus_gain", "opened_at", "lease_expires_at"))
 
 
 def get(transaction: Transaction, case_id: str) -> Case:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from service.decision import Decision
 from service.errors import NotFoundError
+from service.ledger import bulk
 from service.ledger.tables import decisions
 from service.ledger.transaction import Transaction
 
@@ -34,13 +35,8 @@ class Recent(NamedTuple):
     threshold: float
 
 
-def _row(decision: Decision) -> dict[str, Any]:
-    return dict(zip(_COLUMNS, _values(decision), strict=True))
-
-
 def insert(transaction: Transaction, made: Sequence[Decision]) -> None:
-    if made:
-        transaction.connection.execute(decisions.insert(), [_row(decision) for decision in made])
+    bulk.insert(transaction.connection, decisions, [_values(decision) for decision in made])
     for decision in made:
         transaction.count(decision)
 
@@ -66,7 +62,7 @@ def by_idempotency_key(transaction: Transaction, client: str, key: str) -> Decis
 
 def update(transaction: Transaction, before: Decision, after: Decision) -> Decision:
     """`before` must have been read in this transaction."""
-    row = _row(after)
+    row = dict(zip(_COLUMNS, _values(after), strict=True))
     transaction.connection.execute(_UPDATE, {"wanted": row.pop("id"), **row})
     transaction.count(before, -1)
     transaction.count(after)

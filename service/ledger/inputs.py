@@ -6,19 +6,17 @@ import orjson
 import sqlalchemy as sa
 
 from model_store.inputs import RawInput
+from service.ledger import bulk
 from service.ledger.tables import inputs
 from service.ledger.transaction import Transaction
 
 
 def insert(transaction: Transaction, by_id: Mapping[str, RawInput]) -> None:
     rows = [
-        {"id": case_id, "kind": "image", "content": raw}
-        if isinstance(raw, bytes)
-        else {"id": case_id, "kind": "row", "content": orjson.dumps(raw)}
+        (case_id, "image", raw) if isinstance(raw, bytes) else (case_id, "row", orjson.dumps(raw))
         for case_id, raw in by_id.items()
     ]
-    if rows:
-        transaction.connection.execute(inputs.insert(), rows)
+    bulk.insert(transaction.connection, inputs, rows)
 
 
 def get(transaction: Transaction, case_id: str) -> RawInput | None:

@@ -1,38 +1,28 @@
 """Running totals, kept in the same transaction as the decisions. A decision counts at the time that it was made."""
 
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import astuple
+from operator import attrgetter
 
 import sqlalchemy as sa
 
 from service.evidence import Evidence, Finding
 from service.ledger import tables
-from service.ledger.buckets import ALL_TIME, Window, adding_to, between, buckets_of, covering, sums
+from service.ledger.buckets import ALL_TIME, Window, add, between, covering, sums
 from service.ledger.tables import totals
 from service.ledger.transaction import Transaction
 from service.tally import TALLY_FIELDS, Tally
 
 __all__ = ["ALL_TIME", "Window", "apply_changes", "by_step", "by_version", "evidence", "overall", "reserved"]
 
-_ADD_TOTALS, _ADD_EVIDENCE = adding_to(totals), adding_to(tables.evidence)
+_amounts = attrgetter(*TALLY_FIELDS)
 _SUMS = sums(totals)
 _OVERALL = sa.select(*_SUMS).where(covering(totals, ALL_TIME))
 
 
 def apply_changes(transaction: Transaction) -> None:
-    tallies = [
-        bucket | {"model_version": version} | {name: getattr(change, name) for name in TALLY_FIELDS}
-        for (minute, version), change in transaction.changes.items()
-        for bucket in buckets_of(minute)
-    ]
-    findings = [
-        {**bucket, "model_version": version, "finding": finding, **asdict(change)}
-        for (minute, version, finding), change in transaction.findings.items()
-        for bucket in buckets_of(minute)
-    ]
-    for statement, rows in [(_ADD_TOTALS, tallies), (_ADD_EVIDENCE, findings)]:
-        if rows:
-            transaction.connection.execute(statement, rows)
+    add(transaction.connection, totals, ((key, _amounts(change)) for key, change in transaction.changes.items()))
+    add(transaction.connection, tables.evidence, ((key, astuple(each)) for key, each in transaction.findings.items()))
 
 
 def overall(transaction: Transaction, window: Window = ALL_TIME) -> Tally:

@@ -25,7 +25,7 @@ def test_defaults_and_variables(tmp_path, store):
     [
         (["--model", "absent"], "there is no model 'absent'"),
         (["--expert", "oracle"], "--expert must be"),
-        (["--workers", "0"], "--workers: Input should be greater"),
+        (["--workers", "-1"], "--workers: Input should be greater"),
         (["--database", "sqlite://"], "needs a file"),
         (["--database", "ledger.db"], "must be a URL"),
         (["--database", "sqlite:///absent/ledger.db"], "can't open the database"),

@@ -18,7 +18,7 @@ WHO_MAY = {
         "anyone": "GET /healthz, GET /readyz, GET /, GET /review, GET /static/{name}, GET /docs, GET /openapi.json",
         "admin client monitor reviewer": "GET /whoami",
         "admin client monitor": "GET /model",
-        "admin client": "POST /predict, GET /decisions/{id}, PUT /decisions/{id}/truth",
+        "admin client": "POST /predict, POST /predict/batch, GET /decisions/{id}, PUT /decisions/{id}/truth",
         "admin reviewer": "GET /reviews/queue, POST /reviews/claim, GET /reviews/{id}/input, POST /reviews/{id}/renew, "
         "POST /reviews/{id}/release, POST /reviews/{id}/skip, POST /reviews/{id}/answer, POST /reviews/{id}/correct, "
         "POST /reviews/{id}/unanswerable",

@@ -1,0 +1,70 @@
+"""Raw inputs become tensors, each where it holds up nothing else: tiny ones at once, the rest on threads."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from model_store.errors import InputError
+from model_store.inputs import ImageSpec, InputSpec, RawInput
+from model_store.inputs.image import open_image
+from service import metrics
+from service.admission import Admission
+from service.errors import UnavailableError
+from service.settings import Settings
+
+Tensor = NDArray[Any]
+
+# Up to here, decoding costs less than the trip to another thread.
+_TINY_PIXELS = 128 * 128
+# Finding the header of a damaged file can mean reading all of it.
+_TINY_BYTES = 64 * 1024
+_LARGE_PIXELS = 4_000_000
+
+
+class Decoder:
+    def __init__(self, settings: Settings) -> None:
+        limits = (settings.max_waiting, settings.max_wait_seconds, "decoding")
+        self._ordinary = (Admission(*limits), ThreadPoolExecutor(settings.threads, "decode"))
+        # One at a time, in a lane of their own: that bounds their memory, and no ordinary photo waits behind them.
+        self._large = (Admission(*limits), ThreadPoolExecutor(1, "decode-large"))
+
+    async def decode(self, spec: InputSpec, raws: Sequence[RawInput]) -> list[Tensor | Exception]:
+        started = time.perf_counter()
+        decoded = [self._begin(spec, raw) for raw in raws]
+        tensors = [await each if isinstance(each, asyncio.Task) else each for each in decoded]
+        metrics.DECODE_SECONDS.observe(time.perf_counter() - started)
+        return tensors
+
+    def _begin(self, spec: InputSpec, raw: RawInput) -> Tensor | Exception | asyncio.Task[Tensor | Exception]:
+        try:
+            if not (isinstance(raw, bytes) and isinstance(spec, ImageSpec)):
+                return spec.encode(raw)
+            image = open_image(raw) if len(raw) <= _TINY_BYTES else None
+            if image and image.width * image.height <= _TINY_PIXELS:
+                return spec.decode(image)
+        except InputError as error:
+            return error
+        return asyncio.create_task(self._on_a_thread(spec, raw, image))
+
+    async def _on_a_thread(self, spec: ImageSpec, raw: bytes, opened: Image | None) -> Tensor | Exception:
+        def unless_large() -> Tensor | Image:
+            image = opened or open_image(raw)
+            return image if image.width * image.height > _LARGE_PIXELS else spec.decode(image)
+
+        loop = asyncio.get_running_loop()
+        try:
+            admission, threads = self._ordinary
+            with admission.place():
+                result = await loop.run_in_executor(threads, unless_large)
+            if not isinstance(result, Image):
+                return result
+            admission, threads = self._large
+            with admission.place():
+                return await loop.run_in_executor(threads, spec.decode, result)
+        except (InputError, UnavailableError) as error:
+            return error

@@ -1,0 +1,22 @@
+import time
+
+import pytest
+
+from service.admission import Admission
+from service.errors import UnavailableError
+
+
+def test_places_are_counted_in_inputs_and_come_back():
+    admission = Admission(10, 60, "the model")
+    with admission.place(9), admission.place(5), pytest.raises(UnavailableError, match="waiting for the model"):
+        admission.check()
+    assert admission.free == 10
+
+
+def test_it_refuses_while_the_oldest_has_waited_too_long():
+    admission = Admission(10, 0.01, "the model")
+    with admission.place():
+        time.sleep(0.02)
+        with pytest.raises(UnavailableError):
+            admission.check()
+    admission.check()
