@@ -1,0 +1,1 @@
+"""How fast Deferral serves, beside other servers and the bare limit."""
