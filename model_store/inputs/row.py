@@ -18,6 +18,8 @@ Row = Mapping[str, object]
 UNSEEN = -1.0
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NAMES_SHOWN = 5
+# Past this many unknown names, finding each would only hold up other requests.
+_SURPLUS_EXPLAINED = 1000
 
 
 class Feature(BaseModel):
@@ -69,6 +71,8 @@ class RowSpec(BaseModel):
     def encode(self, raw: object) -> NDArray[np.float32]:
         if not isinstance(raw, Mapping):
             raise InputError('this model takes a row, sent as JSON {"features": {"name": value}}')
+        if len(raw) > len(self.features) + _SURPLUS_EXPLAINED:
+            raise InputError(f"the row has {len(raw):,} features, and this model takes {len(self.features):,}")
         values = {fold(name): value for name, value in raw.items()}
         if len(values) < len(raw):
             raise InputError("a feature is given twice, in spellings that differ only in case or spaces")

@@ -1,6 +1,7 @@
 """Finds the inputs in a request's body, which may be a bare image, a multipart form or JSON."""
 
 import binascii
+import codecs
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from service.errors import InvalidError, MalformedError
 _SHAPES = 'JSON must be {"image": "<base64>"} or {"features": {"name": value}}'
 MAX_BATCH = 256
 _MAX_PARTS = 300
+_MAX_JSON_VALUES = 1_000_000
+_SLICE_BYTES = 256 * 1024
 
 
 def single_input(content_type: str, body: bytes) -> RawInput:
@@ -27,7 +30,8 @@ def single_input(content_type: str, body: bytes) -> RawInput:
             raise InvalidError(f"the form must have one field named `file`, and has {len(files)}")
         return files[0]
     # The content decides, since curl calls any body a form. No image format starts with a bracket.
-    if body[:256].lstrip()[:1] in (b"{", b"[") or ("json" in content_type and body[:256].isascii()):
+    start = body[:256].removeprefix(codecs.BOM_UTF8)
+    if start.lstrip()[:1] in (b"{", b"[") or ("json" in content_type and start.isascii()):
         return _json_input(_parse_json(body))
     return body
 
@@ -66,17 +70,32 @@ def _json_input(document: object) -> RawInput:
 
 
 def _parse_json(body: bytes) -> Any:
+    if len(body) > _MAX_JSON_VALUES:
+        _check_values(body)
     try:
-        return orjson.loads(body)
+        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
         raise MalformedError(f"the body is not valid JSON: {error.msg} at character {error.pos}") from None
+
+
+def _check_values(body: bytes) -> None:
+    """Parsed, a two-byte value takes up to a hundred, and orjson holds the GIL until it has built them all.
+
+    Each value follows a comma or an opening bracket. Counting those by the slice lets other requests run meanwhile.
+    """
+    values = 0
+    for start in range(0, len(body), _SLICE_BYTES):
+        piece = body[start : start + _SLICE_BYTES]
+        values += sum(piece.count(mark) for mark in b",[{" if mark in piece)
+        if values > _MAX_JSON_VALUES:
+            raise InputTooLargeError(f"the JSON has too many values: the limit is {_MAX_JSON_VALUES:,}")
 
 
 def _from_base64(text: str) -> bytes:
     if text.startswith("data:"):
         text = text.partition(",")[2]
     try:
-        return binascii.a2b_base64("".join(text.split()), strict_mode=True)
+        return binascii.a2b_base64(text.encode("ascii").translate(None, b" \t\r\n"), strict_mode=True)
     except ValueError:
         raise InvalidError("`image` is not valid base64") from None
 

@@ -10,7 +10,11 @@ from training.data.dataset import DataError, Indices, Source
 from training.data.images import Images, read_image_file
 from training.data.splits import SPLIT_NAMES
 
-_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
+_SUFFIXES = {
+    *(".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"),
+    *(".heic", ".heif", ".hif"),
+    *(".avif", ".bmp", ".gif", ".png", ".tif", ".tiff", ".webp"),
+}
 # What macOS and Windows leave behind, beside names that begin with a dot.
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 

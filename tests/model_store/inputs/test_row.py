@@ -38,3 +38,8 @@ def test_a_row_becomes_one_number_for_each_feature(row, expected):
 def test_a_bad_row_names_its_feature(row, cause):
     with pytest.raises(InputError, match=cause):
         SPEC.encode(row)
+
+
+def test_a_row_with_far_too_many_features_is_only_counted():
+    with pytest.raises(InputError, match="has 5,000 features, and this model takes 1"):
+        RowSpec(features=(Feature(name="age"),)).encode({str(name): 1 for name in range(5000)})

@@ -22,8 +22,8 @@ def test_each_subfolder_is_a_class_and_litter_is_passed_over(load, png):
 
 
 def test_files_that_are_left_out_get_a_notice(load):
-    (notice,) = load("cat/a.png", "dog/a.png", "dog/b.heic", "loose.png").notices
-    assert "'dog/b.heic', 'loose.png'" in notice
+    (notice,) = load("cat/a.png", "dog/a.png", "dog/b.svg", "dog/c.HEIC", "loose.png").notices
+    assert "'dog/b.svg', 'loose.png'" in notice
 
 
 def test_parent_folders_give_the_splits(load):
