@@ -13,7 +13,12 @@ from service.present import present
 
 def read_gauges(ledger: Ledger, bundle: Bundle) -> list[Metric]:
     with ledger.read() as transaction:
-        return [*_present(transaction, bundle), *_by_version(transaction), _reviewers(transaction)]
+        return [
+            *_present(transaction, bundle),
+            *_provisional(transaction),
+            *_by_version(transaction),
+            _reviewers(transaction),
+        ]
 
 
 def _present(transaction: Transaction, bundle: Bundle) -> Iterator[Metric]:
@@ -38,11 +43,25 @@ def _present(transaction: Transaction, bundle: Bundle) -> Iterator[Metric]:
     if now.drift:
         values += [
             ("gain_drift", "The distance of recent gains from held-out ones.", now.drift.distance),
+            ("gain_drift_limit", "The distance above which gains have drifted.", now.drift.limit),
             ("gain_drifted", "1 when that distance is too large for chance.", int(now.drift.drifted)),
         ]
     for name, description, value in values:
         if value is not None:
             yield GaugeMetricFamily(f"deferral_{name}", description, value)
+
+
+def _provisional(transaction: Transaction) -> Iterator[Metric]:
+    """A cost and its denominator that cover the same decisions, which the counters don't while cases are pending.
+
+    They are gauges since a fallback takes its provisional consultation back.
+    """
+    tally = totals.overall(transaction)
+    cost = GaugeMetricFamily("deferral_ledger_cost", "Of every decision, pending ones included.", labels=["kind"])
+    cost.add_metric(["consultation"], tally.cost_consultation + tally.pending_consultation)
+    cost.add_metric(["expected_error"], tally.cost_expected_error + tally.pending_expected_error)
+    yield cost
+    yield GaugeMetricFamily("deferral_ledger_requests", "Decisions in the ledger.", tally.requests)
 
 
 def _by_version(transaction: Transaction) -> Iterator[Metric]:
