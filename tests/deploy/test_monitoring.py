@@ -1,0 +1,164 @@
+import json
+import math
+import re
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import yaml
+
+from model_store.manifest import HeldOut
+from tests.kit.bundles import EASY, HARD, publish
+from tests.kit.peer import Peer
+from tests.kit.programs import require_program
+from tests.kit.server import Server, eventually
+
+ROOT = Path(__file__).parents[2]
+RULES_FILE, STORIES_FILE = ROOT / "deploy/prometheus/rules.yml", Path(__file__).with_name("rule_stories.yml")
+RULES = [rule for group in yaml.safe_load(RULES_FILE.read_text())["groups"] for rule in group["rules"]]
+ALERTS = {rule["alert"] for rule in RULES if "alert" in rule}
+QUERIES = {
+    (panel["title"], target["legendFormat"].removeprefix("v{{model_version}} ")): target["expr"]
+    for panel in json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())["panels"]
+    for target in panel.get("targets", [])
+}
+
+
+def promtool(*arguments):
+    result = subprocess.run([require_program("promtool"), *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_rules_are_valid_and_behave_as_in_their_stories():
+    promtool("check", "rules", "--lint-fatal", RULES_FILE)
+    promtool("test", "rules", STORIES_FILE)
+
+
+def test_every_alert_is_shown_both_quiet_and_firing_and_is_documented():
+    stories = {story["name"]: story["promql_expr_test"] for story in yaml.safe_load(STORIES_FILE.read_text())["tests"]}
+    for alert in ALERTS:
+        shown = {tuple(sample["labels"] for sample in moment["exp_samples"]) for moment in stories[alert]}
+        assert shown == {(), (f'{{alertname="{alert}"}}',)}
+    assert set(re.findall(r"^\| `(Deferral\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)) == ALERTS
+
+
+@contextmanager
+def prometheus(program, folder, replicas):
+    """Gives a function from a query to its values."""
+    config, log = folder / "prometheus.yml", folder / "prometheus.log"
+    targets = [f"127.0.0.1:{replica.port}" for replica in replicas]
+    settings = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(RULES_FILE)],
+        "scrape_configs": [{"job_name": "deferral", "static_configs": [{"targets": targets}]}],
+    }
+    config.write_text(yaml.safe_dump(settings))
+    flags = [f"--config.file={config}", f"--storage.tsdb.path={folder / 'series'}", "--web.listen-address=127.0.0.1:0"]
+    with log.open("w") as output, subprocess.Popen([program, *flags], stderr=output) as process:
+        try:
+            eventually(lambda: process.poll() is not None or "Server is ready" in log.read_text(), 60)
+            assert process.poll() is None, log.read_text()
+            address = eventually(lambda: re.search(r'"Listening on".* address=(\S+)', log.read_text()))[1]
+            with httpx.Client(base_url=f"http://{address}/api/v1", timeout=60, trust_env=False) as http:
+
+                def query(expression):
+                    filled = expression.replace("$__rate_interval", "5m").replace("$__range", "1h")
+                    reply = http.get("/query", params={"query": filled}).raise_for_status()
+                    return [float(series["value"][1]) for series in reply.json()["data"]["result"]]
+
+                yield query
+        finally:
+            process.kill()
+
+
+def await_scrapes(query):
+    """Until both replicas' present state is a second old in Prometheus, so that a subquery's steps see it too."""
+    (now,) = query("vector(time())")
+    eventually(lambda: query(f"count(timestamp(deferral_c0 offset 1s) > {now} + 1)") == [2], 60)
+
+
+def send_traffic(first, second, expert):
+    """Unequal between the replicas, and it leaves most deferrals pending, as a long queue does."""
+    for decision in [first.predict(content) for content in [EASY] * 70 + [HARD] * 6]:
+        truth = {"label": "dog" if decision["decision"] == "defer" else "cat"}
+        first.http.put(f"/decisions/{decision['id']}/truth", json=truth).raise_for_status()
+    expert.respond = lambda call: (500, {})
+    for content in [EASY] * 20 + [HARD] * 24:
+        second.predict(content)
+    first.review("cat")
+    assert first.http.post("/predict", content=b"not a picture").status_code == 422
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    """Two replicas on one database, scraped before, during and after their traffic."""
+    program, folder = require_program("prometheus"), tmp_path_factory.mktemp("monitoring")
+    figures = {"model_accuracy": 0.9, "expert_accuracy": 0.9, "deferral_rate": 0.2, "system_cost": {}}
+    publish(folder / "models", held_out=HeldOut(rows=500, gain_percentiles=[0.2] * 101, **figures))
+    with Peer(lambda call: (200, {"label": "dog"})) as expert:
+        flags = ["--database", f"sqlite:///{folder}/ledger.db", "--expert", expert.url, "--on-expert-failure", "queue"]
+        with (
+            Server(folder, *flags) as first,
+            Server(folder, *flags, "--max-cases", 20) as second,
+            prometheus(program, folder, [first, second]) as query,
+        ):
+            cap = {"count": 1000, "per": "month", "pace": "none"}
+            first.set_policy(price=0.25, max_deferral_rate=0.9, max_consultations=cap)
+            await_scrapes(query)
+            send_traffic(first, second, expert)
+            await_scrapes(query)
+            yield SimpleNamespace(query=query, stats=first.get("/stats"), now=first.get("/stats/now"))
+
+
+def test_every_panel_has_data(watched):
+    values = {name: watched.query(expression) for name, expression in QUERIES.items()}
+    assert [name for name, found in values.items() if not any(map(math.isfinite, found))] == []
+    zero = {name for name, found in values.items() if not any(value > 0 for value in found)}
+    assert zero <= {("Alerts firing", "Alerts firing"), ("Queue", "undelivered webhooks")}
+
+
+def test_the_rules_read_only_metrics_that_the_service_has(watched):
+    selectors = {each for rule in RULES for each in re.findall(r"(?<![:\w])deferral_\w+\{.*?\}", rule["expr"])}
+    assert selectors
+    assert {selector for selector in selectors if not watched.query(selector)} == set()
+
+
+def test_the_deferral_rate_is_the_ledgers(watched):
+    recorded = "job:deferral_deferred_per_request:ratio_rate5m"
+    # rate() extrapolates each replica from its own last scrape, so their weights are equal only in time.
+    ledgers = [pytest.approx(watched.stats["deferral_rate"], rel=0.02)]
+    for expression in (QUERIES["Deferred", "Deferred"], QUERIES["Deferral rate", "deferred"], recorded):
+        eventually(lambda expression=expression: watched.query(expression) == ledgers, 60)
+
+
+def test_the_cost_is_the_ledgers_while_most_deferrals_are_pending(watched):
+    stats, query = watched.stats, watched.query
+    assert stats["pending"] > stats["deferred"] / 2
+    expected = [pytest.approx(stats["system_cost"]["expected"])]
+    consultation = 100 * 0.1 * (stats["deferred"] - stats["fallbacks"]) / stats["requests"]
+    (drawn_consultation,), (drawn_error,) = (
+        query(QUERIES["Expected system cost per 100 requests", kind]) for kind in ("consultation", "error")
+    )
+    assert drawn_consultation == pytest.approx(consultation)
+    assert [drawn_consultation + drawn_error] == expected
+    assert query(QUERIES["System cost", "System cost"]) == expected
+    eventually(lambda: query("sum(job_kind:deferral_system_cost:ratio_delta5m)") == expected)
+
+
+def test_what_both_replicas_read_from_the_ledger_counts_once(watched):
+    stats, now, cost = watched.stats, watched.now, "Realised and expected system cost"
+    for name, value in {
+        (cost, "expected"): stats["system_cost"]["expected"],
+        (cost, "realised"): stats["system_cost"]["realized"]["value"],
+        (cost, "low"): stats["system_cost"]["realized"]["low"],
+        (cost, "high"): stats["system_cost"]["realized"]["high"],
+        ("c0 and threshold", "threshold"): now["threshold"],
+        ("Budget", "used"): now["budget"]["used"],
+        ("Queue", "open cases"): now["queue"]["open"],
+        ("Drift", "distance"): now["drift"]["distance"],
+        ("Drift", "limit"): now["drift"]["limit"],
+    }.items():
+        assert watched.query(QUERIES[name]) == [pytest.approx(value)], name
