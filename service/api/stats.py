@@ -1,5 +1,6 @@
 """The figures: over a window of time, step by step, and at this moment."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
@@ -17,6 +18,7 @@ from service.present import Present, present
 router = APIRouter(tags=["figures"], prefix="/stats")
 
 _LONGEST_BY_MINUTE = 6 * HOUR
+_LATEST = from_datetime(datetime.max.replace(microsecond=999_000, tzinfo=UTC))
 
 
 class VersionFigures(Figures):
@@ -73,6 +75,8 @@ async def _window(
         raise InvalidError("give `since` or `last`, not both")
     start = from_datetime(since) if since else clock.now() - round(last * SECOND) if last else ALL_TIME.since
     end = from_datetime(until) if until else ALL_TIME.until
+    if (since and start > _LATEST) or (until and end > _LATEST):
+        raise InvalidError("the window must end within the year 9999 in UTC")
     if not 0 <= start <= end:
         raise InvalidError("the window must start after 1970, and before it ends")
     return Window(start - start % MINUTE, end - end % MINUTE if until else end)

@@ -42,6 +42,9 @@ def text_column(table: Table, column: str) -> list[str]:
     for index, (cell,) in enumerate(table.cells([column], range(len(table)))):
         if isinstance(cell, list | dict | bytes):
             raise DataError(f"{table.describe(index)}: {column!r} must be one name or number")
+        if isinstance(cell, str) and "\0" in cell:
+            # It can't be seen, and PostgreSQL can't store a class that has one.
+            raise DataError(f"{table.describe(index)}: {column!r} holds a NUL character; remove it")
         empty = cell is None or (isinstance(cell, float) and math.isnan(cell))
         cells.append("" if empty else sys.intern(str(cell)))
     return cells

@@ -47,8 +47,9 @@ def test_replies_are_what_the_openapi_document_says(shared, content):
         {"json": {"image": TEXT}},
         {"json": {"image": f"data:image/png;base64,{TEXT[:20]}\r\n{TEXT[20:]}\n"}},
         {"content": f' {{"image": "{TEXT}"}}', "headers": {"content-type": "application/x-www-form-urlencoded"}},
+        {"content": f'{{"image": "{TEXT}"}}'.encode("utf-8-sig")},
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_every_encoding_gives_the_same_gain(shared, request_parts):
     assert shared.http.post("/predict", **request_parts).json()["gain"] == shared.predict(HARD)["gain"]
@@ -79,8 +80,9 @@ def test_c0_in_the_query_holds_for_one_request_and_a_tie_answers(shared):
         ({"content": iter([bytes(600_000)] * 2)}, 413, "too large"),
         ({"content": encoded(Image.new("1", (9000, 9000)))}, 413, "pixels"),
         ({"content": b'{"image": "SECRET'}, 400, "not valid JSON"),
-        ({"content": b"[" * 100_000}, 400, "not valid JSON"),
+        ({"content": b"[" * 100_000}, 400, "depth limit"),
         ({"json": {"image": "SECRET!"}}, 422, "base64"),
+        ({"json": {"image": "SECRET…"}}, 422, "base64"),
         ({"json": {"image": TEXT, "c0": 0.5}}, 422, "?c0="),
         ({"json": row()}, 422, "takes an image"),
         ({"files": {"upload": HARD}}, 422, "named `file`"),
@@ -89,7 +91,7 @@ def test_c0_in_the_query_holds_for_one_request_and_a_tie_answers(shared):
         ({"content": HARD, "params": {"c0": "-0.1"}}, 422, "c0: Input should be greater than or equal to 0"),
         ({"content": HARD, "params": {"c0": "SECRET"}}, 422, "c0: Input should be a valid number"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_bad_input_names_its_cause_and_is_not_charged(shared, request_parts, status, cause):
     before = shared.get("/stats")

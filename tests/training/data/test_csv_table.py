@@ -72,6 +72,7 @@ def test_flags_name_a_users_own_columns(load):
         ("image,label\n0.png,a\n1.png,A\n", {}, "only the class 'a'"),
         (CLEAN.replace("test", "later"), {}, "line 3 of .* has the split 'later'"),
         (CLEAN.replace("test", ""), {}, "line 3 of .* has no split"),
+        (CLEAN.replace("cat,cat", "cat\0,cat"), {}, "line 2 of .*'label' holds a NUL"),
         (CLEAN, {"encoding": "utf-16"}, "not UTF-8"),
     ],
 )
