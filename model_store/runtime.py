@@ -87,7 +87,7 @@ def cuda_driver_present() -> bool:
 def _session(model: Path, threads: int, provider: str | tuple[str, dict[str, str]]) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # Its errors are raised too, and in a log they would quote inputs.
     # Spinning threads burn a core while idle, and take it from the other workers.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # With fallback on, a failed CUDA call moves the session to the CPU without a word.
@@ -111,7 +111,7 @@ def _on_cuda(model: Path, threads: int, max_batch: int) -> FixedBatches:
 
 
 def _cuda_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
-    advice = "the CUDA libraries come with `pip install 'deferral-service[gpu]'`"
+    advice = "the CUDA libraries come with the gpu extra: `pip install '.[gpu]'`"
     options = {
         "use_tf32": "0",  # TF32 would move scores away from the ones that were calibrated.
         "arena_extend_strategy": "kSameAsRequested",  # Several sessions share the card, and none grows once warm.

@@ -78,7 +78,7 @@ class Consultations:
         try:
             label = await self.expert.consult(decision.id, scored)
         except ExpertError as error:
-            log.warning("the expert failed on %s: %s", decision.id, error)
+            log.warning("the expert failed on %s: %s", decision.id, error, extra={"decision_id": decision.id})
             metrics.EXPERT_FAILURES.inc()
             label = None
         metrics.EXPERT_SECONDS.observe(time.perf_counter() - started)

@@ -29,6 +29,9 @@ class Following:
         self.warning: str | None = None
         self._failed: tuple[int | None, float] = (None, 0)
 
+    async def check(self) -> None:
+        await self.scorer.check()
+
     def refresh(self) -> None:
         if self._pinned:
             return

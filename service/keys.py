@@ -60,5 +60,5 @@ if __name__ == "__main__":
     with exit_on_error(), open_ledger(arguments, create=arguments.run is _create) as ledger:
         with ledger.write() as transaction:
             output = arguments.run(transaction, arguments)
-        print(f"Database: {ledger.url}", file=sys.stderr)
+        print(f"Database: {ledger.name}", file=sys.stderr)
         print(output)

@@ -12,6 +12,7 @@ from service.tally import Tally
 
 _FAST = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _SLOW = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
+_ERROR_STATUSES = (400, 401, 403, 404, 405, 408, 409, 413, 422, 500, 503)
 
 _REQUESTS = Counter("deferral_requests", "Decisions made.", ["decision"])
 _COST = Counter("deferral_cost", "Settled cost, in units of one wrong answer.", ["kind"])
@@ -29,6 +30,13 @@ BATCH_SIZE = Histogram("deferral_batch_size", "Inputs in one run of a model.", b
 DECODE_SECONDS = STAGE_SECONDS.labels("decode")
 EXPERT_SECONDS = STAGE_SECONDS.labels("expert")
 LEDGER_SECONDS = STAGE_SECONDS.labels("ledger")
+
+
+def start_at_zero() -> None:
+    """So rate() sees each series' first event, and a full disk isn't asked for room for a new one."""
+    count_committed(Tally())
+    for status in _ERROR_STATUSES:
+        ERRORS.labels(status)
 
 
 def count_committed(change: Tally) -> None:

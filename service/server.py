@@ -3,18 +3,19 @@
 import asyncio
 import gc
 import logging
+import math
 import signal
 import socket
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import cast
 
 import uvicorn
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.store import Store
-from service import upkeep
 from service.api.app import create_app
 from service.connections import Connection
 from service.ledger import Ledger, keys, policies
@@ -27,7 +28,12 @@ from service.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 25
+# On top of the time that an expert may take.
+_DRAIN_SECONDS = 15
+_BROKEN_SECONDS = 5
+# Longer than proxies keep an idle connection, so that none sends a request down one that is just closing.
+_KEEP_ALIVE_SECONDS = 120
+_TICKS_A_SECOND = 10
 # uvloop takes one new connection from a socket in each turn of the loop, and under load a turn lasts a whole batch.
 _ACCEPTS_A_TURN = 16
 
@@ -39,9 +45,21 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._worker = worker
 
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SECOND == 0:
+            self._watch()
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._worker.waiting.close()  # A lifespan hook would run only after the long polls had drained.
+        self._worker.stop()  # A lifespan hook would run only after the long polls had drained.
         await super().shutdown(sockets)
+
+    def _watch(self) -> None:
+        for connection in list(self.server_state.connections):
+            cast(Connection, connection).drop_if_slow(self._worker.settings.receive_seconds)
+        # An orphan would hold the port against a restart. After a CUDA error, only a new process can use the card.
+        if is_orphan() or self._worker.broken_seconds > _BROKEN_SECONDS:
+            self.should_exit = True
 
 
 def run(settings: Settings) -> None:
@@ -83,7 +101,9 @@ def _serve(settings: Settings, bundles: dict[str, Bundle], listener: socket.sock
         http=Connection,
         ws="none",
         proxy_headers=False,
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        timeout_lame_duck=settings.stop_delay_seconds,
+        timeout_graceful_shutdown=_DRAIN_SECONDS + math.ceil(settings.expert_timeout_seconds),
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner, closing(worker.ledger):
         runner.run(_until_stopped(worker, _Server(config, worker), listener, report))
@@ -94,15 +114,9 @@ async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socke
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, server.handle_exit)
 
-    async def stop_if_orphaned() -> None:
-        if is_orphan():  # It was killed; staying would hold the port against its restart.
-            server.should_exit = True
-
     async with worker.running():
-        watching = asyncio.create_task(upkeep.repeat(stop_if_orphaned, 0.5))
         report(_start_up_lines(worker))
         await server.serve([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
-        watching.cancel()
 
 
 def _start_up_lines(worker: Worker) -> list[tuple[int, str]]:
@@ -110,7 +124,7 @@ def _start_up_lines(worker: Worker) -> list[tuple[int, str]]:
     lines = [
         (logging.INFO, f"{worker.bundle.reference} runs on {runtime.device} ({runtime.device_reason})"),
         (logging.INFO, f"workers: {worker.settings.worker_count}; threads in each: {worker.settings.threads}"),
-        (logging.INFO, f"expert: {' '.join(filter(None, [expert.kind, expert.name]))}; database: {worker.ledger.url}"),
+        (logging.INFO, f"expert: {' '.join(filter(None, [expert.kind, expert.name]))}; database: {worker.ledger.name}"),
         (logging.INFO, "there are no API keys, so requests need none" if worker.keyring.is_open else "API keys are on"),
     ]
     return lines + [(logging.WARNING, warning) for warning in worker.warnings]

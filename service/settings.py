@@ -30,7 +30,7 @@ class DatabaseSettings(BaseSettings):
     )
 
     model: str = Field("default", description="NAME for the promoted version, or NAME@VERSION")
-    database: str | None = Field(None, description="its URL; sqlite:///deferral-NAME.db unless given")
+    database: str | None = Field(None, description="sqlite:///FILE or postgresql://…; deferral-NAME.db unless given")
 
     @property
     def model_name(self) -> str:
@@ -65,6 +65,9 @@ class Settings(DatabaseSettings):
     max_waiting: int = Field(1024, ge=1, description="inputs that a worker holds for a model before it replies 503")
     max_wait_seconds: float = Field(5, gt=0, description="it also replies 503 once the oldest has waited this long")
     max_body_bytes: int = Field(64 * 2**20, ge=1024, description="a larger request gets 413")
+    receive_seconds: float = Field(60, gt=0, description="a client that takes longer to send a request is cut off")
+    stop_delay_seconds: int = Field(0, ge=0, description="after SIGTERM, go on serving for this long, but unready")
+    log_decisions: bool = Field(False, description="log a line when a decision is made, and when it changes")
 
     lease_seconds: float = Field(300, gt=0, le=1e7, description="how long a reviewer holds a case")
     queue_order: Literal["oldest", "gain"] = Field("oldest", description="which case a claim gets first")

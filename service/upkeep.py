@@ -21,8 +21,8 @@ async def repeat(job: Callable[[], Awaitable[object]], seconds: float) -> None:
     while True:
         try:
             await job()
-        except UnavailableError as error:
-            log.warning("upkeep must wait: %s", error)
+        except UnavailableError:
+            pass  # Whatever is unavailable has logged why.
         except Exception:
             log.exception("upkeep failed, and will try again")
         await asyncio.sleep(seconds)
@@ -39,11 +39,14 @@ def give_up_overdue(ledger: Ledger, queue: Queue) -> bool:
         if not decisions.overdue(transaction, 1):
             return False
     with ledger.write() as transaction:
-        for decision in decisions.overdue(transaction, _CHUNK):
+        overdue = decisions.overdue(transaction, _CHUNK)
+        for decision in overdue:
             if decision.has_open_case:
                 actions.add(transaction, decision.id, "expired", None)
             reason = "expired" if decision.has_open_case else "expert_failed"
             queue.settle(transaction, decision, decision.given_up(reason, transaction.now))
+    for decision in overdue:
+        log.warning("decision %s got no expert's answer in time", decision.id, extra={"decision_id": decision.id})
     return True
 
 

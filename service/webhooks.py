@@ -8,6 +8,7 @@ import random
 import time
 
 import httpx
+import orjson
 
 from service.clock import HOUR, SECOND
 from service.ledger import Ledger, events
@@ -37,8 +38,10 @@ class Webhooks:
         while batch := await asyncio.to_thread(self._take):
             failures = await asyncio.gather(*map(self._send, batch))
             await asyncio.to_thread(self._record, dict(zip(batch, failures, strict=True)))
-            if causes := [cause for cause in failures if cause]:
-                log.warning("%d webhook events failed, and will be sent again: %s", len(causes), causes[0])
+            for event, cause in zip(batch, failures, strict=True):
+                if cause:
+                    about = {"decision_id": orjson.loads(event.payload)["data"]["id"]}
+                    log.warning("webhook event %s failed, and will be sent again: %s", event.id, cause, extra=about)
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from model_store.bundle import Bundle
-from service import metrics, upkeep
+from service import logs, metrics, upkeep
 from service.callers import Keyring
 from service.classes import Classes
 from service.consulting import Consultations
@@ -14,12 +14,11 @@ from service.decoding import Decoder
 from service.experts import mismatch_warning, open_expert
 from service.experts.model import ModelExpert
 from service.following import Following
-from service.ledger import Ledger
+from service.ledger import Ledger, Transaction
 from service.pipeline import Pipeline
 from service.queue import Queue
 from service.reviews import Reviews
 from service.settings import Settings
-from service.tally import Tally
 from service.waiting import Waiting
 from service.webhooks import Webhooks
 
@@ -32,7 +31,7 @@ class Worker:
         self.settings = settings
         self.model_name = bundle.name
         self.classes = Classes(bundle.manifest.classes)
-        self.ledger = Ledger(settings.database_url, on_commit=metrics.count_committed)
+        self.ledger = Ledger(settings.database_url, serving=True, on_commit=_report)
         self.keyring = Keyring(self.ledger)
         self._queue = Queue(settings)
         decoder = Decoder(settings)
@@ -45,7 +44,17 @@ class Worker:
         self.reviews = Reviews(self.ledger, self._queue, settings)
         url = settings.webhook_url
         self._webhooks = Webhooks(self.ledger, str(url), settings.webhook_key) if url else None
-        metrics.count_committed(Tally())  # Series that start at 0 let rate() see the first request.
+        self.stopping = False
+        metrics.start_at_zero()
+
+    def stop(self) -> None:
+        """It turns unready at once. Long polls end when it stops listening, since they would hold up the drain."""
+        self.stopping = True
+        asyncio.get_running_loop().call_later(self.settings.stop_delay_seconds, self.waiting.close)
+
+    @property
+    def broken_seconds(self) -> float:
+        return max(each.scorer.broken_seconds for each in self._followed)
 
     @property
     def bundle(self) -> Bundle:
@@ -74,9 +83,16 @@ class Worker:
         yield partial(upkeep.in_chunks, partial(upkeep.give_up_overdue, self.ledger, self._queue)), 1
         for each in self._followed:
             yield partial(asyncio.to_thread, each.refresh), 1
+            yield each.check, 1
         if self._webhooks:
             yield self._webhooks.deliver_due, 0.25
         if (days := self.settings.keep_inputs_days) is not None:
             yield partial(upkeep.in_chunks, partial(upkeep.prune, self.ledger, "inputs", days)), 60
         if (days := self.settings.keep_decisions_days) is not None:
             yield partial(upkeep.in_chunks, partial(upkeep.prune, self.ledger, "decisions", days)), 60
+
+
+def _report(committed: Transaction) -> None:
+    for change in committed.changes.values():
+        metrics.count_committed(change)
+    logs.log_committed(committed.written)

@@ -11,4 +11,4 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        sys.exit(f"error: {error.name} isn't installed; run `pip install 'deferral-service[{extra}]'`")
+        sys.exit(f"error: {error.name} isn't installed; in Deferral's folder, run `pip install '.[{extra}]'`")

@@ -6,6 +6,7 @@ from datetime import datetime
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client.core import GaugeMetricFamily
 from pydantic import BaseModel, Field, JsonValue
 
 from model_store.inputs import InputSpec
@@ -13,7 +14,7 @@ from model_store.manifest import FittedExpert, HeldOut, Precision
 from service import metrics
 from service.api.context import CurrentWorker
 from service.api.decisions import ExpertName
-from service.errors import ModelError, UnavailableError
+from service.errors import UnavailableError
 from service.gauges import read_gauges
 
 router = APIRouter(tags=["operations"])
@@ -64,7 +65,8 @@ def get_metrics(worker: CurrentWorker) -> Response:
         gauges = read_gauges(worker.ledger, worker.bundle)
     except UnavailableError:
         gauges = []  # The error counters matter most while the database is away.
-    return Response(metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
+    up = GaugeMetricFamily("deferral_database_up", "Whether this replica could read the database.", bool(gauges))
+    return Response(metrics.exposition([*gauges, up]), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/healthz")
@@ -76,9 +78,8 @@ async def alive() -> Health:
 @router.get("/readyz")
 async def ready(worker: CurrentWorker) -> Health:
     """200 when a prediction would succeed; else 503, with the cause."""
-    try:
-        await worker.model.scorer.check()
-    except ModelError as error:
-        raise UnavailableError(str(error)) from error
+    if worker.stopping:
+        raise UnavailableError("the service is stopping")
+    await worker.model.check()
     await asyncio.to_thread(worker.ledger.check)
     return Health()

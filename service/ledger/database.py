@@ -1,6 +1,8 @@
 """The connection to the database, and its transactions."""
 
 import logging
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,65 +11,85 @@ import sqlalchemy as sa
 from model_store.errors import DeferralError
 from service.errors import UnavailableError
 from service.ledger import totals
+from service.ledger.postgresql import Postgresql
 from service.ledger.sqlite import Sqlite
 from service.ledger.tables import identity
 from service.ledger.transaction import Transaction
-from service.tally import Tally
 
 log = logging.getLogger(__name__)
 
+# Anyone may ask for a check, so one that passed stands for this long.
+_CHECK_SECONDS = 1
+_LOG_AGAIN_SECONDS = 10
+
 
 class Ledger:
-    """Writers take turns, so code in `write()` can read, decide and write with no race."""
+    """Writers take turns, so code in `write()` can read, decide and write with no race.
 
-    def __init__(self, url: str, on_commit: Callable[[Tally], None] = lambda change: None) -> None:
+    One that is `serving` gives up on a stuck database, and tells the log why rather than the caller.
+    """
+
+    def __init__(
+        self, url: str, *, serving: bool = False, on_commit: Callable[[Transaction], None] = lambda _: None
+    ) -> None:
         try:
-            self.url = sa.make_url(url)
+            parsed = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
             raise DeferralError("--database must be a URL, such as sqlite:///deferral.db") from None
-        if self.url.get_backend_name() != "sqlite":
-            raise DeferralError("--database must start with sqlite:///")
-        self._backend = Sqlite(self.url)
-        self._on_commit = on_commit
-        self._last_write_failed = False
+        self._backend: Sqlite | Postgresql
+        match parsed.get_backend_name():
+            case "sqlite":
+                self._backend = Sqlite(parsed)
+            # Such a password would be split, and its end shown as the host's name.
+            case "postgresql" | "postgres" if "@" in (parsed.host or ""):
+                raise DeferralError("in --database, write a password's @ as %40, or give the password in PGPASSWORD")
+            case "postgresql" | "postgres":
+                self._backend = Postgresql(parsed, time_limits=serving)
+            case _:
+                raise DeferralError("--database must start with sqlite:/// or postgresql://")
+        self.name = str(parsed.set(query={}))  # With no password, which the query too may hold.
+        self.kind = self._backend.engine.name
+        self._serving, self._on_commit = serving, on_commit
+        self._checked_at = self._logged_at = -math.inf
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with _unavailable_on_failure(), self._backend.reading() as (connection, now):
+        with self._unavailable_on_failure(), self._backend.reading() as (connection, now):
             yield Transaction(connection, now)
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        try:
-            with _unavailable_on_failure(), self._backend.writing() as (connection, now):
-                transaction = Transaction(connection, now)
-                yield transaction
-                totals.apply_changes(transaction)
-        except UnavailableError:
-            self._last_write_failed = True
-            raise
-        self._last_write_failed = False
-        for change in transaction.changes.values():
-            self._on_commit(change)
+        with self._unavailable_on_failure(), self._backend.writing() as (connection, now):
+            transaction = Transaction(connection, now)
+            yield transaction
+            totals.apply_changes(transaction)
+        self._on_commit(transaction)
 
     def check(self) -> None:
-        """Raises unless a write would work. A full disk can still be read, so after a failure it tries one."""
-        writing = self._last_write_failed
-        with self.write() if writing else self.read() as transaction:
-            name = transaction.connection.scalar(sa.select(identity))
-            if writing:  # SQLite skips an update that changes nothing.
-                transaction.connection.execute(identity.delete())
-                transaction.connection.execute(identity.insert().values(model_name=name))
+        """Raises unless a write works. A full disk, or a standby, can still be read."""
+        if time.monotonic() < self._checked_at + _CHECK_SECONDS:
+            return
+        with self.write() as transaction:  # Not an update, which SQLite skips when it changes nothing.
+            name = transaction.connection.scalar(identity.delete().returning(identity.c.model_name))
+            transaction.connection.execute(identity.insert().values(model_name=name))
+        self._checked_at = time.monotonic()
 
     def close(self) -> None:
         self._backend.close()
 
-
-@contextmanager
-def _unavailable_on_failure() -> Iterator[None]:
-    try:
-        yield
-    except (sa.exc.IntegrityError, sa.exc.ProgrammingError):
-        raise  # These are bugs of ours, which a retry won't cure.
-    except sa.exc.DBAPIError as error:
-        raise UnavailableError(f"the database can't be used: {error.orig}") from error
+    @contextmanager
+    def _unavailable_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.IntegrityError:
+            raise  # A bug of ours, which a retry won't cure.
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            self._checked_at = -math.inf
+            # PostgreSQL's further lines may quote a row.
+            cause = str(getattr(error, "orig", "every connection is in use")).partition("\n")[0]
+            if not self._serving:
+                raise UnavailableError(f"the database can't be used: {cause}") from error
+            if time.monotonic() > self._logged_at + _LOG_AGAIN_SECONDS:
+                self._logged_at = time.monotonic()
+                log.error("the database can't be used: %s", cause)
+            raise UnavailableError("the database can't be used; the service's log says why") from None

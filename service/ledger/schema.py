@@ -24,7 +24,7 @@ def prepare(ledger: Ledger, model_name: str | None = None) -> None:
             transaction.connection.execute(identity.insert().values(model_name=model_name))
         elif owner != model_name:
             raise DeferralError(
-                f"the database {ledger.url} belongs to the model {owner!r}, not {model_name!r};"
+                f"the database {ledger.name} belongs to the model {owner!r}, not {model_name!r};"
                 f" give --model {owner} or another --database"
             )
 
@@ -46,5 +46,5 @@ def _migrate(transaction: Transaction) -> None:
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     found = MigrationContext.configure(transaction.connection).get_current_revision()
     if found is not None and found not in known:
-        raise DeferralError(f"the database has schema {found}, newer than this Deferral's; upgrade deferral-service")
+        raise DeferralError(f"the database has schema {found}, newer than this Deferral's; upgrade Deferral")
     command.upgrade(config, "head")

@@ -17,6 +17,8 @@ metadata = sa.MetaData(
 
 # SQLite numbers rows by itself only for a key of type INTEGER.
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+# Ids sort by time only byte by byte, whatever the database's language.
+_Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
@@ -41,7 +43,7 @@ policies = sa.Table(
 decisions = sa.Table(
     "decisions",
     metadata,
-    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("id", _Id, primary_key=True),
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("client", sa.Text, nullable=False),
     sa.Column("idempotency_key", sa.Text),
@@ -80,7 +82,7 @@ cases = sa.Table(
     "cases",
     metadata,
     sa.Column("number", _Serial, primary_key=True),
-    sa.Column("id", sa.Text, sa.ForeignKey("decisions.id", ondelete="CASCADE"), nullable=False, unique=True),
+    sa.Column("id", _Id, sa.ForeignKey("decisions.id", ondelete="CASCADE"), nullable=False, unique=True),
     # Negated, so that one ascending index gives the largest gain first and the oldest among equals.
     sa.Column("minus_gain", sa.Double, nullable=False),
     sa.Column("opened_at", sa.BigInteger, nullable=False),
@@ -97,7 +99,7 @@ actions = sa.Table(
     "actions",
     metadata,
     sa.Column("number", _Serial, primary_key=True),
-    sa.Column("id", sa.Text, sa.ForeignKey("decisions.id", ondelete="CASCADE"), nullable=False),
+    sa.Column("id", _Id, sa.ForeignKey("decisions.id", ondelete="CASCADE"), nullable=False),
     sa.Column("at", sa.BigInteger, nullable=False),
     sa.Column("action", sa.Text, nullable=False),
     sa.Column("reviewer", sa.Text),
@@ -134,7 +136,7 @@ keys = sa.Table(
 inputs = sa.Table(
     "inputs",
     metadata,
-    sa.Column("id", sa.Text, sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("id", _Id, sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )

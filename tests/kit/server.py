@@ -55,7 +55,7 @@ class Server:
             start_new_session=True,
         )
         os.close(descriptor)
-        ready = re.compile(r"ready on http://\S+:(\d+)")
+        ready = re.compile(r'ready on http://[^"]+:(\d+)')
         eventually(lambda: self.process.poll() is not None or ready.search(self.log), 90)
         if self.process.poll() is not None:
             raise StartError(self.log)

@@ -17,9 +17,18 @@ def store(tmp_path):
     return tmp_path / "models"
 
 
+def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("databases")
+        metafunc.parametrize("database", only.args if only else ["sqlite", "postgresql"], indirect=True)
+
+
 @pytest.fixture
-def database(tmp_path):
-    return f"sqlite:///{tmp_path}/ledger.db"
+def database(request, tmp_path):
+    """An empty one's URL. A test that needs it runs on both kinds, unless it is marked `databases(…)`."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/ledger.db"
+    return request.getfixturevalue("postgresql").new_database()
 
 
 @pytest.fixture

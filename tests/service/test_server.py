@@ -20,6 +20,7 @@ def test_defaults_and_variables(tmp_path, store):
     assert (tmp_path / "deferral-pets.db").exists()
 
 
+@pytest.mark.databases("sqlite")
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -27,6 +28,8 @@ def test_defaults_and_variables(tmp_path, store):
         (["--expert", "oracle"], "--expert must be"),
         (["--workers", "-1"], "--workers: Input should be greater"),
         (["--database", "sqlite://"], "needs a file"),
+        (["--database", "mysql://localhost/x"], "must start with"),
+        (["--database", "postgresql://me:p@ss@127.0.0.1/x"], "%40"),
         (["--database", "ledger.db"], "must be a URL"),
         (["--database", "sqlite:///absent/ledger.db"], "can't open the database"),
         (["--database", "sqlite:///models/default/1/manifest.json"], "the database can't be used"),
@@ -38,6 +41,7 @@ def test_a_bad_setting_ends_with_one_line(serve, flags, cause):
     assert len(str(failure.value).splitlines()) == 1
 
 
+@pytest.mark.databases("sqlite")
 def test_cuda_is_used_or_fails_loudly(serve):
     if ctypes.util.find_library("cuda"):
         assert serve("--device", "cuda").get("/model")["device"] == "cuda"
@@ -53,6 +57,7 @@ def test_a_database_refuses_another_model(serve, store):
         serve("--model", "other")
 
 
+@pytest.mark.databases("sqlite")
 def test_a_port_in_use_is_never_shared(serve):
     with pytest.raises(StartError, match="Address already in use"):
         serve("--workers", 2, "--port", serve("--workers", 2).port)
@@ -67,6 +72,7 @@ def test_a_dead_worker_is_replaced_and_its_counts_are_kept(serve):
     assert server.metric("deferral_requests_total", decision="predict") == 2
 
 
+@pytest.mark.databases("sqlite")
 def test_workers_free_the_port_when_their_supervisor_is_killed(serve):
     server = serve("--workers", 2)
     server.process.kill()

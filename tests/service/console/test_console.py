@@ -1,10 +1,14 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from model_store.manifest import HeldOut
 from tests.kit.browser import PHONE
 from tests.kit.bundles import picture, publish
+
+# The routes behind the page have their own tests, on both.
+pytestmark = pytest.mark.databases("sqlite")
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ENGLISH = {"locale": "en-US"}

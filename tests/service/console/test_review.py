@@ -10,6 +10,9 @@ from tests.kit.browser import PHONE
 from tests.kit.bundles import HARD, ROW, encoded, publish, row
 from tests.kit.server import eventually
 
+# The routes behind the page have their own tests, on both.
+pytestmark = pytest.mark.databases("sqlite")
+
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 

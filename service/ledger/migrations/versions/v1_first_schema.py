@@ -6,6 +6,8 @@ from alembic import op
 revision = "1"
 down_revision = None
 
+_Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
 
 def upgrade() -> None:
     op.create_table(
@@ -22,7 +24,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "decisions",
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", _Id, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
         sa.Column("client", sa.Text(), nullable=False),
         sa.Column("idempotency_key", sa.Text(), nullable=True),
@@ -141,7 +143,7 @@ def upgrade() -> None:
     op.create_table(
         "actions",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", _Id, nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("action", sa.Text(), nullable=False),
         sa.Column("reviewer", sa.Text(), nullable=True),
@@ -169,7 +171,7 @@ def upgrade() -> None:
     op.create_table(
         "cases",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", _Id, nullable=False),
         sa.Column("minus_gain", sa.Double(), nullable=False),
         sa.Column("opened_at", sa.BigInteger(), nullable=False),
         sa.Column("closed_at", sa.BigInteger(), nullable=True),
@@ -206,7 +208,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "inputs",
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", _Id, nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("content", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["id"], ["decisions.id"], name=op.f("fk_inputs_id"), ondelete="CASCADE"),

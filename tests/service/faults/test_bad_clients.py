@@ -1,0 +1,65 @@
+import socket
+import struct
+from contextlib import ExitStack
+
+import pytest
+
+from tests.kit.bundles import EASY, HARD
+from tests.kit.server import eventually
+
+
+def head(length):
+    return b"POST /predict HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n" % length
+
+
+def send(server, data):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=20)
+    connection.sendall(data)
+    return connection
+
+
+def test_clients_that_vanish_leave_the_service_whole(serve, stored):
+    server, whole = serve("--max-waiting", 64), head(len(HARD)) + HARD
+    for number in range(300):
+        with send(server, whole[: [10, -10, None][number % 3]]) as connection:
+            if number % 2:  # A reset, rather than a goodbye.
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def full_batch():
+        reply = server.http.post("/predict/batch", files=[("file", EASY)] * 64)
+        return reply.is_success and reply.json()["results"]
+
+    assert [each["label"] for each in eventually(full_batch)] == ["cat"] * 64
+    assert server.metric("deferral_batch_size_bucket", le="16.0") < server.metric("deferral_batch_size_count")
+    stats = server.get("/stats")
+    assert stats["pending"] <= 100
+    assert stats["requests"] == len(stored()) == 64 + stats["pending"]
+    assert "ERROR" not in server.log
+
+
+@pytest.mark.databases("sqlite")
+def test_slow_clients_hold_up_nobody_and_are_cut_off(serve):
+    server = serve("--receive-seconds", 1)
+    case = server.predict(HARD)
+    with ExitStack() as stack:
+        slow = [stack.enter_context(send(server, each)) for each in [b"", head(99)[:20], head(99) + b"a"] * 30]
+        assert server.predict(EASY)["label"] == "cat"
+        # A request that has arrived whole may take longer than the limit.
+        assert server.get(f"/decisions/{case['id']}", wait=2.5) == case
+        for connection in slow:
+            reply = connection.makefile("rb").read()
+            assert reply.startswith(b"HTTP/1.1 408")
+            assert b"more than 1 s to arrive" in reply
+    assert server.get("/stats")["requests"] == 2
+
+
+@pytest.mark.databases("sqlite")
+def test_the_bodies_that_a_worker_holds_are_bounded(serve):
+    limit = 100_000
+    server, large = serve("--max-body-bytes", limit), EASY.ljust(limit, b"\0")
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(send(server, head(limit) + large[:-1]))
+        eventually(lambda: server.http.post("/predict", content=large).status_code == 503)
+        assert server.predict(EASY)["label"] == "cat"
+    eventually(lambda: server.http.post("/predict", content=large).status_code == 200)
