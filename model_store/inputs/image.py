@@ -173,8 +173,7 @@ def _open_heic(data: bytes) -> Image.Image:
         from pillow_heif import HeifImageFile
     except ModuleNotFoundError:
         raise InputError("HEIC needs the `heic` extra: run `pip install '.[heic]'` in Deferral's folder") from None
-    image: Image.Image = HeifImageFile(io.BytesIO(data))
-    return image
+    return HeifImageFile(io.BytesIO(data))  # type: ignore[no-untyped-call]
 
 
 def _explained(error: Exception) -> InputError:
