@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 from PIL.Image import Image
@@ -18,6 +19,7 @@ from service.errors import UnavailableError
 from service.settings import Settings
 
 Tensor = NDArray[Any]
+T = TypeVar("T")
 
 # Up to here, decoding costs less than the trip to another thread.
 _TINY_PIXELS = 128 * 128
@@ -26,12 +28,31 @@ _TINY_BYTES = 64 * 1024
 _LARGE_PIXELS = 4_000_000
 
 
+class _Lane:
+    """Threads that refuse what has waited too long. A batch is admitted whole, so only that bounds its time."""
+
+    def __init__(self, threads: int, settings: Settings) -> None:
+        self._threads = ThreadPoolExecutor(threads, "decode")
+        self._seconds = settings.max_wait_seconds
+        self._admission = Admission(settings.max_waiting, self._seconds, "decoding")
+
+    async def run(self, work: Callable[[], T]) -> T:
+        deadline = time.monotonic() + self._seconds
+
+        def unless_late() -> T:
+            if time.monotonic() > deadline:
+                raise UnavailableError("the service is busy: this input waited too long for decoding")
+            return work()
+
+        with self._admission.place():
+            return await asyncio.get_running_loop().run_in_executor(self._threads, unless_late)
+
+
 class Decoder:
     def __init__(self, settings: Settings) -> None:
-        limits = (settings.max_waiting, settings.max_wait_seconds, "decoding")
-        self._ordinary = (Admission(*limits), ThreadPoolExecutor(settings.threads, "decode"))
+        self._ordinary = _Lane(settings.threads, settings)
         # One at a time, in a lane of their own: that bounds their memory, and no ordinary photo waits behind them.
-        self._large = (Admission(*limits), ThreadPoolExecutor(1, "decode-large"))
+        self._large = _Lane(1, settings)
 
     async def decode(self, spec: InputSpec, raws: Sequence[RawInput]) -> list[Tensor | Exception]:
         started = time.perf_counter()
@@ -56,15 +77,8 @@ class Decoder:
             image = opened or open_image(raw)
             return image if image.width * image.height > _LARGE_PIXELS else spec.decode(image)
 
-        loop = asyncio.get_running_loop()
         try:
-            admission, threads = self._ordinary
-            with admission.place():
-                result = await loop.run_in_executor(threads, unless_large)
-            if not isinstance(result, Image):
-                return result
-            admission, threads = self._large
-            with admission.place():
-                return await loop.run_in_executor(threads, spec.decode, result)
+            result = await self._ordinary.run(unless_large)
+            return await self._large.run(partial(spec.decode, result)) if isinstance(result, Image) else result
         except (InputError, UnavailableError) as error:
             return error

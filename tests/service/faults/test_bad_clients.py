@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.kit.bundles import EASY, HARD
+from tests.kit.bundles import EASY, HARD, picture
 from tests.kit.server import eventually
 
 
@@ -63,3 +63,10 @@ def test_the_bodies_that_a_worker_holds_are_bounded(serve):
         eventually(lambda: server.http.post("/predict", content=large).status_code == 503)
         assert server.predict(EASY)["label"] == "cat"
     eventually(lambda: server.http.post("/predict", content=large).status_code == 200)
+
+
+@pytest.mark.databases("sqlite")
+def test_one_batch_cannot_hold_the_decoder_for_long(serve):
+    files = [("file", picture(size=(3000, 3000)))] * 256
+    results = serve("--max-wait-seconds", 0.3).http.post("/predict/batch", files=files).json()["results"]
+    assert (results[0]["status"], results[-1]["status"]) == ("answered", 503)
