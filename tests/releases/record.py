@@ -1,0 +1,70 @@
+"""python -m tests.releases.record VERSION keeps what today's code promises and stores, in a folder of that name.
+
+A folder that has been released is never recorded again.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from service.callers import create_key
+from service.ledger import Ledger
+from service.ledger.copying import copy_whole
+from tests.kit.bundles import ROW, picture, publish
+from tests.kit.peer import Peer
+from tests.kit.postgresql import Postgresql
+from tests.kit.server import Server
+from tests.kit.webhooks import sending_to
+from tests.releases.surface import flag_facts
+
+
+def record(release, folder):
+    publish(folder / "models", "rows", spec=ROW)
+    publish(folder / "models")
+    database = f"sqlite:///{folder}/ledger.db"
+    with Peer(lambda _: (500, {})) as peer, Server(folder, "--database", database, env=sending_to(peer)) as server:
+        with closing(Ledger(database)) as ledger, ledger.write() as transaction:
+            key = create_key(transaction, "Zoë", "admin")
+        server.http.headers["authorization"] = f"Bearer {key}"
+        _write(release / "openapi.json", server.get("/openapi.json"))
+        _write(release / "replies.json", {"key": key, "replies": _use(server)})
+    shutil.copy(folder / "ledger.db", release)
+    shutil.copytree(folder / "models", release / "models", copy_function=shutil.copyfile)
+    (release / "flags.txt").write_text("\n".join(flag_facts()) + "\n")
+    with Postgresql() as postgresql, closing(Ledger(url := postgresql.new_database())) as target:
+        with closing(Ledger(database)) as source:
+            copy_whole(source, target)
+        flags = ["--no-owner", "--rows-per-insert=100", f"--file={release}/ledger.sql"]
+        subprocess.run([postgresql.programs / "pg_dump", *flags, url], check=True)
+
+
+def _use(server):
+    """Leaves a row in every table, and gives the replies that must stay as they are."""
+    server.set_policy(price=0.25, max_consultations={"count": 1000, "per": "month", "pace": "none"})
+    ids = [server.predict(picture(0.4, label=n % 3), {"idempotency-key": str(n)})["id"] for n in range(4)]
+    ids.append(server.predict(picture(0.96))["id"])
+    server.set_policy(audit_rate=1)
+    ids.append(server.predict(picture(0.96))["id"])
+    server.set_policy(audit_rate=0)
+    case = server.review("dog")
+    server.post(f"/reviews/{case['id']}/correct", lease=case["lease"], label="fox")
+    case = server.post("/reviews/claim")
+    server.post(f"/reviews/{case['id']}/unanswerable", lease=case["lease"])
+    for each in (ids[0], ids[4]):
+        server.http.put(f"/decisions/{each}/truth", json={"label": "cat"}).raise_for_status()
+    paths = [f"/decisions/{each}" for each in ids] + [f"/reviews/{ids[0]}/history", "/policy/history", "/stats"]
+    return {path: server.get(path) for path in paths}
+
+
+def _write(path, document):
+    path.write_text(json.dumps(document, indent=1, ensure_ascii=False) + "\n")
+
+
+if __name__ == "__main__":
+    (release := Path(__file__).with_name(sys.argv[1])).mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        record(release, Path(scratch))

@@ -1,0 +1,128 @@
+"""What each release promised, and what users stored with it, still holds. `record.py` makes a release's folder."""
+
+import copy
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from model_store.store import Store
+from service.api.app import create_api
+from service.ledger import Ledger
+from service.ledger.tables import metadata
+from tests.kit.bundles import picture, row
+from tests.kit.server import Server
+from tests.releases.surface import api_facts, breaks, flag_facts
+
+RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/openapi.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request, tmp_path):
+    return Path(shutil.copytree(request.param, tmp_path / "release"))
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def assert_holds(now, before):
+    """A later version may add fields."""
+    if isinstance(before, dict):
+        for name, value in before.items():
+            assert_holds(now[name], value)
+    elif isinstance(before, list):
+        for pair in zip(now, before, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == pytest.approx(before)
+
+
+def assert_whole_and_working(release, database):
+    recorded = read(release / "replies.json")
+    with Server(release, "--database", database) as server:
+        assert server.http.get("/stats").status_code == 401
+        server.http.headers["authorization"] = f"Bearer {recorded['key']}"
+        for path, before in recorded["replies"].items():
+            assert_holds(server.get(path), before)
+        assert server.metric("deferral_webhooks_undelivered") == 3
+
+        waiting = picture(0.4, label=2)
+        retried, new = server.predict(waiting, {"idempotency-key": "2"}), server.predict(picture(0.2))
+        assert f"/decisions/{retried['id']}" in recorded["replies"]
+        claims = [server.review("fox")["id"] for _ in range(4)]
+        assert (claims[0], claims[-1]) == (retried["id"], new["id"])
+        assert server.http.get(f"/reviews/{retried['id']}/input").is_success
+        assert server.get("/stats")["pending"] == 0
+
+
+def move(*urls):
+    return subprocess.run([sys.executable, "-m", "service.move", *urls], capture_output=True, text=True)
+
+
+def rows(url):
+    with closing(Ledger(url)) as ledger, ledger.read() as transaction:
+        return {name: set(transaction.connection.execute(table.select())) for name, table in metadata.tables.items()}
+
+
+def test_routes_and_their_fields_are_kept(release):
+    assert breaks(api_facts(read(release / "openapi.json")), api_facts(create_api().openapi())) == []
+
+
+def test_commands_and_flags_are_kept(release):
+    assert breaks((release / "flags.txt").read_text().splitlines(), flag_facts()) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "breaking"),
+    [
+        (lambda api: api["paths"].pop("/stats"), True),
+        (lambda api: api["components"]["schemas"]["DecisionReply"]["properties"].pop("gain"), True),
+        (lambda api: api["paths"]["/predict"]["post"]["parameters"][0].update(required=True), True),
+        (
+            lambda api: api["paths"]["/model"]["get"].update(parameters=[{"name": "a", "in": "", "required": True}]),
+            True,
+        ),
+        (lambda api: api["components"]["schemas"]["DecisionReply"]["required"].append("new"), False),
+        (lambda api: api["paths"].update({"/new": api["paths"]["/reviews/{id}/answer"]}), False),
+    ],
+)
+def test_the_comparison_tells_a_break_from_an_addition(change, breaking):
+    before = read(RELEASES[0] / "openapi.json")
+    change(now := copy.deepcopy(before))
+    assert bool(breaks(api_facts(before), api_facts(now))) == breaking
+
+
+def test_bundles_open_and_score_the_same(release):
+    assert Store(release / "models").open("default").manifest.classes == ("cat", "dog", "fox")
+    with Server(release, "--model", "rows") as server:
+        reply = server.predict(row(0.25, 0.75, label=1))
+    assert (reply["model"]["label"], reply["gain"]) == ("dog", 0.5)
+
+
+def test_a_sqlite_database_opens_whole(release):
+    assert_whole_and_working(release, f"sqlite:///{release}/ledger.db")
+
+
+def test_a_postgresql_database_opens_whole(release, postgresql):
+    url = postgresql.new_database()
+    restore = [postgresql.programs / "psql", "--set=ON_ERROR_STOP=1", f"--file={release}/ledger.sql", url]
+    subprocess.run(restore, check=True, stdout=subprocess.DEVNULL)
+    assert_whole_and_working(release, url)
+
+
+def test_a_sqlite_database_moves_to_postgresql_whole_once_and_only_when_stopped(release, postgresql):
+    source, target = f"sqlite:///{release}/ledger.db", postgresql.new_database()
+    with Server(release, "--database", source) as server:
+        assert "stop the service" in move(source, target).stderr
+        assert server.get("/readyz") == {"status": "ok"}
+    assert "there is no database" in move(f"{source}x", target).stderr
+    assert move(source, target).returncode == 0
+    assert rows(target) == rows(source)
+    assert all(rows(source).values())
+    assert "already in use" in move(source, target).stderr
+    assert_whole_and_working(release, target)
