@@ -17,8 +17,9 @@ class Admission:
         self._seconds = seconds
         self._refusal = f"the service is busy: too many inputs are waiting for {waiting_for}"
 
-    def check(self) -> None:
-        if self.free <= 0 or (self.held and time.monotonic() - next(iter(self.held.values())) > self._seconds):
+    def check(self, ahead: int = 0) -> None:
+        """`ahead` is how many are about to take a place."""
+        if self.free <= ahead or (self.held and time.monotonic() - next(iter(self.held.values())) > self._seconds):
             raise UnavailableError(self._refusal)
 
     def place(self, inputs: int = 1) -> "Place":

@@ -26,15 +26,20 @@ class _Call(Generic[Result]):
 
 
 class Batcher(Generic[Item, Result]):
-    """Runs `process` first in, first out, on a thread of its own or, if `inline`, on the event loop."""
+    """Runs `process` first in, first out, on a thread of its own or, for a batch that `is_quick`, on the event loop."""
 
     def __init__(
-        self, process: Callable[[list[Item]], Sequence[Result | Exception]], max_batch: int, *, inline: bool = False
+        self,
+        process: Callable[[list[Item]], Sequence[Result | Exception]],
+        max_batch: int,
+        *,
+        is_quick: Callable[[list[Item]], bool] = lambda _: False,
     ) -> None:
         self._process = process
         self._max_batch = max_batch
         self._waiting: deque[tuple[Item, _Call[Result]]] = deque()
-        self._thread = None if inline else ThreadPoolExecutor(1)
+        self._is_quick = is_quick
+        self._thread = ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
 
     def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result | Exception]]:
@@ -58,8 +63,7 @@ class Batcher(Generic[Item, Result]):
                     call.results.append(result)
                     if len(call.results) == call.length and not call.future.cancelled():
                         call.future.set_result(call.results)
-                if self._thread is None:
-                    await asyncio.sleep(0)
+                await asyncio.sleep(0)  # So that one quick batch after another doesn't starve everything else.
         finally:
             self._draining = None
 
@@ -73,7 +77,7 @@ class Batcher(Generic[Item, Result]):
 
     async def _run(self, items: list[Item]) -> Sequence[Result | Exception]:
         try:
-            if self._thread is None:
+            if self._is_quick(items):
                 return self._process(items)
             return await asyncio.get_running_loop().run_in_executor(self._thread, self._process, items)
         except Exception as error:

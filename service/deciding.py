@@ -18,6 +18,8 @@ from service.present import allowance
 from service.queue import Queue
 
 MAX_COMMIT = 256
+# Inputs may have to be hashed and stored.
+_QUICK_BYTES = 2**20
 
 
 class Question(NamedTuple):
@@ -51,6 +53,10 @@ class Decider:
         self.queue = queue
         with ledger.read() as transaction:
             self.governor = Governor(each.gain for each in decisions.recent(transaction, WINDOW))
+
+    def is_quick(self, scored: list[tuple[Question, Score]]) -> bool:
+        size = sum(len(question.raw) for question, _ in scored)
+        return size <= _QUICK_BYTES and self.ledger.would_write_quickly()
 
     def decide(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception]:
         fingerprints = [question.idempotency_key and question.fingerprint() for question, _ in scored]

@@ -1,6 +1,6 @@
 """A decision, and the ways in which it can end. Pure: the ledger stores it and the API shows it."""
 
-import os
+import random
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -18,7 +18,7 @@ class Score(NamedTuple):
 
 def new_id(now: int) -> str:
     """A UUID of version 7. It starts with the time, so new rows land at the end of the ledger's index."""
-    noise = os.urandom(10).hex()
+    noise = f"{random.getrandbits(80):020x}"  # Not os.urandom, which would let go of Python's lock for each.
     return f"{first_id_at(now)}-7{noise[:3]}-{'89ab'[int(noise[3], 16) % 4]}{noise[4:7]}-{noise[7:19]}"
 
 

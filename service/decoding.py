@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
-from PIL.Image import Image
 
 from model_store.errors import InputError
 from model_store.inputs import ImageSpec, InputSpec, RawInput
@@ -54,31 +53,23 @@ class Decoder:
         # One at a time, in a lane of their own: that bounds their memory, and no ordinary photo waits behind them.
         self._large = _Lane(1, settings)
 
-    async def decode(self, spec: InputSpec, raws: Sequence[RawInput]) -> list[Tensor | Exception]:
-        started = time.perf_counter()
-        decoded = [self._begin(spec, raw) for raw in raws]
-        tensors = [await each if isinstance(each, asyncio.Task) else each for each in decoded]
-        metrics.DECODE_SECONDS.observe(time.perf_counter() - started)
-        return tensors
-
-    def _begin(self, spec: InputSpec, raw: RawInput) -> Tensor | Exception | asyncio.Task[Tensor | Exception]:
+    def at_once(self, spec: InputSpec, raw: RawInput) -> Tensor | InputError | None:
+        """None for an input that needs a thread."""
         try:
             if not (isinstance(raw, bytes) and isinstance(spec, ImageSpec)):
                 return spec.encode(raw)
             image = open_image(raw) if len(raw) <= _TINY_BYTES else None
-            if image and image.width * image.height <= _TINY_PIXELS:
-                return spec.decode(image)
+            return spec.decode(image) if image and image.width * image.height <= _TINY_PIXELS else None
         except InputError as error:
             return error
-        return asyncio.create_task(self._on_a_thread(spec, raw, image))
 
-    async def _on_a_thread(self, spec: ImageSpec, raw: bytes, opened: Image | None) -> Tensor | Exception:
-        def unless_large() -> Tensor | Image:
-            image = opened or open_image(raw)
-            return image if image.width * image.height > _LARGE_PIXELS else spec.decode(image)
+    async def on_a_thread(self, spec: InputSpec, raw: RawInput) -> Tensor:
+        def unless_large() -> Tensor | Callable[[], Tensor]:
+            if not (isinstance(raw, bytes) and isinstance(spec, ImageSpec)):
+                return spec.encode(raw)
+            image = open_image(raw)
+            return partial(spec.decode, image) if image.width * image.height > _LARGE_PIXELS else spec.decode(image)
 
-        try:
+        with metrics.DECODE_SECONDS.time():
             result = await self._ordinary.run(unless_large)
-            return await self._large.run(partial(spec.decode, result)) if isinstance(result, Image) else result
-        except (InputError, UnavailableError) as error:
-            return error
+            return await self._large.run(result) if callable(result) else result

@@ -30,26 +30,32 @@ BATCH_SIZE = Histogram("deferral_batch_size", "Inputs in one run of a model.", b
 DECODE_SECONDS = STAGE_SECONDS.labels("decode")
 EXPERT_SECONDS = STAGE_SECONDS.labels("expert")
 LEDGER_SECONDS = STAGE_SECONDS.labels("ledger")
+_COMMITTED = (
+    *map(_REQUESTS.labels, ["predict", "defer"]),
+    *map(_COST.labels, ["consultation", "expected_error", "audit"]),
+    _MONEY,
+    _FALLBACKS,
+)
 
 
 def start_at_zero() -> None:
     """So rate() sees each series' first event, and a full disk isn't asked for room for a new one."""
-    count_committed(Tally())
     for status in _ERROR_STATUSES:
         ERRORS.labels(status)
 
 
 def count_committed(change: Tally) -> None:
     """Fed by the ledger after each commit, so that the counters can't disagree with it."""
-    for counter, amount in (
-        (_REQUESTS.labels("predict"), change.requests - change.deferred),
-        (_REQUESTS.labels("defer"), change.deferred),
-        (_COST.labels("consultation"), change.cost_consultation),
-        (_COST.labels("expected_error"), change.cost_expected_error),
-        (_COST.labels("audit"), change.cost_audit),
-        (_MONEY, change.money_spent),
-        (_FALLBACKS, change.fallbacks),
-    ):
+    amounts = (
+        change.requests - change.deferred,
+        change.deferred,
+        change.cost_consultation,
+        change.cost_expected_error,
+        change.cost_audit,
+        change.money_spent,
+        change.fallbacks,
+    )
+    for counter, amount in zip(_COMMITTED, amounts, strict=True):
         if amount > 0:
             counter.inc(amount)
 

@@ -52,7 +52,7 @@ class Scorer:
         on_cpu = self.runtime.device == "cpu"
         max_batch = min(settings.max_batch, max(1, int(_BATCH_SECONDS / seconds))) if on_cpu else settings.max_batch
         self._score_batch([self._blank()])  # So a model that gives only NaN is never ready.
-        self._batcher = Batcher(self._score_batch, max_batch, inline=on_cpu and seconds < _INLINE_SECONDS)
+        self._batcher = Batcher(self._score_batch, max_batch, is_quick=lambda _: on_cpu and seconds < _INLINE_SECONDS)
 
     def score(self, tensors: Sequence[Tensor]) -> asyncio.Future[list[Score | Exception]]:
         return self._batcher.submit(tensors)

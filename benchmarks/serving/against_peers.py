@@ -93,7 +93,7 @@ def _batched(plan: Plan, ours: Running, images: Sequence[bytes]) -> Callable[[],
     bodies = [json.dumps({"inputs": list(map(as_json, images[at : at + _IN_A_BATCH]))}).encode() for at in starts]
 
     def measure() -> Load:
-        load = ours.load(bodies, 16, plan.seconds, "/predict/batch")
+        load = ours.load(bodies, 8, plan.seconds, "/predict/batch")
         return load._replace(rate=load.rate * _IN_A_BATCH)
 
     return measure

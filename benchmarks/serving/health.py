@@ -44,13 +44,10 @@ def _starting(plan: Plan) -> Rows:
 
 
 def _idling(running: Running) -> Rows:
-    def used() -> float:
-        return sum(sum(each.cpu_times()[:2]) for each in running.family())
-
     with running.awake():
-        before = used()
+        before = running.cpu_seconds()
         time.sleep(_IDLE_SECONDS)
-        return [("CPU when idle, of one core", f"{(used() - before) / _IDLE_SECONDS:.1%}")]
+        return [("CPU when idle, of one core", f"{(running.cpu_seconds() - before) / _IDLE_SECONDS:.1%}")]
 
 
 def _memory(plan: Plan, running: Running) -> Rows:

@@ -25,6 +25,7 @@ from service.hardware import usable_cpus
 _TREE = Path(__file__).parents[2]
 _PEERS = "benchmarks.serving.peers"
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "BENTOML_DO_NOT_TRACK": "true", "DO_NOT_TRACK": "1"}
+_LOOK_SECONDS, _MOST_LOOKS = 0.2, 15
 
 
 class Peer(NamedTuple):
@@ -86,7 +87,7 @@ class Running:
         try:
             yield
         finally:
-            self._answers()  # It queues behind whatever wrk abandoned, so none of that is left for the next round.
+            self._finish()
             self._signal(signal.SIGSTOP)
 
     def load(self, bodies: Sequence[bytes], connections: int, seconds: int, path: str = "/predict") -> Load:
@@ -106,6 +107,17 @@ class Running:
         self.process.wait()
         self.http.close()
         self._folder.cleanup()
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in self.family())
+
+    def _finish(self) -> None:
+        """Lets it do what wrk abandoned, so that none of that is left for the next round."""
+        for _ in range(_MOST_LOOKS):
+            before = self.cpu_seconds()
+            time.sleep(_LOOK_SECONDS)
+            if self.cpu_seconds() - before < _LOOK_SECONDS / 4:
+                return
 
     def _answers(self) -> bool:
         with contextlib.suppress(httpx.TransportError):

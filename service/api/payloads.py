@@ -1,11 +1,11 @@
 """Finds the inputs in a request's body, which may be a bare image, a multipart form or JSON."""
 
-import binascii
 import codecs
 from collections.abc import Sequence
 from typing import Any
 
 import orjson
+import pybase64
 from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
@@ -95,7 +95,10 @@ def _from_base64(text: str) -> bytes:
     if text.startswith("data:"):
         text = text.partition(",")[2]
     try:
-        return binascii.a2b_base64(text.encode("ascii").translate(None, b" \t\r\n"), strict_mode=True)
+        encoded = text.encode("ascii")
+        for space in (b" ", b"\t", b"\r", b"\n"):  # Quicker than `translate`, above all when there are none.
+            encoded = encoded.replace(space, b"")
+        return pybase64.b64decode(encoded, validate=True)
     except ValueError:
         raise InvalidError("`image` is not valid base64") from None
 

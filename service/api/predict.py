@@ -1,6 +1,7 @@
 """POST /predict and /predict/batch"""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel
 
 from model_store.rule import MAX_C0
+from service import metrics
 from service.api import problems
 from service.api.context import CurrentCaller, CurrentWorker
 from service.api.decisions import DecisionReply
@@ -64,12 +66,15 @@ class Reply(NamedTuple):
 
 
 async def answer_one(worker: Worker, sent: Sent) -> Reply:
+    started = time.perf_counter()
     question = Question(await sent.parsed(single_input), sent.c0, sent.caller.name or "", sent.idempotency_key)
-    decision, replayed = unwrap((await worker.pipeline.predict([question]))[0])
+    decision, replayed = unwrap(await worker.pipeline.submit([question])[0])
+    metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
     return Reply(orjson.dumps(decision.document(worker.model_name)), replayed)
 
 
 async def answer_batch(worker: Worker, sent: Sent) -> Reply:
+    started = time.perf_counter()
     inputs, key = await sent.parsed(batch_inputs), sent.idempotency_key
     questions = [
         # A caller's own key can't hold a tab, so none is mistaken for part of a batch.
@@ -77,7 +82,8 @@ async def answer_batch(worker: Worker, sent: Sent) -> Reply:
         for index, raw in enumerate(inputs)
         if not isinstance(raw, Exception)
     ]
-    outcomes = await worker.pipeline.predict(questions)
+    outcomes = [await each for each in worker.pipeline.submit(questions)]
+    metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
     if outcomes and all(isinstance(outcome, UnavailableError) for outcome in outcomes):
         unwrap(outcomes[0])  # As a whole 503, which clients and proxies know to retry.
     remaining = iter(outcomes)

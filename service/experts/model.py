@@ -31,7 +31,7 @@ class ModelExpert(Expert):
             scorer, tensor = self.following.scorer, scored.tensor
             with self._admission.place():
                 if scorer.spec != scored.spec:
-                    tensor = unwrap((await self._decoder.decode(scorer.spec, [scored.raw]))[0])
+                    tensor = await self._decoder.on_a_thread(scorer.spec, scored.raw)
                 answer = unwrap((await scorer.score([tensor]))[0])
         except DeferralError as error:
             raise ExpertError(str(error)) from error

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from service.clock import HOUR, MINUTE
-from service.ledger import bulk
+from service.ledger import direct
 
 _FOREVER = 2**62
 
@@ -30,7 +30,7 @@ def add(connection: sa.Connection, table: sa.Table, changes: Iterable[tuple[tupl
         for bucket in [(MINUTE, moment - moment % MINUTE), (HOUR, moment - moment % HOUR), (0, 0)]:
             earlier = merged.get(row := (*bucket, *key))
             merged[row] = list(map(operator.add, earlier, amounts)) if earlier else amounts
-    bulk.insert(connection, table, [(*row, *amounts) for row, amounts in merged.items()], on_conflict=_adding(table))
+    direct.insert(connection, table, [(*row, *amounts) for row, amounts in merged.items()], on_conflict=_adding(table))
 
 
 def covering(table: sa.Table, window: Window) -> sa.ColumnElement[bool]:

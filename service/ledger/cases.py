@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from service.decision import Decision
 from service.errors import NotFoundError
-from service.ledger import bulk
+from service.ledger import direct
 from service.ledger.tables import actions, cases
 from service.ledger.transaction import Transaction
 
@@ -33,7 +33,7 @@ class Case:
 
 def open_for(transaction: Transaction, waiting: Sequence[Decision]) -> None:
     rows = [(each.id, -each.gain, transaction.now, 0) for each in waiting]
-    bulk.insert(transaction.connection, cases, rows, columns=("id", "minus_gain", "opened_at", "lease_expires_at"))
+    direct.insert(transaction.connection, cases, rows, columns=("id", "minus_gain", "opened_at", "lease_expires_at"))
 
 
 def get(transaction: Transaction, case_id: str) -> Case:

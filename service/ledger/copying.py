@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from model_store.errors import DeferralError
 from service.errors import UnavailableError
-from service.ledger import Ledger, bulk
+from service.ledger import Ledger, direct
 from service.ledger.schema import prepare
 from service.ledger.tables import inputs, metadata
 
@@ -40,7 +40,7 @@ def _copy(table: sa.Table, old: sa.Connection, new: sa.Connection) -> int:
     copied = 0
     # Inputs go one at a time, since each may be as large as a request.
     for rows in old.execute(table.select()).partitions(1 if table is inputs else _ROWS_HELD):
-        bulk.insert(new, table, rows)
+        direct.insert(new, table, rows)
         copied += len(rows)
     if (serial := table.autoincrement_column) is not None:
         sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)

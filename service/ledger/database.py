@@ -48,7 +48,7 @@ class Ledger:
             case _:
                 raise DeferralError("--database must start with sqlite:/// or postgresql://")
         self.name = str(parsed.set(query={}))  # With no password, which the query too may hold.
-        self.kind = self._backend.engine.name
+        self._driver = self._backend.engine.dialect.loaded_dbapi
         self._serving, self._on_commit = serving, on_commit
         self._checked_at = self._logged_at = -math.inf
 
@@ -64,6 +64,10 @@ class Ledger:
             yield transaction
             totals.apply_changes(transaction)
         self._on_commit(transaction)
+
+    def would_write_quickly(self) -> bool:
+        """Whether a write now would probably wait neither for its turn, nor for a slow disk or a network."""
+        return isinstance(self._backend, Sqlite) and self._backend.would_write_quickly()
 
     def check(self) -> None:
         """Raises unless a write works. A full disk, or a standby, can still be read."""
@@ -81,12 +85,12 @@ class Ledger:
     def _unavailable_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except sa.exc.IntegrityError:
+        except (sa.exc.IntegrityError, self._driver.IntegrityError):
             raise  # A bug of ours, which a retry won't cure.
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._driver.Error) as error:
             self._checked_at = -math.inf
             # PostgreSQL's further lines may quote a row.
-            cause = str(getattr(error, "orig", "every connection is in use")).partition("\n")[0]
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
             if not self._serving:
                 raise UnavailableError(f"the database can't be used: {cause}") from error
             if time.monotonic() > self._logged_at + _LOG_AGAIN_SECONDS:

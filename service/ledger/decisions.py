@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from service.decision import Decision
 from service.errors import NotFoundError
-from service.ledger import bulk
+from service.ledger import direct
 from service.ledger.tables import decisions
 from service.ledger.transaction import Transaction
 
@@ -36,7 +36,7 @@ class Recent(NamedTuple):
 
 
 def insert(transaction: Transaction, made: Sequence[Decision]) -> None:
-    bulk.insert(transaction.connection, decisions, [_values(decision) for decision in made])
+    direct.insert(transaction.connection, decisions, [_values(decision) for decision in made])
     for decision in made:
         transaction.count(decision)
 

@@ -6,7 +6,7 @@ import orjson
 import sqlalchemy as sa
 
 from model_store.inputs import RawInput
-from service.ledger import bulk
+from service.ledger import direct
 from service.ledger.tables import inputs
 from service.ledger.transaction import Transaction
 
@@ -16,7 +16,7 @@ def insert(transaction: Transaction, by_id: Mapping[str, RawInput]) -> None:
         (case_id, "image", raw) if isinstance(raw, bytes) else (case_id, "row", orjson.dumps(raw))
         for case_id, raw in by_id.items()
     ]
-    bulk.insert(transaction.connection, inputs, rows)
+    direct.insert(transaction.connection, inputs, rows)
 
 
 def get(transaction: Transaction, case_id: str) -> RawInput | None:

@@ -5,11 +5,13 @@ from functools import lru_cache
 import sqlalchemy as sa
 
 from service.errors import NotFoundError
+from service.ledger import direct
 from service.ledger.tables import policies
 from service.ledger.transaction import Transaction
 from service.policy import Policy, PolicyVersion
 
 _NEWEST = sa.select(policies).order_by(policies.c.version.desc()).limit(1)
+_CURRENT = "SELECT version, created_at, author, policy FROM policies ORDER BY version DESC LIMIT 1"
 
 
 @lru_cache(8)  # Every batch reads the policy, and it seldom changes.
@@ -18,7 +20,7 @@ def _parsed(version: int, created_at: int, author: str, policy: str) -> PolicyVe
 
 
 def current(transaction: Transaction) -> PolicyVersion:
-    return _parsed(*transaction.connection.execute(_NEWEST).one())
+    return _parsed(*direct.execute(transaction.connection, _CURRENT).fetchone())
 
 
 def get(transaction: Transaction, version: int) -> PolicyVersion:

@@ -3,6 +3,8 @@
 import fcntl
 import sqlite3
 import threading
+import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,10 @@ import sqlalchemy as sa
 
 from model_store.errors import DeferralError
 from service import clock
+from service.ledger import direct
+
+_QUICK_SECONDS = 0.002
+_STALLED_SECONDS = 0.1
 
 
 class Sqlite:
@@ -23,6 +29,7 @@ class Sqlite:
         )
         sa.event.listen(self.engine, "connect", _configure)
         self._threads = threading.Lock()
+        self._commit_seconds = deque([_QUICK_SECONDS], maxlen=8)
         try:
             self._processes = Path(f"{url.database}-lock").open("a")  # noqa: SIM115  Held until close().
         except OSError as error:
@@ -42,10 +49,25 @@ class Sqlite:
             fcntl.flock(self._processes, fcntl.LOCK_EX)
             try:
                 with self.engine.begin() as connection:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    direct.execute(connection, "BEGIN IMMEDIATE")
                     yield connection, clock.now()
+                    committing = time.perf_counter()
+                self._commit_seconds.append(time.perf_counter() - committing)
             finally:
                 fcntl.flock(self._processes, fcntl.LOCK_UN)
+
+    def would_write_quickly(self) -> bool:
+        if not self._threads.acquire(blocking=False):
+            return False
+        try:
+            fcntl.flock(self._processes, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._processes, fcntl.LOCK_UN)
+            # The quickest shows what the disk can do, since the others may include a checkpoint or a busy CPU.
+            return min(self._commit_seconds) < _QUICK_SECONDS and max(self._commit_seconds) < _STALLED_SECONDS
+        except BlockingIOError:
+            return False
+        finally:
+            self._threads.release()
 
     def close(self) -> None:
         self.engine.dispose()

@@ -1,17 +1,23 @@
-"""Inserts many rows in few statements.
+"""The statements that every batch of decisions makes, sent straight to the driver and with many rows in each.
 
-The driver gives up Python's lock for each statement, and each row of an executemany. On a busy worker it then has to
-wait to get it back, while holding the writers' lock.
+SQLAlchemy's own work on them, and the wait for Python's lock after each, would all be spent holding the writers' lock.
 """
 
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
+from typing import Any
 
 import sqlalchemy as sa
 
 # Powers of two up to this, so that there are few statements to prepare and keep.
 _MOST_ROWS = 32
+
+
+def execute(connection: sa.Connection, statement: str, values: tuple[object, ...] = ()) -> Any:
+    """The driver's cursor. A failure is the driver's too, with no wrapper of SQLAlchemy's."""
+    driver: Any = connection.connection.driver_connection
+    return driver.execute(statement, values)
 
 
 def insert(
@@ -26,7 +32,7 @@ def insert(
     while rows:
         count = len(rows) if len(rows) < 4 else min(_MOST_ROWS, 1 << len(rows).bit_length() - 1)
         statement = _statement(connection.dialect.paramstyle, table, columns, count, on_conflict)
-        connection.exec_driver_sql(statement, tuple(chain.from_iterable(rows[:count])))
+        execute(connection, statement, tuple(chain.from_iterable(rows[:count])))
         rows = rows[count:]
 
 
