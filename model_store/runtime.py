@@ -84,12 +84,20 @@ def cuda_driver_present() -> bool:
     return True
 
 
-def _session(model: Path, threads: int, provider: str | tuple[str, dict[str, str]]) -> onnxruntime.InferenceSession:
+def session_options(threads: int = 0) -> onnxruntime.SessionOptions:
+    """Training uses them too, so that it calibrates on the scores that will be served."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Its errors are raised too, and in a log they would quote inputs.
     # Spinning threads burn a core while idle, and take it from the other workers.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without VNNI, x86's quickest int8 kernels overflow. On such a CPU alone, this picks slower ones that don't.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
+
+
+def _session(model: Path, threads: int, provider: str | tuple[str, dict[str, str]]) -> onnxruntime.InferenceSession:
+    options = session_options(threads)
     # With fallback on, a failed CUDA call moves the session to the CPU without a word.
     return onnxruntime.InferenceSession(str(model), options, providers=[provider], enable_fallback=0)
 

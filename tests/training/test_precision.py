@@ -122,7 +122,7 @@ def test_a_frozen_backbone_is_lowered_and_the_rest_is_not(tmp_path, data, pretra
     assert_figures_are_the_served_graphs(bundle, data, 1e-3)
 
 
-def test_int8_weights_leave_a_bit_spare_and_its_ranges_owe_nothing_to_test_rows(tmp_path, data, pretrained):
+def test_int8_weights_use_all_eight_bits_and_its_ranges_owe_nothing_to_test_rows(tmp_path, data, pretrained):
     settings = {"base": pretrained, "expert": EXPERT, "precision": "int8", "max_accuracy_loss": 100, "device": "cpu"}
     one, other = (
         fit(FitConfig(data=DataOptions(data=table), **settings), Store("unused")).network.backbone.graph
@@ -130,7 +130,7 @@ def test_int8_weights_leave_a_bit_spare_and_its_ranges_owe_nothing_to_test_rows(
     )
     assert one == other
     weights = [numpy_helper.to_array(each) for each in one.graph.initializer if each.data_type == TensorProto.INT8]
-    assert 32 < max(np.abs(each.astype(int)).max() for each in weights) <= 64
+    assert max(np.abs(each.astype(int)).max() for each in weights) == 127
 
 
 def test_a_large_loss_publishes_nothing_unless_it_is_allowed(tmp_path, data):

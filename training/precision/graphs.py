@@ -54,9 +54,6 @@ def as_int8(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:
             activation_type=QuantType.QUInt8,
             weight_type=QuantType.QInt8,
             per_channel=True,
-            # Without VNNI, x86 sums pairs of products in 16 bits, which full-range weights overflow. 7-bit weights
-            # can't, so the bundle is right on whichever CPU serves it.
-            reduce_range=True,
             # A dense layer may give the logits, which would tie if they had only 256 values.
             extra_options={"CalibMovingAverage": True, "OpTypesToExcludeOutputQuantization": list(_DENSE)},
         )

@@ -8,6 +8,7 @@ import onnxruntime
 from onnx import TensorProto, helper, inliner
 
 from model_store.errors import DeferralError
+from model_store.runtime import session_options
 from training.data.classes import quoted
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
@@ -67,10 +68,9 @@ class OnnxFile:
 
 
 def cpu_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), session_options(), providers=["CPUExecutionProvider"]
+    )
 
 
 def _own_labels(graph: onnx.GraphProto) -> list[Any]:
