@@ -185,7 +185,7 @@ def _url(text: str) -> httpx.URL:
 
 
 def _parser() -> argparse.ArgumentParser:
-    summary = "Send held-out rows to a running service, and score its decisions."
+    summary = "Send held-out rows to a running service, and score its decisions. DEFERRAL_KEY gives an API key."
     parser = argparse.ArgumentParser(prog="python -m training.replay", description=summary)
     add = parser.add_argument
     add("--url", type=_url, default="http://127.0.0.1:8000", help="the service (default: %(default)s)")

@@ -1,5 +1,6 @@
 """The calls that a replay makes to a running service, with errors that say what to do."""
 
+import os
 import time
 from typing import Any
 
@@ -16,7 +17,11 @@ class ServiceClient:
 
     def __init__(self, url: httpx.URL, connections: int) -> None:
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=connections)
-        self._http = httpx.Client(base_url=url, timeout=_PATIENCE_SECONDS, limits=limits)
+        key = os.environ.get("DEFERRAL_KEY", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise DeferralError("DEFERRAL_KEY has characters that no API key has")
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=_PATIENCE_SECONDS, limits=limits)
 
     def close(self) -> None:
         self._http.close()
@@ -66,6 +71,8 @@ def _document(response: httpx.Response, *fields: str) -> dict[str, Any]:
         document = dict(response.json())
     except (ValueError, TypeError):
         document = {}
+    if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+        raise DeferralError(f"{request} got {response.status_code}: put an admin's API key in DEFERRAL_KEY")
     if not response.is_success:
         raise DeferralError(f"{request} got {response.status_code}: {document.get('detail', response.reason_phrase)}")
     if not document.keys() >= set(fields):

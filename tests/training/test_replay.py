@@ -140,3 +140,13 @@ def test_a_busy_service_is_asked_again_when_it_says(server):
         front.shutdown()
     assert "requests 1 deferral rate 0.0% accuracy 100.0%" in output
     assert arrivals[1] - arrivals[0] >= 2
+
+
+def test_a_key_comes_from_the_environment(tmp_path, monkeypatch):
+    prepare(tmp_path)
+    create = [sys.executable, "-m", "service.keys", "create", "me", "--role", "admin"]
+    key = subprocess.check_output(create, cwd=tmp_path, text=True)
+    with Server(tmp_path) as server:
+        assert "DEFERRAL_KEY" in replay(server.url)[1]
+        monkeypatch.setenv("DEFERRAL_KEY", key)
+        assert "requests 5" in replay(server.url)[1]
