@@ -93,7 +93,7 @@ def main() -> None:
 
         medium = filled(Path(folder, "medium.db"), rows // 10, rows // 100)
         publish(Path(folder, "models"))
-        servers = [stack.enter_context(Server(folder, "--database", each.url)) for each in (medium, large)]
+        servers = [stack.enter_context(Server(folder, "--database", each.name)) for each in (medium, large)]
         print(f"Medians over HTTP with {rows // 10:,} rows and with {rows:,}:")
         for request in [
             ("GET", "/stats"),

@@ -2,6 +2,7 @@ import binascii
 from typing import Any
 
 import litserve
+from fastapi import Request
 
 from benchmarks.serving.peers.model import BATCH, PORT, WORKERS, Model
 
@@ -10,7 +11,7 @@ class Classifier(litserve.LitAPI):
     def setup(self, device: str) -> None:
         self.model = Model()
 
-    def decode_request(self, request: Any) -> Any:
+    def decode_request(self, request: Request) -> Any:
         return self.model.decode(binascii.a2b_base64(request["image"]))
 
     def batch(self, inputs: list[Any]) -> list[Any]:
