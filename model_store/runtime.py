@@ -5,6 +5,7 @@ import ctypes
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -91,9 +92,15 @@ def session_options(threads: int = 0) -> onnxruntime.SessionOptions:
     options.log_severity_level = 4  # Its errors are raised too, and in a log they would quote inputs.
     # Spinning threads burn a core while idle, and take it from the other workers.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without VNNI, x86's quickest int8 kernels overflow. On such a CPU alone, this picks slower ones that don't.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    # Without VNNI, x86's quickest int8 kernels overflow. This picks ones that don't, and take over twice as long.
+    options.add_session_config_entry("session.x64quantprecision", "0" if _has_vnni() else "1")
     return options
+
+
+@cache
+def _has_vnni() -> bool:
+    description = Path("/proc/cpuinfo")
+    return description.exists() and "_vnni" in description.read_text()
 
 
 def _session(model: Path, threads: int, provider: str | tuple[str, dict[str, str]]) -> onnxruntime.InferenceSession:

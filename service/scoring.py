@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 # A model this quick runs on the event loop: handing batches to a thread would cost more than it frees.
 _INLINE_SECONDS = 0.002
 # On a CPU, a longer batch gains nothing, and its first input waits for its last.
-_BATCH_SECONDS = 0.03
+_BATCH_SECONDS = 0.1
 
 
 class Scored(NamedTuple):
