@@ -12,14 +12,16 @@ class Admission:
     """
 
     def __init__(self, places: int, seconds: float, waiting_for: str) -> None:
-        self.free = places
+        self.waiting = 0
         self.held: dict[Place, float] = {}  # Oldest first.
-        self._seconds = seconds
+        self._places, self._seconds = places, seconds
         self._refusal = f"the service is busy: too many inputs are waiting for {waiting_for}"
 
-    def check(self, ahead: int = 0) -> None:
-        """`ahead` is how many are about to take a place."""
-        if self.free <= ahead or (self.held and time.monotonic() - next(iter(self.held.values())) > self._seconds):
+    def check(self, ahead: int = 0, seconds_each: float = 0) -> None:
+        """`ahead` are about to take a place. With `seconds_each`, it also refuses a wait that it can foresee."""
+        waiting = self.waiting + ahead
+        waited = time.monotonic() - next(iter(self.held.values())) if self.held else 0
+        if waiting >= self._places or max(waited, waiting * seconds_each) > self._seconds:
             raise UnavailableError(self._refusal)
 
     def place(self, inputs: int = 1) -> "Place":
@@ -36,9 +38,9 @@ class Place:
         self._admission, self._inputs = admission, inputs
 
     def __enter__(self) -> None:
-        self._admission.free -= self._inputs
+        self._admission.waiting += self._inputs
         self._admission.held[self] = time.monotonic()
 
     def __exit__(self, *_: object) -> None:
-        self._admission.free += self._inputs
+        self._admission.waiting -= self._inputs
         del self._admission.held[self]

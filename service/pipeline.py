@@ -61,7 +61,8 @@ class Pipeline:
 
     def submit(self, questions: Sequence[Question]) -> list[asyncio.Future[Outcome | Exception]]:
         """For each question, in order, its outcome or why it has none."""
-        self._admission.check(ahead=len(self._arrived))  # Before decoding, so that a refusal costs next to nothing.
+        # Before decoding, so that a refusal costs next to nothing.
+        self._admission.check(len(self._arrived), self._model.scorer.seconds_each)
         if not self._arrived:
             self._arrived = []
             self._start(self._decode(self._arrived), self._arrived)

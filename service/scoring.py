@@ -50,6 +50,8 @@ class Scorer:
         except Exception as error:
             raise BundleError(f"bundle {bundle.reference} can't be run: {error}") from error
         on_cpu = self.runtime.device == "cpu"
+        # At best. A GPU's time for one input says little about its time for a batch.
+        self.seconds_each = seconds / settings.threads if on_cpu else 0
         max_batch = min(settings.max_batch, max(1, int(_BATCH_SECONDS / seconds))) if on_cpu else settings.max_batch
         self._score_batch([self._blank()])  # So a model that gives only NaN is never ready.
         self._batcher = Batcher(self._score_batch, max_batch, is_quick=lambda _: on_cpu and seconds < _INLINE_SECONDS)

@@ -63,7 +63,7 @@ class Settings(DatabaseSettings):
     workers: int = Field(0, ge=0, description="processes; 0 suits them to the CPUs and the device")
     max_batch: int = Field(32, ge=1, description="the most inputs scored in one run")
     max_waiting: int = Field(1024, ge=1, description="inputs that a worker holds for a model before it replies 503")
-    max_wait_seconds: float = Field(5, gt=0, description="it also replies 503 once the oldest has waited this long")
+    max_wait_seconds: float = Field(5, gt=0, description="it also replies 503 once their wait is this long")
     max_body_bytes: int = Field(64 * 2**20, ge=1024, description="a larger request gets 413")
     receive_seconds: float = Field(60, gt=0, description="a client that takes longer to send a request is cut off")
     stop_delay_seconds: int = Field(0, ge=0, description="after SIGTERM, go on serving for this long, but unready")
