@@ -1,6 +1,8 @@
 """Whether deferring from resnet18 to resnet50 pays, with int8's gain kept apart from the cascade's."""
 
+import math
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -20,62 +22,82 @@ from model_store.store import Store
 # The first is the headline's.
 _COSTS = (0.05, 0.02, 0.1, 0.3, 1)
 _CONNECTIONS = 16
+_BASELINE = "resnet50, fp32, on mosec"
+
+
+class Setup(NamedTuple):
+    running: Running
+    c0: float | None = None
+
+    @property
+    def path(self) -> str:
+        return f"/predict?c0={self.c0}" if self.c0 else "/predict"
 
 
 class Pass(NamedTuple):
-    load: Load
+    seconds: float
     accuracy: float
     deferred: float
 
 
 def cascade(plan: Plan, plot: Path) -> None:
-    """Each figure is one whole pass over the test photos, since a cascade's speed depends on which it is sent."""
-    images = list(plan.photo_rows["image"])
+    """A first pass over the test photos gives the accuracy. wrk then runs for at least as long as that took, since a
+    cascade's speed depends on which photos it is sent.
+    """
+    images, classes = (
+        list(plan.photo_rows["image"]),
+        Store(plan.store).open(plan.served("resnet50").model).manifest.classes,
+    )
+    labels = [classes[int(index)] for index in plan.photo_rows["label"]]
     with ExitStack() as stack:
         _, mosec = tuned(plan, "mosec", Workload("", "resnet50", images, _CONNECTIONS, (1,)))
-        classes = Store(plan.store).open("resnet50").manifest.classes
-        send = partial(_pass, images, [classes[int(index)] for index in plan.photo_rows["label"]])
-        compared, others = {"resnet50, fp32, on mosec": partial(send, stack.enter_context(closing(mosec)))}, {}
+        setups = {_BASELINE: Setup(stack.enter_context(closing(mosec)))}
         for precision, suffix in [("fp32", ""), ("int8", "-int8")]:
             large = servers.deferral(plan.served(f"resnet50{suffix}"), images[0], "--expert", "none")
-            both = servers.deferral(plan.served(f"resnet18{suffix}"), images[0], "--expert", f"model:resnet50{suffix}")
             stack.callback(large.close)
+            both = servers.deferral(plan.served(f"resnet18{suffix}"), images[0], "--expert", f"model:resnet50{suffix}")
             stack.callback(both.close)
-            compared[f"resnet50, {precision}"] = partial(send, large, 1)
-            headline, *rest = [(f"cascade, {precision}, c0 {c0}", partial(send, both, c0)) for c0 in _COSTS]
-            compared, others = compared | dict([headline]), others | dict(rest)
-        passes = interleaved(compared, plan.rounds) | interleaved(others, 1)
-    baseline = median_rate(each.load for each in passes["resnet50, fp32, on mosec"])
+            setups[f"resnet50, {precision}"] = Setup(large, 1)
+            setups |= {f"cascade, {precision}, c0 {c0}": Setup(both, c0) for c0 in _COSTS}
+        passes = {name: _pass(images, labels, setup) for name, setup in setups.items()}
+
+        def measures(*, headline: bool) -> dict[str, Callable[[], Load]]:
+            return {
+                name: partial(setup.running.load, images, _CONNECTIONS, seconds, setup.path)
+                for name, setup in setups.items()
+                if (setup.c0 == _COSTS[0] or name.startswith("resnet50")) == headline
+                for seconds in [max(plan.seconds, math.ceil(passes[name].seconds))]
+            }
+
+        loads = interleaved(measures(headline=True), plan.rounds) | interleaved(measures(headline=False), 1)
     rows = [
         [
             name,
-            f"{results[0].accuracy:.2%}",
-            f"{results[0].deferred:.0%}" if name.startswith("cascade") else "",
-            spread(each.load.rate for each in results),
-            f"{median_rate(each.load for each in results) / baseline:.2f}",
+            f"{passes[name].accuracy:.2%}",
+            f"{passes[name].deferred:.0%}" if name.startswith("cascade") else "",
+            spread(each.rate for each in results),
+            f"{median_rate(results) / median_rate(loads[_BASELINE]):.2f}",
+            sum(each.errors for each in results),
         ]
-        for name, results in sorted(passes.items())
+        for name, results in sorted(loads.items())
     ]
-    print_table("The cascade", ["", "Accuracy", "Deferred", "Images a second", "Times mosec's"], rows)
-    _draw(passes, plot)
+    print_table("The cascade", ["", "Accuracy", "Deferred", "Images a second", "Times mosec's", "Errors"], rows)
+    _draw({name: (median_rate(each), 100 * passes[name].accuracy) for name, each in loads.items()}, plot)
 
 
-def _pass(images: list[bytes], labels: list[str], running: Running, c0: float | None = None) -> Pass:
+def _pass(images: list[bytes], labels: list[str], setup: Setup) -> Pass:
     def predict(image: bytes) -> dict[str, object]:
-        return running.http.post("/predict", content=image, params={"c0": c0} if c0 else {}).raise_for_status().json()
+        return setup.running.http.post(setup.path, content=image).raise_for_status().json()
 
-    with running.awake(), ThreadPoolExecutor(_CONNECTIONS) as pool:
+    with setup.running.awake(), ThreadPoolExecutor(_CONNECTIONS) as pool:
         started = time.perf_counter()
         replies = list(pool.map(predict, images))
-        rate = len(images) / (time.perf_counter() - started)
+        seconds = time.perf_counter() - started
     right = sum(reply["label"] == label for reply, label in zip(replies, labels, strict=True))
-    return Pass(
-        Load(rate), right / len(images), sum(reply.get("decision") == "defer" for reply in replies) / len(images)
-    )
+    return Pass(seconds, right / len(images), sum(reply.get("decision") == "defer" for reply in replies) / len(images))
 
 
-def _draw(passes: dict[str, list[Pass]], path: Path) -> None:
-    points = {name: (median_rate(one.load for one in each), 100 * each[0].accuracy) for name, each in passes.items()}
+def _draw(points: dict[str, tuple[float, float]], path: Path) -> None:
     figure = Figure((7, 4), dpi=110, layout="constrained")
     axes = figure.subplots()
     for precision, colour in [("fp32", "#4148d6"), ("int8", "#0b7a83")]:
@@ -84,7 +106,7 @@ def _draw(passes: dict[str, list[Pass]], path: Path) -> None:
         for c0, point in curve.items():
             axes.annotate(f"{c0}", point, (5, 5), textcoords="offset points", fontsize=8, color=colour)
         axes.plot(*points[f"resnet50, {precision}"], "s", color=colour, label=f"resnet50 alone, {precision}")
-    axes.plot(*points["resnet50, fp32, on mosec"], "x", color="black", label="resnet50 alone, fp32, on mosec")
+    axes.plot(*points[_BASELINE], "x", color="black", label="resnet50 alone, fp32, on mosec")
     axes.set(xlabel="Images a second", ylabel="Accuracy, %", title="Accuracy against throughput, as c0 moves", xlim=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize=8, loc="lower left")

@@ -30,7 +30,7 @@ def spread(values: Iterable[float]) -> str:
         return ""
     decimals = 0 if statistics.median(values) >= 100 else 1
     middle, low, high = (f"{each(values):,.{decimals}f}" for each in (statistics.median, min, max))
-    return f"{middle} ({low}–{high})"
+    return f"{middle} ({low}–{high})" if len(values) > 1 else middle
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-import httpx
 import numpy as np
 from PIL import Image
 
@@ -84,22 +83,23 @@ def _overloaded(plan: Plan, running: Running) -> Rows:
     """wrk waits for each reply, and so slows down with the server. These requests come on time regardless."""
     capacity = running.load(plan.photos, 16, plan.seconds).rate
 
-    async def flood() -> list[httpx.Response]:
-        unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        async with httpx.AsyncClient(base_url=running.url, timeout=120, limits=unlimited, trust_env=False) as http:
+    async def send(number: int) -> tuple[int, float]:
+        """On a bare socket, since with a thousand connections an HTTP client would take a core from the server."""
+        await asyncio.sleep(number / (2 * capacity))
+        body, started = plan.photos[number % len(plan.photos)], time.perf_counter()
+        reader, writer = await asyncio.open_connection("127.0.0.1", running.http.base_url.port)
+        with closing(writer):
+            writer.write(
+                b"POST /predict HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+            )
+            return int((await reader.readline()).split()[1]), time.perf_counter() - started
 
-            async def send(number: int) -> httpx.Response:
-                await asyncio.sleep(number / (2 * capacity))
-                return await http.post("/predict", content=plan.photos[number % len(plan.photos)])
-
-            return await asyncio.gather(*map(send, range(round(2 * capacity * _OVERLOAD_SECONDS))))
+    async def flood() -> list[tuple[int, float]]:
+        return await asyncio.gather(*map(send, range(round(2 * capacity * _OVERLOAD_SECONDS))))
 
     with running.awake():
         replies = asyncio.run(flood())
-    waits = {
-        status: [each.elapsed.total_seconds() for each in replies if each.status_code == status]
-        for status in (200, 503)
-    }
+    waits = {status: [seconds for got, seconds in replies if got == status] for status, _ in sorted(replies)}
     shares = ", ".join(
         f"{len(each) / len(replies):.0%} got {status} (p99 {np.percentile(each, 99):.2f} s)"
         for status, each in waits.items()
