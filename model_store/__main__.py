@@ -1,12 +1,11 @@
 """python -m model_store list|show|promote|rollback|verify"""
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator
 
 from model_store.errors import BundleError, exit_on_error
-from model_store.store import Store, parse_reference
+from model_store.store import Store, default_root, parse_reference
 
 
 def _references(store: Store, reference: str | None) -> Iterator[tuple[str, int]]:
@@ -71,7 +70,7 @@ def _verify(store: Store, reference: str | None) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m model_store", description="Inspect and promote bundles.")
     store_help = "the store's folder (default: DEFERRAL_STORE, or models)"
-    parser.add_argument("--store", default=os.environ.get("DEFERRAL_STORE", "models"), help=store_help)
+    parser.add_argument("--store", default=default_root(), help=store_help)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, run, optional, summary in [
         ("list", _list, True, "list the bundles, with their held-out system cost"),

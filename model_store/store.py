@@ -1,6 +1,7 @@
 """A folder of bundles, STORE/NAME/VERSION: versions, atomic publishing and promotion."""
 
 import errno
+import os
 import re
 import shutil
 import uuid
@@ -14,6 +15,10 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _VERSION = re.compile(r"[1-9][0-9]{0,8}")
 # One version a line, oldest first. The last is the promoted one.
 _PROMOTIONS_FILE = "promoted"
+
+
+def default_root() -> str:
+    return os.environ.get("DEFERRAL_STORE", "models")
 
 
 def check_name(name: str) -> str:

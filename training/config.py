@@ -1,6 +1,5 @@
 """Everything that decides what a fit produces, checked before any work starts."""
 
-import re
 from typing import Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -9,14 +8,13 @@ from model_store.errors import DeferralError
 from model_store.manifest import Precision
 from model_store.runtime import Device
 from training.data import DataOptions
+from training.expert_choice import check_choice
 from training.losses import LOSSES
 from training.networks import BUILT_IN, is_pretrained
 from training.networks.own.options import BaseOptions, is_onnx
 from training.rules import RULES
 from training.trainer.options import TrainerOptions
 from training.trainer.presets import PRESETS
-
-_EXPERT = re.compile(r"column|model:.+|specialist:\d+:(0?\.\d+|0|1|1\.0*)")
 
 
 class FitConfig(TrainerOptions, BaseOptions):
@@ -105,11 +103,7 @@ class FitConfig(TrainerOptions, BaseOptions):
         for name in BaseOptions.model_fields:
             if getattr(self, name) is not None and not is_onnx(self.base):
                 raise DeferralError(f"--{name.replace('_', '-')} goes with --base FILE.onnx")
-        if not _EXPERT.fullmatch(self.expert):
-            raise DeferralError(
-                "--expert must be column, model:NAME or specialist:CLASSES:ACCURACY with an accuracy from 0 to 1,"
-                f" not {self.expert!r}"
-            )
+        check_choice(self.expert)
 
     def _check_precision(self) -> None:
         if self.precision == "int8" and self.data is None:

@@ -1,14 +1,13 @@
 """python -m training.evaluate: whether a bundle pays, by how much, and which c0 to set."""
 
 import argparse
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
 
 from model_store.errors import DeferralError, exit_on_error
 from model_store.rule import MAX_C0
-from model_store.store import Store
+from model_store.store import Store, default_root
 from training.extras import needs_extra
 
 with exit_on_error(), needs_extra("train"):
@@ -36,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m training.evaluate", description=summary)
     add = parser.add_argument_group("the bundle").add_argument
     add("--model", default="default", metavar="NAME[@VERSION]", help="default: default")
-    add("--store", default=os.environ.get("DEFERRAL_STORE", "models"), help="default: DEFERRAL_STORE, or models")
+    add("--store", default=default_root(), help="default: DEFERRAL_STORE, or models")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
     add = parser.add_argument_group("the data (default: as the bundle was fitted)").add_argument
     add("--data", help="as for training.fit")

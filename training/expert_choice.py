@@ -1,16 +1,27 @@
 """Gives a data set the answers of the expert that --expert names."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
+from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.runtime import Device
 from model_store.store import Store
 from training.data import DataOptions, Dataset, with_model_expert, with_specialist
 
+_CHOICE = re.compile(r"column|model:.+|specialist:[0-9]{1,9}:(0?\.[0-9]+|[01](\.0*)?)")
 # Built-in data that comes with no answers, and the expert that stands in.
 _SIMULATED = {"digits": "specialist:10:0.98", "synthetic": "specialist:2:0.98"}
+
+
+def check_choice(choice: str) -> None:
+    if not _CHOICE.fullmatch(choice):
+        raise DeferralError(
+            "--expert must be column, model:NAME or specialist:CLASSES:ACCURACY with an accuracy from 0 to 1,"
+            f" not {choice!r}"
+        )
 
 
 def with_expert(

@@ -1,16 +1,14 @@
 """python -m training.fit: fit a model that knows when to defer, and publish it as a bundle."""
 
 import argparse
-import os
 import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import ValidationError
-
-from model_store.errors import DeferralError, exit_on_error
-from model_store.store import Store, check_name
+from model_store.errors import exit_on_error
+from model_store.store import Store, check_name, default_root
 from training.extras import needs_extra
+from training.flags import from_flags
 
 with exit_on_error(), needs_extra("train"):
     from training.config import FitConfig
@@ -41,8 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_precision_flags(parser)
     add = parser.add_argument_group("the run").add_argument
     add("--name", default="default", help="the bundle's name (default: default)")
-    store = os.environ.get("DEFERRAL_STORE", "models")
-    add("--store", default=store, help="the store's folder (default: DEFERRAL_STORE, or models)")
+    add("--store", default=default_root(), help="the store's folder (default: DEFERRAL_STORE, or models)")
     add("--promote", action="store_true", default=False, help="make the new version the one that its name means")
     add("--seed", type=int, help="for the split, a simulated expert and training (default: 0)")
     add("--device", choices=["auto", "cpu", "cuda"], help="default: auto")
@@ -99,14 +96,8 @@ def _config(flags: dict[str, Any]) -> FitConfig:
     data = {name: value for name, value in flags.items() if name in DataOptions.model_fields}
     if "data" in data:
         data["data"], *data["more_data"] = data["data"]
-    rest = {name: value for name, value in flags.items() if name in FitConfig.model_fields}
     wraps_base = "base" in flags and "data" not in flags
-    try:
-        return FitConfig.model_validate(rest | {"data": None if wraps_base else data})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        flag = [part for part in problem["loc"] if isinstance(part, str)][-1].replace("_", "-")
-        raise DeferralError(f"--{flag} {problem['input']}: {problem['msg'].lower()}") from None
+    return from_flags(FitConfig, flags | {"data": None if wraps_base else data})
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

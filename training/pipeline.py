@@ -30,15 +30,13 @@ from training.networks.own.options import is_onnx
 from training.networks.tabular import row_network
 from training.precision.lowering import Accuracies, accuracies, check_loss, lowered
 from training.retraining import check_exports, predecessor
+from training.row_division import divide_rows
 from training.rules import RULES
 from training.sample import Sample
 from training.trainer.classifier import train_classifier
 
-_FEWEST_ROWS = 5
-# These rows are held in memory, and more would add little to a scale, a rule or a calibration.
+# These rows are held in memory, and more would add little to a feature's scale.
 _MOST_SCALING_ROWS = 10_000
-_MOST_TUNING_ROWS = 20_000
-_WANTED_ANSWERS = 5_000
 
 
 def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, name: str | None = None) -> Fitted:
@@ -60,7 +58,7 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, 
         raise DeferralError(f"{config.base} takes {network.spec.kind}s, but the data holds {dataset.inputs.kind}s")
     if dataset.inputs.kind == "row":
         config = config.for_rows()
-    trained_on, tuning = _divide(config, dataset)
+    trained_on, tuning = divide_rows(config, dataset)
 
     network = network or _new_network(config, dataset, trained_on)
     rows = Rows(dataset, Embeddings(network, dataset, device), tuning)
@@ -80,7 +78,7 @@ def refit(fitted: Fitted, config: FitConfig) -> Fitted:
     assert fitted.rows is not None
     if fitted.network.spec.kind == "row":
         config = config.for_rows()
-    trained_on, tuning = _divide(config, fitted.rows.dataset)
+    trained_on, tuning = divide_rows(config, fitted.rows.dataset)
     rows, decider = replace(fitted.rows, tuning=tuning), _decider(config, fitted.network)
     _fit_decider(config, decider, rows, trained_on, lambda _: None)
     return replace(fitted, config=config, decider=decider, rows=rows)
@@ -113,46 +111,6 @@ def _base_and_data(
         names = quoted(feature.name for feature in network.spec.features)
         notify(f"The classifier gets the columns in the table's order: {names}. --base-features sets another.")
     return network, own.classes, dataset
-
-
-def _divide(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The rows for the classifier, and those for the rule and calibration, which get both splits under a base."""
-    trained_on, tuning = dataset.rows("train"), dataset.rows("validation")
-    if config.base:
-        trained_on, tuning = trained_on[:0], dataset.untested_truth()
-    held = "train or validation" if config.base else "validation"
-    asked = ~np.isnan(dataset.expert_right)
-    if len(tuning) > _MOST_TUNING_ROWS:
-        shuffled = np.random.default_rng(config.seed).permutation(tuning)
-        tuning = np.union1d(shuffled[:_MOST_TUNING_ROWS], shuffled[asked[shuffled]][:_WANTED_ANSWERS])
-    if not config.base:
-        _require_rows(len(trained_on), "training", "train")
-    if LOSSES[config.loss_name].has_defer_logit:
-        _require_answers(int(asked[trained_on].sum()), f"--loss {config.loss_name}", "train", config)
-    if config.rule_name in ("expert_confidence", "rejector"):
-        _require_answers(int(asked[tuning].sum()), f"--rule {config.rule_name}", held, config)
-    if config.precision != "fp32":
-        _require_rows(len(tuning), f"measuring what --precision {config.precision} loses", held)
-    if config.calibrated:
-        _require_rows(len(tuning), "calibration (--calibration none skips it)", held)
-        if asked.any():
-            _require_answers(int(asked[tuning].sum()), "calibration (--calibration none skips it)", held, config)
-    return trained_on, tuning
-
-
-def _require_rows(count: int, purpose: str, split: str) -> None:
-    if count < _FEWEST_ROWS:
-        raise DeferralError(f"{purpose} needs at least {_FEWEST_ROWS} {split} rows, and the data has {count}")
-
-
-def _require_answers(count: int, purpose: str, split: str, config: FitConfig) -> None:
-    if count < _FEWEST_ROWS:
-        without = "--rule chow" if config.base else "--loss plain --rule chow"
-        raise DeferralError(
-            f"{purpose} needs the expert's answer on at least {_FEWEST_ROWS} {split} rows, and the data has {count}."
-            " Name the column of answers with --expert-column, ask a bundle with --expert model:NAME,"
-            f" or take the expert to be right with {without}"
-        )
 
 
 def _new_network(config: FitConfig, dataset: Dataset, trained_on: NDArray[np.intp]) -> Network:

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from model_store.errors import DeferralError, exit_on_error
 from training.extras import needs_extra
+from training.flags import from_flags
 
 with exit_on_error(), needs_extra("train"):
     from matplotlib.figure import Figure
@@ -59,12 +58,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _grid(flags: dict[str, Any]) -> Grid:
-    try:
-        grid = Grid.model_validate({name: value for name, value in flags.items() if name in Grid.model_fields})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        flag = str(problem["loc"][0]).replace("_", "-")
-        raise DeferralError(f"--{flag} {problem['input']}: {problem['msg'].lower()}") from None
+    grid = from_flags(Grid, flags)
     if grid.fine_tune and grid.preset == "gpu":
         raise DeferralError("--fine-tune is for the cpu preset; the gpu preset always trains the whole network")
     return grid

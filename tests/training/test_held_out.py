@@ -47,4 +47,7 @@ def test_with_no_answers_only_the_model_has_a_cost():
 def test_a_gap_gets_the_accuracy_of_its_class_shrunk_toward_the_overall_one():
     labels = np.array([0] * 6 + [1] * 6 + [2])
     right = np.array([1] * 5 + [np.nan] + [0] * 5 + [np.nan] * 2, np.float32)
-    assert with_gaps_estimated(labels, right, np.arange(len(labels)), 3).tolist() == [1] * 5 + [0.75] + [0] * 5 + [0.25, 0.5]
+    assert with_gaps_estimated(labels, right, np.arange(len(labels)), 3).tolist() == [1] * 5 + [0.75] + [0] * 5 + [
+        0.25,
+        0.5,
+    ]

@@ -12,7 +12,8 @@ from training import evaluate
 from training.config import FitConfig
 from training.data import DataError, DataOptions, load_dataset
 from training.fit import main
-from training.pipeline import _divide, fit
+from training.pipeline import fit
+from training.row_division import divide_rows
 
 
 def rows(count, seed):
@@ -90,7 +91,7 @@ def test_the_experts_labels_train_the_classifier(data):
 def test_a_base_is_calibrated_on_the_truth_alone(data):
     options = data(rows(100, 0), cases(rows(100, 1), true=10))
     dataset = load_dataset(options)
-    _, tuning = _divide(FitConfig(data=options, base="own.onnx"), dataset)
+    _, tuning = divide_rows(FitConfig(data=options, base="own.onnx"), dataset)
     assert tuning.tolist() == np.setdiff1d(np.arange(110), dataset.rows("test")).tolist()
 
 

@@ -1,13 +1,14 @@
 """A data set as a source gives it, in text, and as training takes it, in class indices."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.errors import DeferralError
+from model_store.errors import DeferralError, InputError
 from model_store.inputs import ImageSpec, RawInput, RowSpec
 
 Split = Literal["train", "validation", "test"]
@@ -95,3 +96,11 @@ class Dataset:
         splits = self.splits.copy()
         splits[rows] = LEFT_OUT
         return replace(self, splits=splits, notices=(*self.notices, f"{len(rows):,} {why}"))
+
+
+@contextmanager
+def naming_row(inputs: Inputs, index: int | np.integer) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise DataError(f"{inputs.describe(int(index))}: {error}") from error

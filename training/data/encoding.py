@@ -11,8 +11,7 @@ from tqdm import tqdm
 
 from model_store.inputs import ImageSpec, RowSpec
 from training.data.cache import cached_array
-from training.data.dataset import Indices, Inputs
-from training.data.images import naming_row
+from training.data.dataset import Indices, Inputs, naming_row
 
 _BATCH_ROWS = 64
 

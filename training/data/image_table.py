@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from model_store.errors import InputError
-from training.data.dataset import Indices
-from training.data.images import Images, naming_row, read_image_file
+from training.data.dataset import Indices, naming_row
+from training.data.images import Images, read_image_file
 from training.data.table import Table
 
 

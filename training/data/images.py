@@ -3,7 +3,6 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -16,7 +15,7 @@ from PIL import Image
 from model_store.errors import InputError
 from model_store.inputs import ImageSpec
 from model_store.inputs.image import load_upright, open_image
-from training.data.dataset import DataError, Indices, Inputs
+from training.data.dataset import Indices, naming_row
 
 _LARGEST_DEFAULT_SIDE = 224
 _ROWS_MEASURED = 33
@@ -85,11 +84,3 @@ def read_image_file(path: Path) -> bytes:
         raise InputError(f"{path} can't be read ({error.strerror})") from error
     except ValueError as error:
         raise InputError("the image's path holds a null character") from error
-
-
-@contextmanager
-def naming_row(inputs: Inputs, index: int | np.integer) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise DataError(f"{inputs.describe(int(index))}: {error}") from error

@@ -52,7 +52,8 @@ class Reader:
         with self._reading():
             if self._table is None:
                 return read_folders(self._path)
-            return _read_table(self._table, self._options, features)
+            read = read_cases if self.exported else _read_table
+            return read(self._table, self._options, features)
 
     def _open_table(self) -> Table | None:
         choices = f"--data takes {', '.join(_BUILT_IN)}, a folder of class folders, or a .csv, .tsv or .parquet table"
@@ -73,8 +74,6 @@ class Reader:
 
 
 def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
-    if holds_cases(table, options):
-        return read_cases(table, options, features)
     ignored = {fold(require_column(table, name, "--ignore")) for name in options.ignore}
 
     def optional(name: str) -> list[str] | None:

@@ -1,6 +1,5 @@
 """Which rows settings are chosen on, and which they are judged on. None of the latter was fitted on."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +16,10 @@ from model_store.spelling import fold
 from model_store.store import Store
 from training.data import NOT_ASKED, DataError, DataOptions, Dataset, load_dataset
 from training.data.encoding import digests
-from training.expert_choice import with_expert
+from training.expert_choice import check_choice, with_expert
 from training.report.scored import Scored, score
 from training.retraining import bias_warning
 
-_EXPERT = re.compile(r"column|model:.+|specialist:[0-9]{1,9}:(0?\.[0-9]+|[01](\.0*)?)")
 _VALIDATION_SHARE = 0.3
 _GAIN_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2, "int8": 1e-1}
 
@@ -42,8 +40,8 @@ class Trial:
 
 def prepare(bundle: Bundle, store: Store, given: Mapping[str, Any], expert: str | None, device: Device) -> Trial:
     """`given` holds the fields of DataOptions that differ from the bundle's recipe."""
-    if expert is not None and not _EXPERT.fullmatch(expert):
-        raise DeferralError(f"--expert must be column, model:NAME or specialist:CLASSES:ACCURACY, not {expert!r}")
+    if expert is not None:
+        check_choice(expert)
     recipe = bundle.manifest.recipe.get("data")
     if not recipe and "data" not in given:
         raise DeferralError(f"{bundle.reference} was fitted on no data; pass --data")

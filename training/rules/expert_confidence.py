@@ -6,11 +6,8 @@ from torch.nn.functional import binary_cross_entropy
 
 from training.estimates import Estimates
 from training.logistic import Logistic, fit_logistic
-from training.rules.rule import Rule
+from training.rules.rule import PENALTIES, Rule
 from training.sample import Sample
-
-# An embedding is often wider than the sample is long, so these run up to a head that is all but constant.
-_PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0)
 
 
 class ExpertConfidence(Rule):
@@ -19,7 +16,7 @@ class ExpertConfidence(Rule):
     def fit(self, sample: Sample, read_out: Estimates) -> Estimates:
         asked = sample.asked
         outcomes = sample.expert_right[asked]
-        unseen = {penalty: _cross_fitted(sample, penalty) for penalty in _PENALTIES}
+        unseen = {penalty: _cross_fitted(sample, penalty) for penalty in PENALTIES}
         best = min(unseen, key=lambda penalty: float(binary_cross_entropy(unseen[penalty][asked], outcomes)))
         self.head = fit_logistic(sample.embeddings[asked], outcomes, best)
         return _with_accuracy(read_out, unseen[best])

@@ -5,11 +5,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from training.estimates import Estimates
-from training.rules.rule import Rule
+from training.rules.rule import PENALTIES, Rule
 from training.sample import Sample
-
-# An embedding is often wider than the sample is long, so these run up to a correction that is all but constant.
-_PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0)
 
 
 class Rejector(Rule):
@@ -28,7 +25,7 @@ class Rejector(Rule):
         costs = torch.stack([model_wrong.float(), self.c0 + 1 - e], 1)
         x, offset = sample.embeddings, self._offset(read_out)
         unseen = {}
-        for penalty in _PENALTIES:
+        for penalty in PENALTIES:
             unseen[penalty] = offset.clone()
             for fold in sample.folds():
                 weight, bias = _correction(x[~fold], offset[~fold], costs[~fold], penalty)

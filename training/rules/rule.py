@@ -5,6 +5,9 @@ from torch import Tensor, nn
 from training.estimates import Estimates
 from training.sample import Sample
 
+# L2 weights to choose from. An embedding is often wider than the sample is long, so the largest leaves a constant.
+PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0)
+
 
 class Rule(nn.Module):
     """Turns the loss's read-out into the raw estimates. This one keeps the read-out as it is."""
