@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from model_store.errors import InputError
 from model_store.inputs import ImageSpec, InputSpec, RawInput
 from model_store.inputs.image import open_image
 from service import metrics
@@ -53,14 +52,14 @@ class Decoder:
         # One at a time, in a lane of their own: that bounds their memory, and no ordinary photo waits behind them.
         self._large = _Lane(1, settings)
 
-    def at_once(self, spec: InputSpec, raw: RawInput) -> Tensor | InputError | None:
-        """None for an input that needs a thread."""
+    def at_once(self, spec: InputSpec, raw: RawInput) -> Tensor | Exception | None:
+        """None for an input that needs a thread. A failure is returned, so that the rest of its group goes on."""
         try:
             if not (isinstance(raw, bytes) and isinstance(spec, ImageSpec)):
                 return spec.encode(raw)
             image = open_image(raw) if len(raw) <= _TINY_BYTES else None
             return spec.decode(image) if image and image.width * image.height <= _TINY_PIXELS else None
-        except InputError as error:
+        except Exception as error:
             return error
 
     async def on_a_thread(self, spec: InputSpec, raw: RawInput) -> Tensor:

@@ -88,6 +88,8 @@ async def answer_batch(worker: Worker, sent: Sent) -> Reply:
         unwrap(outcomes[0])  # As a whole 503, which clients and proxies know to retry.
     remaining = iter(outcomes)
     results = [raw if isinstance(raw, Exception) else next(remaining) for raw in inputs]
+    for error in {each for each in results if isinstance(each, Exception)}:
+        problems.log_if_unforeseen(error)
     documents = [
         problems.document(each) if isinstance(each, Exception) else each.decision.document(worker.model_name)
         for each in results

@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents, which name the cause and never repeat the input."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -14,6 +15,8 @@ from starlette.requests import ClientDisconnect
 from model_store.errors import DeferralError, InputError, InputTooLargeError
 from service import metrics
 from service.errors import RequestError
+
+log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -39,6 +42,12 @@ def document(error: Exception) -> dict[str, Any]:
     status, detail = _explain(error)
     metrics.ERRORS.labels(status).inc()
     return {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+
+
+def log_if_unforeseen(error: Exception) -> None:
+    """For a failure that becomes a reply without passing through uvicorn, which would log it."""
+    if not isinstance(error, DeferralError | HTTPException | ClientDisconnect):
+        log.error("a prediction failed", exc_info=error)
 
 
 def response(error: Exception) -> Response:

@@ -3,11 +3,9 @@
 from urllib.parse import parse_qsl
 
 from pydantic import TypeAdapter, ValidationError
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from model_store.errors import DeferralError
 from service.api import problems
 from service.api.predict import C0Query, IdempotencyKey, Sent, answer_batch, answer_one
 from service.worker import Worker
@@ -34,9 +32,8 @@ class Shortcut:
             content_type = headers.get(b"content-type", b"").decode("latin-1")
             reply = await answer(self._worker, Sent(content_type, await _body(receive), scope["caller"], *options))
         except Exception as error:
+            problems.log_if_unforeseen(error)
             await problems.response(error)(scope, receive, send)
-            if not isinstance(error, DeferralError | HTTPException | ClientDisconnect):
-                raise  # For the log.
             return
         if reply.replayed:
             await reply.response()(scope, receive, send)

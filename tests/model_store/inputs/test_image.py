@@ -1,5 +1,6 @@
 import io
 import sys
+import zlib
 
 import numpy as np
 import pillow_heif
@@ -147,3 +148,10 @@ def test_an_error_that_is_kept_does_not_keep_the_pixels():
 def test_formats_that_run_other_programs_are_not_opened():
     with pytest.raises(InputError, match="not an image"):
         CROP.encode(encoded(NOISE, "eps"))
+
+
+def test_a_palette_with_too_much_transparency_is_damaged():
+    file, chunk = encoded(NOISE.convert("P")), b"tRNS" + bytes(257)
+    at = file.index(b"IDAT") - 4
+    with pytest.raises(InputError, match="damaged"):
+        CROP.encode(file[:at] + (257).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + file[at:])

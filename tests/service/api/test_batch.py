@@ -62,3 +62,21 @@ def test_a_model_expert_answers_the_deferred_inputs_of_a_batch(serve, store):
         ("cat", "model"),
         ("fox", "expert"),
     ]
+
+
+FAULTY_LIBRARY = """
+from PIL import Image
+resize = Image.Image.resize
+Image.Image.resize = lambda image, *rest: 1 / 0 if image.width == 13 else resize(image, *rest)
+"""
+
+
+@pytest.mark.databases("sqlite")
+def test_an_unforeseen_failure_is_logged_and_harms_no_other_input(serve, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY_LIBRARY)
+    server, unlucky = serve(env={"PYTHONPATH": str(tmp_path)}), picture(size=(13, 13))
+    results = server.post("/predict/batch", **inputs(EASY, unlucky, EASY))["results"]
+    assert [each["status"] for each in results] == ["answered", 500, "answered"]
+    assert server.log.count("ZeroDivisionError") == 1
+    assert server.http.post("/predict", content=unlucky).status_code == 500
+    assert server.log.count("ZeroDivisionError") == 2
