@@ -70,3 +70,16 @@ def test_one_batch_cannot_hold_the_decoder_for_long(serve):
     files = [("file", picture(size=(3000, 3000)))] * 256
     results = serve("--max-wait-seconds", 0.3).http.post("/predict/batch", files=files).json()["results"]
     assert (results[0]["status"], results[-1]["status"]) == ("answered", 503)
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http2_is_passed_over(serve, chunked):
+    server, offer = serve(), {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
+    for _ in range(2):  # On one connection.
+        reply = server.http.post("/predict?c0=0.25", content=iter([EASY]) if chunked else EASY, headers=offer).json()
+        assert (reply["label"], reply["c0"]) == ("cat", 0.25)
+    in_one_packet = head(len(EASY))[:-2] + b"upgrade: h2c\r\nconnection: upgrade, close\r\n\r\n" + EASY
+    with send(server, in_one_packet) as connection:
+        assert b'"label":"cat"' in connection.makefile("rb").read()
+    assert "WARNING" not in server.log
