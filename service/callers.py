@@ -4,10 +4,12 @@ import asyncio
 import hashlib
 import secrets
 import time
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from service.errors import UnauthorizedError, UnavailableError
 from service.ledger import Ledger, Transaction, keys
+from service.ledger.database import DATABASE_AWAY
 from service.ledger.keys import Key
 
 Role = Literal["client", "reviewer", "monitor", "admin"]
@@ -43,7 +45,10 @@ class Keyring:
         self._ledger = ledger
         self._reading: asyncio.Task[None] | None = None
         self._read_at = time.monotonic()
-        self._load()
+        self._callers: dict[str, Caller] = {}
+        self.is_open = self._was_read = False
+        with suppress(UnavailableError):  # A worker that replaces another must start all the same.
+            self._load()
 
     async def identify(self, secret: bytes | None) -> Caller:
         now, hashed = time.monotonic(), secret and _hash(secret)
@@ -53,6 +58,8 @@ class Keyring:
             self._refreshing()  # Ahead of time, so that steady traffic never waits for it.
         while self._read_at < fresh_since:
             await asyncio.shield(self._refreshing())
+        if not self._was_read:
+            raise UnavailableError(DATABASE_AWAY)
         if self.is_open:
             return ANYONE
         if not hashed:
@@ -79,4 +86,4 @@ class Keyring:
         with self._ledger.read() as transaction:
             stored = keys.every(transaction)
         self._callers = {key.hash: Caller(key.name, key.role) for key in stored if key.revoked_at is None}
-        self.is_open = not stored
+        self.is_open, self._was_read = not stored, True

@@ -51,8 +51,13 @@ class Decider:
         self.ledger = ledger
         self.expert = expert
         self.queue = queue
-        with ledger.read() as transaction:
-            self.governor = Governor(each.gain for each in decisions.recent(transaction, WINDOW))
+        self._governor: Governor | None = None
+
+    def governor(self, transaction: Transaction) -> Governor:
+        """Made on first use, since a worker that replaces another must start while the database is away too."""
+        if self._governor is None:
+            self._governor = Governor(each.gain for each in decisions.recent(transaction, WINDOW))
+        return self._governor
 
     def is_quick(self, scored: list[tuple[Question, Score]]) -> bool:
         size = sum(len(question.raw) for question, _ in scored)
@@ -72,7 +77,7 @@ class _Batch:
         self._transaction, self._expert, self._queue = transaction, decider.expert, decider.queue
         self._current = policies.current(transaction)
         self._room = self._queue.room(transaction)
-        self._governor = decider.governor
+        self._governor = decider.governor(transaction)
         cap = self._current.policy.max_consultations
         self._allowance = allowance(transaction, cap) if cap else None
         self._made: list[tuple[Decision, RawInput]] = []

@@ -18,6 +18,7 @@ from service.ledger.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
+DATABASE_AWAY = "the database can't be used; the service's log says why"
 # Anyone may ask for a check, so one that passed stands for this long.
 _CHECK_SECONDS = 1
 _LOG_AGAIN_SECONDS = 10
@@ -96,4 +97,4 @@ class Ledger:
             if time.monotonic() > self._logged_at + _LOG_AGAIN_SECONDS:
                 self._logged_at = time.monotonic()
                 log.error("the database can't be used: %s", cause)
-            raise UnavailableError("the database can't be used; the service's log says why") from None
+            raise UnavailableError(DATABASE_AWAY) from None

@@ -49,7 +49,7 @@ class Sqlite:
             fcntl.flock(self._processes, fcntl.LOCK_EX)
             try:
                 with self.engine.begin() as connection:
-                    direct.execute(connection, "BEGIN IMMEDIATE")
+                    self._begin(connection)
                     yield connection, clock.now()
                     committing = time.perf_counter()
                 self._commit_seconds.append(time.perf_counter() - committing)
@@ -68,6 +68,15 @@ class Sqlite:
             return False
         finally:
             self._threads.release()
+
+    def _begin(self, connection: sa.Connection) -> None:
+        started = time.perf_counter()
+        try:
+            direct.execute(connection, "BEGIN IMMEDIATE")
+        finally:
+            # Another program, which knows nothing of our lock, may be holding SQLite's.
+            if (waited := time.perf_counter() - started) > _STALLED_SECONDS:
+                self._commit_seconds.append(waited)
 
     def close(self) -> None:
         self.engine.dispose()

@@ -116,3 +116,18 @@ def test_a_replica_frozen_while_it_writes_does_not_stop_the_others(serve, ledger
         finally:
             os.kill(worker, signal.SIGCONT)
         eventually(lambda: 503 in statuses and statuses[-1] == 200)
+
+
+@pytest.mark.databases("postgresql")
+def test_a_worker_that_dies_while_the_database_is_away_is_replaced(serve, postgresql):
+    server = serve()
+    postgresql.crash()
+    try:
+        os.kill(server.worker_pids()[0], signal.SIGKILL)
+        eventually(lambda: "starting another" in server.log)
+        assert server.get("/healthz") == {"status": "ok"}
+        # It doesn't know yet whether there are keys, and must not take itself to be open.
+        assert server.http.get("/model").status_code == server.http.post("/predict", content=EASY).status_code == 503
+    finally:
+        postgresql.start()
+    eventually(lambda: server.http.post("/predict", content=EASY).is_success)

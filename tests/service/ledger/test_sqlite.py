@@ -1,7 +1,9 @@
+import sqlite3
 from contextlib import closing
 
 import pytest
 
+from service.errors import UnavailableError
 from service.ledger import Ledger
 
 
@@ -15,3 +17,15 @@ def test_a_write_is_not_called_quick_while_another_has_the_lock(ledger, database
             with holder.write():
                 assert not ledger.would_write_quickly()
     assert ledger.would_write_quickly()
+
+
+@pytest.mark.databases("sqlite")
+def test_writes_leave_the_event_loop_once_another_program_has_held_one_up(ledger, database, monkeypatch):
+    file = database.removeprefix("sqlite:///")
+    with closing(Ledger(f"{database}?timeout=0.2")) as ours, closing(sqlite3.connect(file)) as theirs:
+        monkeypatch.setattr("service.ledger.sqlite._QUICK_SECONDS", 60)
+        assert ours.would_write_quickly()
+        theirs.execute("BEGIN IMMEDIATE")
+        with pytest.raises(UnavailableError, match="locked"), ours.write():
+            pass
+        assert not ours.would_write_quickly()
