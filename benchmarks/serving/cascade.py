@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -14,13 +13,11 @@ from matplotlib.figure import Figure
 from benchmarks.serving import servers
 from benchmarks.serving.against_peers import Workload, tuned
 from benchmarks.serving.figures import interleaved, median_rate, print_table, spread
-from benchmarks.serving.load import Load
 from benchmarks.serving.plan import Plan
 from benchmarks.serving.servers import Running
 from model_store.store import Store
 
-# The first is the headline's.
-_COSTS = (0.05, 0.02, 0.1, 0.3, 1)
+_COSTS = (0.02, 0.05, 0.1, 0.3, 1)
 _CONNECTIONS = 16
 _BASELINE = "resnet50, fp32, on mosec"
 
@@ -60,16 +57,12 @@ def cascade(plan: Plan, plot: Path) -> None:
             setups[f"resnet50, {precision}"] = Setup(large, 1)
             setups |= {f"cascade, {precision}, c0 {c0}": Setup(both, c0) for c0 in _COSTS}
         passes = {name: _pass(images, labels, setup) for name, setup in setups.items()}
-
-        def measures(*, headline: bool) -> dict[str, Callable[[], Load]]:
-            return {
-                name: partial(setup.running.load, images, _CONNECTIONS, seconds, setup.path)
-                for name, setup in setups.items()
-                if (setup.c0 == _COSTS[0] or name.startswith("resnet50")) == headline
-                for seconds in [max(plan.seconds, math.ceil(passes[name].seconds))]
-            }
-
-        loads = interleaved(measures(headline=True), plan.rounds) | interleaved(measures(headline=False), 1)
+        measures = {
+            name: partial(setup.running.load, images, _CONNECTIONS, seconds, setup.path)
+            for name, setup in setups.items()
+            for seconds in [max(plan.seconds, math.ceil(passes[name].seconds))]
+        }
+        loads = interleaved(measures, plan.rounds)
     rows = [
         [
             name,
@@ -79,7 +72,7 @@ def cascade(plan: Plan, plot: Path) -> None:
             f"{median_rate(results) / median_rate(loads[_BASELINE]):.2f}",
             sum(each.errors for each in results),
         ]
-        for name, results in sorted(loads.items())
+        for name, results in loads.items()
     ]
     print_table("The cascade", ["", "Accuracy", "Deferred", "Images a second", "Times mosec's", "Errors"], rows)
     _draw({name: (median_rate(each), 100 * passes[name].accuracy) for name, each in loads.items()}, plot)
@@ -101,10 +94,10 @@ def _draw(points: dict[str, tuple[float, float]], path: Path) -> None:
     figure = Figure((7, 4), dpi=110, layout="constrained")
     axes = figure.subplots()
     for precision, colour in [("fp32", "#4148d6"), ("int8", "#0b7a83")]:
-        curve = {c0: points[f"cascade, {precision}, c0 {c0}"] for c0 in sorted(_COSTS)}
+        curve = {c0: points[f"cascade, {precision}, c0 {c0}"] for c0 in _COSTS}
         axes.plot(*zip(*curve.values(), strict=True), "o-", color=colour, label=f"resnet18 → resnet50, {precision}")
         for c0, point in curve.items():
-            axes.annotate(f"{c0}", point, (5, 5), textcoords="offset points", fontsize=8, color=colour)
+            axes.annotate(f"{c0}", point, (-4, -4), textcoords="offset points", ha="right", va="top", fontsize=8, color=colour)
         axes.plot(*points[f"resnet50, {precision}"], "s", color=colour, label=f"resnet50 alone, {precision}")
     axes.plot(*points[_BASELINE], "x", color="black", label="resnet50 alone, fp32, on mosec")
     axes.set(xlabel="Images a second", ylabel="Accuracy, %", title="Accuracy against throughput, as c0 moves", xlim=0)
