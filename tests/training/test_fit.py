@@ -173,4 +173,4 @@ def test_a_mistake_ends_in_one_line_that_names_it(flags, message, tmp_path):
 def test_without_the_extra_it_says_what_to_install():
     script = "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('training.fit', run_name='__main__')"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    assert result.stderr == "error: torch isn't installed; run `pip install 'deferral-service[train]'`\n"
+    assert result.stderr == "error: torch isn't installed; in Deferral's folder, run `pip install '.[train]'`\n"
