@@ -97,12 +97,12 @@ def _draw(points: dict[str, tuple[float, float]], path: Path) -> None:
         curve = {c0: points[f"cascade, {precision}, c0 {c0}"] for c0 in _COSTS}
         axes.plot(*zip(*curve.values(), strict=True), "o-", color=colour, label=f"resnet18 → resnet50, {precision}")
         for c0, point in curve.items():
-            axes.annotate(
-                f"{c0}", point, (-4, -4), textcoords="offset points", ha="right", va="top", fontsize=8, color=colour
-            )
+            offset = (-12, -13) if c0 == _COSTS[0] else (3, 5)  # Above the first point is where the second lies.
+            axes.annotate(f"{c0}", point, offset, textcoords="offset points", fontsize=8, color=colour)
         axes.plot(*points[f"resnet50, {precision}"], "s", color=colour, label=f"resnet50 alone, {precision}")
     axes.plot(*points[_BASELINE], "x", color="black", label="resnet50 alone, fp32, on mosec")
+    axes.margins(0.08)
     axes.set(xlabel="Images a second", ylabel="Accuracy, %", title="Accuracy against throughput, as c0 moves", xlim=0)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize=8, loc="lower left")
+    axes.legend(frameon=False, fontsize=8, loc="upper right")
     figure.savefig(path)
