@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from tests.kit.postgresql import Postgresql
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The tests already use every core. OpenMP's threads spin while they wait for one, which slows a fit several times over.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
