@@ -39,9 +39,8 @@ def sources(service):
 
 
 def test_every_variable_is_a_setting():
-    assert set(re.findall(r"\bDEFERRAL_\w+", EVERYTHING)) <= {
-        f"DEFERRAL_{name.upper()}" for name in Settings.model_fields
-    }
+    settings = {f"DEFERRAL_{name.upper()}" for name in Settings.model_fields}
+    assert set(re.findall(r"\bDEFERRAL_\w+", EVERYTHING)) - settings == {"DEFERRAL_KEY"}  # training.replay's.
 
 
 def test_the_training_job_gives_real_flags():

@@ -2,6 +2,7 @@
 
 import argparse
 import runpy
+import warnings
 from unittest.mock import patch
 
 from service.settings import Settings
@@ -66,7 +67,10 @@ def _parser_of(command):
         raise _Parsing(parser)
 
     try:
-        with patch.multiple(argparse.ArgumentParser, parse_args=stop, parse_known_args=stop):
+        with (
+            patch.multiple(argparse.ArgumentParser, parse_args=stop, parse_known_args=stop),
+            warnings.catch_warnings(action="ignore", category=RuntimeWarning),  # Another test may have imported it.
+        ):
             runpy.run_module(command, run_name="__main__")
     except _Parsing as caught:
         return caught.args[0]
