@@ -9,8 +9,9 @@ export ORT_DISABLE_TELEMETRY := 1
 demo: install
 	@PYTHON=$(BIN)/python bash scripts/demo.sh
 
+# Tests often wait for a server, so 3 processes suit 2 cores. Unreordered, the long fault tests don't come last.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """python -m service"""
 
+import gc
 import os
 import tempfile
 
@@ -13,6 +14,7 @@ if __name__ == "__main__":
         logs.configure(decisions=settings.log_decisions)
         # prometheus-client decides when it is imported whether workers share their counters.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
+        gc.disable()  # The imports make many objects and little garbage. `run` turns it back on.
         from service.server import run
 
         run(settings)

@@ -68,6 +68,7 @@ def run(settings: Settings) -> None:
     sockets = listen(settings.host, settings.port, settings.worker_count)
     _prepare_database(settings, bundles[settings.model], is_loopback(sockets[0]))
     gc.freeze()  # So the collector neither scans what was imported, nor makes each worker copy its pages.
+    gc.enable()
     supervise(partial(_serve, settings, bundles), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
 
 
