@@ -61,7 +61,9 @@ class Server:
             raise StartError(self.log)
         self.port = int(ready.search(self.log)[1])
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
+        # Threads share this client. Past a keep-alive limit, httpx may close a connection it has just given to one.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False, limits=limits)
         return self
 
     def stop(self):
