@@ -159,7 +159,7 @@ def _report(outcomes: list[_Outcome], expert: str, answer: bool) -> None:
 
 
 def _replay(arguments: argparse.Namespace) -> None:
-    with closing(ServiceClient(arguments.url, arguments.concurrency)) as client:
+    with closing(ServiceClient(arguments.url)) as client:
         served = client.model()
         dataset, expert = _load(served, arguments)
         rows = _choose_rows(dataset, arguments)

@@ -7,7 +7,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import httpx
@@ -25,6 +27,20 @@ def eventually(check, seconds=20):
 
 class StartError(Exception):
     """The service exited instead of becoming ready. The message is its output."""
+
+
+class PoolPerThread(httpx.BaseTransport):
+    """In a shared httpx pool, one thread may close a connection that another has just begun to use."""
+
+    def __init__(self):
+        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=False))
+
+    def handle_request(self, request):
+        return self._pools[threading.get_ident()].handle_request(request)
+
+    def close(self):
+        for pool in list(self._pools.values()):
+            pool.close()
 
 
 class Server:
@@ -61,9 +77,7 @@ class Server:
             raise StartError(self.log)
         self.port = int(ready.search(self.log)[1])
         self.url = f"http://127.0.0.1:{self.port}"
-        # Threads share this client. Past a keep-alive limit, httpx may close a connection it has just given to one.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False, limits=limits)
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, transport=PoolPerThread())
         return self
 
     def stop(self):
