@@ -1,15 +1,14 @@
 """The calls that a replay makes to a running service, with errors that say what to do."""
 
 import os
-import threading
 import time
-from collections import defaultdict
 from typing import Any
 
 import httpx
 
 from model_store.errors import DeferralError
 from model_store.inputs import RawInput
+from training.threaded_http import PoolPerThread
 
 _PATIENCE_SECONDS = 60
 
@@ -22,15 +21,11 @@ class ServiceClient:
         if not (key.isascii() and key.isprintable()):
             raise DeferralError("DEFERRAL_KEY has characters that no API key has")
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        trust = httpx.create_ssl_context()
-        # In a shared httpx pool, one thread may close a connection that another has just begun to use.
-        self._by_thread: defaultdict[int, httpx.Client] = defaultdict(
-            lambda: httpx.Client(base_url=url, headers=headers, timeout=_PATIENCE_SECONDS, verify=trust)
-        )
+        transport = PoolPerThread(trust_env=True)
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=_PATIENCE_SECONDS, transport=transport)
 
     def close(self) -> None:
-        for http in self._by_thread.values():
-            http.close()
+        self._http.close()
 
     def model(self) -> dict[str, Any]:
         return _document(self._call("GET", "/model"), "name", "version", "classes", "input", "recipe", "fitted_expert")
@@ -57,13 +52,12 @@ class ServiceClient:
 
     def _call(self, method: str, route: str, **content: Any) -> httpx.Response:
         """Waits out a busy service, for as long as it asks each time."""
-        http = self._by_thread[threading.get_ident()]
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                response = http.request(method, route, **content)
+                response = self._http.request(method, route, **content)
             except httpx.HTTPError as error:
-                problem = f"no reply from the service at {http.base_url} ({error})"
+                problem = f"no reply from the service at {self._http.base_url} ({error})"
                 raise DeferralError(f"{problem}; start it with `python -m service`, or pass --url") from error
             asked = response.headers.get("Retry-After", "")
             pause = int(asked) if asked.isdecimal() else 1

@@ -21,6 +21,7 @@ import psutil
 
 from benchmarks.serving.load import Load, as_json, content_type, wrk
 from service.hardware import usable_cpus
+from training.threaded_http import PoolPerThread
 
 _TREE = Path(__file__).parents[2]
 _PEERS = "benchmarks.serving.peers"
@@ -58,7 +59,7 @@ class Running:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = str(free.getsockname()[1])
         self.url = f"http://127.0.0.1:{port}"
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=120, transport=PoolPerThread(trust_env=False))
         self._folder, self._first_body = tempfile.TemporaryDirectory(), first_body
         self._log = Path(self._folder.name, "log")
         private = {"PYTHONPATH": str(_TREE), "BENCHMARK_PORT": port, "BENTOML_HOME": self._folder.name}

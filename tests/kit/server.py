@@ -7,13 +7,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections import defaultdict
 from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
+
+from training.threaded_http import PoolPerThread
 
 
 def eventually(check, seconds=20):
@@ -27,20 +27,6 @@ def eventually(check, seconds=20):
 
 class StartError(Exception):
     """The service exited instead of becoming ready. The message is its output."""
-
-
-class PoolPerThread(httpx.BaseTransport):
-    """In a shared httpx pool, one thread may close a connection that another has just begun to use."""
-
-    def __init__(self):
-        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=False))
-
-    def handle_request(self, request):
-        return self._pools[threading.get_ident()].handle_request(request)
-
-    def close(self):
-        for pool in list(self._pools.values()):
-            pool.close()
 
 
 class Server:
@@ -77,7 +63,7 @@ class Server:
             raise StartError(self.log)
         self.port = int(ready.search(self.log)[1])
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, transport=PoolPerThread())
+        self.http = httpx.Client(base_url=self.url, timeout=60, transport=PoolPerThread(trust_env=False))
         return self
 
     def stop(self):
