@@ -49,3 +49,8 @@ class Allowance:
         if self.spent:
             return 0.0
         return 1.0 if self.comfortable is None else min(1.0, ((self.allowed - self.used) / self.comfortable) ** 2)
+
+
+def audit_chance(rate: float, allowance: Allowance | None) -> float:
+    """Under a paced cap audits give way in step with deferrals, so that neither starves the other."""
+    return rate * allowance.share if allowance else rate

@@ -9,6 +9,7 @@ import orjson
 
 from model_store.inputs import RawInput
 from service import metrics
+from service.budget import audit_chance
 from service.decision import Decision, Score, new_id
 from service.errors import InvalidError
 from service.experts.protocol import Expert, Handover
@@ -140,11 +141,10 @@ class _Batch:
         return decision
 
     def _audit_probability(self) -> float:
-        """Under a paced cap audits give way in step with deferrals, so that neither starves the other."""
         rate = self._current.policy.audit_rate
         if not rate or self._expert.handover is Handover.CALLER or self._queue_is_full():
             return 0.0
-        return rate * self._allowance.share if self._allowance else rate
+        return audit_chance(rate, self._allowance)
 
     def _handed_over(self, decision: Decision) -> Decision:
         if self._expert.handover is Handover.CALLER:

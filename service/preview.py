@@ -1,13 +1,12 @@
 """What a policy would have done to recent traffic, by running the same governor over it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from model_store.rule import defers, expected_cost
-from service.budget import Allowance, period_of
+from service.budget import Allowance, audit_chance, period_of
 from service.clock import MINUTE
 from service.governor import Governor
 from service.ledger import Transaction, totals
@@ -31,22 +30,20 @@ class CurvePoint(BaseModel):
     expected_error: float
 
 
-class _Spending(NamedTuple):
-    period_end: int
-    used: float
-
-
-def effect(transaction: Transaction, policy: Policy, traffic: Sequence[Recent]) -> Effect:
+def effect(transaction: Transaction, policy: Policy, traffic: Sequence[Recent], *, can_audit: bool) -> Effect:
     """`traffic` is oldest first. A cap counts what was really spent earlier in the period in which it starts."""
     cap, governor = policy.max_consultations, Governor(each.gain for each in traffic[:200])
     deferrals, audits, errors = 0, 0.0, 0.0
-    period_end, used = _spending_before(transaction, policy, traffic[0].created_at)
+    first, period_end, used = traffic[0].created_at, 0, 0.0
+    if cap:
+        period_start, period_end = period_of(first, cap.per)
+        used = totals.reserved(transaction, totals.Window(period_start, first - first % MINUTE))
     for each in traffic:
         if cap and each.created_at >= period_end:
             period_end, used = period_of(each.created_at, cap.per)[1], 0
         allowance = Allowance.at(each.created_at, cap, int(used)) if cap else None
         deferred = governor.rule(each.gain, policy.c0, policy.max_deferral_rate, allowance).deferred
-        audit = 0 if deferred else policy.audit_rate * (allowance.share if allowance else 1)
+        audit = audit_chance(policy.audit_rate, allowance) if can_audit and not deferred else 0
         deferrals, audits, used = deferrals + deferred, audits + audit, used + deferred + audit
         estimates = {"confidence": each.confidence, "expert_accuracy": each.expert_accuracy}
         errors += expected_cost(consulted=deferred, c0=policy.c0, **estimates).expected_error
@@ -57,13 +54,6 @@ def effect(transaction: Transaction, policy: Policy, traffic: Sequence[Recent]) 
         expected_error=errors / len(traffic),
         system_cost=100 * (errors + deferrals * policy.c0) / len(traffic),
     )
-
-
-def _spending_before(transaction: Transaction, policy: Policy, moment: int) -> _Spending:
-    if policy.max_consultations is None:
-        return _Spending(0, 0)
-    start, end = period_of(moment, policy.max_consultations.per)
-    return _Spending(end, totals.reserved(transaction, totals.Window(start, moment - moment % MINUTE)))
 
 
 def curve(traffic: Sequence[Recent]) -> list[CurvePoint]:

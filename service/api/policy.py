@@ -96,11 +96,12 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
         policy, traffic = policies.current(transaction).policy, decisions.recent(transaction, preview.PREVIEW_ROWS)
         if not traffic:
             return Preview(requests=0)
+        can_audit = worker.expert.handover is not Handover.CALLER
         return Preview(
             requests=len(traffic),
             since=to_text(traffic[0].created_at),
-            current=preview.effect(transaction, policy, traffic),
-            proposed=preview.effect(transaction, change.applied_to(policy), traffic),
+            current=preview.effect(transaction, policy, traffic, can_audit=can_audit),
+            proposed=preview.effect(transaction, change.applied_to(policy), traffic, can_audit=can_audit),
             curve=preview.curve(traffic),
         )
 

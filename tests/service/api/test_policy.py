@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.kit.bundles import HARD, picture
+from tests.kit.bundles import EASY, HARD, picture
 
 
 def test_c0_changes_under_load_on_every_worker_and_outlasts_a_restart(serve):
@@ -83,3 +83,13 @@ def test_a_preview_changes_nothing_and_matches_what_the_policy_then_does(serve):
         }
     )
     assert preview["curve"][30] == pytest.approx({"c0": 0.3, "deferral_rate": 0.5, "expected_error": 0.15})
+
+
+def test_a_preview_bills_no_audits_once_there_is_no_expert_to_do_them(serve):
+    earlier = serve()
+    earlier.set_policy(audit_rate=1, price=2)
+    earlier.stop()
+    server = serve("--expert", "none")
+    assert server.predict(EASY)["decision"] == "predict"
+    preview = server.post("/policy/preview", price=3)
+    assert preview["current"]["spend"] == preview["proposed"]["spend"] == server.get("/stats")["money"]["spent"] == 0
