@@ -30,6 +30,11 @@ class Claim(NamedTuple):
     model_label: str | None
 
 
+class Ended(NamedTuple):
+    decision: Decision
+    at: int  # An audited decision keeps the time of the model's answer, so this can't be read from it.
+
+
 class Reviews:
     def __init__(self, ledger: Ledger, queue: Queue, settings: Settings) -> None:
         self._ledger = ledger
@@ -69,40 +74,42 @@ class Reviews:
                 cases.save_lease(transaction, replace(case, lease_expires_at=0))
                 actions.add(transaction, case.id, "skipped", case.reviewer)
 
-    def answer(self, hold: Hold, label: str) -> Decision:
+    def answer(self, hold: Hold, label: str) -> Ended:
         with self._holding(hold) as (transaction, case):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is not None:
                 if _require_answered(decision) != label:
                     raise ConflictError("the case already has another answer; change it through /correct")
-                return decision
-            decision = self._record_answer(transaction, case, decision, "answered", label)
+                return _as_it_ended(transaction, decision)
+            ended = self._record_answer(transaction, case, decision, "answered", label)
         metrics.REVIEW_SECONDS.observe((transaction.now - case.opened_at) / SECOND)
-        return decision
+        return ended
 
-    def correct(self, hold: Hold, label: str) -> Decision:
+    def correct(self, hold: Hold, label: str) -> Ended:
         with self._holding(hold) as (transaction, case):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is None:
                 raise ConflictError("the case has no answer to correct yet")
             if _require_answered(decision) == label:
-                return decision
+                return _as_it_ended(transaction, decision)
             return self._record_answer(transaction, case, decision, "corrected", label)
 
-    def mark_unanswerable(self, hold: Hold) -> Decision:
+    def mark_unanswerable(self, hold: Hold) -> Ended:
         with self._holding(hold) as (transaction, case):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is not None and actions.history(transaction, case.id)[-1].action == "unanswerable":
-                return decision
+                return _as_it_ended(transaction, decision)
             _require_open(case)
             actions.add(transaction, case.id, "unanswerable", case.reviewer)
-            return self._queue.settle(transaction, decision, decision.given_up("unanswerable", transaction.now))
+            given_up = decision.given_up("unanswerable", transaction.now)
+            return Ended(self._queue.settle(transaction, decision, given_up), transaction.now)
 
     def _record_answer(
         self, transaction: Transaction, case: Case, decision: Decision, action: actions.Kind, label: str
-    ) -> Decision:
+    ) -> Ended:
         actions.add(transaction, case.id, action, case.reviewer, label)
-        return self._queue.settle(transaction, decision, decision.answered(label, transaction.now, case.reviewer))
+        answered = decision.answered(label, transaction.now, case.reviewer)
+        return Ended(self._queue.settle(transaction, decision, answered), transaction.now)
 
     @contextmanager
     def _holding(self, hold: Hold) -> Iterator[tuple[Transaction, Case]]:
@@ -114,6 +121,10 @@ class Reviews:
             if hold.reviewer not in (None, case.reviewer):
                 raise ForbiddenError("this lease is another reviewer's")
             yield transaction, case
+
+
+def _as_it_ended(transaction: Transaction, decision: Decision) -> Ended:
+    return Ended(decision, actions.history(transaction, decision.id)[-1].at)
 
 
 def _require_open(case: Case) -> None:

@@ -8,11 +8,10 @@ from pydantic import BaseModel, Field
 from service.api.context import Body, CurrentCaller, CurrentWorker, Id, Label, Text, Time
 from service.callers import Caller
 from service.clock import to_text
-from service.decision import Decision
 from service.errors import InvalidError, NotFoundError
 from service.ledger import actions, cases, inputs, totals
 from service.pictures import for_display
-from service.reviews import Hold
+from service.reviews import Ended, Hold
 
 router = APIRouter(tags=["reviews"], prefix="/reviews")
 
@@ -66,7 +65,8 @@ class Ending(BaseModel):
     answered_at: Time
 
     @classmethod
-    def of(cls, decision: Decision) -> "Ending":
+    def of(cls, ended: Ended) -> "Ending":
+        decision = ended.decision
         answered = decision.expert_label is not None
         return cls(
             id=decision.id,
@@ -74,7 +74,7 @@ class Ending(BaseModel):
             label=decision.expert_label,
             answered_by="expert" if answered else None,
             reviewer=decision.reviewer,
-            answered_at=to_text(decision.answered_at),
+            answered_at=to_text(ended.at),
         )
 
 

@@ -89,3 +89,18 @@ def test_drift_is_signalled_once_gains_leave_the_held_out_ones(serve, store):
         for confidence in confidences:
             server.predict(picture(confidence))
         assert server.metric("deferral_gain_drifted") == drifted
+
+
+def test_an_audit_ends_at_the_time_of_the_reviewers_step_as_a_deferral_does(serve):
+    server = serve()
+    server.set_policy(audit_rate=1)
+    for image in (EASY, HARD):
+        for steps in ([("answer", {"label": "cat"}), ("correct", {"label": "dog"})], [("unanswerable", {})]):
+            server.predict(image)
+            claim = server.post("/reviews/claim", reviewer="first")
+            for step, body in steps:
+                first, again = (
+                    server.post(f"/reviews/{claim['id']}/{step}", lease=claim["lease"], **body) for _ in "12"
+                )
+                assert first == again
+                assert first["answered_at"] == server.get(f"/reviews/{claim['id']}/history")[-1]["at"]
