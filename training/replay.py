@@ -57,7 +57,7 @@ def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Datase
         raise DeferralError(f"{served['name']}@{served['version']} was fitted on no data; pass --data")
     fitted = DataOptions.model_validate(recipe or {})
     given = {name: value for name in ("data", *_COLUMNS) if (value := getattr(arguments, name)) is not None}
-    options = fitted.model_copy(update=given | ({"more_data": ()} if "data" in given else {}))
+    options = fitted.after_fit(given)
     features = [Feature.model_validate(each) for each in served["input"].get("features", ())]
     dataset = load_dataset(options, classes=served["classes"], features=features)
     expert = served["fitted_expert"]

@@ -150,3 +150,11 @@ def test_a_key_comes_from_the_environment(tmp_path, monkeypatch):
         assert "DEFERRAL_KEY" in replay(server.url)[1]
         monkeypatch.setenv("DEFERRAL_KEY", key)
         assert "requests 5" in replay(server.url)[1]
+
+
+def test_other_data_need_not_have_a_column_that_the_fit_ignored(tmp_path):
+    prepare(tmp_path)
+    fitted = DataOptions(data="elsewhere.csv", label_column="truth", ignore=("id",))
+    publish(tmp_path / "models", "ignoring", recipe={"data": fitted.model_dump(mode="json")})
+    with Server(tmp_path, "--model", "ignoring") as server:
+        assert "requests 5 deferral rate 60.0%" in replay(server.url, "--data", tmp_path / "pets.csv")[1]

@@ -12,7 +12,6 @@ from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.runtime import Device
-from model_store.spelling import fold
 from model_store.store import Store
 from training.data import NOT_ASKED, DataError, DataOptions, Dataset, load_dataset
 from training.data.encoding import digests
@@ -46,7 +45,7 @@ def prepare(bundle: Bundle, store: Store, given: Mapping[str, Any], expert: str 
     if not recipe and "data" not in given:
         raise DeferralError(f"{bundle.reference} was fitted on no data; pass --data")
     fitted = DataOptions.model_validate(recipe) if recipe else None
-    options = _options(fitted or DataOptions(), given)
+    options = (fitted or DataOptions()).after_fit(given)
     dataset = _load(bundle, options)
     own_data = fitted is not None and _is_as_fitted(bundle, dataset, device)
     notices: list[str] = list(dataset.notices)
@@ -63,14 +62,6 @@ def prepare(bundle: Bundle, store: Store, given: Mapping[str, Any], expert: str 
     dataset, who = with_expert(dataset, choice, options, store, device)
     scored = (score(bundle, dataset, rows, device) for rows in (validation, test))
     return Trial(bundle, options.data, dataset, who, next(scored), next(scored), notices, doubts)
-
-
-def _options(fitted: DataOptions, given: Mapping[str, Any]) -> DataOptions:
-    # The bundle names its features, so another file needn't have the columns that the fit left out of them.
-    roles = {"split", fold(fitted.expert_column)}
-    ignored = [column for column in fitted.ignore if fold(column) in roles]
-    more = () if "data" in given else fitted.more_data
-    return DataOptions.model_validate(fitted.model_dump() | {"ignore": ignored, "more_data": more} | dict(given))
 
 
 def _load(bundle: Bundle, options: DataOptions) -> Dataset:
