@@ -13,11 +13,11 @@ from model_store.spelling import fold
 from training.data.classes import quoted
 from training.data.column_survey import ColumnSurvey, plain_cell
 from training.data.dataset import DataError, Indices
+from training.data.images import IMAGE_SUFFIXES
 from training.data.numbers import DecimalMark, read_number
 from training.data.options import DataOptions
 from training.data.table import Table, find_column, require_column
 
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 _MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 
 
@@ -103,7 +103,7 @@ class TableRows:
                 f"{self._where(survey, 'word')}, which mostly holds numbers; correct or empty that cell,"
                 " or name the column after --categorical"
             )
-        if survey.first["word"][1].lower().endswith(_IMAGE_SUFFIXES):
+        if survey.first["word"][1].lower().endswith(IMAGE_SUFFIXES):
             raise DataError(f"{self._where(survey, 'word')}; name that column with --image-column, or --ignore it")
 
     def _usable(self, surveys: Sequence[ColumnSurvey]) -> list[ColumnSurvey]:

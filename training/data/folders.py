@@ -7,14 +7,9 @@ from model_store.errors import InputError
 from model_store.spelling import fold
 from training.data.classes import quoted
 from training.data.dataset import DataError, Indices, Source
-from training.data.images import Images, read_image_file
+from training.data.images import IMAGE_SUFFIXES, Images, read_image_file
 from training.data.splits import SPLIT_NAMES
 
-_SUFFIXES = {
-    *(".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"),
-    *(".heic", ".heif", ".hif"),
-    *(".avif", ".bmp", ".gif", ".png", ".tif", ".tiff", ".webp"),
-}
 # What macOS and Windows leave behind, beside names that begin with a dot.
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 
@@ -39,7 +34,7 @@ class FileImages(Images):
 
 def read_folders(root: Path) -> Source:
     files = list(_files(root))
-    images = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     # A class may be called "train" or "test" too, but then not every class is, or its images lie directly in it.
     tops = {file.parts[0] for file in images if len(file.parts) > 1}
     deep_tops = {file.parts[0] for file in images if len(file.parts) > 2}

@@ -17,6 +17,11 @@ from model_store.inputs import ImageSpec
 from model_store.inputs.image import load_upright, open_image
 from training.data.dataset import Indices, naming_row
 
+IMAGE_SUFFIXES = (
+    *(".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"),
+    *(".heic", ".heif", ".hif"),
+    *(".avif", ".bmp", ".gif", ".png", ".tif", ".tiff", ".webp"),
+)
 _LARGEST_DEFAULT_SIDE = 224
 _ROWS_MEASURED = 33
 

@@ -74,6 +74,7 @@ def test_a_doubtful_mark_is_settled_by_the_flag_the_column_or_the_table(load):
         (column("1", "2", "inf"), {}, "line 4 .* 'inf'"),
         (column("12%", "5%"), {}, "line 2 .* no unit"),
         (column("a.png", "b.png"), {}, "--image-column"),
+        (column("a.HEIC", "b.HEIC"), {}, "--image-column"),
         (column("1", "2"), {"image_column": "file"}, "no column 'file'"),
         ("x,X,label\n1,2,a\n", {}, "2 columns called 'x'"),
         (column("u", "v"), {"features": [Feature(name="x")]}, "line 2 .* the model takes a number"),
