@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from model_store.durable import flush_to_disk
 from model_store.errors import BundleError
 from model_store.manifest import FORMAT_VERSION, Manifest
 
@@ -66,14 +66,6 @@ def read_bundle(name: str, version: int, folder: Path) -> Bundle:
         if manifest.checksums.get(file) != checksum:
             raise damaged(f"{file} doesn't match its checksum")
     return Bundle(name, version, folder, manifest)
-
-
-def flush_to_disk(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _file_checksum(path: Path) -> str:

@@ -7,7 +7,8 @@ import shutil
 import uuid
 from pathlib import Path
 
-from model_store.bundle import Bundle, flush_to_disk, read_bundle, write_bundle
+from model_store.bundle import Bundle, read_bundle, write_bundle
+from model_store.durable import flush_to_disk, replacing
 from model_store.errors import BundleError
 from model_store.manifest import Manifest
 
@@ -126,11 +127,8 @@ class Store:
         raise BundleError(f"there is no model {name!r} in {self.root}; {advice}")
 
     def _write_promotions(self, name: str, versions: list[int]) -> None:
-        draft = self.root / name / f".promoted-{uuid.uuid4().hex}"
         try:
-            draft.write_text("".join(f"{version}\n" for version in versions), encoding="utf-8")
-            flush_to_disk(draft)
-            draft.replace(draft.with_name(_PROMOTIONS_FILE))
-            flush_to_disk(draft.parent)
+            with replacing(self.root / name / _PROMOTIONS_FILE) as file:
+                file.writelines(b"%d\n" % version for version in versions)
         except OSError as error:
-            raise BundleError(f"can't promote in {draft.parent}: {error.strerror}") from error
+            raise BundleError(f"can't promote in {self.root / name}: {error.strerror}") from error

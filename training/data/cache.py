@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from model_store.durable import replacing
 from training.data.dataset import DataError
 
 _LARGEST_KEPT_MAPPED = 32 << 20
@@ -28,19 +28,11 @@ def cached_array(key_parts: Sequence[str], rows: int, batches: Callable[[], Iter
     path = cache_folder() / "arrays" / f"{key}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):  # Missing or cut short: compute it again.
         return _map(path)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
+        with replacing(path) as file:
             _write(file, rows, batches())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
     except OSError as error:
         raise DataError(f"can't write to the cache in {path.parent} ({error}); DEFERRAL_CACHE moves it") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
     return _map(path)
 
 

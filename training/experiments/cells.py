@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model_store.bundle import flush_to_disk
+from model_store.durable import replacing
 from model_store.errors import DeferralError
 from model_store.manifest import HeldOut
 from model_store.store import Store
@@ -98,12 +98,9 @@ def _cell(fitted: Fitted) -> Cell:
 
 def _save(path: Path, cell: Cell) -> None:
     arrays = {f"{split}.{name}": array for split, rows in cell._asdict().items() for name, array in vars(rows).items()}
-    draft = path.with_suffix(".draft")
     try:
-        with draft.open("wb") as file:
+        with replacing(path) as file:
             np.savez_compressed(file, **arrays)
-        flush_to_disk(draft)
-        draft.replace(path)
     except OSError as error:
         raise DeferralError(f"can't save {path}: {error.strerror}") from error
 

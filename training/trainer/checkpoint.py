@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from model_store.bundle import flush_to_disk
+from model_store.durable import replacing
 from model_store.errors import DeferralError
 
 
@@ -30,12 +30,8 @@ class Checkpoint:
         return state
 
     def save(self, state: dict[str, Any]) -> None:
-        draft = self.path.with_name(f"{self.path.name}.draft")
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
+            with replacing(self.path) as file:
                 torch.save(state | {"run": self.run}, file)
-            flush_to_disk(draft)
-            draft.replace(self.path)
         except OSError as error:
             raise DeferralError(f"can't save the checkpoint {self.path}: {error.strerror}") from error
