@@ -1,5 +1,6 @@
 """A data set as a source gives it, in text, and as training takes it, in class indices."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -80,6 +81,12 @@ class Dataset:
         """1 or 0, and NaN where the expert wasn't asked or the truth isn't known."""
         unknown = (self.expert_answers == NOT_ASKED) | self.expert_labelled
         return np.where(unknown, np.nan, self.expert_answers == self.labels).astype(np.float32)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that a fit learns from, but not with where the data lies."""
+        columns = (self.labels, self.expert_answers, self.splits, self.exported, self.expert_labelled)
+        return self.inputs.fingerprint + hashlib.sha256(b"".join(each.tobytes() for each in columns)).hexdigest()
 
     def rows(self, split: Split) -> NDArray[np.intp]:
         return np.flatnonzero(self.splits == SPLITS.index(split))

@@ -75,9 +75,7 @@ class Cells:
         """Follows the data's content and not its path, so an edited table is fitted again and a moved one isn't."""
         assert config.data is not None
         if config.data not in self._data_keys:
-            dataset = load_dataset(config.data)
-            columns = b"".join(column.tobytes() for column in (dataset.labels, dataset.expert_answers, dataset.splits))
-            self._data_keys[config.data] = dataset.inputs.fingerprint + hashlib.sha256(columns).hexdigest()
+            self._data_keys[config.data] = load_dataset(config.data).fingerprint
         given = {name: value for name, value in config.recipe().items() if value is not None}
         recipe = json.dumps(given | {"data": self._data_keys[config.data]}, sort_keys=True)
         return hashlib.sha256(recipe.encode()).hexdigest()[:20]

@@ -90,7 +90,4 @@ def _cost(config: FitConfig, model: nn.Module, examples: Examples, recipe: Recip
 
 
 def _run_key(config: FitConfig, dataset: Dataset) -> str:
-    digest = hashlib.sha256(json.dumps([config.recipe(), dataset.inputs.fingerprint], sort_keys=True).encode())
-    for column in (dataset.labels, dataset.expert_answers, dataset.splits):
-        digest.update(column.tobytes())
-    return digest.hexdigest()
+    return hashlib.sha256(json.dumps([config.recipe(), dataset.fingerprint], sort_keys=True).encode()).hexdigest()
