@@ -67,9 +67,7 @@ class Figures(BaseModel):
 
 
 def expected_system_cost(tally: Tally) -> float | None:
-    settled = tally.cost_consultation + tally.cost_expected_error
-    pending = tally.pending_consultation + tally.pending_expected_error
-    return 100 * (settled + pending) / tally.requests if tally.requests else None
+    return 100 * (tally.consultation_so_far + tally.expected_error_so_far) / tally.requests if tally.requests else None
 
 
 def figures(tally: Tally, evidence: Mapping[Finding, Evidence]) -> Figures:
@@ -129,6 +127,6 @@ def _model_on_answered(
 
 
 def _realized(tally: Tally, final_right: Estimate) -> Estimate:
-    base = 1 + (tally.cost_consultation + tally.pending_consultation) / tally.requests
+    base = 1 + tally.consultation_so_far / tally.requests
     value, low, high = (100 * (base - each) for each in (final_right.value, final_right.high, final_right.low))
     return Estimate(value=value, low=low, high=high, rows=final_right.rows)

@@ -58,8 +58,8 @@ def _provisional(transaction: Transaction) -> Iterator[Metric]:
     """
     tally = totals.overall(transaction)
     cost = GaugeMetricFamily("deferral_ledger_cost", "Of every decision, pending ones included.", labels=["kind"])
-    cost.add_metric(["consultation"], tally.cost_consultation + tally.pending_consultation)
-    cost.add_metric(["expected_error"], tally.cost_expected_error + tally.pending_expected_error)
+    cost.add_metric(["consultation"], tally.consultation_so_far)
+    cost.add_metric(["expected_error"], tally.expected_error_so_far)
     yield cost
     yield GaugeMetricFamily("deferral_ledger_requests", "Decisions in the ledger.", tally.requests)
 

@@ -111,11 +111,11 @@ class Pipeline:
                 else:
                     scored.append((each, tensor, score))
             outcomes = await self._deciding.submit([(each.question, score) for each, _, score in scored])
-        for (each, tensor, score), outcome in zip(scored, outcomes, strict=True):
+        for (each, tensor, _), outcome in zip(scored, outcomes, strict=True):
             if isinstance(outcome, Exception) or not outcome.decision.is_being_consulted:
                 each.end(outcome)
             else:
-                self._start(self._consult(each, outcome, Scored(each.question.raw, scorer.spec, tensor, score)), [each])
+                self._start(self._consult(each, outcome, Scored(each.question.raw, scorer.spec, tensor)), [each])
 
     async def _consult(self, each: _Input, outcome: Outcome, scored: Scored) -> None:
         each.end(await self._consultations.complete(outcome, scored))

@@ -33,7 +33,6 @@ class Scored(NamedTuple):
     raw: RawInput
     spec: InputSpec
     tensor: Tensor
-    score: Score
 
 
 class Scorer:

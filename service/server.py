@@ -6,7 +6,6 @@ import logging
 import math
 import signal
 import socket
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import cast
@@ -23,7 +22,7 @@ from service.ledger.schema import prepare
 from service.policy import Policy
 from service.settings import Settings
 from service.sockets import is_loopback, listen, url_of
-from service.supervisor import is_orphan, supervise
+from service.supervisor import STOP_SIGNALS, Lines, Report, is_orphan, supervise
 from service.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -36,8 +35,6 @@ _KEEP_ALIVE_SECONDS = 120
 _TICKS_A_SECOND = 10
 # uvloop takes one new connection from a socket in each turn of the loop, and under load a turn lasts a whole batch.
 _ACCEPTS_A_TURN = 16
-
-Report = Callable[[list[tuple[int, str]]], None]
 
 
 class _Server(uvicorn.Server):
@@ -112,7 +109,7 @@ def _serve(settings: Settings, bundles: dict[str, Bundle], listener: socket.sock
 
 async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socket.socket, report: Report) -> None:
     # uvicorn raises the signal again once it has drained, which must not end the process before the worker closes.
-    for each in (signal.SIGTERM, signal.SIGINT):
+    for each in STOP_SIGNALS:
         signal.signal(each, server.handle_exit)
 
     async with worker.running():
@@ -120,7 +117,7 @@ async def _until_stopped(worker: Worker, server: uvicorn.Server, listener: socke
         await server.serve([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
 
 
-def _start_up_lines(worker: Worker) -> list[tuple[int, str]]:
+def _start_up_lines(worker: Worker) -> Lines:
     runtime, expert = worker.model.scorer.runtime, worker.expert
     lines = [
         (logging.INFO, f"{worker.bundle.reference} runs on {runtime.device} ({runtime.device_reason})"),

@@ -18,10 +18,11 @@ from model_store.errors import DeferralError
 log = logging.getLogger(__name__)
 
 Lines = list[tuple[int, str]]
+Report = Callable[[Lines], None]
 # It serves on the socket, and calls back with a few lines for the log once it is ready.
-Serve = Callable[[socket.socket, Callable[[Lines], None]], None]
+Serve = Callable[[socket.socket, Report], None]
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _RETRY_SECONDS = 1
 _fork = multiprocessing.get_context("fork")
 
@@ -58,16 +59,16 @@ class _Team:
         self._workers: dict[int, BaseProcess] = {}
         # A signal only leaves a note: an exception raised from its handler could be swallowed by whatever is running.
         self._stop_asked, note = os.pipe()
-        for each in _STOP_SIGNALS:
+        for each in STOP_SIGNALS:
             signal.signal(each, lambda *_: os.write(note, b"."))
 
     def start(self, slot: int) -> Connection:
         receiver, sender = _fork.Pipe(duplex=False)
         self._workers[slot] = _fork.Process(target=self._work, args=(slot, sender), name=f"worker-{slot}")
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # Until the worker has dropped our handler.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # Until the worker has dropped our handler.
         with sender:
             self._workers[slot].start()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         return receiver
 
     def await_ready(self, worker: Connection) -> Lines:
@@ -105,9 +106,9 @@ class _Team:
             raise _StopError
 
     def _work(self, slot: int, supervisor: Connection) -> None:
-        for each in _STOP_SIGNALS:
+        for each in STOP_SIGNALS:
             signal.signal(each, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         for other in set(self._sockets) - {self._sockets[slot]}:
             other.close()
         try:

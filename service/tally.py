@@ -25,6 +25,14 @@ class Tally:
     cost_expected_error: float = 0.0
     cost_audit: float = 0.0
 
+    @property
+    def consultation_so_far(self) -> float:
+        return self.cost_consultation + self.pending_consultation
+
+    @property
+    def expected_error_so_far(self) -> float:
+        return self.cost_expected_error + self.pending_expected_error
+
     def count(self, decision: Decision, sign: int = 1) -> None:
         self.requests += sign
         if decision.status == "pending":

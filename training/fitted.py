@@ -56,7 +56,7 @@ class Fitted:
 
     def held_out(self, c0: float) -> HeldOut | None:
         """The figures when served at `c0`, or None with no test rows."""
-        return None if self.test is None else held_out(self.test, self._tuning, c0)
+        return None if self.test is None else held_out(self.test, self.tuning, c0)
 
     @cached_property
     def test(self) -> Outcomes | None:
@@ -81,7 +81,7 @@ class Fitted:
             return store.publish(name, path, manifest)
 
     @cached_property
-    def _tuning(self) -> Outcomes | None:
+    def tuning(self) -> Outcomes | None:
         return self._outcomes(self.rows.tuning) if self.rows and len(self.rows.tuning) else None
 
     def _outcomes(self, indices: NDArray[np.integer]) -> Outcomes:

@@ -86,12 +86,9 @@ def _progress(message: str) -> None:
 
 
 def _cell(fitted: Fitted) -> Cell:
-    assert fitted.rows is not None
-    dataset, rows = fitted.rows.dataset, fitted.rows.tuning
-    tuning = Outcomes.of(fitted.score(rows), dataset.labels[rows], dataset.expert_right[rows])
-    if not (fitted.test and fitted.test.where_asked() and tuning.where_asked()):
+    if not (fitted.test and fitted.test.where_asked() and fitted.tuning and fitted.tuning.where_asked()):
         raise DeferralError("an experiment needs the expert's answers on validation and test rows; see --expert")
-    return Cell(fitted.test, tuning)
+    return Cell(fitted.test, fitted.tuning)
 
 
 def _save(path: Path, cell: Cell) -> None:
