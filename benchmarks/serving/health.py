@@ -99,11 +99,10 @@ def _overloaded(plan: Plan, running: Running) -> Rows:
 
     with running.awake():
         replies = asyncio.run(flood())
-    waits = {status: [seconds for got, seconds in replies if got == status] for status, _ in sorted(replies)}
+    waits = {status: [seconds for got, seconds in replies if got == status] for status in sorted(dict(replies))}
     shares = ", ".join(
         f"{len(each) / len(replies):.0%} got {status} (p99 {np.percentile(each, 99):.2f} s)"
         for status, each in waits.items()
-        if each
     )
     return [(f"resnet18 at twice its capacity for {_OVERLOAD_SECONDS} s", shares)]
 
