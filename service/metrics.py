@@ -20,7 +20,7 @@ _FALLBACKS = Counter("deferral_fallbacks", "Deferrals that ended with the model'
 _MONEY = Counter("deferral_money", "Spent on consultations, audits included, at the policy's price.")
 ERRORS = Counter("deferral_errors", "Requests that were refused or failed.", ["status"])
 EXPERT_FAILURES = Counter("deferral_expert_failures", "Consultations of a model or URL expert that failed.")
-REQUEST_SECONDS = Histogram("deferral_request_seconds", "From a request's arrival to its decisions.", buckets=_FAST)
+REQUEST_SECONDS = Histogram("deferral_request_seconds", "From a fully read request to its decisions.", buckets=_FAST)
 STAGE_SECONDS = Histogram(
     "deferral_stage_seconds", "Time in one stage, per request or batch.", ["stage"], buckets=_FAST
 )
