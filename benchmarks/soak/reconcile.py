@@ -158,14 +158,14 @@ class Reconciliation:
         """Returns the price of its tokens, by the mock's count."""
         calls, reply = self._calls.pop((step.expert, number), 0), self._books.mock_replies.get((step.expert, number))
         # Only a worker that took the consultation over from another may call again, or leave a reply unpaid.
-        if calls > 1 + step.resumed:
+        if calls > 1 + step.takeovers:
             self._differ("calls that were doubled", (step, calls))
         self.counts["calls"] += calls
         self.counts["repeated calls"] += max(0, calls - 1)
         if not _is_charged(step):
             if reply and reply.paid:
                 self.counts["unpaid calls"] += 1
-                if not step.resumed:
+                if not step.takeovers:
                     self._differ("answers that were lost", (step, reply))
             return 0
         if reply != (True, step.label, step.input_tokens, step.output_tokens):

@@ -27,7 +27,11 @@ class Consultation:
     input_tokens: int | None = None
     output_tokens: int | None = None
     unusable: bool = False  # It failed with an answer that was still paid for.
-    resumed: int = 0  # The times that a worker has picked it up from the ledger.
+    takeovers: int = 0  # The times that a worker has picked it up from the ledger.
+    calls: int = 0  # To a remote expert. Each is recorded before it is sent.
+    unconfirmed_calls: int = 0  # Those whose cost the expert hasn't told us, as after a timeout.
+    call_estimate: float = 0.0  # What one call should cost in money,
+    call_worst_case: float = 0.0  # and the most that it can.
 
     @property
     def charged(self) -> bool:

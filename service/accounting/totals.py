@@ -74,6 +74,10 @@ class ExpertTotals:
     # Its answers whose truth is known, and those that were right.
     checked: int = 0
     correct: int = 0
+    wasted: int = 0  # Both failed and charged.
+    # Of the consultations that have ended: the calls that are billed at an estimate, and the sum of those.
+    unconfirmed_calls: int = 0
+    money_unconfirmed: float = 0.0
 
     def count(self, consultation: Consultation, truth: str | None, sign: int = 1) -> None:
         pending = consultation.status == "pending"

@@ -204,10 +204,10 @@ class Dispatch:
     def resume(self, before: Decision) -> Decision | None:
         """Takes over a consultation that no worker holds. None if it can't be asked again."""
         last, member = before.consultations[-1], self._team.everyone.get(before.consultations[-1].expert)
-        askable = member is not None and member.handover is Handover.IN_REPLY and last.resumed < _MOST_RESUMED
+        askable = member is not None and member.handover is Handover.IN_REPLY and last.takeovers < _MOST_RESUMED
         if not (askable and self._has_input(before.id)):
             return None
-        return self.save(before, replace(before.with_step(-1, resumed=last.resumed + 1), deadline=self._now + HOLD))
+        return self.save(before, replace(before.with_step(-1, takeovers=last.takeovers + 1), deadline=self._now + HOLD))
 
     def save(self, before: Decision, after: Decision, event: str | None = None) -> Decision:
         """The webhook's event commits with the change that it tells of."""

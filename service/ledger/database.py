@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from typing import ParamSpec, TypeVar
 
@@ -49,6 +49,13 @@ def retried(write: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return retrying
 
 
+@contextmanager
+def _undone_on_failure() -> Iterator[ExitStack]:
+    with ExitStack() as undo:
+        yield undo
+        undo.pop_all()
+
+
 class Ledger:
     """On SQLite writers take turns. On PostgreSQL they run side by side, and lock the rows that they will change.
 
@@ -85,8 +92,10 @@ class Ledger:
     def write(self, *, alone: bool = False) -> Iterator[Transaction]:
         """Those that are `alone` take turns with each other, across replicas: for rare changes, as of policy."""
         asked_at = steady()
-        with self._unavailable_on_failure(), self._backend.writing(alone) as (connection, now):
-            transaction = Transaction(connection, now, writes=True, former_clocks=self._steps.note(now, asked_at))
+        with _undone_on_failure() as undo, self._unavailable_on_failure(), self._backend.writing(alone) as opened:
+            connection, now = opened
+            former_clocks = self._steps.note(now, asked_at)
+            transaction = Transaction(connection, now, writes=True, former_clocks=former_clocks, undo=undo)
             yield transaction
             self._backend.finish(transaction, totals.changes(transaction))
         self._on_commit(transaction)
@@ -106,10 +115,12 @@ class Ledger:
         backend, asked_at = self._backend, steady()
         deciding = backend.deciding_at_once if at_once and isinstance(backend, Sqlite) else backend.deciding
         first = partial(opening.read, now=backend.NOW, keys=keys)
-        with self._unavailable_on_failure(), deciding(first) as (connection, opened):
+        with _undone_on_failure() as undo, self._unavailable_on_failure(), deciding(first) as (connection, opened):
             now = opened.now or clock.now()
             former_clocks = self._steps.note(now, asked_at)
-            transaction = Transaction(connection, now, at_once=at_once, former_clocks=former_clocks, gathered=[])
+            transaction = Transaction(
+                connection, now, at_once=at_once, former_clocks=former_clocks, gathered=[], undo=undo
+            )
             yield transaction, opened
             self._backend.finish(transaction, totals.changes(transaction))
         self._on_commit(transaction)
@@ -131,8 +142,8 @@ class Ledger:
             return
         with self.write() as transaction:  # A row of its own, so that it waits for no other replica's check.
             name = secrets.token_hex()
-            transaction.connection.execute(identity.insert().values(model=name))
-            transaction.connection.execute(identity.delete().where(identity.c.model == name))
+            transaction.connection.execute(identity.insert().values(name=name))
+            transaction.connection.execute(identity.delete().where(identity.c.name == name))
         self._checked_at = time.monotonic()
 
     def close(self) -> None:

@@ -40,7 +40,7 @@ def prepare(ledger: Ledger, model_name: str | None = None) -> None:
             return
         owner = served_model(transaction)
         if owner is None:
-            transaction.connection.execute(identity.insert().values(model=model_name))
+            transaction.connection.execute(identity.insert().values(name=model_name))
         elif owner != model_name:
             raise DeferralError(
                 f"the database {ledger.name} belongs to the model {owner!r}, not {model_name!r};"
@@ -50,7 +50,7 @@ def prepare(ledger: Ledger, model_name: str | None = None) -> None:
 
 def served_model(transaction: Transaction) -> str | None:
     """None until a service has started on this database."""
-    name: str | None = transaction.connection.scalar(sa.select(identity.c.model))
+    name: str | None = transaction.connection.scalar(sa.select(identity.c.name))
     return name
 
 

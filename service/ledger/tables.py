@@ -29,7 +29,7 @@ def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -
 identity = sa.Table(
     "identity",
     metadata,
-    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
 )
 
 policies = sa.Table(
@@ -39,6 +39,15 @@ policies = sa.Table(
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("author", sa.Text, nullable=False),
     sa.Column("policy", sa.Text, nullable=False),
+)
+
+# What the experts file last said, so that an edit of it can be told from a later change of the policy.
+file_values = sa.Table(
+    "file_values",
+    metadata,
+    sa.Column("expert", sa.Text, primary_key=True),
+    sa.Column("c0", sa.Double),
+    sa.Column("price", sa.Double),
 )
 
 decisions = sa.Table(
@@ -112,7 +121,11 @@ consultations = sa.Table(
     sa.Column("input_tokens", sa.BigInteger),
     sa.Column("output_tokens", sa.BigInteger),
     sa.Column("unusable", sa.Boolean, nullable=False),
-    sa.Column("resumed", sa.Integer, nullable=False),
+    sa.Column("takeovers", sa.Integer, nullable=False),
+    sa.Column("calls", sa.Integer, nullable=False),
+    sa.Column("unconfirmed_calls", sa.Integer, nullable=False),
+    sa.Column("call_estimate", sa.Double, nullable=False),
+    sa.Column("call_worst_case", sa.Double, nullable=False),
     _partial_index("ix_consultations_one_open", "id", where="status = 'pending'", unique=True),
 )
 
@@ -136,6 +149,16 @@ cases = sa.Table(
     _partial_index("ix_cases_oldest", "expert", "number", where="closed_at IS NULL"),
     _partial_index("ix_cases_gain", "expert", "minus_gain", "number", where="closed_at IS NULL"),
     _partial_index("ix_cases_taken", "lease_expires_at", where="closed_at IS NULL AND lease IS NOT NULL"),
+)
+
+# Every lease that a case has had, since an answer counts under any of them. The case itself has only the newest.
+leases = sa.Table(
+    "leases",
+    metadata,
+    sa.Column("id", _Id, sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("lease", sa.Text, primary_key=True),
+    sa.Column("step", sa.Integer, nullable=False),
+    sa.Column("reviewer", sa.Text, nullable=False),
 )
 
 # One row, from the first lease on. It counts milliseconds of service, so an outage uses up no lease.

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, Table
@@ -39,6 +40,8 @@ class Transaction:
     readings: dict[Meter, float] = field(default_factory=dict)
     ceilings: dict[Meter, float] = field(default_factory=dict)
     policy_version: int | None = None
+    # Its callbacks take back what the transaction changed in this worker's memory, unless it commits.
+    undo: ExitStack = field(default_factory=ExitStack)
 
     def times(self, per: Period) -> list[int]:
         """The present by each clock that a cap goes by: any that was set during a period that isn't over, then ours."""

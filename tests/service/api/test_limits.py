@@ -247,7 +247,7 @@ def test_a_chain_stops_at_the_limit_but_a_failure_passes_its_place_on(start, cli
     experts = f'[junior]\nkind = "url"\nurl = "{peer.url}"\nc0 = 0.05\n[senior]\nkind = "queue"\nc0 = 0.2'
     (tmp_path / "experts.toml").write_text(experts)
     with ledger.write() as transaction:
-        transaction.connection.execute(tables.identity.update().values(model="team"))
+        transaction.connection.execute(tables.identity.update().values(name="team"))
     server = start("--model", "team", "--experts", tmp_path / "experts.toml")
     server.set_policy(max_experts=2, combine=True)
 

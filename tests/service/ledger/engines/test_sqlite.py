@@ -30,7 +30,7 @@ def test_the_event_loop_gives_up_its_turn_behind_a_long_write(ledger, database, 
         assert not ledger.would_write_quickly()
     decide()  # The first left nothing behind, or this would be a duplicate.
     with ledger.read() as transaction:
-        assert transaction.connection.execute(identity.select().filter_by(model="ours")).all() == [("ours",)]
+        assert transaction.connection.execute(identity.select().filter_by(name="ours")).all() == [("ours",)]
 
 
 @pytest.mark.databases("sqlite")

@@ -1,0 +1,87 @@
+"""Each call to a remote expert is on record, a case keeps every lease, and the experts file's values are remembered."""
+
+import json
+import time
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "3"
+down_revision = "2"
+
+_MINUTE, _HOUR = 60_000, 3_600_000
+
+
+def upgrade() -> None:
+    _shut_out_old_replicas()
+    _count_calls(op.get_bind())
+    _remember_file_values(op.get_bind())
+    _keep_every_lease()
+
+
+def _shut_out_old_replicas() -> None:
+    """One that is still running would spend past a cap. Its readiness check and its deferrals name these columns."""
+    op.execute("ALTER TABLE identity RENAME COLUMN model TO name")
+    op.execute("ALTER TABLE consultations RENAME COLUMN resumed TO takeovers")
+
+
+def _count_calls(connection: sa.Connection) -> None:
+    for table, name, kind in [
+        ("consultations", "calls", sa.Integer()),
+        ("consultations", "unconfirmed_calls", sa.Integer()),
+        ("consultations", "call_estimate", sa.Double()),
+        ("consultations", "call_worst_case", sa.Double()),
+        ("expert_totals", "wasted", sa.BigInteger()),
+        ("expert_totals", "unconfirmed_calls", sa.BigInteger()),
+        ("expert_totals", "money_unconfirmed", sa.Double()),
+    ]:
+        op.add_column(table, sa.Column(name, kind, nullable=False, server_default="0"))
+    # Totals count a consultation at its decision's time, in any one shard of each of three buckets.
+    unusable = "SELECT expert, created_at FROM consultations JOIN decisions USING (id) WHERE unusable"
+    bucket = "span = :span AND start = :start AND expert = :expert"
+    first_shard = f"SELECT min(shard) FROM expert_totals WHERE {bucket}"
+    if rows := [
+        {"span": span, "start": moment - moment % span if span else 0, "expert": expert}
+        for expert, moment in connection.execute(sa.text(unusable)).all()
+        for span in (_MINUTE, _HOUR, 0)
+    ]:
+        adding = f"UPDATE expert_totals SET wasted = wasted + 1 WHERE {bucket} AND shard = ({first_shard})"
+        connection.execute(sa.text(adding), rows)
+
+
+def _remember_file_values(connection: sa.Connection) -> None:
+    """Schema 2 read an expert's values from the file once, so they are in the first version that names the expert."""
+    table = op.create_table(
+        "file_values",
+        sa.Column("expert", sa.Text(), nullable=False),
+        sa.Column("c0", sa.Double()),
+        sa.Column("price", sa.Double()),
+        sa.PrimaryKeyConstraint("expert", name=op.f("pk_file_values")),
+    )
+    first: dict[str, dict[str, Any]] = {}
+    for version, author, policy in connection.execute(sa.text("SELECT version, author, policy FROM policies")).all():
+        for name, its in json.loads(policy).get("experts", {}).items():
+            if name not in first or version < first[name]["version"]:
+                first[name] = {"version": version} | (its if version == 1 or author == "the experts file" else {})
+    op.bulk_insert(
+        table, [{"expert": name, "c0": its.get("c0"), "price": its.get("price")} for name, its in first.items()]
+    )
+
+
+def _keep_every_lease() -> None:
+    """Schema 2 timed leases on a clock of its own. Each keeps the time that it had left."""
+    op.create_table(
+        "leases",
+        sa.Column("lease", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("step", sa.Integer(), nullable=False),
+        sa.Column("reviewer", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", "lease", name=op.f("pk_leases")),
+        sa.ForeignKeyConstraint(["id"], ["decisions.id"], name=op.f("fk_leases_id"), ondelete="CASCADE"),
+    )
+    op.execute("INSERT INTO leases SELECT lease, id, step, reviewer FROM cases WHERE lease IS NOT NULL")
+    op.execute(
+        f"UPDATE cases SET lease_expires_at = lease_expires_at + {time.time_ns() // 1_000_000}"
+        " - coalesce((SELECT reading FROM lease_clock), 0) WHERE lease_expires_at > 0 AND closed_at IS NULL"
+    )
