@@ -29,6 +29,7 @@ from service.scheduling.clock import to_text
 router = APIRouter(tags=["policy"], prefix="/policy")
 
 _MAX_VERSION = 2**31 - 1
+IfVersion = Annotated[int | None, Query(ge=1, description="Gets 409 unless this version is in force.")]
 
 
 class PolicyReply(Policy):
@@ -117,15 +118,13 @@ def change_policy(
     ledger: CurrentLedger,
     dispatcher: CurrentDispatcher,
     caller: CurrentCaller,
-    if_version: Annotated[int | None, Query(ge=1, description="Gets 409 unless this version is in force.")] = None,
+    if_version: IfVersion = None,
 ) -> PolicyReply:
     """Every decision made after this replies follows the new policy, on every worker. It survives a restart."""
     with ledger.write(alone=True) as transaction:
-        current = policies.current(transaction)
-        if if_version not in (None, current.version):
-            raise ConflictError(f"version {current.version} of the policy is in force, not {if_version}")
-        policy = change.applied_to(current.policy, dispatcher.team)
-        _check(policy, change, current.policy, dispatcher)
+        current = _to_replace(transaction, if_version)
+        policy = change.applied_to(current, dispatcher.team)
+        _check(policy, change, current, dispatcher)
         return _put_in_force(transaction, policy, caller)
 
 
@@ -138,11 +137,15 @@ def get_policy_history(ledger: CurrentLedger, limit: Annotated[int, Query(ge=1, 
 
 @router.post("/rollback")
 def roll_back_policy(
-    body: Rollback, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
+    body: Rollback,
+    ledger: CurrentLedger,
+    dispatcher: CurrentDispatcher,
+    caller: CurrentCaller,
+    if_version: IfVersion = None,
 ) -> PolicyReply:
     """Puts an earlier version's values in force, as a new version."""
     with ledger.write(alone=True) as transaction:
-        earlier, current = policies.get(transaction, body.version).policy, policies.current(transaction).policy
+        earlier, current = policies.get(transaction, body.version).policy, _to_replace(transaction, if_version)
         _check(earlier, earlier, current, dispatcher)
         # As when an expert is cleared: with no entry, the next restart would seed it from the file again.
         met = dict.fromkeys(current.experts, ExpertPolicy())
@@ -170,6 +173,13 @@ def preview_policy(change: PolicyChange, ledger: CurrentLedger, dispatcher: Curr
         curve=preview.curve(proposed, team, traffic),
         holds=held,
     )
+
+
+def _to_replace(transaction: Transaction, if_version: int | None) -> Policy:
+    current = policies.current(transaction)
+    if if_version not in (None, current.version):
+        raise ConflictError(f"version {current.version} of the policy is in force, not {if_version}")
+    return current.policy
 
 
 def _put_in_force(transaction: Transaction, policy: Policy, caller: Caller) -> PolicyReply:

@@ -55,7 +55,9 @@ def test_a_change_that_names_a_version_is_refused_once_another_is_in_force(serve
     assert server.http.patch("/policy?if_version=1", json={"c0": 0.2}).json()["version"] == 2
     stale = server.http.patch("/policy?if_version=1", json={"c0": 0.3})
     assert (stale.status_code, stale.json()["detail"]) == (409, "version 2 of the policy is in force, not 1")
+    assert server.http.post("/policy/rollback?if_version=1", json={"version": 1}).status_code == 409
     assert server.get("/policy")["c0"] == 0.2
+    assert server.http.post("/policy/rollback?if_version=2", json={"version": 1}).json()["c0"] == 0.1
 
 
 def test_each_change_is_kept_with_its_author_and_can_be_rolled_back(serve, key):
