@@ -1,7 +1,7 @@
 """What comes back from an expert of any kind, and the options that all kinds have."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,20 +19,64 @@ class Answer(NamedTuple):
     usage: Usage | None = None
 
 
-class ExpertError(DeferralError):
-    """The expert gave no usable answer. It is `broken` if it would fail on other inputs too."""
+class Quote(NamedTuple):
+    """What one call will cost in money: most likely, and at most."""
 
-    def __init__(self, cause: str, *, broken: bool = False) -> None:
+    estimate: float = 0.0
+    worst_case: float = 0.0
+
+    def plus(self, price: float) -> "Quote":
+        return Quote(self.estimate + price, self.worst_case + price)
+
+
+class Journal(Protocol):
+    """Where the calls about one question are written down, since each may end up on the provider's bill."""
+
+    async def sending(self, quote: Quote) -> None:
+        """Before each call. An ExpertError keeps it from being sent."""
+
+    def refused(self) -> None:
+        """The last call is known to have cost nothing."""
+
+
+class ExpertError(DeferralError):
+    """The expert gave no usable answer. It is `broken` if it would fail on other inputs too.
+
+    A call is `lost` if the expert may have done the work, and billed it, without our hearing.
+    """
+
+    def __init__(self, cause: str, *, broken: bool = False, lost: bool = False) -> None:
         super().__init__(cause)
-        self.broken = broken
+        self.broken, self.lost = broken, lost
 
 
 class UnusableAnswerError(ExpertError):
     """It did the work, and is paid for it."""
 
-    def __init__(self, cause: str, usage: Usage | None = None) -> None:
-        super().__init__(cause, broken=True)
+    def __init__(self, cause: str, usage: Usage | None = None, *, broken: bool = False) -> None:
+        super().__init__(cause, broken=broken)
         self.usage = usage
+
+
+class BusyError(ExpertError):
+    """The same call may work shortly: after `wait` seconds, if the server said."""
+
+    def __init__(
+        self, cause: str, wait: float | None = None, *, rate_limited: bool = False, lost: bool = False
+    ) -> None:
+        super().__init__(cause, broken=True, lost=lost)
+        self.wait, self.holds_for_all = wait, rate_limited or wait is not None
+
+
+class AccountError(ExpertError):
+    """No call will work until someone has changed a setting or the account."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, broken=True)
+
+
+class QuotaError(AccountError):
+    """The account has no credit left."""
 
 
 class ExpertOptions(BaseModel):
@@ -46,8 +90,23 @@ class ExpertOptions(BaseModel):
 
     @property
     def patience_seconds(self) -> float | None:
-        """A consultation that is still open after this long was lost with its worker."""
+        """A consultation that no worker has held for this long was lost with its worker."""
         return self.timeout_seconds + 60
+
+    @property
+    def longest_wait_seconds(self) -> float:
+        """An input that would wait longer than this for its answer isn't accepted."""
+        return self.timeout_seconds
+
+    @property
+    def is_paid_by_use(self) -> bool:
+        """Whether a call costs money beyond the policy's price."""
+        return False
+
+    @property
+    def lacks_prices(self) -> bool:
+        """Whether it may be paid by use, at prices that weren't given."""
+        return False
 
     @property
     def bundles(self) -> Sequence[str]:

@@ -1,61 +1,73 @@
-"""A language model, behind any server that speaks OpenAI's chat completions."""
+"""A language model, behind any server that speaks OpenAI's chat completions.
+
+It doesn't use the `openai` package, whose retries would go unrecorded and whose replies have no limit on their size.
+"""
 
 import asyncio
-import math
-import re
-import time
+import logging
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import Field, JsonValue, field_validator
 
 from model_store.inputs import Input
-from model_store.remote.answers import Answer, ExpertError, UnusableAnswerError, Usage
-from model_store.remote.client import Client, RemoteOptions, Reply, found
+from model_store.remote.answers import Answer, Journal, Quote, UnusableAnswerError
+from model_store.remote.chat_errors import FieldRefusedError, failure_in
+from model_store.remote.client import Call, Client, RemoteOptions, Reply, found
 from model_store.remote.prompt import ClassNote, Prompt
-from model_store.remote.retry_after import retry_after
+from model_store.remote.tariff import Size, Tariff, TokenPrices
 from model_store.spelling import fold
 
+log = logging.getLogger(__name__)
+
 _ROUTE = "/chat/completions"
-_TRIES = 3
-_QUOTA_SECONDS = 300
-_LONGEST_PAUSE_SECONDS = 3600
-# For an estimate, until the server has counted some.
-_BYTES_A_TOKEN, _IMAGE_TOKENS, _INPUT_TOKENS, _ANSWER_TOKENS = 3.5, 1000, 100, 15
-_MOST_TOKENS = 10**8
-_CODE = re.compile(r"[a-z_.]{1,40}")
-
-
-class TokenPrices(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    input: float = Field(ge=0, le=1e6)
-    output: float = Field(ge=0, le=1e6)
-    cached_input: float | None = Field(None, ge=0, le=1e6)
-
-    def of(self, input_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float:
-        discount = 0 if self.cached_input is None else cached_tokens * (self.input - self.cached_input)
-        return (input_tokens * self.input - discount + output_tokens * self.output) / 1e6
+# Every server either obeys the first or refuses it. Some ignore the second, which would leave a call with no limit.
+_LIMITS = ("max_tokens", "max_completion_tokens")
+# An answer takes about 15. The rest is for a model that reasons first.
+_OUTPUT_TOKENS = 2048
+# Among what is dropped, it stands for the schema's list of classes.
+_ENUM = "enum"
 
 
 class ChatOptions(RemoteOptions):
     model: str
     instructions: str = ""
     classes: dict[str, str | ClassNote] = Field(default_factory=dict)
-    price_per_million: TokenPrices = TokenPrices(input=0, output=0)
+    price_per_million: TokenPrices | None = None
     # Models differ in the fields that they want and refuse.
     add: dict[str, JsonValue] = Field(default_factory=dict)
     drop: tuple[str, ...] = ()
     timeout_seconds: float = Field(30, gt=0, le=3600)
 
+    @field_validator("add")
+    @classmethod
+    def _can_be_priced(cls, add: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        limits = [add[name] for name in _LIMITS if name in add]
+        if len(limits) > 1 or not all(type(each) is int and each > 0 for each in limits):
+            raise ValueError("give one of max_tokens and max_completion_tokens, as a whole number above 0")
+        if add.get("stream") or add.get("n", 1) != 1:
+            raise ValueError("one whole answer is read from each call, so leave out stream and n")
+        return add
 
-class QuotaError(ExpertError):
-    """No wait will cure it."""
+    @field_validator("drop")
+    @classmethod
+    def _keeps_a_limit(cls, drop: tuple[str, ...]) -> tuple[str, ...]:
+        if set(_LIMITS) <= set(drop):
+            raise ValueError("a limit on output tokens is always sent, so keep max_tokens or max_completion_tokens")
+        return drop
 
-    def __init__(self) -> None:
-        super().__init__("its quota is spent", broken=True)
+    @property
+    def lacks_prices(self) -> bool:
+        return self.price_per_million is None
+
+    @property
+    def is_paid_by_use(self) -> bool:
+        return self.price_per_million is not None and self.price_per_million.of(1, 1) > 0
+
+    @property
+    def output_limit(self) -> int:
+        return next((limit for name in _LIMITS if isinstance(limit := self.add.get(name), int)), _OUTPUT_TOKENS)
 
 
 class ChatClient(Client):
@@ -63,85 +75,66 @@ class ChatClient(Client):
 
     def __init__(self, options: ChatOptions, classes: Sequence[str]) -> None:
         super().__init__(options, classes)
-        self._options, self._prompt = options, Prompt(options.instructions, classes, options.classes)
+        self._options = options
         self._route = self.url.copy_with(path=self.url.path.rstrip("/").removesuffix(_ROUTE) + _ROUTE)
-        self._not_before = self._quota_spent_until = -math.inf
-        self._usual_money: float | None = None
+        self._tariff = Tariff(options.price_per_million or TokenPrices(input=0, output=0), options.output_limit)
+        # What the file drops, and what the server turns out to refuse.
+        self._dropped = frozenset(options.drop)
+        self._use(Prompt(options.instructions, classes, options.classes))
 
     def follow(self, classes: Sequence[str], known: Sequence[str]) -> None:
         offered = set(map(fold, classes))
         notes = {name: note for name, note in self._options.classes.items() if fold(name) in offered}
-        self._prompt = Prompt(self._options.instructions, classes, notes)
+        self._use(Prompt(self._options.instructions, classes, notes))
 
-    def expected_money(self, asked: Input | None = None) -> float:
-        if self._usual_money is not None:
-            return self._usual_money
-        tokens: float = _INPUT_TOKENS
-        if asked is not None:
-            shown = self._prompt.messages(asked)[-1]["content"]
-            tokens = len(shown.encode()) / _BYTES_A_TOKEN if isinstance(shown, str) else _IMAGE_TOKENS
-        tokens += len(self._prompt.system.encode()) / _BYTES_A_TOKEN
-        return self._options.price_per_million.of(tokens, _ANSWER_TOKENS)
+    def quote(self, asked: Input | None = None) -> Quote:
+        return self._tariff.quote(None if asked is None else Size.of(asked))
 
-    async def ask(self, asked: Input, key: str) -> Answer:
+    async def ask(self, asked: Input, key: str, journal: Journal) -> Answer:
         prompt = self._prompt  # An answer is read by the classes that it was chosen from.
         run = self.run_large if await asyncio.to_thread(asked.kind.is_large, asked.raw) else asyncio.to_thread
-        reply = await self._when_allowed(await run(partial(self._body, prompt, asked)))
-        if found(reply.document, "error") and not found(reply.document, "choices"):
-            raise ExpertError("it replied with an error", broken=True)  # Some gateways send one under status 200.
-        usage, content = self._usage(found(reply.document, "usage")), found(reply.document, "choices.0.message.content")
+        messages, size = await run(lambda: (orjson.dumps(prompt.messages(asked)), Size.of(asked)))
+        reply = await self._completion(prompt, messages, key, self._tariff.quote(size), journal)
+        usage, choice = self._tariff.usage(found(reply.document, "usage"), size), found(reply.document, "choices.0")
+        content, ending = found(choice, "message.content"), found(choice, "finish_reason")
         if isinstance(content, list):
             content = "".join(text for part in content if isinstance(text := found(part, "text"), str))
-        if isinstance(content, str) and (label := prompt.named_class(content)):
+        if isinstance(content, str) and (label := prompt.named_class(content, cut_short=ending == "length")):
             return Answer(label, usage)
         # What it said stays out of the message, since it may quote the input.
-        if found(reply.document, "choices.0.message.refusal"):
+        if found(choice, "message.refusal") or ending == "content_filter":
             raise UnusableAnswerError("it refused to answer", usage)
-        if found(reply.document, "choices.0.finish_reason") == "length":
-            raise UnusableAnswerError("it ran out of tokens before it named a class", usage)
+        if ending == "length":
+            advice = f"add = {{ max_tokens = {2 * self._options.output_limit} }} allows more"
+            raise UnusableAnswerError(f"it ran out of tokens before it named a class; {advice}", usage)
         raise UnusableAnswerError("its answer is not one of the model's classes", usage)
 
-    def _body(self, prompt: Prompt, asked: Input) -> bytes:
-        usual = {"model": self._options.model, "temperature": 0, "response_format": prompt.response_format}
-        fields = {name: value for name, value in (usual | self._options.add).items() if name not in self._options.drop}
-        return orjson.dumps(fields | {"messages": prompt.messages(asked)})
+    async def _completion(self, prompt: Prompt, messages: bytes, key: str, quote: Quote, journal: Journal) -> Reply:
+        """After a field is refused it asks again without, and keeps to that once it has worked."""
+        dropped = self._dropped
+        while True:
+            body = orjson.dumps(self._fields(prompt, dropped) | {"messages": orjson.Fragment(messages)})
+            call = Call(self._route, body, "application/json", key, quote, lambda reply: failure_in(reply, messages))
+            try:
+                reply = await self._send(call, journal)
+            except FieldRefusedError as error:
+                field = _ENUM if error.field == "response_format" and _ENUM not in dropped else error.field
+                if field in dropped or (field == "max_tokens" and "max_completion_tokens" in dropped):
+                    raise
+                dropped |= {field}
+                continue
+            if learnt := dropped - self._dropped:
+                log.warning("%s refuses %s, so it is asked without", self.address, " and ".join(sorted(learnt)))
+                self._dropped |= learnt
+            return reply
 
-    async def _when_allowed(self, body: bytes) -> Reply:
-        """A pause that the server asks for holds for every call. One may spend half of its time on such pauses."""
-        give_up_at = time.monotonic() + self._options.timeout_seconds / 2
-        for attempt in range(_TRIES):
-            if time.monotonic() < self._quota_spent_until:
-                raise QuotaError
-            while (pause := self._not_before - time.monotonic()) > 0:
-                if self._not_before > give_up_at:
-                    raise ExpertError(f"it asked not to be called for another {pause:.0f} s")
-                await asyncio.sleep(pause)
-            reply = await self._post(self._route, body, "application/json", {})
-            if reply.succeeded:
-                return reply
-            error = found(reply.document, "error") or found(reply.document, "0.error")
-            if "insufficient_quota" in (found(error, "code"), found(error, "type")):
-                self._quota_spent_until = time.monotonic() + _QUOTA_SECONDS
-                raise QuotaError
-            seconds = retry_after(reply.headers, _LONGEST_PAUSE_SECONDS)
-            if reply.status != 429 and not (reply.status == 503 and seconds is not None):
-                break
-            self._not_before = max(self._not_before, time.monotonic() + (2**attempt if seconds is None else seconds))
-        # Not its message, which may quote the key or the input.
-        codes = [
-            code for name in ("code", "param") if isinstance(code := found(error, name), str) and _CODE.fullmatch(code)
-        ]
-        raise reply.refusal(f" ({', '.join(codes)})" if codes else "")
+    def _fields(self, prompt: Prompt, dropped: frozenset[str]) -> dict[str, Any]:
+        options, schema = self._options, prompt.response_format(listing=_ENUM not in dropped)
+        fields = {"model": options.model, "temperature": 0, "response_format": schema} | options.add
+        limit = next(name for name in sorted(_LIMITS, key=lambda name: name not in options.add) if name not in dropped)
+        kept = {name: value for name, value in fields.items() if name not in dropped and name not in _LIMITS}
+        return kept | {limit: options.output_limit}
 
-    def _usage(self, usage: Any) -> Usage | None:
-        prompt, completion, total, cached = (
-            count if isinstance(count := found(usage, name), int) and 0 <= count <= _MOST_TOKENS else None
-            for name in ("prompt_tokens", "completion_tokens", "total_tokens", "prompt_tokens_details.cached_tokens")
-        )
-        if not prompt:
-            return None
-        # Some leave a model's thinking out of the completion's count, though not out of the total or the bill.
-        output = max(completion or 0, (total or 0) - prompt)
-        money = self._options.price_per_million.of(prompt, output, min(cached or 0, prompt))
-        self._usual_money = money if self._usual_money is None else 0.9 * self._usual_money + 0.1 * money
-        return Usage(prompt, output, money)
+    def _use(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._tariff.fix(orjson.dumps([prompt.system, self._fields(prompt, frozenset(self._options.drop))]))

@@ -1,10 +1,13 @@
-"""What every remote expert shares: an address, a key that stays secret, and a reply of bounded size."""
+"""What every remote expert shares: an address, a secret key, retries that are on record, and a bounded reply."""
 
 import asyncio
+import math
 import os
+import random
 import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import httpx
@@ -13,10 +16,27 @@ from pydantic import SecretStr
 
 from model_store.errors import DeferralError
 from model_store.inputs import Input
-from model_store.remote.answers import Answer, ExpertError, ExpertOptions, UnusableAnswerError
+from model_store.remote.answers import (
+    Answer,
+    BusyError,
+    ExpertError,
+    ExpertOptions,
+    Journal,
+    QuotaError,
+    Quote,
+    UnusableAnswerError,
+)
 from model_store.remote.outgoing import TRACE_HEADERS, UnreadableReplyError, content_of, http_client, sent_once
+from model_store.remote.retry_after import retry_after
+
+# The gateway gave up, but what is behind it may have finished the work.
+GATEWAY_TIMEOUTS = (504, 524)
 
 _HEADER = re.compile(r"\s*([\w-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
+_VARIABLE = re.compile(r"\$\{(\w+)}")
+_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.5, 16
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3600
+_QUOTA_SECONDS = 300
 _MAX_REPLY_BYTES = 4 * 2**20
 # Parsed, a value of two bytes takes up to a hundred.
 _MAX_REPLY_VALUES = 100_000
@@ -26,7 +46,7 @@ _ABOUT_THE_INPUT = (400, 413, 415, 422)
 
 class RemoteOptions(ExpertOptions):
     url: SecretStr
-    header: SecretStr | None = None
+    header: SecretStr | None = None  # ${NAME} in it stands for an environment variable.
     key_variable: str | None = None  # It holds a bearer token, so that the file needs no secret.
     send_context: bool = True
 
@@ -40,12 +60,25 @@ class Reply(NamedTuple):
     def succeeded(self) -> bool:
         return httpx.codes.is_success(self.status)
 
-    def refusal(self, detail: str = "") -> ExpertError:
-        return ExpertError(f"it replied with status {self.status}{detail}", broken=self.status not in _ABOUT_THE_INPUT)
+    @property
+    def wait(self) -> float | None:
+        return retry_after(self.headers, _LONGEST_PAUSE_SECONDS)
+
+    def refusal(self, cause: str) -> ExpertError:
+        return ExpertError(cause, broken=self.status not in _ABOUT_THE_INPUT, lost=self.status in GATEWAY_TIMEOUTS)
+
+
+class Call(NamedTuple):
+    url: httpx.URL
+    body: bytes
+    media_type: str
+    key: str
+    quote: Quote
+    failure_in: Callable[[Reply], ExpertError | None]
 
 
 class Client(ABC):
-    """It sets no time limit: whoever asks does."""
+    """Each call may take `timeout_seconds`. The pauses between the calls about one question may take as long again."""
 
     Options: ClassVar[type[RemoteOptions]]
 
@@ -55,39 +88,95 @@ class Client(ABC):
         self.address = f"{self.url.scheme}://{self.url.netloc.decode()}"
         headers = _headers(options.header.get_secret_value() if options.header else "")
         if options.key_variable is not None:
-            headers["Authorization"] = f"Bearer {_key(options.key_variable)}"
-        self._http = http_client(headers)
+            headers["Authorization"] = f"Bearer {_key(options.key_variable, 'key_variable')}"
+        self._seconds: float = options.timeout_seconds
+        # A limit of its own tells a server that was never reached, which bills nothing, from one that is slow.
+        self._http = http_client(headers, connect_seconds=self._seconds / 2)
+        self._not_before = -math.inf
+        self._no_credit, self._no_credit_until = "", -math.inf
+        # For a server that fails without saying when to come back.
+        self.tries = 3
         # Where a large image is decoded. A service puts its own lane for those here.
-        self.run_large: Callable[[Callable[[], bytes]], Awaitable[bytes]] = asyncio.to_thread
+        self.run_large: Callable[[Callable[[], Any]], Awaitable[Any]] = asyncio.to_thread
 
     @abstractmethod
-    async def ask(self, asked: Input, key: str) -> Answer:
+    async def ask(self, asked: Input, key: str, journal: Journal) -> Answer:
         """`key` is the same each time that one question is asked."""
 
     @abstractmethod
     def follow(self, classes: Sequence[str], known: Sequence[str]) -> None:
         """The model's classes are now these. `known` also has those of its other versions."""
 
-    def expected_money(self, asked: Input | None = None) -> float:
-        """Of one answer, where it is paid for by use."""
-        return 0.0
+    def quote(self, asked: Input | None = None) -> Quote:
+        """Of one call, where it is paid for by use. With no input, for one like the recent ones."""
+        return Quote()
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _post(self, url: httpx.URL, body: bytes, media_type: str, headers: Mapping[str, str]) -> Reply:
-        headers = {"content-type": self._http.headers.get("content-type", media_type), **headers}
-        headers.update([*TRACE_HEADERS.get(), ("content-length", str(len(body)))])
+    async def _send(self, call: Call, journal: Journal) -> Reply:
+        """A reply with no failure in it. A pause that the server asks for holds for every call."""
+        give_up_at, attempts, failures = time.monotonic() + self._seconds, 0, 0
+        while True:
+            await self._when_allowed(give_up_at)
+            await journal.sending(call.quote)
+            try:
+                return await self._post(call)
+            except ExpertError as error:
+                if not (error.lost or isinstance(error, UnusableAnswerError)):
+                    journal.refused()
+                if isinstance(error, QuotaError):
+                    self._no_credit, self._no_credit_until = str(error), time.monotonic() + _QUOTA_SECONDS
+                if not isinstance(error, BusyError):
+                    raise
+                again_at = time.monotonic() + _pause(error, attempts)
+                if error.holds_for_all:
+                    self._not_before = max(self._not_before, again_at)
+                attempts, failures = attempts + 1, failures + (not error.holds_for_all)
+                if failures >= self.tries or again_at > give_up_at:
+                    raise
+            await asyncio.sleep(again_at - time.monotonic())
+
+    async def _when_allowed(self, give_up_at: float) -> None:
+        while (pause := self._not_before - time.monotonic()) > 0:
+            if self._not_before > give_up_at:
+                raise BusyError(f"it asked not to be called for another {pause:.0f} s", pause)
+            await asyncio.sleep(pause)
+        if time.monotonic() < self._no_credit_until:
+            raise QuotaError(self._no_credit)
+
+    async def _post(self, call: Call) -> Reply:
+        headers = {
+            "content-type": self._http.headers.get("content-type", call.media_type),
+            "content-length": str(len(call.body)),
+            "idempotency-key": call.key,
+            **dict(TRACE_HEADERS.get()),
+        }
         try:
-            async with self._http.stream("POST", url, content=sent_once(body), headers=headers) as response:
+            async with (
+                asyncio.timeout(self._seconds),
+                self._http.stream("POST", call.url, content=sent_once(call.body), headers=headers) as response,
+            ):
                 content = await content_of(response, _MAX_REPLY_BYTES)
             if sum(map(content.count, b",[{")) > _MAX_REPLY_VALUES:
                 raise UnreadableReplyError(f"its reply has over {_MAX_REPLY_VALUES:,} values")
         except UnreadableReplyError as error:
-            raise (UnusableAnswerError if response.is_success else ExpertError)(str(error)) from None
-        except httpx.HTTPError as error:
-            raise ExpertError(f"no reply ({type(error).__name__})", broken=True) from error
-        return Reply(response.status_code, response.headers, parsed(content))
+            raise (UnusableAnswerError if response.is_success else ExpertError)(str(error), broken=True) from None
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise BusyError(f"no reply ({type(error).__name__})") from error
+        except (httpx.HTTPError, TimeoutError) as error:
+            raise ExpertError(f"no reply ({type(error).__name__})", broken=True, lost=True) from error
+        reply = Reply(response.status_code, response.headers, parsed(content))
+        if failure := call.failure_in(reply):
+            raise failure
+        return reply
+
+
+def _pause(error: BusyError, attempt: int) -> float:
+    if error.wait is not None:
+        return min(max(error.wait, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+    # The jitter keeps calls that failed together from returning together.
+    return min(_FIRST_BACKOFF_SECONDS * 2.0**attempt, _LONGEST_BACKOFF_SECONDS) * random.uniform(1, 1.25)
 
 
 def parsed(text: str | bytes) -> Any:
@@ -121,11 +210,16 @@ def _headers(text: str) -> dict[str, str]:
     headers = [_HEADER.fullmatch(line) for line in text.splitlines() if line.strip()]
     if not all(headers):
         raise DeferralError("an expert's header must be 'Name: value' in ASCII, with one header a line")
-    return {header[1]: header[2] for header in headers if header}
+    return {
+        header[1]: _VARIABLE.sub(lambda name: _key(name[1], "each ${NAME} in a header"), header[2])
+        for header in headers
+        if header
+    }
 
 
-def _key(variable: str) -> str:
+def _key(variable: str, setting: str) -> str:
+    """The variable's name stays out of the message, since people put the key itself there."""
     key = os.environ.get(variable, "").strip()
     if not (key and key.isascii() and key.isprintable()):
-        raise DeferralError("key_variable must name an environment variable that is set to the key")
+        raise DeferralError(f"{setting} must name an environment variable that is set to the key")
     return key

@@ -56,7 +56,7 @@ def validated(model: type[Settings], given: Mapping[str, object]) -> Settings:
     except ValidationError as error:
         problem, known = error.errors()[0], ", ".join([*_SEEDS, *model.model_fields])
         unknown = problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1
-        cause = f"it is unknown; this kind takes {known}" if unknown else problem["msg"]
+        cause = f"it is unknown; this kind takes {known}" if unknown else problem["msg"].removeprefix("Value error, ")
         raise DeferralError(f"{'.'.join(map(str, problem['loc'][:2]))}: {cause}") from None
 
 

@@ -27,12 +27,12 @@ class _NoCookies(CookieJar):
         pass
 
 
-def http_client(headers: dict[str, str] | None = None) -> httpx.AsyncClient:
-    """It follows no redirect, and limits neither time nor connections: its caller does."""
+def http_client(headers: dict[str, str] | None = None, connect_seconds: float | None = None) -> httpx.AsyncClient:
+    """It follows no redirect, and leaves limits on connections and on the whole time to its caller."""
     client = httpx.AsyncClient(
         headers={"accept-encoding": ", ".join(_PACKINGS)},
         cookies=_NoCookies(),
-        timeout=None,
+        timeout=httpx.Timeout(None, connect=connect_seconds),
         limits=httpx.Limits(max_connections=None),
         # With no proxy in the environment httpx would ask macOS for one, which can crash a forked process.
         trust_env=bool(urllib.request.getproxies_environment()),

@@ -1,10 +1,12 @@
 """What a language model is told, and which class its words name."""
 
 import base64
+import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -12,14 +14,19 @@ from pydantic import BaseModel, ConfigDict
 
 from model_store.errors import DeferralError
 from model_store.inputs import Input
-from model_store.remote.client import found, parsed
 from model_store.spelling import fold
 
 # Providers refuse a schema with about 1,000 values, or fewer long ones.
 _MOST_IN_ENUM = 250
-_LONGEST_ANSWER = 1000
-_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_FENCE = re.compile(r"\A```(?:json)?|```\Z")
+_LONGEST_ANSWER, _LONGEST_NAME = 20_000, 1000
+_MOST_OBJECTS = 100
+_END_OF_THOUGHTS = re.compile(r"</think(?:ing)?>")
+_WORDS_FOR_LABEL = "label|class|category|intent|answer"
+# As in "**Label:** x" or "The class is x".
+_INTRODUCTION = re.compile(
+    rf"\W*(?:the )?(?:final |correct )?(?:{_WORDS_FOR_LABEL})(?:\W{{0,3}}:| is\b:?)", re.IGNORECASE
+)
+_PLACEHOLDER = "<class>"
 
 
 class ClassNote(BaseModel):
@@ -57,20 +64,21 @@ class Prompt:
                 'Reply with JSON alone, as {"label": "<class>"}, with one of the classes exactly as it is written.',
             ]
         )
-        label = {"type": "string"} | ({"enum": listed} if len(listed) <= _MOST_IN_ENUM else {})
+        self._listed = listed
+        self._alike: defaultdict[str, list[str]] = defaultdict(list)
+        for name in classes:
+            self._alike[_bare(name)].append(name)
+
+    def response_format(self, *, listing: bool = True) -> dict[str, Any]:
+        """A schema, which lists the classes if it may and they are few enough."""
+        label = {"type": "string"} | ({"enum": self._listed} if listing and len(self._listed) <= _MOST_IN_ENUM else {})
         schema = {
             "type": "object",
             "properties": {"label": label},
             "required": ["label"],
             "additionalProperties": False,
         }
-        self.response_format = {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "strict": True, "schema": schema},
-        }
-        self._alike: defaultdict[str, list[str]] = defaultdict(list)
-        for name in classes:
-            self._alike[_bare(name)].append(name)
+        return {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
 
     def messages(self, asked: Input) -> list[dict[str, Any]]:
         """The model sees what a reviewer would."""
@@ -87,17 +95,37 @@ class Prompt:
             shown = "\n\n".join([content.decode(), *context])
         return [{"role": "system", "content": self.system}, {"role": "user", "content": shown}]
 
-    def named_class(self, content: str) -> str | None:
-        """A schema isn't always enforced, so a bare name counts too. One in a sentence may be denied."""
-        text = _FENCE.sub("", _THOUGHTS.sub("", content).strip()).strip()
-        if len(text) > _LONGEST_ANSWER:
+    def named_class(self, content: str, *, cut_short: bool = False) -> str | None:
+        """Not every server enforces the schema, so the answer may be among other words. Two that differ are none."""
+        text = _END_OF_THOUGHTS.split(content)[-1].strip()
+        if len(text) > _LONGEST_ANSWER or text.startswith("<think"):
             return None
-        document = parsed(text)
-        label = found(document, "label") if isinstance(document, dict) else text
-        if not isinstance(label, str | int | float):
+        named = {self._class_of(label) for label in _labels_in_json(text) if label != _PLACEHOLDER}
+        if not named and not cut_short:  # The start of one name may be the whole of another.
+            named = self._named_in_lines(text)
+        return named.pop() if len(named) == 1 else None
+
+    def _named_in_lines(self, text: str) -> set[str | None]:
+        """A name counts as the first line, or when it is introduced as the answer. In a sentence it may be denied."""
+        lines = [line for line in text.replace("```json", "```").splitlines() if line.strip("` \t")]
+        alone = [self._class_of(line) for line in lines]
+        introduced = [self._class_of(line[start.end() :]) for line in lines if (start := _INTRODUCTION.match(line))]
+        return {*alone, *introduced} - {None} if any([*alone[:1], *introduced]) else set()
+
+    def _class_of(self, label: object) -> str | None:
+        if not isinstance(label, str | int | float) or len(name := str(label)) > _LONGEST_NAME:
             return None
-        alike = self._alike.get(bare := _bare(str(label)), [])
-        return self._classes.get(fold(str(label))) or (alike[0] if bare and len(alike) == 1 else None)
+        alike = self._alike.get(bare := _bare(name), [])
+        return self._classes.get(fold(name)) or (alike[0] if bare and len(alike) == 1 else None)
+
+
+def _labels_in_json(text: str) -> Iterator[object]:
+    for brace in list(re.finditer(r"\{", text))[:_MOST_OBJECTS]:
+        with suppress(ValueError, RecursionError):
+            fields = {
+                name.lower(): value for name, value in json.JSONDecoder().raw_decode(text, brace.start())[0].items()
+            }
+            yield from [fields[name] for name in _WORDS_FOR_LABEL.split("|") if name in fields][:1]
 
 
 def _line(name: str, note: ClassNote) -> str:

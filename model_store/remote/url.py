@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 
 from model_store.inputs import Input
-from model_store.remote.answers import Answer, ExpertError, UnusableAnswerError
-from model_store.remote.client import Client, RemoteOptions, found
+from model_store.remote.answers import Answer, BusyError, ExpertError, Journal, UnusableAnswerError
+from model_store.remote.client import Call, Client, RemoteOptions, Reply, found
 from model_store.spelling import fold
 
 
@@ -24,18 +24,26 @@ class UrlClient(Client):
     def follow(self, classes: Sequence[str], known: Sequence[str]) -> None:
         self._classes = {fold(name): name for name in known}
 
-    async def ask(self, asked: Input, key: str) -> Answer:
+    async def ask(self, asked: Input, key: str, journal: Journal) -> Answer:
         body, media_type = await asyncio.to_thread(asked.as_request)
-        reply = await self._post(self.url, body, media_type, {"idempotency-key": key})
-        if not reply.succeeded:
-            raise reply.refusal()
-        if found(reply.document, "answered_by") == "fallback":
-            raise ExpertError("it is another Deferral, and gave a fallback rather than an answer")
+        reply = await self._send(Call(self.url, body, media_type, key, self.quote(), _failure_in), journal)
         label = found(reply.document, self._label_path)
         if not isinstance(label, str | int | float):
             raise UnusableAnswerError(
-                f"its reply isn't JSON with a label at {self._label_path!r} (label_path, or --expert-label-path)"
+                f"its reply isn't JSON with a label at {self._label_path!r} (label_path, or --expert-label-path)",
+                broken=True,
             )
         if (name := self._classes.get(fold(str(label)))) is None:
             raise UnusableAnswerError("its label is not one of the model's classes")
         return Answer(name)
+
+
+def _failure_in(reply: Reply) -> ExpertError | None:
+    cause = f"it replied with status {reply.status}"
+    if reply.status in (429, 502, 503):
+        return BusyError(cause, reply.wait, rate_limited=reply.status == 429)
+    if not reply.succeeded:
+        return reply.refusal(cause)
+    if found(reply.document, "answered_by") == "fallback" or found(reply.document, "status") == "unanswered":
+        return ExpertError("it is another Deferral, and its own expert gave no answer")
+    return None

@@ -1,4 +1,9 @@
-"""Replies in the forms that providers of chat completions document."""
+"""Replies in the forms that providers of chat completions document, and a provider that keeps its own bill."""
+
+import json
+import math
+import threading
+import time
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 10, "total_tokens": 1010}
 
@@ -16,3 +21,40 @@ def completion(content, usage=USAGE, finish_reason="stop", **message):
 
 def failure(status, code, message="", headers=(), **more):
     return status, {"error": {"message": message, "type": code, "code": code, "param": None} | more}, headers
+
+
+def google_failure(status, message, **detail):
+    return status, [{"error": {"code": status, "message": message, "details": [detail]}}]
+
+
+def anthropic_failure(status, kind, message, headers=()):
+    return status, {"type": "error", "error": {"type": kind, "message": message}}, headers
+
+
+def upstream_failure():
+    """As gateways send it, under status 200."""
+    status, document = completion("", None, "error")
+    document["choices"][0]["error"] = {"code": 502, "message": "The upstream closed the connection."}
+    return status, document
+
+
+class Provider:
+    """A `respond` for a Peer. It bills each call that reaches it, whether or not its caller waits for the reply."""
+
+    def __init__(self, input_price, output_price, *, bytes_a_token=4, output_tokens=10, seconds=0):
+        self.prices, self.bytes_a_token = (input_price, output_price), bytes_a_token
+        self.output_tokens, self.seconds = output_tokens, seconds
+        self.bill, self.most_at_once, self._at_once, self._lock = 0, 0, 0, threading.Lock()
+
+    def __call__(self, call):
+        sent = json.loads(call.body)
+        prompt = sum(len(each["content"].encode()) for each in sent["messages"]) // self.bytes_a_token
+        output = min(self.output_tokens, sent.get("max_tokens", math.inf))
+        with self._lock:
+            self.bill += (prompt * self.prices[0] + output * self.prices[1]) / 1e6
+            self._at_once += 1
+            self.most_at_once = max(self.most_at_once, self._at_once)
+        time.sleep(self.seconds)
+        with self._lock:
+            self._at_once -= 1
+        return completion('{"label": "dog"}', {"prompt_tokens": prompt, "completion_tokens": output})

@@ -18,8 +18,8 @@ from tqdm import tqdm
 
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS, Input
-from model_store.remote.answers import ExpertError, UnusableAnswerError, Usage
-from model_store.remote.chat import ChatClient, QuotaError
+from model_store.remote.answers import AccountError, ExpertError, Quote, UnusableAnswerError, Usage
+from model_store.remote.chat import ChatClient
 from model_store.remote.client import Client, RemoteOptions, parsed
 from model_store.remote.experts_file import Entry, naming, read_experts, validated
 from model_store.remote.url import UrlClient
@@ -44,6 +44,9 @@ _FAILURES_IN_A_ROW = 10
 _ESTIMATED_ON = 20
 # Nobody is waiting for a reply, so a rate limit is waited out.
 _SHORTEST_TIMEOUT_SECONDS = 180
+# The pauses between these add up to half a minute.
+_TRIES = 7
+_UNUSABLE = ""
 
 
 def remote_answers(
@@ -65,11 +68,11 @@ def remote_answers(
         _say(
             f"{entry.name} has no answer for {left:,} rows. --max-calls is {most_rows:,}; a rerun asks failures again."
         )
+    if unusable := sum(answers.get(digest) == _UNUSABLE for digest in digests):
+        _say(f"{unusable:,} of {entry.name}'s answers name no class, and count as wrong.")
     indices = {fold(each): index for index, each in enumerate(dataset.classes)}
     filled = known.copy()
-    filled[gaps] = [
-        indices.get(fold(answers[each] or ""), OUTSIDE) if each in answers else NOT_ASKED for each in digests
-    ]
+    filled[gaps] = [indices.get(fold(answers[each]), OUTSIDE) if each in answers else NOT_ASKED for each in digests]
     return filled
 
 
@@ -84,10 +87,8 @@ def _entry(file: Path, name: str) -> Entry:
 
 
 @contextmanager
-def _kept(
-    entry: Entry, options: RemoteOptions, classes: Sequence[str]
-) -> Iterator[tuple[dict[str, str | None], TextIO]]:
-    """The answers so far by their input's digest, None where one was unusable, and the file that takes more."""
+def _kept(entry: Entry, options: RemoteOptions, classes: Sequence[str]) -> Iterator[tuple[dict[str, str], TextIO]]:
+    """The answers so far by their input's digest, empty where one was unusable, and the file that takes more."""
     asked = [entry.kind, options.url.get_secret_value(), options.model_dump_json(exclude=_INCIDENTAL), sorted(classes)]
     path = cache_folder() / "answers" / f"{hashlib.sha256(json.dumps(asked).encode()).hexdigest()}.jsonl"
     try:
@@ -95,7 +96,7 @@ def _kept(
         with path.open("a+", encoding="ascii", buffering=1) as log:
             fcntl.flock(log, fcntl.LOCK_EX)  # Under torchrun, one process asks and the others then read its answers.
             log.seek(0)
-            yield dict(filter(None, map(parsed, log))), log
+            yield {digest: label for digest, label in filter(None, map(parsed, log)) if isinstance(label, str)}, log
     except OSError as error:
         raise DataError(f"can't keep answers in {path.parent} ({error.strerror}); DEFERRAL_CACHE moves it") from error
 
@@ -121,23 +122,38 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
             loop.call_soon_threadsafe(task.cancel)  # An interruption must stop the spending.
 
 
+class _Calls:
+    """The journal of one question: the estimate of each call that may be on the provider's bill."""
+
+    def __init__(self) -> None:
+        self.estimates: list[float] = []
+
+    async def sending(self, quote: Quote) -> None:
+        self.estimates.append(quote.estimate)
+
+    def refused(self) -> None:
+        self.estimates.pop()
+
+
 class _Asking:
     def __init__(
-        self, entry: Entry, options: RemoteOptions, dataset: Dataset, answers: dict[str, str | None], log: TextIO
+        self, entry: Entry, options: RemoteOptions, dataset: Dataset, answers: dict[str, str], log: TextIO
     ) -> None:
         seconds = max(options.timeout_seconds, _SHORTEST_TIMEOUT_SECONDS)
         self._options = options.model_copy(update={"timeout_seconds": seconds})
         self._client = _CLIENTS[entry.kind](self._options, dataset.classes)
+        self._client.tries = _TRIES
         self._name, self._inputs, self._answers, self._log = entry.name, dataset.inputs, answers, log
         self._price = validated(_Seeds, entry.seeds).price
-        self._spent, self._paid, self._unusable, self._failures = 0.0, 0, 0, 0
+        self._spent, self._usable, self._unusable, self._lost, self._failures = 0.0, 0, 0, 0, 0
+        self._last_failure: ExpertError | None = None
         self._stopped_by: ExpertError | None = None
 
     async def all(self, digests: Mapping[int, str]) -> None:
         """By row, ascending."""
         kind, rows = KINDS[self._inputs.kind], list(digests)
         examples = self._inputs.raw(rows[:: max(1, len(rows) // _ESTIMATED_ON)])
-        each = self._price + float(np.mean([self._client.expected_money(Input(kind, raw)) for raw in examples]))
+        each = self._price + float(np.mean([self._client.quote(Input(kind, raw)).estimate for raw in examples]))
         cost = f"about {each * len(rows):,.4g} in money" if each else "an unknown amount, since it has no price"
         _say(f"Asking {self._name} at {self._client.address} about {len(rows):,} rows, which should cost {cost}.")
         questions = zip(digests.values(), self._inputs.raw(rows), strict=True)
@@ -154,35 +170,45 @@ class _Asking:
                 await asyncio.gather(*(work() for _ in range(self._options.concurrency)))
         finally:
             await self._client.close()
-            _say(f"{self._name} gave {self._paid:,} answers ({self._unusable:,} unusable) for {self._spent:,.4g}.")
+            self._report()
         if self._stopped_by:
             raise DeferralError(f"stopped asking {self._name}: {self._stopped_by}. Its answers are kept for a rerun")
 
     async def _one(self, digest: str, asked: Input) -> None:
+        calls, usable_before = _Calls(), self._usable
         try:
-            async with asyncio.timeout(self._options.timeout_seconds):
-                label, usage = await self._client.ask(asked, digest)
-        except UnusableAnswerError as error:
-            self._keep(digest, None, error.usage)
-            self._failed(error)
+            # With the cache's name, so that a server can't take a changed prompt for a retry of the old one.
+            label, usage = await self._client.ask(asked, f"{Path(self._log.name).stem[:16]}-{digest}", calls)
         except ExpertError as error:
-            self._failed(error)
-        except TimeoutError:
-            self._failed(ExpertError("no reply in time"))
+            if isinstance(error, UnusableAnswerError):
+                self._keep(digest, _UNUSABLE, error.usage, calls)
+            self._failed(error, others_answered=self._usable > usable_before)
         else:
-            self._keep(digest, label, usage)
+            self._keep(digest, label, usage, calls)
             self._failures = 0
+        self._lost += len(calls.estimates)
+        self._spent += sum(self._price + estimate for estimate in calls.estimates)
 
-    def _keep(self, digest: str, label: str | None, usage: Usage | None) -> None:
+    def _keep(self, digest: str, label: str, usage: Usage | None, calls: _Calls) -> None:
         self._answers[digest] = label
         self._log.write(f"\n{json.dumps([digest, label])}\n")  # On a line of its own, even after one that a kill cut.
-        self._spent += self._price + (usage.money if usage else self._client.expected_money())
-        self._paid, self._unusable = self._paid + 1, self._unusable + (label is None)
+        estimate = calls.estimates.pop()
+        self._spent += self._price + (usage.money if usage else estimate)
+        self._usable, self._unusable = self._usable + bool(label), self._unusable + (not label)
 
-    def _failed(self, error: ExpertError) -> None:
-        self._failures += 1
-        if isinstance(error, QuotaError) or self._failures >= _FAILURES_IN_A_ROW:
-            self._stopped_by = error
+    def _failed(self, error: ExpertError, *, others_answered: bool) -> None:
+        """A failure about one input counts only until some row has an answer, since the settings may be at fault."""
+        self._last_failure = error
+        self._failures += not others_answered if error.broken else not any(self._answers.values())
+        if isinstance(error, AccountError) or self._failures >= _FAILURES_IN_A_ROW:
+            self._stopped_by = self._stopped_by or error
+
+    def _report(self) -> None:
+        answers = f"{self._usable + self._unusable:,} answers ({self._unusable:,} unusable)"
+        lost = f", with an estimate for {self._lost:,} calls that got no reply" if self._lost else ""
+        _say(f"{self._name} gave {answers} for {self._spent:,.4g}{lost}.")
+        if self._last_failure and not self._stopped_by:
+            _say(f"Its last failure: {self._last_failure}.")
 
 
 def _say(line: str) -> None:

@@ -20,6 +20,21 @@ CLASSES = ("card_arrival", "top-up", "top_up", "1", "15", "C", "C++", "C#", "<=5
         ("Top-Up", "top-up"),
         ("c++.", "C++"),
         ("c#.", "C#"),
+        ('It is recent, so {"label": "C"}?\n</think>\n\n{"label": "15"}', "15"),
+        ('```json\n{"label": "C#"}\n```\n\nThe syntax points to this class.', "C#"),
+        ('As {"label": "<class>"} is wanted: {"reason": "a {b}", "Label": "C"}. Hope that helps!', "C"),
+        ('{"result": {"category": "C++"}}', "C++"),
+        ("{'label': 'card_arrival'}", "card_arrival"),
+        ("card_arrival\n\nThey are waiting for it.", "card_arrival"),
+        ("They are waiting for it.\n**Label:** card_arrival", "card_arrival"),
+        ("The class is card_arrival.", "card_arrival"),
+        ("The class is not card_arrival.", None),
+        ("It is none of these:\ncard_arrival", None),
+        ("card_arrival\nC", None),
+        ('{"label": "C"} or {"label": "15"}', None),
+        ('The input says {"label": "C"}, but {"label": "none"}', None),
+        ('<think>{"label": "C"}', None),
+        pytest.param('{"a":' * 3000, None, id="deep"),
         ("top up", None),
         ("-1", None),
         ("1.5", None),
@@ -32,6 +47,15 @@ CLASSES = ("card_arrival", "top-up", "top_up", "1", "15", "C", "C++", "C#", "<=5
 )
 def test_only_an_unambiguous_answer_names_a_class(content, named):
     assert Prompt("", CLASSES, {}).named_class(content) == named
+
+
+def test_a_reply_that_was_cut_short_counts_only_if_its_object_is_whole():
+    prompt = Prompt("", CLASSES, {})
+    assert [prompt.named_class(each, cut_short=True) for each in ('{"label": "C', "C", '{"label": "C"} As')] == [
+        None,
+        None,
+        "C",
+    ]
 
 
 def test_the_prompt_has_the_instructions_and_classes_and_the_input_stays_apart():
@@ -49,7 +73,7 @@ def test_the_prompt_has_the_instructions_and_classes_and_the_input_stays_apart()
 
 
 def test_the_schema_lists_the_classes_unless_they_are_too_many():
-    few, many = (Prompt("", list(map(str, range(count))), {}).response_format for count in (2, 1000))
+    few, many = (Prompt("", list(map(str, range(count))), {}).response_format() for count in (2, 1000))
     assert [each["json_schema"]["schema"]["properties"]["label"].get("enum") for each in (few, many)] == [
         ["0", "1"],
         None,

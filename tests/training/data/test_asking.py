@@ -1,12 +1,15 @@
 import asyncio
+import functools
 import json
+import time
+import zlib
 
 import numpy as np
 import pytest
 
 from model_store.errors import DeferralError
 from model_store.store import Store
-from tests.kit.chat import completion, failure
+from tests.kit.chat import anthropic_failure, completion, failure, google_failure, upstream_failure
 from tests.kit.peer import Peer
 from training import evaluate, fit
 from training.data import NOT_ASKED, OUTSIDE, DataOptions, load_dataset
@@ -22,6 +25,7 @@ def sign(call):
 def peer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DEFERRAL_CACHE", "cache")
+    monkeypatch.setattr("model_store.remote.client._FIRST_BACKOFF_SECONDS", 0.001)
     rows = [f"{x:.7f},{'high' if x > 0.3 else 'low'}" for x in np.random.default_rng(0).normal(size=200)]
     (tmp_path / "data.csv").write_text("\n".join(["x,label", *rows]))
     with Peer(sign) as peer:
@@ -55,7 +59,13 @@ def test_a_sample_is_asked_about_once_after_an_estimate(peer, capsys):
 
 
 @pytest.mark.parametrize(
-    ("response", "cause", "most"), [(failure(429, "insufficient_quota"), "quota", 4), (failure(500, "down"), "500", 14)]
+    ("response", "cause", "most"),
+    [
+        (failure(429, "insufficient_quota"), "quota", 4),
+        (google_failure(400, "API key not valid.", reason="API_KEY_INVALID"), "API_KEY_INVALID.*key", 4),
+        (anthropic_failure(400, "invalid_request_error", "Your credit balance is too low."), "credit", 4),
+        (failure(500, "down"), "500", 18 * 7),
+    ],
 )
 def test_it_stops_when_the_expert_keeps_failing_and_a_rerun_resumes(peer, response, cause, most):
     peer.respond = lambda call: sign(call) if call in peer.calls[:30] else response
@@ -66,10 +76,48 @@ def test_it_stops_when_the_expert_keeps_failing_and_a_rerun_resumes(peer, respon
     assert ((asked().answers >= 0).all(), len(peer.calls)) == (True, 170)
 
 
-def test_an_answer_that_is_no_class_is_wrong_and_not_bought_again(peer):
+def answering_all_but(peer, share, response):
+    peer.respond = lambda call: response if zlib.crc32(call.body) % 100 < 100 * share else sign(call)
+
+
+def test_rows_that_are_refused_stop_a_fit_only_while_no_row_has_an_answer(peer):
+    answering_all_but(peer, 1, refusal := failure(400, "content_filter", param="prompt"))
+    with pytest.raises(DeferralError, match="its filter refused"):
+        asked()
+    answering_all_but(peer, 0.15, refusal)
+    first, second = ((asked().answers == NOT_ASKED).sum() for _ in range(2))
+    assert 15 < first == second < 45
+
+
+def test_a_failure_under_status_200_is_neither_kept_nor_billed(peer, capsys):
+    answering_all_but(peer, 0.3, upstream_failure())
+    answers = asked().answers
+    missing = (answers == NOT_ASKED).sum()
+    assert (40 < missing < 80, (answers == OUTSIDE).sum()) == (True, 0)
+    assert f"{200 - missing} answers (0 unusable) for {(200 - missing) / 100:.4g}." in capsys.readouterr().err
+    peer.respond, peer.calls[:] = sign, []
+    assert ((asked().answers >= 0).all(), len(peer.calls)) == (True, missing)
+
+
+def test_what_0_2_0_kept_as_no_answer_is_asked_again_since_it_may_have_been_an_outage(peer, tmp_path):
+    asked(max_calls=5)
+    (kept,) = (tmp_path / "cache" / "answers").iterdir()
+    kept.write_text(kept.read_text().replace('"low"', "null", 1))
+    assert ((asked(max_calls=5).answers >= 0).sum(), len(peer.calls)) == (5, 6)
+
+
+def test_a_brief_overload_is_waited_out(peer, monkeypatch):
+    monkeypatch.setattr("model_store.remote.client._FIRST_BACKOFF_SECONDS", 0.05)
+    ends = functools.cache(lambda: time.monotonic() + 0.5)
+    peer.respond = lambda call: failure(503, "overloaded") if time.monotonic() < ends() else sign(call)
+    assert (asked().answers >= 0).all()
+
+
+def test_an_answer_that_is_no_class_is_wrong_and_not_bought_again(peer, capsys):
     peer.respond = lambda call: completion("wolf")
     for _ in range(2):
         assert ((asked(max_calls=5).answers == OUTSIDE).sum(), len(peer.calls)) == (5, 5)
+        assert "5 of gpt's answers name no class" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("name", "cause"), [("other", "it has gpt, people"), ("people", "url or llm")])

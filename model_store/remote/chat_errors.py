@@ -1,0 +1,98 @@
+"""What an error of a chat server means: whose fault it is, and whether another call could do better.
+
+Providers agree on neither the status nor the place. A server's own message is never passed on, since it may quote the
+key or the input.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+from model_store.remote.answers import AccountError, BusyError, ExpertError, QuotaError
+from model_store.remote.client import GATEWAY_TIMEOUTS, Reply, found
+
+_CODE = re.compile(r"[A-Za-z_.]{1,40}")
+_DELAY = re.compile(r"(\d{1,9}(?:\.\d+)?)s")
+_LONGEST_MESSAGE = 2000
+
+_NO_CREDIT = (
+    *("insufficient_quota", "enforced_spend_limit_reached", "budget_exceeded", "billing_error"),
+    *("billing_hard_limit_reached", "credit balance is too low", "api usage limits", "budget has been exceeded"),
+)
+_BAD_KEY = ("api_key_invalid", "invalid_api_key", "authentication_error", "api key not valid", "api key expired")
+_NO_MODEL = ("model_not_found", "invalid model name", "is not a valid model")
+_FILTERED = ("content_filter", "content_policy", "invalid_prompt", "input was flagged")
+_TOO_LONG = ("context_length", "context length", "context size", "context window", "prompt is too long")
+# The fields that a request can do without, and the words in which servers refuse each.
+_FIELDS = {
+    "max_tokens": ("max_completion_tokens",),
+    "temperature": ("temperature",),
+    "response_format": ("response_format", "schema"),
+}
+
+
+class FieldRefusedError(ExpertError):
+    def __init__(self, cause: str, field: str) -> None:
+        super().__init__(f"{cause}: it doesn't take this {field}", broken=True)
+        self.field = field
+
+
+def failure_in(reply: Reply, sent: bytes) -> ExpertError | None:
+    """None if it is a completion. `sent` is the messages that it replies to."""
+    document = found(reply.document, "0") if isinstance(reply.document, list) else reply.document
+    error = found(document, "error") or found(document, "choices.0.error")
+    if not reply.succeeded:
+        return _explained(reply, reply.status, error or document, sent, f"it replied with status {reply.status}")
+    if error or found(document, "choices.0.finish_reason") == "error":
+        code = str(found(error, "code"))
+        status = int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 500
+        return _explained(reply, status, error, sent, f"the server failed, with an error {status} under status 200")
+    if not isinstance(found(reply.document, "choices.0"), dict):
+        return ExpertError("its reply is not a chat completion; check its url", broken=True)
+    return None
+
+
+def _explained(reply: Reply, status: int, error: Any, sent: bytes, what: str) -> ExpertError:
+    codes = [
+        found(error, "code"),
+        found(error, "param"),
+        *_details(error, "reason"),
+        found(error, "details.error_code"),
+    ]
+    shown = [each for each in codes if isinstance(each, str) and _CODE.fullmatch(each)]
+    cause = f"{what} ({', '.join(shown)})" if shown else what
+    named = " ".join([*shown, str(found(error, "type"))]).lower()
+    message = str(found(error, "message") or found(error, "detail") or error)[:_LONGEST_MESSAGE].lower()
+
+    def says(phrases: tuple[str, ...]) -> bool:
+        """A message may quote the input, whose words mustn't stop the calls for everyone."""
+        return any(each in named or (each in message and each.encode() not in sent.lower()) for each in phrases)
+
+    if says(_FILTERED):
+        return ExpertError(f"{cause}: its filter refused this input")
+    if says(_TOO_LONG):
+        return ExpertError(f"{cause}: this input and max_tokens don't fit in the model's context")
+    if status == 402 or says(_NO_CREDIT):
+        return QuotaError(f"{cause}: the account's credit or quota is spent")
+    if status == 401 or says(_BAD_KEY):
+        return AccountError(f"{cause}: the key was refused")
+    if status == 404 or says(_NO_MODEL):
+        return AccountError(f"{cause}: it has no such model or route; check model and url")
+    if status in (408, 409, 429) or httpx.codes.is_server_error(status):
+        delays = (_DELAY.fullmatch(each) for each in _details(error, "retryDelay"))
+        wait = next((float(each[1]) for each in delays if each), reply.wait)
+        return BusyError(cause, wait, rate_limited=status == 429, lost=status in GATEWAY_TIMEOUTS)
+    for field, phrases in _FIELDS.items():
+        if status in (400, 422) and (found(error, "param") == field or says(phrases)):
+            return FieldRefusedError(cause, field)
+    return reply._replace(status=status).refusal(cause)
+
+
+def _details(error: Any, name: str) -> Iterator[str]:
+    """Google's errors have a list of them."""
+    details = found(error, "details")
+    for each in details if isinstance(details, list) else ():
+        if isinstance(value := found(each, name), str):
+            yield value

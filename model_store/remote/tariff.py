@@ -1,0 +1,114 @@
+"""What a call to a language model costs: an estimate and a worst case beforehand, and the provider's count after."""
+
+import logging
+import unicodedata
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from model_store.inputs import KINDS, Input
+from model_store.remote.answers import Quote, Usage
+from model_store.remote.client import found
+
+log = logging.getLogger(__name__)
+
+# For estimates, until the server has counted some.
+_BYTES_A_TOKEN, _IMAGE_TOKENS, _INPUT_BYTES, _ANSWER_TOKENS = 3.5, 1000, 350, 15
+_NEWEST_WEIGHT = 0.1
+# For a chat template's own words, and a system prompt that a server may add.
+_TEMPLATE_TOKENS = 256
+# Providers count an image in ways of their own. The dearest known, gpt-4o-mini's, gives up to 48,169.
+_MOST_IMAGE_TOKENS = 50_000
+_MOST_COUNTED = 10**8
+
+
+class TokenPrices(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    input: float = Field(ge=0, le=1e6)
+    output: float = Field(ge=0, le=1e6)
+    cached_input: float | None = Field(None, ge=0, le=1e6)
+
+    def of(self, input_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float:
+        discount = 0 if self.cached_input is None else cached_tokens * (self.input - self.cached_input)
+        return (input_tokens * self.input - discount + output_tokens * self.output) / 1e6
+
+
+class Size(NamedTuple):
+    """Of a prompt, or a part of one."""
+
+    text_bytes: float
+    images: float = 0
+
+    @classmethod
+    def of(cls, asked: Input) -> "Size":
+        context = _length(asked.context or b"")
+        if asked.kind is KINDS["image"]:
+            return cls(context, 1)
+        return cls(context + _length(asked.for_reviewer().content))
+
+
+class Tariff:
+    """It learns from each count: estimates follow recent calls, and the worst case covers any that has exceeded it."""
+
+    def __init__(self, prices: TokenPrices, output_limit: int) -> None:
+        self._prices, self._output_limit = prices, output_limit
+        self._fixed_bytes = 0
+        self._usual: _Counted | None = None
+        self._excess = 0.0
+
+    def fix(self, sent_every_time: bytes) -> None:
+        self._fixed_bytes = _length(sent_every_time)
+
+    def quote(self, size: Size | None) -> Quote:
+        """With no size, for an input like the recent ones."""
+        usual = self._usual
+        size = size or (Size(usual.text_bytes, usual.images) if usual else Size(_INPUT_BYTES))
+        worst_case = self._bound(size) + self._excess
+        tokens = self._guessed_tokens(size)
+        if usual is None:
+            return Quote(min(self._prices.of(tokens, _ANSWER_TOKENS), worst_case), worst_case)
+        share = tokens / self._guessed_tokens(Size(usual.text_bytes, usual.images))
+        return Quote(min(share * usual.input_money + usual.output_money, worst_case), worst_case)
+
+    def usage(self, counts: Any, size: Size) -> Usage | None:
+        """From the `usage` of a reply, if it has counted anything."""
+        prompt, completion, total, cached = (
+            count if isinstance(count := found(counts, name), int) and 0 <= count <= _MOST_COUNTED else None
+            for name in ("prompt_tokens", "completion_tokens", "total_tokens", "prompt_tokens_details.cached_tokens")
+        )
+        if not prompt:
+            return None
+        # Some leave a model's thinking out of the completion's count, though not out of the total or the bill.
+        output = max(completion or 0, (total or 0) - prompt)
+        counted = _Counted(*size, self._prices.of(prompt, 0, min(cached or 0, prompt)), self._prices.of(0, output))
+        self._usual = self._usual.moved_towards(counted) if self._usual else counted
+        money = counted.input_money + counted.output_money
+        if (excess := money - self._bound(size)) > self._excess + 1e-12:
+            self._excess = excess
+            message = "a call was billed for %d input and %d output tokens, more than its prompt and limit allow"
+            log.warning(f"{message}; later calls reserve that much more of a cap", prompt, output)
+        return Usage(prompt, output, money)
+
+    def _bound(self, size: Size) -> float:
+        """No tokenizer makes more than one token of a byte."""
+        tokens = _TEMPLATE_TOKENS + self._fixed_bytes + size.text_bytes + size.images * _MOST_IMAGE_TOKENS
+        return self._prices.of(tokens, self._output_limit)
+
+    def _guessed_tokens(self, size: Size) -> float:
+        return (self._fixed_bytes + size.text_bytes) / _BYTES_A_TOKEN + size.images * _IMAGE_TOKENS
+
+
+class _Counted(NamedTuple):
+    text_bytes: float
+    images: float
+    input_money: float
+    output_money: float
+
+    def moved_towards(self, newest: "_Counted") -> "_Counted":
+        return _Counted(*(old + _NEWEST_WEIGHT * (new - old) for old, new in zip(self, newest, strict=True)))
+
+
+def _length(text: bytes) -> int:
+    """Some tokenizers normalise first, which can turn one character into eighteen."""
+    return len(text) if text.isascii() else max(len(text), len(unicodedata.normalize("NFKC", text.decode()).encode()))
