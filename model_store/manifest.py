@@ -70,6 +70,11 @@ class Manifest(_Record):
     # SHA-256 by file name; the store fills it in.
     checksums: dict[str, str] = {}
 
+    @property
+    def is_blank(self) -> bool:
+        """It has learnt nothing, and so has no label to give."""
+        return self.recipe.keys() == {"data", "refit_flags"} and self.recipe["data"] is None
+
     @field_validator("classes")
     @classmethod
     def _unique(cls, classes: tuple[str, ...]) -> tuple[str, ...]:

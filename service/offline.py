@@ -15,6 +15,7 @@ from model_store.costs import checked_costs, cost_matrix, with_text_keys
 from model_store.errors import DeferralError, InputError
 from model_store.inputs import Tensor
 from model_store.inputs.in_bulk import Encoded
+from model_store.remote.answers import Quote
 from model_store.rule import MAX_C0, Assessment, assess, ranked
 from model_store.runtime import Device, Runtime, Scores
 from model_store.spelling import fold
@@ -41,7 +42,7 @@ class Decision(NamedTuple):
     decision: Literal["predict", "defer"]
     label: str | None  # None where the expert is to give it.
     reason: str
-    model_label: str
+    model_label: str | None  # None for a blank bundle.
     confidence: float
     expert_name: str
     expert_accuracy: float
@@ -152,6 +153,8 @@ class OfflineDecider:
         found = self._assessed(scores)
         members, deferred, reasons = self._routes(found)
         asked, labels = (np.arange(len(members)), members), np.array(self._rulebook.classes, object)[found.labels]
+        if self._rulebook.is_blank:  # Whatever the policy says, it has no label to give.
+            labels, deferred = np.full(len(labels), None), np.ones_like(deferred)
         # An uncalibrated gain is only a score, so there it can't give the risk that is left.
         after = 1 - found.expert_accuracy if self._rulebook.is_plain(self._policy) else found.risks_after
         columns = {
@@ -201,7 +204,7 @@ class OfflineDecider:
         if policy.max_deferral_rate is None and not any(each.paused for each in policy.experts.values()):
             deferred = worth[np.arange(len(order)), order[:, 0]]
             return order[:, 0], deferred, _REASONS[deferred.astype(np.intp)]
-        capacity, c0s = Capacity(None, {}, {}, {}, dict.fromkeys(self._names, 0.0)), self._c0s.tolist()
+        capacity, c0s = Capacity(None, {}, {}, {}, dict.fromkeys(self._names, Quote())), self._c0s.tolist()
         # The router reads no more of an outlook than this.
         outlooks = (
             Outlook("", 0, 0, [], [], gains, c0s, best_first, is_worth)

@@ -104,7 +104,7 @@ class Settings(DatabaseSettings):
 
     expert_label_path: str = Field("label", description="where a URL expert's JSON has the label, as results.0.name")
     expert_header: SecretStr | None = Field(None, description="'Name: value' for a URL expert; several, one a line")
-    expert_timeout_seconds: float = Field(10, gt=0, le=3600, description="how long a caller waits for the expert")
+    expert_timeout_seconds: float = Field(10, gt=0, le=3600, description="how long one call to the expert may take")
     expert_concurrency: int = Field(32, ge=1, description="calls to the expert at once, over all workers")
     expert_pause_seconds: float = Field(10, gt=0, description="how long to stop calling an expert that keeps failing")
     on_expert_failure: Literal["fallback", "queue"] = Field(

@@ -43,7 +43,7 @@ def findings(decision: Decision) -> Iterator[tuple[Finding, float, float]]:
     if decision.decision == "defer":
         group = "deferred"
         yield from _excess("deferred_model_right", decision.cost_model_mistake, same(model, truth), 1)
-        if decision.answered_by == "fallback" and decision.reason != "unanswerable":
+        if decision.fell_back and decision.reason != "unanswerable":
             yield "unreached", True, 1
         else:
             pairs["final_right"] = (decision.final_label, truth)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from model_store.remote.answers import Usage
+from model_store.remote.answers import Quote, Usage
 
-# `unanswered` is left to the caller's own expert. The last four end with no answer.
-Status = Literal["pending", "answered", "unanswered", "failed", "expired", "unanswerable", "cancelled"]
+# `unanswered` is left to the caller's own expert. The last five end with no answer: `withheld` for want of budget.
+Status = Literal["pending", "answered", "unanswered", "failed", "withheld", "expired", "unanswerable", "cancelled"]
 
 
 @dataclass(slots=True, kw_only=True, frozen=True)
@@ -18,7 +18,7 @@ class Consultation:
     purpose: Literal["deferral", "audit"]
     c0: float
     price: float  # The policy's.
-    money: float  # With that of its tokens, which is an estimate until the expert has counted them.
+    money: float  # For all its calls and their tokens, with an estimate for each that is open or unconfirmed.
     status: Status
     opened_at: int
     ended_at: int | None = None
@@ -36,7 +36,8 @@ class Consultation:
     @property
     def charged(self) -> bool:
         """Whether it is on the bill."""
-        return self.status in ("answered", "unanswered") or self.unusable
+        maybe_paid = self.unconfirmed_calls > 0 and self.status != "pending"
+        return self.status in ("answered", "unanswered") or self.unusable or maybe_paid
 
     @property
     def reserved(self) -> bool:
@@ -45,19 +46,45 @@ class Consultation:
 
     @property
     def ended_in_vain(self) -> bool:
-        return self.status in ("failed", "expired", "unanswerable", "cancelled")
+        return self.status in ("failed", "withheld", "expired", "unanswerable", "cancelled")
 
     @property
     def spent(self) -> float:
         return self.money if self.charged else 0.0
 
     @property
+    def worst_case(self) -> float:
+        """The most that it can have cost, or can yet. This is what a cap in money limits."""
+        unknown = max(self.unconfirmed_calls, self.status == "pending")
+        return self.money + unknown * (self.call_worst_case - self.call_estimate) if self.reserved else 0.0
+
+    @property
     def is_case(self) -> bool:
         return self.kind == "queue"
 
+    def calling(self, quote: Quote, *, last_was_free: bool) -> dict[str, Any]:
+        """The changes before a call is sent. It is unconfirmed until we hear what it cost."""
+        earlier, (estimate, worst_case) = self.unconfirmed_calls - last_was_free, quote.plus(self.price)
+        return {
+            "calls": self.calls + 1,
+            "unconfirmed_calls": earlier + 1,
+            "call_estimate": estimate,
+            "call_worst_case": max(worst_case, self.call_worst_case) if earlier else worst_case,
+            "money": (earlier + 1) * estimate,
+        }
+
     def billed(self, usage: Usage | None) -> dict[str, Any]:
-        """The changes once the expert has said what it used."""
-        return usage._asdict() | {"money": self.price + usage.money} if usage else {}
+        """The changes once the expert has done the work. Tokens that it didn't count stay unconfirmed."""
+        if usage is None and (self.call_worst_case > self.call_estimate or not self.unconfirmed_calls):
+            return {}
+        changes = self.unbilled()
+        money = changes["money"] + self.price + (usage.money if usage else 0)
+        return changes | (usage._asdict() if usage else {}) | {"money": money}
+
+    def unbilled(self) -> dict[str, Any]:
+        """The changes once its last call is known to have cost nothing."""
+        left = max(self.unconfirmed_calls - 1, 0)
+        return {"unconfirmed_calls": left, "money": left * self.call_estimate}
 
     def document(self) -> dict[str, Any]:
         c0, money = (self.c0, self.money) if self.reserved else (0.0, 0.0)

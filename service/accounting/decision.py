@@ -46,7 +46,7 @@ class Decision:
     deadline: int | None = None
 
     model_version: int
-    model_label: str
+    model_label: str  # Empty for a blank bundle, which has none to give.
     confidence: float
     expert_accuracy: float
     gain: float
@@ -106,11 +106,22 @@ class Decision:
     @property
     def final_label(self) -> str | None:
         """Under `--expert none`, it is known only if the caller reports it, whoever answered before."""
-        return self.consultations[-1].label if self.status == "unanswered" else self.label
+        return self.consultations[-1].label if self.is_left_to_caller else self.label
+
+    @property
+    def is_left_to_caller(self) -> bool:
+        return bool(self.consultations) and self.consultations[-1].status == "unanswered"
+
+    @property
+    def fell_back(self) -> bool:
+        """It was deferred and got no answer. So it has the model's label, or none if the model has none."""
+        return self.answered_by == "fallback" or (self.reason != "gain_above_threshold" and self.status == "unanswered")
 
     @property
     def wrong(self) -> bool | None:
-        return None if self.truth is None or self.final_label is None else not same(self.final_label, self.truth)
+        if self.truth is None or (self.final_label is None and not self.fell_back):
+            return None
+        return not same(self.final_label, self.truth)
 
     @property
     def cost_realized(self) -> float | None:
@@ -167,22 +178,24 @@ class Decision:
 
     def given_up(self, reason: str, now: int, **bill: Any) -> Self:
         """What is open ends with no answer. An earlier answer stands, or else the model's label as a fallback."""
-        status = "failed" if reason == "expert_failed" else reason
+        status = {"expert_failed": "failed", "budget_spent": "withheld"}.get(reason, reason)
         closed = self.with_step(-1, status=status, ended_at=now, **bill) if self.awaits_expert else self
         if closed.answers:
             return closed._ended(now)
         if self.audit:
             return replace(closed, audit="dropped", deadline=None)
+        cost = _c0_of(closed.consultations)
+        ended = replace(closed, decision="defer", reason=reason, deadline=None, cost_consultation=cost)
+        if not self.model_label:
+            return replace(
+                ended, status="unanswered", label=None, answered_by=None, answered_at=None, cost_expected_error=1.0
+            )
         return replace(
-            closed,
-            decision="defer",
+            ended,
             status="answered",
             label=self.model_label,
             answered_by="fallback",
-            reason=reason,
             answered_at=now,
-            deadline=None,
-            cost_consultation=_c0_of(closed.consultations),
             cost_expected_error=1 - self.confidence if self.risk is None else self.risk,
         )
 
@@ -221,7 +234,7 @@ class Decision:
             "model": {
                 "name": model_name,
                 "version": self.model_version,
-                "label": self.model_label,
+                "label": self.model_label or None,
                 "confidence": self.confidence,
             },
             **({} if self.truncated is None else {"truncated": self.truncated}),

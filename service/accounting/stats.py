@@ -73,6 +73,8 @@ class ExpertFigures(BaseModel):
     pending: int
     failed: int = Field(description="Ended with no usable answer. Some of those are paid for, and count above too.")
     spent: float
+    unconfirmed_calls: int = Field(description="Billed at an estimate, since the expert never said what they cost.")
+    unconfirmed_spent: float = Field(description="The part of `spent` that is those estimates.")
     committed: float
     cost_consultation: float = Field(description="Its c0 for each deferral that it answered.")
     cost_audit: float
@@ -172,6 +174,8 @@ def expert_figures(totals: ExpertTotals) -> ExpertFigures:
         pending=totals.pending,
         failed=totals.failed,
         spent=round(totals.money_spent, _DECIMALS),
+        unconfirmed_calls=totals.unconfirmed_calls,
+        unconfirmed_spent=round(totals.money_unconfirmed, _DECIMALS),
         committed=round(totals.money_committed, _DECIMALS) if totals.pending else 0,
         cost_consultation=round(totals.cost_consultation, _DECIMALS),
         cost_audit=round(totals.cost_audit, _DECIMALS),

@@ -50,7 +50,7 @@ class Totals:
             self.cost_expected_error += sign * decision.cost_expected_error
         if decision.decision == "defer":
             self.deferred += sign
-            self.fallbacks += sign * (decision.answered_by == "fallback")
+            self.fallbacks += sign * decision.fell_back
         for each in decision.consultations:
             self.open_cases += sign * (each.status == "pending" and each.is_case)
             _bill(self, each, sign)
@@ -84,6 +84,10 @@ class ExpertTotals:
         self.pending += sign * pending
         self.open_cases += sign * (pending and consultation.is_case)
         self.failed += sign * consultation.ended_in_vain
+        self.wasted += sign * (consultation.ended_in_vain and consultation.charged)
+        if not pending:
+            self.unconfirmed_calls += sign * consultation.unconfirmed_calls
+            self.money_unconfirmed += sign * consultation.unconfirmed_calls * consultation.call_estimate
         self.input_tokens += sign * (consultation.input_tokens or 0)
         self.output_tokens += sign * (consultation.output_tokens or 0)
         if consultation.charged and consultation.purpose == "deferral":

@@ -44,7 +44,7 @@ class Likely(BaseModel):
 class ModelAnswer(BaseModel):
     name: str = Field(examples=["default"])
     version: int = Field(examples=[3])
-    label: str = Field(description="The model's own answer, whether or not it was used.", examples=["cat"])
+    label: str | None = Field(description="Its own answer, used or not. Null for a blank bundle.", examples=["cat"])
     confidence: float = Field(description="The estimate that this label is right.", examples=[0.41])
     top: list[Likely] | None = Field(
         None, exclude_if=lambda top: top is None, description="Only with `?top=`: the likeliest classes, in order."
@@ -125,7 +125,7 @@ def visible(transaction: Transaction, decision_id: str, caller: Caller) -> Decis
 
 def with_truth(decision: Decision, truth: str, final: str | None) -> Decision:
     after = replace(decision, truth=truth)
-    if final is not None and decision.status == "unanswered":
+    if final is not None and decision.is_left_to_caller:
         return after.with_step(-1, label=final)
     if final is not None and not same(final, decision.label):
         raise InvalidError("final_label is for a deferral that the caller's own expert answered")

@@ -20,7 +20,7 @@ from service.errors import ConflictError, InvalidError
 from service.experts.dispatch import Dispatcher
 from service.ledger import Transaction, decisions, policies, totals
 from service.models.labels import ClassNames
-from service.policy import preview
+from service.policy import preview, pricing
 from service.policy.holds import Hold, holds
 from service.policy.policy import C0, Cap, ExpertPolicy, MaxExperts, Policy, PolicyVersion, Price, Share, SpendCap
 from service.policy.team import Team
@@ -77,7 +77,6 @@ class PolicyChange(Body, strict=True):
 
     def applied_to(self, policy: Policy, team: Team) -> Policy:
         names = {fold(name): name for name in (*policy.experts, *team.everyone)}
-        # A cleared expert keeps an empty entry, so that a restart doesn't seed it from the file again.
         cleared = "experts" in self.model_fields_set and self.experts is None
         experts = dict.fromkeys(policy.experts, ExpertPolicy()) if cleared else dict(policy.experts)
         for given, change in (self.experts or {}).items():
@@ -147,9 +146,7 @@ def roll_back_policy(
     with ledger.write(alone=True) as transaction:
         earlier, current = policies.get(transaction, body.version).policy, _to_replace(transaction, if_version)
         _check(earlier, earlier, current, dispatcher)
-        # As when an expert is cleared: with no entry, the next restart would seed it from the file again.
-        met = dict.fromkeys(current.experts, ExpertPolicy())
-        return _put_in_force(transaction, earlier.model_copy(update={"experts": met | earlier.experts}), caller)
+        return _put_in_force(transaction, earlier, caller)
 
 
 @router.post("/preview")
@@ -162,14 +159,16 @@ def preview_policy(change: PolicyChange, ledger: CurrentLedger, dispatcher: Curr
         _check(proposed, change, current, dispatcher)
         recent = decisions.recent(transaction, preview.PREVIEW_ROWS)
         capacities = [totals.capacity(transaction, policy, team) for policy in (current, proposed)]
+        traffic = list(preview.replayable(recent, dispatcher.rulebook, (current, proposed)))
+        closed = totals.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
     held = holds(capacities[1], proposed, transaction.now)
-    if not (traffic := list(preview.replayable(recent, dispatcher.rulebook, (current, proposed)))):
+    if not traffic:
         return Preview(requests=0, holds=held)
     return Preview(
         requests=len(traffic),
         since=to_text(traffic[0].created_at),
-        current=preview.effect(current, team, traffic, transaction.now, capacities[0]),
-        proposed=preview.effect(proposed, team, traffic, transaction.now, capacities[1]),
+        current=preview.effect(current, team, traffic, transaction.now, capacities[0], closed),
+        proposed=preview.effect(proposed, team, traffic, transaction.now, capacities[1], closed),
         curve=preview.curve(proposed, team, traffic),
         holds=held,
     )
@@ -189,6 +188,11 @@ def _put_in_force(transaction: Transaction, policy: Policy, caller: Caller) -> P
 def _check(policy: Policy, given: Policy | PolicyChange, current: Policy, dispatcher: Dispatcher) -> None:
     if given.audit_rate and not dispatcher.team.can_audit:
         raise InvalidError("audit_rate: under --expert none there is no expert to send an audit to")
+    if flaw := pricing.uncounted_spending(policy, dispatcher.team):
+        raise InvalidError(flaw)
+    # One that the policy already has mustn't block every other change.
+    if (flaw := pricing.idle_cap(policy, dispatcher.team)) and flaw != pricing.idle_cap(current, dispatcher.team):
+        raise InvalidError(flaw)
     rulebook = dispatcher.rulebook(dispatcher.model.bundle.version)
     if objection := rulebook and rulebook.objection(policy):
         raise InvalidError(objection)

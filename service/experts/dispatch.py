@@ -7,18 +7,19 @@ consultation, which upkeep picks up, and each is charged once.
 import logging
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import orjson
 
 from model_store.changes import beyond, listed
 from model_store.costs import named_classes
 from model_store.errors import DeferralError
-from model_store.remote.answers import Answer, UnusableAnswerError
+from model_store.inputs import Input
+from model_store.remote.answers import Answer
 from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
@@ -26,7 +27,7 @@ from service.errors import NotFoundError, UnavailableError
 from service.ledger import Ledger, Transaction, cases, decisions, events, inputs, policies, quotas, totals
 from service.ledger.quotas import Account, Quota
 from service.models.promotions import ServedModel
-from service.policy.limits import WINDOW
+from service.policy.limits import WINDOW, Observation
 from service.policy.policy import Policy, PolicyVersion
 from service.policy.routing import Capacity, Router
 from service.policy.rulebook import Outlook, Rulebook, mistake_cost
@@ -87,6 +88,14 @@ class Dispatcher:
         may_pass_on = decision.awaits_expert and self.team.can_pass_on
         return self._keep_inputs == "consulted" or may_pass_on or any(each.is_case for each in decision.consultations)
 
+    @property
+    def hold_length(self) -> int:
+        """For how long a consultation stays with a worker that stops renewing it.
+
+        Where no other worker could ask again, ending it early would only lose an answer that may be on its way.
+        """
+        return HOLD if self.team.can_pass_on else self.team.members[0].patience or HOLD
+
     def cannot_do_without_input(self, member: Member) -> bool:
         """Whether asking this one means storing the input, whatever is kept to learn from."""
         return member.handover is Handover.QUEUE or (member.handover is Handover.IN_REPLY and self.team.can_pass_on)
@@ -127,6 +136,14 @@ class Dispatch:
         self._policies: dict[int, Policy] = {}
         self._with_input: set[str] | None = None
         self._accounts: dict[str, Account] = {}
+        self.observed: list[Observation] = []
+
+    @cached_property
+    def router(self) -> Router:
+        """If the transaction doesn't commit, its limiters forget what is in `observed`."""
+        router = self._dispatcher.router(self._transaction)
+        self._transaction.undo.callback(router.forget, self.observed)
+        return router
 
     @cached_property
     def _current(self) -> PolicyVersion:
@@ -162,11 +179,24 @@ class Dispatch:
             return replace(self.capacity, barred=dict.fromkeys(needy, "key_storage_full"))
         return self.capacity
 
+    def priced_for(self, capacity: Capacity, asked: Input) -> Capacity:
+        """With what a call about this very input would cost."""
+        by_use = [each for each in self._team.members if each.is_paid_by_use]
+        quotes = {each.name: each.quote(asked).plus(self.policy.price_of(each.name)) for each in by_use}
+        return replace(capacity, quotes=capacity.quotes | quotes) if quotes else capacity
+
     def asking(
-        self, decision: Decision, member: Member, fitted_as: str, purpose: Literal["deferral", "audit"], error: float
+        self,
+        decision: Decision,
+        capacity: Capacity,
+        member: Member,
+        fitted_as: str,
+        purpose: Literal["deferral", "audit"],
+        error: float,
     ) -> Decision:
         """With a new consultation, which has taken its place under the caps. Nothing is written yet."""
-        totals.reserve(self._transaction, self.capacity, member.name)
+        totals.reserve(self._transaction, capacity, member.name)
+        quote = capacity.quotes[member.name]
         if account := self._accounts.get(decision.client):
             account.consult()
         self._transaction.policy_version = self._current.version
@@ -178,7 +208,9 @@ class Dispatch:
             purpose=purpose,
             c0=self.policy.c0_of(member.name) if decision.c0_override is None else decision.c0_override,
             price=self.policy.price_of(member.name),
-            money=self.capacity.prices[member.name],
+            money=quote.estimate,
+            call_estimate=quote.estimate,
+            call_worst_case=quote.worst_case,
             status="unanswered" if member.handover is Handover.CALLER else "pending",
             opened_at=self._now,
         )
@@ -188,10 +220,12 @@ class Dispatch:
         after = before.answered(answer.label, self._now, reviewer, **before.consultations[-1].billed(answer.usage))
         return self._go_on(before, after)
 
-    def give_up(self, before: Decision, reason: str, paid_for: UnusableAnswerError | None = None) -> Decision:
-        """The next best expert is asked instead, unless the case has expired or been cancelled."""
-        bill = before.consultations[-1].billed(paid_for.usage) | {"unusable": True} if paid_for else {}
-        return self._go_on(before, before.given_up(reason, self._now, **bill))
+    def give_up(self, before: Decision, reason: str, bill: Mapping[str, Any] | None = None) -> Decision:
+        """The next best expert is asked instead, unless the case has expired or been cancelled.
+
+        `bill` is what has become known of the consultation's cost.
+        """
+        return self._go_on(before, before.given_up(reason, self._now, **bill or {}))
 
     def correct(self, before: Decision, step: int, label: str) -> Decision:
         """Nobody is asked again, and the expected cost stays as it was settled."""
@@ -222,7 +256,7 @@ class Dispatch:
         """`ended` is the decision if nobody else is asked."""
         last = ended.consultations[-1]
         if self._team.can_pass_on:
-            money = last.spent - before.consultations[-1].money
+            money = last.worst_case - before.consultations[-1].worst_case
             self.capacity.adjust(last.expert, last.opened_at, last.charged - 1, money)
             if ended.client and (account := self.account(ended.client, self._quotas.get(ended.client))):
                 account.settle(last)
@@ -238,7 +272,7 @@ class Dispatch:
                 self._drop_input(before.id)
         if after.has_open_case:
             cases.open_for(self._transaction, [after], gain)
-        return self.save(before, after, event="fallback" if after.answered_by == "fallback" else "answered")
+        return self.save(before, after, event="fallback" if after.fell_back else "answered")
 
     def _next(self, ended: Decision, outlook: Outlook | None) -> tuple[Decision, float | None]:
         """With the gain of asking whoever is next."""
@@ -248,9 +282,10 @@ class Dispatch:
         if outlook and rulebook and len(ended.answers) < self.policy.max_experts:
             # A caller can be told to ask its own expert only in its reply.
             absent = {each.name for each in members if each.handover is Handover.CALLER and not self.in_reply}
-            index = self._dispatcher.router(self._transaction).next(outlook, self.policy, capacity, asked | absent)
+            index = self.router.next(outlook, self.policy, capacity, asked | absent, self.observed)
             if index is not None:
-                after = self.asking(ended, members[index], rulebook.fitted_as(index), "deferral", outlook.risks[index])
+                fitted_as, error = rulebook.fitted_as(index), outlook.risks[index]
+                after = self.asking(ended, capacity, members[index], fitted_as, "deferral", error)
                 return after, outlook.gains[index]
         people, last = self._team.stand_in, ended.consultations[-1]
         if people is None or people.name in asked or last.status != "failed" or ended.answers:
@@ -263,7 +298,7 @@ class Dispatch:
         if rulebook and people in members:
             fitted_as = rulebook.fitted_as(index := members.index(people))
             error, gain = (outlook.risks[index], outlook.gains[index]) if outlook else (error, gain)
-        after = self.asking(ended, people, fitted_as, last.purpose, error)
+        after = self.asking(ended, capacity, people, fitted_as, last.purpose, error)
         # With one expert, `expert` says who has the decision now.
         return replace(after, expert_kind=people.kind, expert_name=None) if len(members) == 1 else after, gain
 
@@ -291,7 +326,7 @@ class Dispatch:
             return decision
         policy = self._policy_of(decision)
         final, model = (
-            None if label is None else self._mistake(policy, decision.model_version, decision.truth, label)
+            None if not label else self._mistake(policy, decision.model_version, decision.truth, label)
             for label in (decision.final_label, decision.model_label)
         )
         return replace(decision, cost_mistake=final, cost_model_mistake=model)

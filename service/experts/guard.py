@@ -1,44 +1,40 @@
-"""What stands between the service and an expert of any kind: a time limit, a bound on calls, and a breaker."""
+"""What stands between the service and an expert of any kind: a line to wait in, a time limit, and a breaker."""
 
 import asyncio
 import time
 from collections.abc import Callable
 
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions
-from service.errors import UnavailableError
+from service.experts.line import Line
 from service.experts.protocol import Expert, Referral
-from service.scheduling.admission import Admission
 
 _FAILURES_IN_A_ROW = 5
 
 
 class Guard:
-    def __init__(self, expert: Expert, options: ExpertOptions, workers: int, max_waiting: int) -> None:
-        self.expert = expert
-        self.timeout_seconds = options.timeout_seconds
+    def __init__(self, expert: Expert, options: ExpertOptions, line: Line) -> None:
+        self.expert, self.options, self.line = expert, options, line
         self._breaker = Breaker(options.pause_seconds)
-        self._slots = asyncio.Semaphore(max(1, options.concurrency // workers))
-        self._admission = Admission(max_waiting, options.timeout_seconds, "the expert")
+
+    def has_room(self) -> bool:
+        """Whether one more input would get its answer in time, or its fallback at once."""
+        return self._breaker.is_open or self.line.has_room(self.expert.seconds_each)
 
     async def ask(self, referral: Referral) -> Answer:
-        deadline = asyncio.get_running_loop().time() + self.timeout_seconds
+        """The time limit starts with its turn. Waiting for that is our doing, and no failure of the expert's."""
+        self.line.accept(referral.key)
         try:
-            # A call keeps at least half the time. With less, a burst would make a healthy expert look dead.
-            with self._admission.place():
-                async with asyncio.timeout(self.timeout_seconds / 2):
-                    await self._slots.acquire()
-        except (UnavailableError, TimeoutError):
-            raise ExpertError("too many inputs are waiting for it") from None
-        try:
-            if not self._breaker.allows():
-                raise ExpertError("it keeps failing, so it isn't being called for now")
-            return await self._call(referral, deadline)
+            self._breaker.check(trial=False)
+            async with self.line.turn():
+                self._breaker.check(trial=True)
+                return await self._call(referral)
         finally:
-            self._slots.release()
+            self.line.leave(referral.key)
 
-    async def _call(self, referral: Referral, deadline: float) -> Answer:
+    async def _call(self, referral: Referral) -> Answer:
+        started = time.monotonic()
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout(None if self.expert.times_its_calls else self.options.timeout_seconds):
                 answer = await self.expert.ask(referral)
         except TimeoutError as error:
             self._breaker.record(alive=False)
@@ -47,6 +43,7 @@ class Guard:
             self._breaker.record(alive=not error.broken)
             raise
         self._breaker.record(alive=True)
+        self.line.note_call(time.monotonic() - started)
         return answer
 
 
@@ -59,14 +56,16 @@ class Breaker:
         self._failures = 0
         self._paused_until = 0.0
 
-    def allows(self) -> bool:
-        """After each pause, one call may go through to see whether the expert is back."""
-        if self._failures < _FAILURES_IN_A_ROW:
-            return True
-        if self._clock() < self._paused_until:
-            return False
-        self._paused_until = self._clock() + self._pause_seconds
-        return True
+    @property
+    def is_open(self) -> bool:
+        return self._failures >= _FAILURES_IN_A_ROW and self._clock() < self._paused_until
+
+    def check(self, *, trial: bool) -> None:
+        """After each pause one call, the `trial`, may go through to see whether the expert is back."""
+        if self.is_open:
+            raise ExpertError("it keeps failing, so it isn't being called for now")
+        if trial:
+            self._paused_until = self._clock() + self._pause_seconds
 
     def record(self, *, alive: bool) -> None:
         self._failures = 0 if alive else self._failures + 1

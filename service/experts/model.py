@@ -12,15 +12,20 @@ from model_store.remote.answers import Answer, ExpertError, ExpertOptions, Unusa
 from service.errors import UnavailableError
 from service.experts.protocol import Expert, Referral, Surroundings
 from service.policy.team import Handover
-from service.scheduling.admission import Admission
 from service.scheduling.batching import unwrap
+
+_LONGEST_WAIT_SECONDS = 60
 
 
 class ModelOptions(ExpertOptions):
     model: str
-    # It works through a large batch at its own pace, and refuses new inputs while old ones wait.
+    # It works through a large batch at its own pace, so its time limit is long.
     timeout_seconds: float = Field(540, gt=0, le=3600)
     concurrency: int = Field(sys.maxsize, ge=1)
+
+    @property
+    def longest_wait_seconds(self) -> float:
+        return min(self.timeout_seconds, _LONGEST_WAIT_SECONDS)
 
     @property
     def bundles(self) -> Sequence[str]:
@@ -44,7 +49,6 @@ class ModelExpert(Expert):
         self._model.read_requests_of(served)
         self.name, self.models = self._model.name, [self._model]
         self._decoder, self._served = surroundings.decoder, served
-        self._admission = Admission(surroundings.max_waiting, surroundings.max_wait_seconds, "the expert")
 
     @classmethod
     def from_flag(cls, flag: str) -> dict[str, object] | None:
@@ -59,13 +63,18 @@ class ModelExpert(Expert):
             return f"the expert {its.reference} fails when it answers {listed(unknown)}, which {served.reference} lacks"
         return None
 
+    @property
+    def seconds_each(self) -> float:
+        return self._model.scorer.seconds_each
+
     async def ask(self, referral: Referral) -> Answer:
         scorer, tensor = self._model.scorer, referral.tensor
+        if scorer.bundle.manifest.is_blank:
+            raise ExpertError(f"{scorer.bundle.reference} is a blank bundle, which has no label to give", broken=True)
         try:
-            with self._admission.place():
-                if tensor is None or scorer.spec != referral.spec:
-                    tensor = await self._decoder.on_a_thread(scorer.spec, referral.input.raw)
-                score = unwrap((await scorer.score([tensor]))[0])
+            if tensor is None or scorer.spec != referral.spec:
+                tensor = await self._decoder.for_expert(scorer.spec, referral.input.raw)
+            score = unwrap((await scorer.score([tensor]))[0])
         except DeferralError as error:
             broken = isinstance(error, UnavailableError) and scorer.broken_seconds > 0
             raise ExpertError(str(error), broken=broken) from error

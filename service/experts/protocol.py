@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from model_store.inputs import Input, InputSpec, Tensor
 from model_store.manifest import FittedExpert
-from model_store.remote.answers import Answer, ExpertError, ExpertOptions
+from model_store.remote.answers import Answer, ExpertError, ExpertOptions, Journal, Quote
 from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
 from service.policy.team import Handover
@@ -19,6 +19,7 @@ class Referral(NamedTuple):
     input: Input
     spec: InputSpec | None = None
     tensor: Tensor | None = None
+    journal: Journal | None = None  # For the calls of a remote expert.
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,6 @@ class Surroundings:
     served: ServedModel
     decoder: Decoder
     load_model: Callable[[str], ServedModel]  # By one of the options' `bundles`.
-    max_waiting: int
-    max_wait_seconds: float
 
 
 class Expert:
@@ -35,6 +34,7 @@ class Expert:
     handover: ClassVar[Handover]
     flag_form: ClassVar[str | None] = None  # How --expert names one, if it needs no file.
     Options: ClassVar[type[ExpertOptions]] = ExpertOptions
+    times_its_calls: ClassVar[bool] = False  # Otherwise `timeout_seconds` is for the whole of `ask`.
 
     listed_as: str  # Its name in the team, which the roster sets.
     name: str | None = None
@@ -48,9 +48,13 @@ class Expert:
         """The options that this value of --expert gives, or None if it means another kind."""
         return {} if flag == cls.flag_form else None
 
+    def quote(self, asked: Input | None) -> Quote:
+        """What a call will cost beyond the policy's price, where it is paid for by use."""
+        return Quote()
+
     @property
-    def expected_money(self) -> float:
-        """What the next answer will cost beyond the policy's price, where it is paid for by use."""
+    def seconds_each(self) -> float:
+        """The least of this worker's own time that an answer takes."""
         return 0.0
 
     @property

@@ -26,6 +26,7 @@ class Listing(NamedTuple):
     options: ExpertOptions
     seed: ExpertPolicy = ExpertPolicy()
     named: bool = True  # Whether decisions show this name, or the expert's own.
+    in_file: bool = False
 
     def open(self, surroundings: Surroundings) -> Expert:
         try:
@@ -44,7 +45,9 @@ class Listing(NamedTuple):
             self.name if self.named else getattr(expert, "name", None),
             None if seconds is None else round(seconds * SECOND),
             getattr(self.options, "max_cases", None),
-            lambda: expert.expected_money if expert else 0.0,
+            expert.quote if expert else Member.quote,
+            self.options.is_paid_by_use,
+            self.options.lacks_prices,
         )
 
 
@@ -69,7 +72,7 @@ def from_file(path: Path, defaults: Mapping[str, object]) -> list[Listing]:
             if (kind := KINDS.get(entry.kind)) is None:
                 raise DeferralError(f"kind must be one of {', '.join(KINDS)}")
             options = _options(kind, shared, entry.options)
-            listings.append(Listing(entry.name, kind, options, validated(ExpertPolicy, entry.seeds)))
+            listings.append(Listing(entry.name, kind, options, validated(ExpertPolicy, entry.seeds), in_file=True))
     return listings
 
 

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from model_store.remote.answers import Answer, ExpertError
+from model_store.inputs import Input
+from model_store.remote.answers import Answer, Quote
 from model_store.remote.client import Client, RemoteOptions
 from model_store.remote.url import UrlClient, UrlOptions
-from service.errors import UnavailableError
 from service.experts.protocol import Expert, Referral, Surroundings
 from service.models.labels import ClassNames
 from service.policy.team import Handover
@@ -13,37 +13,38 @@ from service.policy.team import Handover
 
 class RemoteExpert(Expert):
     handover = Handover.IN_REPLY
+    times_its_calls = True
     client: ClassVar[type[Client]]
 
     def __init__(self, options: RemoteOptions, surroundings: Surroundings) -> None:
         self._served, self._sends_context = surroundings.served, options.send_context
         # Its options may describe a class that a rollback has taken away.
         self._client = self.client(options, self._served.classes.every)
-        self._client.run_large = surroundings.decoder.in_turn
+        self._client.run_large = surroundings.decoder.large_for_expert
         self._classes: ClassNames | None = None
         self._follow()
         self.name = self._client.address
 
-    @property
-    def expected_money(self) -> float:
-        return self._client.expected_money()
+    def quote(self, asked: Input | None) -> Quote:
+        self._follow()
+        return self._client.quote(asked and self._shown(asked))
 
     async def ask(self, referral: Referral) -> Answer:
+        assert referral.journal is not None
         self._follow()
-        asked = referral.input if self._sends_context else referral.input._replace(context=None)
-        try:
-            label, usage = await self._client.ask(asked, referral.key)
-        except UnavailableError as error:
-            raise ExpertError(str(error)) from None
+        label, usage = await self._client.ask(self._shown(referral.input), referral.key, referral.journal)
         return Answer(self._served.classes.find(label) or label, usage)
 
     async def close(self) -> None:
         await self._client.close()
 
+    def _shown(self, asked: Input) -> Input:
+        return asked if self._sends_context else asked._replace(context=None)
+
     def _follow(self) -> None:
         if (classes := self._served.classes) is not self._classes:
-            self._classes = classes
             self._client.follow(self._served.bundle.manifest.classes, classes.every)
+            self._classes = classes  # Last, since another thread may be following too.
 
 
 class UrlExpert(RemoteExpert):

@@ -15,6 +15,7 @@ from service.scheduling.clock import MINUTE
 
 MOST_ROWS = 20_000
 
+_HAS_LABEL = decisions.c.model_label != ""  # A blank bundle's decisions have none to compare.
 _MODELS_OWN: list[sa.ColumnElement[Any]] = [
     *decisions.c["id", "created_at", "model_label"],
     (decisions.c.reason != "gain_below_threshold").label("hard"),
@@ -22,7 +23,7 @@ _MODELS_OWN: list[sa.ColumnElement[Any]] = [
 
 
 def with_truth(transaction: Transaction, window: Window) -> Sample:
-    known = sa.select(*_MODELS_OWN, *decisions.c["truth", "label"]).where(decisions.c.truth.is_not(None))
+    known = sa.select(*_MODELS_OWN, *decisions.c["truth", "label"]).where(decisions.c.truth.is_not(None), _HAS_LABEL)
     latest = _latest(known, decisions.c.id, window)
     query = sa.select(*latest.c, *consultations.c["status", "reviewer", "label"])
     rows = transaction.connection.execute(query.outerjoin(consultations, consultations.c.id == latest.c.id)).all()
@@ -41,7 +42,7 @@ def with_answers(transaction: Transaction, window: Window) -> Sample:
     """In a chain, the model is compared with the last expert that answered."""
     latest = _latest(sa.select(*consultations.c["id", "reviewer", "label"]), consultations.c.id, window)
     query = sa.select(*_MODELS_OWN, decisions.c.expert_label, *latest.c["reviewer", "label"])
-    joined = query.join_from(latest, decisions, latest.c.id == decisions.c.id)
+    joined = query.join_from(latest, decisions, latest.c.id == decisions.c.id).where(_HAS_LABEL)
     rows: Sequence[Sequence[Any]] = transaction.connection.execute(joined).all()
     labels, reviewed = {}, []
     for key, _, model, hard, last, reviewer, answer in rows:

@@ -1,6 +1,6 @@
 """Running totals, kept in the same transaction as the decisions. A decision counts at the time that it was made."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import astuple, replace
 from functools import lru_cache
 from operator import attrgetter
@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from service.accounting.accuracy import Evidence, Finding
+from service.accounting.consultation import Consultation
 from service.accounting.totals import EXPERT_FIELDS, TOTALS_FIELDS, ExpertTotals, Totals
 from service.ledger import meters, tables
 from service.ledger.buckets import ALL_TIME, Window, adding, additions, between, covering, sums
@@ -17,7 +18,8 @@ from service.ledger.meters import Meter
 from service.ledger.tables import totals
 from service.ledger.transaction import Transaction
 from service.policy.budget import Allowance, period_of
-from service.policy.policy import Cap, Policy, SpendCap
+from service.policy.policy import Cap, Policy, PolicyVersion, SpendCap
+from service.policy.preview import PREVIEW_ROWS
 from service.policy.routing import Capacity
 from service.policy.team import Team
 from service.scheduling.clock import HOUR
@@ -30,10 +32,12 @@ __all__ = [
     "by_step",
     "by_version",
     "capacity",
+    "cases_closed",
     "changes",
     "evidence",
     "overall",
     "reserve",
+    "reserve_call",
 ]
 
 _expert_amounts = attrgetter(*EXPERT_FIELDS)
@@ -98,14 +102,13 @@ def capacity(transaction: Transaction, policy: Policy, team: Team) -> Capacity:
         {name: left(name, cap) for name, cap in counts.items() if cap and name is not None},
         {name: limit - transaction.readings[_open_cases(name)] for name, limit in limits.items()},
         {name: left(name, cap) for name, cap in purses.items() if cap},
-        {name: policy.price_of(name) + each.expected_money() for name, each in everyone.items()},
+        {name: each.quote(None).plus(policy.price_of(name)) for name, each in everyone.items()},
     )
 
 
 def reserve(transaction: Transaction, left: Capacity, expert: str) -> None:
     """Takes one consultation from `left`, and makes the commit depend on there still being room for it."""
-    left.take(expert)
-    price = left.prices[expert]
+    left.take(expert, price := left.quotes[expert].worst_case)
     caps = [(None, left.overall), (expert, left.allowances.get(expert))]
     caps += [(name, replace(left.purses[name], each=price)) for name in (None, expert) if name in left.purses]
     for name, cap in caps:
@@ -114,6 +117,47 @@ def reserve(transaction: Transaction, left: Capacity, expert: str) -> None:
             transaction.count_on(_meters(transaction, cap.cap, name)[0], slack)
     if expert in left.room:
         transaction.count_on(_open_cases(expert), left.room[expert])
+
+
+def reserve_call(transaction: Transaction, current: PolicyVersion, before: Consultation, after: Consultation) -> bool:
+    """Whether the caps in money, as they now are, have room for the consultation's worst case with its next call.
+
+    Pacing has had its say when the consultation was opened. If there is room, the commit depends on it staying.
+    """
+    more, expert, slacks = after.worst_case - before.worst_case, after.expert, {}
+    for name, cap in [(None, current.policy.max_spend), (expert, current.policy.of_expert(expert).max_spend)]:
+        if cap is None or after.worst_case == 0:
+            continue
+        # It counts in the period in which it was opened, which may have ended while it waited.
+        since, until = period_of(after.opened_at, cap.per)
+        counted = _meters(transaction, cap, name)
+        meter = counted[0]._replace(since=since, until=until)
+        counted = counted if meter in counted else [meter]
+        unread = [each for each in counted if each not in transaction.readings]
+        transaction.readings |= meters.read(transaction.connection, unread)
+        used = sum(transaction.readings[each] for each in counted) + sum(
+            change.money_reserved
+            for (minute, whose), change in transaction.by_expert.items()
+            if since <= minute < until and name in (None, whose)
+        )
+        slacks[meter] = cap.amount - used - more + _ROUNDING * after.worst_case
+    if any(slack < 0 for slack in slacks.values()):
+        return False
+    if more > 0:
+        transaction.policy_version = current.version
+        for meter, slack in slacks.items():
+            transaction.count_on(meter, slack)
+    return True
+
+
+def cases_closed(transaction: Transaction, team: Team, since: int) -> Counter[str]:
+    """By each team whose queue has a limit, since the oldest of the decisions that a preview replays."""
+    if not (limits := [each.max_cases for each in team.members if each.max_cases is not None]):
+        return Counter()
+    # Older cases were closed before then, unless they were still open, which the limits bound.
+    cases, most = tables.cases, PREVIEW_ROWS * len(team.queues) + sum(limits)
+    newest = sa.select(cases.c.expert, cases.c.closed_at).order_by(cases.c.number.desc()).limit(most).subquery()
+    return Counter(transaction.connection.scalars(sa.select(newest.c.expert).where(newest.c.closed_at >= since)))
 
 
 def _meters(transaction: Transaction, cap: Cap | SpendCap, expert: str | None) -> list[Meter]:

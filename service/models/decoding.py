@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from service.scheduling.admission import Admission
 T = TypeVar("T")
 
 _SHOWING_THREADS = 2
+_AGAIN_SECONDS = 0.1
 
 
 class _Lane:
@@ -43,7 +45,7 @@ class Decoder:
         self._ordinary = _Lane(threads, max_waiting, max_wait_seconds)
         # One at a time, in a lane of their own: that bounds their memory, and no ordinary photo waits behind them.
         self._large = _Lane(1, max_waiting, max_wait_seconds)
-        self._turn = asyncio.Lock()
+        self._turn, self._experts_turns = asyncio.Lock(), asyncio.Semaphore(threads)
         self._showing = _Lane(_SHOWING_THREADS, max_waiting, max_wait_seconds)
         self._waiting_to_show = Admission(max_waiting, max_wait_seconds, "decoding")
 
@@ -59,6 +61,14 @@ class Decoder:
             result = await self._ordinary.run(partial(spec.encode_unless_large, raw))
             return await self._large.run(result) if callable(result) else result
 
+    async def for_expert(self, spec: InputSpec, raw: RawInput) -> Tensor:
+        """A few at a time, so that a deferred batch doesn't fill the lane."""
+        async with self._experts_turns:
+            return await _until_admitted(partial(self.on_a_thread, spec, raw))
+
+    async def large_for_expert(self, work: Callable[[], T]) -> T:
+        return await _until_admitted(partial(self._in_turn, work))
+
     async def shown(self, read: Callable[[], Input], show: Callable[[Input], Body]) -> Body:
         """A stored input, for a person. A large one is read again when its turn comes, so none waits in memory."""
 
@@ -69,9 +79,17 @@ class Decoder:
         if body := await self._showing.run(unless_large):
             return body
         with self._waiting_to_show.place():
-            return await self.in_turn(lambda: show(read()))
+            return await self._in_turn(lambda: show(read()))
 
-    async def in_turn(self, work: Callable[[], T]) -> T:
+    async def _in_turn(self, work: Callable[[], T]) -> T:
         """Other work on a large input. It enters the lane singly, so a prediction waits behind one piece at most."""
         async with self._turn:
             return await self._large.run(work)
+
+
+async def _until_admitted(decode: Callable[[], Awaitable[T]]) -> T:
+    """An input that has been deferred can no longer be refused."""
+    while True:
+        with suppress(UnavailableError):
+            return await decode()
+        await asyncio.sleep(_AGAIN_SECONDS)

@@ -52,7 +52,7 @@ def _status(transaction: Transaction, bundle: Bundle, current: PolicyVersion, no
     if now.spend_budget:
         values += [
             ("spend_cap", "The cap on money in this period.", now.spend_budget.amount),
-            ("spend_used", "Money spent or committed in this period.", now.spend_budget.used),
+            ("spend_used", "Money spent in this period, and the worst case of what is unknown.", now.spend_budget.used),
         ]
     if now.drift:
         values += [
@@ -130,7 +130,7 @@ def _expert_totals(transaction: Transaction, team: Team) -> Iterator[Metric]:
     money = GaugeMetricFamily("deferral_ledger_expert_money", "Spent on one expert.", labels=["expert"])
     # From 0, so that delta() sees an expert's first consultation.
     for expert, its in (dict.fromkeys(team.everyone, ExpertTotals()) | totals.by_expert(transaction)).items():
-        ended.add_metric([expert, "charged"], its.consultations)
+        ended.add_metric([expert, "charged"], its.consultations - its.wasted)
         ended.add_metric([expert, "failed"], its.failed)
         money.add_metric([expert], its.money_spent)
     yield from (ended, money)

@@ -61,7 +61,8 @@ def _of_expert(expert: str) -> list[Counter]:
 
 
 def count_by_expert(expert: str, change: ExpertTotals) -> None:
-    amounts = (change.consultations, change.failed, change.money_spent, change.cost_consultation, change.cost_audit)
+    answered = change.consultations - change.wasted  # Each has one outcome, though a failure may be paid for.
+    amounts = (answered, change.failed, change.money_spent, change.cost_consultation, change.cost_audit)
     if any(amount > 0 for amount in amounts):
         _add(_of_expert(expert), amounts)
 

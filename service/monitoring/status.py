@@ -28,7 +28,7 @@ class Budget(BaseModel):
 class SpendBudget(BaseModel):
     amount: float
     per: Period
-    used: float = Field(description="In this period, with an estimate for consultations that are open.")
+    used: float = Field(description="In this period, with the worst case of each call that is open or unconfirmed.")
     allowed_so_far: float
     resets_at: str | None
 

@@ -26,7 +26,7 @@ class Hold(BaseModel):
     per: Period
     used: float = Field(description="In this period, also before the cap was set.")
     allowed_so_far: float
-    next_needs: float = Field(description="What one more consultation would use.")
+    next_needs: float = Field(description="The most that one more consultation would use.")
     dearest: str | None = Field(description="Where prices differ, the figures are for this expert.")
     admitted: float = Field(description="The share of the inputs worth deferring that pass, largest gains first.")
     eases_at: str | None = Field(description="When one more fits. Null if one does now, or if none ever will.")
@@ -40,7 +40,7 @@ def holds(capacity: Capacity, policy: Policy, now: int) -> list[Hold]:
 
 def _caps(capacity: Capacity, policy: Policy) -> Iterator[tuple[Allowance, str | None, str | None]]:
     """Each with whose it is, and whose price it is judged at. A paused expert's own are beside the point."""
-    prices = {name: price for name, price in capacity.prices.items() if not policy.of_expert(name).paused}
+    prices = {name: its.worst_case for name, its in capacity.quotes.items() if not policy.of_expert(name).paused}
     if capacity.overall:
         yield capacity.overall, None, None
     if None in capacity.purses and prices:
@@ -90,7 +90,7 @@ def _explanation(hold: Hold, change: str) -> str:
     used = f"{_number(hold.used)} used {_SO_FAR[hold.per]}, counting any from before the cap was set."
     if in_money:
         whom = f" of {hold.dearest}, the most expensive expert," if hold.dearest else ""
-        used += f" One more consultation{whom} costs {_number(hold.next_needs)}."
+        used += f" One more consultation{whom} may cost {_number(hold.next_needs)}."
     if hold.state == "spent":
         when = f"It resets at {hold.eases_at}." if hold.eases_at else "It is too small for one consultation."
         return f"{cap} is spent: {used} {when} To defer more, raise it or clear it."

@@ -27,6 +27,15 @@ class Ruling(NamedTuple):
     reason: str
 
 
+class Observation(NamedTuple):
+    """What one ruling changed in its limiter."""
+
+    limiter: "Limiter"
+    gain: float
+    displaced: float | None
+    added_debt: float
+
+
 class Limiter:
     """One for each worker. If each holds the rate on its own traffic, so do they all."""
 
@@ -35,11 +44,32 @@ class Limiter:
         self._sorted = sorted(self._arrivals)
         self._debt = 0.0
 
-    def rule(self, gain: float, c0: float, max_rate: float | None, allowance: Allowance | None) -> Ruling:
-        self._observe(gain)
+    def rule(
+        self,
+        gain: float,
+        c0: float,
+        max_rate: float | None,
+        allowance: Allowance | None,
+        observed: list[Observation] | None = None,
+    ) -> Ruling:
+        """`observed` gets what `forget` needs."""
+        displaced, debt = self._observe(gain), self._debt
         ruling = self.would_rule(gain, c0, max_rate, allowance)
-        self._debt = 0.0 if max_rate is None else max(self._debt + ruling.deferred - max_rate, -_MAX_CREDIT)
+        self._debt = 0.0 if max_rate is None else max(debt + ruling.deferred - max_rate, -_MAX_CREDIT)
+        if observed is not None:
+            observed.append(Observation(self, gain, displaced, self._debt - debt))
         return ruling
+
+    def forget(self, observation: Observation) -> None:
+        """For an input that wasn't recorded after all, and may come again."""
+        self._debt -= observation.added_debt
+        newest_first = range(len(self._arrivals) - 1, -1, -1)
+        if (at := next((at for at in newest_first if self._arrivals[at] == observation.gain), None)) is None:
+            return
+        del self._arrivals[at], self._sorted[bisect_left(self._sorted, observation.gain)]
+        if observation.displaced is not None:
+            self._arrivals.appendleft(observation.displaced)
+            insort(self._sorted, observation.displaced)
 
     def would_rule(self, gain: float, c0: float, max_rate: float | None, allowance: Allowance | None) -> Ruling:
         """It leaves no trace."""
@@ -58,11 +88,13 @@ class Limiter:
             return Ruling(True, threshold, "gain_above_threshold")
         return Ruling(False, threshold, reason if threshold > c0 and defers(gain, c0) else "gain_below_threshold")
 
-    def _observe(self, gain: float) -> None:
-        if len(self._arrivals) == WINDOW:
-            del self._sorted[bisect_left(self._sorted, self._arrivals[0])]
+    def _observe(self, gain: float) -> float | None:
+        """Returns the gain that has left the window, if any."""
+        if (displaced := self._arrivals[0] if len(self._arrivals) == WINDOW else None) is not None:
+            del self._sorted[bisect_left(self._sorted, displaced)]
         self._arrivals.append(gain)
         insort(self._sorted, gain)
+        return displaced
 
     def _cut(self, above: float, gain: float, *, ties_defer: bool) -> float:
         """The threshold that this many recent gains exceed."""

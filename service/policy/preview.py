@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -92,14 +92,18 @@ def outlooks(policy: Policy, traffic: Sequence[Replayed]) -> list[Outlook]:
     return found
 
 
-def effect(policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, capacity: Capacity) -> Effect:
+def effect(
+    policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, capacity: Capacity, closed: Mapping[str, int]
+) -> Effect:
     """If `traffic`, which is oldest first, came again from `now` at the same pace.
 
-    `capacity` is what is left at `now`. Every consultation is taken to be answered.
+    `capacity` is what is left at `now`. Every consultation is taken to be answered. Each team of people works at its
+    recent pace, at which it has `closed` this many cases since the traffic began.
     """
     seen, already_used = outlooks(policy, traffic), capacity.overall and int(capacity.overall.used)
     router = Router(team, ((each.gains[each.order[0]], each.c0s[each.order[0]]) for each in seen[:200]))
-    replay = _Replay(policy, team, router, capacity)
+    pace = {name: count / max(now - traffic[0].created_at, 1) for name, count in closed.items()}
+    replay = _Replay(policy, team, router, capacity, pace, now)
     costs = [
         replay.add(each, outlook, now + each.created_at - traffic[0].created_at)
         for each, outlook in zip(traffic, seen, strict=True)
@@ -107,7 +111,7 @@ def effect(policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, ca
     total = Cost(*map(sum, zip(*costs, strict=True)))
     experts = {
         each.name: ExpertEffect(
-            consultations=replay.asked[each.name], spend=replay.asked[each.name] * capacity.prices[each.name]
+            consultations=replay.asked[each.name], spend=replay.asked[each.name] * capacity.quotes[each.name].estimate
         )
         for each in team.members
     }
@@ -123,23 +127,33 @@ def effect(policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, ca
 
 
 class _Replay:
-    def __init__(self, policy: Policy, team: Team, router: Router, capacity: Capacity) -> None:
+    def __init__(
+        self, policy: Policy, team: Team, router: Router, capacity: Capacity, pace: Mapping[str, float], now: int
+    ) -> None:
         self._policy, self._members, self._router = policy, team.members, router
-        self._capacity = capacity
+        self._capacity, self._pace, self._moment = capacity, pace, now
         self._draw = np.random.default_rng(0)
         self.deferrals = 0
         self.asked: dict[str, float] = defaultdict(float)
 
     def add(self, replayed: Replayed, outlook: Outlook, moment: int) -> Cost:
-        self._capacity = self._capacity.later(moment)
+        self._pass_time(moment)
         route = self._router.first(outlook, self._policy, self._capacity)
         if route.deferred:
             self.deferrals += 1
-            return self._chain(replayed, outlook, route.member)
+            full = route.reason == "queue_full"
+            return Cost(0, outlook.risk) if full else self._chain(replayed, outlook, route.member)
         if self._policy.audit_rate:
             for member, chance in self._router.auditors(self._policy, self._capacity).items():
                 self._ask(member, chance)
         return Cost(0, outlook.risk)
+
+    def _pass_time(self, moment: int) -> None:
+        self._capacity, elapsed, self._moment = self._capacity.later(moment), moment - self._moment, moment
+        for each in self._members:
+            if each.max_cases is not None:
+                room = self._capacity.room[each.name] + self._pace.get(each.name, 0) * elapsed
+                self._capacity.room[each.name] = min(room, each.max_cases)
 
     def _chain(self, replayed: Replayed, outlook: Outlook, member: int) -> Cost:
         """Whether a chain goes on depends on the answers, so those are drawn from the experts' channels."""
@@ -169,7 +183,7 @@ class _Replay:
 
     def _ask(self, member: int, chance: float) -> None:
         self.asked[name := self._members[member].name] += chance
-        self._capacity.take(name, chance)
+        self._capacity.take(name, self._capacity.quotes[name].estimate, chance)
 
 
 def curve(policy: Policy, team: Team, traffic: Sequence[Replayed]) -> list[CurvePoint]:

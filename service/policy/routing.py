@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
+from model_store.remote.answers import Quote
 from service.policy.budget import Allowance, audit_chance
-from service.policy.limits import Limiter
+from service.policy.limits import Limiter, Observation
 from service.policy.policy import Policy
 from service.policy.rulebook import Outlook
 from service.policy.team import Handover, Member, Team
@@ -23,12 +24,12 @@ class Capacity:
     allowances: dict[str, Allowance]
     room: dict[str, float]  # In the queues that have a limit.
     purses: dict[str | None, Allowance] = field(default_factory=dict)  # Caps in money. None's covers every expert.
-    prices: dict[str, float] = field(default_factory=dict)  # What each expert's next answer is expected to cost.
+    quotes: dict[str, Quote] = field(default_factory=dict)  # What asking each expert would cost, with its price.
     barred: dict[str, str] = field(default_factory=dict)  # Whom one client's limits keep it from asking, and why.
 
     def tightest(self, name: str) -> Allowance | None:
         """Of the caps that hold for this expert in particular: a cap in money does, since prices differ."""
-        found = [replace(purse, each=self.prices[name]) for purse in self._purses(name)]
+        found = [replace(purse, each=self.quotes[name].worst_case) for purse in self._purses(name)]
         found += filter(None, [self.allowances.get(name)])
         return min(found, key=lambda allowance: allowance.share) if found else None
 
@@ -41,8 +42,8 @@ class Capacity:
             return "budget_spent"
         return "queue_full" if self.room.get(name, math.inf) < 1 else None
 
-    def take(self, name: str, count: float = 1) -> None:
-        self.adjust(name, math.inf, count, count * self.prices[name])
+    def take(self, name: str, money: float, count: float = 1) -> None:
+        self.adjust(name, math.inf, count, count * money)
         if name in self.room:
             self.room[name] -= count
 
@@ -54,10 +55,9 @@ class Capacity:
             purse.used += money * (opened_at >= purse.since)
 
     def later(self, now: int) -> "Capacity":
-        """With every queue empty."""
         allowances = {name: each.later(now) for name, each in self.allowances.items()}
         purses = {name: each.later(now) for name, each in self.purses.items()}
-        return Capacity(self.overall and self.overall.later(now), allowances, {}, purses, self.prices)
+        return Capacity(self.overall and self.overall.later(now), allowances, self.room, purses, self.quotes)
 
     def _purses(self, name: str) -> list[Allowance]:
         return [self.purses[each] for each in (None, name) if each in self.purses]
@@ -71,7 +71,10 @@ class Route(NamedTuple):
 
 
 class Router:
-    """One for each worker, since its limiters remember that worker's traffic."""
+    """One for each worker, since its limiters remember that worker's traffic.
+
+    What they learn from a route is added to `observed`, so that `forget` can take it back.
+    """
 
     def __init__(self, team: Team, recent: Iterable[tuple[float, float]] = ()) -> None:
         """`recent` is the gain and the c0 of each recent decision."""
@@ -80,19 +83,26 @@ class Router:
         self._by_expert: defaultdict[str, Limiter] = defaultdict(Limiter)
         self._lock = threading.Lock()  # New inputs and experts' answers reach the limiters from different threads.
 
-    def first(self, outlook: Outlook, policy: Policy, capacity: Capacity, *, observe: bool = True) -> Route:
+    def first(
+        self, outlook: Outlook, policy: Policy, capacity: Capacity, observed: list[Observation] | None = None
+    ) -> Route:
         """A route with the reason `queue_full` is a deferral that nobody has room for."""
         with self._lock:
-            return self._first(outlook, policy, capacity, observe)
+            return self._first(outlook, policy, capacity, observed)
 
-    def _first(self, outlook: Outlook, policy: Policy, capacity: Capacity, observe: bool) -> Route:
+    def forget(self, observed: list[Observation], keeping: int = 0) -> None:
+        with self._lock:
+            while len(observed) > keeping:
+                (last := observed.pop()).limiter.forget(last)
+
+    def _first(self, outlook: Outlook, policy: Policy, capacity: Capacity, observed: list[Observation] | None) -> Route:
         member, rise, obstacle = outlook.order[0], 0.0, None
         if outlook.worth[member]:
-            member, rise, obstacle = self._best_open(outlook, policy, capacity, (), observe)
+            member, rise, obstacle = self._best_open(outlook, policy, capacity, (), observed)
         gain, c0 = outlook.gains[member], outlook.c0s[member]
         shift, held = self._shift(c0), obstacle not in (None, "queue_full")
-        rule = self._overall.rule if observe else self._overall.would_rule
-        ruling = rule((min(gain, c0) if held else gain) + shift, c0 + shift, policy.max_deferral_rate, capacity.overall)
+        seen = (min(gain, c0) if held else gain) + shift
+        ruling = self._overall.rule(seen, c0 + shift, policy.max_deferral_rate, capacity.overall, observed)
         threshold = c0 + rise if ruling.threshold == c0 + shift else max(c0 + rise, ruling.threshold - shift)
         if obstacle and held:
             return Route(member, False, max(threshold, gain), obstacle)
@@ -100,10 +110,17 @@ class Router:
             return Route(member, False, threshold, "gain_below_threshold")
         return Route(member, ruling.deferred, threshold, obstacle if obstacle and ruling.deferred else ruling.reason)
 
-    def next(self, outlook: Outlook, policy: Policy, capacity: Capacity, passed_over: Collection[str]) -> int | None:
+    def next(
+        self,
+        outlook: Outlook,
+        policy: Policy,
+        capacity: Capacity,
+        passed_over: Collection[str],
+        observed: list[Observation] | None = None,
+    ) -> int | None:
         """After an answer or a failure. The input is already deferred, so only caps can hold it back."""
         with self._lock:
-            member, _, obstacle = self._best_open(outlook, policy, capacity, passed_over, True)
+            member, _, obstacle = self._best_open(outlook, policy, capacity, passed_over, observed)
             gain, c0 = (each[member] + self._shift(outlook.c0s[member]) for each in (outlook.gains, outlook.c0s))
             admitted = self._overall.would_rule(gain, c0, None, capacity.overall).deferred
         return member if admitted and not obstacle else None
@@ -119,7 +136,12 @@ class Router:
         return -c0 if len(self._members) > 1 else 0.0
 
     def _best_open(
-        self, outlook: Outlook, policy: Policy, capacity: Capacity, passed_over: Collection[str], observe: bool
+        self,
+        outlook: Outlook,
+        policy: Policy,
+        capacity: Capacity,
+        passed_over: Collection[str],
+        observed: list[Observation] | None,
     ) -> tuple[int, float, str | None]:
         """The member, how far its own cap raised its threshold, and why nobody can be asked, if so."""
         names = [each.name for each in self._members]
@@ -134,8 +156,7 @@ class Router:
             # A scarce expert is kept for the inputs that would lose most by going to the next best.
             lead = outlook.gains[member] - outlook.c0s[member]
             lead -= 0 if rival is None else outlook.gains[rival] - outlook.c0s[rival]
-            limiter = self._by_expert[names[member]]
-            if (ruling := (limiter.rule if observe else limiter.would_rule)(lead, 0, None, allowance)).deferred:
+            if (ruling := self._by_expert[names[member]].rule(lead, 0, None, allowance, observed)).deferred:
                 return member, ruling.threshold, None
         return wanted[0], 0, obstacles[0] or "rate_limited"
 

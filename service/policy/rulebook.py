@@ -51,6 +51,7 @@ class Outlook(NamedTuple):
 class Rulebook:
     def __init__(self, bundle: Bundle, names: Sequence[str]) -> None:
         self.reference, self.classes, self.channels = bundle.reference, bundle.manifest.classes, bundle.channels
+        self.is_blank = bundle.manifest.is_blank
         self._names, self._positions = names, fitted_positions(names, bundle)
         self._fitted = bundle.manifest.experts or (DEFAULT_EXPERT,)
         self._indices = {fold(name): index for index, name in enumerate(self.classes)}

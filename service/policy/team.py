@@ -7,6 +7,8 @@ from typing import Literal
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
+from model_store.inputs import Input
+from model_store.remote.answers import Quote
 from model_store.spelling import fold
 
 REFIT = "refit it with this version of Deferral, on data, with the default --calibration"
@@ -30,7 +32,10 @@ class Member:
     shown_name: str | None = None  # A decision's `expert.name`.
     patience: int | None = None  # After this long, a consultation that is still open is given up.
     max_cases: int | None = None
-    expected_money: Callable[[], float] = float  # Of its next answer, beyond the policy's price.
+    # What a call about an input will cost beyond the policy's price. With None, for an input like the recent ones.
+    quote: Callable[[Input | None], Quote] = lambda _: Quote()
+    is_paid_by_use: bool = False
+    lacks_prices: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from model_store.remote.answers import Answer, ExpertError, UnusableAnswerError
 from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
-from service.experts.dispatch import HOLD, Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch, Dispatcher
 from service.experts.guard import Guard
 from service.experts.protocol import Referral
 from service.ledger import Ledger, decisions, inputs, retried
 from service.monitoring import metrics
+from service.prediction.calls import CallLog, Calls, OverBudgetError
 from service.prediction.decide import MAX_COMMIT, Outcome
 from service.prediction.long_polls import LongPolls
 from service.scheduling.batching import Batcher
@@ -34,7 +35,9 @@ _SETTLE_FOR_SECONDS = 60
 class _Consulted(NamedTuple):
     decision_id: str
     step: int
+    takeovers: int
     answer: Answer | ExpertError
+    last_call_was_free: bool
     in_reply: bool
 
 
@@ -49,6 +52,7 @@ class Consultations:
     ) -> None:
         self._guards, self._ledger, self._dispatcher, self._long_polls = guards, ledger, dispatcher, long_polls
         self._traces = traces
+        self._call_log = CallLog(ledger)
         self._settling = Batcher(self._settle_all, MAX_COMMIT)
         self._after_reply: set[asyncio.Task[Any]] = set()
         self._held_since: dict[tuple[str, int], float] = {}
@@ -84,9 +88,9 @@ class Consultations:
 
         def hold(steps: list[tuple[str, int]]) -> None:
             with self._ledger.write() as transaction:
-                decisions.hold(transaction, steps, transaction.now + HOLD)
+                decisions.hold(transaction, steps, transaction.now + self._dispatcher.hold_length)
 
-        since = time.monotonic() - HOLD / SECOND / 5
+        since = time.monotonic() - self._dispatcher.hold_length / SECOND / 5
         if steps := [step for step, started in self._held_since.items() if started < since]:
             await asyncio.to_thread(hold, steps)
 
@@ -106,16 +110,20 @@ class Consultations:
         task.add_done_callback(self._after_reply.discard)
 
     async def _await_first_request(self, decision: Decision) -> Decision:
-        seconds = sum(guard.timeout_seconds for guard in self._guards.values()) + _RETRY_GRACE_SECONDS
+        limits = (guard.options for guard in self._guards.values())
+        # The line, the pauses and the last call.
+        seconds = sum(each.longest_wait_seconds + 2 * each.timeout_seconds for each in limits) + _RETRY_GRACE_SECONDS
         return await self._long_polls.until(decision, lambda latest: not latest.is_being_consulted, seconds)
 
     async def _consult(self, decision: Decision, referral: Referral, in_reply: bool) -> Decision:
         """Within a reply, it goes on for as long as the next expert is one that a worker asks."""
         while True:
-            step = decision.consultations[-1].step
+            step, takeovers = decision.consultations[-1].step, decision.consultations[-1].takeovers
             self._held_since[decision.id, step] = time.monotonic()
             try:
-                consulted = _Consulted(decision.id, step, await self._ask(decision, referral), in_reply)
+                calls = Calls(self._call_log, decision)
+                answer = await self._ask(decision, referral._replace(journal=calls))
+                consulted = _Consulted(decision.id, step, takeovers, answer, calls.last_was_free, in_reply)
                 decision, ours = await self._settle(consulted)
             finally:
                 self._held_since.pop((decision.id, step), None)
@@ -131,6 +139,8 @@ class Consultations:
                 self._traces.consulting(decision.id, consultation.expert) if self._traces else contextlib.nullcontext()
             ):
                 return await self._guards[consultation.expert].ask(referral._replace(key=key))
+        except OverBudgetError as error:
+            return error
         except ExpertError as error:
             about = {"decision_id": decision.id}
             log.warning("the expert %s failed on %s: %s", consultation.expert, decision.id, error, extra=about)
@@ -163,18 +173,30 @@ class Consultations:
             latest = {each.id: each for each in decisions.get_many(transaction, (each.decision_id for each in batch))}
             dispatch = Dispatch(self._dispatcher, transaction)
             with dispatch.together(latest):
-                for decision_id, step, answer, dispatch.in_reply in batch:
-                    if (before := latest.get(decision_id)) is None:
+                for each in batch:
+                    dispatch.in_reply = each.in_reply
+                    if (before := latest.get(each.decision_id)) is None:
                         settled.append(NotFoundError(decisions.NOT_FOUND))
-                    elif before.consultations[step].status != "pending":  # Upkeep got there first.
+                    elif _is_settled_elsewhere(before, each):
                         settled.append((before, False))
                     else:
-                        latest[decision_id] = _ended(dispatch, before, answer)
-                        settled.append((latest[decision_id], True))
+                        latest[each.decision_id] = _ended(dispatch, before, each)
+                        settled.append((latest[each.decision_id], True))
         return settled
 
 
-def _ended(dispatch: Dispatch, before: Decision, answer: Answer | ExpertError) -> Decision:
+def _is_settled_elsewhere(decision: Decision, consulted: _Consulted) -> bool:
+    """An answer counts from any worker. A failure mustn't end what another has taken over, and may yet get answered."""
+    stored = decision.consultations[consulted.step]
+    taken_over = stored.takeovers != consulted.takeovers
+    return stored.status != "pending" or (taken_over and not isinstance(consulted.answer, Answer))
+
+
+def _ended(dispatch: Dispatch, before: Decision, consulted: _Consulted) -> Decision:
+    answer, consultation = consulted.answer, before.consultations[-1]
     if isinstance(answer, Answer):
         return dispatch.answer(before, answer)
-    return dispatch.give_up(before, "expert_failed", answer if isinstance(answer, UnusableAnswerError) else None)
+    bill = consultation.unbilled() if consulted.last_call_was_free else {}
+    if isinstance(answer, UnusableAnswerError):
+        bill = consultation.billed(answer.usage) | {"unusable": True}
+    return dispatch.give_up(before, "budget_spent" if isinstance(answer, OverBudgetError) else "expert_failed", bill)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -15,8 +15,9 @@ import orjson
 from model_store.channels import DEFAULT_EXPERT
 from model_store.inputs import Input
 from service.accounting.decision import Decision, new_id
-from service.errors import InvalidError, OvertakenError, WouldWaitError
+from service.errors import InvalidError, OvertakenError, UnavailableError, WouldWaitError
 from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.guard import Guard
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
 from service.ledger.quotas import Quota
 from service.monitoring import metrics
@@ -74,8 +75,9 @@ class Decider:
     So no number of workers can overshoot a cap, or decide one request twice.
     """
 
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
-        self.ledger, self.dispatcher = ledger, dispatcher
+    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, guards: Mapping[str, Guard]) -> None:
+        """`guards` are those of the experts that a worker asks."""
+        self.ledger, self.dispatcher, self._guards = ledger, dispatcher, guards
 
     def decide_at_once(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception] | None:
         """One try, on the event loop. None if it needs a thread."""
@@ -93,7 +95,8 @@ class Decider:
         fingerprints = [question.idempotency_key and question.fingerprint() for question, _ in scored]
         keys = {(each.client, each.idempotency_key) for each, _ in scored if each.idempotency_key is not None}
         with metrics.LEDGER_SECONDS.time(), self.ledger.decide(keys, at_once=at_once) as (transaction, opening):
-            batch = _Batch(self.dispatcher, transaction, opening.policy, self.ledger.earlier(transaction, opening))
+            earlier = self.ledger.earlier(transaction, opening)
+            batch = _Batch(self.dispatcher, self._guards, transaction, opening.policy, earlier)
             outcomes = [
                 batch.add(*each, outlook, fingerprint)
                 for each, outlook, fingerprint in zip(scored, batch.outlooks(scored), fingerprints, strict=True)
@@ -104,12 +107,17 @@ class Decider:
 
 class _Batch:
     def __init__(
-        self, dispatcher: Dispatcher, transaction: Transaction, current: PolicyVersion, earlier: list[Decision]
+        self,
+        dispatcher: Dispatcher,
+        guards: Mapping[str, Guard],
+        transaction: Transaction,
+        current: PolicyVersion,
+        earlier: list[Decision],
     ) -> None:
         self._dispatcher, self._transaction, self._team = dispatcher, transaction, dispatcher.team
         self._policy, self._policy_version = current.policy, current.version
         self._dispatch = Dispatch(dispatcher, transaction, current, in_reply=True)
-        self._router = dispatcher.router(transaction)
+        self._router, self._observed, self._guards = self._dispatch.router, self._dispatch.observed, guards
         self._names = [each.name for each in self._team.members]
         self._rulebooks: dict[int, Rulebook] = {}
         self._made: list[Decision] = []
@@ -131,7 +139,8 @@ class _Batch:
         earlier = self._keyed.get(key)
         if earlier is None:
             outcome = self._new(question, score, outlook, fingerprint)
-            self._keyed[key] = outcome.decision
+            if isinstance(outcome, Outcome):
+                self._keyed[key] = outcome.decision
             return outcome
         if earlier.request_hash != fingerprint:
             return InvalidError("this Idempotency-Key was already used, with another input, c0, reference or context")
@@ -146,26 +155,34 @@ class _Batch:
         for client, kept in self._kept.items():
             inputs.insert(self._transaction, kept, client)
 
-    def _new(self, question: Question, score: Score, outlook: Outlook, fingerprint: str | None) -> Outcome:
-        capacity = self._capacity_for(question)
-        route = self._router.first(outlook, self._policy, capacity)
+    def _new(self, question: Question, score: Score, outlook: Outlook, fingerprint: str | None) -> Outcome | Exception:
+        capacity, observed_before = self._capacity_for(question, outlook), len(self._observed)
+        route = self._router.first(outlook, self._policy, capacity, self._observed)
         decision = self._answered_by_model(question, score, outlook, route, fingerprint)
-        if route.reason == "queue_full":
+        if _gets_no_answer(decision, route):
             decision = decision.given_up(route.reason, self._transaction.now)
         elif route.deferred:
+            if self._is_busy(name := self._names[route.member]):
+                self._router.forget(self._observed, keeping=observed_before)
+                return UnavailableError(f"the service is busy: too many inputs are waiting for the expert {name}")
             if len(self._names) > 1 or self._policy.combine:
                 decision.belief = score.belief
-            decision = self._asking(decision, route.member, "deferral", outlook)
+            decision = self._asking(decision, capacity, route.member, "deferral", outlook)
         elif self._policy.audit_rate:
             decision = self._perhaps_audited(decision, outlook, capacity)
         self._made.append(decision)
         dropped = self._dispatcher.needs_input(decision) and not self._keep(decision, question)
         return Outcome(decision, outlook=outlook, input_dropped=dropped)
 
-    def _capacity_for(self, question: Question) -> Capacity:
+    def _capacity_for(self, question: Question, outlook: Outlook) -> Capacity:
+        capacity = self._dispatch.capacity
         if question.quota and (account := self._dispatch.account(question.client, question.quota)):
-            return self._dispatch.capacity_for(account, inputs.size(question.input))
-        return self._dispatch.capacity
+            capacity = self._dispatch.capacity_for(account, inputs.size(question.input))
+        may_be_asked = outlook.worth[outlook.order[0]] or self._policy.audit_rate
+        return self._dispatch.priced_for(capacity, question.input) if may_be_asked else capacity
+
+    def _is_busy(self, expert: str) -> bool:
+        return expert in self._guards and not self._guards[expert].has_room()
 
     def _keep(self, decision: Decision, question: Question) -> bool:
         if question.quota and (account := self._dispatch.account(question.client, question.quota)):
@@ -176,9 +193,11 @@ class _Batch:
         return True
 
     def _tried(self, question: Question, score: Score, outlook: Outlook) -> Decision:
-        route = self._router.first(outlook, self._policy, self._capacity_for(question), observe=False)
+        observed_before = len(self._observed)
+        route = self._router.first(outlook, self._policy, self._capacity_for(question, outlook), self._observed)
+        self._router.forget(self._observed, keeping=observed_before)
         decision = self._answered_by_model(question, score, outlook, route, None)
-        if route.reason == "queue_full":
+        if _gets_no_answer(decision, route):
             return decision.given_up(route.reason, self._transaction.now)
         if not route.deferred:
             return decision
@@ -191,6 +210,7 @@ class _Batch:
         self, question: Question, score: Score, outlook: Outlook, route: Route, fingerprint: str | None
     ) -> Decision:
         now, member = self._transaction.now, self._team.members[route.member]
+        rulebook = self._rulebooks[score.model_version]
         decision = Decision(
             id=new_id(now),
             created_at=now,
@@ -205,7 +225,7 @@ class _Batch:
             answered_by="model",
             answered_at=now,
             model_version=score.model_version,
-            model_label=outlook.label,
+            model_label="" if rulebook.is_blank else outlook.label,
             confidence=outlook.confidence,
             expert_accuracy=outlook.accuracies[route.member],
             gain=outlook.gains[route.member],
@@ -220,7 +240,7 @@ class _Batch:
             cost_consultation=0.0,
             cost_expected_error=outlook.risk,
         )
-        if not self._rulebooks[score.model_version].is_plain(self._policy):
+        if not rulebook.is_plain(self._policy):
             decision.risk, decision.plain_gain = outlook.risk, score.gain
         if self._names != [DEFAULT_EXPERT]:
             decision.gains = orjson.dumps(dict(zip(self._names, outlook.gains, strict=True))).decode()
@@ -230,14 +250,29 @@ class _Batch:
 
     def _perhaps_audited(self, decision: Decision, outlook: Outlook, capacity: Capacity) -> Decision:
         chances = self._router.auditors(self._policy, capacity)
+        chances = {member: chance for member, chance in chances.items() if not self._is_busy(self._names[member])}
         decision.audit_probability = math.fsum(chances.values())
         if random.random() >= decision.audit_probability:
             return decision
         (member,) = random.choices(list(chances), list(chances.values()))
-        return self._asking(decision, member, "audit", outlook)
+        return self._asking(decision, capacity, member, "audit", outlook)
 
     def _asking(
-        self, decision: Decision, member: int, purpose: Literal["deferral", "audit"], outlook: Outlook
+        self,
+        decision: Decision,
+        capacity: Capacity,
+        member: int,
+        purpose: Literal["deferral", "audit"],
+        outlook: Outlook,
     ) -> Decision:
         fitted_as = self._rulebooks[decision.model_version].fitted_as(member)
-        return self._dispatch.asking(decision, self._team.members[member], fitted_as, purpose, outlook.risks[member])
+        if guard := self._guards.get(self._names[member]):  # Now, so that the next input sees it in the line.
+            guard.line.accept(decision.id)
+            self._transaction.undo.callback(guard.line.leave, decision.id)
+        asked, error = self._team.members[member], outlook.risks[member]
+        return self._dispatch.asking(decision, capacity, asked, fitted_as, purpose, error)
+
+
+def _gets_no_answer(decision: Decision, route: Route) -> bool:
+    """Nobody has room for it, or it is left to a model that has no label to give."""
+    return route.reason == "queue_full" or not (route.deferred or decision.model_label)

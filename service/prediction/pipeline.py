@@ -151,6 +151,7 @@ class Pipeline:
                 each.question.top
                 and isinstance(outcome, Outcome)
                 and outcome.decision.model_version == score.model_version
+                and outcome.decision.model_label
             ):
                 outcome = outcome._replace(top=scorer.likeliest(score, each.question.top))
             if isinstance(outcome, Exception) or not outcome.decision.is_being_consulted:

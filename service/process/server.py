@@ -34,8 +34,8 @@ _ACCEPTS_A_TURN = 16
 class WorkerServer(uvicorn.Server):
     """One worker, behind HTTP."""
 
-    def __init__(self, settings: Settings, opened: Opened) -> None:
-        worker = Worker(settings, opened)
+    def __init__(self, settings: Settings, opened: Opened, slot: int = 0) -> None:
+        worker = Worker(settings, opened, slot)
         config = uvicorn.Config(
             worker.app,
             log_config=None,
@@ -97,8 +97,8 @@ def prepare_service(settings: Settings) -> tuple[Opened, list[socket.socket]]:
     return opened, sockets
 
 
-def _serve(settings: Settings, opened: Opened, listener: socket.socket, report: Report) -> None:
-    server = WorkerServer(settings, opened)
+def _serve(settings: Settings, opened: Opened, slot: int, listener: socket.socket, report: Report) -> None:
+    server = WorkerServer(settings, opened, slot)
     # uvicorn raises the signal again once it has drained, which must not end the process before the worker closes.
     for each in STOP_SIGNALS:
         signal.signal(each, server.handle_exit)

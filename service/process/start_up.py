@@ -10,11 +10,14 @@ from model_store.rule import MAX_C0
 from model_store.spelling import fold
 from model_store.store import Store
 from service.experts import roster
+from service.experts.line import Board
 from service.experts.roster import Listing
-from service.ledger import Ledger, Transaction, keys, policies, shadows
+from service.ledger import Ledger, Transaction, file_values, keys, policies, shadows
 from service.ledger.schema import prepare
-from service.policy.policy import Policy
+from service.policy.policy import ExpertPolicy, Policy
+from service.policy.pricing import uncounted_spending
 from service.policy.rulebook import Rulebook
+from service.policy.team import Team
 from service.settings import Settings
 from service.shadow.following import check_candidate
 
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 class Opened(NamedTuple):
     bundles: dict[str, Bundle]  # What each reference in the settings meant when the service started.
     listings: list[Listing]
+    boards: dict[str, Board]  # By expert.
 
 
 def open_files(settings: Settings) -> Opened:
@@ -37,7 +41,9 @@ def open_files(settings: Settings) -> Opened:
         listings = roster.from_file(settings.experts, settings.expert_flags)
     Rulebook(served, [each.name for each in listings])  # It refuses names that the bundle doesn't know.
     others = {reference: store.open(reference) for each in listings for reference in each.options.bundles}
-    return Opened(others | {settings.model: served}, listings)
+    return Opened(
+        others | {settings.model: served}, listings, {each.name: Board(settings.worker_count) for each in listings}
+    )
 
 
 def prepare_database(settings: Settings, opened: Opened, on_loopback: bool) -> None:
@@ -46,6 +52,8 @@ def prepare_database(settings: Settings, opened: Opened, on_loopback: bool) -> N
         prepare(ledger, bundle.name)
         with ledger.write(alone=True) as transaction:
             policy = _seeded(transaction, bundle, opened.listings)
+            if flaw := uncounted_spending(policy, Team(tuple(each.member() for each in opened.listings))):
+                raise DeferralError(f"the policy's {flaw}")
             has_keys = bool(keys.every(transaction))
         if settings.shadow and (has_keys or on_loopback or settings.no_auth):
             _seed_shadow(ledger, Store(settings.store), settings.shadow, bundle, opened.listings, policy)
@@ -58,15 +66,26 @@ def prepare_database(settings: Settings, opened: Opened, on_loopback: bool) -> N
 
 
 def _seeded(transaction: Transaction, bundle: Bundle, listings: list[Listing]) -> Policy:
-    """The bundle seeds a new database, and the file an expert that the policy has never had."""
+    """The bundle seeds a new database. A value in the experts file takes effect when it is new or has been edited.
+
+    So whichever was changed last wins, and a restart doesn't undo a PATCH.
+    """
     seeds = {each.name: each.seed for each in listings if each.seed.model_fields_set}
     first = Policy(c0=min(bundle.manifest.c0, MAX_C0), costs=bundle.manifest.costs, experts=seeds)
     policy = policies.seed(transaction, first, f"bundle {bundle.reference}").policy
     # A name that was only retyped keeps its pause and its caps.
     spelt = {fold(each.name): each.name for each in listings}
-    kept = {spelt.get(fold(name), name): its for name, its in policy.experts.items()}
-    policy = policy.model_copy(update={"experts": seeds | kept})
-    return policies.change(transaction, policy, "the experts file").policy
+    experts, last_read = (
+        {spelt.get(fold(name), name): its for name, its in stored.items()}
+        for stored in (policy.experts, file_values.read(transaction))
+    )
+    for each in (each for each in listings if each.in_file):
+        before, now = dict(last_read.get(each.name, ExpertPolicy())), dict(each.seed)
+        if edited := {field: now[field] for field in file_values.FIELDS if now[field] != before[field]}:
+            experts[each.name] = experts.get(each.name, ExpertPolicy()).model_copy(update=edited)
+        last_read[each.name] = each.seed
+    file_values.replace(transaction, last_read)
+    return policies.change(transaction, policy.model_copy(update={"experts": experts}), "the experts file").policy
 
 
 def _seed_shadow(
@@ -101,7 +120,7 @@ def _say_what_was_not_seeded(policy: Policy, bundle: Bundle, listings: list[List
     for each in listings:
         for field, actual in [("c0", policy.c0_of(each.name)), ("price", policy.price_of(each.name))]:
             if (seed := getattr(each.seed, field)) not in (None, actual):
-                message = "the %s of %s is %g, from the policy in the database; the file's %g only seeds it. %s"
+                message = "the %s of %s is %g, since the policy was changed after the file gave %g. %s"
                 log.warning(message, field, each.name, actual, seed, advice)
     if objection := Rulebook(bundle, [each.name for each in listings]).objection(policy):
         log.error("predictions will get 503 until PATCH /policy changes the policy: %s", objection)

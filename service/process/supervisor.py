@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 Lines = list[tuple[int, str]]
 Report = Callable[[Lines], None]
-# It serves on the socket, and calls back with a few lines for the log once it is ready.
-Serve = Callable[[socket.socket, Report], None]
+# The worker of this number serves on the socket, and calls back with a few lines for the log once it is ready.
+Serve = Callable[[int, socket.socket, Report], None]
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _RETRY_SECONDS = 1
@@ -112,7 +112,7 @@ class _Team:
         for other in set(self._sockets) - {self._sockets[slot]}:
             other.close()
         try:
-            self._serve(self._sockets[slot], supervisor.send)
+            self._serve(slot, self._sockets[slot], supervisor.send)
         except DeferralError as error:
             supervisor.send(str(error))
             os._exit(1)

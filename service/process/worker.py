@@ -18,6 +18,7 @@ from service.api.open_inference import Refusals
 from service.errors import UnavailableError
 from service.experts.dispatch import Dispatcher
 from service.experts.guard import Guard
+from service.experts.line import Line
 from service.experts.protocol import Surroundings
 from service.experts.roster import team_of
 from service.ledger import Ledger, Transaction, policies
@@ -28,6 +29,7 @@ from service.monitoring import logs, metrics, traces
 from service.monitoring.ledger_metrics import read_gauges
 from service.monitoring.scrapes import Scrapes
 from service.policy.rulebook import Rulebook
+from service.policy.team import Handover
 from service.prediction.consult import Consultations
 from service.prediction.decide import Decider
 from service.prediction.long_polls import LongPolls
@@ -45,10 +47,11 @@ DRAIN_SECONDS = 15
 
 
 class Worker:
-    def __init__(self, settings: Settings, opened: Opened) -> None:
+    def __init__(self, settings: Settings, opened: Opened, slot: int) -> None:
         store, compute = Store(settings.store), Compute(settings.device, settings.threads, settings.max_batch)
         self._settings, self._names = settings, [each.name for each in opened.listings]
-        self.drain_seconds = DRAIN_SECONDS + settings.expert_timeout_seconds
+        waits = [each.options.longest_wait_seconds for each in opened.listings]
+        self.drain_seconds = DRAIN_SECONDS + max(settings.expert_timeout_seconds, *waits)
         self._drain_starts_at: float | None = None
         self.ledger = ledger = Ledger(settings.database_url, serving=True, on_commit=_report)
         self.keyring = Keyring(ledger)
@@ -61,13 +64,16 @@ class Worker:
             return ServedModel(store, reference, opened.bundles[reference], compute, "expert_score")
 
         decoder = Decoder(settings.threads, settings.max_waiting, settings.max_wait_seconds)
-        surroundings = Surroundings(model, decoder, load, settings.max_waiting, settings.expert_timeout_seconds)
-        guards = {
-            each.name: Guard(each.open(surroundings), each.options, settings.worker_count, settings.max_waiting)
-            for each in opened.listings
+        surroundings = Surroundings(model, decoder, load)
+        self.experts = [each.open(surroundings) for each in opened.listings]
+        self._guards = guards = {
+            each.name: Guard(
+                expert, each.options, Line(opened.boards[each.name], slot, each.options, settings.max_waiting)
+            )
+            for each, expert in zip(opened.listings, self.experts, strict=True)
+            if each.kind.handover is Handover.IN_REPLY
         }
-        self.experts = [guard.expert for guard in guards.values()]
-        members = [each.member(guards[each.name].expert) for each in opened.listings]
+        members = [each.member(expert) for each, expert in zip(opened.listings, self.experts, strict=True)]
         self.team = team_of(members, settings.expert_flags, queue_on_failure=settings.on_expert_failure == "queue")
         self._dispatcher = dispatcher = Dispatcher(
             model, self.team, sends_webhooks=url is not None, keep_inputs=settings.keep_inputs
@@ -80,7 +86,7 @@ class Worker:
         admission = Admission(settings.max_waiting, settings.max_wait_seconds, "the model")
         self._shadow = shadow = Shadow(settings.store, model, self._names, ledger, settings.threads)
         pipeline = Pipeline(
-            decoder, model, Decider(ledger, dispatcher), self._consultations, admission, shadow, self._traces
+            decoder, model, Decider(ledger, dispatcher, guards), self._consultations, admission, shadow, self._traces
         )
         self._pipeline = pipeline
         self._reviews = reviews = Reviews(
@@ -156,8 +162,10 @@ class Worker:
         """Each with the seconds between its runs."""
         yield partial(upkeep.settle_overdue, self.ledger, self._dispatcher, self._consultations.resume), 1
         yield partial(asyncio.to_thread, self._reviews.time.beat), self._reviews.time.beat_seconds
-        if self.team.can_pass_on:
+        if self._guards:
             yield self._consultations.keep_holding, 2
+        for guard in self._guards.values():
+            yield guard.line.keep_alive, 1
         for each in self._followed:
             yield partial(asyncio.to_thread, each.refresh), 1
             yield each.check, 1

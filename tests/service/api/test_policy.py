@@ -1,3 +1,4 @@
+import base64
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,6 +98,22 @@ def test_a_preview_changes_nothing_and_matches_what_the_policy_then_does(serve):
         }
     )
     assert preview["curve"][30] == pytest.approx({"c0": 0.3, "deferral_rate": 0.5, "expected_error": 0.15})
+
+
+def test_a_preview_fills_a_queue_that_nobody_works_through_and_not_one_that_is_kept_up_with(serve):
+    server = serve("--max-cases", 5)
+    for _ in range(12):
+        server.predict(HARD)
+        server.review("dog")
+    assert server.post("/policy/preview")["current"]["consultations"] == 12
+    server.stop()
+    server = serve("--max-cases", 5, "--database", f"sqlite:///{server.folder}/other.db")
+    server.set_policy(c0=0.9, price=2)
+    server.predict(HARD, c0=0)
+    server.post("/predict/batch", inputs=[{"image": base64.b64encode(HARD).decode()}] * 19)
+    proposed = server.post("/policy/preview", c0=0.1)["proposed"]
+    assert (proposed["deferral_rate"], proposed["consultations"], proposed["spend"]) == (1, 4, 8)
+    assert proposed["expected_error"] == pytest.approx((4 * 0.1 + 16 * 0.6) / 20)
 
 
 def test_a_preview_bills_no_audits_once_there_is_no_expert_to_do_them(serve):

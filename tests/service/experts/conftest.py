@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.kit.bundles import publish_team
+from tests.kit.bundles import publish_team, publish_text
 from tests.kit.teams import QUEUES
 
 
@@ -19,5 +19,18 @@ def team(serve, store, tmp_path):
             ]
         (tmp_path / "experts.toml").write_text("\n".join(lines))
         return serve("--model", "team", "--experts", tmp_path / "experts.toml", *flags, env=env)
+
+    return start
+
+
+@pytest.fixture
+def text_llm(serve, store, peer, tmp_path):
+    """Serves a text model, which defers four words or more, in front of the peer as a language model."""
+    publish_text(store, "text")
+
+    def start(*flags, prices="price_per_million = { input = 2, output = 10 }", **settings):
+        lines = ["[gpt]", 'kind = "llm"', f'url = "{peer.url}"', 'model = "small"', prices]
+        (tmp_path / "experts.toml").write_text("\n".join([*lines, *(f"{k} = {v}" for k, v in settings.items())]))
+        return serve("--model", "text", "--experts", tmp_path / "experts.toml", *flags)
 
     return start

@@ -74,7 +74,7 @@ def test_a_model_can_follow_a_person(team, peer):
 
 
 @pytest.mark.process
-def test_a_chain_survives_a_kill_between_its_steps_and_charges_each_once(team, peer):
+def test_a_chain_survives_a_kill_between_its_steps_and_bills_the_call_that_was_lost(team, peer):
     killed = threading.Event()
     peer.respond = lambda call: (200, {"label": "fox" if call.path == "/j" else (killed.wait(30), "dog")[1]})
     server = team(junior=at(peer, "/j"), senior=at(peer, "/s"))
@@ -86,17 +86,18 @@ def test_a_chain_survives_a_kill_between_its_steps_and_charges_each_once(team, p
         assert isinstance(lost.exception(), httpx.HTTPError)
     killed.set()
     reply = server.start().predict(DOUBTFUL, {"idempotency-key": "once"})
-    assert steps(reply) == [("junior", "answered", "fox", 1), ("senior", "answered", "dog", 5)]
+    assert steps(reply) == [("junior", "answered", "fox", 1), ("senior", "answered", "dog", 10)]
     assert [call.path for call in peer.calls] == ["/j", "/s", "/s"]
     assert peer.calls[1].headers["idempotency-key"] == peer.calls[2].headers["idempotency-key"]
-    assert bills(server) == {"junior": 1, "senior": 5}
+    assert bills(server) == {"junior": 1, "senior": 10}
+    its = server.get("/stats")["experts"]["senior"]
+    assert (its["consultations"], its["unconfirmed_calls"], its["unconfirmed_spent"]) == (1, 1, 5)
 
 
 @pytest.mark.slow
 @pytest.mark.databases("sqlite")
 def test_an_expert_that_is_slow_but_alive_is_asked_once(team, peer, monkeypatch):
-    for module in ("experts.dispatch", "prediction.consult"):
-        monkeypatch.setattr(f"service.{module}.HOLD", 4000)
+    monkeypatch.setattr("service.experts.dispatch.HOLD", 4000)
     peer.respond = lambda call: (threading.Event().wait(6), (200, {"label": "dog"}))[1]
     assert (team(junior=at(peer)).predict(DOUBTFUL)["label"], len(peer.calls)) == ("dog", 1)
 

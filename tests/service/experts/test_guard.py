@@ -4,7 +4,8 @@ import pytest
 
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions, Usage
 from service.experts.guard import Breaker, Guard
-from service.experts.protocol import Expert
+from service.experts.line import Board, Line
+from service.experts.protocol import Expert, Referral
 
 
 class Scripted(Expert):
@@ -15,9 +16,9 @@ class Scripted(Expert):
 
     async def ask(self, referral):
         self.calls += 1
-        if referral == "hang":
+        if referral.key == "hang":
             await asyncio.Event().wait()
-        if referral == "refuse":
+        if referral.key == "refuse":
             raise ExpertError("not this input")
         return Answer("dog", Usage(12, 3))
 
@@ -25,11 +26,12 @@ class Scripted(Expert):
 @pytest.mark.parametrize(("failure", "calls"), [("hang", 6), ("refuse", 9)])
 def test_any_kind_is_timed_out_and_left_alone_but_not_for_refusing_an_input(failure, calls):
     async def run():
-        guard = Guard(expert := Scripted(), ExpertOptions(timeout_seconds=0.02), workers=1, max_waiting=10)
-        assert await guard.ask("answer") == Answer("dog", Usage(12, 3))
+        options = ExpertOptions(timeout_seconds=0.02)
+        guard = Guard(expert := Scripted(), options, Line(Board(1), 0, options, max_waiting=10))
+        assert await guard.ask(Referral("answer", None)) == Answer("dog", Usage(12, 3))
         for _ in range(8):
             with pytest.raises(ExpertError):
-                await guard.ask(failure)
+                await guard.ask(Referral(failure, None))
         return expert.calls
 
     assert asyncio.run(run()) == calls
@@ -38,11 +40,19 @@ def test_any_kind_is_timed_out_and_left_alone_but_not_for_refusing_an_input(fail
 def test_the_breaker_lets_one_call_through_after_each_pause():
     now = [0]
     breaker = Breaker(10, clock=lambda: now[0])
+
+    def allows():
+        try:
+            breaker.check(trial=True)
+        except ExpertError:
+            return False
+        return True
+
     for _ in range(5):
-        assert breaker.allows()
+        assert allows()
         breaker.record(alive=False)
-    assert not breaker.allows()
+    assert not allows()
     now[0] = 10
-    assert [breaker.allows(), breaker.allows()] == [True, False]
+    assert [allows(), allows()] == [True, False]
     breaker.record(alive=True)
-    assert [breaker.allows(), breaker.allows()] == [True, True]
+    assert [allows(), allows()] == [True, True]

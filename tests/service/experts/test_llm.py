@@ -1,12 +1,11 @@
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
 import pytest
 
 from tests.kit.bundles import HARD
-from tests.kit.chat import USAGE, completion, failure
+from tests.kit.chat import USAGE, anthropic_failure, completion, failure, google_failure, upstream_failure
 
 pytestmark = pytest.mark.databases("sqlite")
 DOG = completion('{"label": "dog"}')
@@ -16,6 +15,7 @@ MONEY = (1000 * 2 + 10 * 10) / 1e6
 @pytest.fixture
 def llm(serve, peer, tmp_path, monkeypatch):
     monkeypatch.setenv("LLM_KEY", "sk-SECRET")
+    monkeypatch.setattr("model_store.remote.client._FIRST_BACKOFF_SECONDS", 0.001)
     peer.respond = lambda call: DOG
 
     def start(more=""):
@@ -56,6 +56,10 @@ def test_it_is_asked_for_a_structured_answer_and_paid_by_its_tokens(llm, peer):
         (completion(None, refusal="I can't help with that."), None, MONEY),
         (completion("", USAGE | {"completion_tokens": 110}, "length"), None, MONEY + 1000 / 1e6),
         (failure(200, "server_error"), None, 0),
+        (upstream_failure(), None, 0),
+        (completion("dog", USAGE, "error"), None, 0),
+        ((200, "Please sign in."), None, 0),
+        (failure(504, "timeout"), None, 3 * MONEY),
         (failure(400, "unsupported_value", param="temperature"), None, 0),
         (failure(401, "invalid_api_key", "Incorrect API key provided: sk-SECRET"), None, 0),
         ((500, [{"error": {"code": 500}}]), None, 0),
@@ -66,7 +70,8 @@ def test_what_is_billed_is_what_the_provider_would_bill(llm, peer, response, lab
     server.predict(HARD)
     peer.respond = lambda call: response
     (consultation,) = server.predict(HARD)["consultations"]
-    assert (consultation["label"], consultation["money"], len(peer.calls)) == (label, pytest.approx(money), 2)
+    assert (consultation["label"], consultation["money"]) == (label, pytest.approx(money))
+    assert len({call.headers["idempotency-key"] for call in peer.calls}) == 2
     assert server.get("/stats")["money"]["spent"] == pytest.approx(MONEY + money)
     assert "SECRET" not in server.log + json.dumps([server.get(path) for path in ("/model", "/decisions", "/policy")])
 
@@ -99,15 +104,32 @@ def test_a_spent_quota_or_a_long_pause_stops_every_call(llm, peer, response):
     assert (len(peer.calls), server.get("/stats")["money"]["spent"]) == (1, 0)
 
 
-@pytest.mark.databases("sqlite", "postgresql")
-@pytest.mark.parametrize("own", [False, True])
-def test_a_cap_in_money_holds_under_many_clients(llm, peer, own):
-    server, cap = llm(), {"max_spend": {"amount": 10 * MONEY, "per": "month", "pace": "none"}}
-    server.set_policy(**{"experts": {"gpt": cap}} if own else cap)
+@pytest.mark.parametrize(
+    ("response", "calls", "cause"),
+    [
+        (completion("I will not classify this."), 8, "not one of the model's classes"),
+        (completion(None, refusal="No."), 8, "refused to answer"),
+        (failure(400, "content_filter", param="prompt"), 8, "its filter refused this input"),
+        (failure(403, None, "Your input was flagged for violence."), 8, "its filter refused this input"),
+        (failure(400, "context_length_exceeded"), 8, "don't fit in the model's context"),
+        (google_failure(400, "API key not valid.", reason="API_KEY_INVALID"), 5, "(API_KEY_INVALID): the key was"),
+        (failure(404, "model_not_found"), 5, "no such model"),
+        (anthropic_failure(400, "invalid_request_error", "Your credit balance is too low."), 1, "credit or quota"),
+        (upstream_failure(), 5 * 3, "the server failed"),
+    ],
+)
+def test_only_a_failure_that_any_input_would_meet_pauses_the_calls(llm, peer, response, calls, cause):
+    peer.respond = lambda call: response
+    server = llm()
+    assert {server.predict(HARD)["reason"] for _ in range(8)} == {"expert_failed"}
+    assert (len(peer.calls), cause in server.log) == (calls, True)
+
+
+def test_an_unusable_answer_has_one_outcome_in_the_metrics_and_is_on_the_bill(llm, peer):
+    server = llm()
     server.predict(HARD)
-    assert server.post("/policy/preview")["proposed"]["spend"] == pytest.approx(MONEY)
-    with ThreadPoolExecutor(16) as pool:
-        reasons = [reply["reason"] for reply in pool.map(server.predict, [HARD] * 30)]
-    assert (len(peer.calls), reasons.count("budget_spent")) == (10, 21)
-    status = server.get("/stats/now")
-    assert (status["experts"]["gpt"] if own else status)["spend_budget"]["used"] == pytest.approx(10 * MONEY)
+    peer.respond = lambda call: completion("wolf")
+    server.predict(HARD)
+    for name in ("deferral_consultations_total", "deferral_ledger_consultations"):
+        assert [server.metric(name, expert="gpt", outcome=each) for each in ("charged", "failed")] == [1, 1]
+    assert server.get("/stats")["money"]["consultations"] == 2

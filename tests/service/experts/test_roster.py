@@ -38,7 +38,7 @@ def test_a_bad_file_is_refused_with_the_line_or_name_at_fault(start, text, cause
         start(text)
 
 
-def test_the_file_seeds_an_expert_once(start):
+def test_a_restart_with_the_same_values_in_the_file_keeps_a_later_change(start):
     server = start('[junior]\nkind = "queue"\nc0 = 0.05')
     server.set_policy(experts={"junior": None})
     server.stop()
@@ -46,6 +46,33 @@ def test_the_file_seeds_an_expert_once(start):
     experts = server.get("/stats/now")["experts"]
     assert [(each["c0"], each["price"]) for each in experts.values()] == [(0.1, 0), (0.1, 3)]
     assert "the c0 of junior is 0.1" in server.log
+
+
+def test_a_value_that_is_edited_in_the_file_makes_a_new_version_and_is_billed(start):
+    def restarted(values):
+        server = start(f'[junior]\nkind = "none"\n{values}')
+        policy, (asked,) = server.get("/policy"), server.predict(team_row())["consultations"]
+        server.stop()
+        return policy["version"], asked["money"], asked["c0"]
+
+    assert restarted("price = 0.4\nc0 = 0.05") == (1, 0.4, 0.05)
+    assert restarted("price = 4\nc0 = 0.05") == (2, 4, 0.05)
+    server = start('[junior]\nkind = "none"\nprice = 4\nc0 = 0.05')
+    assert server.get("/policy")["changed_by"] == "the experts file"
+    server.set_policy(experts={"junior": {"price": 7}})
+    server.stop()
+    assert restarted("price = 4\nc0 = 0.02") == (4, 7, 0.02)
+    assert restarted("price = 5") == (5, 5, 0.1)
+
+
+def test_any_header_may_take_its_key_from_a_variable(start, peer, monkeypatch):
+    table = f'[senior]\nkind = "url"\nurl = "{peer.url}"\nheader = "api-key: ${{ONE}}\\nX-Gateway: Bearer ${{TWO}}"'
+    monkeypatch.setenv("ONE", "SECRET")
+    with pytest.raises(StartError, match="in a header must name an environment variable"):
+        start(table)
+    monkeypatch.setenv("TWO", "OTHER")
+    start(table).predict(team_row())
+    assert peer.calls[0].headers.items() >= {"api-key": "SECRET", "x-gateway": "Bearer OTHER"}.items()
 
 
 def test_a_key_comes_from_its_variable_and_the_flags_header_stays_with_the_flag(start, peer, monkeypatch):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from model_store.rule import defers
@@ -34,6 +34,20 @@ def test_the_rate_is_held_with_the_largest_gains_and_settles_again_after_a_drift
         settled, best = deferred[1200:], np.sort(gains[1200:])[::-1]
         assert 0.085 <= settled.mean() <= 0.11
         assert gains[1200:][settled].sum() >= 0.98 * best[: settled.sum()].sum()
+
+
+@given(st.integers(0, 1100), st.integers(1, 300))
+@settings(max_examples=20)
+def test_rulings_that_are_forgotten_leave_no_trace(before, forgotten):
+    gains = float32(np.random.default_rng(before).integers(0, 50, before + forgotten + 200) / 50)
+    plain, retried, observed = Limiter(), Limiter(), []
+    for limiter in (plain, retried):
+        deferrals(limiter, gains[:before], 0.25)
+    for gain in gains[before:-200]:
+        retried.rule(gain, 0.05, 0.25, None, observed)
+    for each in reversed(observed):
+        retried.forget(each)
+    assert vars(retried) == vars(plain)
 
 
 @pytest.mark.parametrize("values", [[0.5], [0.0, 0.3, 0.6]])

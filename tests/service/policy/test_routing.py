@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from model_store.remote.answers import Quote
 from service.policy import limits
 from service.policy.budget import Allowance
 from service.policy.policy import Cap, Policy, SpendCap
@@ -33,12 +34,12 @@ def test_a_paced_cap_in_money_lasts_the_period_whatever_each_expert_costs():
     team = Team(tuple(Member(name, "queue", Handover.QUEUE) for name in ("dear", "cheap")))
     router, draw, spent = Router(team), np.random.default_rng(0), []
     purse = Allowance.at(0, SpendCap(amount=50, per="day"), 0)
-    capacity = Capacity(None, {}, {}, {None: purse}, {"dear": 0.5, "cheap": 0.02})
+    capacity = Capacity(None, {}, {}, {None: purse}, {"dear": Quote(0.5, 0.5), "cheap": Quote(0.02, 0.02)})
     for moment in range(0, DAY, DAY // 4000):
         capacity, gains = capacity.later(moment), sorted(draw.uniform(0.2, 0.9, 2), reverse=True)
         outlook = Outlook("cat", 0, 1, [1, 1], [0, 0], gains, [0.1, 0.1], [0, 1], [True, True])
         if (route := router.first(outlook, Policy(c0=0.1), capacity)).deferred:
-            capacity.take(team.members[route.member].name)
+            capacity.take(name := team.members[route.member].name, capacity.quotes[name].estimate)
         spent.append(capacity.purses[None].used)
     assert 48 <= spent[-1] <= 50.001
     assert np.abs(np.array(spent) - np.linspace(0, 50, len(spent))).max() <= 2.6

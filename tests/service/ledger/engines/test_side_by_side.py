@@ -10,6 +10,7 @@ import pytest
 from service.ledger import cases
 from service.ledger.engines.postgresql import _CONNECTIONS, Postgresql
 from service.ledger.engines.sqlite import Sqlite
+from service.policy.limits import Limiter
 from tests.kit.bundles import EASY, HARD
 from tests.kit.server import eventually
 
@@ -70,6 +71,17 @@ def test_only_one_gets_the_last_place_under_a_limit(serve, overtake, flags, poli
 
     assert (early["status"], late["status"], late["reason"]) == ("pending", "answered", reason)
     assert one.get("/stats")["requests"] == 2
+
+
+def test_a_batch_that_is_decided_again_counts_once_against_the_rate(serve, overtake, monkeypatch):
+    limiters, start = [], Limiter.__init__
+    monkeypatch.setattr(Limiter, "__init__", lambda self, *gains: (start(self, *gains), limiters.append(self))[0])
+    one, other = serve(), serve()
+    one.set_policy(max_deferral_rate=1)
+
+    late, _ = overtake(lambda: one.predict(HARD), lambda: other.set_policy(c0=0.2))
+
+    assert (late["c0"], [len(each._arrivals) for each in limiters]) == (0.2, [1])
 
 
 def test_a_cap_that_is_set_meanwhile_holds(serve, overtake):

@@ -1,0 +1,95 @@
+"""Puts each call to a remote expert in the ledger before it is sent, and holds it back if a cap has no room for it.
+
+So a call whose worker is killed, or whose reply never comes, is on our bill as it may be on the provider's.
+"""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from model_store.remote.answers import ExpertError, Quote
+from service.accounting.decision import Decision
+from service.errors import UnavailableError
+from service.ledger import Ledger, Transaction, decisions, policies, retried, totals
+from service.policy.policy import PolicyVersion
+from service.prediction.decide import MAX_COMMIT
+from service.scheduling.batching import Batcher
+
+_AGAIN_SECONDS, _PATIENCE_SECONDS = 0.5, 60
+
+
+class OverBudgetError(ExpertError):
+    def __init__(self) -> None:
+        super().__init__("the cap in money has no room for the call")
+
+
+class _Call(NamedTuple):
+    decision_id: str
+    step: int
+    takeovers: int  # It tells the worker that holds the consultation from one that held it before.
+    number: int
+    quote: Quote
+    last_was_free: bool
+
+
+class CallLog:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._recording = Batcher(self._record_all, MAX_COMMIT)
+
+    async def record(self, call: _Call) -> None:
+        """It waits out a database that is away, since the input has been accepted."""
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return await self._recording.submit_one(call)
+            except UnavailableError:
+                if time.monotonic() > give_up_at:
+                    raise ExpertError("the call couldn't be recorded, so it wasn't sent") from None
+            await asyncio.sleep(_AGAIN_SECONDS)
+
+    @retried
+    def _record_all(self, batch: list[_Call]) -> list[Exception | None]:
+        results: list[Exception | None] = []
+        with self._ledger.write() as transaction:
+            latest = {each.id: each for each in decisions.get_many(transaction, (each.decision_id for each in batch))}
+            current, transaction.gathered = policies.current(transaction), []
+            for call in batch:
+                before = latest.get(call.decision_id)
+                was = before.consultations[call.step] if before else None
+                if not (before and was and was.status == "pending" and was.takeovers == call.takeovers):
+                    results.append(ExpertError("the consultation has ended, or another worker has taken it over"))
+                elif was.calls >= call.number:  # It was recorded, though we never heard so.
+                    results.append(None)
+                else:
+                    results.append(_record(transaction, current, before, call))
+            transaction.written.clear()  # No decision has changed in a way that the log tells of.
+        return results
+
+
+def _record(transaction: Transaction, current: PolicyVersion, before: Decision, call: _Call) -> OverBudgetError | None:
+    was = before.consultations[call.step]
+    after = before.with_step(call.step, **was.calling(call.quote, last_was_free=call.last_was_free))
+    if totals.reserve_call(transaction, current, was, after.consultations[call.step]):
+        decisions.update(transaction, before, after)
+        return None
+    if was.unconfirmed_calls == call.last_was_free:  # It has cost nothing, so the next in line may have its place.
+        decisions.update(transaction, before, before.with_step(call.step, money=0, call_estimate=0, call_worst_case=0))
+    return OverBudgetError()
+
+
+class Calls:
+    """The journal of a decision's open consultation, for as long as this worker holds it."""
+
+    def __init__(self, log: CallLog, decision: Decision) -> None:
+        self._log, self._decision_id, self._consultation = log, decision.id, decision.consultations[-1]
+        self._count = self._consultation.calls
+        self.last_was_free = False  # The ledger learns this with the next call, or with the consultation's end.
+
+    async def sending(self, quote: Quote) -> None:
+        step, takeovers = self._consultation.step, self._consultation.takeovers
+        await self._log.record(_Call(self._decision_id, step, takeovers, self._count + 1, quote, self.last_was_free))
+        self._count, self.last_was_free = self._count + 1, False
+
+    def refused(self) -> None:
+        self.last_was_free = True
