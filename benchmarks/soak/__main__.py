@@ -22,6 +22,8 @@ def report(run: Run, found: Reconciliation) -> int:
     """Returns the exit status."""
     books, sums, counts = run.books, found.sums, found.counts
     charged = ", ".join(f"{name} {sums['experts', name, 'consultations']:,}" for name in scenario.EXPERTS)
+    its_own = sum(money for (expert, _), money in books.mock_bills.items() if expert == scenario.LLM)
+    ours = sums["experts", scenario.LLM, "spent"]
     rows = {
         "Requests answered": f"{books.requests:,} in {run.seconds:,.0f} s",
         "Besides those": f"{books.events['unavailable']:,} got 503, and {books.events['lost']:,} lost their connection",
@@ -31,8 +33,11 @@ def report(run: Run, found: Reconciliation) -> int:
         "Recorded, with no key and no reply": f"{counts['unacknowledged']:,}",
         "Keys sent twice on purpose": f"{books.events['repeated']:,}",
         "Consultations charged": f"{charged}; the bill is {sums['money', 'spent']:,.2f}",
-        "Calls to the mocks": f"{counts['calls']:,}: {counts['repeated calls']:,} were repeated after a fault, and"
-        f" {counts['unpaid calls']:,} answered but never billed",
+        "Calls to the mocks": f"{counts['calls']:,}: they billed {counts['paid calls']:,}, of which"
+        f" {counts['repeated calls']:,} were repeated after a fault. We billed {counts['unconfirmed calls']:,} at an"
+        " estimate.",
+        "The language model's bill": f"{its_own:,.2f} by its own count, and {ours:,.2f} by ours, under a cap of"
+        f" {books.llm_cap:,.2f}",
         "Times that a cap was found exactly full": ", ".join(f"{name} {n}" for name, n in books.full_caps.items()),
         "Differences": f"{found.differences.counts.total():,}",
     }

@@ -1,5 +1,6 @@
 """What the parties other than the service wrote down during a run. An ordinary input takes 11 bytes."""
 
+import time
 from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ class MockReply(NamedTuple):
     label: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    money: float = 0.0  # What the mock bills for each such call.
+    hangs: bool = False
 
 
 class Review(NamedTuple):
@@ -65,8 +68,10 @@ class Books:
 
     calls: Counter[tuple[str, int]] = field(default_factory=Counter)  # By the expert and the input's number.
     mock_replies: dict[tuple[str, int], MockReply] = field(default_factory=dict)
+    mock_bills: Counter[tuple[str, int]] = field(default_factory=Counter)  # By the expert and the month.
     reviews: dict[str, Review] = field(default_factory=dict)  # By the decision's id.
 
+    llm_cap: float = 0.0  # As it was last checked.
     requests: int = 0  # Those with a reply other than 503.
     events: Counter[str] = field(default_factory=Counter)
     full_caps: Counter[str] = field(default_factory=Counter)
@@ -90,6 +95,10 @@ class Books:
         if reply["decision"] == "defer" and reply["status"] == "answered":
             money = sum(each["money"] for each in reply["consultations"])
             self.endings[number].add(Ending(reply["label"], reply["answered_by"], money))
+
+
+def this_month() -> int:
+    return time.gmtime().tm_mon
 
 
 def client_name(sender: int) -> str:

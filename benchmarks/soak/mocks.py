@@ -1,4 +1,4 @@
-"""A URL expert and a language model, on one loopback port. Each keeps its own count of what it was asked."""
+"""A URL expert and a language model, on one loopback port. Each keeps its own count of calls, and its own bill."""
 
 import asyncio
 import random
@@ -8,22 +8,27 @@ import httptools
 import orjson
 
 from benchmarks.soak import scenario
-from benchmarks.soak.books import Books, MockReply
+from benchmarks.soak.books import Books, MockReply, this_month
 from tests.kit.bundles import CLASSES
 from tests.kit.chat import completion
 
-_FAILING, _UNUSABLE = 0.04, 0.02
+_FAILING, _UNUSABLE, _HANGING = 0.04, 0.02, 0.01
 _MEAN_SECONDS = 0.03
 
 
-def _reply(expert: str, number: int) -> MockReply:
+def _reply(expert: str, number: int, prompt_bytes: int) -> MockReply:
     """The same each time that it is asked."""
     draw = random.Random(f"{expert} {number}")
     if draw.random() < _FAILING:
         return MockReply(paid=False)
     label = None if draw.random() < _UNUSABLE else draw.choice(CLASSES)
-    tokens = (draw.randrange(100, 1000), draw.randrange(5, 50)) if expert == scenario.LLM else ()
-    return MockReply(True, label, *tokens)
+    reply = MockReply(True, label, money=scenario.PRICES[expert], hangs=draw.random() < _HANGING)
+    if expert != scenario.LLM:
+        return reply
+    # Anything up to the worst case: a token for every byte, and the whole limit.
+    read, written = prompt_bytes // draw.randint(1, 4), draw.choice([10, 10, 50, scenario.OUTPUT_LIMIT])
+    money = reply.money + (read * scenario.INPUT_PRICE + written * scenario.OUTPUT_PRICE) / 1e6
+    return reply._replace(input_tokens=read, output_tokens=written, money=money)
 
 
 class MockExperts(asyncio.Protocol):
@@ -41,11 +46,15 @@ class MockExperts(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         sent, self._body, expert = orjson.loads(self._body), b"", scenario.PARTNER
-        if "messages" in sent:
-            sent, expert = orjson.loads(sent["messages"][-1]["content"]), scenario.LLM
+        prompt = [each["content"] for each in sent.get("messages", ())]
+        if prompt:
+            sent, expert = orjson.loads(prompt[-1].partition("\n")[0]), scenario.LLM
         call = (expert, scenario.number_of(sent["features"]))
         self._books.calls[call] += 1
-        self._books.mock_replies[call] = reply = _reply(*call)
+        self._books.mock_replies[call] = reply = _reply(*call, sum(map(len, prompt)))
+        self._books.mock_bills[expert, this_month()] += reply.money
+        if reply.hangs:  # It does the work and bills it, but its reply never comes.
+            return
         document = {"label": reply.label or "no idea"}
         if reply.input_tokens:
             usage = {"prompt_tokens": reply.input_tokens, "completion_tokens": reply.output_tokens}

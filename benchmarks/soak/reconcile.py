@@ -13,13 +13,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from benchmarks.soak import scenario
-from benchmarks.soak.books import Fate, client_name, digest
+from benchmarks.soak.books import Fate, MockReply, client_name, digest
 from benchmarks.soak.run import Run
 
 _DECISIONS = """SELECT id, reference, client, decision, model_version, policy_version, model_label, label, answered_by,
     truth, status, reason, cost_consultation, cost_expected_error FROM decisions"""
-_CONSULTATIONS = """SELECT id, step, expert, purpose, status, label, reviewer, c0, money, unusable, resumed,
-    input_tokens, output_tokens, opened_at FROM consultations ORDER BY id, step"""
+_CONSULTATIONS = """SELECT id, step, expert, purpose, status, label, reviewer, c0, money, unusable, takeovers,
+    calls, unconfirmed_calls, call_estimate, call_worst_case, input_tokens, output_tokens, opened_at, ended_at
+    FROM consultations ORDER BY id, step"""
 
 
 def _rows(url: str, query: str) -> Iterator[sa.Row]:
@@ -32,8 +33,12 @@ def _close(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-7)
 
 
-def _is_charged(step: sa.Row) -> bool:
+def _got_a_reply(step: sa.Row) -> bool:
     return step.status == "answered" or bool(step.unusable)
+
+
+def _is_charged(step: sa.Row) -> bool:
+    return _got_a_reply(step) or step.unconfirmed_calls > 0
 
 
 class Reconciliation:
@@ -130,7 +135,7 @@ class Reconciliation:
             if charged and step.label != scenario.model_label(number):
                 self._differ("answers that the expert didn't give", step)
         else:
-            price += self._check_call(number, step)
+            price = self._check_calls(number, step)
         due = price * charged
         if charged and not _close(step.money, due):
             self._differ("consultations that were mischarged", (step, due))
@@ -141,6 +146,8 @@ class Reconciliation:
             "audits": charged and step.purpose == "audit",
             "failed": step.status != "answered",
             "spent": due,
+            "unconfirmed_calls": step.unconfirmed_calls,
+            "unconfirmed_spent": step.unconfirmed_calls * step.call_estimate,
             "input_tokens": step.input_tokens or 0,
             "output_tokens": step.output_tokens or 0,
         }.items():
@@ -154,25 +161,26 @@ class Reconciliation:
             self.sums["reviewers", step.reviewer, "answered"] += 1
         return due
 
-    def _check_call(self, number: int, step: sa.Row) -> float:
-        """Returns the price of its tokens, by the mock's count."""
-        calls, reply = self._calls.pop((step.expert, number), 0), self._books.mock_replies.get((step.expert, number))
-        # Only a worker that took the consultation over from another may call again, or leave a reply unpaid.
-        if calls > 1 + step.takeovers:
+    def _check_calls(self, number: int, step: sa.Row) -> float:
+        """Returns what they should have cost: the mock's own figure where we heard it, and else an estimate."""
+        calls = self._calls.pop((step.expert, number), 0)
+        reply = self._books.mock_replies.get((step.expert, number), MockReply(paid=False))
+        paid, heard = calls * reply.paid, _got_a_reply(step)
+        # Only a worker that took the consultation over from another may pay for it again.
+        if calls > step.calls or paid > 1 + step.takeovers:
             self._differ("calls that were doubled", (step, calls))
-        self.counts["calls"] += calls
-        self.counts["repeated calls"] += max(0, calls - 1)
-        if not _is_charged(step):
-            if reply and reply.paid:
-                self.counts["unpaid calls"] += 1
-                if not step.takeovers:
-                    self._differ("answers that were lost", (step, reply))
-            return 0
-        if reply != (True, step.label, step.input_tokens, step.output_tokens):
+        elif paid > heard + step.unconfirmed_calls:
+            self._differ("calls that the mock billed and we didn't", (step, reply))
+        elif paid > heard and reply.money > step.call_worst_case + 1e-9:
+            self._differ("calls that cost more than their worst case", (step, reply))
+        timed_out = (step.ended_at or math.inf) - step.opened_at >= 1000 * scenario.TIMEOUT_SECONDS
+        if paid and not (heard or timed_out or step.takeovers):
+            self._differ("answers that were lost", (step, reply))
+        if heard and reply[:4] != (True, step.label, step.input_tokens, step.output_tokens):
             self._differ("answers that the expert didn't give", (step, reply))
-            return 0
-        tokens = (reply.input_tokens or 0) * scenario.INPUT_PRICE + (reply.output_tokens or 0) * scenario.OUTPUT_PRICE
-        return tokens / 1e6
+        self.counts.update({"calls": calls, "paid calls": paid, "repeated calls": max(0, paid - 1)})
+        self.counts.update({"unconfirmed calls": step.unconfirmed_calls})
+        return heard * reply.money + step.unconfirmed_calls * step.call_estimate
 
     def _check_stats(self, route: str, stats: dict[str, Any]) -> None:
         stats = stats | {

@@ -11,7 +11,7 @@ import orjson
 
 from benchmarks.connection import Connection
 from benchmarks.soak import scenario
-from benchmarks.soak.books import Books, Fate, Review
+from benchmarks.soak.books import Books, Fate, Review, this_month
 from tests.kit.bundles import CLASSES
 
 _PATIENCE_SECONDS = 120
@@ -176,7 +176,7 @@ class Operator(User):
         if self._granted:
             await self.check_caps()
         self._granted += self._step
-        await self.surely(b"PATCH /policy", orjson.dumps(scenario.as_policy(scenario.caps(self._granted))))
+        await self.surely(b"PATCH /policy", orjson.dumps(scenario.as_policy(self._granted)))
 
     async def check_caps(self) -> None:
         experts = (await self.stats(datetime.now(UTC).replace(day=1, hour=0, minute=0)))["experts"]
@@ -186,6 +186,10 @@ class Operator(User):
             self.books.full_caps[name] += used.get(name, 0) == cap
             if used.get(name, 0) > cap:
                 self.books.differences.add("caps that were passed", f"{name}: {used[name]} of {cap}")
+        billed, cap = self.books.mock_bills[scenario.LLM, this_month()], scenario.llm_cap(self._granted)
+        self.books.llm_cap = cap
+        if billed > cap + 1e-6:
+            self.books.differences.add("caps that were passed", f"{scenario.LLM}, by its own bill: {billed} of {cap}")
 
     async def stats(self, since: datetime | None = None) -> dict[str, Any]:
         query = f"?since={since:%Y-%m-%dT%H:%M}:00Z" if since else ""

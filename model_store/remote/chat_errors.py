@@ -21,7 +21,11 @@ _NO_CREDIT = (
     *("insufficient_quota", "enforced_spend_limit_reached", "budget_exceeded", "billing_error"),
     *("billing_hard_limit_reached", "credit balance is too low", "api usage limits", "budget has been exceeded"),
 )
-_BAD_KEY = ("api_key_invalid", "invalid_api_key", "authentication_error", "api key not valid", "api key expired")
+# The last is LiteLLM's reply to any key but its master key, when it has no database to look one up in.
+_BAD_KEY = (
+    *("api_key_invalid", "invalid_api_key", "authentication_error"),
+    *("api key not valid", "api key expired", "no_db_connection"),
+)
 _NO_MODEL = ("model_not_found", "invalid model name", "is not a valid model")
 _FILTERED = ("content_filter", "content_policy", "invalid_prompt", "input was flagged")
 _TOO_LONG = ("context_length", "context length", "context size", "context window", "prompt is too long")

@@ -27,7 +27,10 @@ _SPOILED_LEDGERS = {
     f"UPDATE consultations SET money = money + 0.001 WHERE {_answer_of('llm')}": "consultations that were mischarged",
     f"UPDATE consultations SET label = 'owl' WHERE {_answer_of('partner')}": "answers that the expert didn't give",
     f"UPDATE consultations SET label = 'owl' WHERE {_answer_of('people')}": "answers that the reviewer didn't give",
-    f"UPDATE consultations SET status = 'failed', resumed = 0 WHERE {_answer_of('llm')}": "answers that were lost",
+    f"""UPDATE consultations SET status = 'failed', takeovers = 0, ended_at = opened_at
+        WHERE {_answer_of("llm")}""": "answers that were lost",
+    f"""UPDATE consultations SET status = 'failed', unconfirmed_calls = 0
+        WHERE {_answer_of("llm")}""": "calls that the mock billed and we didn't",
     f"DELETE FROM consultations WHERE {_answer_of('partner')}": "calls that the ledger lacks",
 }
 

@@ -38,7 +38,7 @@ def test_it_has_no_label_when_its_expert_fails_or_a_limit_holds_the_input_back(s
     judged = server.http.put(f"/decisions/{failed['id']}/truth", json={"label": "cat"}).json()
     stats = server.get("/stats")
     assert (judged["cost"]["realized"], stats["fallbacks"], stats["system_cost"]["realized"]["value"]) == (1, 5, 100)
-    assert server.get("/stats/breakdown")["accuracy"] is None
+    assert server.get("/stats/breakdown")["accuracy"]["rows"] == 0
 
 
 @pytest.mark.databases("sqlite")

@@ -113,6 +113,7 @@ def test_a_spent_quota_or_a_long_pause_stops_every_call(llm, peer, response):
         (failure(403, None, "Your input was flagged for violence."), 8, "its filter refused this input"),
         (failure(400, "context_length_exceeded"), 8, "don't fit in the model's context"),
         (google_failure(400, "API key not valid.", reason="API_KEY_INVALID"), 5, "(API_KEY_INVALID): the key was"),
+        (failure(400, "400", "No connected db.", type="no_db_connection"), 5, "the key was refused"),
         (failure(404, "model_not_found"), 5, "no such model"),
         (anthropic_failure(400, "invalid_request_error", "Your credit balance is too low."), 1, "credit or quota"),
         (upstream_failure(), 5 * 3, "the server failed"),
