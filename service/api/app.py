@@ -27,7 +27,7 @@ from service.api.access import Access
 from service.api.bodies import BodyRules
 from service.api.callers import Keyring
 from service.api.context import Parts
-from service.api.ignored import Ignored
+from service.api.parameters import KnownParameters
 from service.api.shortcut import Shortcut
 
 
@@ -73,5 +73,5 @@ def create_app(
 ) -> Access:
     api = create_api()
     api.state.parts = parts
-    routed = Ignored(Shortcut(api, parts.pipeline), _description())
+    routed = KnownParameters(Shortcut(api, parts.pipeline), _description())
     return Access(BodyRules(routed, max_body_bytes, max_wait_seconds), keyring, any_host=any_host)

@@ -49,7 +49,7 @@ class Express:
                 return False
             content_type = headers.get(b"content-type", b"").decode("latin-1")
             payload = single_input(self._pipeline.model.input_kind, content_type, body)
-            sent = Sent(content_type, body, caller, *options, [])
+            sent = Sent(content_type, body, caller, *options)
             question = sent.question(payload.inputs[0], payload.references[0], None, sent.options)
             if payload.fields or isinstance(question, Exception):
                 return False

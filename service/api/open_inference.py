@@ -182,7 +182,7 @@ async def infer(
         parsed.append(asked := InferenceRequest(body, header_length))
         return tensor_inputs(kind, asked.elements, asked.parameters)
 
-    sent = Sent("", await request.body(), caller, options, idempotency_key, request.scope["ignored"])
+    sent = Sent("", await request.body(), caller, options, idempotency_key)
     results, name = await decide_batch(pipeline, sent, parse), pipeline.model.name
     if not (outcomes := [each for each in results if isinstance(each, Outcome)]):
         unwrap(results[0])

@@ -27,6 +27,7 @@ class Payload(NamedTuple):
     inputs: list[Input | InputError]
     references: Sequence[object] = (None,)  # What was sent beside each input, unchecked.
     fields: Sequence[tuple[str, str]] = ()  # A form's other parts.
+    reference_for_all: object = None  # Unchecked, and also among `references`.
 
 
 def single_input(kind: InputKind[Any], content_type: str, body: bytes) -> Payload:
@@ -44,7 +45,7 @@ def single_input(kind: InputKind[Any], content_type: str, body: bytes) -> Payloa
     if start.lstrip()[:1] in (b"{", b"[") or ("json" in content_type and start.isascii()):
         document = parse_json(body)
         reference = _take_reference(document)
-        return Payload([_json_input(kind, document)], [reference])
+        return Payload([_json_input(kind, document)], [reference], (), reference)
     return Payload([_file_input(kind, body)])
 
 
@@ -81,8 +82,13 @@ def tensor_inputs(kind: InputKind[Any], elements: Sequence[bytes | str], paramet
     # The protocol's parameters are scalars, so an object comes as a string.
     if read := sent_context.from_form(context.encode()) if isinstance(context, str) else sent_context.read(context):
         inputs = [each if isinstance(each, Input) and each.context else _with_context(each, read) for each in inputs]
-    fields = [(name, str(value)[:_LONGEST_FIELD]) for name, value in given.items()]
-    return Payload(inputs, [shared if each is None else each for each in beside], fields)
+    fields = [(name, _as_field(value)) for name, value in given.items()]
+    return Payload(inputs, [shared if each is None else each for each in beside], fields, shared)
+
+
+def _as_field(value: object) -> str:
+    """No option takes a list or an object, and to spell one out would follow its nesting past the stack's end."""
+    return "…" if isinstance(value, list | dict) else str(value)[:_LONGEST_FIELD]
 
 
 def _row_document(kind: InputKind[Any], content: bytes) -> object:
@@ -105,7 +111,8 @@ def _form_payload(inputs: list[Input | InputError], fields: list[tuple[str, byte
         read = {field: _form_context(field) for field in set(sent)}
         inputs = [_with_context(each, read[field]) for each, field in zip(inputs, sent, strict=True)]
     others = [(name, _text(value)) for name, value in fields if name not in (references.FIELD, sent_context.FIELD)]
-    return Payload(inputs, beside or [None] * len(inputs), others)
+    for_all = beside[0] if len(set(beside)) == 1 else None
+    return Payload(inputs, beside or [None] * len(inputs), others, for_all)
 
 
 def _for_each_file(fields: list[tuple[str, bytes]], wanted: str, files: int) -> list[bytes]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from model_store.errors import InputError
 from model_store.inputs import Input, InputKind
 from model_store.rule import MAX_C0
-from service.api import problems, references
+from service.api import parameters, problems, references, sent_context
 from service.api.callers import Caller
 from service.api.context import CurrentCaller, CurrentPipeline
 from service.api.decisions import DecisionReply
@@ -36,7 +36,7 @@ C0Query = Annotated[
     Query(ge=0, le=MAX_C0, allow_inf_nan=False, description="Overrides the policy's c0 for this request."),
 ]
 DryRun = Annotated[bool | None, Query(description="Decide, but record nothing, consult nobody and charge nothing.")]
-Reference = Annotated[str | None, Query(description=f"{references.DESCRIPTION} One in the body wins.")]
+Reference = Annotated[str | None, Query(description=f"{references.DESCRIPTION} In a batch, an input's own wins.")]
 Top = Annotated[
     int | None, Query(ge=1, le=1000, description="Adds this many of the likeliest classes, as `model.top`.")
 ]
@@ -59,13 +59,15 @@ class Options(BaseModel):
     top: Top = None
 
 
+_BESIDE_INPUTS = (*Options.model_fields, sent_context.FIELD)
+
+
 class Sent(NamedTuple):
     content_type: str
     body: bytes
     caller: Caller
     options: Options
     idempotency_key: str | None
-    ignored: list[str]
 
     async def questions(self, parse: Parse, kind: InputKind[Any]) -> list[Question | InputError]:
         in_query = references.read(self.options.reference)
@@ -73,17 +75,16 @@ class Sent(NamedTuple):
         if (limits := self.caller.limits) and (parse is single_input or len(self.body) > _INLINE_BYTES):
             limits.check_rate(1)  # Before the work of parsing.
         if len(self.body) <= _INLINE_BYTES:
-            inputs, beside, fields = parse(kind, self.content_type, self.body)
+            inputs, beside, fields, for_all = parse(kind, self.content_type, self.body)
         else:
-            inputs, beside, fields = await asyncio.to_thread(parse, kind, self.content_type, self.body)
+            inputs, beside, fields, for_all = await asyncio.to_thread(parse, kind, self.content_type, self.body)
+        if in_query and references.read(for_all) not in (None, in_query):
+            raise parameters.given_twice(references.FIELD)
         options = self._with_form(fields) if fields else self.options
         if limits:
             limits.check_c0(options.c0)
             await limits.admit(len(inputs))
-        asked = [self.question(*each, in_query, options) for each in zip(inputs, beside, strict=True)]
-        if in_query and all(isinstance(each, Question) and each.reference != in_query for each in asked):
-            self.ignored.append(references.FIELD)
-        return asked
+        return [self.question(*each, in_query, options) for each in zip(inputs, beside, strict=True)]
 
     def question(
         self, received: Input | InputError, beside: object, in_query: str | None, options: Options
@@ -100,17 +101,21 @@ class Sent(NamedTuple):
         )
 
     def _with_form(self, fields: Sequence[tuple[str, str]]) -> Options:
-        """The query's value wins. An empty field is how a browser sends none."""
         given: dict[str, object] = self.options.model_dump(exclude_none=True)
-        for name, value in reversed(fields):
-            if name not in Options.model_fields or name in given:
-                self.ignored.append(name)
-            elif value:
-                given[name] = value
-        try:
-            return Options.model_validate(given)
-        except ValidationError as error:
-            raise InvalidError("; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())) from None
+        for name, text in fields:
+            if name not in Options.model_fields:
+                raise parameters.unknown(name, "beside its inputs, the body", _BESIDE_INPUTS)
+            # An empty field is how a browser sends none.
+            if text and given.setdefault(name, value := _option(name, text)) != value:
+                raise parameters.given_twice(name)
+        return Options.model_validate(given)
+
+
+def _option(name: str, text: str) -> object:
+    try:
+        return getattr(Options.model_validate({name: text}), name)
+    except ValidationError as error:
+        raise InvalidError(f"{name}: {error.errors()[0]['msg']}") from None
 
 
 class Reply(NamedTuple):
@@ -163,7 +168,7 @@ async def answer_batch(pipeline: Pipeline, sent: Sent) -> Reply:
 
 async def _sent(request: Request, caller: Caller, options: Options, idempotency_key: str | None) -> Sent:
     content_type = request.headers.get("content-type", "")
-    return Sent(content_type, await request.body(), caller, options, idempotency_key, request.scope["ignored"])
+    return Sent(content_type, await request.body(), caller, options, idempotency_key)
 
 
 @router.post("/predict", response_model=DecisionReply, openapi_extra={"requestBody": SINGLE_BODY})

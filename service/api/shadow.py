@@ -21,6 +21,10 @@ class Candidate(Body):
     model: Text = Field(description="NAME@VERSION, or NAME for the version promoted now.", examples=["default@2"])
 
 
+class NoFields(Body):
+    """A body isn't needed, and any field in one is refused."""
+
+
 class ShadowReply(BaseModel):
     model: str = Field(examples=["default@2"])
     state: Literal["on", "promoted", "cleared"] = Field(description="While it is the served model, it scores nothing.")
@@ -57,7 +61,7 @@ def set_shadow(
 
 
 @router.delete("/shadow", status_code=204)
-def clear_shadow(ledger: CurrentLedger, shadow: CurrentShadow) -> None:
+def clear_shadow(ledger: CurrentLedger, shadow: CurrentShadow, _no_fields: NoFields | None = None) -> None:
     """Its figures stay until another is set."""
     with ledger.write(alone=True) as transaction:
         choice = shadows.clear(transaction)

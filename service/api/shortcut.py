@@ -31,7 +31,7 @@ class Shortcut:
             return
         try:
             content_type = headers.get(b"content-type", b"").decode("latin-1")
-            sent = Sent(content_type, await _body(receive), scope["caller"], *options, scope["ignored"])
+            sent = Sent(content_type, await _body(receive), scope["caller"], *options)
             reply = await answer(self._pipeline, sent)
         except Exception as error:
             problems.log_if_unforeseen(error)

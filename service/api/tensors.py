@@ -9,7 +9,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from model_store.errors import InputTooLargeError
-from service.api import problems
+from service.api import parameters, problems
 from service.api.payloads import MAX_BATCH, parse_json
 from service.errors import InvalidError, MalformedError
 
@@ -30,11 +30,15 @@ OUTPUTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "json": ("BYTES", ("json",)),
 }
 
+# What Triton's and MLServer's clients may add by themselves. None of it bears on a decision.
+_OF_ANY_PART = ("content_type", "headers")
+_OF_A_REQUEST = ("priority", "timeout", "sequence_id", "sequence_start", "sequence_end", *_OF_ANY_PART)
+
 Parameters = Annotated[dict[str, Any] | None, Field(max_length=_MOST)]
 
 
 class _Message(BaseModel):
-    model_config = ConfigDict(strict=True)
+    model_config = ConfigDict(strict=True, extra="forbid")
 
 
 class _Named(_Message):
@@ -43,6 +47,11 @@ class _Named(_Message):
 
     def parameter(self, name: str, default: object = None) -> object:
         return (self.parameters or {}).get(name, default)
+
+    def refuse_parameters_but(self, *known: str, where: str) -> None:
+        for name, value in (self.parameters or {}).items():
+            if value is not None and name not in (*known, *_OF_ANY_PART):
+                raise parameters.unknown(name, where, known)
 
 
 class _Tensor(_Named):
@@ -53,6 +62,8 @@ class _Tensor(_Named):
 
 class _Header(_Message):
     id: str | None = Field(None, max_length=1000)
+    model_name: str | None = None  # KServe's client repeats the path's.
+    model_version: str | None = None
     parameters: Parameters = None
     inputs: list[_Tensor] = Field(min_length=1, max_length=1)
     outputs: list[_Named] | None = Field(None, max_length=_MOST)
@@ -69,7 +80,8 @@ class InferenceRequest:
             header = _Header.model_validate(parse_json(body[:split]))
         except ValidationError as error:
             raise InvalidError(problems.invalid_fields(error)) from None
-        self.id, self.parameters = header.id, header.parameters or {}
+        self.id = header.id
+        self.parameters = {name: each for name, each in (header.parameters or {}).items() if name not in _OF_A_REQUEST}
         self.elements = _elements(header.inputs[0], memoryview(body)[split:])
         self._is_binary = _outputs(header.outputs, self.parameters.pop("binary_data_output", False))
 
@@ -100,6 +112,7 @@ class TensorMetadata(BaseModel):
 def _elements(tensor: _Tensor, tail: memoryview) -> Sequence[bytes | str]:
     if tensor.datatype != "BYTES":
         raise InvalidError("the input's datatype must be BYTES: each element is an image's file, a text or a JSON row")
+    tensor.refuse_parameters_but("binary_data_size", where="an input")
     if (count := math.prod(tensor.shape)) > MAX_BATCH:
         raise InputTooLargeError(f"the batch is too long: the limit is {MAX_BATCH} inputs")
     if tensor.parameter("binary_data_size", 0) != len(tail):
@@ -140,6 +153,7 @@ def _outputs(asked: list[_Named] | None, all_binary: object) -> dict[str, bool]:
             raise InvalidError(f"there is no such output; the outputs are {', '.join(OUTPUTS)}")
         if each.parameter("classification") or each.parameter("shared_memory_region"):
             raise InvalidError("an output can't be a classification or go to shared memory")
+        each.refuse_parameters_but("binary_data", "classification", where="an output")
     chosen = {each.name: each.parameter("binary_data", all_binary) is True for each in asked or ()}
     return chosen or dict.fromkeys(OUTPUTS, all_binary is True)
 

@@ -30,7 +30,7 @@ def test_a_context_is_kept_whole_up_to_its_limits_and_changes_no_score(shared, w
     plain = shared.predict(HARD)
     for context in (CONTEXT, {"a": "é" * (8192 - 4)}, nested(16), {}, None):
         reply = shared.http.post("/predict", **WAYS[way](context))
-        assert (reply.json()["gain"], reply.headers.get("deferral-ignored")) == (plain["gain"], None)
+        assert reply.json()["gain"] == plain["gain"]
         assert stored(shared, reply.json()) == (context or None)
     too_large = [({"a": "é" * (8192 - 4) + "x"}, 413), ({"a": "x" * 10**5}, 413)]
     for context, status in [*too_large, (nested(17), 422), (nested(300), 422), ("text", 422), ([1], 422)]:

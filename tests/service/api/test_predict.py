@@ -42,7 +42,7 @@ def test_replies_are_what_the_openapi_document_says(shared, content):
     [
         {"content": HARD, "headers": {"content-type": "application/x-www-form-urlencoded"}},
         {"content": HARD, "headers": {"content-type": "application/json"}},
-        {"files": {"file": ("a.png", HARD, "text/plain")}, "data": {"note": "ignored"}},
+        {"files": {"file": ("a.png", HARD, "text/plain")}, "data": {"top": ""}},
         {"files": {"file": (None, HARD)}},
         {"json": {"image": TEXT}},
         {"json": {"image": f"data:image/png;base64,{TEXT[:20]}\r\n{TEXT[20:]}\n"}},

@@ -27,7 +27,7 @@ def references(reply):
 def test_a_reference_comes_back_whole_or_is_refused(shared, way):
     for reference in (f"{way} & <b>+%20", way + "🦊" * (200 - len(way))):
         reply = shared.http.post("/predict", **WAYS[way](reference))
-        assert (reply.json()["reference"], reply.headers.get("deferral-ignored")) == (reference, None)
+        assert reply.json()["reference"] == reference
         assert [each["id"] for each in shared.get("/decisions", reference=reference)["decisions"]] == [
             reply.json()["id"]
         ]
@@ -40,9 +40,7 @@ def test_a_reference_comes_back_whole_or_is_refused(shared, way):
 def test_each_input_of_a_batch_has_its_own_or_the_querys(shared):
     inputs = [IMAGE | {"reference": each} for each in ("a", 12, None, True, 1.5, ["a"])]
     reply = shared.http.post("/predict/batch?reference=all", json={"inputs": inputs})
-    assert (references(reply), reply.headers.get("deferral-ignored")) == (["a", "12", "all", 422, 422, 422], None)
-    reply = shared.http.post("/predict?reference=all", json=inputs[0])
-    assert (reply.json()["reference"], reply.headers["deferral-ignored"]) == ("a", "reference")
+    assert references(reply) == ["a", "12", "all", 422, 422, 422]
 
 
 def test_a_form_has_one_for_each_file_or_one_for_all(shared):
