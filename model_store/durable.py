@@ -1,11 +1,12 @@
 """Writing files so that a crash leaves the old content or the new."""
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from model_store.private import PRIVATE_FILE, draft_path
 
 
 def flush_to_disk(path: Path) -> None:
@@ -17,15 +18,14 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A draft that takes the place of `path` once it is whole. A failure leaves no draft behind."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A draft that takes the place of `path` once it is whole. Neither a failure nor a kill leaves it behind."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
-    try:
+    with draft_path(path.parent) as draft:
+        if private:
+            draft.touch(PRIVATE_FILE)
         with draft.open("wb") as file:
             yield file
         flush_to_disk(draft)
         draft.replace(path)
         flush_to_disk(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
