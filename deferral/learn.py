@@ -1,13 +1,12 @@
 """deferral learn: export a service's cases, refit, and promote the result if it is better, and certified if asked."""
 
 import argparse
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from model_store.errors import exit_on_error
 from model_store.flags import Parser
+from model_store.private import draft_folder
 from model_store.store import default_root
 from service.settings import DatabaseSettings
 from training.command_line import needs_extra
@@ -43,8 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from deferral.from_ledger import learn_from_ledger
 
     flags = _parser().parse_args(arguments)
-    with exit_on_error(), tempfile.TemporaryDirectory(prefix="deferral-learn-") as folder:
-        learn_from_ledger(flags, Path(folder) / "cases.csv")
+    with exit_on_error(), draft_folder() as folder:
+        learn_from_ledger(flags, folder / "cases.csv")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from model_store.bundle import Bundle
 from model_store.costs import read_costs
 from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser
+from model_store.private import write_private
 from model_store.rule import MAX_C0
 from model_store.store import Store
 from training.command_line import add_bundle_flags, needs_extra
@@ -92,8 +93,7 @@ def parser() -> argparse.ArgumentParser:
 
 def _write(path: Path, content: str) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8", errors="replace")
+        write_private(path, content.encode(errors="replace"))  # A report shows some of the inputs.
     except OSError as error:
         raise DeferralError(f"can't write {path} ({error.strerror})") from error
 

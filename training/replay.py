@@ -20,6 +20,7 @@ from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser
 from model_store.inputs import KINDS, InputSpec
 from model_store.manifest import FittedRows, HeldOut
+from model_store.private import write_private
 from training.command_line import needs_extra
 from training.service_client import connect, explained, readable_policy, served_model
 
@@ -142,8 +143,7 @@ def _save_sample(dataset: Dataset, row: int, path: Path) -> None:
     if media_type == "application/json":  # Laid out for a person to edit.
         content = json.dumps(json.loads(content), indent=2).encode() + b"\n"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        write_private(path, content)
     except OSError as error:
         raise DeferralError(f"can't write {path} ({error.strerror})") from error
     label = dataset.classes[dataset.labels[row]]

@@ -13,10 +13,13 @@ from model_store.channels import DEFAULT_EXPERT
 from model_store.errors import DeferralError, InputError
 from model_store.inputs import Input, RawInput
 from model_store.manifest import Manifest
+from model_store.private import PRIVATE_FOLDER, write_private
 from service.accounting.decision import Decision
 from service.export.sheet import drafting, sheet
 from service.ledger import Transaction, exports, inputs, totals
 from service.ledger.buckets import Window
+
+_OR_ERASED = "(see --keep-inputs), or that was erased"
 
 
 class NoCasesError(DeferralError):
@@ -99,18 +102,18 @@ def _input(transaction: Transaction, decision: Decision) -> Input:
     if (stored := inputs.get(transaction, decision.id)) is not None:
         return stored
     if decision.decision == "predict" and decision.audit is None:
-        raise _LeftOutError("whose input was never stored, since the model answered with no audit (see --keep-inputs)")
+        raise _LeftOutError(f"whose input was never stored, since the model answered with no audit {_OR_ERASED}")
     if decision.expert_kind != "queue" and not any(each.is_case for each in decision.consultations):
         raise _LeftOutError(
-            "whose input was never stored, since the expert was a model, a URL or the caller's own (see --keep-inputs)"
+            f"whose input was never stored, since the expert was a model, a URL or the caller's own {_OR_ERASED}"
         )
     if decision.reason == "queue_full":
         raise _LeftOutError("whose input was never stored, since the queue was full")
-    raise _LeftOutError("whose input --keep-inputs-days deleted")
+    raise _LeftOutError("whose input --keep-inputs-days deleted, or that was erased")
 
 
 def _save(folder: Path, stem: Path, content: bytes, suffix: str) -> str:
     path = stem.with_suffix(suffix)
-    (folder / path).parent.mkdir(exist_ok=True)
-    (folder / path).write_bytes(content)
+    (folder / path).parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
+    write_private(folder / path, content)
     return path.as_posix()

@@ -19,6 +19,7 @@ def picture(random, light):
 
 def test_a_service_learns_from_its_reviewers_and_keeps_the_better_version(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DEFERRAL_CACHE", str(tmp_path / "cache"))
     random, store = np.random.default_rng(0), Store("models")
     recipe = ["--arch", "linear", "--folds", "1", "--epochs", "30", "--learning-rate", "0.05", "--c0", "0.3"]
     fit.main(["--classes", "light", "dark", "unseen", "--input", "image", *recipe])
@@ -56,3 +57,10 @@ def test_a_service_learns_from_its_reviewers_and_keeps_the_better_version(tmp_pa
         decision = service.predict(picture(random, True))
         assert (decision["decision"], decision["label"]) == ("predict", "light")
         assert "Of 100 cases, 0 came after default@2" in said_by_learn()
+
+        # The rounds left no copy of an input, so one that is erased is gone.
+        shapes = [np.load(each).shape for each in (tmp_path / "cache").rglob("*") if each.is_file()]
+        assert [shape for shape in shapes if shape[0] == 100 or len(shape) > 2] == []
+        erased = [each["id"] for each in service.get("/decisions", decision="defer", limit=10)["decisions"]]
+        service.post("/decisions/erase", ids=erased)
+        assert "Of 90 cases" in said_by_learn()

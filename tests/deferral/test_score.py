@@ -224,3 +224,21 @@ def test_a_refusal_names_its_cause_and_leaves_the_files_alone(table, flags, mess
         score(tmp_path, table, *flags)
     assert [(tmp_path / name).read_text() for name in ("in.csv", "out.csv")] == [table, "earlier"]
     assert not list(tmp_path.glob(".draft*"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+def test_the_output_is_private_and_its_marks_come_off_when_it_is_read_again(tmp_path, suffix):
+    publish_text("models")
+    texts = ["x;=1+1", "x,=1+1", "=1", "'=1", "list:\n- one"]
+    (tmp_path / "in.jsonl").write_text("\n".join(json.dumps({"text": each}) for each in texts))
+    main(["in.jsonl", "-o", f"out.{suffix}"])
+    main([f"out.{suffix}", "-o", "again.jsonl"])
+    out = tmp_path / f"out.{suffix}"
+    assert ("x;'=1+1" in out.read_text(), "x,'=1+1" in out.read_text()) == (True, suffix == "tsv")
+    assert [json.loads(line)["text"] for line in (tmp_path / "again.jsonl").read_text().splitlines()] == texts
+    assert out.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_export_is_scored_as_its_inputs_were_sent(tmp_path):
+    publish_text("models")
+    assert score(tmp_path, "label,label_source,text\ncat,truth,x;'=1\n")[0]["text"] == "x;'=1"

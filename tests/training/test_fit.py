@@ -52,7 +52,7 @@ def test_held_out_figures_are_those_of_the_exported_graph(default_fit):
     _, classes, accuracy = manifest.expert.name.split(":")
     dataset = with_specialist(load_dataset(options), int(classes), float(accuracy), options.seed)
     test = dataset.rows("test")
-    scores = Runtime(bundle.model_path, "cpu").score(encoded_array(dataset.inputs, manifest.input)[test])
+    scores = Runtime(bundle.model_path, "cpu").score(encoded_array(dataset, manifest.input)[test])
     cost = system_cost(defers(scores.gain, 0.1), scores.labels == dataset.labels[test], dataset.expert_right[test], 0.1)
     assert manifest.held_out.system_cost["deferral"] == pytest.approx(cost)
     np.testing.assert_allclose(manifest.held_out.gain_percentiles, np.percentile(scores.gain, range(101)), atol=1e-4)

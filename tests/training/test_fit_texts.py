@@ -49,9 +49,10 @@ def test_the_report_shows_texts_as_text(folder, frozen):
     evaluate.main(["--store", str(folder / "models"), "--html", str(page := folder / "report.html")])
     assert frozen.manifest.held_out.model_accuracy > 0.8
     assert 'dir="auto">&lt;b&gt;' in page.read_text()
+    assert page.stat().st_mode & 0o777 == 0o600
 
 
-def test_texts_are_served_replayed_exported_and_learnt_from(folder, flags, frozen):
+def test_texts_are_served_replayed_exported_and_learnt_from(folder, flags, frozen, monkeypatch):
     database = f"sqlite:///{folder}/ledger.db"
     with InProcess(folder, "--database", database) as server:
         command = [sys.executable, "-m", "training.replay", "--url", server.url]
@@ -64,7 +65,10 @@ def test_texts_are_served_replayed_exported_and_learnt_from(folder, flags, froze
         for _ in range(server.get("/reviews/queue")["open"]):
             server.review("card")
     export(["cases", str(cases := folder / "cases.csv"), "--database", database])
+    monkeypatch.setenv("DEFERRAL_CACHE", str(folder / "cache"))
     fit.main([*flags, "--data", str(cases), "--freeze", "--folds", "1", "--epochs", "30"])
+    # The graph, and the features of the original rows alone.
+    assert {len(np.load(each)) for each in (folder / "cache").rglob("*.*")} == {1, len(ROWS)}
     assert (
         Store(folder / "models").open("default@2").manifest.fitted_rows.learnt == frozen.manifest.fitted_rows.learnt + 5
     )

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow
 
 from model_store.errors import InputError
+from model_store.formulas import from_cell
 from model_store.inputs import KINDS, Feature, ImageSpec, InputSpec
 from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each
 from model_store.inputs.numbers import DecimalMark
@@ -22,6 +23,7 @@ from training.data.images import IMAGE_SUFFIXES
 from training.data.options import DataOptions
 from training.data.sources import open_table
 from training.data.tables.column_survey import ColumnSurvey
+from training.data.tables.exported_cases import holds_cases
 from training.data.tables.parquet_folder import ParquetFolder
 from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table, find_column
@@ -67,6 +69,8 @@ class TableInputs:
             yield from (batch.columns for batch in table.batches(size))
             return
         rows = table.cells(table.columns, range(len(table)))
+        if holds_cases(table, DataOptions()):
+            rows = (tuple(from_cell(cell) if isinstance(cell, str) else cell for cell in row) for row in rows)
         while batch := list(islice(rows, size)):
             yield list(zip(*batch, strict=True))
 

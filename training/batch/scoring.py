@@ -90,7 +90,7 @@ def score_file(
     schema, tally = pyarrow.schema([*(theirs[position] for position in kept), *ours]), Tally()
     try:
         with (
-            replacing(out) as file,
+            replacing(out, private=True) as file,
             format_of(out)(file, schema) as write,
             tqdm(total=len(inputs), unit=" rows", unit_scale=True, disable=None, leave=False) as progress,
         ):

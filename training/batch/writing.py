@@ -14,8 +14,8 @@ import orjson
 import pyarrow
 from pyarrow import parquet
 
-from model_store.cases_table import may_need_marks, to_cell
 from model_store.errors import DeferralError
+from model_store.formulas import may_need_marks, to_cell
 from model_store.inputs.in_bulk import Cells
 from model_store.inputs.numbers import read_number
 from training.batch.reading import Batch, cells_of
@@ -35,22 +35,22 @@ def _text(cell: Any) -> str | None:
     return None if cell is None else str(cell).encode(errors="backslashreplace").decode()
 
 
-def _sheet_cell(cell: Any) -> object:
+def _sheet_cell(cell: Any, separator: str) -> object:
     """A negative number with a decimal comma is no formula, and must stay a number."""
     if type(cell) in _NUMBERS:
         return cell
     text = _text(cell) or ""
-    return text if text.startswith("-") and read_number(text, "comma") is not None else to_cell(text)
+    return text if text.startswith("-") and read_number(text, "comma") is not None else to_cell(text, separator)
 
 
-def _sheet_column(column: Any) -> Cells:
+def _sheet_column(column: Any, separator: str) -> Cells:
     if isinstance(column, pyarrow.FloatingPointArray):
         return cells_of(column.cast(pyarrow.string()))  # Several times quicker than Python spells them.
     cells = cells_of(column)
     types = set(map(type, cells))
-    if types <= _NUMBERS or (types <= {str, type(None)} and not may_need_marks(filter(None, cells))):
+    if types <= _NUMBERS or (types <= {str, type(None)} and not may_need_marks(filter(None, cells), separator)):
         return cells
-    return list(map(_sheet_cell, cells))
+    return [_sheet_cell(cell, separator) for cell in cells]
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def _as_csv(file: BinaryIO, schema: pyarrow.Schema, separator: str = ",") -> Ite
     file.write("\ufeff".encode())
 
     def write(batch: Batch) -> None:
-        columns, text = list(map(_sheet_column, batch)), io.StringIO(newline="")
+        columns, text = [_sheet_column(column, separator) for column in batch], io.StringIO(newline="")
         csv.writer(text, delimiter=separator).writerows(zip(*columns, strict=True))
         file.write(text.getvalue().encode(errors="backslashreplace"))
 

@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,51 +15,94 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from model_store.durable import replacing
+from model_store.private import PRIVATE_FOLDER, close_to_others
 from training.data.dataset import DataError
 
 _LARGEST_KEPT_MAPPED = 32 << 20
+_unnamed: dict[str, NDArray[Any]] = {}
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("DEFERRAL_CACHE") or user_cache_path("deferral")).expanduser()
 
 
+def private_cache(name: str) -> Path:
+    """A folder of the cache, for what is made from the user's data."""
+    folder = cache_folder() / name
+    with contextlib.suppress(OSError):  # Whoever writes to it will say what is wrong.
+        folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        close_to_others(folder)
+    return folder
+
+
 def cached_array(key_parts: Sequence[str], rows: int, batches: Callable[[], Iterable[NDArray[Any]]]) -> NDArray[Any]:
     """The batches joined into one read-only array. `key_parts` must name everything that they depend on."""
-    key = hashlib.sha256(json.dumps([*key_parts, rows]).encode()).hexdigest()
-    path = cache_folder() / "arrays" / f"{key}.npy"
+    path = private_cache("arrays") / f"{_key(key_parts, rows)}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):  # Missing or cut short: compute it again.
         return _map(path)
-    try:
-        with replacing(path) as file:
-            _write(file, rows, batches())
-    except OSError as error:
-        raise DataError(f"can't write to the cache in {path.parent} ({error}); DEFERRAL_CACHE moves it") from error
+    with _writing_in(path.parent), replacing(path, private=True) as file:
+        _write(file, rows, batches())
     return _map(path)
 
 
+def temporary_array(
+    owner: object, key_parts: Sequence[str], rows: int, batches: Callable[[], Iterable[NDArray[Any]]]
+) -> NDArray[Any]:
+    """As `cached_array`, in a file with no name, which goes with `owner` or with the process.
+
+    It is for a service's cases. They may be erased or expire there, and the service can't reach this cache.
+    """
+    if (key := _key(key_parts, rows)) not in _unnamed:
+        # Not in the system's temporary folder, which may be small, or in memory.
+        with _writing_in(folder := private_cache("arrays")), tempfile.TemporaryFile(dir=folder) as file:
+            _write(file, rows, batches())
+            file.seek(0)
+            _unnamed[key] = _mapped(file)
+        weakref.finalize(owner, _unnamed.pop, key)
+    return _unnamed[key]
+
+
+def _key(key_parts: Sequence[str], rows: int) -> str:
+    return hashlib.sha256(json.dumps([*key_parts, rows]).encode()).hexdigest()
+
+
+@contextlib.contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"can't write to the cache in {folder} ({error}); DEFERRAL_CACHE moves it") from error
+
+
 def _map(path: Path) -> NDArray[Any]:
-    array: NDArray[Any] = np.load(path, mmap_mode="r")
+    with path.open("rb") as file:
+        return _mapped(file)
+
+
+def _mapped(file: BinaryIO) -> NDArray[Any]:
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    array = np.memmap(file, dtype, "r", file.tell(), shape)
     if array.nbytes <= _LARGEST_KEPT_MAPPED:
         return array
     rows = array.view(_RowsOnDisk)
-    rows.whole = True
+    rows.descriptor = os.dup(file.fileno())
+    weakref.finalize(rows, os.close, rows.descriptor)
     return rows
 
 
 class _RowsOnDisk(np.memmap[Any, Any]):
     """Reads a list of rows from the file. Through the map, every page once touched would count as our memory."""
 
-    whole = False  # Stays so for views, whose rows lie elsewhere in the file.
+    descriptor: int | None = None  # Stays so for views, whose rows lie elsewhere in the file.
 
     def __getitem__(self, key: Any) -> Any:
-        if not (self.whole and isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype.kind == "i"):
+        if self.descriptor is None or not (isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype.kind == "i"):
             return super().__getitem__(key)
         rows = np.empty((len(key), *self.shape[1:]), self.dtype)
-        with Path(str(self.filename)).open("rb", buffering=0) as file:
-            for position, index in enumerate(key.tolist()):
-                file.seek(self.offset + range(len(self))[index] * self.strides[0])
-                file.readinto(rows[position : position + 1].data)
+        for position, index in enumerate(key.tolist()):
+            start = self.offset + range(len(self))[index] * self.strides[0]
+            os.preadv(self.descriptor, [rows[position : position + 1].data], start)
         return rows
 
 

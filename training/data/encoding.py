@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from model_store.inputs import InputSpec
-from training.data.cache import cached_array
-from training.data.dataset import Indices, Inputs, naming_row
+from training.data.cache import cached_array, temporary_array
+from training.data.dataset import Dataset, Indices, Inputs, naming_row
 
 _BATCH_ROWS = 64
 
@@ -29,10 +30,11 @@ def encoded_batches(inputs: Inputs, spec: InputSpec, indices: Indices, batch_siz
         yield np.stack(batch)
 
 
-def encoded_array(inputs: Inputs, spec: InputSpec) -> NDArray[Any]:
-    """Every row, encoded once and mapped from the cache, for reading in any order."""
-    rows = len(inputs)
-    return cached_array(
+def encoded_array(dataset: Dataset, spec: InputSpec) -> NDArray[Any]:
+    """Every row, encoded once and mapped from disk, for reading in any order."""
+    inputs, rows = dataset.inputs, len(dataset.inputs)
+    keep = partial(temporary_array, inputs) if dataset.exported.any() else cached_array
+    return keep(
         ["encoded", *encoding_key(inputs, spec)],
         rows,
         lambda: with_progress(encoded_batches(inputs, spec, range(rows), _BATCH_ROWS), rows, "Reading the data"),

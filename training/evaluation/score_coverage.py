@@ -1,6 +1,7 @@
 """Which scores a log has no evidence on, as when only those under an old threshold were ever reviewed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special, stats
 
 from model_store.inputs import InputSpec, ScoreSpec
 from training.data import NOT_ASKED, Dataset, encoded_array
-from training.data.dataset import LEFT_OUT, Inputs
+from training.data.dataset import LEFT_OUT
 from training.data.score_log import LoggedScores
 
 # A stray case or two beyond a threshold, such as a complaint, is no evidence on the rest.
@@ -34,7 +35,9 @@ class _Gap(NamedTuple):
 def coverage_warnings(dataset: Dataset, spec: InputSpec) -> list[str]:
     if not (isinstance(spec, ScoreSpec) and isinstance(dataset.inputs, LoggedScores)):
         return []
-    scores, traffic = (_measured(inputs, spec) for inputs in (dataset.inputs, dataset.inputs.traffic))
+    scores, traffic = (
+        _measured(replace(dataset, inputs=each), spec) for each in (dataset.inputs, dataset.inputs.traffic)
+    )
     measure = f"a probability of {dataset.classes[1]!r}" if len(dataset.classes) == 2 else "a top probability"
     true = ~dataset.expert_labelled & (dataset.splits != LEFT_OUT)
 
@@ -69,9 +72,9 @@ def coverage_warnings(dataset: Dataset, spec: InputSpec) -> list[str]:
     ]
 
 
-def _measured(inputs: Inputs, spec: ScoreSpec) -> NDArray[np.float64]:
+def _measured(dataset: Dataset, spec: ScoreSpec) -> NDArray[np.float64]:
     """What a rule of the user's own would cut: the second of two probabilities, or else the largest."""
-    scores = encoded_array(inputs, spec)[:, : len(spec.scored)].astype(np.float64)
+    scores = encoded_array(dataset, spec)[:, : len(spec.scored)].astype(np.float64)
     if spec.unscored:
         scores = np.column_stack([1 - scores if spec.reading == "probabilities" else 0 * scores, scores])
     shares = special.softmax(scores, 1) if spec.reading == "logits" else scores / scores.sum(1, keepdims=True)

@@ -64,5 +64,5 @@ class TrainingKind(ABC, Generic[Spec]):
 def scaling_sample(spec: InputSpec, dataset: Dataset, trained_on: NDArray[np.intp], seed: int) -> Tensor:
     """Encoded rows, for a network to take its features' scales from."""
     chosen = np.sort(np.random.default_rng(seed).permutation(trained_on)[:_MOST_SCALING_ROWS])
-    sample: Tensor = encoded_array(dataset.inputs, spec)[chosen]
+    sample: Tensor = encoded_array(dataset, spec)[chosen]
     return sample

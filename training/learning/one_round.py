@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
-from model_store.cases_table import LABEL, from_cell
+from model_store.cases_table import LABEL
 from model_store.errors import DeferralError
+from model_store.formulas import from_cell
 from model_store.runtime import Device
 from model_store.spelling import fold
 from model_store.store import Store

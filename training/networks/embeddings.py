@@ -1,5 +1,6 @@
 """The backbone's output for rows of a data set, cached on disk when the backbone is frozen."""
 
+import hashlib
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -10,9 +11,8 @@ from tqdm import tqdm
 
 from model_store.inputs import KINDS
 from training.data import Dataset, encoded_batches
-from training.data.cache import cached_array
+from training.data.cache import cached_array, temporary_array
 from training.data.encoding import digests, encoding_key
-from training.data.row_cache import cached_rows
 from training.networks import Network
 
 _CACHED_BATCH_SIZE = 2048
@@ -38,14 +38,20 @@ class Embeddings:
         network, count = self._network, len(self._dataset.labels)
         assert network.frozen_key is not None
         key = ["features", network.frozen_key, *encoding_key(self._dataset.inputs, network.spec)]
-        if self._dataset.exported.any():  # Each export repeats the last, with a few more rows.
-            for_any_data = [part for part in key if part != self._dataset.inputs.fingerprint]
-            return cached_array(key, count, lambda: self._new_rows_only(for_any_data))
+        if self._dataset.exported.any():  # Much of an input can be worked out from its features.
+            return temporary_array(self._dataset.inputs, key, count, lambda: self._with_cases(key))
         return cached_array(key, count, lambda: self._batches(np.arange(count)))
 
-    def _new_rows_only(self, key: list[str]) -> Iterator[NDArray[np.float32]]:
-        inputs = self._dataset.inputs
-        return cached_rows(key, list(digests(inputs, self._network.spec, range(len(inputs)))), self._batches)
+    def _with_cases(self, key: list[str]) -> Iterator[NDArray[np.float32]]:
+        """The original rows, which come before the first case and are the same in every refit, are still cached."""
+        inputs, first_case = self._dataset.inputs, int(self._dataset.exported.argmax())
+        if first_case:
+            original = np.arange(first_case)
+            content = hashlib.sha256(b"".join(digests(inputs, self._network.spec, original))).hexdigest()
+            own_key = [content if part == inputs.fingerprint else part for part in key]
+            features = cached_array(own_key, first_case, lambda: self._batches(original))
+            yield from (features[at : at + _CACHED_BATCH_SIZE] for at in range(0, first_case, _CACHED_BATCH_SIZE))
+        yield from self._batches(np.arange(first_case, len(inputs)))
 
     def _batches(self, rows: NDArray[np.integer]) -> Iterator[NDArray[np.float32]]:
         backbone, spec = self._network.backbone.eval().to(self._device), self._network.spec

@@ -14,7 +14,7 @@ from model_store.inputs.in_bulk import plain_value
 from model_store.inputs.python_values import image_bytes
 from model_store.spelling import fold
 from training.data import DataError
-from training.data.cache import cache_folder
+from training.data.cache import private_cache
 
 
 def is_frame(data: object) -> bool:
@@ -39,9 +39,9 @@ def as_source(data: Any, image_column: str) -> str:
 
 def kept(content: bytes | memoryview, name: str) -> Path:
     """In the cache, at a path that only this content has."""
-    path = cache_folder().resolve() / "from-python" / hashlib.sha256(content).hexdigest()[:16] / name
+    path = private_cache("from-python").resolve() / hashlib.sha256(content).hexdigest()[:16] / name
     try:
-        with replacing(path) as file:
+        with replacing(path, private=True) as file:
             file.write(content)
     except OSError as error:
         raise DataError(f"can't write to the cache in {path.parent} ({error}); DEFERRAL_CACHE moves it") from error

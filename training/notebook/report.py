@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from model_store.private import write_private
+
 _FRAME_STYLE = "width: 100%; height: 48em; border: 1px solid #8884; resize: vertical"
 
 
@@ -19,7 +21,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the page, which needs no other file."""
-        Path(path).write_text(self.html, encoding="utf-8", errors="replace")
+        write_private(Path(path), self.html.encode(errors="replace"))
 
     def __repr__(self) -> str:
         return self.text

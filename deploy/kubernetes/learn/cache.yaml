@@ -1,4 +1,4 @@
-# A pretrained network and each case's features, so that a round computes only those of the new cases.
+# A pretrained network, and the original data's features. Those of the cases are here only while a round runs.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

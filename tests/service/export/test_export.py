@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_store.cases_table import RESERVED, from_cell, from_column, to_cell, to_column
+from model_store.cases_table import RESERVED, from_column, to_column
+from model_store.formulas import from_cell, to_cell
 from model_store.inputs import KINDS, Feature, Input, RowSpec
 from model_store.spelling import fold
 from service.export.__main__ import main
@@ -91,7 +92,7 @@ def test_it_says_what_pruning_took_from_the_bill(ledger, record, export):
     assert "among the 2 decisions" in export("cases", name="cases.csv")[1]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1"])
+@pytest.mark.parametrize("text", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t1", "\r1", " =1", "＝1"])
 def test_text_is_no_formula_and_a_negative_number_stays_one(record, export, text):
     decision = pending(THEN, confidence=1, expert_accuracy=0.5, client=text).answered("-1", THEN, reviewer=text)
     record((decision, None))
@@ -237,3 +238,22 @@ def test_a_mistake_is_named_and_writes_nothing(record, database, tmp_path, monke
     with pytest.raises(SystemExit, match=message):
         main([*arguments, "--database", database])
     assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.databases("sqlite")
+def test_only_its_owner_can_read_an_export(record, export, tmp_path):
+    record((reviewed(), HARD))
+    for what in ("ledger", "consultations", "cases"):
+        export(what, name=f"out-{what}.csv")
+    written = [*tmp_path.glob("out-*"), *tmp_path.glob("out-*/*")]
+    assert sorted(each.stat().st_mode & 0o777 for each in written) == [0o600] * 4 + [0o700]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_formula_after_a_separator_is_marked_and_a_fit_reads_it_as_it_was_sent(record, export, tmp_path):
+    name, texts = "a;=b", ["x;=1+1", "x;'=1+1", "list:\n- one", "a|@b"]
+    record(*((reviewed("cat;-1" if n % 2 else "dog", THEN + n), {name: texts[n % 4], "n": n}) for n in range(40)))
+    rows, _ = export("cases")
+    assert rows[0]["feature:a;'=b"] == "x;'=1+1"
+    dataset = load_dataset(DataOptions(data=str(tmp_path / "out.csv")))
+    assert ([each[name] for each in dataset.inputs.raw(range(4))], dataset.classes) == (texts, ("cat;-1", "dog"))

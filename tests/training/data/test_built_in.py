@@ -12,7 +12,7 @@ from training.data import DataError, DataOptions, encoded_array, load_dataset
 
 def test_digits_are_scikit_learns_pixels():
     dataset, digits = load_dataset(DataOptions()), load_digits()
-    pixels = encoded_array(dataset.inputs, dataset.inputs.default_spec())
+    pixels = encoded_array(dataset, dataset.inputs.default_spec())
     assert np.abs(pixels[..., 0] / 255 - digits.images / 16).max() < 1 / 255
     assert dataset.labels.tolist() == digits.target.tolist()
     assert np.isnan(dataset.expert_right).all()
@@ -38,7 +38,7 @@ def test_cifar_is_read_from_torchvisions_files(name, labels_key, cache, monkeypa
     dataset = load_dataset(DataOptions(data=name))
     assert (dataset.classes, dataset.labels.tolist()) == (("bird", "cat"), [1, 0] * 7)
     assert (dataset.rows("test").tolist(), len(dataset.rows("validation"))) == ([10, 11, 12, 13], 2)
-    assert np.array_equal(encoded_array(dataset.inputs, dataset.inputs.default_spec()), planes.transpose(0, 2, 3, 1))
+    assert np.array_equal(encoded_array(dataset, dataset.inputs.default_spec()), planes.transpose(0, 2, 3, 1))
 
 
 def test_a_failed_download_says_where_the_file_goes(monkeypatch):

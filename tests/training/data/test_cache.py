@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from training.data import DataError
-from training.data.cache import cached_array
+from training.data.cache import cached_array, temporary_array
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
 
@@ -54,3 +54,20 @@ def test_a_cache_that_cant_be_written_names_its_variable(cache):
     cache.write_text("a file is in the way")
     with pytest.raises(DataError, match="DEFERRAL_CACHE"):
         cached_array(["a"], 4, batches)
+
+
+def test_only_its_owner_can_read_the_cache_even_one_that_was_open(cache):
+    (cache / "arrays").mkdir(0o755, parents=True)
+    cached_array(["a"], 4, batches)
+    assert [each.stat().st_mode & 0o777 for each in sorted(cache.rglob("*"))] == [0o700, 0o600]
+
+
+@pytest.mark.parametrize("largest_mapped", [0, 1000])
+def test_a_temporary_array_has_no_file_and_lasts_as_long_as_its_owner(cache, monkeypatch, largest_mapped):
+    monkeypatch.setattr("training.data.cache._LARGEST_KEPT_MAPPED", largest_mapped)
+    owner, key = np.zeros(1), [str(largest_mapped)]
+    temporary_array(owner, key, 4, batches)
+    array = temporary_array(owner, key, 4, lambda: pytest.fail("computed again"))
+    assert (array[np.array([3, 0])].tolist(), list((cache / "arrays").iterdir())) == (ROWS[[3, 0]].tolist(), [])
+    del owner
+    assert not temporary_array(array, key, 4, lambda: [0 * ROWS]).any()

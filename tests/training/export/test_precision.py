@@ -93,7 +93,7 @@ def kernels(bundle, folder):
 def assert_figures_are_the_served_graphs(bundle, data, tolerance):
     dataset = load_dataset(DataOptions(data=data), classes=bundle.manifest.classes)
     test = dataset.rows("test")
-    scores = Runtime(bundle.model_path, "cpu").score(encoded_array(dataset.inputs, bundle.manifest.input)[test])
+    scores = Runtime(bundle.model_path, "cpu").score(encoded_array(dataset, bundle.manifest.input)[test])
     figures = bundle.manifest.held_out
     assert figures.model_accuracy == np.mean(scores.labels == dataset.labels[test])
     assert figures.gain_percentiles == pytest.approx(np.percentile(scores.gain, np.arange(101)), abs=tolerance)

@@ -82,6 +82,6 @@ def test_a_calibrated_rejector_is_exported_with_its_base_as_one_bundle(tmp_path)
     fitted = fit(FitConfig(loss="sova", rule="rejector", epochs=5), Store(tmp_path))
     bundle, dataset = fitted.publish(Store(tmp_path), "default"), fitted.rows.dataset
     test = dataset.rows("test")
-    served = Runtime(bundle.model_path, "cpu").score(encoded_array(dataset.inputs, bundle.manifest.input)[test])
+    served = Runtime(bundle.model_path, "cpu").score(encoded_array(dataset, bundle.manifest.input)[test])
     np.testing.assert_allclose(served.gain, fitted.score(test).gain, atol=1e-4)
     assert np.abs(served.gain).max() <= 1

@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from model_store.cases_table import LABEL_SOURCE, role
+from model_store.formulas import from_cell
 from training.data.dataset import DataError
 from training.data.options import DataOptions
 from training.data.tables.record_table import LINES_SEARCHED, RecordTable, header_score
@@ -15,6 +17,8 @@ from training.data.tables.text_file import open_text
 _SEPARATORS = ",;\t|"
 # Without any limit, a quote that is never closed would bring the rest of the file into memory.
 _LONGEST_CELL = 1 << 24
+# By these, the output of `deferral score` is known.
+_SCORED = {"model_label", "expert_accuracy", "expected_cost"}
 
 
 class _Header(NamedTuple):
@@ -38,7 +42,9 @@ class CsvTable(RecordTable):
         except csv.Error as error:
             raise DataError(f"{path} can't be read as CSV: {error}") from error
         self._header_line, self._separator = header.end, header.separator
-        columns = [cell.replace("\r\n", "\n") for cell in header.cells]
+        # An export's cells lose their marks later, since it may have been saved in any format.
+        self._has_marks = set(header.cells) >= _SCORED and LABEL_SOURCE not in map(role, header.cells)
+        columns = [cell.replace("\r\n", "\n") for cell in self._unmarked(header.cells)]
         notice = f"The rows of {path} have one cell more than its header, so the first is left out as a row name."
         super().__init__(path, [""] * self._row_names + columns, [notice] * self._row_names)
 
@@ -61,10 +67,13 @@ class CsvTable(RecordTable):
                             raise DataError(
                                 f"line {line} of {self.path} lacks a cell, or the row name that others have"
                             )
-                        yield line, record + [""] * (width - len(record))
+                        yield line, self._unmarked(record) + [""] * (width - len(record))
                     line = self._header_line + reader.line_num + 1
             except csv.Error as error:
                 raise DataError(f"line {line} of {self.path} can't be read ({error}); check its quotes") from error
+
+    def _unmarked(self, cells: list[str]) -> list[str]:
+        return [from_cell(cell, self._separator) for cell in cells] if self._has_marks else cells
 
 
 def _find_header(lines: Sequence[str], options: DataOptions) -> _Header:

@@ -1,12 +1,11 @@
 """A sheet of an Excel workbook."""
 
 import json
-import tempfile
 import warnings
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
@@ -15,6 +14,7 @@ from zipfile import BadZipFile
 
 import openpyxl
 
+from model_store.private import draft_folder
 from training.data.classes import quoted
 from training.data.dataset import DataError
 from training.data.options import DataOptions
@@ -25,9 +25,9 @@ class ExcelTable(RecordTable):
     """A workbook is slow to parse and a fit makes many passes, so its rows are copied once to a temporary file."""
 
     def __init__(self, path: Path, options: DataOptions) -> None:
-        folder = tempfile.TemporaryDirectory()
-        weakref.finalize(self, folder.cleanup)
-        self._copy = Path(folder.name) / "rows.jsonl"
+        held = ExitStack()
+        weakref.finalize(self, held.close)
+        self._copy = held.enter_context(draft_folder()) / "rows.jsonl"
         try:
             # Its warnings are of styles and other features that it drops.
             with (

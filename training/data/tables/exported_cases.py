@@ -15,11 +15,11 @@ from model_store.cases_table import (
     LABEL,
     LABEL_SOURCE,
     SAMPLING_PROBABILITY,
-    from_cell,
     from_column,
     role,
 )
 from model_store.errors import InputError
+from model_store.formulas import from_cell
 from model_store.inputs import Feature
 from model_store.inputs.numbers import point_may_be_thousands
 from model_store.inputs.row import sent_as_text
@@ -42,19 +42,23 @@ class _Decoded(TableView):
     def __init__(self, table: Table, columns: Sequence[str], features: Sequence[Feature] = ()) -> None:
         super().__init__(table)
         self._written = columns
-        self.columns = [role(column) or from_column(column) for column in columns]
+        self.columns = [role(column) or _feature_name(column) for column in columns]
         self._features = {fold(feature.name): feature for feature in features}
 
     def cells(self, columns: Sequence[str], indices: Indices) -> Iterator[tuple[object, ...]]:
         written = [self._written[self.columns.index(column)] for column in columns]
         decoders: list[Callable[[str], object]] = [
-            from_cell if role(each) else partial(_value, self._features.get(fold(from_column(each))))
+            from_cell if role(each) else partial(_value, self._features.get(fold(_feature_name(each))))
             for each in written
         ]
         for cells in self._table.cells(written, indices):
             yield tuple(
                 decode(cell) if isinstance(cell, str) else cell for decode, cell in zip(decoders, cells, strict=True)
             )
+
+
+def _feature_name(column: str) -> str:
+    return from_column(from_cell(column))
 
 
 def _value(feature: Feature | None, cell: str) -> object:
@@ -103,7 +107,7 @@ def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] |
         inputs = TableTexts(_Decoded(table, columns, [Feature(name=columns[0], categories=())]), columns[0])
     else:
         chosen = set(map(fold, options.categorical))
-        categorical = tuple(name for name in map(from_column, columns) if fold(name) in chosen)
+        categorical = tuple(name for name in map(_feature_name, columns) if fold(name) in chosen)
         rest = _Decoded(table, columns, features or [Feature(name=name, categories=()) for name in categorical])
         reading = DataOptions(categorical=categorical, decimal=None if features else options.decimal)
         inputs = rows = TableRows(rest, reading, features, ignored)

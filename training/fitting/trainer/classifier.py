@@ -69,7 +69,7 @@ class Trainer:
         if network.frozen_key:
             model, inputs = network.head, np.asarray(embeddings.cached)
         else:
-            model, inputs = nn.Sequential(network.backbone, network.head), encoded_array(dataset.inputs, network.spec)
+            model, inputs = nn.Sequential(network.backbone, network.head), encoded_array(dataset, network.spec)
         expert_right = with_gaps_estimated(dataset.labels, dataset.expert_right, rows, len(dataset.classes))
 
         def examples(of: NDArray[np.integer]) -> Examples:

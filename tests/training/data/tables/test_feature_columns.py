@@ -220,8 +220,8 @@ def test_typed_columns_become_what_a_client_would_send(tmp_path):
 
 def test_a_large_cached_array_gives_the_same_rows_from_its_file(load, monkeypatch):
     monkeypatch.setattr("training.data.cache._LARGEST_KEPT_MAPPED", 0)
-    inputs = load(column(*range(10))).inputs
-    array = encoded_array(inputs, inputs.default_spec())
+    dataset = load(column(*range(10)))
+    array = encoded_array(dataset, dataset.inputs.default_spec())
     assert array[np.array([7, 0, -1, 7])].tolist() == [[7], [0], [9], [7]]
     assert array[5:][np.array([1])].tolist() == [[6]]
     assert array[:, 0][np.array([2])].tolist() == [2]

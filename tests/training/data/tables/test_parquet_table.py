@@ -52,16 +52,16 @@ def test_labels_are_not_indices_when_classes_are_numbers(load, png):
 @pytest.mark.parametrize(("bad", "cause"), [(b"text", "not an image"), (None, "there is no image")])
 def test_an_unreadable_image_is_named_by_its_row(load, png, bad, cause):
     with pytest.raises(DataError, match=f"row 2 of .*rows.parquet: {cause}"):
-        encoded_array(load(image=[png(0), bad], label=[0, 1]).inputs, ImageSpec(height=2, width=2))
+        encoded_array(load(image=[png(0), bad], label=[0, 1]), ImageSpec(height=2, width=2))
 
 
 def test_the_cache_follows_the_images_and_the_spec_but_not_the_labels(load, png, cache):
     spec = ImageSpec(height=1, width=1)
     for greys, labels in [([1, 2], [0, 1]), ([1, 2], [1, 0]), ([1, 3], [0, 1])]:
-        inputs = load(image=[png(grey) for grey in greys], label=labels).inputs
-        assert encoded_array(inputs, spec)[:, 0, 0, 0].tolist() == greys
+        dataset = load(image=[png(grey) for grey in greys], label=labels)
+        assert encoded_array(dataset, spec)[:, 0, 0, 0].tolist() == greys
     assert len(list(cache.rglob("*.npy"))) == 2
-    assert encoded_array(inputs, ImageSpec(height=2, width=1)).shape == (2, 2, 1, 3)
+    assert encoded_array(dataset, ImageSpec(height=2, width=1)).shape == (2, 2, 1, 3)
 
 
 @pytest.mark.parametrize(("size", "shape"), [((30, 20), (20, 30, 3)), ((900, 450), (112, 224, 3))])
