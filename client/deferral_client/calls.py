@@ -102,6 +102,21 @@ def set_truths(by_reference: Mapping[str, str]) -> Call[dict[str, list[str] | Se
     return dict(zip(by_reference, outcomes, strict=True))
 
 
+def erase(
+    *,
+    ids: Iterable[str] | None = None,
+    references: Iterable[str | int] | None = None,
+    reference_prefix: str | None = None,
+    dry_run: bool = False,
+) -> Call[dict[str, Any]]:
+    """Removes the inputs, contexts, notes and references of the decisions that one of the filters finds, for good."""
+    if isinstance(ids, str) or isinstance(references, str):  # Each of its characters would be taken for one.
+        raise TypeError("ids and references take a list, not a string")
+    lists = {name: list(each) for name, each in given(ids=ids, references=references).items()}
+    body = lists | given(reference_prefix=reference_prefix, dry_run=dry_run)
+    return {**(yield Request("POST", "/decisions/erase", body)).json()}
+
+
 def model() -> Call[dict[str, Any]]:
     """The served bundle: its version, classes, input and experts."""
     return {**(yield Request("GET", "/model")).json()}

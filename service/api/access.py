@@ -22,6 +22,7 @@ RULES: dict[tuple[str, str], set[str] | None] = {
     ("GET", "/decisions/{id}"): _CLIENT,
     ("PUT", "/decisions/{id}/truth"): _CLIENT,
     ("POST", "/decisions/truth"): _CLIENT,
+    ("POST", "/decisions/erase"): set(),
     ("GET", "/decisions"): set(),
     ("GET", "/decisions/{id}/details"): set(),
     ("GET", "/decisions/{id}/input"): set(),

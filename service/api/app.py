@@ -10,6 +10,7 @@ from fastapi.security import HTTPBearer
 from service.api import (
     cancelling,
     decisions,
+    erasing,
     guide,
     lookup,
     open_inference,
@@ -47,6 +48,7 @@ def create_api() -> FastAPI:
         predict,
         decisions,
         truths,
+        erasing,
         lookup,
         reviews,
         cancelling,

@@ -16,7 +16,7 @@ from service.scheduling.admission import Room
 _TAKES_INPUTS = re.compile(r"/predict|/v2/models/.*/infer$")
 # For the routes that take no model input.
 MAX_JSON_BYTES = 64 * 1024
-_MAX_TRUTHS_BYTES = 2**20
+_TAKE_LISTS, _MAX_LIST_BYTES = ("/decisions/truth", "/decisions/erase"), 2**20
 # How many of the largest bodies a worker holds at once, or as many bytes in smaller ones.
 _LARGEST_BODIES_HELD = 8
 # Memory for parsed JSON. Heavy bodies have their own, so that they keep no light one waiting.
@@ -62,7 +62,7 @@ class BodyRules:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         limit = self._max_input_bytes
         if not _TAKES_INPUTS.match(scope["path"]):
-            limit = _MAX_TRUTHS_BYTES if scope["path"] == "/decisions/truth" else MAX_JSON_BYTES
+            limit = _MAX_LIST_BYTES if scope["path"] in _TAKE_LISTS else MAX_JSON_BYTES
             # These routes take nothing but JSON, and `curl -d` calls its body a form.
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         declared = dict(scope["headers"]).get(b"content-length")

@@ -67,6 +67,8 @@ Stopping = Annotated[asyncio.Event, _part("stopping")]
 CurrentCaller = Annotated[Caller, Depends(_caller)]
 Time = Annotated[str | None, Field(json_schema_extra={"format": "date-time"}, examples=["2026-01-05T09:30:00.120Z"])]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=_PRINTABLE)]
+# Its outer spaces count, or "acme " would also match "acme2".
+Prefix = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_PRINTABLE)]
 Label = Annotated[str | StrictInt, Field(description="One of the model's classes, in any letter case.", examples=["7"])]
 Id = Annotated[str, Path(max_length=200, pattern=_PRINTABLE, description="The decision's id.")]
 

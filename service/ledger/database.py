@@ -17,7 +17,7 @@ from service.errors import OvertakenError, UnavailableError
 from service.ledger import decisions, opening, totals, urls
 from service.ledger.clock_steps import ClockSteps, steady
 from service.ledger.engines.postgresql import Postgresql
-from service.ledger.engines.sqlite import Sqlite
+from service.ledger.engines.sqlite import Leftovers, Sqlite
 from service.ledger.opening import Opening
 from service.ledger.tables import identity
 from service.ledger.transaction import Transaction
@@ -135,6 +135,24 @@ class Ledger:
     def would_write_quickly(self) -> bool:
         """Whether there is no network to wait for, the disk is quick, and no recent write was held up for long."""
         return isinstance(self._backend, Sqlite) and self._backend.would_write_quickly()
+
+    def note_leftovers(self, transaction: Transaction, where: Leftovers) -> None:
+        """For a transaction that deletes people's data. PostgreSQL's copies are beyond our reach."""
+        if isinstance(self._backend, Sqlite):
+            self._backend.note_leftovers(transaction.connection, where)
+
+    def empty_wal(self) -> Leftovers:
+        """If it holds deleted data. Returns where some may still be. With nothing to do, it takes no lock."""
+        with self._unavailable_on_failure():
+            return self._backend.empty_wal() if isinstance(self._backend, Sqlite) else Leftovers(0)
+
+    def rewrite_file(self) -> None:
+        """If it may hold erased data. A failure changes nothing, and leaves it to be done next time."""
+        try:
+            if isinstance(self._backend, Sqlite):
+                self._backend.rewrite_file()
+        except (self._driver.Error, sa.exc.DBAPIError) as error:
+            log.error("%s couldn't be rewritten, so it may hold copies of deleted data: %s", self.name, error)
 
     def check(self) -> None:
         """Raises unless a write works. A full disk, or a standby, can still be read."""

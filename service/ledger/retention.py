@@ -9,11 +9,11 @@ from service.ledger import inputs
 from service.ledger.tables import cases, decisions, metadata, shadow_pairs
 from service.ledger.transaction import Transaction
 
-_CHUNK = 500
+CHUNK = 500
 
 
-def prune(transaction: Transaction, what: Literal["inputs", "decisions"], age: int) -> bool:
-    """True if there may be more. A decision takes its case, input, history and shadow's label with it."""
+def prune(transaction: Transaction, what: Literal["inputs", "decisions"], age: int) -> int:
+    """Returns how many, up to CHUNK. A decision takes its case, input, history and shadow's label with it."""
     table, cutoff = metadata.tables[what], max(0, transaction.now - age)
     # A case's time runs from its end, so that a slow answer isn't deleted before its caller has read it.
     recent_case = sa.exists().where(cases.c.id == table.c.id, sa.func.coalesce(cases.c.closed_at, cutoff) >= cutoff)
@@ -22,10 +22,10 @@ def prune(transaction: Transaction, what: Literal["inputs", "decisions"], age: i
         old = old.where(table.c.deadline.is_(None))
     else:
         old = old.where(~sa.exists().where(decisions.c.id == table.c.id, decisions.c.deadline.is_not(None)))
-    ids = transaction.connection.scalars(old.order_by(table.c.id).limit(_CHUNK)).all()
+    ids = transaction.connection.scalars(old.order_by(table.c.id).limit(CHUNK)).all()
     inputs.delete(transaction, *ids)
     if what == "decisions" and ids:
         transaction.connection.execute(decisions.delete().where(decisions.c.id.in_(ids)))
         orphan = ~sa.exists().where(decisions.c.id == shadow_pairs.c.id)
         transaction.connection.execute(shadow_pairs.delete().where(shadow_pairs.c.id <= ids[-1], orphan))
-    return len(ids) == _CHUNK
+    return len(ids)

@@ -11,7 +11,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from model_store.errors import DeferralError
-from service.ledger import Ledger, Transaction
+from service.ledger import Ledger, Leftovers, Transaction
 from service.ledger.tables import identity
 
 
@@ -35,7 +35,8 @@ def open_ledger(url: str, *, create: bool = False) -> Iterator[Ledger]:
 def prepare(ledger: Ledger, model_name: str | None = None) -> None:
     """One transaction, taken alone, so a failed migration changes nothing and two starts can't collide."""
     with ledger.write(alone=True) as transaction:
-        _migrate(transaction)
+        if _migrate(transaction):  # Whatever wrote it may have deleted rows without overwriting them.
+            ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
         if model_name is None:
             return
         owner = served_model(transaction)
@@ -46,6 +47,9 @@ def prepare(ledger: Ledger, model_name: str | None = None) -> None:
                 f"the database {ledger.name} belongs to the model {owner!r}, not {model_name!r};"
                 f" give --model {owner} or another --database"
             )
+    # Before a service starts, nobody is kept waiting. This also finishes an erasure that a kill cut short.
+    ledger.rewrite_file()
+    ledger.empty_wal()
 
 
 def served_model(transaction: Transaction) -> str | None:
@@ -60,10 +64,12 @@ def alembic_config(connection: sa.Connection) -> Config:
     return config
 
 
-def _migrate(transaction: Transaction) -> None:
+def _migrate(transaction: Transaction) -> bool:
+    """Whether it had an older schema."""
     config = alembic_config(transaction.connection)
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]  # Newest first.
     found = MigrationContext.configure(transaction.connection).get_current_revision()
     if found is not None and found not in known:
         raise DeferralError(f"the database has schema {found}, newer than this Deferral's; upgrade Deferral")
     command.upgrade(config, "head")
+    return found in known[1:]

@@ -8,7 +8,7 @@ from typing import Literal
 from service.accounting.decision import Decision
 from service.errors import UnavailableError
 from service.experts.dispatch import Dispatch, Dispatcher
-from service.ledger import Ledger, actions, decisions, retention, retried
+from service.ledger import Ledger, Leftovers, actions, decisions, retention, retried
 from service.scheduling.clock import DAY
 
 log = logging.getLogger(__name__)
@@ -65,5 +65,11 @@ def _settle_some(ledger: Ledger, dispatcher: Dispatcher) -> list[Decision] | Non
 
 
 def prune(ledger: Ledger, what: Literal["inputs", "decisions"], days: float) -> bool:
+    """True if there may be more."""
     with ledger.write(alone=True) as transaction:
-        return retention.prune(transaction, what, round(days * DAY))
+        if deleted := retention.prune(transaction, what, round(days * DAY)):
+            ledger.note_leftovers(transaction, Leftovers.IN_WAL)
+    if deleted == retention.CHUNK:
+        return True
+    ledger.empty_wal()
+    return False

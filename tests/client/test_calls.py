@@ -150,3 +150,13 @@ def test_both_clients_have_every_call():
     own = [name for name, each in inspect.getmembers(calls, inspect.isgeneratorfunction) if not name.startswith("_")]
     for kind in (Client, AsyncClient):
         assert {name: getattr(kind, name).__wrapped__.__name__ for name in own} == {name: name for name in own}
+
+
+def test_a_customers_data_is_erased(serve, connect):
+    client = connect(serve().url)
+    made = [client.predict(image=HARD, reference=each) for each in ("a/1", "a/2", 7)]
+    with pytest.raises(TypeError, match="a list"):
+        client.erase(references="77")
+    assert client.erase(reference_prefix="a/", dry_run=True)["erased"] == 2
+    assert (client.erase(references={7})["cancelled"], client.erase(ids=[made[0].id])["inputs"]) == (1, 1)
+    assert [client.decision(each.id).reference for each in made] == [None, "a/2", None]

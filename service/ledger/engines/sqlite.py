@@ -1,18 +1,21 @@
 """What is particular to SQLite: durable settings, and one writer at a time across threads and processes."""
 
 import fcntl
+import os
 import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from enum import IntFlag
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import sqlalchemy as sa
 
 from model_store.errors import DeferralError
+from model_store.private import PRIVATE_FILE, close_to_others, create_private
 from service.errors import OvertakenError, WouldWaitError
 from service.ledger import meters, policies
 from service.ledger.engines import direct
@@ -26,8 +29,19 @@ _STALLED_SECONDS = 0.1
 _PATIENCE_SECONDS = 0.025
 _LOOK_SECONDS = 0.0001
 _KEY_IS_TAKEN = "decisions.client, decisions.idempotency_key"
+# For readers to leave the WAL. Writers wait meanwhile, so it is short, and another try follows.
+_READERS_MILLISECONDS = 50
 
 Opened = TypeVar("Opened")
+
+
+class Leftovers(IntFlag):
+    """Where copies of deleted rows may be. It is kept in the file's `user_version`, so it commits with the deletion."""
+
+    IN_WAL = 1
+    # `secure_delete` zeroes a row, but not the copy that about 1 in 1,000 left when it was moved to another page.
+    IN_FILE = 2
+    ANYWHERE = IN_WAL | IN_FILE
 
 
 class Sqlite:
@@ -44,7 +58,7 @@ class Sqlite:
         self._threads = threading.Lock()
         self._commit_seconds = deque([_QUICK_SECONDS], maxlen=8)
         try:
-            self._processes = Path(f"{url.database}-lock").open("a")  # noqa: SIM115  Held until close().
+            self._processes = _private_files(url.database).open("a")  # Held until close().
         except OSError as error:
             raise DeferralError(f"can't open the database {url.database}: {error.strerror}") from error
 
@@ -98,6 +112,23 @@ class Sqlite:
                     committing = time.perf_counter()
                 self._commit_seconds.append(time.perf_counter() - committing)
 
+    def note_leftovers(self, connection: sa.Connection, where: Leftovers) -> None:
+        _set_leftovers(connection, _leftovers(connection) | where)
+
+    def rewrite_file(self) -> None:
+        with self.engine.connect() as connection, self._turn():
+            if Leftovers.IN_FILE in _leftovers(connection):
+                direct.execute(connection, "VACUUM")
+                _set_leftovers(connection, Leftovers.IN_WAL)
+
+    def empty_wal(self) -> Leftovers:
+        with self.engine.connect() as connection:
+            if Leftovers.IN_WAL in _leftovers(connection):
+                with self._turn():
+                    if _emptied_wal(connection):
+                        _set_leftovers(connection, _leftovers(connection) & ~Leftovers.IN_WAL)
+            return _leftovers(connection)
+
     def would_write_quickly(self) -> bool:
         # The quickest shows what the disk can do, since the others may include a checkpoint or a busy CPU.
         recent = self._commit_seconds.copy()
@@ -135,6 +166,36 @@ class Sqlite:
         self._processes.close()
 
 
+def _private_files(database: str) -> Path:
+    """Returns the lock's. SQLite gives a new -wal or -shm the mode of the database, and puts it by the real file."""
+    file, lock = Path(os.path.realpath(database)), Path(f"{database}-lock")
+    create_private(file)
+    for suffix in ("-wal", "-shm"):
+        close_to_others(Path(f"{file}{suffix}"))
+    create_private(lock)
+    with suppress(OSError):  # So that a group which shares the database can take its turn.
+        lock.chmod(file.stat().st_mode & 0o060 | PRIVATE_FILE)
+    return lock
+
+
+def _leftovers(connection: sa.Connection) -> Leftovers:
+    return Leftovers(direct.execute(connection, "PRAGMA user_version").fetchone()[0])
+
+
+def _set_leftovers(connection: sa.Connection, where: Leftovers) -> None:
+    direct.execute(connection, f"PRAGMA user_version = {int(where)}")
+
+
+def _emptied_wal(connection: sa.Connection) -> bool:
+    """It can't while a reader, such as an export, is still on an older snapshot."""
+    (usual,) = direct.execute(connection, "PRAGMA busy_timeout").fetchone()
+    direct.execute(connection, f"PRAGMA busy_timeout = {_READERS_MILLISECONDS}")
+    try:
+        return not direct.execute(connection, "PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    finally:
+        direct.execute(connection, f"PRAGMA busy_timeout = {usual}")
+
+
 def _lock(file: IO[str], deadline: float | None) -> None:
     while True:
         try:
@@ -167,5 +228,7 @@ def _insert(connection: sa.Connection, tables: Sequence[Rows]) -> None:
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
     # FULL syncs each commit. NORMAL would survive a killed process, but not a power cut.
     # On macOS a sync stops at the drive's own cache without fullfsync, which other systems ignore.
-    for pragma in ("fullfsync = ON", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    # Only some builds of SQLite zero what is deleted unless they are asked to.
+    durable = ("fullfsync = ON", "journal_mode = WAL", "synchronous = FULL")
+    for pragma in (*durable, "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")

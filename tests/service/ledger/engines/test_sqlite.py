@@ -2,12 +2,14 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from service.errors import UnavailableError, WouldWaitError
 from service.ledger import Ledger, policies
 from service.ledger.engines.sqlite import Sqlite
+from service.ledger.schema import prepare
 from service.ledger.tables import identity
 from service.policy.policy import Policy
 from service.prediction.decide import Decider
@@ -66,3 +68,13 @@ def test_a_commit_is_synced_past_the_drives_cache(ledger):
     with ledger.write() as transaction:
         read = transaction.connection.exec_driver_sql
         assert (read("PRAGMA synchronous").scalar(), read("PRAGMA fullfsync").scalar()) == (2, 1)
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 0o600), (0o644, 0o600), (0o660, 0o660)])
+def test_the_files_are_their_owners_alone_unless_they_were_shared_with_a_group(tmp_path, before, after):
+    if before:
+        Path(tmp_path, "ledger.db").touch()
+        Path(tmp_path, "ledger.db").chmod(before)
+    with closing(Ledger(f"sqlite:///{tmp_path}/ledger.db")) as ledger:
+        prepare(ledger)
+        assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [after] * 4

@@ -1,0 +1,91 @@
+"""POST /decisions/erase"""
+
+import asyncio
+import logging
+from functools import partial
+from typing import Self
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
+
+from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Prefix, Text
+from service.ledger import Ledger, Leftovers
+from service.ledger.erasure import Selection
+from service.review import erasing
+
+log = logging.getLogger(__name__)
+
+router = APIRouter(tags=["decisions"])
+
+_MOST_LISTED = 1000
+_CHUNK = 250
+# Between chunks, so that requests get their turn at the ledger.
+_BREATH_SECONDS = 0.01
+_WAL_TRIES, _WAL_PAUSE_SECONDS = 10, 0.2
+
+
+class Erasure(Body):
+    """Give one of `ids`, `references` and `reference_prefix`. References match in their letter case, for any client."""
+
+    ids: list[Text] | None = Field(None, min_length=1, max_length=_MOST_LISTED, examples=[None])
+    references: list[Text | StrictInt] | None = Field(
+        None, min_length=1, max_length=_MOST_LISTED, examples=[["order-1234"]]
+    )
+    reference_prefix: Prefix | None = Field(None, description="No character in it is a wildcard.", examples=[None])
+    dry_run: StrictBool = Field(False, description="Only count.")
+
+    @model_validator(mode="after")
+    def _names_decisions_one_way(self) -> Self:
+        if len(self.model_dump(exclude={"dry_run"}, exclude_none=True)) != 1:
+            raise ValueError("give exactly one of ids, references and reference_prefix")
+        return self
+
+    def selection(self) -> Selection:
+        references = None if self.references is None else list(map(str, self.references))
+        return Selection(self.ids, references, self.reference_prefix)
+
+
+class Erased(BaseModel):
+    erased: int = Field(description="The decisions that matched.")
+    inputs: int = Field(description="How many of them had a stored input.")
+    cancelled: int = Field(description="How many had an open case.")
+    copies_remain: bool = Field(description="SQLite's files may still hold erased bytes. Send the request again.")
+    dry_run: bool
+
+
+@router.post("/decisions/erase")
+async def erase_decisions(
+    body: Erasure, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
+) -> Erased:
+    """Removes the inputs, contexts, notes and references, and cancels open cases. The bill stays whole.
+
+    It can't be undone. On SQLite it also rewrites the database's file, and other writes wait for that.
+    """
+    ids = await asyncio.to_thread(erasing.matching, ledger, body.selection())
+    step = (
+        partial(erasing.count, ledger) if body.dry_run else partial(erasing.erase, ledger, dispatcher, by=caller.name)
+    )
+    counts = []
+    for start in range(0, len(ids), _CHUNK):
+        counts.append(await asyncio.to_thread(step, ids[start : start + _CHUNK]))
+        await asyncio.sleep(_BREATH_SECONDS)
+    erased = sum(each.decisions for each in counts)
+    if not body.dry_run:
+        log.info("%s erased the data of %d decisions", caller.name or "a caller with no key", erased)
+    return Erased(
+        erased=erased,
+        inputs=sum(each.inputs for each in counts),
+        cancelled=sum(each.cancelled for each in counts),
+        copies_remain=not body.dry_run and not await _removed_copies(ledger),
+        dry_run=body.dry_run,
+    )
+
+
+async def _removed_copies(ledger: Ledger) -> bool:
+    """Also those of an earlier erasure, which is why this is done even if nothing matched."""
+    await asyncio.to_thread(ledger.rewrite_file)
+    for _ in range(_WAL_TRIES):
+        if Leftovers.IN_WAL not in (left := await asyncio.to_thread(ledger.empty_wal)):
+            return not left
+        await asyncio.sleep(_WAL_PAUSE_SECONDS)
+    return False

@@ -1,0 +1,43 @@
+"""An operator erases what is stored about some decisions, and ends their open cases."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from service.experts.dispatch import Dispatch, Dispatcher
+from service.ledger import Ledger, Leftovers, actions, decisions, erasure, inputs, retried
+
+
+class Counts(NamedTuple):
+    decisions: int
+    inputs: int
+    cancelled: int
+
+
+def matching(ledger: Ledger, wanted: erasure.Selection) -> list[str]:
+    with ledger.read() as transaction:
+        return erasure.matching(transaction, wanted)
+
+
+def count(ledger: Ledger, ids: Sequence[str]) -> Counts:
+    """What `erase` would return."""
+    with ledger.read() as transaction:
+        found = decisions.get_many(transaction, ids)
+        return Counts(len(found), len(inputs.stored_among(transaction, ids)), sum(each.has_open_case for each in found))
+
+
+@retried
+def erase(ledger: Ledger, dispatcher: Dispatcher, ids: Sequence[str], by: str | None) -> Counts:
+    """A question that a worker is already asking runs to its end, since it belongs on the bill.
+
+    With the input gone, no other expert can be asked after it, and no worker can take it over.
+    """
+    with ledger.write() as transaction:
+        found = decisions.get_many(transaction, ids)
+        stored, still_open = inputs.stored_among(transaction, ids), [each for each in found if each.has_open_case]
+        dispatch = Dispatch(dispatcher, transaction)
+        for decision in still_open:
+            actions.add(transaction, decision.id, decision.consultations[-1].step, "cancelled", by)
+            dispatch.give_up(decision, "cancelled")
+        erasure.erase(transaction, ids)
+        ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
+    return Counts(len(found), len(stored), len(still_open))
