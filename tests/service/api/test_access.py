@@ -30,7 +30,7 @@ WHO_MAY = {
         "admin monitor": "GET /policy, GET /policy/history, POST /policy/preview, GET /stats, GET /stats/now, "
         "GET /stats/breakdown, GET /stats/series, GET /stats/shadow, GET /metrics",
         "admin": "GET /decisions/{id}/details, GET /decisions/{id}/input, "
-        "POST /reviews/cancel, "
+        "POST /reviews/cancel, POST /decisions/erase, "
         "PATCH /policy, POST /policy/rollback, GET /decisions, GET /reviews/{id}/history, PUT /shadow, "
         "DELETE /shadow",
     }.items()
