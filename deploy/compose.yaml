@@ -28,7 +28,7 @@ services:
     networks: [default, database]
     volumes: ["models:/models:ro"]
     # Longer than the service's drain. After Docker's usual 10 s, it would be killed with requests in flight.
-    stop_grace_period: 35s
+    stop_grace_period: 85s
     restart: unless-stopped
     depends_on:
       postgres: {condition: service_healthy}

@@ -18,7 +18,7 @@ class Likely:
 class ModelAnswer:
     name: str
     version: int
-    label: str
+    label: str | None  # None for a blank bundle.
     confidence: float
     top: tuple[Likely, ...] | None = None
 

@@ -38,11 +38,21 @@ def export_consultations(transaction: Transaction, window: Window, out: Path) ->
     spent: defaultdict[str, float] = defaultdict(float)
     rows, values = 0, attrgetter(*_STEP_FIELDS)
     with drafting(out) as folder, sheet(folder / out.name) as add:
-        add(["decision_id", "opened_at", "ended_at", *_STEP_FIELDS, "truth", "reference"])
+        add(["decision_id", "opened_at", "ended_at", *_STEP_FIELDS, "truth", "reference", "calls", "unconfirmed_calls"])
         for decision in exports.asked_or_known(transaction, window):
             for each in decision.consultations:
                 times = to_text(each.opened_at), to_text(each.ended_at)
-                add([decision.id, *times, *values(each), decision.truth, decision.reference])
+                add(
+                    [
+                        decision.id,
+                        *times,
+                        *values(each),
+                        decision.truth,
+                        decision.reference,
+                        each.calls,
+                        each.unconfirmed_calls,
+                    ]
+                )
                 rows += 1
                 spent[each.expert] += each.spent
     lines = [f"Wrote {out}. Consultations: {rows:,}."]

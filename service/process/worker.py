@@ -42,7 +42,7 @@ from service.scheduling.admission import Admission
 from service.settings import Settings
 from service.shadow.following import Shadow
 
-# On top of the time that an expert may take.
+# On top of the time that an expert's line may take.
 DRAIN_SECONDS = 15
 
 
@@ -171,6 +171,7 @@ class Worker:
             yield each.check, 1
         yield partial(asyncio.to_thread, self._shadow.refresh), 1
         yield self._shadow.step, 0.25
+        yield partial(asyncio.to_thread, self.ledger.empty_wal), 30  # A reader may have kept a deletion from doing so.
         if self._webhooks:
             yield self._webhooks.deliver_due, 0.25
         if (days := self._settings.keep_inputs_days) is not None:

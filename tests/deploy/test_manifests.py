@@ -10,6 +10,7 @@ import yaml
 
 from deferral import learn
 from service.api.access import PUBLIC, RULES
+from service.experts import KINDS
 from service.process.worker import DRAIN_SECONDS
 from service.settings import Settings
 from tests.deploy.dockerfile import ROOT, STAGES
@@ -74,7 +75,7 @@ def test_everything_looks_for_the_service_on_the_image_s_port():
 
 
 def test_a_replica_is_not_killed_before_it_has_drained():
-    drain = DRAIN_SECONDS + Settings.model_fields["expert_timeout_seconds"].default
+    drain = DRAIN_SECONDS + max(kind.Options.model_construct().longest_wait_seconds for kind in KINDS.values())
     delay = float(CONFIG["DEFERRAL_STOP_DELAY_SECONDS"])
     assert TEMPLATE["spec"]["terminationGracePeriodSeconds"] > delay + drain
     assert int(SERVICES["service"]["stop_grace_period"].removesuffix("s")) > drain

@@ -1,9 +1,14 @@
-"""Replies in the forms that providers of chat completions document, and a provider that keeps its own bill."""
+"""Replies in the forms that providers of chat completions document, a provider with its own bill, and a caller."""
 
+import asyncio
 import json
 import math
 import threading
 import time
+
+from model_store.inputs import KINDS, Input
+from model_store.remote.answers import ExpertError
+from model_store.remote.chat import ChatClient, ChatOptions
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 10, "total_tokens": 1010}
 
@@ -58,3 +63,27 @@ class Provider:
         with self._lock:
             self._at_once -= 1
         return completion('{"label": "dog"}', {"prompt_tokens": prompt, "completion_tokens": output})
+
+
+class Journal(list):
+    async def sending(self, quote):
+        self.append("unconfirmed")
+
+    def refused(self):
+        self[-1] = "free"
+
+
+def ask(url, texts=("a text",), **options):
+    """Each text's label or error, and the journal of them all."""
+
+    async def run():
+        client, journal, results = ChatClient(ChatOptions(url=url, model="m", **options), ["cat", "dog"]), Journal(), []
+        for text in texts:
+            try:
+                results.append((await client.ask(Input(KINDS["text"], text), "key", journal)).label)
+            except ExpertError as error:
+                results.append(error)
+        await client.close()
+        return results, journal
+
+    return asyncio.run(run())

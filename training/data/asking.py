@@ -24,7 +24,7 @@ from model_store.remote.client import Client, RemoteOptions, parsed
 from model_store.remote.experts_file import Entry, naming, read_experts, validated
 from model_store.remote.url import UrlClient
 from model_store.spelling import fold, same
-from training.data.cache import cache_folder
+from training.data.cache import private_cache
 from training.data.dataset import LEFT_OUT, NOT_ASKED, OUTSIDE, DataError, Dataset
 
 _CLIENTS: dict[str, type[Client]] = {"url": UrlClient, "llm": ChatClient}
@@ -90,7 +90,7 @@ def _entry(file: Path, name: str) -> Entry:
 def _kept(entry: Entry, options: RemoteOptions, classes: Sequence[str]) -> Iterator[tuple[dict[str, str], TextIO]]:
     """The answers so far by their input's digest, empty where one was unusable, and the file that takes more."""
     asked = [entry.kind, options.url.get_secret_value(), options.model_dump_json(exclude=_INCIDENTAL), sorted(classes)]
-    path = cache_folder() / "answers" / f"{hashlib.sha256(json.dumps(asked).encode()).hexdigest()}.jsonl"
+    path = private_cache("answers") / f"{hashlib.sha256(json.dumps(asked).encode()).hexdigest()}.jsonl"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+", encoding="ascii", buffering=1) as log:

@@ -14,8 +14,8 @@ spec:
       labels:
         app.kubernetes.io/component: service
     spec:
-      # More than the stop delay and the drain together. The drain grows with DEFERRAL_EXPERT_TIMEOUT_SECONDS.
-      terminationGracePeriodSeconds: 40
+      # More than the stop delay and the drain together. The drain grows with an expert's timeout.
+      terminationGracePeriodSeconds: 90
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

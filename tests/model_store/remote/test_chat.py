@@ -1,4 +1,3 @@
-import asyncio
 import json
 import socket
 import time
@@ -16,18 +15,10 @@ from model_store.remote.chat_errors import failure_in
 from model_store.remote.client import Reply
 from model_store.remote.experts_file import validated
 from model_store.remote.tariff import Size, Tariff, TokenPrices
-from tests.kit.chat import anthropic_failure, completion, failure, google_failure
+from tests.kit.chat import anthropic_failure, ask, completion, failure, google_failure
 from tests.kit.peer import Peer
 
 DOG = completion('{"label": "dog"}')
-
-
-class Journal(list):
-    async def sending(self, quote):
-        self.append("unconfirmed")
-
-    def refused(self):
-        self[-1] = "free"
 
 
 @pytest.fixture
@@ -35,22 +26,6 @@ def peer(monkeypatch):
     monkeypatch.setattr("model_store.remote.client._FIRST_BACKOFF_SECONDS", 0.001)
     with Peer(lambda call: DOG) as peer:
         yield peer
-
-
-def ask(url, texts=("a text",), **options):
-    """Each text's label or error, and the journal of them all."""
-
-    async def run():
-        client, journal, results = ChatClient(ChatOptions(url=url, model="m", **options), ["cat", "dog"]), Journal(), []
-        for text in texts:
-            try:
-                results.append((await client.ask(Input(KINDS["text"], text), "key", journal)).label)
-            except ExpertError as error:
-                results.append(error)
-        await client.close()
-        return results, journal
-
-    return asyncio.run(run())
 
 
 @pytest.mark.parametrize(
