@@ -83,7 +83,7 @@ class Worker:
             decoder, model, Decider(ledger, dispatcher), self._consultations, admission, shadow, self._traces
         )
         self._pipeline = pipeline
-        self._reviews = reviews = Reviews(
+        reviews = Reviews(
             ledger,
             dispatcher,
             lease_seconds=settings.lease_seconds,
@@ -155,7 +155,6 @@ class Worker:
     def _jobs(self) -> Iterator[tuple[Callable[[], Awaitable[object]], float]]:
         """Each with the seconds between its runs."""
         yield partial(upkeep.settle_overdue, self.ledger, self._dispatcher, self._consultations.resume), 1
-        yield partial(asyncio.to_thread, self._reviews.time.beat), self._reviews.time.beat_seconds
         if self.team.can_pass_on:
             yield self._consultations.keep_holding, 2
         for each in self._followed:
