@@ -37,9 +37,10 @@ Note = Annotated[
 class QueueReply(BaseModel):
     model: str
     classes: tuple[str, ...]
-    open: int
+    open: int = Field(description="Open cases, apart from those in `for_others`.")
     taken: int = Field(description="Open cases under a live lease.")
     skipped: int = Field(description="Open cases that this reviewer skipped.")
+    for_others: int = Field(description="Open cases of inputs that this reviewer answered at an earlier step.")
     held: list[str] = Field(description="The ids of the open cases that this reviewer holds under a live lease.")
     lease_seconds: float
     experts: list[str] = Field(description="The teams whose cases this caller may claim.")
@@ -61,7 +62,7 @@ class ClaimReply(BaseModel):
     input_kind: str = Field(examples=["image"])
     input_url: str
     context: dict[str, Any] | None = Field(description="What the caller sent for the reviewer. Show it as text.")
-    model_label: str | None = Field(description="Null unless the service runs with --show-model-label.")
+    model_label: str | None = Field(description="Null without --show-model-label, or if the model has no label.")
     classes: tuple[str, ...] = Field(description="Of the version that made the case. Offer the queue's too.")
 
 
@@ -142,7 +143,7 @@ def get_queue(
 def claim(
     model: CurrentModel, reviews: CurrentReviews, caller: CurrentCaller, body: ClaimRequest | None = None
 ) -> ClaimReply | Response:
-    """Takes the next free case. Nobody else gets it until the lease runs out."""
+    """Takes the next free case, until its lease runs out. Nobody gets an input that they have already answered."""
     body = body or ClaimRequest.model_validate({})
     if (reviewer := caller.name or body.reviewer) is None:
         raise InvalidError('the service has no API keys, so give your name: {"reviewer": "…"}')
@@ -153,7 +154,7 @@ def claim(
         id=taken.case.id,
         expert=taken.case.expert,
         lease=str(taken.case.lease),
-        expires_at=to_text(taken.expires_at),
+        expires_at=to_text(taken.case.lease_expires_at),
         opened_at=to_text(taken.case.opened_at),
         input_kind=taken.input.kind,
         input_url=f"/reviews/{taken.case.id}/input",
@@ -170,7 +171,8 @@ async def get_input(id: Id, ledger: CurrentLedger, decoder: CurrentDecoder, call
     def read() -> Input:
         with ledger.read() as transaction:
             theirs = caller.role == "admin" or any(
-                each.reviewer == caller.name for each in cases.of_decision(transaction, id)
+                each.reviewer == caller.name
+                for each in cases.leases_of(transaction, cases.of_decision(transaction, id))
             )
             stored = inputs.get(transaction, id) if theirs else None
         if stored is None:
@@ -201,13 +203,13 @@ def skip(id: Id, body: Noted, reviews: CurrentReviews, caller: CurrentCaller) ->
 
 @router.post("/{id}/answer")
 def answer(id: Id, body: Answer, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
-    """Ends the case. The same answer sent again counts once; a lease that another has replaced gets 409."""
+    """Ends the case, under any lease that it has had. The first answer counts, and sent again it counts once."""
     return Ending.of(reviews.answer(body.hold(id, caller), body.label, body.note or None))
 
 
 @router.post("/{id}/correct")
 def correct(id: Id, body: Answer, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
-    """Replaces the answer that was given under this lease. It isn't charged again."""
+    """Replaces the answer that this lease's reviewer gave. It isn't charged again."""
     return Ending.of(reviews.correct(body.hold(id, caller), body.label, body.note or None))
 
 

@@ -3,8 +3,10 @@
 const REFUSALS = {
   replaced: "it had gone back to the queue and was taken again",
   handed_back: "it had gone back to the queue",
-  ended: "it had already been closed, by its deadline or by an operator",
-  answered: "it already has another answer",
+  ended: "it had already been closed, by its deadline, an operator or a reviewer",
+  answered: "you had already given it another answer",
+  answered_by_another: "another reviewer answered it first",
+  needs_another: "you have answered it before, and it now needs a second person's view",
   not_answered: "your first answer to it wasn't recorded",
   not_yours: "it belongs to another reviewer",
   unknown_case: "it has been deleted",

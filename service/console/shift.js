@@ -190,7 +190,7 @@ export class Shift {
     for (;;) {
       await this.#hand.load();
       this.#changed();
-      // A claim made ahead of an unsent answer could replace that answer's own lease, if it has run out.
+      // A claim made ahead of an unsent answer could bring that same case back, if its lease has run out.
       if (this.#hand.full || this.paused || this.#outbox.sending) return;
       const withSkipped = this.#withSkipped;
       if (await this.#hand.claim(withSkipped)) continue;

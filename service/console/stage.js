@@ -30,12 +30,16 @@ export function applyFilter() {
 
 /** Why the reviewer has no case, as {title, text, button, act}. */
 export function explain(shift) {
-  const { open, taken, skipped } = shift.queue ?? {};
+  const { open, taken, skipped, for_others: forOthers } = shift.queue ?? {};
   if (shift.paused) {
     const text = "You were away for a while, so your cases went back to the queue.";
     return { title: "Paused", text, button: "Resume", act: () => shift.resume() };
   }
   if (shift.trouble) return { title: "Waiting for the service", text: "This page carries on as soon as it is back." };
+  if (shift.settled && open === 0 && forOthers > 0) {
+    const text = `You have already answered the ${cases(forOthers)} still waiting for a second person's view. New cases appear here as they arrive.`;
+    return { title: "Nothing left for you", text };
+  }
   if (shift.settled && open === 0) {
     return { title: "Nothing to review", text: "The queue is empty. New cases appear here as they arrive." };
   }

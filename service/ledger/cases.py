@@ -1,23 +1,23 @@
 """The review queue: a case for each input that waits for a person."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from model_store.spelling import fold
 from service.accounting.decision import Decision
 from service.errors import NotFoundError
-from service.ledger import lease_clock
-from service.ledger.tables import actions, cases
+from service.ledger.tables import actions, cases, leases
 from service.ledger.transaction import Transaction
 
 Order = Literal["oldest", "gain"]
 
 _OPEN = cases.c.closed_at.is_(None)
-# Each has a partial index, so a claim reads past only the cases that are leased or that it skipped.
+# Each has a partial index, so a claim reads past only the cases that are leased or that its reviewer has dealt with.
 _ORDERS = {"oldest": (cases.c.number,), "gain": (cases.c.minus_gain, cases.c.number)}
 
 
@@ -33,16 +33,34 @@ class Case:
     reviewer: str | None
     step: int
     expert: str
+    leased_at: int
+    earlier_reviewers: str | None
+
+    def follows_answer_by(self, reviewer: str) -> bool:
+        return listed([reviewer]) in (self.earlier_reviewers or "")
+
+
+class Lease(NamedTuple):
+    """One that was given out, whether or not it still holds its case."""
+
+    case_number: int
+    lease: str
+    reviewer: str
+
+
+def listed(reviewers: Iterable[str]) -> str:
+    """Each name between line breaks, so that SQL can find one. Letter case and spacing don't make another person."""
+    return "".join(f"\n{' '.join(fold(name).split())}\n" for name in reviewers)
 
 
 def open_for(transaction: Transaction, waiting: Sequence[Decision], gain: float | None = None) -> None:
     """For each one's last consultation. `gain` is for a later step, whose gain isn't the decision's."""
     rows = [
-        (each.id, last.step, last.expert, -(each.gain if gain is None else gain), transaction.now, 0)
+        (each.id, last.step, last.expert, -(each.gain if gain is None else gain), transaction.now, 0, _earlier(each))
         for each in waiting
         for last in each.consultations[-1:]
     ]
-    columns = ("id", "step", "expert", "minus_gain", "opened_at", "lease_expires_at")
+    columns = ("id", "step", "expert", "minus_gain", "opened_at", "lease_expires_at", "earlier_reviewers")
     transaction.insert(cases, rows, columns=columns)
 
 
@@ -59,16 +77,17 @@ def next_free(
     transaction: Transaction,
     experts: Collection[str],
     order: Order,
-    not_skipped_by: str | None,
-    only: str | None,
+    reviewer: str,
     *,
-    lease_time: int,
+    only: str | None = None,
+    skipped: bool = False,
 ) -> Case | None:
-    query = sa.select(cases).where(_OPEN, cases.c.lease_expires_at <= lease_time)
+    """The first that this reviewer may take. One that they skipped comes only by its id, or with `skipped`."""
+    query = sa.select(cases).where(_OPEN, ~_leased(transaction.now), ~_follows_answer_by(reviewer))
     if only is not None:
         query = query.where(cases.c.id == only)
-    elif not_skipped_by is not None:
-        query = query.where(~_skips(not_skipped_by).where(actions.c.id == cases.c.id).exists())
+    elif not skipped:
+        query = query.where(~_skips(reviewer).where(actions.c.id == cases.c.id).exists())
     columns = _ORDERS[order] if only is None else ()
 
     def first(of: sa.Select[Any], expert: str) -> Case | None:
@@ -83,9 +102,21 @@ def next_free(
     return next(filter(None, (first(locking, each) for each in experts)), None)
 
 
-def save_lease(transaction: Transaction, case: Case) -> None:
-    change = cases.update().values(lease=case.lease, reviewer=case.reviewer, lease_expires_at=case.lease_expires_at)
-    transaction.connection.execute(change.where(cases.c.number == case.number))
+def add_lease(transaction: Transaction, lease: Lease) -> None:
+    transaction.connection.execute(leases.insert(), lease._asdict())
+
+
+def leases_of(transaction: Transaction, steps: Collection[Case]) -> list[Lease]:
+    query = sa.select(leases).where(leases.c.case_number.in_([each.number for each in steps]))
+    return [Lease(*row) for row in transaction.connection.execute(query)]
+
+
+def set_holder(transaction: Transaction, lease: Lease, expires_at: int) -> None:
+    """With an `expires_at` of 0 the case is free, and still says who had it last."""
+    change = cases.update().values(
+        lease=lease.lease, reviewer=lease.reviewer, leased_at=transaction.now, lease_expires_at=expires_at
+    )
+    transaction.connection.execute(change.where(cases.c.number == lease.case_number))
 
 
 def close(transaction: Transaction, case_id: str) -> None:
@@ -99,26 +130,41 @@ def oldest_opened_at(transaction: Transaction, expert: str) -> int | None:
     return opened_at
 
 
-def taken_by_expert(transaction: Transaction, lease_time: int | None = None) -> Counter[str]:
-    """At `lease_time`, or else at the lease clock's stored reading."""
-    return _count_open(transaction, _leased(lease_clock.read(transaction) if lease_time is None else lease_time))
+def taken_by_expert(transaction: Transaction, open_to: str | None = None) -> Counter[str]:
+    """With `open_to`, only those that this reviewer may take once they are free."""
+    allowed = sa.true() if open_to is None else ~_follows_answer_by(open_to)
+    return _count_open(transaction, _leased(transaction.now) & allowed)
 
 
-def any_taken(transaction: Transaction, lease_time: int) -> bool:
-    return bool(transaction.connection.scalar(sa.select(sa.exists().where(_OPEN, _leased(lease_time)))))
-
-
-def held_by(transaction: Transaction, reviewer: str, lease_time: int) -> list[str]:
-    query = sa.select(cases.c.id).where(_OPEN, _leased(lease_time), cases.c.reviewer == reviewer)
-    return list(transaction.connection.scalars(query))
+def held_by(transaction: Transaction, reviewer: str) -> list[str]:
+    query = sa.select(cases.c.id).where(_OPEN, _leased(transaction.now), cases.c.reviewer == reviewer)
+    return list(transaction.connection.scalars(query.where(~_follows_answer_by(reviewer))))
 
 
 def skipped_by_expert(transaction: Transaction, reviewer: str) -> Counter[str]:
-    return _count_open(transaction, cases.c.id.in_(_skips(reviewer)))
+    return _count_open(transaction, cases.c.id.in_(_skips(reviewer)) & ~_follows_answer_by(reviewer))
 
 
-def _leased(lease_time: int) -> sa.ColumnElement[bool]:
-    return cases.c.lease.is_not(None) & (cases.c.lease_expires_at > lease_time)
+def for_others_by_expert(transaction: Transaction, reviewer: str) -> Counter[str]:
+    """Those that follow an answer by this reviewer."""
+    query = sa.select(cases.c.expert, sa.func.count()).where(_OPEN, _follows_answer_by(reviewer))
+    return Counter(dict(transaction.connection.execute(query.group_by(cases.c.expert)).all()))
+
+
+def _earlier(decision: Decision) -> str | None:
+    return listed(each.reviewer for each in decision.consultations if each.reviewer and each.label is not None) or None
+
+
+def _follows_answer_by(reviewer: str) -> sa.ColumnElement[bool]:
+    names = cases.c.earlier_reviewers
+    return names.is_not(None) & names.contains(listed([reviewer]), autoescape=True)
+
+
+def _leased(now: int) -> sa.ColumnElement[bool]:
+    # A lease that starts over its own length from now was given before the clock was set back, and holds nothing.
+    # One that starts sooner may be from a transaction that began just after this one.
+    starts, ends = cases.c.leased_at, cases.c.lease_expires_at
+    return cases.c.lease.is_not(None) & (ends > now) & (starts - now < ends - starts)
 
 
 def _count_open(transaction: Transaction, condition: sa.ColumnElement[bool]) -> Counter[str]:

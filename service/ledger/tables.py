@@ -139,34 +139,33 @@ cases = sa.Table(
     sa.Column("minus_gain", sa.Double, nullable=False),
     sa.Column("opened_at", sa.BigInteger, nullable=False),
     sa.Column("closed_at", sa.BigInteger),
+    # With `reviewer`: who holds it, or held it last. Once a reviewer has ended it, that one.
     sa.Column("lease", sa.Text),
-    # A reading of `lease_clock`, and 0 for a case that was never claimed or was handed back.
+    # 0 for a case that was never claimed or was handed back.
     sa.Column("lease_expires_at", sa.BigInteger, nullable=False),
     sa.Column("reviewer", sa.Text),
     sa.Column("step", sa.Integer, nullable=False, server_default="0"),
     sa.Column("expert", sa.Text, nullable=False, server_default="default"),
+    sa.Column("leased_at", sa.BigInteger, nullable=False, server_default="0"),  # Or last renewed.
+    # Those who answered an earlier step of its chain, and so can't take it. See `cases.listed`.
+    sa.Column("earlier_reviewers", sa.Text),
     sa.Index("ix_cases_step", "id", "step", unique=True),
     _partial_index("ix_cases_oldest", "expert", "number", where="closed_at IS NULL"),
     _partial_index("ix_cases_gain", "expert", "minus_gain", "number", where="closed_at IS NULL"),
     _partial_index("ix_cases_taken", "lease_expires_at", where="closed_at IS NULL AND lease IS NOT NULL"),
+    _partial_index(
+        "ix_cases_later", "expert", "earlier_reviewers", where="closed_at IS NULL AND earlier_reviewers IS NOT NULL"
+    ),
 )
 
-# Every lease that a case has had, since an answer counts under any of them. The case itself has only the newest.
+# Every lease that a case has had, since an answer counts under any of them.
 leases = sa.Table(
     "leases",
     metadata,
-    sa.Column("id", _Id, sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
+    # Not the decision's id: a claim holds its case's lock, and could deadlock if it then waited for the decision's.
+    sa.Column("case_number", sa.BigInteger, sa.ForeignKey("cases.number", ondelete="CASCADE"), primary_key=True),
     sa.Column("lease", sa.Text, primary_key=True),
-    sa.Column("step", sa.Integer, nullable=False),
     sa.Column("reviewer", sa.Text, nullable=False),
-)
-
-# One row, from the first lease on. It counts milliseconds of service, so an outage uses up no lease.
-lease_clock = sa.Table(
-    "lease_clock",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("reading", sa.BigInteger, nullable=False),
 )
 
 actions = sa.Table(

@@ -1,4 +1,8 @@
-"""What a reviewer does. Each step can be sent again, since a reply may be lost on its way back."""
+"""What a reviewer does. Each step can be sent again, since a reply may be lost on its way back.
+
+A lease only keeps two reviewers from doing the same work. While a case is open, the first answer to arrive counts,
+under any lease that the case has had.
+"""
 
 import secrets
 from collections import Counter
@@ -14,9 +18,8 @@ from service.accounting.decision import Decision
 from service.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from service.experts.dispatch import Dispatch, Dispatcher
 from service.ledger import Ledger, Transaction, actions, cases, decisions, inputs, retried, totals
-from service.ledger.cases import Case
+from service.ledger.cases import Case, Lease
 from service.monitoring import metrics
-from service.review.lease_time import LeaseTime
 from service.scheduling.clock import SECOND
 
 
@@ -33,7 +36,6 @@ class Claim(NamedTuple):
     input: inputs.Outline
     model_label: str | None
     model_version: int
-    expires_at: int  # By the wall clock, if the service stays up.
 
 
 class Ended(NamedTuple):
@@ -46,6 +48,7 @@ class QueueState(NamedTuple):
     open: int
     taken: int
     skipped: int
+    for_others: int
     held: list[str]
 
 
@@ -60,19 +63,23 @@ class Reviews:
         show_model_label: bool,
     ) -> None:
         self.lease_seconds, self.queues = lease_seconds, dispatcher.team.queues
-        self.time = LeaseTime(ledger, lease_seconds)
         self._ledger, self._dispatcher = ledger, dispatcher
         self._order, self._show_model_label = order, show_model_label
         self._lease_length = round(lease_seconds * SECOND)
 
     def state(self, expert: str | None, reviewer: str | None) -> QueueState:
+        """Cases that this reviewer can never take count only in `for_others`."""
         with self._ledger.read() as transaction:
-            waiting, now = self._waiting(transaction, expert), self.time.now(transaction)
-            taken = cases.taken_by_expert(transaction, now)
-            held = cases.held_by(transaction, reviewer, now) if reviewer else []
+            waiting, taken = self._waiting(transaction, expert), cases.taken_by_expert(transaction, reviewer)
+            held = cases.held_by(transaction, reviewer) if reviewer else []
             skipped = cases.skipped_by_expert(transaction, reviewer) if reviewer else Counter()
+            for_others = cases.for_others_by_expert(transaction, reviewer) if reviewer else Counter()
         return QueueState(
-            sum(waiting.values()), sum(taken[name] for name in waiting), sum(skipped[name] for name in waiting), held
+            open=sum(count - for_others[name] for name, count in waiting.items()),
+            taken=sum(taken[name] for name in waiting),
+            skipped=sum(skipped[name] for name in waiting),
+            for_others=sum(for_others[name] for name in waiting),
+            held=held,
         )
 
     def claim(
@@ -80,72 +87,78 @@ class Reviews:
     ) -> Claim | None:
         """From the queue of the team `expert`, or else from any."""
         with self._ledger.write() as transaction:
-            experts, now = self._waiting(transaction, expert), self.time.now(transaction)
-            case = cases.next_free(
-                transaction, experts, self._order, None if skipped else reviewer, only, lease_time=now
-            )
+            experts = self._waiting(transaction, expert)
+            case = cases.next_free(transaction, experts, self._order, reviewer, only=only, skipped=skipped)
             if case is None:
                 return None
-            case = replace(
-                case, lease=secrets.token_hex(16), reviewer=reviewer, lease_expires_at=now + self._lease_length
+            lease, expires_at = (
+                Lease(case.number, secrets.token_hex(16), reviewer),
+                transaction.now + self._lease_length,
             )
-            cases.save_lease(transaction, case)
+            cases.add_lease(transaction, lease)
+            cases.set_holder(transaction, lease, expires_at)
+            case = replace(
+                case, lease=lease.lease, reviewer=reviewer, leased_at=transaction.now, lease_expires_at=expires_at
+            )
             # Others lock a decision before its case, so to lock it now could deadlock.
             decision = decisions.get(transaction, case.id, lock=False)
-            label = decision.model_label if self._show_model_label else None
+            # The ledger holds "" for a model that has no label to give.
+            label = (decision.model_label or None) if self._show_model_label else None
             outline = inputs.outline(transaction, case.id)
             assert outline is not None, "an open case keeps its input"
-            return Claim(case, outline, label, decision.model_version, transaction.now + self._lease_length)
+            return Claim(case, outline, label, decision.model_version)
 
     def renew(self, hold: Hold) -> int:
-        """When it will now run out by the wall clock, if the service stays up."""
-        with self._holding(hold) as (transaction, case):
-            _require_open(case)
+        """When it will now run out."""
+        with self._under(hold) as (transaction, case, lease):
+            _require_holder(transaction, case, lease)
+            _require_first_say(case, lease)
             if not case.lease_expires_at:
                 raise ConflictError(
                     "this lease doesn't hold the case: it was handed back", case=case.id, reason="handed_back"
                 )
-            case = replace(case, lease_expires_at=self.time.now(transaction) + self._lease_length)
-            cases.save_lease(transaction, case)
-        return transaction.now + self._lease_length
+            cases.set_holder(transaction, lease, expires_at := transaction.now + self._lease_length)
+        return expires_at
 
     def release(self, hold: Hold) -> None:
-        with self._holding(hold) as (transaction, case):
-            _require_open(case)
-            cases.save_lease(transaction, replace(case, lease_expires_at=0))
+        with self._under(hold) as (transaction, case, lease):
+            _require_holder(transaction, case, lease)
+            cases.set_holder(transaction, lease, 0)
 
     def skip(self, hold: Hold, note: str | None = None) -> None:
-        with self._holding(hold) as (transaction, case):
-            _require_open(case)
+        with self._under(hold) as (transaction, case, lease):
+            _require_holder(transaction, case, lease)
             if case.lease_expires_at:
-                cases.save_lease(transaction, replace(case, lease_expires_at=0))
-                actions.add(transaction, case.id, case.step, "skipped", case.reviewer, note=note)
+                cases.set_holder(transaction, lease, 0)
+                actions.add(transaction, case.id, case.step, "skipped", lease.reviewer, note=note)
 
     @retried
     def answer(self, hold: Hold, given: str | int, note: str | None = None) -> Ended:
         label = self._named(hold, given)
-        with self._holding(hold) as (transaction, case):
+        with self._under(hold) as (transaction, case, lease):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is not None:
-                if not same(_require_answered(decision, case), label):
+                if not same(_own_answer(decision, case, lease), label):
                     raise ConflictError(
-                        "the case already has another answer; change it through /correct",
+                        "you have already given the case another answer; change it through /correct",
                         case=case.id,
                         reason="answered",
                     )
                 return _as_it_ended(transaction, decision, case)
-            actions.add(transaction, case.id, case.step, "answered", case.reviewer, label, note=note)
-            decision = Dispatch(self._dispatcher, transaction).answer(decision, Answer(label), case.reviewer)
+            _require_first_say(case, lease)
+            cases.set_holder(transaction, lease, 0)
+            actions.add(transaction, case.id, case.step, "answered", lease.reviewer, label, note=note)
+            decision = Dispatch(self._dispatcher, transaction).answer(decision, Answer(label), lease.reviewer)
         metrics.REVIEW_SECONDS.observe((transaction.now - case.opened_at) / SECOND)
         return Ended(case.id, decision.consultations[case.step], transaction.now)
 
     def correct(self, hold: Hold, given: str | int, note: str | None = None) -> Ended:
         label = self._named(hold, given)
-        with self._holding(hold) as (transaction, case):
+        with self._under(hold) as (transaction, case, lease):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is None:
                 raise ConflictError("the case has no answer to correct yet", case=case.id, reason="not_answered")
-            if not same(_require_answered(decision, case), label):
+            if not same(_own_answer(decision, case, lease), label):
                 actions.add(transaction, case.id, case.step, "corrected", case.reviewer, label, note=note)
                 decision = Dispatch(self._dispatcher, transaction).correct(decision, case.step, label)
             elif note:
@@ -154,12 +167,15 @@ class Reviews:
 
     @retried
     def mark_unanswerable(self, hold: Hold, note: str | None = None) -> Ended:
-        with self._holding(hold) as (transaction, case):
+        with self._under(hold) as (transaction, case, lease):
             decision = decisions.get(transaction, case.id)
-            if decision.consultations[case.step].status != "unanswerable":
-                _require_open(case)
-                actions.add(transaction, case.id, case.step, "unanswerable", case.reviewer, note=note)
+            if case.closed_at is None:
+                _require_first_say(case, lease)
+                cases.set_holder(transaction, lease, 0)
+                actions.add(transaction, case.id, case.step, "unanswerable", lease.reviewer, note=note)
                 decision = Dispatch(self._dispatcher, transaction).give_up(decision, "unanswerable")
+            elif decision.consultations[case.step].status != "unanswerable" or not same(case.reviewer, lease.reviewer):
+                raise _too_late(decision, case, lease)
             return _as_it_ended(transaction, decision, case)
 
     def _named(self, hold: Hold, given: str | int) -> str:
@@ -179,38 +195,64 @@ class Reviews:
         }
 
     @contextmanager
-    def _holding(self, hold: Hold) -> Iterator[tuple[Transaction, Case]]:
-        """A lease that ran out still holds until another replaces it: a slow answer is better than none."""
+    def _under(self, hold: Hold) -> Iterator[tuple[Transaction, Case, Lease]]:
+        """Locks the case that a lease was given for, whether or not that lease still holds it."""
         with self._ledger.write() as transaction:
             decisions.lock(transaction, [hold.case_id])
             try:
-                steps = cases.of_decision(transaction, hold.case_id)
+                steps = {each.number: each for each in cases.of_decision(transaction, hold.case_id)}
             except NotFoundError as error:
                 raise NotFoundError(str(error), case=hold.case_id, reason="unknown_case") from None
-            case = next((each for each in steps if each.lease == hold.lease), None)
-            if case is None:
-                raise ConflictError(
-                    "this lease doesn't hold the case: another has replaced it", case=hold.case_id, reason="replaced"
-                )
-            if hold.reviewer not in (None, case.reviewer):
-                raise ForbiddenError("this lease is another reviewer's", case=case.id, reason="not_yours")
-            yield transaction, case
+            given_out = cases.leases_of(transaction, steps.values())
+            if (lease := next((each for each in given_out if each.lease == hold.lease), None)) is None:
+                raise ConflictError("the case has no record of this lease", case=hold.case_id, reason="replaced")
+            if hold.reviewer not in (None, lease.reviewer):
+                raise ForbiddenError("this lease is another reviewer's", case=hold.case_id, reason="not_yours")
+            yield transaction, steps[lease.case_number], lease
 
 
 def _as_it_ended(transaction: Transaction, decision: Decision, case: Case) -> Ended:
     return Ended(case.id, decision.consultations[case.step], actions.history(transaction, case.id, case.step)[-1].at)
 
 
-def _require_open(case: Case) -> None:
+def _require_holder(transaction: Transaction, case: Case, lease: Lease) -> None:
+    """A lease that ran out is still the holder's, until the case is claimed again."""
     if case.closed_at is not None:
-        raise ConflictError("the case has already ended", case=case.id, reason="ended")
-
-
-def _require_answered(decision: Decision, case: Case) -> str:
-    if (label := decision.consultations[case.step].label) is None:
+        raise _too_late(decisions.get(transaction, case.id), case, lease)
+    if case.lease != lease.lease:
         raise ConflictError(
+            "this lease doesn't hold the case: another has replaced it", case=case.id, reason="replaced"
+        )
+
+
+def _require_first_say(case: Case, lease: Lease) -> None:
+    """No claim gives such a lease, but one may be left from before an upgrade."""
+    if case.follows_answer_by(lease.reviewer):
+        raise ConflictError(
+            "you answered this input at an earlier step, so this step needs another reviewer",
+            case=case.id,
+            reason="needs_another",
+        )
+
+
+def _own_answer(decision: Decision, case: Case, lease: Lease) -> str:
+    """The label that this lease's reviewer gave to a case that has ended."""
+    label = decision.consultations[case.step].label
+    if label is None or not same(case.reviewer, lease.reviewer):
+        raise _too_late(decision, case, lease)
+    return label
+
+
+def _too_late(decision: Decision, case: Case, lease: Lease) -> ConflictError:
+    """Why a case that has ended takes no more from this lease."""
+    if decision.consultations[case.step].label is None:
+        return ConflictError(
             "the case has already ended with no answer: it expired, or was cancelled or marked unanswerable",
             case=case.id,
             reason="ended",
         )
-    return label
+    if same(case.reviewer, lease.reviewer):
+        return ConflictError("the case has already ended with your answer", case=case.id, reason="ended")
+    return ConflictError(
+        "another reviewer answered the case first, and their answer stands", case=case.id, reason="answered_by_another"
+    )

@@ -1,4 +1,5 @@
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -36,13 +37,90 @@ def test_a_case_outlasts_a_kill_and_is_charged_once_when_it_is_answered(serve):
     assert (stats["pending"], stats["cost"]["consultation"]) == (0, pytest.approx(0.1))
 
 
-def test_an_abandoned_case_returns_and_the_old_lease_is_refused(serve):
-    server = serve("--lease-seconds", 0.3)
+def claimed_twice(server):
+    """Ada's lease has run out, and Bob holds the case."""
     server.predict(HARD)
-    first = server.post("/reviews/claim", reviewer="first")
-    second = eventually(lambda: server.http.post("/reviews/claim", json={"reviewer": "second"}).content)
-    assert first["id"].encode() in second
-    assert answer(server, first, "cat").status_code == 409
+    ada = server.post("/reviews/claim", reviewer="ada")
+    return ada, json.loads(eventually(lambda: server.http.post("/reviews/claim", json={"reviewer": "bob"}).content))
+
+
+def refusal(reply):
+    assert reply.status_code == 409
+    return reply.json()["reason"]
+
+
+@pytest.mark.parametrize("first", ["ada", "bob"])
+def test_the_first_answer_counts_whoever_holds_the_case_and_is_its_givers_alone(serve, first):
+    server = serve("--lease-seconds", 0.05)
+    winner, loser = claimed_twice(server)[:: 1 if first == "ada" else -1]
+    assert [answer(server, winner, "dog").json()["reviewer"] for _ in range(2)] == [first] * 2
+    late = [step(server, loser, action, label=label) for action in ("answer", "correct") for label in ("dog", "cat")]
+    late += [step(server, loser, action) for action in ("unanswerable", "renew", "skip", "release")]
+    assert {refusal(each) for each in late} == {"answered_by_another"}
+    assert step(server, winner, "correct", label="fox").json()["label"] == "fox"
+    history = server.get(f"/reviews/{winner['id']}/history")
+    assert [(each["action"], each["reviewer"]) for each in history] == [("answered", first), ("corrected", first)]
+    stats = server.get("/stats")
+    assert [(each["name"], each["answered"]) for each in stats["reviewers"]] == [(first, 1)]
+    assert stats["cost"]["consultation"] == pytest.approx(0.1)
+
+
+def test_of_answers_that_arrive_together_one_counts(serve):
+    server = serve("--lease-seconds", 0.05)
+    claims = claimed_twice(server) * 3
+    with ThreadPoolExecutor(len(claims)) as pool:
+        statuses = list(pool.map(lambda claim: answer(server, claim, "dog").status_code, claims))
+    assert statuses in ([200, 409] * 3, [409, 200] * 3)
+    assert server.get("/stats")["cost"]["consultation"] == pytest.approx(0.1)
+
+
+def test_an_old_lease_can_end_a_case_but_not_disturb_its_holder(serve, key):
+    ada, bob, eve = (key(name, "reviewer") for name in ("ada", "bob", "eve"))
+    server = serve()
+    server.predict(HARD, key("shop", "client"))
+    server.http.headers.update(ada)
+    old = server.post("/reviews/claim")
+    step(server, old, "release").raise_for_status()
+    new = server.http.post("/reviews/claim", headers=bob).json()
+    assert {refusal(step(server, old, action)) for action in ("renew", "release", "skip")} == {"replaced"}
+    assert server.http.get("/reviews/queue", headers=bob).json()["held"] == [new["id"]]
+    assert [server.http.get(old["input_url"], headers=who).status_code for who in (ada, eve)] == [200, 404]
+    assert answer(server, new, "cat").status_code == 403
+    assert [step(server, old, "unanswerable").status_code for _ in range(2)] == [200, 200]
+    server.http.headers.update(bob)
+    assert refusal(answer(server, new, "cat")) == refusal(step(server, new, "unanswerable")) == "ended"
+
+
+@pytest.mark.databases("sqlite")
+def test_a_reviewers_two_leases_on_one_case_give_one_answer(serve):
+    server = serve()
+    server.predict(HARD)
+    step(server, old := server.post("/reviews/claim", reviewer="ada"), "release")
+    new = server.post("/reviews/claim", reviewer="ada")
+    assert answer(server, old, "dog").json() == answer(server, new, "dog").json()
+    assert step(server, new, "correct", label="fox").json()["label"] == "fox"
+
+
+@pytest.mark.databases("sqlite")
+def test_a_final_refusal_names_its_case_and_a_reason(serve):
+    server = serve()
+    case = server.predict(HARD)["id"]
+    lease = server.post("/reviews/claim", reviewer="ada")["lease"]
+
+    def reason(verb, case=case, **body):
+        problem = server.http.post(f"/reviews/{case}/{verb}", json={"lease": lease} | body).json()
+        assert problem["case"] == case
+        return problem["reason"]
+
+    assert [server.get("/reviews/queue", reviewer=name)["held"] for name in ("ada", "bob")] == [[case], []]
+    assert reason("answer", label="yeti") == "unknown_class"
+    assert reason("answer", case="nothing", label="cat") == "unknown_case"
+    assert reason("answer", lease="other", label="cat") == "replaced"
+    assert reason("correct", label="cat") == "not_answered"
+    server.post(f"/reviews/{case}/answer", lease=lease, label="cat")
+    assert reason("answer", label="dog") == "answered"
+    assert reason("renew") == "ended"
+    assert server.get("/reviews/queue", reviewer="ada")["held"] == []
 
 
 @pytest.mark.process
@@ -70,7 +148,7 @@ def nothing_free(server, **body):
     return server.http.post("/reviews/claim", json=body).status_code == 204
 
 
-def test_renewing_keeps_a_case_and_a_late_answer_counts_if_nobody_else_took_it(serve):
+def test_renewing_keeps_a_case_and_a_late_answer_counts(serve):
     server = serve("--lease-seconds", 0.2)
     server.predict(HARD)
     claim = server.post("/reviews/claim", reviewer="slow")

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 
 import pytest
 from playwright.sync_api import expect
@@ -10,7 +9,7 @@ from playwright.sync_api import expect
 from service.review.leases import Reviews
 from tests.kit.gateway import REPLIES, Gateway
 from tests.kit.server import eventually
-from tests.service.console.test_review import defer, labels, look, press, see, sign_in
+from tests.service.console.test_review import defer, labels, look, press, see, sign_in, wait_until_taken
 
 pytestmark = pytest.mark.databases("sqlite")
 
@@ -26,24 +25,27 @@ def unsent(page, count):
     expect(page.locator("#progress")).to_contain_text(f"{count} unsent")
 
 
-@pytest.mark.process
-def test_two_reviewers_answers_all_count_after_an_outage_longer_than_a_lease(serve, new_page):
-    server = serve("--lease-seconds", 4)
+def test_two_reviewers_answers_all_count_after_a_sign_in_page_that_outlasts_a_lease(serve, new_page, tmp_path):
+    server = serve("--lease-seconds", 2)
     cases = defer(server, 4)
     ada, bob = new_page(), new_page()
-    start_with_two(ada, server, cases[:2])
-    start_with_two(bob, server, cases[2:], "bob")
-    server.kill()
-    back_at = time.monotonic() + 4
-    bob.context.set_offline(True)
-    for page, case, key in zip([ada, ada, bob, bob], cases, "1231", strict=True):
-        press(page, case, key)
-    time.sleep(max(0, back_at - time.monotonic()))
-    server.start()
-    see(ada, "All taken")
-    bob.context.set_offline(False)
-    see(bob, "Nothing to review")
-    assert labels(server, cases) == ["cat", "dog", "fox", "cat"]
+    with Gateway(tmp_path / "nginx", server) as gateway:
+        start_with_two(ada, gateway, cases[:2])
+        start_with_two(bob, gateway, cases[2:], "bob")
+        gateway.reply_with("sign_in_page")
+        for page, case, key in zip([ada, ada, bob, bob], cases, "1231", strict=True):
+            press(page, case, key)
+        wait_until_taken(server, 0)
+        bob.context.set_offline(True)
+        gateway.reply_with(None)
+        look(ada, cases[2])
+        bob.context.set_offline(False)
+        see(bob, "Nothing to review")
+        assert labels(server, cases) == ["cat", "dog", "fox", "cat"]
+        see(ada, "Nothing to review")
+    assert [server.get(f"/decisions/{case}/details")["reviewer"] for case in cases] == ["ada", "ada", "bob", "bob"]
+    expect(bob.locator("#notices")).to_be_empty()
+    expect(ada.locator("#notices")).to_contain_text(f"{cases[2]} was taken off your screen, since another reviewer")
 
 
 @pytest.mark.process

@@ -209,7 +209,7 @@ def test_answers_outlive_a_killed_server_and_a_closed_tab_and_arrive_in_order(se
     expect(reopened.locator("#notices")).to_be_empty()
 
 
-def test_a_lease_is_renewed_and_an_answer_under_a_replaced_one_is_reported(serve, page):
+def test_a_lease_is_renewed_and_an_answer_that_comes_second_is_reported(serve, page):
     server = serve("--lease-seconds", 1)
     (case,) = defer(server)
     sign_in(page, server)
@@ -218,11 +218,13 @@ def test_a_lease_is_renewed_and_an_answer_under_a_replaced_one_is_reported(serve
     assert renewal.value.ok
     page.context.set_offline(True)
     page.keyboard.press("1")
-    eventually(lambda: server.http.post("/reviews/claim", json={"reviewer": "bob"}).status_code == 200)
+    wait_until_taken(server, 0)
+    server.review("dog", "bob")
     page.context.set_offline(False)
-    expect(page.get_by_role("alert")).to_contain_text(f"Your answer “cat” for case {case} was not recorded")
+    told = f"Your answer “cat” for case {case} was not recorded, since another reviewer answered it first."
+    expect(page.get_by_role("alert")).to_contain_text(told)
     expect(page.locator("#answered")).to_have_text("0")
-    assert labels(server, [case]) == [None]
+    assert labels(server, [case]) == ["dog"]
 
 
 def test_cases_go_back_when_the_tab_idles_or_leaves(serve, new_page):

@@ -1,4 +1,4 @@
-"""Setting the database's clock reopens no cap. tests/service/review/test_lease_time.py has the same for leases."""
+"""Setting the database's clock reopens no cap, locks no case for long, and loses no answer."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from service.ledger.clock_steps import ClockSteps, FormerClock
 from service.ledger.engines import postgresql
 from service.ledger.quotas import Quota
 from service.scheduling import clock
-from service.scheduling.clock import DAY, HOUR
+from service.scheduling.clock import DAY, HOUR, MINUTE
 from tests.kit.bundles import HARD
 
 
@@ -69,6 +69,17 @@ def test_a_step_earns_no_pace_and_a_restart_accepts_it(clocks, serve):
     assert server.get("/stats/now")["budget"]["used"] == 10
     server.stop()
     assert server.start().get("/stats/now")["budget"]["used"] == 0
+
+
+@pytest.mark.parametrize(("by", "freed"), [(-DAY, True), (-MINUTE, False), (DAY, True)])
+def test_a_step_of_over_a_lease_frees_its_case_and_the_answer_still_counts(clocks, serve, by, freed):
+    server = serve()
+    case = server.predict(HARD)["id"]
+    lease = server.post("/reviews/claim", reviewer="ada")["lease"]
+    clocks.step(by)
+    assert server.get("/reviews/queue")["taken"] == (0 if freed else 1)
+    assert server.http.post("/reviews/claim", json={"reviewer": "bob"}).status_code == (200 if freed else 204)
+    assert server.post(f"/reviews/{case}/answer", lease=lease, label="dog")["reviewer"] == "ada"
 
 
 def test_a_former_clock_counts_only_until_its_period_ends():

@@ -2,10 +2,13 @@
 
 import json
 import time
+from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+
+from service.ledger.cases import listed
 
 revision = "3"
 down_revision = "2"
@@ -18,6 +21,8 @@ def upgrade() -> None:
     _count_calls(op.get_bind())
     _remember_file_values(op.get_bind())
     _keep_every_lease()
+    _drop_lease_clock()
+    _note_earlier_reviewers(op.get_bind())
 
 
 def _shut_out_old_replicas() -> None:
@@ -27,7 +32,7 @@ def _shut_out_old_replicas() -> None:
 
 
 def _count_calls(connection: sa.Connection) -> None:
-    for table, name, kind in [
+    added: list[tuple[str, str, sa.types.TypeEngine[Any]]] = [
         ("consultations", "calls", sa.Integer()),
         ("consultations", "unconfirmed_calls", sa.Integer()),
         ("consultations", "call_estimate", sa.Double()),
@@ -35,7 +40,8 @@ def _count_calls(connection: sa.Connection) -> None:
         ("expert_totals", "wasted", sa.BigInteger()),
         ("expert_totals", "unconfirmed_calls", sa.BigInteger()),
         ("expert_totals", "money_unconfirmed", sa.Double()),
-    ]:
+    ]
+    for table, name, kind in added:
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default="0"))
     # Totals count a consultation at its decision's time, in any one shard of each of three buckets.
     unusable = "SELECT expert, created_at FROM consultations JOIN decisions USING (id) WHERE unusable"
@@ -70,18 +76,43 @@ def _remember_file_values(connection: sa.Connection) -> None:
 
 
 def _keep_every_lease() -> None:
-    """Schema 2 timed leases on a clock of its own. Each keeps the time that it had left."""
     op.create_table(
         "leases",
+        sa.Column("case_number", sa.BigInteger(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=False),
-        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
-        sa.Column("step", sa.Integer(), nullable=False),
         sa.Column("reviewer", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id", "lease", name=op.f("pk_leases")),
-        sa.ForeignKeyConstraint(["id"], ["decisions.id"], name=op.f("fk_leases_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("case_number", "lease", name=op.f("pk_leases")),
+        sa.ForeignKeyConstraint(
+            ["case_number"], ["cases.number"], name=op.f("fk_leases_case_number"), ondelete="CASCADE"
+        ),
     )
-    op.execute("INSERT INTO leases SELECT lease, id, step, reviewer FROM cases WHERE lease IS NOT NULL")
+    op.execute("INSERT INTO leases SELECT number, lease, reviewer FROM cases WHERE lease IS NOT NULL")
+
+
+def _drop_lease_clock() -> None:
+    """Schema 2 timed leases on a clock of its own. Each keeps the time that it had left."""
+    now = time.time_ns() // 1_000_000
+    op.add_column("cases", sa.Column("leased_at", sa.BigInteger(), nullable=False, server_default="0"))
     op.execute(
-        f"UPDATE cases SET lease_expires_at = lease_expires_at + {time.time_ns() // 1_000_000}"
-        " - coalesce((SELECT reading FROM lease_clock), 0) WHERE lease_expires_at > 0 AND closed_at IS NULL"
+        f"UPDATE cases SET leased_at = {now},"
+        f" lease_expires_at = lease_expires_at + {now} - coalesce((SELECT reading FROM lease_clock), 0)"
+        " WHERE lease_expires_at > 0 AND closed_at IS NULL"
     )
+    op.drop_table("lease_clock")
+
+
+def _note_earlier_reviewers(connection: sa.Connection) -> None:
+    op.add_column("cases", sa.Column("earlier_reviewers", sa.Text()))
+    later = sa.text("closed_at IS NULL AND earlier_reviewers IS NOT NULL")
+    op.create_index(
+        "ix_cases_later", "cases", ["expert", "earlier_reviewers"], sqlite_where=later, postgresql_where=later
+    )
+    answers = sa.text("""
+        SELECT cases.number, earlier.reviewer FROM cases JOIN consultations AS earlier USING (id)
+        WHERE cases.closed_at IS NULL AND earlier.label IS NOT NULL AND earlier.reviewer IS NOT NULL
+    """)
+    by_case = defaultdict(list)
+    for number, reviewer in connection.execute(answers).all():
+        by_case[number].append(reviewer)
+    if rows := [{"number": number, "names": listed(names)} for number, names in by_case.items()]:
+        connection.execute(sa.text("UPDATE cases SET earlier_reviewers = :names WHERE number = :number"), rows)
