@@ -2,7 +2,7 @@
 
 import { byId, element, setText } from "./dom.js";
 import { count, counted } from "./format.js";
-import { numberIn } from "./policy-numbers.js";
+import { numberIn, written } from "./policy-numbers.js";
 import { exceptions, pairOf, sameCosts } from "./policy-words.js";
 import { fold } from "./spelling.js";
 
@@ -17,7 +17,7 @@ const tableOf = (cells) => {
   return cells.length ? Object.fromEntries([...Map.groupBy(cells, ({ truth }) => truth)].map(row)) : null;
 };
 const costInput = (label, value) =>
-  element("input", { type: "text", inputmode: "decimal", "data-most": 1_000_000, placeholder: "1", "aria-label": label, value: Number.isNaN(value) ? "" : value });
+  element("input", { type: "text", inputmode: "decimal", "data-most": 1_000_000, placeholder: "1", "aria-label": label, value: Number.isFinite(value) ? written(value) : "" });
 
 export class CostSettings {
   name = "costs";

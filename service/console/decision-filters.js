@@ -2,6 +2,7 @@
 
 import { address, followAddress, go } from "./address.js";
 import { byId, element, fill } from "./dom.js";
+import { check, numberIn } from "./policy-numbers.js";
 
 const TYPING_MS = 300;
 const KINDS = {
@@ -13,6 +14,7 @@ const KINDS = {
 
 const form = byId("filters");
 const fields = [...form.elements].filter((field) => field.name);
+const version = form.elements.model_version;
 const isTime = (field) => field.type === "datetime-local";
 
 /** Calls `changed` now, and whenever the filters or the page of results change. */
@@ -20,6 +22,8 @@ export function followFilters(changed) {
   let timer, seen;
   const apply = () => {
     clearTimeout(timer);
+    check(version);
+    if (!version.reportValidity()) return;
     const values = Object.fromEntries(fields.map((field) => [field.name, valueOf(field)]));
     const different = fields.filter((field) => values[field.name] !== (address().get(field.name) ?? ""));
     // Back undoes a search as a whole, rather than letter by letter.
@@ -71,7 +75,7 @@ const option = (name) => element("option", { value: name }, name);
 /** Times are typed in the reader's zone and kept in UTC, so that a link means the same everywhere. */
 function valueOf(field) {
   if (isTime(field)) return new Date(field.value).toJSON() ?? "";
-  return field.value.trim();
+  return field === version && numberIn(field) ? String(numberIn(field)) : field.value.trim();
 }
 
 function restore(field) {
@@ -79,6 +83,7 @@ function restore(field) {
   if (valueOf(field) === value) return;
   if (field.tagName === "SELECT" && ![...field.options].some((each) => each.value === value)) field.append(option(value));
   field.value = isTime(field) ? localTime(new Date(value)) : value;
+  field.setCustomValidity("");
 }
 
 const localTime = (time) => new Date(time - time.getTimezoneOffset() * 60_000).toJSON()?.slice(0, -1) ?? "";

@@ -3,6 +3,7 @@
 import { byId, element, fill } from "./dom.js";
 import { PERIODS, exact } from "./format.js";
 import { capField, numberField, switchField } from "./policy-fields.js";
+import { written } from "./policy-numbers.js";
 import { BASICS, hasOwnSettings, ofExpert } from "./policy-words.js";
 import { tag } from "./table.js";
 
@@ -33,7 +34,7 @@ export class ExpertSettings {
   show(policy) {
     for (const [name, { summary, c0, price }] of this.#sections) {
       const its = ofExpert(policy, name);
-      [c0.placeholder, price.placeholder] = [String(policy.c0), String(policy.price)];
+      [c0.placeholder, price.placeholder] = [written(policy.c0), written(policy.price)];
       const parts = [`c0 ${exact(its.c0 ?? policy.c0)}`, `price ${exact(its.price ?? policy.price)}`];
       if (its.max_consultations) parts.push(describeCap(its.max_consultations));
       if (its.max_spend) parts.push(`money ${describeCap(its.max_spend)}`);

@@ -1,6 +1,6 @@
 // Price ÷ the value of a mistake = c0. Whenever all three are on the form, the equation is true.
 
-import { numberIn } from "./policy-numbers.js";
+import { numberIn, written } from "./policy-numbers.js";
 import { same, tidy } from "./policy-words.js";
 
 export class Formula {
@@ -15,7 +15,7 @@ export class Formula {
 
   edited(control) {
     const { c0, slider, price, mistake } = this.#controls;
-    if (control === slider) c0.value = slider.value;
+    if (control === slider) c0.value = written(slider.valueAsNumber);
     if (control === slider || control === c0) [mistake.value, this.#typed] = ["", c0.value];
     else if (control === mistake || (control === price && mistake.value)) this.#derive();
   }
@@ -31,7 +31,8 @@ export class Formula {
   }
 
   #derive() {
-    this.#controls.c0.value = this.#quotient() ?? this.#typed ?? tidy(this.#inForce);
+    const quotient = this.#quotient();
+    this.#controls.c0.value = quotient === null ? (this.#typed ?? written(tidy(this.#inForce))) : written(quotient);
   }
 
   #quotient() {

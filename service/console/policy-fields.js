@@ -3,14 +3,14 @@
 // One with several parts has `merge(before, edited, now)`, which writes `now` with the parts that were edited since `before`.
 
 import { byId } from "./dom.js";
-import { numberIn } from "./policy-numbers.js";
+import { numberIn, written } from "./policy-numbers.js";
 import { ofExpert, own, tidy } from "./policy-words.js";
 
 export const numberField = (name, control, { scale = 1, blank = null } = {}) => ({
   name,
   control,
   read: () => (numberIn(control) === null ? blank : tidy(numberIn(control) / scale)),
-  write: (value) => (control.value = value === blank ? "" : tidy(value * scale)),
+  write: (value) => (control.value = value === blank ? "" : written(tidy(value * scale))),
 });
 
 export const switchField = (name, control) => ({
@@ -22,19 +22,20 @@ export const switchField = (name, control) => ({
 
 export function capField(control, per, pace, name = "max_consultations", size = "count") {
   const enable = () => (per.disabled = pace.disabled = numberIn(control) === null);
+  const sizeOf = (cap) => (cap ? written(cap[size]) : "");
   control.addEventListener("input", enable);
   return {
     name,
     control,
     read: () => (numberIn(control) === null ? null : { [size]: numberIn(control), per: per.value, pace: pace.checked ? "even" : "none" }),
     write(cap) {
-      [control.value, per.value, pace.checked] = [cap?.[size] ?? "", cap?.per ?? "month", cap?.pace !== "none"];
+      [control.value, per.value, pace.checked] = [sizeOf(cap), cap?.per ?? "month", cap?.pace !== "none"];
       enable();
     },
     merge(before, edited, now) {
       if (!before || !edited) return;
       const untouched = (part) => edited[part] === before[part];
-      if (untouched(size)) control.value = now?.[size] ?? "";
+      if (untouched(size)) control.value = sizeOf(now);
       if (now && untouched("per")) per.value = now.per;
       if (now && untouched("pace")) pace.checked = now.pace !== "none";
       enable();

@@ -1,7 +1,23 @@
-// Numbers as people type them. A browser's own number field drops what it doesn't expect, so "0,25" would be 25.
+// Numbers as people type them, read as the page shows them in the reader's locale.
+// A browser's own number field drops what it doesn't expect, so "0,25" would be 25.
 
-const DECIMAL = /^(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
-const THOUSANDS_OR_DECIMALS = /^[1-9]\d{0,2},\d{3}$/;
+import { count, exact } from "./format.js";
+
+const { format } = new Intl.NumberFormat();
+const mark = (type) => new Intl.NumberFormat().formatToParts(1234567.5).find((part) => part.type === type)?.value;
+const DIGITS = [...Array(10).keys()].map((digit) => format(digit));
+const POINT = mark("decimal");
+
+/** In the characters of a plain keyboard: French groups with a narrow space, Swiss with ’, and Arabic has its own digits. */
+const plain = (text) =>
+  [...text.trim()].map((each) => (DIGITS.includes(each) ? DIGITS.indexOf(each) : each)).join("").replace(/\s/g, " ").replaceAll("’", "'");
+
+const GROUP = plain(`0${mark("group")}0`).slice(1, -1);
+const UNGROUPED = new RegExp(`^(\\d+[.,${POINT}]?\\d*|[.,${POINT}]\\d+)(e[+-]?\\d+)?$`, "i");
+const THOUSANDS_OR_DECIMALS = /^([1-9]\d{0,2})[.,](\d{3})$/;
+
+/** What to put in a field, so that it reads back as exactly this value. */
+export const written = (value) => String(value).replace(".", POINT).replace(/\d/g, (digit) => DIGITS[digit]);
 
 /** Null for an empty field, and NaN for one that `check` refuses. */
 export function numberIn(control) {
@@ -15,14 +31,27 @@ export function check(control) {
 }
 
 function reading({ value: typed, required, dataset: { least = 0, most = Number.MAX_VALUE, unit } }) {
-  const text = unit === "percent" ? typed.trim().replace(/(?<=\d)\s*%$/, "") : typed.trim();
-  if (text === "") return required ? { problem: "give a number." } : { value: null };
-  if (unit === "count" && !/^\d+$/.test(text)) return { problem: "write a whole number in digits alone, such as 10000." };
-  if (!DECIMAL.test(text)) return { problem: "write a number of 0 or more in digits, such as 0.25 or 10000." };
-  if (THOUSANDS_OR_DECIMALS.test(text)) {
-    return { problem: `${text} can be read in two ways. Write ${text.replace(",", "")} or ${text.replace(",", ".")}.` };
+  const trimmed = unit === "percent" ? plain(typed).replace(/(?<=\d) *[%٪]$|^% *(?=\d)/, "") : plain(typed);
+  if (trimmed === "") return required ? { problem: "give a number." } : { value: null };
+  const text = withoutGroups(trimmed);
+  if (unit === "count" && !/^\d+$/.test(text)) return { problem: `write a whole number, such as ${written(10_000)} or ${count(10_000)}.` };
+  if (!UNGROUPED.test(text)) return { problem: `write a number of 0 or more in digits, such as ${written(0.25)} or ${count(10_000)}.` };
+  const value = Number(text.replace(POINT, ".").replace(",", "."));
+  // Elsewhere this is a number of thousands. It has decimals only if the page would write them just so.
+  const [, whole, rest] = trimmed === text ? (text.match(THOUSANDS_OR_DECIMALS) ?? []) : [];
+  if (whole && text !== plain(written(value))) {
+    return { problem: `${typed.trim()} can be read in two ways. Write ${written(Number(whole + rest))} or ${written(value)}.` };
   }
-  const value = Number(text.replace(",", "."));
-  if (value < Number(least)) return { problem: `the least is ${least}.` };
-  return value <= Number(most) ? { value } : { problem: `the most is ${most}.` };
+  if (value < Number(least)) return { problem: `the least is ${exact(Number(least))}.` };
+  return value <= Number(most) ? { value } : { problem: `the most is ${exact(Number(most))}.` };
+}
+
+/** Marks between thousands are dropped only where they belong: in threes, or where the page puts them, as in India. */
+function withoutGroups(text) {
+  const [whole, ...decimals] = text.split(POINT);
+  const groups = whole.split(GROUP);
+  const digits = groups.join("");
+  if (!/^[1-9]\d*$/.test(digits)) return text;
+  const inThrees = groups.every((group, at) => (at ? /^\d{3}$/ : /^\d{1,3}$/).test(group));
+  return inThrees || whole === plain(format(BigInt(digits))) ? [digits, ...decimals].join(POINT) : text;
 }
