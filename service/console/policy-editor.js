@@ -141,9 +141,8 @@ export class PolicyEditor {
     const change = changeOf(edits);
     this.#applying = byId("apply").disabled = true;
     try {
-      // A table or a cap is sent whole, so it would undo what someone has done to its other parts since the last refresh.
-      const whole = [...edits.keys()].some((field) => field.merge);
-      const policy = await call("PATCH", whole ? `/policy?if_version=${this.#policy.version}` : "/policy", change);
+      // With no version, it would undo what someone has done to the same fields since the last refresh.
+      const policy = await call("PATCH", `/policy?if_version=${this.#policy.version}`, change);
       this.#applying = false;
       const typedSince = this.#edits(changed(this.#policy, change));
       this.#startFrom(policy, "", typedSince);

@@ -7,6 +7,9 @@ import { BASICS, UNSET, differences, furtherChanges, inWords, same } from "./pol
 import { notDone } from "./refusals.js";
 import { showTable, tag } from "./table.js";
 
+const overtaken = ({ changed_by, version }) =>
+  `Not rolled back. ${changed_by} has since put version ${version} in force, and the list now starts from that. Check it, then press Roll back again.`;
+
 export class PolicyHistory {
   #versions = [];
   #asked = null;
@@ -16,14 +19,14 @@ export class PolicyHistory {
   constructor({ mayRollBack, rolledBack }) {
     this.#mayRollBack = mayRollBack;
     this.#rolledBack = rolledBack;
-    byId("rollback-confirm").addEventListener("click", () => this.#rollBack(this.#asked.target.version));
+    // The second half of a double click would confirm a list that the first half had only just changed.
+    byId("rollback-confirm").addEventListener("click", ({ detail }) => detail < 2 && this.#rollBack());
     byId("rollback-cancel").addEventListener("click", () => byId("rollback").close());
   }
 
   /** Newest first. */
   show(versions) {
     this.#versions = versions;
-    if (byId("rollback").open) this.#describe();
     const value = (name, describe) => (policy) => {
       const earlier = versions[versions.indexOf(policy) + 1];
       return element(earlier && !same(earlier[name], policy[name]) ? "mark" : "span", {}, describe(policy[name]));
@@ -49,32 +52,31 @@ export class PolicyHistory {
     return element("button", { type: "button", class: "link", "aria-label": name, click: () => this.#confirm(policy) }, "Roll back");
   }
 
-  #confirm(policy) {
-    this.#asked = { target: policy, from: this.#versions[0].version };
-    setText(byId("rollback-title"), `Roll back to version ${policy.version}?`);
-    setText(byId("rollback-problem"), "");
-    this.#describe();
+  #confirm(target) {
+    setText(byId("rollback-title"), `Roll back to version ${target.version}?`);
+    this.#describe(target, this.#versions[0], "");
     byId("rollback").showModal();
   }
 
-  /** Against the version in force, which may change while the dialog is open. */
-  #describe() {
-    const [[current], { target, from }] = [this.#versions, this.#asked];
+  /** No refresh changes the list, since it might do so just as the operator confirms what they have read. */
+  #describe(target, current, problem) {
+    this.#asked = { target, current };
     const changes = differences(current, target);
     fill(byId("rollback-changes"), ...(changes.length ? changes : ["Nothing would change."]).map((text) => element("li", {}, text)));
-    if (current.version === from) return;
-    this.#asked.from = current.version;
-    setText(byId("rollback-problem"), `${current.changed_by} has since put version ${current.version} in force. The list now starts from that.`);
+    setText(byId("rollback-problem"), problem);
   }
 
-  async #rollBack(version) {
+  async #rollBack() {
+    const { target, current } = this.#asked;
     byId("rollback-confirm").disabled = true;
     try {
-      await call("POST", "/policy/rollback", { version });
+      await call("POST", `/policy/rollback?if_version=${current.version}`, { version: target.version });
       byId("rollback").close();
       this.#rolledBack();
     } catch (error) {
-      setText(byId("rollback-problem"), notDone("Not rolled back", error));
+      const newer = error.status === 409 && (await call("GET", "/policy").catch(() => null));
+      if (newer) this.#describe(target, newer, overtaken(newer));
+      else setText(byId("rollback-problem"), notDone("Not rolled back", error));
     } finally {
       byId("rollback-confirm").disabled = false;
     }

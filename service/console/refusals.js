@@ -43,6 +43,7 @@ export function explain({ status, message, gateway, outage }) {
     const found = message.match(pattern);
     if (found) return words(...found.slice(1));
   }
+  if (status === 409) return "Someone has changed the policy since this page read it. Try again.";
   if (status === 413) return "The change is too large for the service. Make the table of costs shorter.";
   if (status !== 422) return "The service can't be reached. Try again shortly.";
   const [, field, rest] = message.match(/^(\w+)[^:]*: (.*)/) ?? [];

@@ -11,10 +11,20 @@ const STATES = { on: ["Scoring", "good"], promoted: ["Promoted", "accent"], clea
 const signed = new Intl.NumberFormat(undefined, { signDisplay: "exceptZero", minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const points = (share) => signed.format(100 * share);
 
+const which = (shadow) => JSON.stringify([shadow?.model, shadow?.set_at]);
+let shown = null;
+
 export function followShadow({ mayChange, changed }) {
   byId("shadow-form").hidden = !mayChange;
   const send = async (method, body) => {
     try {
+      // Someone may have set another since the last refresh, and these routes take no version to check.
+      const seen = which(shown);
+      const { shadow } = await call("GET", "/stats/shadow");
+      if (shadow?.state === "on" && which(shadow) !== seen) {
+        setText(byId("shadow-refusal"), `Not changed. ${shadow.set_by} has since made ${shadow.model} the shadow. Check that, then try again.`);
+        return changed();
+      }
       await call(method, "/shadow", body);
       byId("shadow-model").value = "";
       setText(byId("shadow-refusal"), "");
@@ -31,6 +41,7 @@ export function followShadow({ mayChange, changed }) {
 }
 
 export function showShadow({ shadow, comparisons: [latest] }, model) {
+  shown = shadow;
   byId("shadow-clear").hidden = !shadow || shadow.state === "cleared";
   byId("shadow-figures").hidden = !latest;
   setText(byId("shadow-problem"), shadow?.last_problem ? `Last problem, ${moment(shadow.last_problem_at)}: ${shadow.last_problem}.` : "");
@@ -52,7 +63,7 @@ export function showShadow({ shadow, comparisons: [latest] }, model) {
   ]);
   const { scored, dropped, failed, paired } = latest;
   const share = (number) => (scored ? `${count(number)} (${percent(number / scored)})` : NONE);
-  const changes = latest.common_changes.slice(0, 3).map((each) => `${each.served} → ${each.shadow}`);
+  const changes = latest.common_changes.slice(0, 3).map((each) => `${each.served || "no label"} → ${each.shadow || "no label"}`);
   showFacts(byId("shadow-facts"), [
     ["Scored", detailed(counted(scored, "request"), `${count(dropped)} dropped, ${count(failed)} failed`)],
     ["Labels differ", detailed(share(latest.labels_differ), changes.length ? `most often ${changes.join(", ")}` : "")],

@@ -197,7 +197,7 @@ def test_a_typed_number_is_read_as_meant_or_refused(serve, new_page):
     for label, text, why in [
         ("Budget (consultations)", "10k", "whole number"),
         ("Budget (consultations)", "10.000", "whole number"),
-        ("Price", "1,500", "Write 1500 or 1.500"),
+        ("Price", "1.500", "Write 1500 or 1.5"),
         ("Price", "$2", "in digits"),
         ("Value of a mistake", "1 000", "in digits"),
         ("c0", "25%", "in digits"),
@@ -289,7 +289,7 @@ def test_pacing_is_explained_before_and_after_it_is_applied_and_its_advice_works
     expect(page.locator("#holds")).to_be_hidden()
 
 
-def test_the_formula_and_the_rollback_dialog_follow_the_policy(serve, new_page):
+def test_the_formula_follows_the_policy(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
     server.set_policy(price=2)
     page.goto(server.url)
@@ -311,12 +311,41 @@ def test_the_formula_and_the_rollback_dialog_follow_the_policy(serve, new_page):
     expect(page.locator("#policy-message")).to_have_text("Applied as version 4.")
     expect(mistake).to_have_value("8")
 
-    button(page, "Roll back to version 3").click()
     server.set_policy(price=5)
     refresh(page)
-    expect(page.locator("#rollback-changes li")).to_have_text(["c0: 0.5 → 0.1", "Price: 5 → 4"])
-    expect(page.get_by_role("dialog")).to_contain_text("has since put version 5 in force")
-    assert [each.input_value() for each in (price, mistake, c0)] == ["5", "", "0.5"]
+    expect(price).to_have_value("5")
+    assert [each.input_value() for each in (mistake, c0)] == ["", "0.5"]
+
+
+def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, new_page):
+    publish(store)
+    publish(store)
+    server, page = serve("--model", "default@1"), new_page(**ENGLISH)
+    server.set_policy(price=2)
+    page.goto(server.url)
+    button(page, "Roll back to version 1").click()
+    server.set_policy(max_spend={"amount": 50, "per": "month", "pace": "none"})
+    refresh(page)
+    expect(rows(page, "history")).to_have_count(3)
+    button(page, "Roll back").dblclick(delay=100)
+    expect(page.get_by_role("dialog")).to_contain_text("Not rolled back. anonymous has since put version 3 in force")
+    expect(page.locator("#rollback-changes li")).to_have_text(["Price: 2 → 0", "Money budget: 50 per month → none"])
+    assert server.get("/policy")["version"] == 3
+    button(page, "Roll back").click()
+    expect(rows(page, "history")).to_have_count(4)
+
+    page.route("**/stats/now", lambda route: route.abort())  # No refresh succeeds from here on.
+    field(page, "Target rate (%)").fill("50")
+    server.set_policy(max_deferral_rate=0.05)
+    button(page, "Apply").click()
+    expect(page.locator("#policy-message")).to_contain_text("Not applied. anonymous has since put version 5 in force")
+    assert server.get("/policy")["max_deferral_rate"] == 0.05
+
+    server.http.put("/shadow", json={"model": "default@2"}).raise_for_status()
+    field(page, "Candidate").fill("default@3")
+    button(page, "Set").click()
+    expect(page.locator("#shadow-refusal")).to_contain_text("Not changed. anonymous has since made default@2 the")
+    assert server.get("/stats/shadow")["shadow"]["model"] == "default@2"
 
 
 def test_a_refusal_is_in_the_pages_words_and_says_what_to_do(serve, store, new_page):
