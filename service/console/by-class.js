@@ -19,7 +19,8 @@ const LIMITS = {
 export const outOf = (found) =>
   found ? detailed(percent(found.value), element("span", { class: "parts" }, ...[`${count(found.value * found.rows)} of ${count(found.rows)}`, interval(found, percent)].map((part) => element("span", {}, part)))) : NONE;
 
-const name = (label) => element("bdi", {}, label);
+// A model that has learnt nothing gives no label.
+const name = (label) => (label ? element("bdi", {}, label) : "No label");
 const scroller = (id) => element("div", { id, class: "scroller short stacked", tabindex: 0, role: "group", "aria-labelledby": `${id}-title` });
 
 export class ByClass {
@@ -67,7 +68,7 @@ export class ByClass {
     const kind = this.#against.value;
     const [words, figures, isTruth] = [WORDS[kind], this.#figures[kind], kind === "accuracy"];
     const sought = fold(this.#search.value);
-    const matches = (...labels) => labels.some((label) => fold(label).includes(sought));
+    const matches = (...labels) => labels.some((label) => fold(label ?? "").includes(sought));
     // Or class 7 would be lost among 17, 27 and 700.
     const exactFirst = (one, other) => (fold(other.label) === sought) - (fold(one.label) === sought);
     const classes = figures.classes.filter(({ label }) => matches(label)).sort(exactFirst);

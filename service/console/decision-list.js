@@ -4,9 +4,9 @@ import { address, addressWith, go } from "./address.js";
 import { call } from "./api.js";
 import { filters, followFilters, isFiltered, offer } from "./decision-filters.js";
 import { openDecision } from "./decision-view.js";
-import { name, outcome, said, trouble, truth } from "./decision-words.js";
+import { modelsLabel, name, outcome, said, trouble, truth } from "./decision-words.js";
 import { byId, element, setText } from "./dom.js";
-import { NONE, fixed, instant, money, percent } from "./format.js";
+import { NONE, fixed, instant, money } from "./format.js";
 import { detailed, showTable } from "./table.js";
 
 const PAGE = 10;
@@ -19,7 +19,7 @@ const COLUMNS = [
   ["Answered by", answeredBy],
   ["Answer", (each) => name(each.label)],
   ["Truth", truth],
-  ["Model's label", (each) => detailed(name(each.model.label), `${percent(each.model.confidence)} sure`)],
+  ["Model's label", modelsLabel],
   ["Gain", (each) => detailed(fixed(each.gain), `threshold ${fixed(each.threshold)}`), "number"],
   ["Reason", (each) => detailed(each.reason.replaceAll("_", " "), `model ${each.model.version}, policy ${each.policy_version}`)],
 ];

@@ -3,27 +3,29 @@
 import { address, followAddress, go } from "./address.js";
 import { call } from "./api.js";
 import { inputOf } from "./decision-input.js";
-import { name, outcome, said, trouble, truth } from "./decision-words.js";
+import { endedWithNoLabel, modelsLabel, name, outcome, said, trouble, truth } from "./decision-words.js";
 import { byId, element, fill, setText } from "./dom.js";
-import { counted, duration, exact, fixed, instant, money, percent } from "./format.js";
+import { counted, duration, exact, fixed, instant, money } from "./format.js";
 import { detailed, showFacts } from "./table.js";
 
 const REFRESH_MS = 3000;
 const MISSING = "No decision has this id. It may be mistyped, be from a dry run, or have been deleted for its age.";
 const REASONS = {
-  gain_below_threshold: "The model answered, since asking an expert wasn't worth the price.",
+  gain_below_threshold: "Asking an expert wasn't worth the price.",
   gain_above_threshold: "Asking an expert was worth the price.",
-  rate_limited: "Asking an expert was worth the price, but the target rate left it to the model.",
-  budget_spent: "Asking an expert was worth the price, but a budget left it to the model.",
+  rate_limited: "Asking an expert was worth the price, but the target rate held it back.",
+  budget_spent: "Asking an expert was worth the price, but a budget held it back.",
   expert_paused: "Asking an expert was worth the price, but the expert was paused.",
   key_budget_spent: "Asking an expert was worth the price, but the caller's key had used all its consultations.",
   key_storage_full: "Asking an expert was worth the price, but the caller's key had no room left to store the input.",
-  queue_full: "The queue was full, so the model's label stands.",
-  expert_failed: "The expert gave no usable answer, so the model's label stands.",
-  expired: "Nobody answered in time, so the model's label stands.",
-  cancelled: "Its case was cancelled, so the model's label stands.",
-  unanswerable: "It was marked unanswerable, so the model's label stands.",
+  queue_full: "The queue was full.",
+  expert_failed: "The expert gave no usable answer.",
+  expired: "Nobody answered in time.",
+  cancelled: "Its case was cancelled.",
+  unanswerable: "It was marked unanswerable.",
 };
+const OUTCOMES = { model: "The model answered.", fallback: "The model's label stands." };
+const NO_LABEL = "The model has no label to give, so there is no answer.";
 const ACTIONS = {
   skipped: " skipped it",
   answered: " answered ",
@@ -31,6 +33,7 @@ const ACTIONS = {
   unanswerable: " marked it unanswerable",
   expired: " didn't answer in time",
   cancelled: " cancelled the case",
+  withheld: " wasn't called, since the budget in money had no room",
 };
 
 const view = byId("decision");
@@ -83,7 +86,9 @@ async function refresh(wanted) {
 
 function show(decision) {
   byId("decision-parts").hidden = false;
-  setText(byId("decision-reason"), REASONS[decision.reason] ?? decision.reason.replaceAll("_", " "));
+  const reason = REASONS[decision.reason] ?? `${decision.reason.replaceAll("_", " ")}.`;
+  const result = endedWithNoLabel(decision) ? NO_LABEL : OUTCOMES[decision.answered_by];
+  setText(byId("decision-reason"), [reason, result].filter(Boolean).join(" "));
   showFacts(byId("decision-facts"), facts(decision).filter(Boolean));
   const asked = decision.consultations.map(consultation);
   fill(byId("decision-consultations"), ...(asked.length ? asked : [element("li", { class: "muted" }, "No expert was asked.")]));
@@ -96,7 +101,7 @@ function facts(decision) {
   return [
     ["Answer", element("span", {}, name(decision.label), " ", outcome(decision))],
     ["Truth", decision.truth === null ? "Not reported" : truth(decision)],
-    ["Model's label", detailed(name(model.label), `${percent(model.confidence)} sure`)],
+    ["Model's label", modelsLabel(decision)],
     ["Gain", detailed(fixed(decision.gain), `threshold ${fixed(decision.threshold)}, c0 ${exact(decision.c0)}`)],
     byExpert.length > 1 && ["Gain by expert", element("div", {}, ...byExpert)],
     ["Cost", detailed(`${money(cost.expected)} expected`, cost.realized === null ? "" : `${money(cost.realized)} realised`)],
@@ -130,5 +135,6 @@ function events({ created_at: made, model, consultations, history: actions }) {
     const ending = label === null ? [ACTIONS[status] ?? " gave no usable answer"] : [ACTIONS.answered, name(label)];
     return [asking, ...(done.length || !ended ? done : [[ended, name(expert), ...ending]])];
   });
-  return [[made, "The model said ", name(model.label)], ...steps].sort(([one], [other]) => new Date(one) - new Date(other));
+  const first = model.label === null ? ["The model had no label to give"] : ["The model said ", name(model.label)];
+  return [[made, ...first], ...steps].sort(([one], [other]) => new Date(one) - new Date(other));
 }

@@ -2,19 +2,29 @@
 
 import { ApiError } from "./api.js";
 import { element } from "./dom.js";
-import { NONE } from "./format.js";
-import { tag } from "./table.js";
+import { NONE, percent } from "./format.js";
+import { detailed, tag } from "./table.js";
 
 const TONES = { expert: "accent", combined: "accent", fallback: "caution", pending: "caution" };
 const OUTCOMES = { model: "Model", expert: "Expert", combined: "Combined", fallback: "Fallback", pending: "Pending", unanswered: "Left to caller" };
+const NO_ANSWER = { unanswered: "left to caller", withheld: "not sent" };
+
+/** No expert answered, the caller's own wasn't asked, and the model had no label to fall back on. */
+export const endedWithNoLabel = ({ status, consultations }) => status === "unanswered" && !consultations.some((each) => each.status === "unanswered");
 
 export const name = (text) => (text === null ? NONE : element("bdi", {}, text));
-export const outcome = ({ answered_by: by, status }) => tag(OUTCOMES[by ?? status], TONES[by ?? status]);
+export const modelsLabel = ({ model }) =>
+  model.label === null ? detailed("None", "it has learnt nothing yet") : detailed(name(model.label), `${percent(model.confidence)} sure`);
+
+export function outcome(decision) {
+  const kind = decision.answered_by ?? decision.status;
+  return endedWithNoLabel(decision) ? tag("No answer", "caution") : tag(OUTCOMES[kind], TONES[kind]);
+}
+
 export const truth = (decision) => element("span", {}, name(decision.truth), " ", decision.wrong ? tag("Wrong", "error") : "");
 
 /** An expert's answer, or why there is none. */
-export const said = ({ label, status }) =>
-  label === null ? tag(status === "unanswered" ? "left to caller" : status, TONES[status] ?? "") : name(label);
+export const said = ({ label, status }) => (label === null ? tag(NO_ANSWER[status] ?? status, TONES[status] ?? "") : name(label));
 
 /** Why a call failed, to follow "since". */
 export function trouble(error) {

@@ -37,7 +37,7 @@ export function explain(shift) {
   }
   if (shift.trouble) return { title: "Waiting for the service", text: "This page carries on as soon as it is back." };
   if (shift.settled && open === 0 && forOthers > 0) {
-    const text = `You have already answered the ${cases(forOthers)} still waiting for a second person's view. New cases appear here as they arrive.`;
+    const text = `All that remains is a second person's view of ${cases(forOthers)} that you answered. New cases appear here as they arrive.`;
     return { title: "Nothing left for you", text };
   }
   if (shift.settled && open === 0) {

@@ -37,8 +37,8 @@ function rate({ deferral_rate: rate, deferred, requests, fallbacks, held_back: h
     figure(percent(rate), target === null ? "no target" : `target ${exactPercent(target)}`),
     target !== null && meter(rate / full, target / full, rate > target),
     line(requests ? `${count(deferred)} of ${counted(requests, "request")}` : "No requests in this window"),
-    fallbacks > 0 && line(`${count(fallbacks)} fell back to the model`, "caution"),
-    held > 0 && line(`${count(held)} held back by a limit, and left to the model`, "caution"),
+    fallbacks > 0 && line(`${count(fallbacks)} got no expert's answer`, "caution"),
+    held > 0 && line(`${count(held)} held back by a limit`, "caution"),
     raised && line(`Threshold raised to ${fixed(threshold)}`, "caution"),
   ];
 }

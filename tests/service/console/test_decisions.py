@@ -108,3 +108,25 @@ def test_each_kind_of_input_is_shown_as_text_and_a_bad_link_is_explained(serve, 
         button(page, "Close").click()
         page.get_by_role("link", name=decision.id).click()
         expect(page.locator("#decision-input")).to_have_text(text)
+
+
+def test_a_decision_with_no_label_is_not_said_to_be_the_models_or_the_callers(serve, page):
+    server = serve("--expert", "none")
+    decision = server.predict(HARD)["id"]
+    page.goto(f"{server.url}/?id={decision}")
+    expect(page.locator("#decision-facts")).to_contain_text("Left to caller")
+
+    def as_a_blank_bundles(route):
+        reply = route.fetch().json()
+        for each in reply.get("decisions", [reply]):
+            each["reason"], each["model"]["label"] = "budget_spent", None
+            each["consultations"][0] |= {"status": "withheld", "ended_at": each["created_at"]}
+        route.fulfill(json=reply)
+
+    page.route(re.compile(r"/decisions(\?|/.*/details)"), as_a_blank_bundles)
+    page.reload()
+    expect(page.locator("#decision-reason")).to_contain_text("held it back. The model has no label to give")
+    expect(page.locator("#decision-history")).to_contain_text("default wasn't called")
+    for place in ("#decision", "#decisions"):
+        expect(page.locator(place)).to_contain_text("No answer")
+        expect(page.locator(place)).not_to_contain_text(re.compile("null|undefined|to caller|% sure"))
