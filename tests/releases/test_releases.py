@@ -15,7 +15,7 @@ from model_store.store import Store
 from service.accounting.shadow import Pair, Tally
 from service.api.app import create_api
 from service.ledger import Ledger, quotas, shadows
-from service.ledger.tables import metadata
+from service.ledger.tables import file_values, metadata
 from tests.kit.bundles import picture, row
 from tests.kit.server import Server
 from tests.releases.surface import api_facts, breaks, flag_facts, python_facts
@@ -148,6 +148,7 @@ def test_a_sqlite_database_moves_to_postgresql_whole_once_and_only_when_stopped(
         shadows.append(transaction, 1, [Pair("id", "cat", "dog", True)], {1: Tally(scored=1, shadow_cost=0.5)})
         shadows.clear(transaction)
         quotas.put(transaction, "shop", quotas.Quota(min_c0=0.1))
+        transaction.connection.execute(file_values.insert().values(expert="former", price=1))
     assert "there is no database" in move(f"{source}x", target).stderr
     assert move(source, target).returncode == 0
     assert rows(target) == rows(source)
