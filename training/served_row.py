@@ -82,7 +82,7 @@ class Player:
             expert = _last_expert(decision)
             if not self.goes_on or self.kinds.get(expert, "queue") == "queue":
                 cases += 1
-                if not (self.answer and self._label(row, expert) and self._review(row, decision.id)):
+                if not (self.answer and self._label(row, expert) and self._review(row, decision.id, answered)):
                     break
                 answered += 1
                 if not self.goes_on:
@@ -92,9 +92,9 @@ class Player:
             decision = self.client.decision(decision.id)
         return decision, cases, answered
 
-    def _review(self, row: int, decision_id: str) -> bool:
+    def _review(self, row: int, decision_id: str, turn: int = 0) -> bool:
         answerable = bool((self.dataset.answers[row] >= 0).any())
-        return answerable and answer_case(self.client, decision_id, partial(self._label, row))
+        return answerable and answer_case(self.client, decision_id, partial(self._label, row), turn)
 
     def _answer(self, row: int, expert: str) -> int:
         """A service may give any name to a bundle's only expert."""

@@ -57,10 +57,11 @@ def predict(client: Client, body: Body) -> Decision:
     return client.predict(**orjson.loads(body.content)) if is_json else client.predict(image=body.content)
 
 
-def answer_case(client: Client, decision_id: str, label_of: Callable[[str], str | None]) -> bool:
+def answer_case(client: Client, decision_id: str, label_of: Callable[[str], str | None], turn: int) -> bool:
     """As the expert whose case it is. False if there is no open case, a reviewer has it, or there is no label."""
     try:
-        case = client.claim(reviewer="replay", id=decision_id)
+        # No reviewer may answer two steps of a chain, so each later turn is played under another name.
+        case = client.claim(reviewer=f"replay-{turn + 1}" if turn else "replay", id=decision_id)
     except ServiceError as error:
         if error.status != httpx.codes.CONFLICT:
             raise

@@ -90,7 +90,7 @@ def test_a_case_is_worked_to_each_of_its_ends(serve, connect):
     assert (client.claim(reviewer="ann"), client.decision(second).answered_by) == (None, "fallback")
     again = client.claim(reviewer="ann", skipped=True)
     with pytest.raises(ServiceError) as refused:
-        client.answer(case, "dog")
+        client.renew(case)
     assert (refused.value.status, refused.value.reason) == (409, "replaced")
     client.answer(again, "dog")
     client.correct(again, "fox")

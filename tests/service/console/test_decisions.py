@@ -7,6 +7,7 @@ from model_store.inputs import KINDS, Input
 from service.ledger import decisions, inputs, search
 from tests.kit.bundles import EASY, HARD
 from tests.kit.decisions import answered_by_model, asking
+from training import fit
 
 pytestmark = pytest.mark.databases("sqlite")
 
@@ -108,3 +109,20 @@ def test_each_kind_of_input_is_shown_as_text_and_a_bad_link_is_explained(serve, 
         button(page, "Close").click()
         page.get_by_role("link", name=decision.id).click()
         expect(page.locator("#decision-input")).to_have_text(text)
+
+
+def test_a_decision_with_no_label_is_not_said_to_be_the_models_or_the_callers(serve, store, page):
+    server = serve("--expert", "none")
+    decision = server.predict(HARD)["id"]
+    page.goto(f"{server.url}/?id={decision}")
+    expect(page.locator("#decision-facts")).to_contain_text("Left to caller")
+    server.stop()
+
+    fit.main(["--classes", "cat", "dog", "--input", "text", "--store", str(store), "--name", "blank"])
+    server = serve("--model", "blank", "--database", f"sqlite:///{store}/blank.db")
+    server.set_policy(max_consultations={"count": 0, "per": "day"})
+    page.goto(f"{server.url}/?id={server.predict({'text': 'a text'})['id']}")
+    expect(page.locator("#decision-reason")).to_contain_text("held it back. The model has no label to give")
+    for place in ("#decision", "#decisions"):
+        expect(page.locator(place)).to_contain_text("No answer")
+        expect(page.locator(place)).not_to_contain_text(re.compile("null|undefined|to caller|% sure"))

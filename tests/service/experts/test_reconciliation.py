@@ -134,7 +134,7 @@ class Driver:
         assert {each["id"] for each in self.send(self.draw.randrange(len(self.sent)))} <= set(self.replies)
 
     def review(self, labels=(*CLASSES * 2, None)):
-        claimed = self.server.http.post("/reviews/claim", json={"reviewer": "a"})
+        claimed = self.server.http.post("/reviews/claim", json={"reviewer": f"r{len(self.said)}"})
         if claimed.status_code == 204:
             return False
         claim, label = claimed.json(), self.draw.choice(labels)

@@ -187,8 +187,6 @@ def test_a_claim_on_several_queues_hides_only_the_case_that_it_takes(serve, ledg
         transaction.connection.exec_driver_sql("UPDATE cases SET expert = 'other' WHERE id = %s", (newer,))
 
     with ledger.write() as one, ledger.write() as another:
-        taken = [
-            cases.next_free(each, ["other", "default"], "oldest", None, None, lease_time=0) for each in (one, another)
-        ]
+        taken = [cases.next_free(each, ["other", "default"], "oldest", "ann") for each in (one, another)]
 
     assert [each.id for each in taken] == [older, newer]

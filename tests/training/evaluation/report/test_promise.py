@@ -171,7 +171,7 @@ def test_a_service_with_the_certified_policy_gives_the_certified_labels(run, tmp
     for each in rows:
         reply = server.predict({"features": {name: each[name] for name in (*CLASSES, "junior", "senior")}})
         while waiting := [step["expert"] for step in reply["consultations"] if step["status"] == "pending"]:
-            claim = server.post("/reviews/claim", reviewer="someone", expert=waiting[0])
+            claim = server.post("/reviews/claim", reviewer=waiting[0], expert=waiting[0])
             server.post(f"/reviews/{claim['id']}/answer", lease=claim["lease"], label=each[f"expert:{waiting[0]}"])
             reply = server.get(f"/decisions/{reply['id']}")
         misses += reply["label"] != each["label"]
