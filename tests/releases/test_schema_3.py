@@ -1,5 +1,6 @@
-"""A lease that an earlier release gave out works after the upgrade."""
+"""What earlier releases left under way works after the upgrade: leases, prices and a blank bundle's cases."""
 
+import json
 import shutil
 import subprocess
 from contextlib import closing
@@ -72,3 +73,29 @@ def test_a_lease_on_the_step_after_ones_own_answer_gives_no_second_answer(kind, 
             assert step(server, case, action, "second", **body).json()["reason"] == "needs_another"
         assert step(server, case, "release", "second").is_success
         assert server.review("dog", "bob")["id"] == case
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_an_ignored_price_takes_effect_a_paid_failure_counts_once_and_a_blank_bundle_gives_no_fallback(
+    kind, request, tmp_path
+):
+    database = restored(Path(__file__).with_name("0.2.0"), kind, request, tmp_path)
+    with closing(Ledger(database)) as ledger, ledger.write() as transaction:
+        run = transaction.connection.exec_driver_sql
+        run("DELETE FROM keys")
+        for version, author, c0 in [(101, "the experts file", 0.2), (102, "operator", 0.3)]:
+            policy = json.dumps({"c0": 0.1, "experts": {"default": {"c0": c0, "price": 0.4}}})
+            run(f"INSERT INTO policies VALUES ({version}, 0, '{author}', '{policy}')")
+        blank, other = run("SELECT id FROM decisions WHERE status = 'pending' AND truth IS NULL LIMIT 2").scalars()
+        run(f"UPDATE decisions SET gain = 1, expert_accuracy = 1 WHERE id = '{blank}'")
+        paid = run("SELECT id FROM consultations WHERE status = 'answered'").scalar()
+        run(f"UPDATE consultations SET status = 'failed', unusable = true WHERE id = '{paid}'")
+    (tmp_path / "experts.toml").write_text('[default]\nkind = "queue"\nc0 = 0.2\nprice = 4')
+
+    with InProcess(tmp_path, "--database", database, "--experts", tmp_path / "experts.toml") as server:
+        its = server.get("/policy")["experts"]["default"]
+        assert (its["c0"], its["price"]) == (0.3, 4)
+        charged = server.metric("deferral_ledger_consultations", expert="default", outcome="charged")
+        assert charged == server.get("/stats")["money"]["consultations"] - 1
+        server.post("/reviews/cancel", ids=[blank, other])
+        assert [server.get(f"/decisions/{each}")["status"] for each in (blank, other)] == ["unanswered", "answered"]
