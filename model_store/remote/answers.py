@@ -61,11 +61,9 @@ class UnusableAnswerError(ExpertError):
 class BusyError(ExpertError):
     """The same call may work shortly: after `wait` seconds, if the server said."""
 
-    def __init__(
-        self, cause: str, wait: float | None = None, *, rate_limited: bool = False, lost: bool = False
-    ) -> None:
+    def __init__(self, cause: str, wait: float | None = None, *, overloaded: bool = False, lost: bool = False) -> None:
         super().__init__(cause, broken=True, lost=lost)
-        self.wait, self.holds_for_all = wait, rate_limited or wait is not None
+        self.wait, self.holds_for_all = wait, overloaded or wait is not None
 
 
 class AccountError(ExpertError):

@@ -6,6 +6,7 @@ It doesn't use the `openai` package, whose retries would go unrecorded and whose
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import orjson
@@ -93,13 +94,13 @@ class ChatClient(Client):
     async def ask(self, asked: Input, key: str, journal: Journal) -> Answer:
         prompt = self._prompt  # An answer is read by the classes that it was chosen from.
         run = self.run_large if await asyncio.to_thread(asked.kind.is_large, asked.raw) else asyncio.to_thread
-        messages, size = await run(lambda: (orjson.dumps(prompt.messages(asked)), Size.of(asked)))
+        messages, text, size = await run(partial(_prepared, prompt, asked))
         reply = await self._completion(prompt, messages, key, self._tariff.quote(size), journal)
         usage, choice = self._tariff.usage(found(reply.document, "usage"), size), found(reply.document, "choices.0")
         content, ending = found(choice, "message.content"), found(choice, "finish_reason")
         if isinstance(content, list):
-            content = "".join(text for part in content if isinstance(text := found(part, "text"), str))
-        if isinstance(content, str) and (label := prompt.named_class(content, cut_short=ending == "length")):
+            content = _text_of(content)
+        if isinstance(content, str) and (label := prompt.named_class(content, text, cut_short=ending == "length")):
             return Answer(label, usage)
         # What it said stays out of the message, since it may quote the input.
         if found(choice, "message.refusal") or ending == "content_filter":
@@ -114,7 +115,8 @@ class ChatClient(Client):
         dropped = self._dropped
         while True:
             body = orjson.dumps(self._fields(prompt, dropped) | {"messages": orjson.Fragment(messages)})
-            call = Call(self._route, body, "application/json", key, quote, lambda reply: failure_in(reply, messages))
+            own_key = "-".join([key, *sorted(dropped - set(self._options.drop))])  # A key stands for one body.
+            call = Call(self._route, body, "application/json", own_key, quote, partial(failure_in, sent=messages))
             try:
                 reply = await self._send(call, journal)
             except FieldRefusedError as error:
@@ -138,3 +140,13 @@ class ChatClient(Client):
     def _use(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._tariff.fix(orjson.dumps([prompt.system, self._fields(prompt, frozenset(self._options.drop))]))
+
+
+def _prepared(prompt: Prompt, asked: Input) -> tuple[bytes, str, Size]:
+    """The messages, the words of the input, and its size."""
+    shown = (messages := prompt.messages(asked))[-1]["content"]
+    return orjson.dumps(messages), shown if isinstance(shown, str) else _text_of(shown), Size.of(asked)
+
+
+def _text_of(parts: list[Any]) -> str:
+    return "".join(text for part in parts if isinstance(text := found(part, "text"), str))

@@ -28,7 +28,11 @@ _BAD_KEY = (
 )
 _NO_MODEL = ("model_not_found", "invalid model name", "is not a valid model")
 _FILTERED = ("content_filter", "content_policy", "invalid_prompt", "input was flagged")
-_TOO_LONG = ("context_length", "context length", "context size", "context window", "prompt is too long")
+_TOO_LONG = (
+    *("context_length", "context length", "context size", "context window", "prompt is too long"),
+    "request too large",  # OpenAI's 429 for more tokens than a minute allows, which no wait cures.
+)
+_OVERLOADED = (429, 503, 529)
 # The fields that a request can do without, and the words in which servers refuse each.
 _FIELDS = {
     "max_tokens": ("max_completion_tokens",),
@@ -39,7 +43,7 @@ _FIELDS = {
 
 class FieldRefusedError(ExpertError):
     def __init__(self, cause: str, field: str) -> None:
-        super().__init__(f"{cause}: it doesn't take this {field}", broken=True)
+        super().__init__(f"{cause}: it doesn't take this {field}")
         self.field = field
 
 
@@ -47,15 +51,19 @@ def failure_in(reply: Reply, sent: bytes) -> ExpertError | None:
     """None if it is a completion. `sent` is the messages that it replies to."""
     document = found(reply.document, "0") if isinstance(reply.document, list) else reply.document
     error = found(document, "error") or found(document, "choices.0.error")
+    has_tokens = any(found(document, f"usage.{name}_tokens") for name in ("prompt", "completion", "total"))
     if not reply.succeeded:
-        return _explained(reply, reply.status, error or document, sent, f"it replied with status {reply.status}")
-    if error or found(document, "choices.0.finish_reason") == "error":
+        failure = _explained(reply, reply.status, error or document, sent, f"it replied with status {reply.status}")
+    elif error or found(document, "choices.0.finish_reason") == "error":
         code = str(found(error, "code"))
         status = int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 500
-        return _explained(reply, status, error, sent, f"the server failed, with an error {status} under status 200")
-    if not isinstance(found(reply.document, "choices.0"), dict):
+        failure = _explained(reply, status, error, sent, f"the server failed, with an error {status} under status 200")
+    elif has_tokens or isinstance(found(reply.document, "choices.0"), dict):  # A blocked prompt may get no choice.
+        return None
+    else:
         return ExpertError("its reply is not a chat completion; check its url", broken=True)
-    return None
+    failure.lost |= has_tokens  # What a provider has counted, it may bill.
+    return failure
 
 
 def _explained(reply: Reply, status: int, error: Any, sent: bytes, what: str) -> ExpertError:
@@ -77,7 +85,9 @@ def _explained(reply: Reply, status: int, error: Any, sent: bytes, what: str) ->
     if says(_FILTERED):
         return ExpertError(f"{cause}: its filter refused this input")
     if says(_TOO_LONG):
-        return ExpertError(f"{cause}: this input and max_tokens don't fit in the model's context")
+        return ExpertError(f"{cause}: this input and max_tokens are more than the model takes")
+    if says(("json_validate_failed", "generated json")):
+        return ExpertError(f"{cause}: its answer to this input didn't fit the schema", lost=True)
     if status == 402 or says(_NO_CREDIT):
         return QuotaError(f"{cause}: the account's credit or quota is spent")
     if status == 401 or says(_BAD_KEY):
@@ -87,11 +97,12 @@ def _explained(reply: Reply, status: int, error: Any, sent: bytes, what: str) ->
     if status in (408, 409, 429) or httpx.codes.is_server_error(status):
         delays = (_DELAY.fullmatch(each) for each in _details(error, "retryDelay"))
         wait = next((float(each[1]) for each in delays if each), reply.wait)
-        return BusyError(cause, wait, rate_limited=status == 429, lost=status in GATEWAY_TIMEOUTS)
+        return BusyError(cause, wait, overloaded=status in _OVERLOADED, lost=status in GATEWAY_TIMEOUTS)
     for field, phrases in _FIELDS.items():
         if status in (400, 422) and (found(error, "param") == field or says(phrases)):
             return FieldRefusedError(cause, field)
-    return reply._replace(status=status).refusal(cause)
+    # A firewall refuses some texts with 403.
+    return ExpertError(cause) if status == 403 else reply._replace(status=status).refusal(cause)
 
 
 def _details(error: Any, name: str) -> Iterator[str]:

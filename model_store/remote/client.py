@@ -30,7 +30,7 @@ from model_store.remote.outgoing import TRACE_HEADERS, UnreadableReplyError, con
 from model_store.remote.retry_after import retry_after
 
 # The gateway gave up, but what is behind it may have finished the work.
-GATEWAY_TIMEOUTS = (504, 524)
+GATEWAY_TIMEOUTS = (408, 504, 524)
 
 _HEADER = re.compile(r"\s*([\w-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
 _VARIABLE = re.compile(r"\$\{(\w+)}")
@@ -130,8 +130,9 @@ class Client(ABC):
                 if not isinstance(error, BusyError):
                     raise
                 again_at = time.monotonic() + _pause(error, attempts)
-                if error.holds_for_all:
-                    self._not_before = max(self._not_before, again_at)
+                if error.holds_for_all:  # Unless the server named the wait, only briefly: it may be about this input.
+                    until = again_at if error.wait is not None else time.monotonic() + _FIRST_BACKOFF_SECONDS
+                    self._not_before = max(self._not_before, until)
                 attempts, failures = attempts + 1, failures + (not error.holds_for_all)
                 if failures >= self.tries or again_at > give_up_at:
                     raise

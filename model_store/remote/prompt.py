@@ -26,6 +26,11 @@ _WORDS_FOR_LABEL = "label|class|category|intent|answer"
 _INTRODUCTION = re.compile(
     rf"\W*(?:the )?(?:final |correct )?(?:{_WORDS_FOR_LABEL})(?:\W{{0,3}}:| is\b:?)", re.IGNORECASE
 )
+_LOOKS_LIKE_AN_ANSWER = re.compile(rf"""(?:{_WORDS_FOR_LABEL})\\?["']\s*:""", re.IGNORECASE)
+_FENCE = re.compile(r"```(?:json)?")
+_DASHES = str.maketrans("‐‑‒–—−", "------")
+# As in "1, 2" or "1/2", which must not be read as 12.
+_BETWEEN_NUMBERS = re.compile(r"(?<=\d)(?![-.,]\d)[\W_]+(?=\d)")
 _PLACEHOLDER = "<class>"
 
 
@@ -95,19 +100,22 @@ class Prompt:
             shown = "\n\n".join([content.decode(), *context])
         return [{"role": "system", "content": self.system}, {"role": "user", "content": shown}]
 
-    def named_class(self, content: str, *, cut_short: bool = False) -> str | None:
+    def named_class(self, content: str, asked: str = "", *, cut_short: bool = False) -> str | None:
         """Not every server enforces the schema, so the answer may be among other words. Two that differ are none."""
-        text = _END_OF_THOUGHTS.split(content)[-1].strip()
+        text = _FENCE.sub("", _END_OF_THOUGHTS.split(content)[-1]).strip()
         if len(text) > _LONGEST_ANSWER or text.startswith("<think"):
             return None
-        named = {self._class_of(label) for label in _labels_in_json(text) if label != _PLACEHOLDER}
-        if not named and not cut_short:  # The start of one name may be the whole of another.
-            named = self._named_in_lines(text)
+        # A later object may be a quotation of the input, or a thought on the way to an answer that never came.
+        only_first = cut_short or bool(_LOOKS_LIKE_AN_ANSWER.search(asked))
+        objects = _labels_in_json(text)
+        named = {self._class_of(label) for at, label in objects if label != _PLACEHOLDER and not (at and only_first)}
+        if not cut_short:  # The start of one name may be the whole of another.
+            named |= self._named_in_lines(text)
         return named.pop() if len(named) == 1 else None
 
     def _named_in_lines(self, text: str) -> set[str | None]:
         """A name counts as the first line, or when it is introduced as the answer. In a sentence it may be denied."""
-        lines = [line for line in text.replace("```json", "```").splitlines() if line.strip("` \t")]
+        lines = [line for line in text.splitlines() if line.strip()]
         alone = [self._class_of(line) for line in lines]
         introduced = [self._class_of(line[start.end() :]) for line in lines if (start := _INTRODUCTION.match(line))]
         return {*alone, *introduced} - {None} if any([*alone[:1], *introduced]) else set()
@@ -119,13 +127,17 @@ class Prompt:
         return self._classes.get(fold(name)) or (alike[0] if bare and len(alike) == 1 else None)
 
 
-def _labels_in_json(text: str) -> Iterator[object]:
+def _labels_in_json(text: str) -> Iterator[tuple[int, object]]:
+    """Each outermost object's position and label."""
+    end = 0
     for brace in list(re.finditer(r"\{", text))[:_MOST_OBJECTS]:
-        with suppress(ValueError, RecursionError):
-            fields = {
-                name.lower(): value for name, value in json.JSONDecoder().raw_decode(text, brace.start())[0].items()
-            }
-            yield from [fields[name] for name in _WORDS_FOR_LABEL.split("|") if name in fields][:1]
+        if brace.start() >= end:
+            with suppress(ValueError, RecursionError):
+                fields, end = json.JSONDecoder().raw_decode(text, brace.start())
+                while len(fields) == 1 and isinstance(wrapped := next(iter(fields.values())), dict):
+                    fields = wrapped
+                fields = {name.lower(): value for name, value in fields.items()}
+                yield from [(brace.start(), fields[name]) for name in _WORDS_FOR_LABEL.split("|") if name in fields][:1]
 
 
 def _line(name: str, note: ClassNote) -> str:
@@ -139,7 +151,7 @@ def _quoted(text: str) -> str:
 
 def _bare(name: str) -> str:
     """Without case, spaces or punctuation, but for a mark that is part of a number, as in -1 or 1.5."""
-    text = fold(name).replace("`", "")
+    text = _BETWEEN_NUMBERS.sub("#", fold(name).replace("`", "").translate(_DASHES))
 
     def counts(at: int) -> bool:
         if text[at] in "-.,":

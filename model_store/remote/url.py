@@ -41,7 +41,7 @@ class UrlClient(Client):
 def _failure_in(reply: Reply) -> ExpertError | None:
     cause = f"it replied with status {reply.status}"
     if reply.status in (429, 502, 503):
-        return BusyError(cause, reply.wait, rate_limited=reply.status == 429)
+        return BusyError(cause, reply.wait, overloaded=reply.status == 429)
     if not reply.succeeded:
         return reply.refusal(cause)
     if found(reply.document, "answered_by") == "fallback" or found(reply.document, "status") == "unanswered":

@@ -74,6 +74,7 @@ class ExpertTotals:
     # Its answers whose truth is known, and those that were right.
     checked: int = 0
     correct: int = 0
+    money_at_most: float = 0.0  # The worst case of `money_reserved`.
     wasted: int = 0  # Both failed and charged.
     # Of the consultations that have ended: the calls that are billed at an estimate, and the sum of those.
     unconfirmed_calls: int = 0

@@ -19,7 +19,7 @@ from model_store.changes import beyond, listed
 from model_store.costs import named_classes
 from model_store.errors import DeferralError
 from model_store.inputs import Input
-from model_store.remote.answers import Answer
+from model_store.remote.answers import Answer, Quote
 from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
@@ -256,7 +256,8 @@ class Dispatch:
         """`ended` is the decision if nobody else is asked."""
         last = ended.consultations[-1]
         if self._team.can_pass_on:
-            money = last.worst_case - before.consultations[-1].worst_case
+            was = before.consultations[-1]
+            money = Quote(last.spent - was.money, last.worst_case - was.worst_case)
             self.capacity.adjust(last.expert, last.opened_at, last.charged - 1, money)
             if ended.client and (account := self.account(ended.client, self._quotas.get(ended.client))):
                 account.settle(last)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from model_store.remote.answers import Answer, ExpertError, ExpertOptions
+from model_store.remote.answers import Answer, BusyError, ExpertError, ExpertOptions
 from service.experts.line import Line
 from service.experts.protocol import Expert, Referral
 
@@ -15,6 +15,7 @@ class Guard:
     def __init__(self, expert: Expert, options: ExpertOptions, line: Line) -> None:
         self.expert, self.options, self.line = expert, options, line
         self._breaker = Breaker(options.pause_seconds)
+        self._failed_at = 0.0
 
     def has_room(self) -> bool:
         """Whether one more input would get its answer in time, or its fallback at once."""
@@ -40,7 +41,11 @@ class Guard:
             self._breaker.record(alive=False)
             raise ExpertError("no reply (TimeoutError)", broken=True) from error
         except ExpertError as error:
-            self._breaker.record(alive=not error.broken)
+            # Calls that meet one short outage together are one failure, or it would drop the whole line.
+            brief = isinstance(error, BusyError) and not (error.holds_for_all or error.lost)
+            if not (brief and started < self._failed_at):
+                self._breaker.record(alive=not error.broken)
+                self._failed_at = time.monotonic()
             raise
         self._breaker.record(alive=True)
         self.line.note_call(time.monotonic() - started)

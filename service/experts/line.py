@@ -21,6 +21,7 @@ _STALE_SECONDS = 5
 # Another worker's call ends with no signal.
 _POLL_SECONDS = 0.005
 _NEWEST_WEIGHT = 0.1
+_FIRST_GUESS = 1 / 16  # Of the longest wait.
 
 
 class Board:
@@ -105,11 +106,11 @@ class Line:
         return self._concurrency - sum(row[_RUNNING] + (row[_WAITING_SINCE] < since) for row in self._live())
 
     def _call_seconds(self, rows: list[list[float]]) -> float:
-        """Until a call has ended, the oldest one shows the least that they take."""
+        """Until a call has ended it is a guess, or the age of the oldest call if that is more."""
         if measured := [row[_CALL_SECONDS] for row in rows if row[_CALL_SECONDS]]:
             return float(self._own[_CALL_SECONDS]) or max(measured)
         now = time.monotonic()
-        return now - min(list(self._started.values()), default=now)
+        return max(_FIRST_GUESS * self._longest_wait, now - min(list(self._started.values()), default=now))
 
     def _live(self) -> list[list[float]]:
         since = time.monotonic() - _STALE_SECONDS

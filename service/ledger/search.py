@@ -100,7 +100,7 @@ def _conditions(search: Search) -> Iterator[_Condition]:
     if search.wrong is not None:
         yield from _may_differ(sa.func.coalesce(row.label, row.expert_label), row.truth, search.wrong)
     if search.disagreed is not None:
-        yield from _may_differ(row.expert_label, row.model_label, search.disagreed)
+        yield from _may_differ(row.expert_label, sa.func.nullif(row.model_label, ""), search.disagreed)
     if search.consulted:
         steps = [consultations.c[name] == value for name, value in search.consulted.items()]
         yield sa.exists().where(consultations.c.id == row.id, *steps)

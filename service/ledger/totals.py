@@ -79,8 +79,8 @@ def _by_expert(window: Window) -> sa.Select[Any]:
 
 
 def allowance(transaction: Transaction, cap: Cap | SpendCap, expert: str | None = None) -> Allowance:
-    """Of one expert, or of them all."""
-    readings = meters.read(transaction.connection, _meters(transaction, cap, expert))
+    """Of one expert, or of them all. Money is at its worst case."""
+    readings = meters.read(transaction.connection, _meters(transaction, cap, expert, at_most=True))
     return _allowance(transaction, cap, sum(readings.values()))
 
 
@@ -92,10 +92,15 @@ def capacity(transaction: Transaction, policy: Policy, team: Team) -> Capacity:
     limits = {name: each.max_cases for name, each in everyone.items() if each.max_cases is not None}
     caps = [(cap, name) for name, cap in [*counts.items(), *purses.items()] if cap]
     wanted = [meter for each in caps for meter in _meters(transaction, *each)]
+    wanted += [meter for name, cap in purses.items() if cap for meter in _meters(transaction, cap, name, at_most=True)]
     transaction.readings |= meters.read(transaction.connection, [*wanted, *map(_open_cases, limits)])
 
     def left(name: str | None, cap: Cap | SpendCap) -> Allowance:
-        return _allowance(transaction, cap, sum(transaction.readings[each] for each in _meters(transaction, cap, name)))
+        used, at_most = (
+            sum(transaction.readings[each] for each in _meters(transaction, cap, name, at_most=worst))
+            for worst in (False, True)
+        )
+        return replace(_allowance(transaction, cap, used), used_at_most=at_most if isinstance(cap, SpendCap) else 0)
 
     return Capacity(
         left(None, policy.max_consultations) if policy.max_consultations else None,
@@ -108,13 +113,16 @@ def capacity(transaction: Transaction, policy: Policy, team: Team) -> Capacity:
 
 def reserve(transaction: Transaction, left: Capacity, expert: str) -> None:
     """Takes one consultation from `left`, and makes the commit depend on there still being room for it."""
-    left.take(expert, price := left.quotes[expert].worst_case)
+    left.take(expert, quote := left.quotes[expert])
     caps = [(None, left.overall), (expert, left.allowances.get(expert))]
-    caps += [(name, replace(left.purses[name], each=price)) for name in (None, expert) if name in left.purses]
+    caps += [(name, left.purses[name].for_call(quote)) for name in (None, expert) if name in left.purses]
     for name, cap in caps:
         if cap and cap.each > 0:
             slack = max(cap.allowed - cap.used, 0) + _ROUNDING * cap.each
             transaction.count_on(_meters(transaction, cap.cap, name)[0], slack)
+        if cap and cap.each_at_most > 0:
+            slack = max(cap.cap.amount - cap.used_at_most, 0) + _ROUNDING * cap.each_at_most
+            transaction.count_on(_meters(transaction, cap.cap, name, at_most=True)[0], slack)
     if expert in left.room:
         transaction.count_on(_open_cases(expert), left.room[expert])
 
@@ -130,13 +138,13 @@ def reserve_call(transaction: Transaction, current: PolicyVersion, before: Consu
             continue
         # It counts in the period in which it was opened, which may have ended while it waited.
         since, until = period_of(after.opened_at, cap.per)
-        counted = _meters(transaction, cap, name)
+        counted = _meters(transaction, cap, name, at_most=True)
         meter = counted[0]._replace(since=since, until=until)
         counted = counted if meter in counted else [meter]
         unread = [each for each in counted if each not in transaction.readings]
         transaction.readings |= meters.read(transaction.connection, unread)
         used = sum(transaction.readings[each] for each in counted) + sum(
-            change.money_reserved
+            change.money_at_most
             for (minute, whose), change in transaction.by_expert.items()
             if since <= minute < until and name in (None, whose)
         )
@@ -160,9 +168,9 @@ def cases_closed(transaction: Transaction, team: Team, since: int) -> Counter[st
     return Counter(transaction.connection.scalars(sa.select(newest.c.expert).where(newest.c.closed_at >= since)))
 
 
-def _meters(transaction: Transaction, cap: Cap | SpendCap, expert: str | None) -> list[Meter]:
+def _meters(transaction: Transaction, cap: Cap | SpendCap, expert: str | None, *, at_most: bool = False) -> list[Meter]:
     """New consultations add to the first."""
-    amount = "reserved" if isinstance(cap, Cap) else "money_reserved"
+    amount = "reserved" if isinstance(cap, Cap) else "money_at_most" if at_most else "money_reserved"
     table = tables.expert_totals.name
     return [Meter(table, amount, "expert", expert, HOUR, *period) for period in transaction.periods(cap.per)]
 

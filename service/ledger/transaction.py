@@ -86,7 +86,8 @@ class Transaction:
             opened = each.opened_at - each.opened_at % MINUTE
             self.changes[opened, decision.model_version].reserved += sign * each.reserved
             self.by_expert[opened, each.expert].reserved += sign * each.reserved
-            self.by_expert[opened, each.expert].money_reserved += sign * each.worst_case
+            self.by_expert[opened, each.expert].money_reserved += sign * each.reserved * each.money
+            self.by_expert[opened, each.expert].money_at_most += sign * each.worst_case
             self.reserved_by_client[opened - opened % HOUR, decision.client] += sign * each.reserved
         if decision.truth or decision.audit or decision.decision == "defer" or decision.held_back:
             for finding, hit, weight in findings(decision):

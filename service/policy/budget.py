@@ -1,10 +1,11 @@
 """How much of a cap may be spent by now. Pure: the ledger says how much has been."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from typing import Self
 
+from model_store.remote.answers import Quote
 from service.policy.policy import Cap, Period, SpendCap
 from service.scheduling.clock import DAY, HOUR, from_datetime, to_datetime
 
@@ -27,13 +28,19 @@ def _month_of(day: int) -> tuple[int, int]:
 
 @dataclass(slots=True)
 class Allowance:
-    """In consultations or in money, as its cap is."""
+    """In consultations or in money, as its cap is.
+
+    The pace goes by what calls should cost, and the cap itself by the most that they can. Pacing by the worst case
+    would hold back most of a batch, and leave the money unspent.
+    """
 
     cap: Cap | SpendCap
     since: int  # The start of its period.
     left: float  # The share of the period that is still to come.
     used: float
     each: float = 1  # What the next consultation would use.
+    used_at_most: float = 0
+    each_at_most: float = 0
 
     @classmethod
     def at(cls, now: int, cap: Cap | SpendCap, used: float) -> Self:
@@ -41,7 +48,12 @@ class Allowance:
         return cls(cap, start, (end - now) / (end - start), used)
 
     def later(self, now: int) -> Self:
-        return self.at(now, self.cap, self.used if period_of(now, self.cap.per)[0] == self.since else 0)
+        then = self.at(now, self.cap, 0)
+        used, at_most = (self.used, self.used_at_most) if then.since == self.since else (0, 0)
+        return type(self)(self.cap, then.since, then.left, used, self.each, at_most, self.each_at_most)
+
+    def for_call(self, quote: Quote) -> Self:
+        return replace(self, each=quote.estimate, each_at_most=quote.worst_case)
 
     @property
     def allowed(self) -> float:
@@ -53,7 +65,8 @@ class Allowance:
     @property
     def spent(self) -> bool:
         # Sums of money gather rounding, which mustn't cost the last consultation that fits.
-        return self.each > 0 and self.used + self.each * (1 - 1e-6) > self.allowed
+        limits = (self.used, self.each, self.allowed), (self.used_at_most, self.each_at_most, self.cap.amount)
+        return any(each > 0 and used + each * (1 - 1e-6) > most for used, each, most in limits)
 
     @property
     def share(self) -> float:

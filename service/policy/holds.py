@@ -26,7 +26,7 @@ class Hold(BaseModel):
     per: Period
     used: float = Field(description="In this period, also before the cap was set.")
     allowed_so_far: float
-    next_needs: float = Field(description="The most that one more consultation would use.")
+    next_needs: float = Field(description="What one more consultation would use; once it is spent, at most.")
     dearest: str | None = Field(description="Where prices differ, the figures are for this expert.")
     admitted: float = Field(description="The share of the inputs worth deferring that pass, largest gains first.")
     eases_at: str | None = Field(description="When one more fits. Null if one does now, or if none ever will.")
@@ -40,18 +40,18 @@ def holds(capacity: Capacity, policy: Policy, now: int) -> list[Hold]:
 
 def _caps(capacity: Capacity, policy: Policy) -> Iterator[tuple[Allowance, str | None, str | None]]:
     """Each with whose it is, and whose price it is judged at. A paused expert's own are beside the point."""
-    prices = {name: its.worst_case for name, its in capacity.quotes.items() if not policy.of_expert(name).paused}
+    prices = {name: its.estimate for name, its in capacity.quotes.items() if not policy.of_expert(name).paused}
     if capacity.overall:
         yield capacity.overall, None, None
     if None in capacity.purses and prices:
         dearest = max(prices, key=prices.__getitem__)
         differ = min(prices.values()) < prices[dearest]
-        yield replace(capacity.purses[None], each=prices[dearest]), None, dearest if differ else None
-    for name, price in prices.items():
+        yield capacity.purses[None].for_call(capacity.quotes[dearest]), None, dearest if differ else None
+    for name in prices:
         if name in capacity.allowances:
             yield capacity.allowances[name], name, None
         if name in capacity.purses:
-            yield replace(capacity.purses[name], each=price), name, None
+            yield capacity.purses[name].for_call(capacity.quotes[name]), name, None
 
 
 def _hold(allowance: Allowance, expert: str | None, dearest: str | None, now: int) -> Hold:
@@ -63,9 +63,9 @@ def _hold(allowance: Allowance, expert: str | None, dearest: str | None, now: in
         state="spent" if unpaced.spent else "stopped" if allowance.spent else "slowed",
         amount=cap.amount,
         per=cap.per,
-        used=round(allowance.used, 9),
+        used=round(max(allowance.used, allowance.used_at_most * unpaced.spent), 9),
         allowed_so_far=int(allowance.allowed) if isinstance(cap, Cap) else round(allowance.allowed, 9),
-        next_needs=allowance.each,
+        next_needs=max(allowance.each, allowance.each_at_most * unpaced.spent),
         dearest=dearest,
         admitted=allowance.share,
         eases_at=to_text(_first(allowance, now, lambda later: not later.spent)) if allowance.spent else None,
@@ -79,7 +79,7 @@ def _hold(allowance: Allowance, expert: str | None, dearest: str | None, now: in
 def _first(allowance: Allowance, now: int, reached: Callable[[Allowance], bool]) -> int | None:
     """The first such second, up to the start of the next period. While nothing is used, a hold only ever eases."""
     seconds = range(now - now % SECOND + SECOND, period_of(now, allowance.cap.per)[1] + 1, SECOND)
-    found = bisect_left(seconds, True, key=lambda then: reached(replace(allowance.later(then), each=allowance.each)))
+    found = bisect_left(seconds, True, key=lambda then: reached(allowance.later(then)))
     return seconds[found] if found < len(seconds) else None
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
+from model_store.remote.answers import Quote
 from model_store.rule import NOBODY, Cost, choose, per_hundred
 from service.policy.policy import Policy
 from service.policy.routing import Capacity, Router
@@ -183,7 +184,8 @@ class _Replay:
 
     def _ask(self, member: int, chance: float) -> None:
         self.asked[name := self._members[member].name] += chance
-        self._capacity.take(name, self._capacity.quotes[name].estimate, chance)
+        estimate = self._capacity.quotes[name].estimate  # A call that has ended holds no more than it cost.
+        self._capacity.take(name, Quote(estimate, estimate), chance)
 
 
 def curve(policy: Policy, team: Team, traffic: Sequence[Replayed]) -> list[CurvePoint]:

@@ -4,7 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Capacity:
 
     def tightest(self, name: str) -> Allowance | None:
         """Of the caps that hold for this expert in particular: a cap in money does, since prices differ."""
-        found = [replace(purse, each=self.quotes[name].worst_case) for purse in self._purses(name)]
+        found = [purse.for_call(self.quotes[name]) for purse in self._purses(name)]
         found += filter(None, [self.allowances.get(name)])
         return min(found, key=lambda allowance: allowance.share) if found else None
 
@@ -42,17 +42,19 @@ class Capacity:
             return "budget_spent"
         return "queue_full" if self.room.get(name, math.inf) < 1 else None
 
-    def take(self, name: str, money: float, count: float = 1) -> None:
-        self.adjust(name, math.inf, count, count * money)
+    def take(self, name: str, quote: Quote, count: float = 1) -> None:
+        self.adjust(name, math.inf, count, Quote(count * quote.estimate, count * quote.worst_case))
         if name in self.room:
             self.room[name] -= count
 
-    def adjust(self, name: str, opened_at: float, count: float, money: float) -> None:
+    def adjust(self, name: str, opened_at: float, count: float, money: Quote) -> None:
         """A consultation counts in the period in which it was opened."""
         for allowance in filter(None, [self.overall, self.allowances.get(name)]):
             allowance.used += count * (opened_at >= allowance.since)
         for purse in self._purses(name):
-            purse.used += money * (opened_at >= purse.since)
+            if opened_at >= purse.since:
+                purse.used += money.estimate
+                purse.used_at_most += money.worst_case
 
     def later(self, now: int) -> "Capacity":
         allowances = {name: each.later(now) for name, each in self.allowances.items()}

@@ -37,7 +37,7 @@ class Score(NamedTuple):
 class Outlook(NamedTuple):
     """For one input. The lists go by the team's members."""
 
-    label: str
+    label: str  # Empty for a blank bundle.
     confidence: float
     risk: float
     accuracies: list[float]
@@ -80,6 +80,8 @@ class Rulebook:
         self, scores: Sequence[Score], policy: Policy, overrides: Sequence[float | None], *, from_beliefs: bool = False
     ) -> list[Outlook]:
         if self.is_plain(policy) and not from_beliefs:
+            if self.is_blank:
+                scores = [each._replace(label="") for each in scores]
             c0s = self._c0s(policy, overrides)
             worth = defers([each.gain for each in scores], [each[0] for each in c0s]).tolist()
             return [

@@ -210,7 +210,6 @@ class _Batch:
         self, question: Question, score: Score, outlook: Outlook, route: Route, fingerprint: str | None
     ) -> Decision:
         now, member = self._transaction.now, self._team.members[route.member]
-        rulebook = self._rulebooks[score.model_version]
         decision = Decision(
             id=new_id(now),
             created_at=now,
@@ -225,7 +224,7 @@ class _Batch:
             answered_by="model",
             answered_at=now,
             model_version=score.model_version,
-            model_label="" if rulebook.is_blank else outlook.label,
+            model_label=outlook.label,
             confidence=outlook.confidence,
             expert_accuracy=outlook.accuracies[route.member],
             gain=outlook.gains[route.member],
@@ -240,7 +239,7 @@ class _Batch:
             cost_consultation=0.0,
             cost_expected_error=outlook.risk,
         )
-        if not rulebook.is_plain(self._policy):
+        if not self._rulebooks[score.model_version].is_plain(self._policy):
             decision.risk, decision.plain_gain = outlook.risk, score.gain
         if self._names != [DEFAULT_EXPERT]:
             decision.gains = orjson.dumps(dict(zip(self._names, outlook.gains, strict=True))).decode()

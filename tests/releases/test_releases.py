@@ -21,6 +21,8 @@ from tests.kit.server import Server
 from tests.releases.surface import api_facts, breaks, flag_facts, python_facts
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/openapi.json"))
+# Broken on purpose, each with its upgrade step in CHANGELOG.md.
+ANNOUNCED = ("properties model properties label type = string",)  # A blank bundle's is null.
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -72,7 +74,8 @@ def rows(url):
 
 
 def test_routes_and_their_fields_are_kept(release):
-    assert breaks(api_facts(read(release / "openapi.json")), api_facts(create_api().openapi())) == []
+    found = breaks(api_facts(read(release / "openapi.json")), api_facts(create_api().openapi()))
+    assert [fact for fact in found if not fact.endswith(ANNOUNCED)] == []
 
 
 def test_commands_flags_and_the_python_api_are_kept(release):

@@ -35,7 +35,7 @@ def peer(monkeypatch):
         (anthropic_failure(529, "overloaded_error", "Overloaded", {"retry-after": "0.3"}), 0.3),
         (failure(429, "rate_limit_exceeded", headers={"retry-after-ms": "300", "retry-after": "0"}), 0.3),
         (failure(200, 429), 0),
-        *((failure(status, "busy"), 0) for status in (408, 409, 500, 502, 503)),
+        *((failure(status, "busy"), 0) for status in (409, 500, 502, 503)),
     ],
 )
 def test_a_busy_server_is_asked_again_with_the_same_key_once_it_has_said(peer, response, wait):
@@ -95,6 +95,8 @@ def test_settings_that_would_leave_a_call_unbounded_are_refused(options):
 def test_a_field_that_is_refused_is_left_out_from_then_on(peer, refused, response, refusals):
     peer.respond = lambda call: response if refused in call.body else DOG
     assert ask(peer.url, ["one", "two"]) == (["dog", "dog"], ["free"] * refusals + ["unconfirmed"] * 2)
+    keys = [call.headers["idempotency-key"] for call in peer.calls]
+    assert len(set(keys)) == refusals + 1
     assert b'_tokens":2048' in peer.calls[-1].body
 
 

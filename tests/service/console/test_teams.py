@@ -248,5 +248,11 @@ def test_a_budget_in_money_is_set_and_named_in_the_history(serve, new_page):
     page.goto(server.url)
     unfold(page, "A budget in money")
     field(page, "Most to spend").fill("12.5")
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator("body")).to_contain_text("A budget in money: it would never be reached, since no expert has")
+    server.set_policy(price=1)
+    page.reload()
+    unfold(page, "A budget in money")
+    field(page, "Most to spend").fill("12.5")
     assert apply(page) == {"max_spend": {"amount": 12.5, "per": "month", "pace": "even"}}
     expect(page.locator("body")).to_contain_text("Money budget: none → 12.5 per month, paced")

@@ -51,6 +51,14 @@ def test_it_has_no_label_when_people_give_none_and_the_webhook_says_so(serve, pe
     assert b'"type":"decision.fallback"' in eventually(lambda: peer.calls)[0].body
 
 
+@pytest.mark.databases("sqlite")
+def test_it_disagrees_with_nobody(serve, peer):
+    peer.respond = lambda call: (200, {"label": "cat"})
+    server = serve("--expert", peer.url)
+    assert server.predict(TEXT)["label"] == "cat"
+    assert [server.get("/decisions", disagreed=each)["decisions"] for each in (True, False)] == [[], []]
+
+
 def test_it_has_no_label_offline_either(store):
     (decision,) = deferral.load(store=store).decide([TEXT["text"]], c0=2)
     assert (decision.decision, decision.label, decision.model_label) == ("defer", None, None)

@@ -1,6 +1,7 @@
 """Accepted work gets its answer, and the rest gets 503 with nothing recorded."""
 
 import asyncio
+import functools
 import time
 from collections import Counter
 
@@ -41,6 +42,15 @@ def test_what_would_not_be_in_time_gets_503_leaves_no_trace_and_is_answered_when
     with Client(server.url) as client:
         assert {each.answered_by for each in client.predict_batch([DEFERRED] * 12)} == {"expert"}
     assert len(peer.calls) == 13 + found["expert"]
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize(("status", "least"), [(503, 64), (502, 32)])
+def test_a_short_outage_does_not_drop_the_line(text_llm, peer, monkeypatch, status, least):
+    monkeypatch.setattr("model_store.remote.client._FIRST_BACKOFF_SECONDS", 0.1)
+    ends, provider = functools.cache(lambda: time.monotonic() + 0.6), Provider(2, 10)
+    peer.respond = lambda call: (status, {}) if time.monotonic() < ends() else provider(call)
+    assert endings(text_llm(concurrency=8), [DEFERRED] * 64)["expert"] >= least
 
 
 @pytest.mark.databases("sqlite")

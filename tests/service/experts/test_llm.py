@@ -57,7 +57,9 @@ def test_it_is_asked_for_a_structured_answer_and_paid_by_its_tokens(llm, peer):
         (completion("", USAGE | {"completion_tokens": 110}, "length"), None, MONEY + 1000 / 1e6),
         (failure(200, "server_error"), None, 0),
         (upstream_failure(), None, 0),
-        (completion("dog", USAGE, "error"), None, 0),
+        (completion("dog", USAGE, "error"), None, 3 * MONEY),
+        ((200, {"choices": [], "usage": USAGE}), None, MONEY),
+        (failure(408, "timeout"), None, 3 * MONEY),
         ((200, "Please sign in."), None, 0),
         (failure(504, "timeout"), None, 3 * MONEY),
         (failure(400, "unsupported_value", param="temperature"), None, 0),
@@ -71,7 +73,7 @@ def test_what_is_billed_is_what_the_provider_would_bill(llm, peer, response, lab
     peer.respond = lambda call: response
     (consultation,) = server.predict(HARD)["consultations"]
     assert (consultation["label"], consultation["money"]) == (label, pytest.approx(money))
-    assert len({call.headers["idempotency-key"] for call in peer.calls}) == 2
+    assert len({call.headers["idempotency-key"][:36] for call in peer.calls}) == 2
     assert server.get("/stats")["money"]["spent"] == pytest.approx(MONEY + money)
     assert "SECRET" not in server.log + json.dumps([server.get(path) for path in ("/model", "/decisions", "/policy")])
 
@@ -111,7 +113,10 @@ def test_a_spent_quota_or_a_long_pause_stops_every_call(llm, peer, response):
         (completion(None, refusal="No."), 8, "refused to answer"),
         (failure(400, "content_filter", param="prompt"), 8, "its filter refused this input"),
         (failure(403, None, "Your input was flagged for violence."), 8, "its filter refused this input"),
-        (failure(400, "context_length_exceeded"), 8, "don't fit in the model's context"),
+        (failure(400, "context_length_exceeded"), 8, "more than the model takes"),
+        (failure(429, "rate_limit_exceeded", "Request too large for this model."), 8, "more than the model takes"),
+        (failure(400, "json_validate_failed", "It doesn't match the schema."), 8, "didn't fit the schema"),
+        ((403, "Blocked."), 8, "status 403"),
         (google_failure(400, "API key not valid.", reason="API_KEY_INVALID"), 5, "(API_KEY_INVALID): the key was"),
         (failure(400, "400", "No connected db.", type="no_db_connection"), 5, "the key was refused"),
         (failure(404, "model_not_found"), 5, "no such model"),

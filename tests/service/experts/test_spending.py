@@ -46,17 +46,28 @@ def test_most_of_a_large_cap_can_be_used_though_each_call_reserves_far_more_than
     assert server.get("/stats/now")["spend_budget"]["used"] == pytest.approx(provider.bill)
 
 
+@pytest.mark.databases("sqlite")
+def test_pacing_goes_by_what_a_batch_should_cost_and_not_by_its_worst_case(text_llm, peer, monkeypatch):
+    monkeypatch.setattr("service.policy.budget.Allowance.allowed", property(lambda self: self.cap.amount / 20))
+    peer.respond = Provider(2, 10)
+    server = text_llm()
+    server.set_policy(max_spend={"amount": 5, "per": "month"})
+    assert {each["answered_by"] for each in batch(server, [SHORT] * 100)} == {"expert"}
+    reply = server.http.patch("/policy", json=cap(0.01))
+    assert (reply.status_code, "no room for one call" in reply.json()["detail"]) == (422, True)
+
+
 def test_a_call_that_waited_is_checked_against_the_cap_as_it_is_at_its_turn(text_llm, peer):
     lowered, provider = threading.Event(), Provider(2, 10, output_tokens=2000)
     peer.respond = lambda call: (lowered.wait(30), provider(call))[1]
     server = text_llm(concurrency=1)
     with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(batch, server, [SHORT] * 20)
+        waiting = pool.submit(batch, server, [SHORT] * 12)
         eventually(lambda: peer.calls)
         server.set_policy(**cap(0.1))
         lowered.set()
     endings = [(each["reason"], each["consultations"][0]["status"]) for each in waiting.result()]
-    assert sorted(endings) == [("budget_spent", "withheld")] * 16 + [("gain_above_threshold", "answered")] * 4
+    assert sorted(endings) == [("budget_spent", "withheld")] * 8 + [("gain_above_threshold", "answered")] * 4
     assert server.get("/stats")["money"] == {"consultations": 4, "spent": pytest.approx(provider.bill), "committed": 0}
     assert provider.bill <= 0.1
 
@@ -115,7 +126,7 @@ def test_a_cap_over_a_language_model_with_no_price_is_refused_however_it_comes(t
     server = text_llm()
     server.set_policy(**cap(1))
     server.stop()
-    with pytest.raises(StartError, match="max_spend can't hold, since the calls to gpt have no price"):
+    with pytest.raises(StartError, match="max_spend: it can't hold, since gpt has no price"):
         text_llm(prices="")
     server = text_llm(prices="price_per_million = { input = 0, output = 0 }")
     server.set_policy(c0=0.2)

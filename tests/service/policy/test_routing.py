@@ -39,7 +39,7 @@ def test_a_paced_cap_in_money_lasts_the_period_whatever_each_expert_costs():
         capacity, gains = capacity.later(moment), sorted(draw.uniform(0.2, 0.9, 2), reverse=True)
         outlook = Outlook("cat", 0, 1, [1, 1], [0, 0], gains, [0.1, 0.1], [0, 1], [True, True])
         if (route := router.first(outlook, Policy(c0=0.1), capacity)).deferred:
-            capacity.take(name := team.members[route.member].name, capacity.quotes[name].estimate)
+            capacity.take(name := team.members[route.member].name, capacity.quotes[name])
         spent.append(capacity.purses[None].used)
     assert 48 <= spent[-1] <= 50.001
     assert np.abs(np.array(spent) - np.linspace(0, 50, len(spent))).max() <= 2.6

@@ -38,12 +38,14 @@ def _count_calls(connection: sa.Connection) -> None:
         ("consultations", "unconfirmed_calls", sa.Integer()),
         ("consultations", "call_estimate", sa.Double()),
         ("consultations", "call_worst_case", sa.Double()),
+        ("expert_totals", "money_at_most", sa.Double()),
         ("expert_totals", "wasted", sa.BigInteger()),
         ("expert_totals", "unconfirmed_calls", sa.BigInteger()),
         ("expert_totals", "money_unconfirmed", sa.Double()),
     ]
     for table, name, kind in added:
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default="0"))
+    op.execute("UPDATE expert_totals SET money_at_most = money_reserved")
     # Totals count a consultation at its decision's time, in any one shard of each of three buckets.
     unusable = "SELECT expert, created_at FROM consultations JOIN decisions USING (id) WHERE unusable"
     bucket = "span = :span AND start = :start AND expert = :expert"
