@@ -90,7 +90,9 @@ def _compare(title: str, small: Callable[[], float], large: Callable[[], float],
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.ledger", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="in the large ledger, of which a tenth are pending")
-    rows = parser.parse_args().rows
+    parser.add_argument("--rounds", type=int, default=30, help="how often each request over HTTP is timed")
+    flags = parser.parse_args()
+    rows = flags.rows
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         publish(Path(folder, "models"))
         store = Store(Path(folder, "models"))
@@ -110,7 +112,7 @@ def main() -> None:
             ("GET", "/stats/now"),
             ("POST", "/policy/preview", {"max_consultations": {"count": 16000, "per": "month"}}),
         ]:
-            _compare(" ".join(request[:2]), *(_request(server, *request) for server in servers), rounds=30)
+            _compare(" ".join(request[:2]), *(_request(server, *request) for server in servers), flags.rounds)
 
 
 if __name__ == "__main__":
