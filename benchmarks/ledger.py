@@ -16,7 +16,7 @@ from pathlib import Path
 from model_store.inputs import KINDS, Input
 from model_store.store import Store
 from service.accounting.decision import Decision
-from service.experts.dispatch import Dispatcher
+from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, cases, decisions, inputs, policies
 from service.ledger.schema import prepare
 from service.models.promotions import ServedModel

@@ -9,7 +9,7 @@ from fastapi import Depends, Path, Request
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StringConstraints
 
 from service.api.callers import Caller
-from service.experts.dispatch import Dispatcher
+from service.experts.dispatcher import Dispatcher
 from service.experts.protocol import Expert
 from service.ledger import Ledger
 from service.models.decoding import Decoder

@@ -17,7 +17,7 @@ from service.api.context import (
     Time,
 )
 from service.errors import ConflictError, InvalidError
-from service.experts.dispatch import Dispatcher
+from service.experts.dispatcher import Dispatcher
 from service.ledger import Transaction, decisions, policies, totals
 from service.models.labels import ClassNames
 from service.policy import preview, pricing

@@ -13,7 +13,8 @@ from service.api.callers import Caller
 from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Text
 from service.api.decisions import TRUTH_THREADS, Truth, may_see, with_truth
 from service.errors import ConflictError, InvalidError, NotFoundError, RequestError
-from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, Transaction, decisions, search
 
 router = APIRouter(tags=["decisions"])

@@ -1,123 +1,34 @@
 """How a decision passes from expert to expert until it ends. Each step is part of its caller's transaction.
 
 An answer and the consultation that follows it commit together. So a kill between the steps of a chain leaves one open
-consultation, which upkeep picks up, and each is charged once.
+consultation, which upkeep picks up.
 """
 
-import logging
-import math
-import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
 import orjson
 
-from model_store.changes import beyond, listed
-from model_store.costs import named_classes
-from model_store.errors import DeferralError
+from model_store.changes import beyond
 from model_store.inputs import Input
 from model_store.remote.answers import Answer, Quote
 from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
-from service.errors import NotFoundError, UnavailableError
-from service.ledger import Ledger, Transaction, cases, decisions, events, inputs, policies, quotas, totals
+from service.experts.dispatcher import Dispatcher
+from service.ledger import Transaction, cases, decisions, events, inputs, policies, quotas, totals
 from service.ledger.quotas import Account, Quota
-from service.models.promotions import ServedModel
-from service.policy.limits import WINDOW, Observation
+from service.policy.limits import Observation
 from service.policy.policy import Policy, PolicyVersion
 from service.policy.routing import Capacity, Router
-from service.policy.rulebook import Outlook, Rulebook, mistake_cost
-from service.policy.team import Handover, KeepInputs, Member, Team
-from service.scheduling.clock import SECOND, to_text
+from service.policy.rulebook import Outlook, mistake_cost
+from service.policy.team import Handover, Member
+from service.scheduling.clock import to_text
 
-log = logging.getLogger(__name__)
-
-# A worker renews this while it asks, so another can take over soon after it dies.
-HOLD = 10 * SECOND
 _MOST_RESUMED = 3
-_RETRY_SECONDS = 30
-
-
-class Dispatcher:
-    def __init__(
-        self, model: ServedModel, team: Team, *, sends_webhooks: bool, keep_inputs: KeepInputs = "cases"
-    ) -> None:
-        self._keep_inputs = keep_inputs
-        self.model, self.team, self.sends_webhooks = model, team, sends_webhooks
-        self._rulebooks: dict[int, Rulebook] = {}
-        self._retry_at: dict[int, float] = {}
-        self._router: Router | None = None
-        self._costs_seen: object = None
-
-    def router(self, transaction: Transaction) -> Router:
-        """Made on first use, since a worker that replaces another must start while the database is away too."""
-        if self._router is None:
-            self._router = Router(self.team, ((each.gain, each.c0) for each in decisions.recent(transaction, WINDOW)))
-        return self._router
-
-    def rulebook(self, version: int) -> Rulebook | None:
-        """None for a version that is gone, or that knew other experts."""
-        if version not in self._rulebooks and (
-            version == self.model.bundle.version or time.monotonic() > self._retry_at.get(version, -math.inf)
-        ):
-            try:
-                names = [each.name for each in self.team.members]
-                self._rulebooks[version] = Rulebook(self.model.bundle_of(version), names)
-            except (DeferralError, OSError) as error:
-                log.warning("decisions of version %d will end with the answers that they get: %s", version, error)
-                self._retry_at[version] = time.monotonic() + _RETRY_SECONDS
-        return self._rulebooks.get(version)
-
-    def named(self, ledger: Ledger, decision_id: str, label: str | int) -> str:
-        """The class that a label means. It may be one that only the decision's own version has."""
-        if found := self.model.classes.find(label):
-            return found
-        version = None
-        with suppress(NotFoundError), ledger.read() as transaction:
-            version = decisions.get(transaction, decision_id).model_version
-        return self.model.named(label, version)
-
-    def needs_input(self, decision: Decision) -> bool:
-        """For a person to see, for another expert who may yet be asked, or to learn from."""
-        if self._keep_inputs == "all" or not decision.consultations:
-            return self._keep_inputs == "all"
-        may_pass_on = decision.awaits_expert and self.team.can_pass_on
-        return self._keep_inputs == "consulted" or may_pass_on or any(each.is_case for each in decision.consultations)
-
-    @property
-    def hold_length(self) -> int:
-        """For how long a consultation stays with a worker that stops renewing it.
-
-        Where no other worker could ask again, ending it early would only lose an answer that may be on its way.
-        """
-        return HOLD if self.team.can_pass_on else self.team.members[0].patience or HOLD
-
-    def cannot_do_without_input(self, member: Member) -> bool:
-        """Whether asking this one means storing the input, whatever is kept to learn from."""
-        return member.handover is Handover.QUEUE or (member.handover is Handover.IN_REPLY and self.team.can_pass_on)
-
-    def serving(self, version: int, policy: Policy) -> Rulebook:
-        """For a version that this worker has loaded."""
-        rulebook = self.rulebook(version)
-        assert rulebook is not None
-        if objection := rulebook.objection(policy):
-            raise UnavailableError(f"the policy can't be followed until PATCH /policy changes it: {objection}")
-        if (seen := (version, policy.costs)) != self._costs_seen:
-            self._costs_seen = seen
-            self._warn_of_idle_costs(rulebook, policy)
-        return rulebook
-
-    def _warn_of_idle_costs(self, rulebook: Rulebook, policy: Policy) -> None:
-        """They are no reason to stop serving, since a rollback must always work. But the class may have a new name."""
-        self.model.costs_warning = None
-        if lacking := beyond(named_classes(policy.costs), rulebook.classes):
-            warning = f"the policy's costs name {listed(lacking)}, which {rulebook.reference} lacks and decides without"
-            self.model.costs_warning = warning
-            log.warning(warning)
 
 
 class Dispatch:
@@ -241,7 +152,12 @@ class Dispatch:
         askable = member is not None and member.handover is Handover.IN_REPLY and last.takeovers < _MOST_RESUMED
         if not (askable and self._has_input(before.id)):
             return None
-        return self.save(before, replace(before.with_step(-1, takeovers=last.takeovers + 1), deadline=self._now + HOLD))
+        return self.save(
+            before,
+            replace(
+                before.with_step(-1, takeovers=last.takeovers + 1), deadline=self._now + self._dispatcher.hold_length
+            ),
+        )
 
     def save(self, before: Decision, after: Decision, event: str | None = None) -> Decision:
         """The webhook's event commits with the change that it tells of."""
@@ -365,7 +281,9 @@ class Dispatch:
         if member.handover is Handover.CALLER:
             return None
         if member.handover is Handover.IN_REPLY and self._team.can_pass_on:
-            return self._now + HOLD * self.in_reply  # With no worker asking, it is due for upkeep at once.
+            return (
+                self._now + self._dispatcher.hold_length * self.in_reply
+            )  # With no worker asking, it is due for upkeep at once.
         return None if member.patience is None else self._now + member.patience
 
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from model_store.remote.answers import Answer, ExpertError, UnusableAnswerError
 from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
-from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
 from service.experts.guard import Guard
 from service.experts.protocol import Referral
 from service.ledger import Ledger, decisions, inputs, retried

@@ -16,7 +16,8 @@ from model_store.channels import DEFAULT_EXPERT
 from model_store.inputs import Input
 from service.accounting.decision import Decision, new_id
 from service.errors import InvalidError, OvertakenError, UnavailableError, WouldWaitError
-from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
 from service.experts.guard import Guard
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
 from service.ledger.quotas import Quota

@@ -7,7 +7,8 @@ from typing import Literal
 
 from service.accounting.decision import Decision
 from service.errors import UnavailableError
-from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, Leftovers, actions, decisions, retention, retried
 from service.scheduling.clock import DAY
 

@@ -16,7 +16,7 @@ from service.api.context import Parts
 from service.api.express import Express
 from service.api.open_inference import Refusals
 from service.errors import UnavailableError
-from service.experts.dispatch import Dispatcher
+from service.experts.dispatcher import Dispatcher
 from service.experts.guard import Guard
 from service.experts.line import Line
 from service.experts.protocol import Surroundings

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from model_store.spelling import same
 from service.errors import InvalidError
-from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, actions, decisions, retried, search, totals
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, Leftovers, actions, decisions, erasure, inputs, retried
 
 

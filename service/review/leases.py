@@ -16,7 +16,8 @@ from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
 from service.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
-from service.experts.dispatch import Dispatch, Dispatcher
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, Transaction, actions, cases, decisions, inputs, retried, totals
 from service.ledger.cases import Case, Lease
 from service.monitoring import metrics

@@ -97,7 +97,7 @@ def test_a_chain_survives_a_kill_between_its_steps_and_bills_the_call_that_was_l
 @pytest.mark.slow
 @pytest.mark.databases("sqlite")
 def test_an_expert_that_is_slow_but_alive_is_asked_once(team, peer, monkeypatch):
-    monkeypatch.setattr("service.experts.dispatch.HOLD", 4000)
+    monkeypatch.setattr("service.experts.dispatcher.HOLD", 4000)
     peer.respond = lambda call: (threading.Event().wait(6), (200, {"label": "dog"}))[1]
     assert (team(junior=at(peer)).predict(DOUBTFUL)["label"], len(peer.calls)) == ("dog", 1)
 

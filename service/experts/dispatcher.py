@@ -1,0 +1,104 @@
+"""What a worker keeps between transactions for passing decisions on: each version's rule, the router and the team."""
+
+import logging
+import math
+import time
+from contextlib import suppress
+
+from model_store.changes import beyond, listed
+from model_store.costs import named_classes
+from model_store.errors import DeferralError
+from service.accounting.decision import Decision
+from service.errors import NotFoundError, UnavailableError
+from service.ledger import Ledger, Transaction, decisions
+from service.models.promotions import ServedModel
+from service.policy.limits import WINDOW
+from service.policy.policy import Policy
+from service.policy.routing import Router
+from service.policy.rulebook import Rulebook
+from service.policy.team import Handover, KeepInputs, Member, Team
+from service.scheduling.clock import SECOND
+
+log = logging.getLogger(__name__)
+
+# A worker renews this while it asks, so another can take over soon after it dies.
+HOLD = 10 * SECOND
+_RETRY_SECONDS = 30
+
+
+class Dispatcher:
+    def __init__(
+        self, model: ServedModel, team: Team, *, sends_webhooks: bool, keep_inputs: KeepInputs = "cases"
+    ) -> None:
+        self._keep_inputs = keep_inputs
+        self.model, self.team, self.sends_webhooks = model, team, sends_webhooks
+        self._rulebooks: dict[int, Rulebook] = {}
+        self._retry_at: dict[int, float] = {}
+        self._router: Router | None = None
+        self._costs_seen: object = None
+
+    def router(self, transaction: Transaction) -> Router:
+        """Made on first use, since a worker that replaces another must start while the database is away too."""
+        if self._router is None:
+            self._router = Router(self.team, ((each.gain, each.c0) for each in decisions.recent(transaction, WINDOW)))
+        return self._router
+
+    def rulebook(self, version: int) -> Rulebook | None:
+        """None for a version that is gone, or that knew other experts."""
+        if version not in self._rulebooks and (
+            version == self.model.bundle.version or time.monotonic() > self._retry_at.get(version, -math.inf)
+        ):
+            try:
+                names = [each.name for each in self.team.members]
+                self._rulebooks[version] = Rulebook(self.model.bundle_of(version), names)
+            except (DeferralError, OSError) as error:
+                log.warning("decisions of version %d will end with the answers that they get: %s", version, error)
+                self._retry_at[version] = time.monotonic() + _RETRY_SECONDS
+        return self._rulebooks.get(version)
+
+    def named(self, ledger: Ledger, decision_id: str, label: str | int) -> str:
+        """The class that a label means. It may be one that only the decision's own version has."""
+        if found := self.model.classes.find(label):
+            return found
+        version = None
+        with suppress(NotFoundError), ledger.read() as transaction:
+            version = decisions.get(transaction, decision_id).model_version
+        return self.model.named(label, version)
+
+    def needs_input(self, decision: Decision) -> bool:
+        """For a person to see, for another expert who may yet be asked, or to learn from."""
+        if self._keep_inputs == "all" or not decision.consultations:
+            return self._keep_inputs == "all"
+        may_pass_on = decision.awaits_expert and self.team.can_pass_on
+        return self._keep_inputs == "consulted" or may_pass_on or any(each.is_case for each in decision.consultations)
+
+    @property
+    def hold_length(self) -> int:
+        """For how long a consultation stays with a worker that stops renewing it.
+
+        Where no other worker could ask again, ending it early would only lose an answer that may be on its way.
+        """
+        return HOLD if self.team.can_pass_on else self.team.members[0].patience or HOLD
+
+    def cannot_do_without_input(self, member: Member) -> bool:
+        """Whether asking this one means storing the input, whatever is kept to learn from."""
+        return member.handover is Handover.QUEUE or (member.handover is Handover.IN_REPLY and self.team.can_pass_on)
+
+    def serving(self, version: int, policy: Policy) -> Rulebook:
+        """For a version that this worker has loaded."""
+        rulebook = self.rulebook(version)
+        assert rulebook is not None
+        if objection := rulebook.objection(policy):
+            raise UnavailableError(f"the policy can't be followed until PATCH /policy changes it: {objection}")
+        if (seen := (version, policy.costs)) != self._costs_seen:
+            self._costs_seen = seen
+            self._warn_of_idle_costs(rulebook, policy)
+        return rulebook
+
+    def _warn_of_idle_costs(self, rulebook: Rulebook, policy: Policy) -> None:
+        """They are no reason to stop serving, since a rollback must always work. But the class may have a new name."""
+        self.model.costs_warning = None
+        if lacking := beyond(named_classes(policy.costs), rulebook.classes):
+            warning = f"the policy's costs name {listed(lacking)}, which {rulebook.reference} lacks and decides without"
+            self.model.costs_warning = warning
+            log.warning(warning)
