@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from model_store.spelling import same
+from service.accounting.decision import Decision
 from service.errors import InvalidError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, actions, decisions, retried, search, totals
+from service.ledger import Ledger, Transaction, actions, decisions, retried, search, totals
 
 
 def matching(ledger: Ledger, dispatcher: Dispatcher, wanted: search.CaseSearch) -> list[tuple[str, int]]:
@@ -24,10 +25,15 @@ def matching(ledger: Ledger, dispatcher: Dispatcher, wanted: search.CaseSearch) 
 def cancel(ledger: Ledger, dispatcher: Dispatcher, steps: dict[str, int], by: str | None) -> int:
     """How many were still open. One that was answered meanwhile may have gone on to a case that didn't match."""
     with ledger.write() as transaction:
-        dispatch = Dispatch(dispatcher, transaction)
         found = decisions.get_many(transaction, steps)
         still_open = [each for each in found if each.has_open_case and each.consultations[-1].step == steps[each.id]]
-        for decision in still_open:
-            actions.add(transaction, decision.id, steps[decision.id], "cancelled", by)
-            dispatch.give_up(decision, "cancelled")
+        end_as_cancelled(transaction, dispatcher, still_open, by)
     return len(still_open)
+
+
+def end_as_cancelled(transaction: Transaction, dispatcher: Dispatcher, waiting: list[Decision], by: str | None) -> None:
+    """Each must have an open case, and have been read in this transaction."""
+    dispatch = Dispatch(dispatcher, transaction)
+    for decision in waiting:
+        actions.add(transaction, decision.id, decision.consultations[-1].step, "cancelled", by)
+        dispatch.give_up(decision, "cancelled")

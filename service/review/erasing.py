@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, Leftovers, actions, decisions, erasure, inputs, retried
+from service.ledger import Ledger, Leftovers, decisions, erasure, inputs, retried
+from service.review.cancelling import end_as_cancelled
 
 
 class Counts(NamedTuple):
@@ -35,10 +35,7 @@ def erase(ledger: Ledger, dispatcher: Dispatcher, ids: Sequence[str], by: str | 
     with ledger.write() as transaction:
         found = decisions.get_many(transaction, ids)
         stored, still_open = inputs.stored_among(transaction, ids), [each for each in found if each.has_open_case]
-        dispatch = Dispatch(dispatcher, transaction)
-        for decision in still_open:
-            actions.add(transaction, decision.id, decision.consultations[-1].step, "cancelled", by)
-            dispatch.give_up(decision, "cancelled")
+        end_as_cancelled(transaction, dispatcher, still_open, by)
         erasure.erase(transaction, ids)
         ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
     return Counts(len(found), len(stored), len(still_open))

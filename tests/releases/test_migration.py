@@ -1,8 +1,6 @@
 """A database of 0.1.0, with decisions that ended in every way, is as if this version had written it."""
 
 import json
-import shutil
-import subprocess
 from collections import Counter
 from contextlib import closing
 from dataclasses import astuple
@@ -14,6 +12,7 @@ from service.ledger import Ledger, Transaction, exports, tables, totals
 from service.ledger.quotas import Account, Quota
 from service.ledger.schema import prepare
 from tests.kit.in_process import InProcess
+from tests.releases.restoring import restored
 from tests.releases.test_releases import assert_holds
 
 RELEASE = Path(__file__).with_name("0.1.0")
@@ -21,14 +20,7 @@ RELEASE = Path(__file__).with_name("0.1.0")
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, tmp_path):
-    shutil.copytree(RELEASE / "models", tmp_path / "models")
-    if request.param == "sqlite":
-        return f"sqlite:///{shutil.copyfile(RELEASE / 'every_ending.db', tmp_path / 'ledger.db')}"
-    postgresql = request.getfixturevalue("postgresql")
-    url = postgresql.new_database()
-    restore = [postgresql.programs / "psql", "--set=ON_ERROR_STOP=1", f"--file={RELEASE}/every_ending.sql", url]
-    subprocess.run(restore, check=True, stdout=subprocess.DEVNULL)
-    return url
+    return restored(RELEASE, request.param, request, tmp_path, "every_ending")
 
 
 def test_every_decision_and_the_bill_are_kept_and_each_question_becomes_a_consultation(database, tmp_path):

@@ -1,8 +1,6 @@
 """What earlier releases left under way works after the upgrade: leases, prices and a blank bundle's cases."""
 
 import json
-import shutil
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -11,17 +9,7 @@ import pytest
 from service.ledger import Ledger
 from service.scheduling.clock import MINUTE
 from tests.kit.in_process import InProcess
-
-
-def restored(release, kind, request, folder):
-    shutil.copytree(release / "models", folder / "models")
-    if kind == "sqlite":
-        return f"sqlite:///{shutil.copyfile(release / 'ledger.db', folder / 'ledger.db')}"
-    postgresql = request.getfixturevalue("postgresql")
-    url = postgresql.new_database()
-    restore = [postgresql.programs / "psql", "--set=ON_ERROR_STOP=1", f"--file={release}/ledger.sql", url]
-    subprocess.run(restore, check=True, stdout=subprocess.DEVNULL)
-    return url
+from tests.releases.restoring import restored
 
 
 def step(server, case, action, lease, **body):
