@@ -191,7 +191,8 @@ def _check(policy: Policy, given: Policy | PolicyChange, current: Policy, dispat
     if flaw := pricing.uncounted_spending(policy, dispatcher.team):
         raise InvalidError(flaw)
     # One that the policy already has mustn't block every other change.
-    if (flaw := pricing.idle_cap(policy, dispatcher.team)) and flaw != pricing.idle_cap(current, dispatcher.team):
+    flaw = pricing.unusable_cap(policy, dispatcher.team)
+    if flaw and flaw != pricing.unusable_cap(current, dispatcher.team):
         raise InvalidError(flaw)
     rulebook = dispatcher.rulebook(dispatcher.model.bundle.version)
     if objection := rulebook and rulebook.objection(policy):

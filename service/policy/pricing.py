@@ -15,7 +15,7 @@ def uncounted_spending(policy: Policy, team: Team) -> str | None:
     return None
 
 
-def idle_cap(policy: Policy, team: Team) -> str | None:
+def unusable_cap(policy: Policy, team: Team) -> str | None:
     """Why a cap could never be reached, or never be used, if so."""
 
     def is_free(member: Member) -> bool:

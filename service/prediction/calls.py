@@ -50,35 +50,33 @@ class CallLog:
 
     @retried
     def _record_all(self, batch: list[_Call]) -> list[Exception | None]:
-        results: list[Exception | None] = []
         with self._ledger.write() as transaction:
             latest = {each.id: each for each in decisions.get_many(transaction, (each.decision_id for each in batch))}
             current, transaction.gathered = policies.current(transaction), []
-            for call in batch:
-                before = latest.get(call.decision_id)
-                was = before.consultations[call.step] if before else None
-                if not (before and was and was.status == "pending" and was.takeovers == call.takeovers):
-                    results.append(ExpertError("the consultation has ended, or another worker has taken it over"))
-                elif was.calls >= call.number:  # It was recorded, though we never heard so.
-                    results.append(None)
-                else:
-                    results.append(_record(transaction, current, before, call))
+            results = [_record(transaction, current, latest.get(call.decision_id), call) for call in batch]
             transaction.written.clear()  # No decision has changed in a way that the log tells of.
         return results
 
 
-def _record(transaction: Transaction, current: PolicyVersion, before: Decision, call: _Call) -> OverBudgetError | None:
-    was = before.consultations[call.step]
+def _record(transaction: Transaction, current: PolicyVersion, before: Decision | None, call: _Call) -> Exception | None:
+    """Returns why the call mustn't be sent, if so."""
+    if before is None or (was := before.consultations[call.step]).status != "pending":
+        return ExpertError("the consultation has ended")
+    if was.takeovers != call.takeovers:
+        return ExpertError("another worker has taken the consultation over")
+    if was.calls >= call.number:  # It was recorded, though we never heard so.
+        return None
     after = before.with_step(call.step, **was.calling(call.quote, last_was_free=call.last_was_free))
     if totals.reserve_call(transaction, current, was, after.consultations[call.step]):
         decisions.update(transaction, before, after)
         return None
-    if was.unconfirmed_calls == call.last_was_free:  # It has cost nothing, so the next in line may have its place.
+    may_have_been_billed = was.unconfirmed_calls - call.last_was_free
+    if not may_have_been_billed:  # So the next in line may have its place at once.
         decisions.update(transaction, before, before.with_step(call.step, money=0, call_estimate=0, call_worst_case=0))
     return OverBudgetError()
 
 
-class Calls:
+class CallJournal:
     """The journal of a decision's open consultation, for as long as this worker holds it."""
 
     def __init__(self, log: CallLog, decision: Decision) -> None:

@@ -16,7 +16,7 @@ from service.experts.guard import Guard
 from service.experts.protocol import Referral
 from service.ledger import Ledger, decisions, inputs, retried
 from service.monitoring import metrics
-from service.prediction.calls import CallLog, Calls, OverBudgetError
+from service.prediction.calls import CallJournal, CallLog, OverBudgetError
 from service.prediction.decide import MAX_COMMIT, Outcome
 from service.prediction.long_polls import LongPolls
 from service.scheduling.batching import Batcher
@@ -122,9 +122,9 @@ class Consultations:
             step, takeovers = decision.consultations[-1].step, decision.consultations[-1].takeovers
             self._held_since[decision.id, step] = time.monotonic()
             try:
-                calls = Calls(self._call_log, decision)
-                answer = await self._ask(decision, referral._replace(journal=calls))
-                consulted = _Consulted(decision.id, step, takeovers, answer, calls.last_was_free, in_reply)
+                journal = CallJournal(self._call_log, decision)
+                answer = await self._ask(decision, referral._replace(journal=journal))
+                consulted = _Consulted(decision.id, step, takeovers, answer, journal.last_was_free, in_reply)
                 decision, ours = await self._settle(consulted)
             finally:
                 self._held_since.pop((decision.id, step), None)

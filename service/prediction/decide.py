@@ -179,8 +179,9 @@ class _Batch:
         capacity = self._dispatch.capacity
         if question.quota and (account := self._dispatch.account(question.client, question.quota)):
             capacity = self._dispatch.capacity_for(account, inputs.size(question.input))
-        may_be_asked = outlook.worth[outlook.order[0]] or self._policy.audit_rate
-        return self._dispatch.priced_for(capacity, question.input) if may_be_asked else capacity
+        # Most inputs go to nobody, and needn't be priced. An audit under no cap is priced when its call is sent.
+        needs_price = outlook.worth[outlook.order[0]] or (self._policy.audit_rate and capacity.purses)
+        return self._dispatch.priced_for(capacity, question.input) if needs_price else capacity
 
     def _is_busy(self, expert: str) -> bool:
         return expert in self._guards and not self._guards[expert].has_room()

@@ -122,7 +122,7 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
             loop.call_soon_threadsafe(task.cancel)  # An interruption must stop the spending.
 
 
-class _Calls:
+class _CallJournal:
     """The journal of one question: the estimate of each call that may be on the provider's bill."""
 
     def __init__(self) -> None:
@@ -175,7 +175,7 @@ class _Asking:
             raise DeferralError(f"stopped asking {self._name}: {self._stopped_by}. Its answers are kept for a rerun")
 
     async def _one(self, digest: str, asked: Input) -> None:
-        calls, usable_before = _Calls(), self._usable
+        calls, usable_before = _CallJournal(), self._usable
         try:
             # With the cache's name, so that a server can't take a changed prompt for a retry of the old one.
             label, usage = await self._client.ask(asked, f"{Path(self._log.name).stem[:16]}-{digest}", calls)
@@ -189,7 +189,7 @@ class _Asking:
         self._lost += len(calls.estimates)
         self._spent += sum(self._price + estimate for estimate in calls.estimates)
 
-    def _keep(self, digest: str, label: str, usage: Usage | None, calls: _Calls) -> None:
+    def _keep(self, digest: str, label: str, usage: Usage | None, calls: _CallJournal) -> None:
         self._answers[digest] = label
         self._log.write(f"\n{json.dumps([digest, label])}\n")  # On a line of its own, even after one that a kill cut.
         estimate = calls.estimates.pop()
