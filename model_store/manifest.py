@@ -9,7 +9,7 @@ from model_store.costs import CostTable
 from model_store.inputs import InputSpec
 from model_store.spelling import fold
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Precision = Literal["fp32", "fp16", "int8"]
 Measure = Literal["accuracy", "agreement"]
