@@ -86,6 +86,13 @@ class Dataset:
     experts: tuple[str, ...] = (DEFAULT_EXPERT,)  # Data with no answers has the default one, who was never asked.
     # How many requests each row stands for, where some are audits: one over its chance of reaching the expert.
     weights: NDArray[np.float64] | None = None
+    near_groups: NDArray[np.int64] | None = None  # The groups, joined where they hold near-duplicates.
+    own_validation: bool = False  # The main data says which rows are for validation.
+
+    @property
+    def drawn_groups(self) -> NDArray[np.int64]:
+        """Those that stay whole when rows are drawn for a split or a fold."""
+        return self.groups if self.near_groups is None else self.near_groups
 
     @property
     def expert_answers(self) -> NDArray[np.int64]:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from model_store.inputs import InputSpec, RawInput, RowSpec
 from training.data.dataset import LEFT_OUT, Dataset, Indices, Inputs
 from training.data.encoding import digests
+from training.data.groups import Ties
 
 
 class JoinedInputs:
@@ -42,7 +42,7 @@ class JoinedInputs:
         return self._spec or self._parts[0].default_spec()
 
 
-def joined(parts: Sequence[Dataset], spec: RowSpec | None, groups: NDArray[np.int64]) -> Dataset:
+def joined(parts: Sequence[Dataset], spec: RowSpec | None, ties: Ties) -> Dataset:
     """They have the same classes, experts and kind of input. Images take their default size from the first."""
     names = ("labels", "answers", "splits", "exported", "expert_labelled")
     columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
@@ -51,7 +51,8 @@ def joined(parts: Sequence[Dataset], spec: RowSpec | None, groups: NDArray[np.in
         parts[0],
         inputs=JoinedInputs([part.inputs for part in parts], spec),
         notices=tuple(notice for part in parts for notice in part.notices),
-        groups=groups,
+        groups=ties.groups(),
+        near_groups=ties.near_groups(),
         weights=np.concatenate(weights) if any(part.weights is not None for part in parts) else None,
         labels_are_answers=any(part.labels_are_answers for part in parts),
         **columns,

@@ -13,12 +13,12 @@ from model_store.inputs import Feature, RowSpec
 from model_store.spelling import fold
 from training.data.classes import class_indices, find_classes, quoted
 from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Dataset, Source
-from training.data.groups import find_ties, joined_ties
+from training.data.groups import Ties, find_ties, joined_ties
 from training.data.joining import joined, without_held_out_copies, without_parted_groups
 from training.data.options import DataOptions
 from training.data.score_log import LoggedScores, without_unknown_rows
 from training.data.sources import Reader
-from training.data.splits import assign_splits, leaked_rows
+from training.data.splits import SPLIT_NAMES, assign_splits, leaked_rows
 from training.data.tables.class_labels import in_stated_order, with_names
 from training.data.tables.feature_columns import TableRows, with_categories_of
 from training.data.teams import as_one_team, one_row_an_input
@@ -72,12 +72,13 @@ def load_dataset(
     notices += agreement_notices(sources)
     if options.group_column and all(source.groups is None for source in sources):
         notices.append(f"Warning: the data has no column {options.group_column!r} to take its groups from.")
-    ties, tie_notices = zip(*(find_ties(source, copies=not options.scores) for source in sources), strict=True)
+    found = (find_ties(source, copies=not options.scores, near=options.near_duplicates_together) for source in sources)
+    ties, tie_notices = zip(*found, strict=True)
     parts = [
         # Beside other data an export gives no test rows, so the figures compare with those of a fit without it.
         _part(
             source,
-            each.groups(),
+            each,
             tuple(classes),
             experts,
             by_index,
@@ -91,7 +92,7 @@ def load_dataset(
         raise DataError(f"{readers[0].name} has only the class {quoted(classes)}; a classifier needs two or more")
     dataset = parts[0]
     if only_exports or len(parts) > 1:
-        dataset = joined(parts, None if fixed_features else _row_spec(read), joined_ties(ties).groups())
+        dataset = joined(parts, None if fixed_features else _row_spec(read), joined_ties(ties))
         dataset = dataset.without(_superseded(sources), "cases are in a later export too, and count once.")
         dataset = without_held_out_copies(dataset)
     if options.scores:
@@ -134,7 +135,7 @@ def _row_spec(sources: Sequence[Source]) -> RowSpec | None:
 
 def _part(
     source: Source,
-    groups: NDArray[np.int64],
+    ties: Ties,
     classes: tuple[str, ...],
     experts: tuple[str, ...],
     by_index: bool,
@@ -147,10 +148,11 @@ def _part(
     _check_labels(source, labels, classes)
     cells = [source.answers.get(name) or [""] * len(labels) for name in experts]
     answers = np.stack([class_indices(each, classes, by_index=by_index) for each in cells], axis=1)
-    together = groups if options.copies_together else None
+    groups, near_groups = ties.groups(), ties.near_groups()
+    together = (groups, near_groups) if options.copies_together else (None, None)
     # When the answers are the measure, it is the few true labels that can judge nobody.
     splitting = replace(source, expert_labelled=~source.by_expert) if agreement else source
-    splits, held_out = assign_splits(splitting, labels, options.seed, tested=tested, groups=together)
+    splits, held_out = assign_splits(splitting, labels, options.seed, *together, tested=tested)
     one_column = fold(options.label_column) == fold(options.expert_column)
     enough = one_column or len(labels) >= _FLAWLESS_ANSWERS
     copied = agreement or (source.expert_labelled is None and enough and bool((answers == labels[:, None]).all()))
@@ -173,6 +175,8 @@ def _part(
         labels_are_answers=copied,
         experts=experts,
         weights=source.weights,
+        near_groups=near_groups,
+        own_validation=any(SPLIT_NAMES.get(fold(cell)) == "validation" for cell in set(source.splits or ())),
     )
 
 

@@ -30,15 +30,15 @@ class DataOptions(BaseModel):
     scores: bool = False  # Whether the score:CLASS columns are a classifier's output, as `for_kind` sets it.
     seed: NonNegativeInt = 0
     copies_together: bool = True  # False only to find the rows of a bundle from release 0.1.0 again.
+    near_duplicates_together: bool = True  # Likewise, of a bundle from 0.2.0.
     expected_columns: tuple[str, ...] = Field((), exclude=True)  # They tell the header of a table with no labels.
 
     @classmethod
     def from_recipe(cls, recipe: object) -> Self:
-        """A recipe that doesn't mention copies is from release 0.1.0, which split them like any other rows."""
+        """A recipe that doesn't mention copies, or near-duplicates, is from a fit that split them like other rows."""
         options = cls.model_validate(recipe)
-        if recipe and "copies_together" not in options.model_fields_set:
-            return options.model_copy(update={"copies_together": False})
-        return options
+        unmentioned = {"copies_together", "near_duplicates_together"} - options.model_fields_set if recipe else set()
+        return options.model_copy(update=dict.fromkeys(unmentioned, False))
 
     @property
     def sources(self) -> tuple[str, ...]:

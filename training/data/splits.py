@@ -24,20 +24,23 @@ _FEWEST_HELD_OUT = 5  # What calibration needs.
 # These rows are held in memory, and more would add little to a rule or a calibration.
 _MOST_TUNING_ROWS = 20_000
 _WANTED_ANSWERS = 5_000
+_MOST_NEAR_SHARE = 0.5  # Of the test rows. Ordinary short texts give a fifth.
 
 
 def assign_splits(
     source: Source,
     labels: NDArray[np.int64],
     seed: int,
+    groups: NDArray[np.int64] | None = None,
+    near_groups: NDArray[np.int64] | None = None,
     *,
     tested: bool = True,
-    groups: NDArray[np.int64] | None = None,
 ) -> tuple[NDArray[np.int8], list[str]]:
     """Keeps the source's splits, and takes those that it lacks from the training rows, with a notice.
 
     Unless `tested`, it takes no test rows. A label that is only the expert's is always for training.
-    Each of the `groups`, which are known by their first rows, ends in one split.
+    Each of the `groups`, which are known by their first rows, ends in one split. The `near_groups` stay whole
+    in the splits that are drawn here, but the source's own may part them.
     """
     groups = np.arange(len(labels)) if groups is None else groups
     splits = _given_splits(source)
@@ -52,6 +55,7 @@ def assign_splits(
             " the fit learns from a copy or from their group; `--ignore split` splits a table afresh."
         )
     free = np.flatnonzero((splits == _TRAIN) & ~np.isin(groups, groups[expert_labelled]))
+    groups = groups if near_groups is None else near_groups
     spare, firsts, sizes = np.unique(groups[free], return_index=True, return_counts=True)
     order = _stratified_order(labels[free[firsts]], seed)
     rows_wanted = max(1, round(_HELD_OUT_SHARE * len(free)))
@@ -70,7 +74,18 @@ def assign_splits(
             notices.append(
                 f"The data has no {split} rows, so {len(taken):,} of its training rows are held out as such."
             )
-    return splits, notices
+    return splits, notices + _near_notices(splits, groups)
+
+
+def _near_notices(splits: NDArray[np.int8], near_groups: NDArray[np.int64]) -> list[str]:
+    test = splits == SPLITS.index("test")
+    leaked = int(test[leaked_rows(splits, near_groups)].sum())
+    if leaked <= _MOST_NEAR_SHARE * test.sum():
+        return []
+    return [
+        f"Warning: {leaked:,} of the data's {test.sum():,} test rows nearly repeat a train or validation row, so the"
+        " figures hold only if new inputs will too. `--ignore split` splits a table afresh."
+    ]
 
 
 def leaked_rows(splits: NDArray[np.int8], groups: NDArray[np.int64]) -> NDArray[np.intp]:

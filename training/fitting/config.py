@@ -128,6 +128,7 @@ class FitConfig(TrainerOptions, BaseOptions):
     def run_identity(self) -> dict[str, JsonValue]:
         """What a checkpoint must match. It checks the split itself, so one from before there were groups resumes."""
         newer = {"classes", "group_column", "copies_together", "expert_name_column", "text_column", "scores"}
+        newer |= {"near_duplicates_together"}
         data: JsonValue = self.data.model_dump(mode="json", exclude=newer) if self.data else None
         idle = {"max_accuracy_loss"} | (set() if self.cross_fitted else {"folds"})
         return {name: value for name, value in self.recipe().items() if name not in idle} | {"data": data}

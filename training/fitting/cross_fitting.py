@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.stats import fisher_exact
 from torch import Tensor
 
 from model_store.errors import DeferralError
@@ -24,6 +25,10 @@ _FEWEST_GROUPS = 100
 # With more rows than this, the validation rows are enough, and the classifier hardly misses them.
 MOST_ROWS = 40_000
 _MOST_WORK = 6e9  # Rows times the weights that learn.
+_FEWEST_APART = 30
+# Validation rows are harder if they have this many times the mistakes, and chance would seldom give as many.
+_HARDER = 1.25
+_CHANCE = 0.01
 
 
 def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConfig:
@@ -49,21 +54,64 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
     return config
 
 
-def out_of_fold_logits(trainer: Trainer, untrained: Network, seen: Rows, rows: NDArray[np.intp], folds: int) -> Tensor:
-    """Of the tuning rows, which are among the `rows` to train on."""
-    dataset = seen.dataset
-    trainer.notify(f"Cross-fitting: training {folds} times on part of the {len(rows):,} rows, then once on them all.")
+def cross_fitted(trainer: Trainer, untrained: Network, rows: Rows, trained_on: NDArray[np.intp], folds: int) -> Rows:
+    """Gives the unseen rows, which are among those to train on, logits from classifiers that didn't train on them."""
+    dataset = rows.dataset
+    fold_of = _assign_folds(dataset, trained_on, folds, trainer.seed)
+    trainer.notify(
+        f"Cross-fitting: training {len(np.unique(fold_of))} times on part of the {len(trained_on):,} rows,"
+        " then once on them all."
+    )
+    rows = replace(rows, out_of_fold=_out_of_fold_logits(trainer, untrained, rows, trained_on, fold_of))
+    return _on_harder_rows(rows, trained_on[fold_of == folds], trainer)
+
+
+def _assign_folds(dataset: Dataset, rows: NDArray[np.intp], folds: int, seed: int) -> NDArray[np.int64]:
+    """The data's own validation rows are one more fold, since they may be apart in a way that only the user knows."""
+    group_of = np.unique(dataset.drawn_groups[rows], return_inverse=True)[1]
+    validation = np.isin(rows, dataset.rows("validation")) & dataset.own_validation
+    apart = (2 * np.bincount(group_of, validation) > np.bincount(group_of))[group_of]
+    if apart.sum() < _FEWEST_APART or len(np.unique(group_of[~apart])) < folds:
+        apart[:] = False
     # A label that is only the expert's can't be scored, so it is dealt apart from the rest.
     kinds = np.where(dataset.expert_labelled[rows], -1, dataset.labels[rows]) + 1
-    fold_of = dealt(dataset.groups[rows], kinds, folds, trainer.seed)
+    fold_of = np.full(len(rows), folds)
+    fold_of[~apart] = dealt(group_of[~apart], kinds[~apart], folds, seed)
+    return fold_of
+
+
+def _on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) -> Rows:
+    """If the validation rows are clearly harder than the folds, those give each other away, and aren't tuned on."""
+    dataset, unseen, logits = rows.dataset, rows.unseen, rows.out_of_fold
+    assert logits is not None
+    apart = np.isin(unseen, validation)
+    answered = ~np.isnan(dataset.expert_right[unseen])
+    if min(apart.sum(), (~apart).sum()) < _FEWEST_APART or (answered & apart).sum() < min(answered.sum(), _FEWEST_APART):
+        return rows
+    wrong = logits[:, : len(dataset.classes)].argmax(1).numpy() != dataset.labels[unseen]
+    counts = [[wrong[each].sum(), (~wrong[each]).sum()] for each in (apart, ~apart)]
+    ours, theirs = wrong[apart].mean(), wrong[~apart].mean()
+    if len(rows.answered) or ours < _HARDER * theirs or fisher_exact(counts, "greater").pvalue > _CHANCE:
+        return rows
+    trainer.notify(
+        f"The model is wrong on {ours:.1%} of the validation rows, and on only {theirs:.1%} of the train rows when it"
+        " hasn't seen them. So when to defer is learnt from the validation rows alone."
+    )
+    return replace(rows, tuning=unseen[apart], out_of_fold=logits[apart])
+
+
+def _out_of_fold_logits(
+    trainer: Trainer, untrained: Network, seen: Rows, rows: NDArray[np.intp], fold_of: NDArray[np.int64]
+) -> Tensor:
+    dataset = seen.dataset
     logits, order = [], []
-    for fold in range(folds):
+    for fold in np.unique(fold_of).tolist():
         frozen = untrained.frozen_key is not None
         backbone = untrained.backbone if frozen else deepcopy(untrained.backbone)
         network = replace(untrained, backbone=backbone, head=deepcopy(untrained.head))
         seen_by = seen.embeddings if frozen else Embeddings(network, dataset, trainer.device)
         _for_fold(trainer, fold).train(network, dataset, seen_by, rows[fold_of != fold])
-        order.append(unseen := np.intersect1d(rows[fold_of == fold], seen.tuning))
+        order.append(unseen := np.intersect1d(rows[fold_of == fold], seen.unseen))
         with torch.no_grad():
             logits += [network.head(batch) for batch in seen_by.batches(unseen)] if len(unseen) else []
     return torch.cat(logits)[np.concatenate(order).argsort()]

@@ -61,7 +61,7 @@ def fitted_gain_head(config: FitConfig, network: Network, rows: Rows, embeddings
     labels, expert_right = (torch.from_numpy(each[tuning]) for each in (dataset.labels, dataset.expert_right))
     for_rule, described = embeddings[:, gain_head.for_rule], embeddings[:, gain_head.for_calibration]
     worth = calibration_weights(dataset, tuning)
-    sample = TuningRows(for_rule, labels, expert_right, config.seed, tuning, dataset.groups[tuning], worth)
+    sample = TuningRows(for_rule, labels, expert_right, config.seed, tuning, dataset.drawn_groups[tuning], worth)
     raw = gain_head.rule.fit(sample, read_out)
     if config.calibrated:
         checked = np.arange(0) if dataset.labels_are_answers else dataset.untested_truth()

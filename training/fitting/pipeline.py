@@ -23,7 +23,7 @@ from training.evaluation.representativeness import unlike_warning
 from training.export.precision import Accuracies, accuracies, check_loss, lowered
 from training.fitting.channel_report import channel_report
 from training.fitting.config import SCORES, FitConfig
-from training.fitting.cross_fitting import out_of_fold_logits, with_folds
+from training.fitting.cross_fitting import cross_fitted, with_folds
 from training.fitting.data_review import description, leak_warnings
 from training.fitting.device import chosen_device
 from training.fitting.fitted_model import Fitted
@@ -91,11 +91,8 @@ def fit(
     trainer = Trainer(config, objective, config.seed, device, notify, config.run_identity())
     if config.cross_fitted:
         with processes.joined(device):
-            logits = out_of_fold_logits(
-                trainer, network, replace(rows, tuning=rows.unseen), trained_on, config.folds or 1
-            )
+            rows = cross_fitted(trainer, network, rows, trained_on, config.folds or 1)
             trainer.train(network, dataset, rows.embeddings, trained_on)
-        rows = replace(rows, out_of_fold=logits)
     else:
         trainer.train(network, dataset, rows.embeddings, trained_on)
     against_fp32: dict[str, Accuracies] = {}
@@ -110,7 +107,7 @@ def refit(fitted: Fitted, config: FitConfig) -> Fitted:
     """The same classifier under `config`, which may differ from its own only in rule, calibration and served c0."""
     assert fitted.rows is not None
     config = config.for_kind(fitted.network.spec.kind).model_copy(update={"folds": fitted.config.folds})
-    rows = replace(fitted.rows, tuning=divide_rows(config, fitted.rows.dataset)[1])
+    rows = fitted.rows if config.cross_fitted else replace(fitted.rows, tuning=divide_rows(config, fitted.rows.dataset)[1])
     return _with_gain(replace(fitted, config=config, rows=rows), lambda _: None)
 
 

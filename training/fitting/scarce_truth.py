@@ -26,9 +26,10 @@ def answers_to_tune_on(config: FitConfig, dataset: Dataset) -> NDArray[np.intp]:
     """None unless the truth is scarce. Without cross-fitting, the classifier must be kept from them."""
     if not truth_is_scarce(config, dataset):
         return np.arange(0)
-    groups = np.random.default_rng(config.seed).permutation(np.unique(dataset.groups[answered := _answered(dataset)]))
+    groups = dataset.drawn_groups[answered := _answered(dataset)]
+    shuffled = np.random.default_rng(config.seed).permutation(np.unique(groups))
     share = 1 if config.cross_fitted or config.base else _HELD_OUT_SHARE
-    return answered[np.isin(dataset.groups[answered], groups[: min(_MOST_ROWS, max(5, int(share * len(groups))))])]
+    return answered[np.isin(groups, shuffled[: min(_MOST_ROWS, max(5, int(share * len(shuffled))))])]
 
 
 def answers_as_labels(dataset: Dataset) -> Dataset:

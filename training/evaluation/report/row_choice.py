@@ -167,8 +167,8 @@ def _other_rows(dataset: Dataset, unseen: NDArray[np.bool_], seed: int, notices:
         unseen = unseen & ~dataset.expert_labelled
         notices.append(f"{by_expert:,} rows are labelled by the expert alone, can judge nobody, and are left out.")
     if dataset.split_at_random:
-        groups = np.random.default_rng(seed).permutation(np.unique(dataset.groups[unseen]))
-        chosen_on = np.isin(dataset.groups, groups[: int(_VALIDATION_SHARE * len(groups))])
+        groups = np.random.default_rng(seed).permutation(np.unique(dataset.drawn_groups[unseen]))
+        chosen_on = np.isin(dataset.drawn_groups, groups[: int(_VALIDATION_SHARE * len(groups))])
         validation, test = np.flatnonzero(unseen & chosen_on), np.flatnonzero(unseen & ~chosen_on)
         notices.append(
             f"The data has no split column, so its rows were drawn at random: {len(validation):,} to choose"
