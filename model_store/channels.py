@@ -109,6 +109,11 @@ class Channels:
         scale = 1 / (right + self._mistakes.summed(lean))
         return Weights(right * scale, scale, lean)
 
+    def log_odds(self) -> Floats:
+        """That each expert is right given each truth, as [J, K], when `skill` and `lean` are 0."""
+        odds: Floats = np.log(self._diagonal[:, 0] / self.confusion.sum(axis=2))
+        return odds
+
     def costed(self, costs: Floats) -> Costed:
         """It is quick for the two arrays last used, such as the costs in force and those of a preview."""
         kept = self._costed

@@ -223,6 +223,7 @@ def _fitted(config: FitConfig, store: Store, name: str) -> Bundle | None:
             fitted.unsettled_rivals(),
             fitted.explanations(),
             labels_are_answers=fitted.labels_are_answers,
+            whole_log=fitted.whole_log is not None,
         )
     )
     if fitted.config.precision != "fp32":

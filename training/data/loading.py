@@ -96,7 +96,7 @@ def load_dataset(
         dataset = dataset.without(_superseded(sources), "cases are in a later export too, and count once.")
         dataset = without_held_out_copies(dataset)
     if options.scores:
-        dataset = replace(dataset, inputs=LoggedScores(dataset.inputs, classes, read[0].inputs))
+        dataset = replace(dataset, inputs=LoggedScores(dataset.inputs, classes, read[0]))
     on_copies = []
     if options.copies_together:
         dataset = without_parted_groups(dataset)

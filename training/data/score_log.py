@@ -53,9 +53,14 @@ def with_unscored(scored: str, labels: Sequence[str]) -> tuple[str, str]:
     return others[0], scored
 
 
+def _cells(source: Source) -> Iterator[tuple[str, ...]]:
+    """Yields each row's label, and then its answers."""
+    return zip(source.labels, *source.answers.values(), strict=True)
+
+
 def without_unknown_rows(source: Source) -> Source:
     """Most of a log may be rows that the model answered and nobody checked."""
-    known = [any(map(fold, cells)) for cells in zip(source.labels, *source.answers.values(), strict=True)]
+    known = [any(map(fold, cells)) for cells in _cells(source)]
     if all(known) or source.exported:
         return source
     if not len(kept := np.flatnonzero(known)):
@@ -80,15 +85,17 @@ def without_unknown_rows(source: Source) -> Source:
 class LoggedScores:
     """A table's rows, as scores of these classes and other features.
 
-    `traffic` is every row of the first log, those that nothing is known of included.
+    `traffic` is every row of the first log, those that nothing is known of included. `answered` marks those of them
+    that have an answer.
     """
 
     kind = "score"
 
-    def __init__(self, rows: Inputs, classes: Sequence[str], traffic: Inputs) -> None:
+    def __init__(self, rows: Inputs, classes: Sequence[str], log: Source) -> None:
         if rows.kind != "row":
             raise DataError(f"a log of scores can't hold {rows.kind}s; leave their column out with --ignore")
-        self._rows, self._classes, self.traffic = rows, classes, traffic
+        self._rows, self._classes, self.traffic = rows, classes, log.inputs
+        self.answered = np.array([any(map(fold, cells[1:])) for cells in _cells(log)], np.bool_)
         features = rows.default_spec().features
         found = {fold(name): each for each in features if (name := scored_class(each.name)) is not None}
         self._scores = [found[fold(name)] for name in classes if fold(name) in found]

@@ -1,6 +1,6 @@
 """The bundle beside the other ways to share the work, on rows where the expert's answer is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.routing import Panel, Work
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import Current, SimpleRule
-from training.evaluation.strategies import oracle_gain, strategies, top_share
+from training.evaluation.strategies import deferred_by, oracle_gain, strategies, top_share
 
 STRATEGIES = {
     "deferral": "Deferral",
@@ -75,6 +75,19 @@ def compare(validation: Outcomes, test: Outcomes, c0: float, current: Current | 
     return Comparison(
         c0, threshold, results, over_model, tuned, best_expert, 100 * ours.estimated, 100 * ours.unchecked
     )
+
+
+def with_rates_of(traffic: Outcomes, comparison: Comparison, current: Current | None) -> Comparison:
+    """Returns it with each deferral rate as a share of all the `traffic`, and not only of its answered rows."""
+    deferred = deferred_by(comparison.tuned, traffic, comparison.c0, current)
+    rates = {name: 100 * float(rows.mean()) for name, rows in deferred.items()}
+    rates["random"] = rates["deferral"]
+    # The oracle is known only where there is an answer, so its rate stays.
+    results = {
+        name: replace(each, deferral_rate=rates.get(name, each.deferral_rate))
+        for name, each in comparison.results.items()
+    }
+    return replace(comparison, results=results)
 
 
 def watched_class(panel: Panel) -> int | None:

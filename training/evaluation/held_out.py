@@ -13,17 +13,20 @@ _EXPERTS_SHOWN = 10
 _KEPT = ("deferral", "model_alone", "expert_alone", "confidence_threshold", "simple_rule")
 
 
-def held_out(test: Outcomes, tuning: Outcomes | None, c0: float) -> HeldOut:
-    """Every strategy is costed on the same rows: those where the expert's answer is known."""
-    asked = test.where_asked()
+def held_out(test: Outcomes, tuning: Outcomes | None, c0: float, traffic: Outcomes | None = None) -> HeldOut:
+    """Every strategy is costed on the same rows: those where the expert's answer is known.
+
+    The deferral rate and the gains are those of the `traffic`, where the test rows aren't a sample of it.
+    """
+    asked, traffic = test.where_asked(), traffic or test
     alone = test.panel.sending(np.full(len(test), NOBODY), c0)
     work = strategies(tuning, asked, c0).work if asked else {"model_alone": alone}
-    gain = test.graph_gain if isinstance(test, Scored) else test.gain
+    gain = traffic.graph_gain if isinstance(traffic, Scored) else traffic.gain
     return HeldOut(
         rows=len(test),
         model_accuracy=float(test.model_right.mean()),
         expert_accuracy=float(asked.expert_right.mean(dtype=np.float64)) if asked else None,
-        deferral_rate=float((test.panel.first_asked(c0) != NOBODY).mean()),
+        deferral_rate=float((traffic.panel.first_asked(c0) != NOBODY).mean()),
         system_cost={name: float(100 * work[name].costs.mean()) for name in _KEPT if name in work},
         gain_percentiles=tuple(np.percentile(gain, np.arange(101)).tolist()),
     )

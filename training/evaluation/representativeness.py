@@ -11,7 +11,7 @@ from training.data.classes import quoted
 from training.evaluation.routing import Panel
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import Current
-from training.evaluation.strategies import strategies
+from training.evaluation.strategies import deferred_by, strategies
 
 _FEWEST_ROWS = 10
 # A difference must be both unlikely by chance and large enough to matter.
@@ -78,14 +78,28 @@ def assignment_warning(panel: Panel) -> str | None:
     )
 
 
+def unfair_answers(dataset: Dataset, tuning: Outcomes | None, test: Outcomes, traffic: Outcomes) -> str | None:
+    """Says how the answered rows differ from the rest of the `traffic`: the test rows, or all the rows of a log."""
+    if traffic.asked.all():
+        return None
+    if traffic is not test and _differ(traffic.largest_softmax, traffic.asked):
+        return "The rows that the expert answered have other scores than the rest. Have it answer a random sample."
+    return unlike_warning(dataset, tuning or test, test if tuning else None)
+
+
 def unsettled_rivals(
-    dataset: Dataset, tuning: Outcomes | None, test: Outcomes, c0: float, current: Current | None = None
+    dataset: Dataset,
+    tuning: Outcomes | None,
+    test: Outcomes,
+    traffic: Outcomes,
+    c0: float,
+    current: Current | None = None,
 ) -> frozenset[str]:
     """The strategies that the answered rows can't compare with Deferral. None, if those rows are a fair sample."""
-    if test.asked.all() or not unlike_warning(dataset, tuning or test, test if tuning else None):
+    if not unfair_answers(dataset, tuning, test, traffic):
         return frozenset()
-    deferred = {name: each.deferred for name, each in strategies(tuning, test, c0, current).work.items()}
-    rivals = {name for name, rows in deferred.items() if not answers_cover(test, rows != deferred["deferral"])}
+    deferred = deferred_by(strategies(tuning, test.where_asked() or test, c0).tuned, traffic, c0, current)
+    rivals = {name for name, rows in deferred.items() if not answers_cover(traffic, rows != deferred["deferral"])}
     return frozenset(rivals | {"expert_alone"})
 
 

@@ -92,7 +92,7 @@ class Panel:
         return choose(self.gains, self.terms.c0s(c0), self.terms.available)
 
     def by_rule(self, c0: float) -> Work:
-        return self._work(self.first_asked(c0) != NOBODY, self.labels, c0, self._rule(c0))
+        return self.work(self.first_asked(c0) != NOBODY, self.labels, c0, self._rule(c0))
 
     def played(self, c0: float) -> tuple[Indices, Indices]:
         """The final labels, and who is asked in turn. A label is NOT_ASKED where it needs a missing answer."""
@@ -138,9 +138,9 @@ class Panel:
 
     def sending(self, experts: Indices, c0: float, kept: Indices | None = None) -> Work:
         """Each row goes to its expert, whose answer stands. Under NOBODY it has the `kept` label, or the model's."""
-        return self._work(experts != NOBODY, self.labels if kept is None else kept, c0, _standing(experts))
+        return self.work(experts != NOBODY, self.labels if kept is None else kept, c0, _standing(experts))
 
-    def _work(self, deferred: NDArray[np.bool_], kept: Indices, c0: float, follow: _Follow) -> Work:
+    def work(self, deferred: NDArray[np.bool_], kept: Indices, c0: float, follow: _Follow) -> Work:
         """A row is a weighted sum of ways that it may have gone. Its weights add up to 1."""
         count, prices = len(self), np.append(self.terms.c0s(c0), 0)  # NOBODY is free.
         costs, right, asks, labelled = (np.zeros(size) for size in (count, count, len(prices), self.classes))

@@ -18,26 +18,54 @@ _MOST_STRAYS = 10
 _CHANCE = 1e-6
 _SMALLEST_SHARE = 0.05
 _EXPERTS_NAMED = 5
+_ROWS_SAMPLED = 20_000
+_NEARLY_SURE = 0.98
 _UNFAIR = (
-    "The rows with the truth have other scores than the log as a whole. Accuracies, costs and the share that is"
-    " deferred hold for such rows and not for your traffic, which a service may therefore take to have drifted."
+    "The rows with the truth have other scores than the log as a whole. Accuracies and costs hold for such rows, and"
+    " not for your traffic."
 )
 
 
 class _Gap(NamedTuple):
     """The rows beyond one end of those with evidence."""
 
-    where: str
+    side: str
+    edge: float
     rows: int
     strays: int
+
+
+def whole_log(dataset: Dataset) -> tuple[Dataset, NDArray[np.intp]] | None:
+    """Returns a log's traffic and a sample of its rows, if the data set lacks those that nothing is known of.
+
+    Its labels and answers are all the first class, so it shows only what is deferred and what has an answer.
+    """
+    log = dataset.inputs
+    if not isinstance(log, LoggedScores) or log.answered.all() or not 0 < (~dataset.exported).sum() < len(log.traffic):
+        return None
+    count = len(log.traffic)
+    first, no = np.zeros(count, np.int64), np.full(count, False)
+    answers = np.broadcast_to(np.where(log.answered, 0, NOT_ASKED)[:, None], (count, len(dataset.experts)))
+    traffic = replace(dataset, inputs=log.traffic, labels=first, answers=answers, exported=no, expert_labelled=no)
+    return traffic, np.sort(np.random.default_rng(0).permutation(count)[:_ROWS_SAMPLED])
+
+
+def checked_range(dataset: Dataset, spec: InputSpec, known: NDArray[np.intp]) -> tuple[float, float] | None:
+    """Returns the lowest and highest score that the `known` rows are evidence on, or None if that is all of them."""
+    if not (isinstance(spec, ScoreSpec) and isinstance(dataset.inputs, LoggedScores)):
+        return None
+    scores, traffic = _measured(dataset, spec)[known], _measured(replace(dataset, inputs=dataset.inputs.traffic), spec)
+    edges = {each.side: each.edge for each in _gaps(traffic, scores)}
+    # A log of the reviewed rows alone shows no gap, but its scores stop well short of certainty.
+    low = edges.get("under", scores.min() if len(dataset.classes) == 2 and scores.min() > 1 - _NEARLY_SURE else 0)
+    high = edges.get("over", scores.max() if scores.max() < _NEARLY_SURE else 1)
+    return None if (low, high) == (0, 1) else (float(low), float(high))
 
 
 def coverage_warnings(dataset: Dataset, spec: InputSpec) -> list[str]:
     if not (isinstance(spec, ScoreSpec) and isinstance(dataset.inputs, LoggedScores)):
         return []
-    scores, traffic = (
-        _measured(replace(dataset, inputs=each), spec) for each in (dataset.inputs, dataset.inputs.traffic)
-    )
+    scores, traffic = _measured(dataset, spec), _measured(replace(dataset, inputs=dataset.inputs.traffic), spec)
     measure = f"a probability of {dataset.classes[1]!r}" if len(dataset.classes) == 2 else "a top probability"
     true = ~dataset.expert_labelled & (dataset.splits != LEFT_OUT)
 
@@ -45,16 +73,17 @@ def coverage_warnings(dataset: Dataset, spec: InputSpec) -> list[str]:
         if not (found := list(_gaps(traffic, scores[known]))):
             return ""
         rows, strays = sum(each.rows for each in found), sum(each.strays for each in found)
+        where = " or ".join(f"{each.side} {each.edge:.3g}" for each in found)
         return (
-            f"{rows / len(traffic):.0%} of the log's rows have {measure} {' or '.join(each.where for each in found)},"
+            f"{rows / len(traffic):.0%} of the log's rows have {measure} {where},"
             f" and {what} is known for {f'only {strays}' if strays else 'none'} of them"
         )
 
-    if untrue := gaps(true, "the truth"):
+    if untrue := gaps(true, "an answer" if dataset.labels_are_answers else "the truth"):
         return [
             f"{untrue}. The log can show which of the other rows are worth a review. It can't show how often the model"
-            " or an expert is right on these, so their confidence and gain are extrapolated, and the figures leave"
-            " them out. Find the truth for a random sample of them, have it reviewed, and fit again."
+            " or an expert is right on these, so their logged scores stand, and the costs and accuracies leave them"
+            " out. Find the truth for a random sample of them, have it reviewed, and fit again."
         ]
     unfair = [_UNFAIR] if _unlike(scores[true & ~dataset.exported], traffic) else []
     found: list[str] = []
@@ -100,4 +129,4 @@ def _gaps(scores: NDArray[np.float64], known: NDArray[np.float64]) -> Iterator[_
         # Each stray that is allowed must bring in more rows than it could speak for.
         best = int(np.argmax(rows - _SMALLEST_SHARE * len(scores) * strays))
         if chances[best] < np.log(_CHANCE) and rows[best] >= _SMALLEST_SHARE * len(scores):
-            yield _Gap(f"{side} {sign * edges[best]:.3g}", int(rows[best]), int(strays[best]))
+            yield _Gap(side, float(sign * edges[best]), int(rows[best]), int(strays[best]))

@@ -29,12 +29,18 @@ class SimpleRule:
     high: float
     expert: str
 
-    def work(self, rows: Outcomes, c0: float) -> Work:
+    def reviews(self, rows: Outcomes) -> NDArray[np.bool_]:
         values = _measured(rows, self.measure)
         # As numpy's, since a Python float would be rounded to float32 when it is compared with scores.
-        low, high = np.float64(self.low), np.float64(self.high)
-        experts = np.where((low <= values) & (values <= high), rows.panel.terms.experts.index(self.expert), NOBODY)
-        return rows.panel.sending(experts, c0, (values > high).astype(np.intp) if self.measure == "band" else None)
+        return (np.float64(self.low) <= values) & (values <= np.float64(self.high))
+
+    def work(self, rows: Outcomes, c0: float) -> Work:
+        experts = np.where(self.reviews(rows), rows.panel.terms.experts.index(self.expert), NOBODY)
+        above = _measured(rows, self.measure) > np.float64(self.high)
+        return rows.panel.sending(experts, c0, above.astype(np.intp) if self.measure == "band" else None)
+
+    def reviewing_nothing(self) -> "SimpleRule":
+        return SimpleRule("top_score", -_FAR, -_FAR, self.expert)
 
     def described(self, classes: tuple[str, ...], *, team: bool) -> str:
         """What it does, to follow "It"."""
@@ -77,21 +83,21 @@ def strongest(rows: Outcomes, c0: float) -> SimpleRule:
 def best_expert(tuning: Outcomes | None, test: Outcomes, c0: float, current: Current | None = None) -> int:
     """The one to send everything to, or all that the current rule reviews. No test row's truth has a say."""
     rows = tuning or test
-    terms, chosen = rows.panel.terms, slice(None) if current is None else _reviewed(rows, current)
+    terms, chosen = rows.panel.terms, slice(None) if current is None else reviewed(rows, current)
     costs = rows.panel.expert_mistakes if tuning else -rows.panel.gains
     return int(np.where(terms.available, (costs + terms.c0s(c0))[chosen].sum(axis=0), np.inf).argmin())
 
 
 def current_work(tuning: Outcomes | None, rows: Outcomes, c0: float, current: Current) -> Work:
     """The user's rule, with the expert who suits it best. `tuning` rows all have an answer."""
-    experts = np.where(_reviewed(rows, current), best_expert(tuning, rows, c0, current), NOBODY)
+    experts = np.where(reviewed(rows, current), best_expert(tuning, rows, c0, current), NOBODY)
     kept: Indices | None = rows.likeliest if isinstance(rows, Scored) else None
     if isinstance(current, tuple):
         kept = (_measured(rows, "band") > current[1] + _ROUNDING).astype(np.intp)
     return rows.panel.sending(experts, c0, kept)
 
 
-def _reviewed(rows: Outcomes, current: Current) -> NDArray[np.bool_]:
+def reviewed(rows: Outcomes, current: Current) -> NDArray[np.bool_]:
     if isinstance(current, tuple):
         return (current[0] - _ROUNDING <= _measured(rows, "band")) & (_measured(rows, "band") <= current[1] + _ROUNDING)
     return rows.largest_softmax < current - _ROUNDING

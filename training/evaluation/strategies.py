@@ -1,5 +1,6 @@
 """A bundle and what it is measured against: simple rules, either side alone, chance, and the oracle."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,15 @@ from numpy.typing import NDArray
 from model_store.rule import NOBODY
 from training.evaluation.routing import Work
 from training.evaluation.scoring import Outcomes
-from training.evaluation.simple_rules import Current, SimpleRule, best_expert, current_work, strongest, tuned_threshold
+from training.evaluation.simple_rules import (
+    Current,
+    SimpleRule,
+    best_expert,
+    current_work,
+    reviewed,
+    strongest,
+    tuned_threshold,
+)
 
 
 class Strategies(NamedTuple):
@@ -27,9 +36,13 @@ def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Curr
         tuned["simple_rule"] = strongest(tuning, c0)
     if tuning:
         tuned["confidence_threshold"] = tuned_threshold(tuning, c0)[0]
-    work |= {name: rule.work(test, c0) for name, rule in tuned.items()}
     best = best_expert(tuning, test, c0)
     model, expert = (panel.sending(np.full(len(test), who), c0) for who in (NOBODY, best))
+    for name, rule in tuned.items():
+        work[name] = rule.work(test, c0)
+        # Anyone would drop a rule that loses to asking nobody, so beating it would be no saving.
+        if work[name].costs.sum() > model.costs.sum():
+            tuned[name], work[name] = rule.reviewing_nothing(), model
     work |= {"model_alone": model, "expert_alone": expert}
     work["random"] = model.mixed(expert, float(work["deferral"].deferred.mean()))
     available = panel.terms.available
@@ -38,6 +51,16 @@ def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Curr
         saved = np.where(available, model.costs[:, None] - panel.expert_mistakes - panel.terms.c0s(c0), -np.inf)
         work["oracle"] = panel.sending(np.where(saved.max(axis=1) > 0, saved.argmax(axis=1), NOBODY), c0)
     return Strategies(work, tuned, panel.terms.experts[best])
+
+
+def deferred_by(
+    tuned: Mapping[str, SimpleRule], rows: Outcomes, c0: float, current: Current | None
+) -> dict[str, NDArray[np.bool_]]:
+    """Returns the rows that each strategy defers, which needs neither their truth nor their answers."""
+    nobody = np.full(len(rows), False)
+    deferred = {"deferral": rows.panel.first_asked(c0) != NOBODY, "model_alone": nobody, "expert_alone": ~nobody}
+    deferred |= {} if current is None else {"current_rule": reviewed(rows, current)}
+    return deferred | {name: rule.reviews(rows) for name, rule in tuned.items()}
 
 
 def oracle_gain(rows: Outcomes) -> NDArray[np.float64]:

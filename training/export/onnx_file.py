@@ -121,10 +121,13 @@ def check_export(path: Path, inputs: NDArray[Any], expected: Scores, channels: C
 
 
 def _check_against_rule(scores: Scores, channels: Channels) -> None:
-    """With one expert and equal costs, the service takes the graph's word for what the rule would find."""
+    """With one expert and equal costs, the service takes the graph's word for what the rule would find.
+
+    Its gain alone may differ, where that is a threshold's.
+    """
     assert scores.beliefs is not None
     rule = assess(scores.beliefs, channels, None, combine=False)
-    wanted = {"confidence": rule.confidence, "expert_accuracy": rule.expert_accuracy[:, 0], "gain": rule.gains[:, 0]}
+    wanted = {"confidence": rule.confidence, "expert_accuracy": rule.expert_accuracy[:, 0]}
     for name, values in wanted.items():
         if not np.allclose(getattr(scores, name), values, atol=_RULE_TOLERANCE):
             raise DeferralError(f"the graph and the rule disagree on {name}, so nothing was published")

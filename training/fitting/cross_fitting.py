@@ -86,7 +86,9 @@ def _on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) 
     assert logits is not None
     apart = np.isin(unseen, validation)
     answered = ~np.isnan(dataset.expert_right[unseen])
-    if min(apart.sum(), (~apart).sum()) < _FEWEST_APART or (answered & apart).sum() < min(answered.sum(), _FEWEST_APART):
+    if min(apart.sum(), (~apart).sum()) < _FEWEST_APART or (answered & apart).sum() < min(
+        answered.sum(), _FEWEST_APART
+    ):
         return rows
     wrong = logits[:, : len(dataset.classes)].argmax(1).numpy() != dataset.labels[unseen]
     counts = [[wrong[each].sum(), (~wrong[each]).sum()] for each in (apart, ~apart)]
@@ -97,7 +99,7 @@ def _on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) 
         f"The model is wrong on {ours:.1%} of the validation rows, and on only {theirs:.1%} of the train rows when it"
         " hasn't seen them. So when to defer is learnt from the validation rows alone."
     )
-    return replace(rows, tuning=unseen[apart], out_of_fold=logits[apart])
+    return replace(rows, tuning=unseen[apart], out_of_fold=logits[torch.from_numpy(apart)])
 
 
 def _out_of_fold_logits(

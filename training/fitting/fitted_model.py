@@ -23,7 +23,7 @@ from training.evaluation import fitted_rows
 from training.evaluation.held_out import explanations, held_out
 from training.evaluation.out_of_fold import OUT_OF_FOLD_FILE, saved
 from training.evaluation.representativeness import bias_warning, unsettled_rivals
-from training.evaluation.score_coverage import coverage_warnings
+from training.evaluation.score_coverage import coverage_warnings, whole_log
 from training.evaluation.scoring import Scored, scored
 from training.evaluation.terms import Terms, terms_for
 from training.export.onnx_file import check_export, export_network
@@ -33,6 +33,7 @@ from training.fitting.gain_stage import Rows, bare_gain_head
 from training.fitting.weighting import traffic_note
 from training.gain.gain_head import GainHead
 from training.networks import Network
+from training.networks.embeddings import Embeddings
 
 _CHECKED_ROWS = 16
 
@@ -48,11 +49,14 @@ class Fitted:
     # What a lower precision cost, on the "validation" rows and any "test" rows.
     against_fp32: dict[str, Accuracies] = field(default_factory=dict)
 
-    @torch.no_grad()
     def score(self, indices: NDArray[np.integer]) -> Scores:
         """What the exported graph gives for these rows of the data set, with no need to export it."""
         assert self.rows is not None
-        parts = [self.gain_head.forward(embeddings) for embeddings in self.rows.embeddings.batches(indices)]
+        return self._score(self.rows.embeddings, indices)
+
+    @torch.no_grad()
+    def _score(self, embeddings: Embeddings, indices: NDArray[np.integer]) -> Scores:
+        parts = [self.gain_head.forward(batch) for batch in embeddings.batches(indices)]
         return Scores(*(torch.cat(outputs).numpy() for outputs in zip(*parts, strict=True)))
 
     @cached_property
@@ -69,7 +73,7 @@ class Fitted:
 
     def held_out(self, c0: float) -> HeldOut | None:
         """The figures when served at `c0`, or None with no test rows."""
-        return None if self.test is None else held_out(self.test, self.tuning, c0)
+        return None if self.test is None else held_out(self.test, self.tuning, c0, self.whole_log)
 
     def explanations(self) -> list[str]:
         return explanations(self.test, self.tuning, self.config.c0, self.classes) if self.test else []
@@ -82,12 +86,22 @@ class Fitted:
     def unsettled_rivals(self) -> frozenset[str]:
         if not (self.rows and self.test):
             return frozenset()
-        return unsettled_rivals(self.rows.dataset, self.tuning, self.test, self.config.c0)
+        return unsettled_rivals(self.rows.dataset, self.tuning, self.test, self.whole_log or self.test, self.config.c0)
 
     @cached_property
     def test(self) -> Scored | None:
         indices = self.rows.dataset.rows("test") if self.rows else np.arange(0)
         return self._scored(indices) if len(indices) else None
+
+    @cached_property
+    def whole_log(self) -> Scored | None:
+        """All of a log's rows, where most have no label and so are in no split."""
+        if not (self.rows and (found := whole_log(self.rows.dataset))):
+            return None
+        traffic, rows = found
+        return scored(
+            traffic, rows, self._score(Embeddings(self.network, traffic, torch.device("cpu")), rows), self._terms
+        )
 
     def publish(self, store: Store, name: str, notes: Mapping[str, JsonValue] | None = None) -> Bundle:
         """The `notes` are added to the recipe."""

@@ -28,6 +28,7 @@ from training.fitting.data_review import description, leak_warnings
 from training.fitting.device import chosen_device
 from training.fitting.fitted_model import Fitted
 from training.fitting.gain_stage import Rows, agreeing_gain_head, bare_gain_head, fitted_gain_head
+from training.fitting.overrides import cheaper_threshold, unchecked_scores
 from training.fitting.retraining import check_exports, predecessor
 from training.fitting.row_division import check_training_rows, divide_rows
 from training.fitting.scarce_truth import answers_as_labels, answers_to_tune_on
@@ -107,7 +108,9 @@ def refit(fitted: Fitted, config: FitConfig) -> Fitted:
     """The same classifier under `config`, which may differ from its own only in rule, calibration and served c0."""
     assert fitted.rows is not None
     config = config.for_kind(fitted.network.spec.kind).model_copy(update={"folds": fitted.config.folds})
-    rows = fitted.rows if config.cross_fitted else replace(fitted.rows, tuning=divide_rows(config, fitted.rows.dataset)[1])
+    rows = (
+        fitted.rows if config.cross_fitted else replace(fitted.rows, tuning=divide_rows(config, fitted.rows.dataset)[1])
+    )
     return _with_gain(replace(fitted, config=config, rows=rows), lambda _: None)
 
 
@@ -191,7 +194,8 @@ def _with_gain(fitted: Fitted, notify: Callable[[str], None]) -> Fitted:
         notify(note)
     if len(rows.answered):
         notify("Too few answers were checked to judge the expert, so the gain is the chance of disagreeing with it.")
-        return replace(fitted, network=network, rows=rows, gain_head=agreeing_gain_head(config, network, rows))
+        agreeing = agreeing_gain_head(config, network, rows)
+        return _with_overrides(replace(fitted, network=network, rows=rows, gain_head=agreeing), notify)
     embeddings = rows.embeddings.of(rows.tuning)
     fitted = replace(fitted, network=network, rows=rows, gain_head=fitted_gain_head(config, network, rows, embeddings))
     if (calibration := fitted.gain_head.calibration) and (report := channel_report(calibration.learnt)):
@@ -199,7 +203,15 @@ def _with_gain(fitted: Fitted, notify: Callable[[str], None]) -> Fitted:
     described = embeddings[:, fitted.gain_head.for_rule].numpy()
     if fitted.tuning and (warning := unlike_warning(rows.dataset, fitted.tuning, fitted.test, described)):
         notify(f"Warning: {warning}")
-    return fitted
+    return _with_overrides(fitted, notify)
+
+
+def _with_overrides(fitted: Fitted, notify: Callable[[str], None]) -> Fitted:
+    if threshold := cheaper_threshold(fitted):
+        notify("On the tuning rows a confidence threshold costs no more than the learnt gain, so the bundle uses it.")
+    overrides = [each for each in (threshold, unchecked_scores(fitted)) if each]
+    fitted.gain_head.overrides.extend(overrides)
+    return replace(fitted) if overrides else fitted  # A copy forgets the scores that it has worked out.
 
 
 def _check_team(config: FitConfig, dataset: Dataset) -> None:

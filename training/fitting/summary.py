@@ -34,6 +34,7 @@ def summary(
     explanations: Sequence[str] = (),
     *,
     labels_are_answers: bool = False,
+    whole_log: bool = False,
 ) -> str:
     """`asked_rows` counts the test rows that have an answer from the expert. They can't judge `unsettled` rivals."""
     team = len(manifest.experts) > 1
@@ -43,9 +44,11 @@ def summary(
     if figures is None:
         return "\n".join([*lines, "There are no test rows, so nothing was measured."])
     verb = "agrees with the expert" if labels_are_answers else "is right"
+    rate = f"defers {figures.deferral_rate:.1%}"
     lines.append(
-        f"On {figures.rows:,} held-out rows the model {verb} on {figures.model_accuracy:.1%},"
-        f" and defers {figures.deferral_rate:.1%} at c0 = {manifest.c0:g}."
+        f"On {figures.rows:,} held-out rows the model {verb} on {figures.model_accuracy:.1%}"
+        + (f". Of all the log's rows, it {rate}" if whole_log else f", and {rate}")
+        + f" at c0 = {manifest.c0:g}."
     )
     if labels_are_answers:
         lines.append("With no truth, the system cost is unknown, and the gain takes the expert to be always right.")

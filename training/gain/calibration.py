@@ -95,8 +95,12 @@ class Calibration(nn.Module):
     def _signs(self, raw: Estimates, by_class: Tensor) -> Tensor:
         """A few numbers that tell whether the model, or an expert, is right."""
         p = torch.stack([raw.confidence, raw.expert_accuracy, raw.probabilities.amax(1), by_class], 1)
-        logits = (p + _SOFTENING).log() - (1 - p + _SOFTENING).log()
+        logits = softened_logit(p)
         return torch.cat([logits, raw.gain[:, None]], 1) if self._reads_gain else logits
+
+
+def softened_logit(p: Tensor) -> Tensor:
+    return (p + _SOFTENING).log() - (1 - p + _SOFTENING).log()
 
 
 def _class_accuracy(answers: Answers, classes: int, without: Indices) -> Tensor:

@@ -27,6 +27,7 @@ class GainHead(nn.Module):
         self.head, self.loss, self.train_c0, self.rule = head, loss, train_c0, rule
         self.for_rule, self.for_calibration = for_rule, for_calibration
         self.calibration: Calibration | None = None
+        self.overrides = nn.Sequential()  # Each takes calibrated estimates, and changes some.
 
     def read_out(self, embeddings: Tensor) -> Estimates:
         return self.loss.read_out(self.head(embeddings), self.train_c0)
@@ -36,4 +37,7 @@ class GainHead(nn.Module):
 
     def from_read_out(self, embeddings: Tensor, read_out: Estimates) -> Estimates | Calibrated:
         raw: Estimates = self.rule(embeddings[:, self.for_rule], read_out)
-        return raw if self.calibration is None else self.calibration.forward(raw, embeddings[:, self.for_calibration])
+        if self.calibration is None:
+            return raw
+        calibrated: Calibrated = self.overrides(self.calibration.forward(raw, embeddings[:, self.for_calibration]))
+        return calibrated

@@ -58,6 +58,10 @@ class Entrant(NamedTuple):
     def experts(self) -> tuple[str, ...]:
         return self.channels.names if self.channels else (DEFAULT_EXPERT,)
 
+    def of_rows(self, rows: Indices) -> "Entrant":
+        chosen = {name: values[rows] for name, values in vars(self.scores).items() if values is not None}
+        return self._replace(scores=Scores(**chosen))
+
     def played(self, rules: Rules, c0: float, answers: Indices) -> Played:
         """`answers` [N, J] are by its own classes and experts. A row ends with the first negative one that it needs."""
         c0s, available = rules.c0s(self.experts, c0), rules.available(self.experts)

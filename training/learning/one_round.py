@@ -17,7 +17,7 @@ from model_store.formulas import from_cell
 from model_store.runtime import Device
 from model_store.spelling import fold
 from model_store.store import Store
-from training.data import Dataset
+from training.data import NOT_ASKED, Dataset
 from training.data.classes import find_classes, quoted
 from training.evaluation.fitted_rows import record
 from training.evaluation.guarantees import Certificate
@@ -25,7 +25,7 @@ from training.fitting.fitted_model import Fitted
 from training.fitting.pipeline import fit
 from training.fitting.refit_flags import REFIT_FLAGS, refit_config, refit_flags
 from training.learning.attempts import begin_attempt, confidence_of, next_attempt
-from training.learning.contest import result, stake_of
+from training.learning.contest import known_outcomes, result, stake_of
 from training.learning.entrant import Entrant, Rules, bundle_entrant
 from training.learning.held_back import FEWEST_HELD_BACK, held_back, keeping_back
 from training.learning.promise import Promise, policy_change
@@ -134,16 +134,17 @@ def _is_better(fitted: Fitted, promoted: Bundle, cases: NDArray[np.intp], rules:
         raise DeferralError(f"the data no longer has {quoted(lost)}, which {promoted.reference} has; fit it afresh")
     if manifest.fitted_rows and manifest.fitted_rows.tested == record(dataset, manifest.input).tested:
         rows = np.union1d(rows, dataset.rows("test"))
-    entrants = {
-        promoted.reference: bundle_entrant(promoted, dataset.inputs, rows, device),
-        "the refit": Entrant(fitted.classes, fitted.channels, fitted.score(rows)),
-    }
+    if fitted.channels is None:  # Then nothing can estimate a missing answer.
+        rows = rows[(dataset.answers[rows] != NOT_ASKED).any(axis=1)]
+    refit = Entrant(fitted.classes, fitted.channels, fitted.score(rows))
+    entrants = {promoted.reference: bundle_entrant(promoted, dataset.inputs, rows, device), "the refit": refit}
+    panel = known_outcomes(refit, dataset, rows, rules)
     weights = dataset.weights[rows] if dataset.weights is not None and dataset.weights[rows].any() else None
     mistakes, stake = "disagreements with the expert" if dataset.labels_are_answers else "mistakes", _stake(fitted)
     print(f"\nOn {len(rows):,} rows that neither was fitted on ({mistakes} plus c0 for each consultation, per 100):")
     totals = []
     for name, entrant in entrants.items():
-        deferred, costs = result(entrant, dataset, rows, rules, stake)
+        deferred, costs = result(entrant, panel, dataset, rows, rules, stake)
         totals.append(100 * np.average(costs, weights=weights))
         print(f"  {name} costs {totals[-1]:.1f}, and defers {np.average(deferred, weights=weights):.1%}")
     if by_expert := int(dataset.expert_labelled[rows].sum()):

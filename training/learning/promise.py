@@ -21,7 +21,7 @@ from training.data.sources import Reader
 from training.evaluation.guarantees import Certificate, Goal, Sample, Served, certify
 from training.fitting.fitted_model import Fitted
 from training.learning.attempts import confidence_of
-from training.learning.contest import filled_answers
+from training.learning.contest import known_outcomes
 from training.learning.entrant import Entrant, Rules, bundle_entrant
 
 
@@ -76,7 +76,7 @@ class Promise:
         source = Reader(str(self.cases), DataOptions().for_kind(manifest.input.kind)).read(manifest.input.features)
         inputs = source.inputs
         if manifest.input.kind == "score":
-            inputs = LoggedScores(inputs, manifest.classes, inputs)
+            inputs = LoggedScores(inputs, manifest.classes, source)
         entrant = bundle_entrant(refit, inputs, np.arange(len(inputs)), device)
         by_id = {each.id: each for each in self.requests}
         requests = [by_id.pop(each) for each in source.ids or ()]
@@ -117,7 +117,8 @@ def _on_tuning_rows(fitted: Fitted, rules: Rules) -> Sample | None:
     if not len(rows):
         return None
     entrant = Entrant(fitted.classes, fitted.channels, fitted.tuning_scores)
-    answers = filled_answers(entrant, dataset, rows)
+    answers = known_outcomes(entrant, dataset, rows, rules).filled().answers
+    answers = np.where(answers == NOT_ASKED, dataset.labels[rows, None], answers)  # With no channel to draw from.
     return _sample(entrant, rules, dataset.labels[rows], answers[:, 0], answers)
 
 

@@ -54,7 +54,7 @@ class Setting:
     title: str
     reachable: bool  # On the validation rows. If not, c0 is the nearest that there is.
     c0: float
-    deferral_rate: Estimate  # On all test rows.
+    deferral_rate: Estimate  # On all test rows, or the whole of a log.
     accuracy: Estimate | None  # On those with an answer from the expert.
     note: str = ""
     # Deferral's less the current rule's.
@@ -107,12 +107,15 @@ class _Ladder:
         return next((c0 for c0 in rounded if low <= np.float32(c0) < high), low)
 
 
-def recommend(validation: Outcomes, test: Outcomes, goals: Goals, calibrated: bool) -> list[Setting]:
-    asked, theirs = validation.where_asked(), _current(validation, goals)
+def recommend(
+    validation: Outcomes, test: Outcomes, goals: Goals, calibrated: bool, log: Outcomes | None = None
+) -> list[Setting]:
+    """Rates are shares of the whole `log`, if there is one."""
+    asked, theirs, traffic = validation.where_asked(), _current(validation, goals), log or validation
     settings = []
 
     def add(goal: str, title: str, c0: float, shortfall: str = "", wanted: float | None = None) -> None:
-        settings.append(_measure(goal, title, c0, shortfall, test, theirs, wanted))
+        settings.append(_measure(goal, title, c0, shortfall, test, log, theirs, wanted))
 
     if calibrated:
         add("lowest_cost", "Reviews only where they should pay", goals.c0)
@@ -121,21 +124,23 @@ def recommend(validation: Outcomes, test: Outcomes, goals: Goals, calibrated: bo
         cheapest = ladder.costs(goals.c0).round(12).argmin()
         add("lowest_cost", "Reviews only where they should pay", ladder.shortest(int(cheapest)))
     if theirs and len(validation):
-        rate = float(theirs(validation).deferred.mean())
-        add("current_deferral_rate", "Your rule's number of reviews", *_for_rate(validation, rate))
+        rate = float(theirs(traffic).deferred.mean())
+        add("current_deferral_rate", "Your rule's number of reviews", *_for_rate(traffic, rate))
     if theirs and len(asked):
         accuracy = float(theirs(asked).right.mean())
         add("current_accuracy", "Your rule's accuracy", *_for_accuracy(asked, accuracy))
     if goals.deferral_rate is not None and len(validation):
         title = f"Deferring {100 * goals.deferral_rate:g}% of inputs"
-        add("deferral_rate", title, *_for_rate(validation, goals.deferral_rate))
+        add("deferral_rate", title, *_for_rate(traffic, goals.deferral_rate))
     if goals.accuracy is not None and len(asked):
         title = f"An accuracy of {100 * goals.accuracy:g}%"
         add("accuracy", title, *_for_accuracy(asked, goals.accuracy), wanted=100 * goals.accuracy)
     return settings
 
 
-def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, classes: Sequence[str]) -> list[Setting]:
+def for_goals(
+    validation: Outcomes, test: Outcomes, goals: Goals, classes: Sequence[str], log: Outcomes | None
+) -> list[Setting]:
     """For agreement and each recall, and for all goals together. Accuracy alone has a finer search of its own."""
     wanted = goals.wanted
     asks: list[tuple[str, str, list[Goal]]] = [
@@ -149,7 +154,7 @@ def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, classes: Seque
     for code, title, these in asks:
         c0, reached = by_estimate(these, tuning)
         shortfall = "" if reached else "Out of reach: no c0 that was tried meets it on the validation rows."
-        setting = _measure(code, title, c0, shortfall, test, _current(validation, goals), None)
+        setting = _measure(code, title, c0, shortfall, test, log, _current(validation, goals), None)
         tallies = [(goal, rows.tally(goal, rows.serve(c0).labels)) for goal in these]
         found = [f"{goal.name} {1 - each.misses / each.rows:.1%}" for goal, each in tallies if each.rows]
         about = "" if test.where_asked().panel.complete else ", with missing answers drawn from the channels"
@@ -158,9 +163,9 @@ def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, classes: Seque
     return settings
 
 
-def never_asking(validation: Outcomes, test: Outcomes, goals: Goals) -> Setting:
+def never_asking(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> Setting:
     theirs = _current(validation, goals)
-    return _measure("lowest_cost", "No reviews, as none clearly pays", MAX_C0, "", test, theirs, None)
+    return _measure("lowest_cost", "No reviews, as none clearly pays", MAX_C0, "", test, log, theirs, None)
 
 
 def _current(validation: Outcomes, goals: Goals) -> _Rule | None:
@@ -210,17 +215,24 @@ def _for_accuracy(rows: Outcomes, wanted: float) -> tuple[float, str]:
 
 
 def _measure(
-    goal: str, title: str, c0: float, shortfall: str, test: Outcomes, theirs: _Rule | None, wanted: float | None
+    goal: str,
+    title: str,
+    c0: float,
+    shortfall: str,
+    test: Outcomes,
+    log: Outcomes | None,
+    theirs: _Rule | None,
+    wanted: float | None,
 ) -> Setting:
-    asked = test.where_asked()
-    deferred, right = test.panel.first_asked(c0) != NOBODY, asked.panel.by_rule(c0).right
+    asked, traffic = test.where_asked(), log or test
+    deferred, right = traffic.panel.first_asked(c0) != NOBODY, asked.panel.by_rule(c0).right
     accuracy = mean(right) if len(asked) else None
     note, rate_change, accuracy_change = shortfall, None, None
     if not shortfall and accuracy and wanted is not None and accuracy.low < wanted:
         held = "falls short of it" if accuracy.high < wanted else "may be under it"
         note = f"Reached on the validation rows, but the accuracy on the test rows {held}."
     if theirs:
-        rate_change = difference(deferred, theirs(test).deferred)
+        rate_change = difference(deferred, theirs(traffic).deferred)
         accuracy_change = difference(right, theirs(asked).right) if len(asked) else None
     if not shortfall and goal == "current_accuracy" and accuracy_change and accuracy_change.negative:
         note = "Reached on the validation rows, but the accuracy on the test rows falls short of it."

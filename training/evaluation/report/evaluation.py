@@ -10,7 +10,7 @@ from model_store.manifest import FittedExpert, Measure
 from model_store.rule import MAX_C0, defers
 from training.data.classes import quoted
 from training.evaluation.bootstrap import Estimate, difference, mean
-from training.evaluation.comparison import AtRate, Comparison, accuracy_curve, cost_curve, watched_class
+from training.evaluation.comparison import AtRate, Comparison, accuracy_curve, cost_curve, watched_class, with_rates_of
 from training.evaluation.held_out import estimate_notes, rival_notes
 from training.evaluation.report.against import Against
 from training.evaluation.report.c0_advice import Goals, Setting, for_goals, never_asking, recommend
@@ -58,6 +58,11 @@ class Evaluation:
     guarantee: Guarantee | None = None
     against: Against | None = None
 
+    @property
+    def partly_answered(self) -> bool:
+        """Then costs and accuracies are of the answered rows, while deferral rates are of all."""
+        return self.rows["test_answered"] < self.rows["test"] or "whole_log" in self.rows
+
     def as_json(self) -> str:
         return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"
 
@@ -67,18 +72,21 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
     plain, team = test.panel.terms.plain, len(test.panel.terms.experts) > 1
     costs = cost_curve(trial.tuning, asked, goals.c0, goals.current) if len(asked) else []
     comparison = next((each for each in costs if each.c0 == goals.c0), None)
+    if comparison and not trial.traffic.asked.all():
+        comparison = with_rates_of(trial.traffic, comparison, goals.current)
     reliabilities = {"confidence": reliability(test.confidence, test.model_right)}
     if len(asked):
         reliabilities["expert_accuracy"] = reliability(asked.expert_accuracy, asked.expert_right)
     rows = {"validation": trial.validation, "validation_answered": tuning, "test": test, "test_answered": asked}
+    rows |= {"whole_log": trial.whole_log} if trial.whole_log else {}
     threshold, classes = goals.current_threshold, len(trial.dataset.classes)
-    unsettled = unsettled_rivals(trial.dataset, trial.tuning, test, goals.c0, goals.current)
+    unsettled = unsettled_rivals(trial.dataset, trial.tuning, test, trial.traffic, goals.c0, goals.current)
     overall, of_rule = (
         verdict(comparison, len(asked), unsettled, team=team),
         rule_verdict(comparison, len(asked), goals.current, unsettled),
     )
-    settings = recommend(trial.validation, test, goals, trial.bundle.manifest.calibrated)
-    settings += for_goals(trial.validation, test, goals, trial.dataset.classes)
+    settings = recommend(trial.validation, test, goals, trial.bundle.manifest.calibrated, trial.whole_log)
+    settings += for_goals(trial.validation, test, goals, trial.dataset.classes, trial.whole_log)
     if threshold is not None and threshold <= 1 / classes:
         of_rule = idle_rule_verdict(threshold, classes)
         settings = [each for each in settings if not each.goal.startswith("current_")]
@@ -90,6 +98,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         overall, settings = _one_advice(overall, settings, trial, goals)
     unsupported = [each for each in settings if unsettled and _needs_other_answers(each, trial)]
     withheld = [f'No c0 is given for "{each.title}", as the answered rows can\'t show it.' for each in unsupported]
+    bounds = _on_all_rows(test, goals.c0) if unsettled and plain and not trial.whole_log else []
     watched = watched_class(asked.panel) if len(asked) else None
     return Evaluation(
         bundle=trial.bundle.reference,
@@ -100,7 +109,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         rows={name: len(each) for name, each in rows.items()},
         verdict=overall,
         rule_verdict=of_rule,
-        cautions=[*_cautions(trial, goals), *(_on_all_rows(test, goals.c0) if unsettled and plain else []), *withheld],
+        cautions=[*_cautions(trial, goals), *bounds, *withheld],
         notices=[_basis(trial), *_whose_c0(trial, goals), *trial.notices],
         model_accuracy=mean(test.model_right),
         comparison=comparison,
@@ -161,7 +170,7 @@ def _one_advice(found: Verdict, settings: list[Setting], trial: Trial, goals: Go
             return Verdict(found.code, f"{found.headline} at c0 = {goals.c0:g}", [*found.reasons, advice]), settings
     advice = f"Let the model answer everything, by setting c0 to {MAX_C0}, or find a better expert."
     return replace(found, reasons=[*found.reasons, advice]), [
-        never_asking(trial.validation, trial.test, goals),
+        never_asking(trial.validation, trial.test, goals, trial.whole_log),
         *others,
     ]
 
@@ -171,7 +180,7 @@ def _needs_other_answers(setting: Setting, trial: Trial) -> bool:
     searched = setting.goal == "current_accuracy" or (
         setting.goal == "lowest_cost" and not trial.bundle.manifest.calibrated
     )
-    covered = answers_cover(trial.test, defers(trial.test.gain, setting.c0))
+    covered = answers_cover(trial.traffic, defers(trial.traffic.gain, setting.c0))
     return setting.goal in ("accuracy", "agreement", "recall", "all_goals") or (searched and not covered)
 
 
@@ -219,6 +228,7 @@ def _basis(trial: Trial) -> str:
             f"Costs and accuracies are from the {asked:,} of {total:,} test rows that the expert answered. The other"
             f" {total - asked:,} count neither for it nor against it."
         )
+    used += " Deferral rates are shares of all the log's rows." * bool(trial.whole_log)
     chosen = f"{used} Thresholds and settings were chosen on {len(trial.validation):,} separate validation rows."
     if trial.validation.where_asked().panel.complete:
         return chosen

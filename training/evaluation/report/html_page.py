@@ -26,6 +26,7 @@ def as_html(evaluation: Evaluation, trial: Trial) -> str:
         data_name=Path(evaluation.data).name or evaluation.data,
         strategies=STRATEGIES,
         agreeing=evaluation.measure == "agreement",
+        partly_answered=evaluation.partly_answered,
         shown_experts=evaluation.experts[:EXPERTS_SHOWN],
         charts=charts(evaluation),
         data_url=_data_url,

@@ -15,7 +15,7 @@ from training.evaluation.as_served import sample, tuning_sample
 from training.evaluation.guarantees import Certificate, Evidence, Goal, Sample, certify, percent_down, refused
 from training.evaluation.report.c0_advice import Goals
 from training.evaluation.report.row_choice import Trial, seen_by
-from training.evaluation.representativeness import bias_warning, unlike_warning
+from training.evaluation.representativeness import bias_warning, unfair_answers
 from training.evaluation.terms import Terms
 
 _CHECKSUM_SHOWN = 16
@@ -100,7 +100,7 @@ def _obstacle(trial: Trial, goals: Goals) -> str | None:
         return f"The rows are no fair sample. {warning} Label a random sample of your traffic."
     if trial.overlaps:
         return "Some of the rows were fitted on, and can't be told from the rest. Pass --data with new rows."
-    if not trial.test.asked.all() and (warning := unlike_warning(trial.dataset, trial.tuning, trial.test)):
+    if warning := unfair_answers(trial.dataset, trial.tuning, trial.test, trial.traffic):
         return f"The answers are no fair sample. {warning}"
     if trial.dataset.labels_are_answers and goals.accuracy is not None:
         return "The labels are the expert's own answers, so nothing shows which are right. Ask for --agreement."

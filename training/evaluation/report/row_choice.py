@@ -21,6 +21,7 @@ from training.data.splits import tuning_rows, untrained_rows
 from training.evaluation.fitted_rows import Fit, Recognised, recognise, same_gains
 from training.evaluation.out_of_fold import out_of_fold
 from training.evaluation.representativeness import bias_warning
+from training.evaluation.score_coverage import whole_log
 from training.evaluation.scoring import Scored, score, scored
 from training.evaluation.terms import Terms, bundle_terms
 
@@ -40,12 +41,19 @@ class Trial:
     validation: Scored
     tuning: Scored  # Those that a threshold is tuned on: all, unless the fit had so many that it took a sample.
     test: Scored
+    # All of a log's rows, where most have no label and so are in no split. Their truth is a placeholder.
+    whole_log: Scored | None
     notices: list[str]
     doubts: list[str]  # Why the test rows may mislead, as when one was fitted on after all.
     options: DataOptions
     with_all_experts: Dataset  # Also those that the bundle has no channel for.
     own_data: bool
     overlaps: bool  # Some test rows are known to have been fitted on, but not which.
+
+    @property
+    def traffic(self) -> Scored:
+        """The rows that a rate is a share of."""
+        return self.whole_log or self.test
 
 
 def prepare(
@@ -94,7 +102,8 @@ def prepare(
     )
     if own_data and (kept := out_of_fold(bundle, dataset, dataset.untested_truth())):
         chosen_on = tuning = scored(dataset, *kept, terms)
-    rows = (chosen_on, tuning, judged_on)
+    log = whole_log(dataset)
+    rows = (chosen_on, tuning, judged_on, score(bundle, *log, device, terms) if log else None)
     return Trial(
         bundle, options.data, dataset, who, *rows, notices, doubts, options, answered, own_data, known.overlaps
     )
@@ -154,7 +163,9 @@ def _fit(bundle: Bundle, options: DataOptions, device: Device) -> Fit:
         assert manifest.held_out is not None
         dataset = with_experts_of(dataset, manifest.experts, options)[0]
         test = score(bundle, dataset, dataset.rows("test"), device, bundle_terms(bundle))
-        alike = same_gains(test.graph_gain, manifest.held_out, manifest.precision)
+        log = whole_log(dataset)
+        traffic = score(bundle, *log, device, bundle_terms(bundle)) if log else test
+        alike = same_gains(traffic.graph_gain, manifest.held_out, manifest.precision)
         gap = abs(test.model_right.mean() - manifest.held_out.model_accuracy)
         return False if alike is None and gap > _ACCURACY_TOLERANCE[manifest.precision] else alike
 

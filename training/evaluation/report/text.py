@@ -16,7 +16,7 @@ _WIDTH = 110
 
 
 def as_text(evaluation: Evaluation) -> str:
-    goals, answered, total = evaluation.goals, evaluation.rows["test_answered"], evaluation.rows["test"]
+    goals, answered = evaluation.goals, evaluation.rows["test_answered"]
     c0 = f"c0 = {goals.c0:g}" if goals.c0_given else f"the bundle's c0 = {goals.c0:g}"
     who = "Experts" if evaluation.experts else "Expert"
     lines = [f"{evaluation.bundle} on {evaluation.data} at {c0}. {who}: {evaluation.expert}."]
@@ -30,8 +30,10 @@ def as_text(evaluation: Evaluation) -> str:
     if evaluation.cautions:
         lines += ["", *(_wrap(f"Caution: {caution}") for caution in evaluation.cautions)]
     if evaluation.comparison:
-        scope = [f"On the {answered:,} of {total:,} test rows that the expert answered:"] if answered < total else []
-        lines += ["", *scope, *_table(evaluation.comparison, evaluation)]
+        scope = [
+            f"On the {answered:,} test rows that the expert answered, but for the share of all rows that is deferred:"
+        ]
+        lines += ["", *scope * evaluation.partly_answered, *_table(evaluation.comparison, evaluation)]
         lines += map(_wrap, [*evaluation.rivals, *evaluation.estimation])
         lines += ["", *_experts(evaluation.experts, evaluation.measure)] if evaluation.experts else []
     else:
@@ -40,7 +42,7 @@ def as_text(evaluation: Evaluation) -> str:
         advice = [
             line
             for each in evaluation.settings
-            for line in _setting(each, evaluation.measure, partly_answered=answered < total)
+            for line in _setting(each, evaluation.measure, partly_answered=evaluation.partly_answered)
         ]
         lines += ["", f"Which c0 to set{', by estimates that promise nothing' * bool(goals.guarantee)}:", *advice]
     return "\n".join([*lines, "", *map(_wrap, evaluation.notices)])
@@ -126,7 +128,7 @@ def _setting(setting: Setting, measure: str, *, partly_answered: bool) -> list[s
         _span(each, "+.1f") if each else "" for each in (setting.deferral_rate_change, setting.accuracy_change)
     )
     if partly_answered:
-        parts = [("all test rows", rate, rate_change), ("the answered rows", accuracy, accuracy_change)]
+        parts = [("all rows", rate, rate_change), ("the answered rows", accuracy, accuracy_change)]
         lines = [start] + [
             f"    on {rows}: {figure}" + (f"; points against your rule: {change}" if change else "")
             for rows, figure, change in parts

@@ -122,11 +122,11 @@ def rule_verdict(
     ours, theirs = comparison.results["deferral"], comparison.results["current_rule"]
     which = f"from {current[0]:g} to {current[1]:g}" if isinstance(current, tuple) else f"under {current:g}"
     saving, rule = _savings(comparison.results)["current_rule"], f"rule of reviewing {which}"
-    scope, whose = (_ONLY_ANSWERED, "Of the answered rows, your") if unsettled else ("", "Your")
+    scope, where = (_ONLY_ANSWERED, " on the answered rows") if unsettled else ("", "")
     reasons = [
         _against("your rule", saving, unsettled),
-        f"{whose} rule reviews {theirs.deferral_rate:.1f}% and gets {theirs.accuracy.value:.1f}% right."
-        f" Deferral reviews {ours.deferral_rate:.1f}% and gets {ours.accuracy.value:.1f}% right.",
+        f"Your rule reviews {theirs.deferral_rate:.1f}% and gets {theirs.accuracy.value:.1f}% right{where}."
+        f" Deferral reviews {ours.deferral_rate:.1f}% and gets {ours.accuracy.value:.1f}% right{where}.",
     ]
     if not (theirs.deferral_rate or unsettled):
         scope = ", which reviews none of these rows"

@@ -1,0 +1,49 @@
+"""Where calibration's estimates give way to something simpler: a threshold, or the scores as they were logged."""
+
+import torch
+
+from training.evaluation.representativeness import unlike_warning
+from training.evaluation.score_coverage import checked_range
+from training.evaluation.scoring import Scored
+from training.evaluation.simple_rules import tuned_threshold
+from training.fitting.fitted_model import Fitted
+from training.fitting.weighting import calibration_weights
+from training.gain.calibration import Calibrated
+from training.gain.threshold import Threshold
+from training.gain.unchecked_scores import UncheckedScores
+
+# c0 can change while a bundle is served, so the rules are compared at these too.
+_USUAL_C0S = (0.02, 0.05, 0.1, 0.2)
+
+
+def cheaper_threshold(fitted: Fitted) -> Threshold | None:
+    """Returns the tuned threshold, unless the learnt gain costs less on the tuning rows."""
+    assert fitted.rows is not None
+    dataset, tuning, c0 = fitted.rows.dataset, fitted.tuning, fitted.config.c0
+    if not (fitted.channels and tuning and tuning.panel.terms.plain and (asked := tuning.where_asked())):
+        return None
+    # With no truth the gain is the model's doubt already. With no fair sample, a cut says nothing of the other rows.
+    weighted = calibration_weights(dataset, tuning.indices) is not None
+    if dataset.labels_are_answers or len(fitted.rows.answered) or weighted or unlike_warning(dataset, tuning, None):
+        return None
+    if sum(_lead(asked, price) for price in (c0, *_USUAL_C0S)) > 0:
+        return None
+    cut, saved = tuned_threshold(asked, c0)[0].high, asked.expert_right - asked.model_right
+    return Threshold(asked.largest_softmax, asked.model_right, saved, cut, c0)
+
+
+def _lead(rows: Scored, c0: float) -> float:
+    return tuned_threshold(rows, c0)[1] - float(rows.panel.by_rule(c0).costs.sum())
+
+
+@torch.no_grad()
+def unchecked_scores(fitted: Fitted) -> UncheckedScores | None:
+    """Returns None unless the base is a log of scores, and calibration saw only part of their range."""
+    rows, channels = fitted.rows, fitted.channels
+    assert rows is not None
+    known = rows.answered if len(rows.answered) else rows.tuning
+    if not (channels and (ends := checked_range(rows.dataset, fitted.network.spec, known))):
+        return None
+    found = fitted.gain_head.forward(rows.embeddings.of(known))
+    assert isinstance(found, Calibrated)
+    return UncheckedScores(*ends, fitted.config.c0, found, channels)

@@ -1,0 +1,50 @@
+"""A confidence threshold in the form of a gain, so that c0 moves it as it does any other rule."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from training.gain.calibration import Calibrated, softened_logit
+from training.gain.logistic import fit_logistic
+
+# The gain must rise with the doubt, however slightly, or no c0 could part the inputs.
+_LEAST_SLOPE = 0.05
+_LEAST_WEIGHT = 0.05
+
+
+class Threshold(nn.Module):
+    """Replaces the gain by a line in the model's doubt, which is over `c0` just where the top score is under `cut`.
+
+    The arrays are of tuning rows that the expert answered. The doubt is Platt's scaling of the top score.
+    """
+
+    def __init__(
+        self,
+        top: NDArray[np.float32],
+        model_right: NDArray[np.bool_],
+        saved: NDArray[np.floating],
+        cut: float,
+        c0: float,
+    ) -> None:
+        """`saved` is what asking the expert saved on each row."""
+        super().__init__()
+        scores = torch.from_numpy(top)
+        self.platt = fit_logistic(softened_logit(scores)[:, None], torch.from_numpy(model_right), 1.0)
+        self.platt.weight.clamp_(min=_LEAST_WEIGHT)
+        doubt = self._doubt(scores).double().numpy()
+        at_cut = float(self._doubt(torch.tensor([min(max(cut, 0), 1)], dtype=torch.float32)))
+        # A cut beyond every score says only which side of c0 the line is on, so it passes through the means instead.
+        x, y = (at_cut, c0) if 0 < cut < 1 else (doubt.mean(), saved.mean())
+        self._slope = max(float((doubt - x) @ (saved - y) / max(np.square(doubt - x).sum(), 1e-12)), _LEAST_SLOPE)
+        self._offset = float(y - self._slope * x)
+        if not 0 < cut < 1:
+            at_c0 = c0 - self._slope * at_cut
+            self._offset = min(self._offset, at_c0) if cut <= 0 else max(self._offset, at_c0 + 1e-4)
+
+    def forward(self, found: Calibrated) -> Calibrated:
+        gain = self._offset + self._slope * self._doubt(found.own_probabilities.amax(1))
+        return found._replace(gain=gain.clamp(-1, 1))
+
+    def _doubt(self, top: Tensor) -> Tensor:
+        return 1 - self.platt.forward(softened_logit(top)[:, None])
