@@ -92,6 +92,7 @@ def test_the_default_fit_defers_some_digits_and_gains_by_it(seed):
     figures = fitted(data=DataOptions(seed=seed), seed=seed).held_out(0.1)
     assert 0.05 <= figures.deferral_rate <= 0.4
     assert figures.system_cost["deferral"] < min(figures.system_cost[name] for name in ("model_alone", "expert_alone"))
+    assert figures.system_cost["deferral"] == pytest.approx(figures.system_cost["confidence_threshold"])
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -19,6 +19,7 @@ from training import evaluate
 from training.data import DataOptions
 from training.evaluation.score_coverage import coverage_warnings
 from training.fit import main
+from training.fitting import pipeline
 from training.fitting.config import FitConfig
 from training.fitting.score_base import log_and_network
 
@@ -224,3 +225,31 @@ def changed(column, value):
 def test_a_log_that_cannot_be_read_is_refused_with_the_cause(log, flags, cause):
     with pytest.raises(SystemExit, match=cause):
         fit(log, *flags)
+
+
+def test_a_log_with_answers_under_a_threshold_and_no_truth_costs_what_the_old_rule_did():
+    log = score_log(3000, TWO).drop(columns=["region", "score:ok"])
+    reviewed = (log["score:fraud"] - 0.5).abs() < 0.3
+    bundle = fit(log.drop(columns="label").assign(expert=log.expert.where(reviewed)))
+    found = Runtime(bundle.model_path, "cpu").score(scores_of(log).to_numpy(np.float32))
+    assert ((found.gain > 0.1) != reviewed).mean() < 0.01
+    figures = report("--current-threshold", "0.8", "--deferral-rate", "0.1")
+    for strategy in ("deferral", "current_rule"):
+        assert figures["comparison"]["results"][strategy]["deferral_rate"] == pytest.approx(
+            100 * reviewed.mean(), abs=1
+        )
+    (setting,) = (each for each in figures["settings"] if each["goal"] == "deferral_rate")
+    assert (found.gain > setting["c0"]).mean() == pytest.approx(0.1, abs=0.005)
+    assert not report("--agreement", "0.9", "--guarantee", "0.95")["guarantee"]["certified"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_among_many_reviewers_the_threshold_is_tuned_on_more_than_luck(seed):
+    log, random = score_log(3000, seed=seed).drop(columns="region"), np.random.default_rng(seed)
+    who, skill = random.integers(71, size=3000), random.uniform(0.7, 0.98, 71)
+    wrong = log.label.map(dict(zip(CLASSES, np.roll(CLASSES, 1), strict=True)))
+    log.assign(expert=log.label.where(random.random(3000) < skill[who], wrong), who=who).to_csv("log.csv", index=False)
+    config = FitConfig(base="scores", data=DataOptions(data="log.csv", expert_name_column="who"))
+    costs = pipeline.fit(config, Store("unused"), lambda _: None).held_out(0.1).system_cost
+    for baseline in ("confidence_threshold", "simple_rule"):
+        assert costs["deferral"] - 3 < costs[baseline] < min(costs["deferral"] + 3, costs["model_alone"])

@@ -21,8 +21,8 @@ from training.data import NOT_ASKED, OUTSIDE
 from training.evaluation.terms import Terms
 
 DRAWS = 16
-# Fewer real answers than this stand only for themselves: weighted up, their luck would swamp the estimate.
 _FEWEST_TO_WEIGHT = 5
+_ANSWERS_FOR_WEIGHT = 4  # For each to stand for 10 rows takes 40 real answers.
 # Rows × experts × classes at a time, which bounds the rule's memory.
 _CELLS = 500_000
 
@@ -162,7 +162,7 @@ class Panel:
             going = np.flatnonzero((experts != NOBODY) & (weights != 0))
             seen, alike = answers[going, experts[going]] != NOT_ASKED, path[going]
             real, sent = np.bincount(alike, seen)[alike], np.bincount(alike)[alike]
-            unchecked += weights[going][~seen & (real < _FEWEST_TO_WEIGHT)].sum()
+            unchecked += weights[going][~seen & _too_few(real, sent)].sum()
             after = weights.copy()
             after[going] *= seen * _weight(real, sent)
             drawn = np.flatnonzero(after != weights)
@@ -201,7 +201,12 @@ def _standing(experts: Indices) -> _Follow:
 
 def _weight(real: NDArray[Any], rows: NDArray[Any] | int) -> NDArray[np.float64]:
     """How many rows each real answer stands for."""
-    return np.where(real < _FEWEST_TO_WEIGHT, 1, rows / np.maximum(real, 1))
+    return np.where(_too_few(real, rows), 1, rows / np.maximum(real, 1))
+
+
+def _too_few(real: NDArray[Any], rows: NDArray[Any] | int) -> NDArray[np.bool_]:
+    """Whether these answers stand only for themselves. Weighted up, their luck would swamp the estimate."""
+    return np.asarray(real < np.maximum(_FEWEST_TO_WEIGHT, _ANSWERS_FOR_WEIGHT * rows / np.maximum(real, 1)))
 
 
 def _batches(rows: int, channels: Channels) -> list[slice]:

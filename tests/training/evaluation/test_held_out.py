@@ -61,3 +61,9 @@ def test_a_gap_gets_the_accuracy_of_its_class_shrunk_toward_the_overall_one():
         0.25,
         0.5,
     ]
+
+
+def test_a_baseline_is_never_worse_than_not_asking():
+    misleading = outcomes((0, 0.95, False, 1), (0, 0.99, True, 1))
+    costs = held_out(outcomes((0, 0.6, True, 0), (0, 0.9, True, 1), (0, 1, False, 1)), misleading, 0.1).system_cost
+    assert costs["confidence_threshold"] == costs["model_alone"] == pytest.approx(100 / 3)

@@ -114,3 +114,21 @@ def test_two_processes_cross_fit_what_one_does(tmp_path):
 def test_what_cannot_be_cross_fitted_is_refused(flags, message):
     with pytest.raises(DeferralError, match=message):
         fitted(DataOptions(), folds=3, **flags)
+
+
+def test_near_duplicates_need_no_flag_to_stay_in_one_fold(data):
+    model = fitted(data.model_copy(update={"group_column": None, "ignore": ("group",)}), epochs=30)
+    assert max(model.tuning.model_right.mean(), model.test.model_right.mean(), model.test.confidence.mean()) < 0.65
+
+
+def test_validation_rows_that_are_apart_in_a_way_no_feature_shows_are_all_that_is_tuned_on(tmp_path, data):
+    """Each patient's scans share a label and look alike, but are no near-duplicates."""
+    random, patient = np.random.default_rng(0), np.arange(60).repeat(10)
+    x, label = random.normal(size=(60, 30))[patient] + 0.5 * random.normal(size=(600, 30)), patient % 2
+    split = np.array(["train"] * 3 + ["validation", "test"])[patient // 12]
+    pd.DataFrame(x).add_prefix("x").assign(label=label, expert=label, split=split).to_parquet(
+        tmp_path / "scans.parquet"
+    )
+    model = fitted(DataOptions(data=str(tmp_path / "scans.parquet")), epochs=20)
+    assert np.array_equal(model.rows.tuning, model.rows.dataset.rows("validation"))
+    assert model.test.confidence.mean() < 0.8
