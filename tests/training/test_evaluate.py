@@ -213,7 +213,7 @@ def test_a_log_of_hard_rows_never_advises_sending_everything_to_the_expert(tmp_p
     assert figures["comparison"]["results"]["expert_alone"]["saving"]["high"] < 0
     assert figures["verdict"]["code"] == "inconclusive"
     assert "the model alone costs 10.0, Deferral 4.6, and the expert alone 10.0 to 100.0" in text
-    assert "on all test rows: defers 6.0% on the answered rows: accuracy 60.0%" in text
+    assert "on all rows: defers 6.0% on the answered rows: accuracy 60.0%" in text
     assert 'No c0 is given for "An accuracy of 90%"' in text
     assert "On the 100 of 1000 test rows" in page
 
