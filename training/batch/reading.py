@@ -24,7 +24,6 @@ from training.data.options import DataOptions
 from training.data.sources import open_table
 from training.data.tables.column_survey import ColumnSurvey
 from training.data.tables.exported_cases import holds_cases
-from training.data.tables.parquet_folder import ParquetFolder
 from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table, find_column
 
@@ -49,7 +48,7 @@ class TableInputs:
     def __init__(self, table: Table, manifest: Manifest, column: str | None, decimal: DecimalMark | None) -> None:
         self._table, self._spec, self._decimal = table, manifest.input, decimal
         self.columns, self.notices, self.features = list(table.columns), list(table.notices), self._spec.features
-        self.schema = table.schema if isinstance(table, ParquetTable | ParquetFolder) else None
+        self.schema = table.schema if isinstance(table, ParquetTable) else None
         names = [column] if column else input_columns(manifest)
         found = [find_column(table, name) for name in names]
         if missing := [name for name, each in zip(names, found, strict=True) if each is None]:
@@ -65,8 +64,8 @@ class TableInputs:
 
     def batches(self) -> Iterator[Batch]:
         table, size = self._table, KINDS[self._spec.kind].batch_rows
-        if isinstance(table, ParquetTable | ParquetFolder):
-            yield from (batch.columns for batch in table.batches(size))
+        if isinstance(table, ParquetTable):
+            yield from table.batches(size)
             return
         rows = table.cells(table.columns, range(len(table)))
         if holds_cases(table, DataOptions()):

@@ -19,7 +19,7 @@ from model_store.spelling import fold
 from training.batch.reading import Inputs
 from training.batch.writing import can_hold, format_of
 from training.data.classes import quoted
-from training.data.tables.parquet_folder import parquet_parts
+from training.data.tables.parquet_table import parquet_parts
 
 ERROR = "error"
 _TYPES = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}

@@ -21,12 +21,11 @@ from training.data.tables.expert_columns import by_expert, expert_columns, names
 from training.data.tables.exported_cases import holds_cases, read_cases
 from training.data.tables.feature_columns import TableRows
 from training.data.tables.image_column import TableImages
-from training.data.tables.json_lines_table import JsonLinesTable
-from training.data.tables.parquet_folder import PARQUET_SUFFIXES, ParquetFolder, parquet_parts
-from training.data.tables.parquet_table import ParquetTable
+from training.data.tables.json_table import JsonTable
+from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
+from training.data.tables.record_table import COMPRESSIONS
 from training.data.tables.table import Table, find_column, require_column, text_column
 from training.data.tables.text_column import find_texts
-from training.data.tables.text_file import text_suffix
 
 _BUILT_IN: dict[str, Callable[[DataOptions], Source]] = {
     "digits": read_digits,
@@ -38,10 +37,10 @@ _Format = Callable[[Path, DataOptions], Table]
 # These may be compressed.
 _TEXT_TABLES: dict[str, _Format] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), CsvTable),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonLinesTable),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonTable),
 }
 _TABLES: dict[str, _Format] = {
-    **dict.fromkeys(PARQUET_SUFFIXES, ParquetTable),
+    **dict.fromkeys(PARQUET_SUFFIXES, lambda path, _: ParquetTable(path, [path])),
     **dict.fromkeys((".xlsx", ".xlsm"), ExcelTable),
 }
 _CHOICES = (
@@ -56,8 +55,9 @@ def open_table(path: Path, options: DataOptions, choices: str = _CHOICES) -> Tab
         raise DataError(f"there is no file or folder {options.data!r}; {choices}")
     if path.is_dir():
         parts = parquet_parts(path)
-        return ParquetFolder(path, parts, options) if parts else None
-    table = _TABLES.get(path.suffix.lower()) or _TEXT_TABLES.get(text_suffix(path))
+        return ParquetTable(path, parts) if parts else None
+    unpacked = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    table = _TABLES.get(path.suffix.lower()) or _TEXT_TABLES.get(unpacked.suffix.lower())
     if table is None:
         raise DataError(f"{path} is of no known format; {choices}")
     return table(path, options)

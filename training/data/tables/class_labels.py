@@ -11,8 +11,7 @@ from model_store.spelling import fold, tidy
 from training.data.dataset import DataError, Indices, Source
 from training.data.options import DataOptions
 from training.data.tables.expert_columns import names_expert
-from training.data.tables.parquet_folder import ParquetFolder
-from training.data.tables.parquet_table import ParquetTable
+from training.data.tables.parquet_table import ParquetTable, Part
 from training.data.tables.table import Table, TableView, require_column, text_column
 
 _NO_CLASS = "-1"
@@ -69,7 +68,7 @@ class NamedClasses(TableView):
 
 def class_names(table: Table) -> dict[str, list[str]]:
     """By column. Nothing for a table that has no such metadata."""
-    parts = table.parts if isinstance(table, ParquetFolder) else [table] if isinstance(table, ParquetTable) else []
+    parts = table.parts if isinstance(table, ParquetTable) else []
     found: dict[str, list[str]] = {}
     for part in parts:
         for column, names in _stated(part).items():
@@ -96,9 +95,10 @@ def in_stated_order(classes: Sequence[str], stated: Sequence[str]) -> tuple[str,
     return tuple(sorted(classes, key=lambda name: places.get(fold(name), len(places))))
 
 
-def _stated(part: ParquetTable) -> dict[str, list[str]]:
+def _stated(part: Part) -> dict[str, list[str]]:
     try:
-        features = json.loads(part.metadata.get(b"huggingface", b"{}")).get("info", {}).get("features") or {}
+        metadata = json.loads((part.schema.metadata or {}).get(b"huggingface", b"{}"))
+        features = metadata.get("info", {}).get("features") or {}
         return {
             column: _distinct([str(name) for name in feature["names"]])
             for column, feature in features.items()

@@ -11,8 +11,7 @@ from model_store.cases_table import LABEL_SOURCE, role
 from model_store.formulas import from_cell
 from training.data.dataset import DataError
 from training.data.options import DataOptions
-from training.data.tables.record_table import LINES_SEARCHED, RecordTable, header_score
-from training.data.tables.text_file import open_text
+from training.data.tables.record_table import LINES_SEARCHED, RecordTable, header_score, open_text
 
 _SEPARATORS = ",;\t|"
 # Without any limit, a quote that is never closed would bring the rest of the file into memory.

@@ -24,6 +24,8 @@ from training.data.tables.record_table import LINES_SEARCHED, RecordTable, heade
 class ExcelTable(RecordTable):
     """A workbook is slow to parse and a fit makes many passes, so its rows are copied once to a temporary file."""
 
+    _unit = "row"
+
     def __init__(self, path: Path, options: DataOptions) -> None:
         held = ExitStack()
         weakref.finalize(self, held.close)
@@ -46,9 +48,6 @@ class ExcelTable(RecordTable):
         others = [each.title for each in sheets if each is not sheet and any(headers[each][1])]
         notice = f"Only the sheet {sheet.title!r} of {path} is read, and not {quoted(others)}."
         super().__init__(path, columns, [notice] if others else [])
-
-    def describe(self, index: int) -> str:
-        return f"row {self._lines[index]} of {self.path}"
 
     def _copy_rows(self, sheet: Any, header_line: int, width: int) -> None:
         with self._copy.open("w", encoding="utf-8") as file:

@@ -38,7 +38,7 @@ def test_each_of_several_experts_takes_them_too(write, tmp_path):
     options = write(
         {"label": TREES, "expert:a": TREES[::-1]}, label=[0, 1], **{"expert:a": [0, -1], "Expert:b": [0, 2]}
     )
-    table = ParquetTable(tmp_path / "rows.parquet", options)
+    table = ParquetTable(tmp_path / "rows.parquet", [tmp_path / "rows.parquet"])
     named = NamedClasses(table, class_names(table), options, None)
     assert [text_column(named, each) for each in ("expert:a", "Expert:b")] == [["pine", ""], ["oak", "pine"]]
 
