@@ -20,7 +20,7 @@ __all__ = ["Decision", "DeferralError", "InputError", "Model", "Report", "evalua
 
 
 class _Frame(Protocol):
-    """A pandas DataFrame."""
+    """A pandas or polars DataFrame, or an Arrow table."""
 
     @property
     def columns(self) -> Any: ...

@@ -93,7 +93,7 @@ def _column(feature: Feature, cells: Cells, errors: dict[int, str]) -> NDArray[n
         try:
             numbers[position] = feature.encode(plain_value(cell))
         except InputError as error:
-            errors.setdefault(position, str(error))
+            errors.setdefault(position, f"{error}. The cell holds {cell[:60]!r}" if type(cell) is str else str(error))
     return numbers
 
 

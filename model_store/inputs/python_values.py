@@ -28,13 +28,25 @@ def input_columns(manifest: Manifest) -> list[str]:
     return [str(named or (IMAGE if spec.kind == "image" else TEXT))]
 
 
+def is_frame(data: object) -> bool:
+    """Whether it is a DataFrame of pandas or polars, or an Arrow table. None of those need be installed."""
+    return hasattr(data, "shape") and hasattr(data, "columns")
+
+
+def column_names(frame: Any) -> list[Any]:
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def column_cells(column: Any) -> list[Any]:
+    return list(column.to_pylist() if hasattr(type(column), "to_pylist") else column.to_list())
+
+
 def encoded_values(manifest: Manifest, inputs: Any) -> Iterator[Encoded]:
     """In batches. Columns and keys that the bundle has no use for are passed over."""
     spec, names = manifest.input, input_columns(manifest)
     size = KINDS[spec.kind].batch_rows
-    if hasattr(inputs, "columns"):
-        found = _matched(names, list(inputs.columns), "the DataFrame")
-        columns = [inputs[name].to_list() for name in found]
+    if is_frame(inputs):
+        columns = [column_cells(inputs[name]) for name in _matched(names, column_names(inputs), "the DataFrame")]
         for start in range(0, len(columns[0]), size):
             yield _encoded(spec, [column[start : start + size] for column in columns])
         return

@@ -103,7 +103,7 @@ class Feature(BaseModel):
                 return float(text)
         if self.decimal and (number := read_number(text, self.decimal)) is not None:
             return number
-        hint = f"; as text it has a decimal {self.decimal}, like the training table" if self.decimal else ""
+        hint = f"; as text, write a plain number with a decimal {self.decimal}" if self.decimal else ""
         raise InputError(f"feature {self.name!r} must be a number or null{hint}")
 
 

@@ -151,6 +151,18 @@ def test_a_bad_cell_or_a_nan_score_fails_only_its_row(tmp_path):
     assert ("finite in float32" in found[1]["error"], "NaN" in found[2]["error"]) == (True, True)
 
 
+def test_a_row_of_totals_or_with_no_feature_is_an_error_and_a_bad_cell_is_quoted(tmp_path):
+    town = Feature(name="town", categories=("NA", "Porto"), aliases=(("", "NA"),))
+    publish(tmp_path / "models", spec=RowSpec(features=(*ROW.features, town)))
+    rows = "Ann,0.5,0.9,1,\n" * 600 + "Bob,,n/a,,\nCy,(0.5),0.9,1,Porto\nTotal,300,540.9,601,\n"
+    with pytest.raises(SystemExit, match="3 of 603 inputs"):
+        score(tmp_path, f"name,{HEADER},town\n{rows}")
+    *_, good, empty, bracketed, total = read()
+    assert (good["decision"], empty["decision"], total["decision"]) == ("defer", "", "")
+    assert ("no value for any" in empty["error"], "sums up" in total["error"]) == (True, True)
+    assert "'(0.5)'" in bracketed["error"]
+
+
 def test_parquet_keeps_its_types_and_only_parquet_holds_bytes(tmp_path, capsys):
     publish(tmp_path / "models")
     images = [{"bytes": EASY, "path": None}, {"bytes": None, "path": "hard.png"}]

@@ -7,12 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow
 
 from model_store.errors import InputError
 from model_store.formulas import from_cell
 from model_store.inputs import KINDS, Feature, ImageSpec, InputSpec
-from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each
+from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each, plain_value
 from model_store.inputs.numbers import DecimalMark
 from model_store.inputs.python_values import cell_reader, file_bytes, input_columns
 from model_store.manifest import Manifest
@@ -26,12 +27,15 @@ from training.data.tables.column_survey import ColumnSurvey
 from training.data.tables.exported_cases import holds_cases
 from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table, find_column
+from training.data.tables.totals import total_rows
 
 # Lists of cells, or Arrow's arrays where the table has types to keep.
 Batch = Sequence[Any]
 
 _CHOICES = "it takes a .csv, .tsv, .jsonl, .xlsx or .parquet table, or a folder of images, .txt files or Parquet parts"
 _SUFFIXES = {"image": IMAGE_SUFFIXES, "text": (".txt",)}
+_NO_VALUES = "the row has no value for any of the model's features"
+_TOTALS = "the row sums up the rows above it, and is no input"
 _ROWS_SURVEYED = 500
 _MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 # Each may hold a large photo in memory.
@@ -55,6 +59,7 @@ class TableInputs:
             advice = "" if self._spec.features else "; name another with --column"
             raise DataError(f"{table.path} lacks {quoted(missing)}; its columns are {quoted(table.columns)}{advice}")
         self._positions = [self.columns.index(each) for each in found if each is not None]
+        self._totals = total_rows(table)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -73,12 +78,26 @@ class TableInputs:
         while batch := list(islice(rows, size)):
             yield list(zip(*batch, strict=True))
 
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: Batch, start: int) -> Encoded:
+        """`start` is the index of the batch's first row."""
         columns = [cells_of(batch[position]) for position in self._positions]
         if self._spec.features:
-            return encode_columns(self._spec, columns, self._readers)
-        read = cell_reader(self._spec, self._table.path.parent)
-        return encode_each(self._spec, columns[0], read, _threads(self._spec))
+            encoded = encode_columns(self._spec, columns, self._readers)
+            encoded.errors.update(dict.fromkeys(self._without_values(columns, encoded), _NO_VALUES))
+        else:
+            read = cell_reader(self._spec, self._table.path.parent)
+            encoded = encode_each(self._spec, columns[0], read, _threads(self._spec))
+        encoded.errors.update({row - start: _TOTALS for row in self._totals if 0 <= row - start < len(columns[0])})
+        return encoded
+
+    def _without_values(self, columns: Sequence[Cells], encoded: Encoded) -> list[int]:
+        rows = np.arange(len(encoded.tensors))
+        for feature, cells, values in zip(self.features, columns, encoded.tensors.T, strict=True):
+            if feature.read(None) is None:
+                rows = rows[np.isnan(values[rows])]
+            else:  # An empty cell is encoded as a category, such as NA.
+                rows = rows[np.array([_is_empty(cells[row]) for row in rows.tolist()], bool)]
+        return list(rows.tolist())
 
     @cached_property
     def _readers(self) -> list[Feature]:
@@ -138,7 +157,7 @@ class FolderInputs:
         size = KINDS[self._spec.kind].batch_rows
         return ([self._files[start : start + size]] for start in range(0, len(self), size))
 
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: Batch, start: int) -> Encoded:
         read: Callable[[str], object] = self._text if self._spec.kind == "text" else self._content
         return encode_each(self._spec, batch[0], read, _threads(self._spec))
 
@@ -164,6 +183,10 @@ def open_inputs(path: Path, manifest: Manifest, column: str | None, decimal: Dec
         return FolderInputs(path, manifest) if table is None else TableInputs(table, manifest, column, decimal)
     except OSError as error:
         raise DataError(f"{error.filename or path} can't be read ({error.strerror})") from error
+
+
+def _is_empty(cell: object) -> bool:
+    return (value := plain_value(cell)) is None or not str(value).strip()
 
 
 def _threads(spec: InputSpec) -> int:

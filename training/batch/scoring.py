@@ -95,7 +95,7 @@ def score_file(
             tqdm(total=len(inputs), unit=" rows", unit_scale=True, disable=None, leave=False) as progress,
         ):
             for batch in inputs.batches():
-                encoded = inputs.encode(batch)
+                encoded = inputs.encode(batch, tally.rows)
                 columns, count = decide(encoded), len(encoded.tensors)
                 decided = [_spread(columns[name], _TYPES[kind], encoded) for name, kind in added.items()]
                 errors = list(map(encoded.errors.get, range(count)))

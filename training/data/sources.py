@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from model_store.cases_table import BOOKKEEPING, LABEL_SOURCE, role
@@ -22,10 +23,12 @@ from training.data.tables.exported_cases import holds_cases, read_cases
 from training.data.tables.feature_columns import TableRows
 from training.data.tables.image_column import TableImages
 from training.data.tables.json_table import JsonTable
+from training.data.tables.label_cells import label_cells
 from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
 from training.data.tables.record_table import COMPRESSIONS
-from training.data.tables.table import Table, find_column, require_column, text_column
+from training.data.tables.table import Table, TableView, find_column, require_column, text_column
 from training.data.tables.text_column import find_texts
+from training.data.tables.totals import total_rows
 
 _BUILT_IN: dict[str, Callable[[DataOptions], Source]] = {
     "digits": read_digits,
@@ -78,6 +81,7 @@ class Reader:
         if self._table is not None and not self.exported and (names := class_names(self._table)):
             self._table = named = NamedClasses(self._table, names, options, classes)
             self.stated_classes = named.classes
+        self._classes = (*(classes or ()), *options.classes, *self.stated_classes)
 
     def read(self, features: Sequence[Feature] | None) -> Source:
         if self.name in _BUILT_IN:
@@ -85,9 +89,12 @@ class Reader:
         with self._reading():
             if self._table is None:
                 return read_folders(self._path)
-            read = read_cases if self.exported else _read_table
-            source = read(self._table, self._options, features)
-            return replace(source, notices=(*self._table.notices, *source.notices))
+            if self.exported:
+                table, source = self._table, read_cases(self._table, self._options, features)
+            else:
+                table = _without_totals(self._table)
+                source = _read_table(table, self._options, features, self._classes)
+            return replace(source, notices=(*table.notices, *source.notices))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -97,18 +104,28 @@ class Reader:
             raise DataError(f"{error.filename or self._path} can't be read ({error.strerror})") from error
 
 
-def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
+def _without_totals(table: Table) -> Table:
+    if not (rows := total_rows(table)):
+        return table
+    view = TableView(table)
+    view.leave_out(rows, f"Left out, since it sums up the rows above: {'; '.join(map(table.describe, rows))}.")
+    return view
+
+
+def _read_table(
+    table: Table, options: DataOptions, features: Sequence[Feature] | None, classes: Sequence[str]
+) -> Source:
     ignored = {fold(require_column(table, name, "--ignore")) for name in options.ignore}
 
-    def optional(name: str) -> list[str] | None:
+    def optional(name: str, read: Callable[[Table, str], list[str]]) -> list[str] | None:
         column = None if fold(name) in ignored else find_column(table, name)
-        return None if column is None else text_column(table, column)
+        return None if column is None else read(table, column)
 
     answered = find_column(table, options.expert_column) or any(map(names_expert, table.columns))
     if answered and options.label_column == DataOptions().label_column and not find_column(table, options.label_column):
         labels = [""] * len(table)
     else:
-        labels = text_column(table, require_column(table, options.label_column, "--label-column"))
+        labels = label_cells(table, require_column(table, options.label_column, "--label-column"), classes)
     if not labels:
         raise DataError(f"{table.path} has no rows")
     if options.expert_column != DataOptions().expert_column:
@@ -117,9 +134,13 @@ def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] 
         require_column(table, options.image_column, "--image-column")
     roles = [options.label_column, options.expert_column, options.group_column or "", options.expert_name_column or ""]
     team = expert_columns(table, features, [*ignored, *roles])
+    answers_in = partial(label_cells, classes={*classes, *labels})
     # --expert-column picks one of a team.
-    named = {} if names_expert(options.expert_column) else {column: text_column(table, column) for column in team}
-    answers, splits = by_expert(table, optional(options.expert_column), named), optional("split")
+    named = {} if names_expert(options.expert_column) else {column: answers_in(table, column) for column in team}
+    answers, splits = (
+        by_expert(table, optional(options.expert_column, answers_in), named),
+        optional("split", text_column),
+    )
     groups = _named_column(table, options.group_column, "--group-column", required=not features)
     names = _named_column(table, options.expert_name_column, "--expert-name-column", required=not (features or team))
     if names is not None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,12 @@ from pyarrow import parquet
 from model_store.durable import replacing
 from model_store.errors import InputError
 from model_store.inputs.in_bulk import plain_value
-from model_store.inputs.python_values import image_bytes
+from model_store.inputs.python_values import column_cells, column_names, image_bytes, is_frame
 from model_store.spelling import fold
 from training.data import DataError
 from training.data.cache import private_cache
 
-
-def is_frame(data: object) -> bool:
-    return hasattr(data, "iloc") and hasattr(data, "columns")
+__all__ = ["as_pandas", "as_source", "coded_categories", "is_frame", "kept"]
 
 
 def as_source(data: Any, image_column: str) -> str:
@@ -26,14 +25,11 @@ def as_source(data: Any, image_column: str) -> str:
     if isinstance(data, str | os.PathLike):
         return str(os.fspath(data))
     if not is_frame(data):
-        raise TypeError(f"data must be a pandas DataFrame or a path, not a {type(data).__name__}")
-    names = list(map(str, data.columns))
-    arrays = [
-        _images(data.iloc[:, position]) if fold(name) == fold(image_column) else _array(data.iloc[:, position])
-        for position, name in enumerate(names)
-    ]
+        raise TypeError(f"data must be a path, or a DataFrame of pandas or polars, not a {type(data).__name__}")
+    columns = _columns(data)
+    arrays = [_images(name, each) if fold(name) == fold(image_column) else _array(each) for name, each in columns]
     sink = pyarrow.BufferOutputStream()
-    parquet.write_table(pyarrow.table(arrays, names), sink)
+    parquet.write_table(pyarrow.table(arrays, [name for name, _ in columns]), sink)
     return str(kept(memoryview(sink.getvalue()), "DataFrame.parquet"))
 
 
@@ -50,23 +46,40 @@ def kept(content: bytes | memoryview, name: str) -> Path:
 
 def coded_categories(frame: Any) -> list[str]:
     """The columns whose type says that their numbers are only codes, which a file can't."""
-    return [str(name) for name, kind in frame.dtypes.items() if kind.name == "category" and not kind.ordered]
+    coded = (each for each in _columns(frame) if _type_name(each[1]) in ("category", "Categorical"))
+    return [name for name, column in coded if not getattr(column.dtype, "ordered", False)]
 
 
-def _array(column: Any) -> pyarrow.Array:
-    values = column.astype(object) if column.dtype.name == "category" else column
-    try:
-        array = pyarrow.array(values, from_pandas=True)
+def as_pandas(frame: Any) -> Any:
+    return frame if hasattr(type(frame), "iloc") else frame.to_pandas()
+
+
+def _columns(frame: Any) -> list[tuple[str, Any]]:
+    # In pandas, two columns may have one name.
+    pairs = frame.items() if hasattr(type(frame), "iloc") else ((name, frame[name]) for name in column_names(frame))
+    return [(str(name), column) for name, column in pairs]
+
+
+def _type_name(column: Any) -> str:
+    return str(getattr(column, "dtype", "")).partition("(")[0]
+
+
+def _array(column: Any) -> pyarrow.Array | pyarrow.ChunkedArray:
+    if isinstance(column, pyarrow.Array | pyarrow.ChunkedArray):
+        return column
+    # Arrow would get these as codes, or as addresses in memory.
+    boxed = _type_name(column) in ("category", "Categorical", "Enum", "Object")
+    values: Any = column_cells(column) if boxed else column
+    with suppress(pyarrow.ArrowException, OverflowError, UnicodeEncodeError):
+        array = values.to_arrow() if hasattr(type(values), "to_arrow") else pyarrow.array(values, from_pandas=True)
         if not isinstance(array.type, pyarrow.BaseExtensionType):
             return array
-    except (pyarrow.ArrowException, OverflowError, UnicodeEncodeError):
-        pass
     # Numbers among words, say, or periods.
-    cells = map(plain_value, column.to_list())
+    cells = map(plain_value, column_cells(column))
     return pyarrow.array([None if each is None else str(each).encode(errors="replace").decode() for each in cells])
 
 
-def _images(column: Any) -> pyarrow.Array:
+def _images(name: str, column: Any) -> pyarrow.Array:
     """A path in a table starts from the table's folder, but one in a DataFrame from the working folder."""
 
     def cell(position: int, value: object) -> dict[str, object]:
@@ -75,7 +88,7 @@ def _images(column: Any) -> pyarrow.Array:
         try:
             return {"bytes": image_bytes(value)}
         except InputError as error:
-            raise DataError(f"row {position + 1} of the DataFrame, column {column.name!r}: {error}") from None
+            raise DataError(f"row {position + 1} of the DataFrame, column {name!r}: {error}") from None
 
     kind = pyarrow.struct({"bytes": pyarrow.large_binary(), "path": pyarrow.string()})
-    return pyarrow.array([cell(*each) for each in enumerate(column.to_list())], kind)
+    return pyarrow.array([cell(*each) for each in enumerate(column_cells(column))], kind)

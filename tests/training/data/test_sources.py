@@ -71,6 +71,7 @@ WRITERS = {
     "r.csv": r_table(","),
     "rows.jsonl": lambda path: path.write_bytes(json_lines()),
     "rows.json.gz": lambda path: path.write_bytes(gzip.compress(json_lines())),
+    "rows.json": lambda path: path.write_text(json.dumps(arrow(ROWS).to_pylist(), indent=1)),
     "rows.xlsx": workbook,
     "parts.parquet": parts,
 }
@@ -133,6 +134,29 @@ def test_a_line_that_is_no_json_object_is_named(tmp_path, line):
     (tmp_path / "rows.jsonl").write_text('{"x": NaN, "label": "a"}\n' + line)
     with pytest.raises(DataError, match=r"line 2 of .* is not one JSON object"):
         load(tmp_path / "rows.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"x": 1}, 2]', "record 2 of .* is not one JSON object"),
+        ('[{"x": 1},', "can't be read as one JSON array"),
+        ("[]", "is empty"),
+        (f"[{' ' * 2000}]", "over 1,500 characters"),
+    ],
+    ids=range(4),
+)
+def test_a_json_array_that_cant_be_used_says_why(tmp_path, monkeypatch, text, message):
+    monkeypatch.setattr("training.data.tables.json_table._LONGEST_ARRAY", 1500)
+    (tmp_path / "rows.json").write_text(text)
+    with pytest.raises(DataError, match=message):
+        load(tmp_path / "rows.json")
+
+
+def test_a_path_is_no_pattern(tmp_path):
+    for name, kept in [("a[1]*.parquet", ROWS[:40]), ("a1.parquet", ROWS)]:
+        parquet.write_table(arrow(kept), tmp_path / name)
+    assert len(load(tmp_path / "a[1]*.parquet").labels) == 40
 
 
 def test_a_typed_infinity_is_a_gap(tmp_path):

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from model_store.spelling import fold, tidy
 from training.data.dataset import DataError, Indices, Source
 from training.data.options import DataOptions
 from training.data.tables.expert_columns import names_expert
+from training.data.tables.label_cells import label_cells
 from training.data.tables.parquet_table import ParquetTable, Part
-from training.data.tables.table import Table, TableView, require_column, text_column
+from training.data.tables.table import Table, TableView, require_column
 
 _NO_CLASS = "-1"
 
@@ -37,33 +36,30 @@ class NamedClasses(TableView):
                 usable = classes is None or not set(map(fold, own)).isdisjoint(map(fold, classes))
                 self._names[column] = {str(index): name if usable else str(index) for index, name in enumerate(own)}
                 self._names[column][_NO_CLASS] = None
-        self._rows = np.arange(len(table))
         if self.classes:
             self._leave_out_unlabelled(label)
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
     def cells(self, columns: Sequence[str], indices: Indices) -> Iterator[tuple[object, ...]]:
         names = [self._names.get(column) for column in columns]
-        for cells in self._table.cells(columns, self._rows[np.asarray(indices, np.intp)]):
-            yield tuple(own.get(tidy(str(cell)), cell) if own else cell for own, cell in zip(names, cells, strict=True))
-
-    def describe(self, index: int) -> str:
-        return self._table.describe(int(self._rows[index]))
+        for cells in super().cells(columns, indices):
+            yield tuple(_named(cell, own) if own else cell for own, cell in zip(names, cells, strict=True))
 
     def _leave_out_unlabelled(self, label: str) -> None:
-        cells = text_column(self._table, label)
+        cells = label_cells(self._table, label, self.classes)
         for cell in dict.fromkeys(cells):
             if cell and tidy(cell) not in self._names[label] and cell not in self.classes:
                 where = self._table.describe(cells.index(cell))
                 raise DataError(f"{where} has the label {cell[:60]!r}, but the file names {len(self.classes)} classes")
-        self._rows = np.flatnonzero([tidy(cell) != _NO_CLASS for cell in cells])
-        if cells and not len(self._rows):
+        rows = [row for row, cell in enumerate(cells) if tidy(cell) == _NO_CLASS]
+        if cells and len(rows) == len(cells):
             raise DataError(f"every row of {self.path} has the label -1, which means that it has no label")
-        if count := len(cells) - len(self._rows):
-            notice = f"{count:,} rows of {self.path} have the label -1, which means no label, and are left out."
-            self.notices = (*self.notices, notice)
+        if rows:
+            notice = f"{len(rows):,} rows of {self.path} have the label -1, which means no label, and are left out."
+            self.leave_out(rows, notice)
+
+
+def _named(cell: object, names: dict[str, str | None]) -> object:
+    return [_named(each, names) for each in cell] if isinstance(cell, list) else names.get(tidy(str(cell)), cell)
 
 
 def class_names(table: Table) -> dict[str, list[str]]:
@@ -99,9 +95,11 @@ def _stated(part: Part) -> dict[str, list[str]]:
     try:
         metadata = json.loads((part.schema.metadata or {}).get(b"huggingface", b"{}"))
         features = metadata.get("info", {}).get("features") or {}
+        # A list of labels has their names one level down.
+        inner = {column: each.get("feature", each) for column, each in features.items() if isinstance(each, dict)}
         return {
             column: _distinct([str(name) for name in feature["names"]])
-            for column, feature in features.items()
+            for column, feature in inner.items()
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and feature.get("names")
         }
     except (ValueError, AttributeError, TypeError) as error:

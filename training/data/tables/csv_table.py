@@ -1,4 +1,4 @@
-"""A CSV file as people save it: any usual separator, lines above the header, and empty rows."""
+"""A CSV file as people save it: any usual separator, lines above the header, empty rows, and stray quotes."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -12,8 +12,8 @@ from model_store.formulas import from_cell
 from training.data.dataset import DataError
 from training.data.options import DataOptions
 from training.data.tables.record_table import LINES_SEARCHED, RecordTable, header_score, open_text
+from training.data.tables.stray_quotes import Spans, find_spans, line_as_row, records
 
-_SEPARATORS = ",;\t|"
 # Without any limit, a quote that is never closed would bring the rest of the file into memory.
 _LONGEST_CELL = 1 << 24
 # By these, the output of `deferral score` is known.
@@ -36,63 +36,87 @@ class CsvTable(RecordTable):
         if not lines:
             raise DataError(f"{path} is empty")
         try:
-            header = _find_header(lines, options)
+            self._header = header = _find_header(lines, options)
             self._row_names = _has_row_names(lines, header)
         except csv.Error as error:
             raise DataError(f"{path} can't be read as CSV: {error}") from error
-        self._header_line, self._separator = header.end, header.separator
         # An export's cells lose their marks later, since it may have been saved in any format.
         self._has_marks = set(header.cells) >= _SCORED and LABEL_SOURCE not in map(role, header.cells)
         columns = [cell.replace("\r\n", "\n") for cell in self._unmarked(header.cells)]
+        self.path, self._width = path, self._row_names + len(columns)
         notice = f"The rows of {path} have one cell more than its header, so the first is left out as a row name."
-        super().__init__(path, [""] * self._row_names + columns, [notice] * self._row_names)
+        self._row_per_line, on_quotes = self._settle_quotes()
+        super().__init__(path, [""] * self._row_names + columns, [notice] * self._row_names + on_quotes)
+
+    def _settle_quotes(self) -> tuple[bool, list[str]]:
+        """Returns whether each line must be read as a row, since some quotes enclose nothing, and what to say."""
+        if not any('"' in line for line in self._below(self._header.start)):
+            return False, []
+        start, separator = self._header.start, self._header.separator
+        try:
+            spans, broken = find_spans(self._below(start), separator), False
+        except csv.Error:
+            spans, broken = Spans({}, {}), True
+        stray, rows = spans.first_stray(), self._below(self._header.end)
+        all_rows = (broken or any(spans)) and None not in (line_as_row(each, separator, self._width) for each in rows)
+        # A stray of 0 is in the header.
+        if all_rows and (broken or stray):
+            return True, [f"Each line of {self.path} is a row, so quotes that enclose no cell are plain characters."]
+        if stray is not None:
+            raise DataError(
+                f"line {start + stray + 1} of {self.path} opens a quote that takes in the rows below it; remove the"
+                " quote, or put quotes around its cell and double those inside"
+            )
+        doubts = [*spans.like_rows, *filter(None, spans.like_texts if all_rows else ())][:1]
+        return False, [f"Quotes make one cell of several lines at line {start + n + 1} of {self.path}." for n in doubts]
+
+    def _below(self, skipped: int) -> Iterator[str]:
+        with open_text(self.path) as file:
+            yield from islice(file, skipped, None)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
-        width = len(self.columns)
-        with open_text(self.path) as file:
-            lines = islice(file, self._header_line, None)
-            # Strict, or a quote that is never closed would swallow the rest of the file.
-            reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
-            line = self._header_line + 1
-            try:
-                for record in reader:
-                    if any(map(str.strip, record[width:])):
-                        raise DataError(
-                            f"line {line} of {self.path} has {len(record)} cells, but the header has {width};"
-                            f" put quotes around a cell that holds {self._separator!r}"
-                        )
-                    if any(map(str.strip, record)):
-                        if self._row_names and len(record) < width:
-                            raise DataError(
-                                f"line {line} of {self.path} lacks a cell, or the row name that others have"
-                            )
-                        yield line, self._unmarked(record) + [""] * (width - len(record))
-                    line = self._header_line + reader.line_num + 1
-            except csv.Error as error:
-                raise DataError(f"line {line} of {self.path} can't be read ({error}); check its quotes") from error
+        width, separator, line = self._width, self._header.separator, self._header.end + 1
+        lines = self._below(self._header.end)
+        by_line = enumerate((line_as_row(each, separator, width) or [] for each in lines), 1)
+        try:
+            for read, record in by_line if self._row_per_line else records(lines, separator):
+                if len(record) > width and "".join(record[width:]).strip():
+                    raise DataError(
+                        f"line {line} of {self.path} has {len(record)} cells, but the header has {width};"
+                        f" put quotes around a cell that holds {separator!r}"
+                    )
+                if any(map(str.strip, record)):
+                    if self._row_names and len(record) < width:
+                        raise DataError(f"line {line} of {self.path} lacks a cell, or the row name that others have")
+                    yield line, self._unmarked(record) + [""] * (width - len(record))
+                line = self._header.end + read + 1
+        except csv.Error as error:
+            raise DataError(f"line {line} of {self.path} can't be read ({error}); check its quotes") from error
 
     def _unmarked(self, cells: list[str]) -> list[str]:
-        return [from_cell(cell, self._separator) for cell in cells] if self._has_marks else cells
+        return [from_cell(cell, self._header.separator) for cell in cells] if self._has_marks else cells
 
 
 def _find_header(lines: Sequence[str], options: DataOptions) -> _Header:
-    def best(separators: str) -> _Header:
-        starts = range(min(len(lines), LINES_SEARCHED))
-        candidates = (_record_at(lines, start, separator) for start in starts for separator in separators)
-        return max(candidates, key=lambda header: header_score(header.cells, options))
+    """Returns the line and separator that show the most of the expected columns.
 
-    # Spaces come last, since they would make a header of a title such as "Pets by label and expert".
-    for header in map(best, (_SEPARATORS, " ")):
-        if header_score(header.cells, options)[0]:
-            return header
-    return best(_SEPARATORS)
+    Sniffers don't know those names, and so take a title for the header, or commas in a text for separators.
+    """
+
+    def rank(header: _Header) -> tuple[bool, bool, int, int]:
+        named, cells = header_score(header.cells, options)
+        # Spaces come last, since they would make a header of a title such as "Pets by label and expert".
+        return named > 0, header.separator != " ", named, cells
+
+    starts = range(min(len(lines), LINES_SEARCHED))
+    return max((_record_at(lines, start, separator) for start in starts for separator in ",;\t| "), key=rank)
 
 
 def _record_at(lines: Sequence[str], start: int, separator: str) -> _Header:
     """It runs on to the next lines only if its quotes close properly there."""
     with suppress(csv.Error):
-        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-        return _Header(next(reader), separator, start, start + reader.line_num)
+        count, cells = next(records(lines[start:], separator))
+        return _Header(cells, separator, start, start + count)
     cells = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
     return _Header(cells, separator, start, start + 1)
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from model_store.spelling import fold
 from training.data.classes import quoted
 from training.data.dataset import DataError, Indices
@@ -26,20 +28,24 @@ class Table(Protocol):
 
 
 class TableView:
-    """A table as it is, for a subclass to change in one respect."""
+    """A table, less any rows that are left out. A subclass may change its cells."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
         self.path, self.files, self.columns, self.notices = table.path, table.files, table.columns, table.notices
+        self._rows = np.arange(len(table))
+
+    def leave_out(self, indices: Indices, notice: str) -> None:
+        self._rows, self.notices = np.delete(self._rows, indices), (*self.notices, notice)
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._rows)
 
     def cells(self, columns: Sequence[str], indices: Indices) -> Iterator[tuple[object, ...]]:
-        return self._table.cells(columns, indices)
+        return self._table.cells(columns, self._rows[np.asarray(indices, np.intp)])
 
     def describe(self, index: int) -> str:
-        return self._table.describe(index)
+        return self._table.describe(int(self._rows[index]))
 
 
 def find_column(table: Table, name: str) -> str | None:
@@ -56,14 +62,15 @@ def require_column(table: Table, name: str, flag: str) -> str:
 
 
 def text_column(table: Table, column: str) -> list[str]:
+    cells = table.cells([column], range(len(table)))
+    return [as_text(table, index, column, cell) for index, (cell,) in enumerate(cells)]
+
+
+def as_text(table: Table, index: int, column: str, cell: object) -> str:
     """Only a null or NaN is empty: NA and None may be classes."""
-    cells = []
-    for index, (cell,) in enumerate(table.cells([column], range(len(table)))):
-        if isinstance(cell, list | dict | bytes):
-            raise DataError(f"{table.describe(index)}: {column!r} must be one name or number")
-        if isinstance(cell, str) and "\0" in cell:
-            # It can't be seen, and PostgreSQL can't store a class that has one.
-            raise DataError(f"{table.describe(index)}: {column!r} holds a NUL character; remove it")
-        empty = cell is None or (isinstance(cell, float) and math.isnan(cell))
-        cells.append("" if empty else sys.intern(str(cell)))
-    return cells
+    if isinstance(cell, list | dict | bytes):
+        raise DataError(f"{table.describe(index)}: {column!r} must be one name or number")
+    if isinstance(cell, str) and "\0" in cell:
+        # It can't be seen, and PostgreSQL can't store a class that has one.
+        raise DataError(f"{table.describe(index)}: {column!r} holds a NUL character; remove it")
+    return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else sys.intern(str(cell))

@@ -51,6 +51,14 @@ def test_rows_with_no_label_are_left_out(write):
     assert any(notice.startswith("2 rows of") for notice in dataset.notices)
 
 
+def test_a_list_of_one_label_takes_its_name(tmp_path):
+    features = {"label": {"feature": {"names": TREES, "_type": "ClassLabel"}, "_type": "List"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    parquet.write_table(pyarrow.table({"x": [1, 2], "label": [[2], [0]]}, metadata=metadata), tmp_path / "rows.pq")
+    dataset = load_dataset(DataOptions(data=str(tmp_path / "rows.pq")))
+    assert (dataset.classes, dataset.labels.tolist()) == (("oak", "pine"), [1, 0])
+
+
 def test_minus_one_is_a_class_where_the_file_names_none(write):
     assert load_dataset(write({}, label=[-1, 1])).classes == ("-1", "1")
 

@@ -72,7 +72,7 @@ def test_flags_name_a_users_own_columns(load):
         ("image,label\n0.png,a,b\n", {}, "line 2 of .* has 3 cells, but the header has 2"),
         ("id,x,label\n1,3,5,a\n2,4,5,b\n", {}, "line 2 of .* has 4 cells, but the header has 3"),
         ("x\tlabel\n" + "".join(f"r{n}\t1\ta\n" for n in range(120)) + "1\tb\n", {}, "line 122 of .* lacks a cell"),
-        ('image,label\n0.png,"a\n1.png,b\n', {}, "line 2 of .* check its quotes"),
+        ('image,label\n0.png,"a\n1.png\n', {}, "line 2 of .* check its quotes"),
         ("image,label\n0.png,a\n1.png,A\n", {}, "only the class 'a'"),
         (CLEAN.replace("test", "later"), {}, "line 3 of .* has the split 'later'"),
         (CLEAN.replace("test", ""), {}, "line 3 of .* has no split"),

@@ -1,0 +1,81 @@
+"""A column of labels or answers, whose cells may be lists, as labelling tools export them."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Set
+from contextlib import suppress
+
+from model_store.spelling import fold
+from training.data.dataset import DataError
+from training.data.tables.table import Table, as_text
+
+_LONGEST_LIST = 10_000
+_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+# As Python, NumPy and R print a list.
+_IN_BRACKETS = re.compile(r"(?:[\[{(]|c\()(.*)[\]})]", re.DOTALL)
+_STRINGS = re.compile(rf"(?:{_STRING}[\s,]*)*")
+_JOINERS = re.compile(r"[;|,#\t\r\n]+")
+# These are common inside one name, as in "hot dog" or "Pop/Rock", so it takes more than one such cell to tell.
+_WEAK_JOINERS = (re.compile(r"[/+&]| and "), re.compile(" "))
+# Ratings such as 1,5 and 1/2 lie between classes, and are no pairs of them.
+_FRACTION = re.compile(r"\d+(,(0|5|25|75)0?|[/+]\d+)")
+
+
+def label_cells(table: Table, column: str, classes: Iterable[str] = ()) -> list[str]:
+    """Returns each row's one label, or "". The `classes` are known to be single ones, whatever their names hold."""
+    stated, cells, names = set(map(fold, classes)), [], {}
+    for index, (cell,) in enumerate(table.cells([column], range(len(table)))):
+        items = _items(cell)
+        cells.append(text := as_text(table, index, column, cell) if items is None else str(items))
+        if text not in names:
+            if items is None and fold(text) not in stated:
+                items = _written_items(text.strip())
+            given = [as_text(table, index, column, item) for item in items or ()]
+            names[text] = [text] if items is None else [*{fold(each): each for each in given if each}.values()] or [""]
+    single = {fold(each[0]) for each in names.values() if len(each) == 1}
+    joined = _joined(single - stated, single | stated)
+    refused = {text for text, each in names.items() if len(each) > 1 or fold(each[0]) in joined}
+    if several := [row for row, text in enumerate(cells) if text in refused]:
+        raise DataError(
+            f"{len(several):,} of {len(cells):,} rows have several labels in the column {column!r}, and a row may have"
+            f" only one: {table.describe(several[0])} has {cells[several[0]][:60]!r}. Keep one label in each, or remove"
+            " those rows. If that is one class's name, list the classes after --classes"
+        )
+    return [names[cell][0] for cell in cells]
+
+
+def _items(cell: object) -> list[object] | None:
+    """Label Studio puts its list under the key `choices`."""
+    items = cell["choices"] if isinstance(cell, dict) and cell.keys() == {"choices"} else cell
+    return items if isinstance(items, list) else None
+
+
+def _written_items(text: str) -> list[object] | None:
+    """Returns the items of a list that is written as text, and None for a name such as [UNK] or (0, 10]."""
+    if len(text) > _LONGEST_LIST or not (inside := _IN_BRACKETS.fullmatch(text)):
+        return None
+    with suppress(ValueError, RecursionError):
+        items = _items(json.loads(text))
+        # Two numbers may be a range. `_joined` finds them if each is a class.
+        return None if items and len(items) == 2 and not isinstance(items[0], str) else items
+    with suppress(ValueError, SyntaxError):
+        if _STRINGS.fullmatch(strings := inside[1].strip().removeprefix("'choices': [").removesuffix("]")):
+            return [ast.literal_eval(each) for each in re.findall(_STRING, strings)]
+    return None
+
+
+def _joined(names: Set[str], classes: Set[str]) -> set[str]:
+    """Returns the names that are two or more of the classes, joined by some mark."""
+
+    def bare(name: str) -> str:
+        return inside[1] if (inside := _IN_BRACKETS.fullmatch(name)) else name
+
+    known = {*classes, *map(bare, classes)}
+
+    def by(joiner: re.Pattern[str]) -> set[str]:
+        parts = {name: set(map(fold, joiner.split(bare(name)))) - {""} for name in names}
+        found = {name for name, each in parts.items() if len(each) > 1 and each <= known}
+        return set() if all(map(_FRACTION.fullmatch, found)) else found
+
+    return by(_JOINERS).union(*(found for found in map(by, _WEAK_JOINERS) if len(found) > 1))
