@@ -78,9 +78,11 @@ class Reader:
                 self._table = open_table(self._path, self._options)
         self.columns = self._table.columns if self._table is not None else ()
         self.exported = self._table is not None and holds_cases(self._table, options)
-        if self._table is not None and not self.exported and (names := class_names(self._table)):
-            self._table = named = NamedClasses(self._table, names, options, classes)
-            self.stated_classes = named.classes
+        if self._table is not None and not self.exported:
+            names, self._table = class_names(self._table), _without_totals(self._table)
+            if names:
+                self._table = named = NamedClasses(self._table, names, options, classes)
+                self.stated_classes = named.classes
         self._classes = (*(classes or ()), *options.classes, *self.stated_classes)
 
     def read(self, features: Sequence[Feature] | None) -> Source:
@@ -90,11 +92,10 @@ class Reader:
             if self._table is None:
                 return read_folders(self._path)
             if self.exported:
-                table, source = self._table, read_cases(self._table, self._options, features)
+                source = read_cases(self._table, self._options, features)
             else:
-                table = _without_totals(self._table)
-                source = _read_table(table, self._options, features, self._classes)
-            return replace(source, notices=(*table.notices, *source.notices))
+                source = _read_table(self._table, self._options, features, self._classes)
+            return replace(source, notices=(*self._table.notices, *source.notices))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

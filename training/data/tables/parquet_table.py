@@ -22,6 +22,7 @@ from training.data.splits import SPLIT_NAMES
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_PLAIN_TYPE = re.compile(r"u?int\d|float|double|decimal|(large_)?string")
 _BATCH_ROWS = 128
 _BUFFER_BYTES = 1 << 20
 
@@ -88,6 +89,13 @@ class ParquetTable:
         except pyarrow.ArrowException as error:
             raise DataError(f"the parts of {self.path} differ in their types: {error}") from error
         return pyarrow.schema([*stored, *zip(self.parts[0].from_path, repeat(pyarrow.string()))])
+
+    @property
+    def plain_columns(self) -> list[str]:
+        """Those of numbers or text, with a name of their own. Others, such as images, may be slow to read."""
+        schema = self.parts[0].schema
+        plain = (each.name for each in schema if _PLAIN_TYPE.match(str(each.type)))
+        return [name for name in plain if len(schema.get_all_field_indices(name)) == 1]
 
     def batches(self, rows: int) -> Iterator[list[pyarrow.Array]]:
         """Yields every column, with the type that `schema` gives it."""

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -71,9 +72,11 @@ def _holds_rows(record: Sequence[str], separator: str, widths: set[int], usual: 
     if 2 * len(full) <= count:
         return False
     # Prose is full of commas, but has hardly a tab between words.
-    shapes = set().union(*map(_shapes, full if separator == "\t" else usual))
-    alike = sum(not shapes.isdisjoint(_shapes(line)) for line in full)
-    return 2 * alike >= count or len(full) == count >= _LONG_RUN
+    seen = Counter(chain.from_iterable(map(_shapes, full if separator == "\t" else usual)))
+    alike = sum(not seen.keys().isdisjoint(_shapes(line)) for line in full)
+    # Where few values repeat, as with names, a new one shows nothing, and the separators must do.
+    repeats = 5 * sum(times - 1 for times in seen.values()) > len(seen)
+    return 2 * alike >= count or len(full) == count >= (_LONG_RUN if repeats and not alike else 3)
 
 
 def _shapes(cells: Sequence[str]) -> set[tuple[int, str]]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from model_store.inputs.numbers import DecimalMark, read_number
 from model_store.spelling import fold
+from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table
 
 # A total may be followed by an average and a footer.
@@ -54,9 +55,7 @@ def total_rows(table: Table) -> list[int]:
     """Returns the indices of those of the last rows that sum up the rows above them."""
     if (body := max(len(table) - _LAST_ROWS, 2)) >= len(table):
         return []
-    # Images would take long to read.
-    first = zip(table.columns, next(table.cells(table.columns, [0])), strict=True)
-    columns = [column for column, cell in first if not isinstance(cell, bytes | dict | list)]
+    columns = table.plain_columns if isinstance(table, ParquetTable) else table.columns
     near = max(body - _LAST_ROWS, 0)
     ending = list(table.cells(columns, range(near, len(table))))
     last, rows = ending[body - near :], table.cells(columns, range(body))

@@ -1,5 +1,7 @@
 import numpy as np
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from training.data import DataOptions, load_dataset
 from training.data.sources import open_table
@@ -55,3 +57,12 @@ def test_a_fit_leaves_it_out(write, label):
     dataset = load_dataset(write([*([n % 2, n + 0.5] for n in range(20)), [label, 200]], "label;x"))
     assert (dataset.classes, len(dataset.labels)) == (("0", "1"), 20)
     assert any("sums up the rows above: line 22 of" in notice for notice in dataset.notices)
+
+
+def test_parquet_columns_that_python_cant_hold_are_passed_over(tmp_path):
+    never = pyarrow.array([2**31 - 1] * 21, pyarrow.date32())
+    columns = [[*"ab" * 10, "Total"], [*range(20), 190], never, range(21), range(21)]
+    parquet.write_table(pyarrow.table(columns, ["label", "x", "day", "twice", "twice"]), path := tmp_path / "rows.pq")
+    assert total_rows(open_table(path, DataOptions(data=str(path)))) == [20]
+    parquet.write_table(pyarrow.table({"day": never}), path)
+    assert total_rows(open_table(path, DataOptions(data=str(path)))) == []
