@@ -11,6 +11,7 @@ from typing import NamedTuple
 _ROWS_SAMPLED = 200
 # No text has a row's number of separators on this many lines running.
 _LONG_RUN = 10
+_ENCLOSED = re.compile(r'^"([^"]*)"$')
 _DIGITS = re.compile(r"\d+")
 
 
@@ -27,7 +28,7 @@ def line_as_row(line: str, separator: str, width: int) -> list[str] | None:
         with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True, quoting=quoting))
             if (len(cells) >= width and not "".join(cells[width:]).strip()) or not "".join(cells).strip():
-                return cells
+                return [_ENCLOSED.sub(r"\1", cell) for cell in cells] if quoting == csv.QUOTE_NONE else cells
     return None
 
 

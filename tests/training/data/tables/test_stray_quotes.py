@@ -65,6 +65,10 @@ def test_stray_quotes_in_different_columns_and_beside_proper_ones(read):
     assert read(unquoted([["text", "size", "label"], *rows]))[0] == [*rows[:4], ["5, 6", "z", "b"]]
 
 
+def test_a_stray_quote_leaves_the_lines_other_cells_without_theirs(read):
+    assert read('label,text\n"a","one\n"b","two"\n')[0] == [["a", '"one'], ["b", "two"]]
+
+
 @pytest.mark.parametrize("other", ['a,"two\nlines"', "a", "a,one, two"])
 def test_they_are_refused_where_a_line_is_not_always_a_row(read, other):
     with pytest.raises(DataError, match=r"line 3 of .* opens a quote that takes in the rows below"):
