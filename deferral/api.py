@@ -20,7 +20,7 @@ __all__ = ["Decision", "DeferralError", "InputError", "Model", "Report", "evalua
 
 
 class _Frame(Protocol):
-    """A pandas or polars DataFrame, or an Arrow table."""
+    """A pandas DataFrame."""
 
     @property
     def columns(self) -> Any: ...

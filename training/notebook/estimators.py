@@ -37,7 +37,7 @@ from training.networks.onnx_base.file import OnnxFile, cpu_session
 from training.networks.onnx_graphs import OPSET
 from training.notebook.boosters import NEARLY_ZERO, Booster, booster_of
 from training.notebook.column_graphs import as_matrix, joined, named, zeros_as_gaps
-from training.notebook.frames import as_pandas, is_frame
+from training.notebook.frames import is_frame
 
 _CHECKED_ROWS = 1000
 # A bundle holds numbers in float32, so a row that lies just on a tree's split may go the other way.
@@ -102,7 +102,7 @@ def _sample(data: Any, flags: Mapping[str, Any]) -> Any:
         return np.unique(np.linspace(0, count - 1, _CHECKED_ROWS, dtype=np.intp))
 
     if is_frame(data):
-        return as_pandas(data).iloc[spread(len(data))]
+        return data.iloc[spread(len(data))]
     given = {name: flags[name] for name in ("label_column", "expert_column") if name in flags}
     if (table := open_table(Path(data).expanduser(), DataOptions(data=str(data), **given))) is None:
         raise DataError(f"a fitted model takes a table, and {data} is a folder")

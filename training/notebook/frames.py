@@ -17,7 +17,7 @@ from model_store.spelling import fold
 from training.data import DataError
 from training.data.cache import private_cache
 
-__all__ = ["as_pandas", "as_source", "coded_categories", "is_frame", "kept"]
+__all__ = ["as_source", "coded_categories", "is_frame", "kept"]
 
 
 def as_source(data: Any, image_column: str) -> str:
@@ -48,10 +48,6 @@ def coded_categories(frame: Any) -> list[str]:
     """The columns whose type says that their numbers are only codes, which a file can't."""
     coded = (each for each in _columns(frame) if _type_name(each[1]) in ("category", "Categorical"))
     return [name for name, column in coded if not getattr(column.dtype, "ordered", False)]
-
-
-def as_pandas(frame: Any) -> Any:
-    return frame if hasattr(type(frame), "iloc") else frame.to_pandas()
 
 
 def _columns(frame: Any) -> list[tuple[str, Any]]:

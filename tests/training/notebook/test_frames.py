@@ -9,7 +9,7 @@ from PIL import Image
 import deferral
 from tests.kit.bundles import ROW, publish
 from training.data import NOT_ASKED, DataOptions, load_dataset
-from training.notebook.frames import as_pandas, as_source, coded_categories
+from training.notebook.frames import as_source, coded_categories
 
 FRAMES = pytest.mark.parametrize(
     "frame", [pd.DataFrame, pl.DataFrame, pyarrow.table], ids=["pandas", "polars", "arrow"]
@@ -27,7 +27,6 @@ def test_any_librarys_frame_gives_the_same_rows(frame):
     dataset = load(rows)
     assert list(dataset.inputs.raw([0, 1])) == [{"x": 1, "day": "2020-01-02"}, {"x": None, "day": "2020-01-02"}]
     assert (dataset.classes, dataset.expert_answers.tolist()) == (("a", "b"), [NOT_ASKED, 0])
-    assert as_pandas(rows).iloc[0]["x"] == 1
 
 
 @FRAMES
