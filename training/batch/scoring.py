@@ -19,7 +19,7 @@ from model_store.spelling import fold
 from training.batch.reading import Inputs
 from training.batch.writing import can_hold, format_of
 from training.data.classes import quoted
-from training.data.tables.parquet_folder import parquet_parts
+from training.data.tables.parquet_table import parquet_parts
 
 ERROR = "error"
 _TYPES = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}
@@ -95,7 +95,7 @@ def score_file(
             tqdm(total=len(inputs), unit=" rows", unit_scale=True, disable=None, leave=False) as progress,
         ):
             for batch in inputs.batches():
-                encoded = inputs.encode(batch)
+                encoded = inputs.encode(batch, tally.rows)
                 columns, count = decide(encoded), len(encoded.tensors)
                 decided = [_spread(columns[name], _TYPES[kind], encoded) for name, kind in added.items()]
                 errors = list(map(encoded.errors.get, range(count)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from model_store.cases_table import BOOKKEEPING, LABEL_SOURCE, role
@@ -21,12 +22,13 @@ from training.data.tables.expert_columns import by_expert, expert_columns, names
 from training.data.tables.exported_cases import holds_cases, read_cases
 from training.data.tables.feature_columns import TableRows
 from training.data.tables.image_column import TableImages
-from training.data.tables.json_lines_table import JsonLinesTable
-from training.data.tables.parquet_folder import PARQUET_SUFFIXES, ParquetFolder, parquet_parts
-from training.data.tables.parquet_table import ParquetTable
-from training.data.tables.table import Table, find_column, require_column, text_column
+from training.data.tables.json_table import JsonTable
+from training.data.tables.label_cells import label_cells
+from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
+from training.data.tables.record_table import COMPRESSIONS
+from training.data.tables.table import Table, TableView, find_column, require_column, text_column
 from training.data.tables.text_column import find_texts
-from training.data.tables.text_file import text_suffix
+from training.data.tables.totals import total_rows
 
 _BUILT_IN: dict[str, Callable[[DataOptions], Source]] = {
     "digits": read_digits,
@@ -38,10 +40,10 @@ _Format = Callable[[Path, DataOptions], Table]
 # These may be compressed.
 _TEXT_TABLES: dict[str, _Format] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), CsvTable),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonLinesTable),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonTable),
 }
 _TABLES: dict[str, _Format] = {
-    **dict.fromkeys(PARQUET_SUFFIXES, ParquetTable),
+    **dict.fromkeys(PARQUET_SUFFIXES, lambda path, _: ParquetTable(path, [path])),
     **dict.fromkeys((".xlsx", ".xlsm"), ExcelTable),
 }
 _CHOICES = (
@@ -56,8 +58,9 @@ def open_table(path: Path, options: DataOptions, choices: str = _CHOICES) -> Tab
         raise DataError(f"there is no file or folder {options.data!r}; {choices}")
     if path.is_dir():
         parts = parquet_parts(path)
-        return ParquetFolder(path, parts, options) if parts else None
-    table = _TABLES.get(path.suffix.lower()) or _TEXT_TABLES.get(text_suffix(path))
+        return ParquetTable(path, parts) if parts else None
+    unpacked = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    table = _TABLES.get(path.suffix.lower()) or _TEXT_TABLES.get(unpacked.suffix.lower())
     if table is None:
         raise DataError(f"{path} is of no known format; {choices}")
     return table(path, options)
@@ -75,9 +78,12 @@ class Reader:
                 self._table = open_table(self._path, self._options)
         self.columns = self._table.columns if self._table is not None else ()
         self.exported = self._table is not None and holds_cases(self._table, options)
-        if self._table is not None and not self.exported and (names := class_names(self._table)):
-            self._table = named = NamedClasses(self._table, names, options, classes)
-            self.stated_classes = named.classes
+        if self._table is not None and not self.exported:
+            names, self._table = class_names(self._table), _without_totals(self._table)
+            if names:
+                self._table = named = NamedClasses(self._table, names, options, classes)
+                self.stated_classes = named.classes
+        self._classes = (*(classes or ()), *options.classes, *self.stated_classes)
 
     def read(self, features: Sequence[Feature] | None) -> Source:
         if self.name in _BUILT_IN:
@@ -85,8 +91,10 @@ class Reader:
         with self._reading():
             if self._table is None:
                 return read_folders(self._path)
-            read = read_cases if self.exported else _read_table
-            source = read(self._table, self._options, features)
+            if self.exported:
+                source = read_cases(self._table, self._options, features)
+            else:
+                source = _read_table(self._table, self._options, features, self._classes)
             return replace(source, notices=(*self._table.notices, *source.notices))
 
     @contextmanager
@@ -97,18 +105,28 @@ class Reader:
             raise DataError(f"{error.filename or self._path} can't be read ({error.strerror})") from error
 
 
-def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
+def _without_totals(table: Table) -> Table:
+    if not (rows := total_rows(table)):
+        return table
+    view = TableView(table)
+    view.leave_out(rows, f"Left out, since it sums up the rows above: {'; '.join(map(table.describe, rows))}.")
+    return view
+
+
+def _read_table(
+    table: Table, options: DataOptions, features: Sequence[Feature] | None, classes: Sequence[str]
+) -> Source:
     ignored = {fold(require_column(table, name, "--ignore")) for name in options.ignore}
 
-    def optional(name: str) -> list[str] | None:
+    def optional(name: str, read: Callable[[Table, str], list[str]]) -> list[str] | None:
         column = None if fold(name) in ignored else find_column(table, name)
-        return None if column is None else text_column(table, column)
+        return None if column is None else read(table, column)
 
     answered = find_column(table, options.expert_column) or any(map(names_expert, table.columns))
     if answered and options.label_column == DataOptions().label_column and not find_column(table, options.label_column):
         labels = [""] * len(table)
     else:
-        labels = text_column(table, require_column(table, options.label_column, "--label-column"))
+        labels = label_cells(table, require_column(table, options.label_column, "--label-column"), classes)
     if not labels:
         raise DataError(f"{table.path} has no rows")
     if options.expert_column != DataOptions().expert_column:
@@ -117,9 +135,13 @@ def _read_table(table: Table, options: DataOptions, features: Sequence[Feature] 
         require_column(table, options.image_column, "--image-column")
     roles = [options.label_column, options.expert_column, options.group_column or "", options.expert_name_column or ""]
     team = expert_columns(table, features, [*ignored, *roles])
+    answers_in = partial(label_cells, classes={*classes, *labels})
     # --expert-column picks one of a team.
-    named = {} if names_expert(options.expert_column) else {column: text_column(table, column) for column in team}
-    answers, splits = by_expert(table, optional(options.expert_column), named), optional("split")
+    named = {} if names_expert(options.expert_column) else {column: answers_in(table, column) for column in team}
+    answers, splits = (
+        by_expert(table, optional(options.expert_column, answers_in), named),
+        optional("split", text_column),
+    )
     groups = _named_column(table, options.group_column, "--group-column", required=not features)
     names = _named_column(table, options.expert_name_column, "--expert-name-column", required=not (features or team))
     if names is not None:

@@ -38,7 +38,7 @@ def test_each_of_several_experts_takes_them_too(write, tmp_path):
     options = write(
         {"label": TREES, "expert:a": TREES[::-1]}, label=[0, 1], **{"expert:a": [0, -1], "Expert:b": [0, 2]}
     )
-    table = ParquetTable(tmp_path / "rows.parquet", options)
+    table = ParquetTable(tmp_path / "rows.parquet", [tmp_path / "rows.parquet"])
     named = NamedClasses(table, class_names(table), options, None)
     assert [text_column(named, each) for each in ("expert:a", "Expert:b")] == [["pine", ""], ["oak", "pine"]]
 
@@ -49,6 +49,14 @@ def test_rows_with_no_label_are_left_out(write):
     assert list(dataset.inputs.raw(range(3))) == [{"x": 1}, {"x": 2}, {"x": 4}]
     assert dataset.inputs.describe(2).startswith("row 5 of")
     assert any(notice.startswith("2 rows of") for notice in dataset.notices)
+
+
+def test_a_list_of_one_label_takes_its_name(tmp_path):
+    features = {"label": {"feature": {"names": TREES, "_type": "ClassLabel"}, "_type": "List"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    parquet.write_table(pyarrow.table({"x": [1, 2], "label": [[2], [0]]}, metadata=metadata), tmp_path / "rows.pq")
+    dataset = load_dataset(DataOptions(data=str(tmp_path / "rows.pq")))
+    assert (dataset.classes, dataset.labels.tolist()) == (("oak", "pine"), [1, 0])
 
 
 def test_minus_one_is_a_class_where_the_file_names_none(write):
