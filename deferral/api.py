@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError, InputError
@@ -16,11 +16,14 @@ from model_store.store import Store, default_root
 from service.offline import Decision, OfflineDecider, OfflineModel, policy_for, unapplied
 from training.notebook.report import Report
 
+if TYPE_CHECKING:
+    from training.notebook.own_model import OwnModel
+
 __all__ = ["Decision", "DeferralError", "InputError", "Model", "Report", "evaluate", "fit", "load"]
 
 
 class _Frame(Protocol):
-    """A pandas DataFrame."""
+    """A DataFrame."""
 
     @property
     def columns(self) -> Any: ...
@@ -33,8 +36,9 @@ _Costs = Mapping[Any, Mapping[Any, float]] | Literal["distance"]
 class Model:
     """One version of a bundle, which `fit` and `load` give. Threads may share it."""
 
-    def __init__(self, bundle: Bundle, device: Device) -> None:
-        self._bundle, self._device = bundle, device
+    def __init__(self, bundle: Bundle, device: Device, scorer: "OwnModel | None" = None) -> None:
+        """`scorer` is the fit's base, where the bundle couldn't hold it and takes its scores."""
+        self._bundle, self._device, self._scorer = bundle, device, scorer
 
     @property
     def name(self) -> str:
@@ -51,7 +55,7 @@ class Model:
     @property
     def columns(self) -> tuple[str, ...]:
         """Those that `decide` reads."""
-        return tuple(input_columns(self._bundle.manifest))
+        return self._scorer.columns if self._scorer else tuple(input_columns(self._bundle.manifest))
 
     def decide(
         self,
@@ -69,7 +73,14 @@ class Model:
         chosen = policy_for(self._bundle, policy or {}, c0=c0, costs=costs)
         for warning in unapplied(chosen):
             warnings.warn(warning, stacklevel=2)
-        return OfflineDecider(self._running, chosen).decisions(encoded_values(self._bundle.manifest, inputs))
+        if self._scorer:
+            inputs = self._scorer.with_scores(inputs)
+        try:
+            return OfflineDecider(self._running, chosen).decisions(encoded_values(self._bundle.manifest, inputs))
+        except InputError as error:
+            if self._scorer or self._bundle.manifest.input.kind != "score":
+                raise
+            raise InputError(f"{error}. This bundle holds no classifier: it takes the scores of yours") from None
 
     def __repr__(self) -> str:
         return f"<deferral.Model {self._bundle.reference}>"
@@ -98,19 +109,25 @@ def fit(
     store: _Path | None = None,
     promote: bool = False,
     device: Device = "auto",
+    max_conversion_seconds: float = 120,
     **options: Any,
 ) -> Model:
     """Learns when to defer, and publishes the name's next version.
 
-    `data` has the columns `label` and `expert` beside the inputs. `base` is a classifier to keep as it is: a fitted
-    scikit-learn, XGBoost or LightGBM model, or what --base takes. The `options` are the other flags of `deferral fit`,
-    as in `label_column="truth"`.
+    `data` has the columns `label` and `expert` beside the inputs. `base` is a classifier to keep as it is: any fitted
+    model with `predict_proba`, or what --base takes. The `options` are the other flags of `deferral fit`, as in
+    `label_column="truth"`.
+
+    A fitted model goes into the bundle as ONNX. If it can't, the bundle takes its scores: the model that is returned
+    gets those by calling it, but a service must be sent them.
     """
     named = {"base": base, "classes": classes, "c0": c0, "costs": costs, "name": name, "promote": promote}
     with _needing_extras():
         from training.notebook import commands
 
-        return Model(commands.fit(data, options | named | {"store": _folder(store), "device": device}), device)
+        options |= named | {"store": _folder(store), "device": device}
+        bundle, scorer = commands.fit(data, options, max_conversion_seconds)
+        return Model(bundle, device, scorer)
 
 
 def evaluate(
@@ -129,11 +146,11 @@ def evaluate(
     """
     if not isinstance(model, Model | str):
         raise TypeError(f"the first argument is a model or its name, not a {type(model).__name__}; data comes second")
-    bundle = model._bundle if isinstance(model, Model) else Store(_folder(store)).open(model)
+    model = model if isinstance(model, Model) else Model(Store(_folder(store)).open(model), "auto")
     with _needing_extras():
         from training.notebook import commands
 
-        return commands.evaluate(bundle, data, options | {"c0": c0, "costs": costs})
+        return commands.evaluate(model._bundle, model._scorer, data, options | {"c0": c0, "costs": costs})
 
 
 def _folder(store: _Path | None) -> Path:

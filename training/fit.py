@@ -2,7 +2,7 @@
 
 import argparse
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -208,9 +208,9 @@ def _blank(flags: dict[str, Any], store: Store) -> Bundle:
     return bundle
 
 
-def _fitted(config: FitConfig, store: Store, name: str) -> Bundle | None:
+def _fitted(config: FitConfig, store: Store, name: str, notify: Callable[[str], None]) -> Bundle | None:
     """None in all of torchrun's processes but the first."""
-    fitted = fit(config, store, print if processes.is_first() else lambda _: None, name)
+    fitted = fit(config, store, notify if processes.is_first() else lambda _: None, name)
     if not processes.is_first():
         return None
     print("Exporting to ONNX and checking the graph against torch…", flush=True)
@@ -234,14 +234,14 @@ def _fitted(config: FitConfig, store: Store, name: str) -> Bundle | None:
     return bundle
 
 
-def run(flags: argparse.Namespace) -> Bundle | None:
+def run(flags: argparse.Namespace, notify: Callable[[str], None] = print) -> Bundle | None:
     """None in all of torchrun's processes but the first."""
     store, name = Store(flags.store), check_name(flags.name)
     if processes.is_first():
         store.check_writable(name)
     given = _with_classes(vars(flags), store)
     blank = "input" in given or ("classes" in given and "data" not in given)
-    if not (bundle := _blank(given, store) if blank else _fitted(_config(given), store, name)):
+    if not (bundle := _blank(given, store) if blank else _fitted(_config(given), store, name, notify)):
         return None
     print(f"\nPublished {bundle.reference} in {bundle.path}.")
     if flags.promote:

@@ -56,6 +56,8 @@ def class_indices(cells: Sequence[str], classes: Sequence[str], *, by_index: boo
     # Among classes called 1, 2 and 3, reading 0 as an index would hide that every label is off by one.
     if by_index and not any(map(_INTEGER.fullmatch, known)):
         known |= {str(index): index for index in range(len(classes))}
+    if by_index and {fold(name) for name in classes} == {"0", "1"}:  # As XGBoost calls False and True.
+        known |= {"false": known["0"], "true": known["1"]}
     known[""] = NOT_ASKED
     indices = {cell: known.get(fold(cell), OUTSIDE) for cell in set(cells)}
     return np.fromiter((indices[cell] for cell in cells), np.int64, len(cells))

@@ -40,10 +40,10 @@ class Booster(ABC):
             return list(self._model.classes_)
         return range(self.probabilities(np.zeros((1, self.width))).shape[1])
 
-    def typed(self, rows: Any) -> Any:
-        """With the model's own categories in its own order, whatever types the data has."""
-        rows = rows.copy()
-        for name, categories in self._categories(rows).items():
+    def typed(self, rows: Any, example: Any) -> Any:
+        """With the model's own categories in its own order. The types of `example` help to find those."""
+        rows = rows.copy(deep=False)
+        for name, categories in self._categories(example).items():
             codes = {fold(str(each)): code for code, each in enumerate(categories)}
             found = [-1 if pd.isna(cell) else codes.get(fold(str(cell)), -1) for cell in rows[name]]
             rows[name] = pd.Categorical.from_codes(found, categories)

@@ -3,8 +3,11 @@
 import argparse
 import json
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,50 +17,115 @@ from model_store.errors import DeferralError
 from model_store.spelling import fold
 from training import evaluate as evaluate_command
 from training import fit as fit_command
+from training.data import DataOptions
 from training.evaluation.report.html_page import as_html
 from training.evaluation.report.text import as_text
-from training.notebook.frames import as_source, coded_categories, is_frame, kept
+from training.notebook.frames import as_source, coded_categories, is_frame
 from training.notebook.report import Report
 
+if TYPE_CHECKING:
+    from training.notebook.own_model import OwnModel
 
-def fit(data: Any, options: Mapping[str, Any]) -> Bundle:
+_Value = TypeVar("_Value")
+
+_FRAME_FILE = "DataFrame.parquet"
+_A_DAY = 86_400
+
+
+def fit(data: Any, options: Mapping[str, Any], seconds: float) -> tuple[Bundle, "OwnModel | None"]:
+    """Returns the bundle, and the base's model if the bundle takes its scores in place of holding it.
+
+    `seconds` is the time that converting a fitted model may take.
+    """
     options = {name: value for name, value in options.items() if value is not None}
     sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
     if not sources and not options.keys() & {"base", "input"}:
         raise DeferralError("there is nothing to fit: give data or a base")
-    ignored = {fold(str(name)) for name in _listed(options.get("ignore", []))}
-    image_column = options.get("image_column", "image")
-    options["data"] = [as_source(each, "" if fold(image_column) in ignored else image_column) for each in sources]
-    estimator = None if isinstance(options.get("base", ""), str | os.PathLike) else options.pop("base")
-    if estimator is None and "base" not in options and sources and is_frame(sources[0]):
+    if not (isinstance(seconds, int | float) and seconds >= 0):
+        raise DeferralError(f"max_conversion_seconds must be a number, 0 or more, not {seconds!r}")
+    model = None if isinstance(options.get("base", ""), str | os.PathLike) else options.pop("base")
+    if model is None and "base" not in options and sources and is_frame(sources[0]):
         text_column = fold(options.get("text_column", "text"))
         codes = [name for name in coded_categories(sources[0]) if fold(name) != text_column]
         options["categorical"] = [*_listed(options.get("categorical", [])), *codes]
-    flags = _flags(fit_command.parser(), options)
-    if estimator is not None:
-        if not sources:
-            raise DeferralError("a fitted model as the base needs data, on which its conversion is checked")
-        from training.notebook.estimators import converted  # Only this needs pandas and the converters.
+    flags, own = _flags(fit_command.parser(), options), None
+    if model is not None:
+        from training.notebook import own_base  # Only this needs pandas and the converters.
 
-        found = converted(estimator, sources[0], vars(flags))
-        print(found.account)
-        flags.base, flags.base_classes = str(kept(found.graph, f"{found.name}.onnx")), found.classes
-        for name in {"classes", "base_features"} & vars(flags).keys():
-            delattr(flags, name)
-    if (bundle := fit_command.run(flags)) is None:
+        own = own_base.set_base(flags, model, sources, min(seconds, _A_DAY))
+    elif sources:
+        ignored = {fold(name) for name in getattr(flags, "ignore", ())}
+        image_column = options.get("image_column", "image")
+        flags.data = [as_source(each, "" if fold(image_column) in ignored else image_column) for each in sources]
+    names = _Names(getattr(flags, "data", ()), sources)
+    if model is not None and own is None:
+        names.known[flags.base] = f"the {Path(flags.base).stem}"
+    with names.in_errors():
+        bundle = fit_command.run(flags, lambda line: print(names.put_into(line)))
+    if bundle is None:
         raise DeferralError("under torchrun, use the command: only its first process publishes")
-    return bundle
+    if own:
+        print(own_base.serving_advice(own))
+    return bundle, own
 
 
-def evaluate(bundle: Bundle, data: Any, options: Mapping[str, Any]) -> Report:
+def evaluate(bundle: Bundle, own: "OwnModel | None", data: Any, options: Mapping[str, Any]) -> Report:
+    """`own` gives the scores that the bundle takes."""
     if files := sorted({"html", "json"} & options.keys()):
         raise TypeError(f"there is no option {files[0]!r}; the report has `save` and `figures`")
-    recipe = bundle.manifest.recipe.get("data")
-    image_column = options.get("image_column") or (recipe["image_column"] if isinstance(recipe, dict) else "image")
-    source = None if data is None else as_source(data, str(image_column) * (bundle.manifest.input.kind == "image"))
-    flags = _flags(evaluate_command.parser(), {**options, "data": source, "store": bundle.path.parents[1]})
-    evaluation, trial = evaluate_command.run(bundle, flags)
+    flags = _flags(evaluate_command.parser(), {**options, "store": bundle.path.parents[1]})
+    fitted = DataOptions.from_recipe(bundle.manifest.recipe.get("data") or {})
+    if data is None:
+        kept = [each for each in fitted.sources if Path(each).name == _FRAME_FILE and Path(each).exists()]
+        names = _Names(kept, [None] * len(kept), "the fit's data" if own else "the DataFrame")
+    else:
+        given = {name: value for name in DataOptions.model_fields if (value := vars(flags).get(name)) is not None}
+        reading = fitted.after_fit(given)
+        if own:
+            from training.notebook import own_base
+
+            flags.data = own_base.scored_source(own, data, reading)
+        else:
+            flags.data = as_source(data, reading.image_column * (bundle.manifest.input.kind == "image"))
+        names = _Names([flags.data], [data])
+    with names.in_errors():
+        evaluation, trial = evaluate_command.run(bundle, flags)
+    evaluation = names.put_into(evaluation)
     return Report(as_text(evaluation), as_html(evaluation, trial), json.loads(evaluation.as_json()))
+
+
+class _Names:
+    """What the user calls each of the files in the cache that stand for their `sources`."""
+
+    def __init__(self, files: Sequence[str], sources: Sequence[Any], frame: str = "the DataFrame") -> None:
+        self.known: dict[str, str] = {}
+        for position, (file, source) in enumerate(zip(files, sources, strict=True)):
+            if isinstance(source, str | os.PathLike):
+                self.known[file] = str(source)
+            else:
+                self.known[file] = frame if len(files) == 1 else f"{frame} at position {position}"
+
+    def put_into(self, value: _Value) -> _Value:
+        """Returns a text, or a record of them, with these names in place of the files'."""
+        found: Any = value
+        if isinstance(found, str):
+            for file, name in self.known.items():
+                found = found.replace(file, name)
+        elif type(found) is list:
+            found = list(map(self.put_into, found))
+        elif type(found) is dict:
+            found = {key: self.put_into(each) for key, each in found.items()}
+        elif is_dataclass(found) and not isinstance(found, type):
+            found = replace(found, **{each.name: self.put_into(getattr(found, each.name)) for each in fields(found)})
+        return cast(_Value, found)
+
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DeferralError as error:
+            error.args = (self.put_into(str(error)),)
+            raise
 
 
 def _flags(parser: argparse.ArgumentParser, options: Mapping[str, Any]) -> argparse.Namespace:

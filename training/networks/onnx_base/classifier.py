@@ -85,10 +85,13 @@ class OwnClassifier:
             self._feed = columns = ColumnFeed(file, _names("features", options.base_features or ()), header)
             self.features = columns.features
 
-    def network(self, dataset: Dataset | None, notify: Callable[[str], None]) -> Network:
+    def network(
+        self, dataset: Dataset | None, notify: Callable[[str], None], examples: NDArray[Any] | None = None
+    ) -> Network:
+        """With no dataset, it is checked on the encoded `examples`, or else on generated inputs."""
         file, spec = self._file, self._feed.spec(dataset.inputs.default_spec() if dataset else None)
-        original = Original(file, self._feed, spec, dataset, len(self.classes))
-        form, warnings = find_form(file, original.scores, original.labels, len(self.classes), self._asked)
+        original = Original(file, self._feed, spec, dataset, len(self.classes), examples)
+        form, warnings = find_form(file, *original.usual_answers(), len(self.classes), self._asked)
         graph = wrapped(file, self._feed, spec, form)
         with running(file.path):
             backbone = OnnxBackbone(graph, Reading(form, file.has_label))
@@ -98,7 +101,16 @@ class OwnClassifier:
         original.check(labels, form, self.classes)
         # Scores far from 1 carry rounding to match.
         slack = 1e-3 * np.abs(np.nan_to_num(original.scores, posinf=0, neginf=0)).max(1, keepdims=True, initial=1)
-        if not np.isclose(outputs[:, : form.width], original.scores, 1e-2, slack, equal_nan=True).all():
+        alike = np.isclose(outputs[:, : form.width], original.scores, 1e-2, slack, equal_nan=True).all(1)
+        if spec.features and file.blind_to_gaps:
+            alike |= np.isnan(original.inputs).any(1)
+            if np.isnan(outputs).any():
+                warnings.append(
+                    f"The trees in {file.path} don't say which way a missing value goes, since skl2onnx leaves that"
+                    " out. So a row with one gets the same probability for every class. To keep the model's own"
+                    " answers there, pass the model itself to deferral.fit."
+                )
+        if not alike.all():
             raise DeferralError(
                 f"{file.path} scores a batch differently once it is inside a bundle; export it again in"
                 " evaluation mode, with opset 17 or later"
@@ -109,7 +121,7 @@ class OwnClassifier:
             notify(warning)
         if dataset and original.failed:
             notify(
-                f"{file.path.name} itself can't take {original.failed:,} of the rows that were tried, as with a missing"
+                f"{file.path} itself can't take {original.failed:,} of the rows that were tried, as with a missing"
                 " value or an unseen category. The bundle answers them, but they couldn't be compared."
             )
         key = f"onnx:{form!r}:{hashlib.sha256(graph.SerializeToString()).hexdigest()}"
@@ -124,7 +136,7 @@ def _unseen_warnings(spec: InputSpec, original: Original) -> list[str]:
         f"Warning: on {share:.0%} of the rows that were tried, {feature.name!r} holds none of the classifier's"
         f" categories, {quoted(feature.categories)}."
         for index, feature in enumerate(spec.features)
-        if feature.categories and (share := np.mean(original.inputs[:, index] < 0)) > _USUAL_UNSEEN_SHARE
+        if feature.categories and (share := np.mean(original.inputs[: original.usual, index] < 0)) > _USUAL_UNSEEN_SHARE
     ]
 
 

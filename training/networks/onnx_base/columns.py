@@ -20,7 +20,7 @@ from training.networks.onnx_base.feed import Nodes, Tensors
 from training.networks.onnx_base.file import FLOATS, Input, OnnxFile
 
 _TRUTHS = {"False": False, "True": True}
-_UNSEEN_WORD = "<unseen>"
+UNSEEN_WORD = "<unseen>"
 _GENERATED = 256
 
 
@@ -74,6 +74,9 @@ class ColumnFeed:
                 part = self._as_words(add, part, each)
             elif each.type in FLOATS:
                 part = add("Cast", part, to=each.type)
+            elif each.type == TensorProto.BOOL and _only_made_floats(theirs, declared.name):
+                # The codes are 0 and 1, and a gap stays one, for its imputer or its trees.
+                usable.append(add("Not", add("Less", part, np.array(0, np.float32))))
             elif each.type == TensorProto.BOOL:
                 usable.append(add("GreaterOrEqual", part, np.array(0, np.float32)))
                 part = _looked_up(add, part, list(_TRUTHS.values()), False, False)
@@ -132,7 +135,7 @@ class ColumnFeed:
         columns = []
         for position in range(_width(given)):
             words, column = self._words[given.name, position], add("Gather", codes, np.array([position]), axis=1)
-            columns.append(_looked_up(add, column, words.known, words.gap, _UNSEEN_WORD))
+            columns.append(_looked_up(add, column, words.known, words.gap, UNSEEN_WORD))
         return add("Concat", *columns, axis=1)
 
     def _feature(self, name: str, given: Input, position: int) -> Feature:
@@ -177,7 +180,7 @@ def _value(feature: Feature, code: np.float32, cells: Mapping[str, object]) -> o
         return None
     if feature.categories is None:
         return cell if isinstance(cell, int | float) else float(code)
-    return feature.categories[int(code)] if code >= 0 else str(cell)
+    return feature.categories[int(code)] if code >= 0 else str(cell or UNSEEN_WORD)
 
 
 def _looked_up(add: Nodes, codes: str, values: Sequence[object], gap: object, unseen: object) -> str:

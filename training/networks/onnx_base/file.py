@@ -64,6 +64,9 @@ class OnnxFile:
         self.undivided = division is not None and division.input[0] == ranked
         if ranked and self.undivided:
             scores = helper.make_empty_tensor_value_info(ranked)
+        # The inputs of trees that must not be given a missing value.
+        from_skl2onnx = self.has_label and model.producer_name == "skl2onnx"
+        self.blind_to_gaps = [node.input[0] for node in graph.node if from_skl2onnx and _ignores_gaps(node)]
         self.last_step = self._maker(scores.name)
         kept = [scores, label] if label is not None and self.has_label else [scores]
         del graph.output[:]
@@ -154,6 +157,16 @@ def running(what: object) -> Iterator[None]:
             f"onnxruntime can't run {what}: {' '.join(str(error).split())}. If its batch size is built in,"
             " its input must declare that size to be 1"
         ) from error
+
+
+def _ignores_gaps(node: onnx.NodeProto) -> bool:
+    """skl2onnx sends every missing value to the right in scikit-learn's trees, wherever the model sent it.
+
+    XGBoost's trees may well do so too, but they split with BRANCH_LT.
+    """
+    found = {each.name: each for each in node.attribute}
+    tracks = found.get("nodes_missing_value_tracks_true")
+    return tracks is not None and not any(tracks.ints) and b"BRANCH_LEQ" in found["nodes_modes"].strings
 
 
 def _listed(node: onnx.NodeProto) -> list[Any]:

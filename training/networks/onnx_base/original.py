@@ -1,7 +1,9 @@
 """What the classifier's own file says of some rows, which a bundle must say too."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 
 from model_store.errors import DeferralError
 from model_store.inputs import InputSpec, RawInput
+from model_store.inputs.row import UNSEEN
 from model_store.runtime import Runtime
 from training.data import Dataset, encoded_batches
 from training.networks.onnx_base.feed import Feed
@@ -18,15 +21,33 @@ from training.networks.onnx_base.reading import Form
 _BATCH_ROWS = 16
 # Two logits this close may swap places when a batch is summed in another order.
 _TIE = 1e-5
+# How many rows are copied for each feature, and for all of them. A wide table gets one for each.
+_MOST_COPIED, _ALL_COPIED = 16, 256
+
+
+class _Row(NamedTuple):
+    position: int
+    encoded: NDArray[Any]
+    raw: RawInput | None
+    change: str = ""  # What was done to it, for a message.
 
 
 class Original:
     """Runs the graph with none of a bundle's changes, a row at a time. Rows that it fails on are left out.
 
-    `inputs` are the others as a bundle takes them, with their `scores` and, if it gives any, its own `labels`.
+    `inputs` are the others as a bundle takes them, with their `scores` and, if it gives any, its own `labels`. The
+    first `usual` of them are as they came. The rest are copies with a missing value or an unseen category.
     """
 
-    def __init__(self, file: OnnxFile, feed: Feed, spec: InputSpec, dataset: Dataset | None, classes: int) -> None:
+    def __init__(
+        self,
+        file: OnnxFile,
+        feed: Feed,
+        spec: InputSpec,
+        dataset: Dataset | None,
+        classes: int,
+        examples: NDArray[Any] | None,
+    ) -> None:
         self._path, self._dataset = file.path, dataset
         raws: list[RawInput | None]
         if dataset:
@@ -35,28 +56,34 @@ class Original:
             rows = np.sort(np.random.default_rng(0).permutation(rows)[: feed.checked_rows])
             inputs, raws = next(encoded_batches(dataset.inputs, spec, rows, len(rows))), list(dataset.inputs.raw(rows))
         else:
-            inputs = feed.generated(spec, np.random.default_rng(0))
+            inputs = feed.generated(spec, np.random.default_rng(0)) if examples is None else examples
             rows, raws = np.arange(len(inputs)), [None] * len(inputs)
-        outputs, failure = {}, None
+        tried = [_Row(int(row), encoded, raw) for row, encoded, raw in zip(rows, inputs, raws, strict=True)]
+        kept, outputs, failure = [], [], None
         with running(file.path):
             session = cpu_session(file.model)
-            for index, (encoded, raw) in enumerate(zip(inputs, raws, strict=True)):
+            for each in (*tried, *_odd_copies(spec, tried)):
                 try:
-                    outputs[index] = session.run(None, feed.for_original(spec, encoded, raw))
+                    output = session.run(None, feed.for_original(spec, each.encoded, each.raw))
                 except Exception as error:  # As at a category that it never saw. Its errors share no base class.
-                    failure = error
-            if failure and not outputs:
+                    failure = failure or error
+                    continue
+                if not (each.change and np.isnan(output[0]).any()):
+                    kept.append(each)
+                    outputs.append(output)
+            self.usual = sum(not each.change for each in kept)
+            if failure and not self.usual:
                 raise failure
-        self.failed = len(inputs) - len(outputs)
-        self.inputs: NDArray[Any] = inputs[list(outputs)]
-        self._rows = rows[list(outputs)]
-        self.scores = np.stack([each[0].ravel() for each in outputs.values()]).astype(np.float32)
-        self.labels = (
-            _indices(file, classes, [each[1].flat[0] for each in outputs.values()]) if file.has_label else None
-        )
+        self.failed, self._rows = len(tried) - self.usual, kept
+        self.inputs: NDArray[Any] = np.stack([each.encoded for each in kept])
+        self.scores = np.stack([each[0].ravel() for each in outputs]).astype(np.float32)
+        self.labels = _indices(file, classes, [each[1].flat[0] for each in outputs]) if file.has_label else None
 
     def __str__(self) -> str:
-        return f"{len(self.inputs):,} {'rows of the data' if self._dataset else 'generated rows'}"
+        return f"{self.usual:,} {'rows of the data' if self._dataset else 'generated rows'}"
+
+    def usual_answers(self) -> tuple[NDArray[np.float32], NDArray[np.intp] | None]:
+        return self.scores[: self.usual], None if self.labels is None else self.labels[: self.usual]
 
     def check(self, found: NDArray[np.integer], form: Form, classes: tuple[str, ...]) -> None:
         """`found` are a bundle's labels for `inputs`."""
@@ -66,10 +93,12 @@ class Original:
         if self.labels is None:
             differs &= ~np.isnan(logits).any(1)
         if differs.any():
-            first = int(differs.argmax())
-            where = self._dataset.inputs.describe(int(self._rows[first])) if self._dataset else "one of them"
+            row = self._rows[first := int(differs.argmax())]
+            where = (self._dataset.inputs.describe(row.position) if self._dataset else "one of them") + row.change
+            count = differs[: self.usual].sum()
+            rows_said = f"{count:,} of {self}" if count else "rows with a missing or unseen value"
             raise DeferralError(
-                f"the bundle's label differs from that of {self._path} on {differs.sum():,} of {self}, so nothing was"
+                f"the bundle's label differs from that of {self._path} on {rows_said}, so nothing was"
                 f" published: {where} gets {classes[found[first]]!r} in place of {classes[expected[first]]!r}. A bundle"
                 " holds numbers in float32, with about 7 digits, and scores rows in batches; the classifier mustn't"
                 " depend on more digits, on chance or on the other rows of a batch"
@@ -81,6 +110,18 @@ class Original:
 
     def batches(self) -> list[NDArray[Any]]:
         return [self.inputs[start : start + _BATCH_ROWS] for start in range(0, len(self.inputs), _BATCH_ROWS)]
+
+
+def _odd_copies(spec: InputSpec, rows: Sequence[_Row]) -> Iterator[_Row]:
+    """Requests will bring these values, whether or not the data has any."""
+    for index, feature in enumerate(spec.features):
+        changes = {"a missing": np.nan} | ({} if feature.categories is None else {"an unseen": UNSEEN})
+        count = np.clip(_ALL_COPIED // len(spec.features), 1, _MOST_COPIED)
+        for (what, code), row in product(changes.items(), rows[:count]):
+            encoded = row.encoded.copy()
+            encoded[index] = code
+            raw = {**(row.raw if isinstance(row.raw, Mapping) else {}), feature.name: None}
+            yield _Row(row.position, encoded, raw, f", with {what} value in {feature.name!r},")
 
 
 def _indices(file: OnnxFile, classes: int, labels: list[Any]) -> NDArray[np.intp]:

@@ -12,12 +12,13 @@ from training.networks.onnx_base.reading import Form
 from training.networks.onnx_graphs import IR_VERSION, OPSET, at_opset, opset_of, prefixed
 
 _ML = "ai.onnx.ml"
+_PREFIX = "base/"
 
 
 def wrapped(file: OnnxFile, feed: Feed, spec: InputSpec, form: Form) -> onnx.ModelProto:
     """The output is float32, with a row for each input: the classifier's scores, then any label of its own, one-hot."""
     model = at_opset(onnx.ModelProto.FromString(file.model.SerializeToString()), max(OPSET, opset_of(file.model) or 0))
-    theirs = prefixed(model.graph, "base/")
+    theirs = prefixed(model.graph, _PREFIX)
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
     width = form.width + file.has_label * form.classes
     add = Nodes("outer")
@@ -52,6 +53,10 @@ def _classify(add: Nodes, x: str, theirs: onnx.GraphProto, file: OnnxFile, feed:
     scores = add("Reshape", add("Cast", theirs.output[0].name, to=TensorProto.FLOAT), np.array([-1, form.width]))
     if usable:
         scores = add("Where", usable, scores, np.array(np.nan, np.float32))
+    for name in dict.fromkeys(file.blind_to_gaps):
+        gaps = add("Cast", add("IsNaN", add("Cast", _PREFIX + name, to=TensorProto.FLOAT)), to=TensorProto.FLOAT)
+        has_gap = add("Cast", add("ReduceMax", gaps, np.array([1])), to=TensorProto.BOOL)
+        scores = add("Where", has_gap, np.array(np.nan, np.float32), scores)
     if not file.has_label:
         return scores
     values = file.label_values(form.classes)
