@@ -24,7 +24,7 @@ _MOST_OTHER_LABELS = 0.01
 _MOST_MEAN_DIFFERENCE = 0.005
 _ROUNDING = 1e-4
 # The rows that each column's odd values are put into. A wide table gets fewer.
-_MOST_PROBED, _FEWEST_PROBED, _ALL_PROBED = 200, 10, 4000
+_MOST_PROBED, _FEWEST_PROBED, _ALL_PROBED = 200, 30, 6000
 
 
 class Difference(NamedTuple):
@@ -111,7 +111,12 @@ class Comparison:
             other &= np.abs(expected.scores[rows, labels] - expected.scores[rows, expected.labels]) >= _ROUNDING
             # A bundle lifts a label that isn't the likeliest class, so those rows say nothing of the graph's scores.
             moves = np.abs(found - expected.scores).max(1) * (expected.scores.argmax(1) == expected.labels)
-        too_large = bool(other.mean() > _MOST_OTHER_LABELS or moves.mean() > _MOST_MEAN_DIFFERENCE)
+        # Among hundreds of small sets, some will have a row on a split, so each is forgiven its worst.
+        spared = (other.any(), moves.max()) if where else (0, 0)
+        too_large = bool(
+            other.sum() - spared[0] > _MOST_OTHER_LABELS * len(rows)
+            or moves.sum() - spared[1] > _MOST_MEAN_DIFFERENCE * len(rows)
+        )
         return Difference(too_large, float(other.mean()), float(moves.mean()), float(moves.max()), len(rows), where)
 
 

@@ -17,7 +17,7 @@ from skl2onnx.common import data_types
 from skl2onnx.common._registration import get_converter
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
@@ -107,6 +107,8 @@ def _by_skl2onnx(model: Any, rows: Any, whole: str, real: str) -> onnx.ModelProt
         fills_words = isinstance(step, SimpleImputer) and any(isinstance(each, str) for each in step.statistics_)
         if fills_words and not isinstance(step.missing_values, str):
             step.missing_values = ""
+        if isinstance(step, VotingClassifier):
+            step.flatten_transform = False  # The converter refuses the default, which only `transform` reads.
     # Without an entry of its own, a Pipeline's classifier is given an option that some refuse.
     options: dict[int, object] = {id(each): {} for each in steps if hasattr(each, "classes_")}
     trees = dict.fromkeys(_TREES, _convert_trees)

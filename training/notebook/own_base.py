@@ -1,4 +1,4 @@
-"""Makes a fitted model a fit's base: as an ONNX file if it converts faithfully, and otherwise as a log of its scores."""
+"""Makes a fitted model a fit's base: as an ONNX file if it converts faithfully, or else as a log of its scores."""
 
 import argparse
 import json
@@ -82,11 +82,12 @@ def serving_advice(own: OwnModel) -> str:
     shown = own.classes[:_CLASSES_SHOWN]
     pairs = [f"{json.dumps(name, ensure_ascii=False)}: …" for name in shown] + ["…"] * (shown != own.classes)
     body = '{"scores": {' + ", ".join(pairs) + "}" + "}"
+    columns = quoted(PREFIX + each for each in own.classes)
     lines = [
         f"\nThe bundle doesn't hold the {own.name}. The model that this call returns runs it for you, but anywhere else"
         f" you must run its {own.method} yourself:",
         f"- Send a service the scores with each request, as {body}.",
-        f"- Give a model from deferral.load, and `deferral score`, the columns {quoted(PREFIX + each for each in own.classes)}.",
+        f"- Give a model from deferral.load, and `deferral score`, the columns {columns}.",
     ]
     if len(own.classes) == 2 and not own.gives_probabilities:
         lines.append(f"- Its one score is that of {own.classes[1]!r}. Give 0 for {own.classes[0]!r}.")

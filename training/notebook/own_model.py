@@ -169,7 +169,8 @@ class OwnModel:
                 f"the data lacks {quoted(each for each in names if each not in found)}, which the model takes"
             )
         rows = named_rows(rows, list(map(str, found.values())) if self._booster else names)
-        for self.sample, self._form in self._calls(rows, data, options, named=bool(own), matrix=bool(width)):
+        for sample, form in self._calls(rows, data, options, named=bool(own), matrix=bool(width)):
+            self.sample, self._form = sample, form
             try:
                 self.sample = self._typed(self.sample)
                 self.expected = self.answers(self.sample)
@@ -179,9 +180,8 @@ class OwnModel:
                 failures.append(error)
                 continue
             if not (own or features):
-                print(
-                    f"The model doesn't name its features, so it gets {quoted(self.columns)}; base_features sets others."
-                )
+                gets = quoted(self.columns)
+                print(f"The model doesn't name its features, so it gets {gets}; base_features sets others.")
             return
         advice = "" if own else f". It got {quoted(names)}; base_features sets other columns"
         cause = _cause(failures[0])

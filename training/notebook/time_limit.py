@@ -1,5 +1,6 @@
 """Runs a function in a forked process, which can be stopped whatever it is doing."""
 
+import gc
 import math
 import os
 import signal
@@ -18,7 +19,7 @@ def forked(work: Callable[[], bytes], seconds: float) -> bytes | None:
         raise TimeoutError
     receiver, sender = Pipe(duplex=False)
     with receiver, sender:
-        if not (child := os.fork()):
+        if not (child := _fork()):
             try:
                 # So that it ends even if this process is killed, as when a notebook restarts.
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -38,3 +39,15 @@ def forked(work: Callable[[], bytes], seconds: float) -> bytes | None:
             with suppress(ProcessLookupError, ChildProcessError):  # A program may have its children reaped for it.
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
+
+
+def _fork() -> int:
+    """The child collects no garbage: ending an onnxruntime session would wait for threads that weren't copied."""
+    collecting, child = gc.isenabled(), -1
+    gc.disable()
+    try:
+        child = os.fork()
+    finally:
+        if child and collecting:
+            gc.enable()
+    return child
