@@ -14,6 +14,11 @@ import pandas as pd
 import pytest
 import xgboost
 from PIL import Image
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import deferral
 from tests.kit.bundles import EASY, HARD, ROW, publish, publish_team, publish_text, team_row
@@ -65,15 +70,46 @@ def test_other_rows_are_evaluated_under_other_terms(example):
     assert figures["goals"].items() >= (terms | {"current_band": [0.3, 0.7], "combine": True}).items()
 
 
-def test_xgboost_is_a_base_with_named_classes_and_categories(example, tmp_path):
+def test_xgboost_is_a_base_with_categories_and_booleans_for_labels(example, tmp_path):
     rows = example.claims.astype({"channel": "category"})
+    rows[["label", "expert"]] = example.claims[["label", "expert"]] == "refuse"
     trees = xgboost.XGBClassifier(n_estimators=5, n_jobs=1, enable_categorical=True)
-    trees.fit(rows[["channel", "amount"]][:500], (rows.label[:500] == "refuse").astype(int))
+    trees.fit(rows[["channel", "amount"]][:500], rows.label[:500])
     rows[500:1000].to_csv(tmp_path / "rows.csv", index=False)
-    model = deferral.fit(tmp_path / "rows.csv", base=trees, classes=["pay", "refuse"], store=tmp_path)
-    assert (model.classes, model.columns, model.version) == (("pay", "refuse"), ("channel", "amount"), 1)
-    found = [each.model_label == "refuse" for each in model.decide(example.claims)]
+    model = deferral.fit(tmp_path / "rows.csv", base=trees, store=tmp_path)
+    assert (model.classes, model.columns, model.version) == (("0", "1"), ("channel", "amount"), 1)
+    found = [each.model_label == "1" for each in model.decide(example.claims)]
     assert found == list(trees.predict(rows[["channel", "amount"]]) == 1)
+
+
+def test_a_model_that_cant_be_converted_is_called_for_its_scores(example, tmp_path, capsys):
+    rows = example.claims.assign(note="by " + example.claims.channel)
+    columns = make_column_transformer((FunctionTransformer(np.log1p), ["amount"]), (TfidfVectorizer(), "note"))
+    classifier = make_pipeline(columns, LogisticRegression(C=100)).fit(rows[["amount", "note"]][:500], rows.label[:500])
+    rows[500:800].to_csv(tmp_path / "rows.csv", index=False)
+    model, new = deferral.fit(tmp_path / "rows.csv", base=classifier, store=tmp_path), rows[800:1000]
+    assert '{"scores": {"pay": …, "refuse": …}}' in capsys.readouterr().out
+    assert (model.columns, model.decide([])) == (("amount", "note"), [])
+    decisions = model.decide(new)
+    assert [each.model_label for each in decisions] == list(classifier.predict(new))
+    assert {each.suffix for each in model._bundle.path.iterdir()} <= {".json", ".onnx", ".npy"}
+
+    loaded = deferral.load(store=tmp_path)
+    assert loaded.decide(pd.DataFrame(classifier.predict_proba(new), columns=loaded.columns)) == decisions
+    with pytest.raises(deferral.InputError, match="takes the scores of yours"):
+        loaded.decide(new)
+
+    classifier.fit(new[["amount", "note"]], new.label[::-1])
+    assert model.decide(new.to_dict("records")) == decisions
+    report = deferral.evaluate(model, new)
+    assert report.figures["data"] == "the DataFrame"
+    assert os.environ["DEFERRAL_CACHE"] not in report.html + report.text + str(report.figures)
+
+
+def test_an_error_names_the_dataframe_rather_than_its_copy(example, tmp_path):
+    rows = example.past.assign(label=example.past.label.where(example.past.index != 2, "wait"))
+    with pytest.raises(deferral.DeferralError, match=r"^row 3 of the DataFrame has the label 'wait'"):
+        deferral.fit(rows, base=example.classifier, store=tmp_path)
 
 
 def test_a_new_classifier_takes_a_frames_types(example, tmp_path):

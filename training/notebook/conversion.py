@@ -32,8 +32,7 @@ from training.notebook.time_limit import forked
 
 _OPSETS = {"": OPSET, "ai.onnx.ml": 3}
 _TREES = (DecisionTreeClassifier, ExtraTreeClassifier, RandomForestClassifier, ExtraTreesClassifier)
-# More than float32 loses in adding up a forest's votes.
-_TIE_BREAK = 1e-5
+_EXACT_STEP = 2.0**-24  # float32 holds every multiple of this up to 1.
 
 
 class Conversion(NamedTuple):
@@ -138,9 +137,9 @@ def _convert_trees(scope: Any, operator: Any, container: Any) -> None:
         # It sends every missing value to the right.
         lefts = np.concatenate([tree.missing_go_to_left for tree in trees])
         found["nodes_missing_value_tracks_true"].ints[:] = lefts.tolist()
-        if len(model.classes_) == 2 and "class_weights" in found:
-            # These are the second class's votes, and scikit-learn gives a tie to the first.
-            found["class_weights"].floats[:] = np.array(found["class_weights"].floats) * (1 - _TIE_BREAK)
+        if votes := found.get("class_weights"):
+            # Rounded down, they add up alike in any order and batch, and a tie goes to the first class as it should.
+            votes.floats[:] = np.floor(np.array(votes.floats) / _EXACT_STEP) * _EXACT_STEP
 
 
 def _by_column(model: Any, rows: Any) -> bool:

@@ -27,6 +27,7 @@ from training.data import DataOptions
 from training.fit import main
 from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
+from training.networks.onnx_base import columns
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(150, 3)).astype(np.float32)
@@ -252,3 +253,20 @@ def test_a_request_may_spell_its_values_as_the_table_does():
     convert(make_pipeline(steps, Logistic()), table, labelled([0, 1]))
     fitted = wrap(table.assign(amount=[f"{each:.1f}".replace(".", ",") for each in amounts], label=labelled([0, 1])))
     assert fitted.network.spec.encode({"amount": "2.500", "zip": 2116}).tolist() == [2500, 0]
+
+
+def test_trees_that_lost_their_way_for_a_missing_value_are_unsure_of_it(capsys):
+    convert(DecisionTreeClassifier(max_depth=3, random_state=0), X, labelled([0, 1]))
+    found = answers(wrap(base_features=("a", "b", "c")), [{"a": a, "b": 2, "c": 2} for a in (2, None)])[1]
+    assert found[0].max() > 0.7
+    np.testing.assert_allclose(found[1], 0.5, atol=1e-3)
+    assert "don't say which way a missing value goes" in capsys.readouterr().out
+
+
+def test_the_check_tries_an_unseen_category_though_the_data_has_none(monkeypatch):
+    table, _ = mixed_table()
+    convert(make_pipeline(OneHotEncoder(handle_unknown="ignore"), Logistic()), table[["town"]], table.town == "Porto")
+    looked_up = columns._looked_up
+    monkeypatch.setattr(columns, "_looked_up", lambda *given: looked_up(*given[:-1], "Porto"))
+    with pytest.raises(DeferralError, match=r"of rows.csv, with an unseen value in 'town', gets"):
+        wrap(table[["town"]].assign(label=(table.town == "Porto").astype(int)))

@@ -55,8 +55,8 @@ def _classify(add: Nodes, x: str, theirs: onnx.GraphProto, file: OnnxFile, feed:
         scores = add("Where", usable, scores, np.array(np.nan, np.float32))
     for name in dict.fromkeys(file.blind_to_gaps):
         gaps = add("Cast", add("IsNaN", add("Cast", _PREFIX + name, to=TensorProto.FLOAT)), to=TensorProto.FLOAT)
-        has_gap = add("Cast", add("ReduceMax", gaps, np.array([1])), to=TensorProto.BOOL)
-        scores = add("Where", has_gap, np.array(np.nan, np.float32), scores)
+        has_gap = add("Reshape", add("ReduceMax", gaps, np.array([1])), np.array([-1, 1]))
+        scores = add("Where", add("Cast", has_gap, to=TensorProto.BOOL), np.array(np.nan, np.float32), scores)
     if not file.has_label:
         return scores
     values = file.label_values(form.classes)

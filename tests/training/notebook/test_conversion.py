@@ -1,5 +1,7 @@
 """A fitted model gives its own probabilities from inside a bundle, on requests that name its columns and categories."""
 
+import time
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -7,19 +9,22 @@ import pytest
 import torch
 import xgboost
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 from model_store.errors import DeferralError
 from model_store.inputs.in_bulk import plain_value
+from training.data import DataOptions
 from training.networks.onnx_base.classifier import OwnClassifier
 from training.networks.onnx_base.options import BaseOptions
-from training.notebook.estimators import converted
+from training.notebook import conversion
+from training.notebook.own_model import OwnModel
 
 pytestmark = pytest.mark.slow
 
@@ -39,9 +44,9 @@ CODED = ROWS.astype({"town": pd.CategoricalDtype(["Porto", "Braga", "Évora", "F
 NUMBERS = ROWS.drop(columns="town").fillna(0)
 
 
-def steps(**how):
+def steps(unknown="error", **how):
     numbers = make_pipeline(SimpleImputer(), StandardScaler())
-    words = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    words = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown=unknown))
     return make_column_transformer((numbers, ["net weight", "doors"]), (words, ["town"]), **how)
 
 
@@ -53,12 +58,18 @@ def lgb():
     return lightgbm.LGBMClassifier(n_estimators=8, n_jobs=1, min_data_per_group=5, verbose=-1)
 
 
-def served(model, data, tmp_path, rows=None, **flags):
+def converted(model, data, seconds=60):
+    return conversion.converted(OwnModel(model, data, DataOptions()), seconds)
+
+
+def served(model, data, tmp_path, rows=None, features=()):
     """The probabilities that the bundle's network gives for each row as a request."""
-    found, rows = converted(model, data, flags), data if rows is None else rows
-    (path := tmp_path / "m.onnx").write_bytes(found.graph)
-    own = OwnClassifier(str(path), BaseOptions(base_classes=found.classes), None, lambda: list(rows.columns))
-    network = own.network(None, print)
+    own, rows = OwnModel(model, data, DataOptions(), features), data if rows is None else rows
+    graph, account = conversion.converted(own, 60)
+    assert graph, account
+    (path := tmp_path / "m.onnx").write_bytes(graph)
+    options = BaseOptions(base_classes=own.classes, base_features=own.columns)
+    network = OwnClassifier(str(path), options, None).network(None, print)
     requests = rows[[each.name for each in network.spec.features]].to_dict("records")
     inputs = [network.spec.encode({name: plain_value(cell) for name, cell in each.items()}) for each in requests]
     return network.head(network.backbone(torch.tensor(np.stack(inputs)))).softmax(1).numpy()
@@ -91,7 +102,7 @@ def test_categories_are_known_by_name_whatever_types_the_data_has(tmp_path):
         expected = model.fit(coded, TWO).predict_proba(coded)
         np.testing.assert_allclose(served(model, plain, tmp_path), expected, atol=1e-3)
     with pytest.raises(DeferralError, match="hasn't kept the names of the categories in 'town'"):
-        converted(model.fit(CODED, TWO), ROWS.astype({"town": "category"}), {})
+        converted(model.fit(CODED, TWO), ROWS.astype({"town": "category"}))
 
 
 def test_each_librarys_own_booster_works_too(tmp_path):
@@ -119,30 +130,49 @@ def test_a_model_of_an_array_takes_the_spare_columns_or_those_that_are_named(tmp
     model = make_pipeline(StandardScaler(), LinearSVC()).fit(array := NUMBERS.to_numpy(float), THREE)
     table = NUMBERS.assign(label=THREE, **{"expert:ann": 0})
     assert list(served(model, table, tmp_path).argmax(1)) == list(model.predict(array))
-    found = served(model, table.iloc[:, ::-1].assign(id=1), tmp_path, base_features=list(NUMBERS.columns))
+    found = served(model, table.iloc[:, ::-1].assign(id=1), tmp_path, features=list(NUMBERS.columns))
     assert list(found.argmax(1)) == list(model.predict(array))
     with pytest.raises(DeferralError, match="takes 4 features, not 5"):
-        converted(model, table.assign(id=1), {})
-
-
-def test_a_conversion_that_gives_other_answers_is_refused():
-    model = LogisticRegression().fit(NUMBERS, TWO)
-    model.predict_proba = lambda rows: LogisticRegression.predict_proba(model, rows)[:, ::-1]
-    with pytest.raises(DeferralError, match=r"doesn't give its own answers once converted.*base=\"scores\""):
-        converted(model, NUMBERS, {})
+        converted(model, table.assign(id=1))
 
 
 @pytest.mark.parametrize(
-    ("model", "flags", "message"),
+    ("model", "rows"),
     [
-        (LogisticRegression(), {}, "this LogisticRegression is not"),
-        (xgb(), {}, "this XGBClassifier is not"),
-        (LinearRegression().fit(NUMBERS, TWO), {}, "this LinearRegression is not"),
-        (make_pipeline(FunctionTransformer(np.abs), LinearSVC()).fit(NUMBERS, TWO), {}, "FunctionTransformer is not"),
-        (LinearSVC().fit(NUMBERS.assign(age=1), TWO), {}, "the data lacks 'age'"),
-        (LinearSVC().fit(NUMBERS, TWO), {"classes": ["1", "0"]}, "in its order, which is '0', '1'"),
+        (RandomForestClassifier(4, random_state=0), NUMBERS),
+        (RandomForestClassifier(10, random_state=0), ROWS[NUMBERS.columns]),
+        (DecisionTreeClassifier(random_state=0), ROWS[["net weight"]]),
+        (BaggingClassifier(n_estimators=3, random_state=0), NUMBERS),
     ],
 )
-def test_what_cant_be_a_base_is_refused_with_the_cause(model, flags, message):
-    with pytest.raises(DeferralError, match=message):
-        converted(model, NUMBERS, flags)
+def test_trees_send_a_missing_value_their_own_way_and_break_ties_alike(model, rows, tmp_path):
+    model.fit(rows, np.roll(TWO, 1) | TWO)
+    asked = pd.concat([rows.astype(float).assign(**{name: np.nan}) for name in rows])
+    found = served(model, rows, tmp_path, asked)
+    np.testing.assert_allclose(found, model.predict_proba(asked), atol=1e-3)
+    assert list(found.argmax(1)) == list(model.predict(asked))
+
+
+@pytest.mark.parametrize(
+    ("odd", "account"),
+    [
+        (lambda rows: rows.doors >= 0, "on 400 rows,"),
+        (lambda rows: rows.doors.isna(), "with a missing value in 'doors'"),
+        (lambda rows: rows.town.notna() & ~rows.town.isin(ROWS.town), "with an unseen value in 'town'"),
+        (lambda rows: rows.zone > 30, "with an unseen value in 'zone'"),
+    ],
+)
+def test_a_graph_that_gives_other_answers_is_not_used_though_the_data_lacks_such_rows(odd, account):
+    model = make_pipeline(steps(unknown="ignore"), LogisticRegression()).fit(ROWS, TWO)
+    usual = model.predict_proba
+    model.predict_proba = lambda rows: np.where(odd(rows).to_numpy()[:, None], 0.5, usual(rows))
+    found = converted(model, ROWS)
+    assert found.graph is None
+    assert account in found.account
+
+
+def test_a_converter_that_fails_or_hangs_is_reported_in_our_own_words(monkeypatch):
+    model = make_pipeline(FunctionTransformer(lambda rows: rows), LogisticRegression()).fit(NUMBERS, TWO)
+    assert converted(model, NUMBERS) == (None, "can't be converted to ONNX")
+    monkeypatch.setattr(conversion, "convert_sklearn", lambda *_, **__: time.sleep(60))
+    assert converted(model, NUMBERS, 0.1) == (None, "wasn't converted to ONNX in 0.1 seconds (max_conversion_seconds)")
