@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from model_store.errors import InputError
 from model_store.inputs import RowSpec
 from model_store.inputs.in_bulk import encode_columns
+from model_store.spelling import fold
 from training.networks import Network
 from training.networks.onnx_base.classifier import OwnClassifier
 from training.networks.onnx_base.columns import UNSEEN_WORD
@@ -73,7 +74,7 @@ class Comparison:
         for column, value, expected in self._probes:
             changed = encoded[self._probed]
             for index, feature in enumerate(network.spec.features):
-                if feature.name == column.strip():
+                if fold(feature.name) == fold(column):
                     changed[:, index] = feature.encode(value)
             where = f" with {'a missing' if value is None else 'an unseen'} value in {column!r}"
             found.append(self._between(network, changed, expected, where))
@@ -84,8 +85,8 @@ class Comparison:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "model.onnx")).write_bytes(graph)
             base = OwnClassifier(str(path), BaseOptions(base_classes=own.classes, base_features=own.columns), None)
-        cells = {name.strip(): column.to_list() for name, column in own.sample.items()}
-        encoded = encode_columns(RowSpec(features=base.features), [cells[each.name] for each in base.features])
+        cells = {fold(name): column.to_list() for name, column in own.sample.items()}
+        encoded = encode_columns(RowSpec(features=base.features), [cells[fold(each.name)] for each in base.features])
         if encoded.errors:
             raise InputError(next(iter(encoded.errors.values())))
         return base.network(None, lambda _: None, encoded.tensors[self._probed]), encoded.tensors

@@ -88,11 +88,12 @@ def named_rows(inputs: Any, names: Sequence[str]) -> Any:
 
 def typed_like(rows: Any, example: Any) -> Any:
     """Gives each column the type that it has in `example`, as far as its values allow."""
-    pairs = zip(rows.items(), rows.dtypes, example.dtypes, strict=True)
-    others = {name: column for (name, column), kind, wanted in pairs if kind != wanted or kind.name == "object"}
-    rows = rows.copy(deep=False)
-    for name, column in others.items():
-        rows[name] = _typed_like(column, example[name])
+    rows = rows.copy()
+    for name, kind, wanted in zip(
+        *(each.tolist() for each in (rows.columns, rows.dtypes, example.dtypes)), strict=True
+    ):
+        if kind != wanted or kind == np.dtype(object):
+            rows[name] = _typed_like(rows[name], example[name])
     return rows
 
 

@@ -71,19 +71,20 @@ class OwnModel:
         return self._form in (_frame, _array)
 
     def given(self, rows: Any) -> Any:
-        """Rows of its columns, as its methods take them."""
+        """Returns rows of its columns as its methods take them: a copy, since a step may change its input."""
         return self._form(self._typed(rows))
 
     def answers(self, rows: Any) -> Answers:
         """Raises whatever the model does."""
-        given, scores = self.given(rows), None
+        scores = None
         if self.method:
+            given = self.given(rows)
             found = self._booster.probabilities(given) if self._booster else getattr(self.model, self.method)(given)
             scores = self._by_class(found, len(rows))
         if not self._has_labels:
             assert scores is not None
             return Answers(scores.argmax(1), scores)
-        labels = class_indices(list(map(str, np.ravel(self.model.predict(given)))), self._own, by_index=True)
+        labels = class_indices(list(map(str, np.ravel(self.model.predict(self.given(rows))))), self._own, by_index=True)
         if len(labels) != len(rows) or (labels < 0).any():
             raise ValueError(f"its predict must give one of {quoted(self._own)} for each row")
         return Answers(labels, scores)
@@ -218,8 +219,9 @@ class OwnModel:
         if len(classes) != len(own) or (classes != own and sorted(map(fold, classes)) == sorted(map(fold, own))):
             raise DeferralError(f"classes must name those of the {self.name} in its order, which is {quoted(own)}")
         for column in find_columns([options.label_column], cells.columns).values():
-            labels = [text for each in cells[column].dropna().unique() if fold(text := str(each))]
-            if labels and not options.classes and (class_indices(labels, own, by_index=True) < 0).all():
+            labels = sorted({each for each in cells[column] if isinstance(each, str) and fold(each)})
+            numbered = not options.classes and own == list(map(str, range(len(own))))
+            if labels and numbered and (class_indices(labels, own, by_index=True) < 0).all():
                 raise DataError(
                     f"the labels are {quoted(labels)}, and the classes of the {self.name} are {quoted(own)}; name those"
                     " in that order with classes=[…]"
