@@ -72,10 +72,13 @@ def test_a_team_under_unequal_costs(run):
 
 
 def test_the_rival_and_its_expert_are_never_chosen_on_test_rows(run):
-    report, text, _ = run(validation=[row | {"expert:senior": row["label"]} for row in ROWS])
+    # On the test rows the junior is never wrong, and the senior is wrong on 20 of the doubtful ones.
+    validation = [row | {"expert:senior": row["label"]} for row in ROWS]
+    rows = [row | {"expert:junior": row["label"]} for row in [*validation[:150], *ROWS[150:]]]
+    report, text, _ = run(rows=rows, validation=validation)
     rule = report["comparison"]["tuned"]["simple_rule"]
     assert (rule["expert"], report["comparison"]["best_expert"]) == ("senior", "senior")
-    assert costs(report)["simple_rule"] == pytest.approx(29)
+    assert costs(report)["simple_rule"] == pytest.approx(14)
     assert "sends to 'senior' whatever has a score for 'high' from 0.151 to 1" in text
 
 
