@@ -223,7 +223,7 @@ def _expert_names(bundle: Bundle, policy: Policy) -> list[str]:
     spelt, known = {fold(name): name for name in policy.experts}, set(map(fold, fitted))
     if unknown := [name for key, name in spelt.items() if key not in known]:
         raise DeferralError(
-            f"the policy has terms for {unknown[0][:60]!r}, and the experts of {bundle.reference} are"
+            f"the policy has terms for {unknown[0]!r}, and the experts of {bundle.reference} are"
             f" {', '.join(map(repr, fitted))}; take the others out of it"
         )
     return [spelt.get(fold(name), name) for name in fitted]

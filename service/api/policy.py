@@ -81,7 +81,9 @@ class PolicyChange(Body, strict=True):
         experts = dict.fromkeys(policy.experts, ExpertPolicy()) if cleared else dict(policy.experts)
         for given, change in (self.experts or {}).items():
             if (name := names.get(fold(given))) is None:
-                raise InvalidError(f"experts: there is none named {given[:40]!r}; there are {', '.join(team.everyone)}")
+                raise InvalidError(
+                    f"experts: there is none named {given[:200]!r}; there are {', '.join(team.everyone)}"
+                )
             experts[name] = ExpertPolicy(**_merged(policy.of_expert(name), change)) if change else ExpertPolicy()
         return Policy.model_validate(_merged(policy, self) | {"experts": experts})
 

@@ -61,11 +61,11 @@ def class_indices(cells: Sequence[str], classes: Sequence[str], *, by_index: boo
     return np.fromiter((indices[cell] for cell in cells), np.int64, len(cells))
 
 
-def quoted(names: Iterable[str]) -> str:
-    """The first few, for a message."""
+def quoted(names: Iterable[str], *, whole: bool = False) -> str:
+    """The first few, for a message. Experts' names are given `whole`, since they often differ only at the end."""
     names = list(names)
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + more
+    return ", ".join(repr(name if whole else name[:60]) for name in names[:_NAMES_SHOWN]) + more
 
 
 def _lookalike_notices(classes: Sequence[str]) -> list[str]:

@@ -80,10 +80,10 @@ def with_experts_of(dataset: Dataset, channels: Sequence[str], options: DataOpti
     others = [
         name for name in found if fold(name) not in map(fold, wanted) and (answers[fold(name)] != NOT_ASKED).any()
     ]
-    if others:
-        notices.append(f"The bundle wasn't fitted for the experts {quoted(others)}, whose answers are ignored.")
-    if silent := [name for name in wanted if fold(name) not in answers]:
-        notices.append(f"The data has no answers from the bundle's experts {quoted(silent)}, who are left out.")
+    if names := quoted(others, whole=True):
+        notices.append(f"The bundle wasn't fitted for the experts {names}, whose answers are ignored.")
+    if silent := quoted((name for name in wanted if fold(name) not in answers), whole=True):
+        notices.append(f"The data has no answers from the bundle's experts {silent}, who are left out.")
     columns = np.stack([answers.get(fold(name), unasked) for name in wanted], axis=1)
     return replace(dataset, answers=columns, experts=wanted), notices
 

@@ -1,6 +1,5 @@
 """From --data, given once or more, to a Dataset."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 from model_store.bundle import Bundle
 from model_store.inputs import Feature, RowSpec
 from model_store.spelling import fold
+from training.data.answer_notices import FLAWLESS_ANSWERS, flawless_notices, outside_notices
 from training.data.classes import class_indices, find_classes, quoted
-from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Dataset, Source
+from training.data.dataset import NOT_ASKED, DataError, Dataset, Source
 from training.data.groups import find_ties, joined_ties
 from training.data.joining import joined, without_held_out_copies, without_parted_groups
 from training.data.options import DataOptions
@@ -26,8 +26,6 @@ from training.data.unlabelled import agreement_notices, labelled_by_answers, lac
 
 # Among classes of at least this size, one with a single row stands out.
 _USUAL_CLASS_ROWS = 5
-# On fewer answers than this, a good expert may well make no mistake.
-_FLAWLESS_ANSWERS = 50
 
 
 def load_dataset(
@@ -152,13 +150,10 @@ def _part(
     splitting = replace(source, expert_labelled=~source.by_expert) if agreement else source
     splits, held_out = assign_splits(splitting, labels, options.seed, tested=tested, groups=together)
     one_column = fold(options.label_column) == fold(options.expert_column)
-    enough = one_column or len(labels) >= _FLAWLESS_ANSWERS
+    enough = one_column or len(labels) >= FLAWLESS_ANSWERS
     copied = agreement or (source.expert_labelled is None and enough and bool((answers == labels[:, None]).all()))
-    notices, true = [], ~source.by_expert
-    for name, texts, given in zip(experts, cells, answers.T, strict=True):
-        who = "the expert" if len(experts) == 1 else f"the expert {name!r}"
-        notices += _outside_notices(who, texts, given)
-        notices += [] if copied or source.exported else _flawless_notices(who, labels[true], given[true])
+    notices, true = outside_notices(experts, cells, answers), ~source.by_expert
+    notices += [] if copied or source.exported else flawless_notices(experts, labels[true], answers[true])
     return Dataset(
         classes,
         labels,
@@ -201,23 +196,3 @@ def _lone_notices(labels: NDArray[np.int64], classes: Sequence[str]) -> list[str
     if not lone or np.median(counts[counts > 0]) < _USUAL_CLASS_ROWS:
         return []
     return [f"Each of these labels is on a single row, and may be a typo: {quoted(lone)}."]
-
-
-def _flawless_notices(who: str, labels: NDArray[np.int64], answers: NDArray[np.int64]) -> list[str]:
-    asked = answers != NOT_ASKED
-    if asked.sum() < _FLAWLESS_ANSWERS or (answers != labels)[asked].any():
-        return []
-    return [
-        f"Warning: all {asked.sum():,} of {who}'s answers equal the label. If those labels were copied from the"
-        " answers, the expert's accuracy is only agreement with itself, and every system cost is too low."
-    ]
-
-
-def _outside_notices(who: str, cells: Sequence[str], answers: NDArray[np.int64]) -> list[str]:
-    outside = Counter(cells[index] for index in np.flatnonzero(answers == OUTSIDE).tolist())
-    if not outside:
-        return []
-    return [
-        f"T{who[1:]}'s answer is outside the classes, and so wrong, on {outside.total():,} of {len(cells):,} rows:"
-        f" {quoted(cell for cell, _ in outside.most_common())}. Leave a cell empty where the expert wasn't asked."
-    ]

@@ -38,9 +38,12 @@ def explanations(test: Outcomes, tuning: Outcomes | None, c0: float, classes: tu
     ours, experts = work["deferral"], test.panel.terms.experts
     lines = rival_notes(tuned.get("simple_rule"), best_expert, classes, team=len(experts) > 1)
     if len(experts) > 1:
-        busiest = np.argsort(-ours.asked, kind="stable")[:_EXPERTS_SHOWN].tolist()
+        used = int((ours.asked > 0).sum())
+        busiest = np.argsort(-ours.asked, kind="stable")[: min(used, _EXPERTS_SHOWN)].tolist()
         shares = ", ".join(f"{experts[each]!r} {ours.asked[each] / len(asked):.1%}" for each in busiest)
-        lines.append(f"Deferral's share of inputs for each expert: {shares}{', …' * (len(experts) > _EXPERTS_SHOWN)}.")
+        lines.append(
+            f"Deferral's share of inputs for each expert: {shares or 'none'}{', …' * (used > _EXPERTS_SHOWN)}."
+        )
     return lines + estimate_notes(asked.panel, 100 * ours.estimated, 100 * ours.unchecked)
 
 

@@ -90,7 +90,8 @@ def expert_prices(given: Sequence[tuple[str, float]], experts: Sequence[str]) ->
     indices, prices = {fold(name): index for index, name in enumerate(experts)}, {}
     for name, c0 in given:
         if fold(name) not in indices:
-            raise DeferralError(f"--expert-c0: the bundle has no expert {name[:60]!r}, only {quoted(experts)}")
+            known = quoted(experts, whole=True)
+            raise DeferralError(f"--expert-c0: the bundle has no expert {name!r}, only {known}")
         if indices[fold(name)] in prices:
             raise DeferralError(f"--expert-c0 gives {name!r} twice")
         prices[indices[fold(name)]] = c0

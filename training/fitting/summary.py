@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from model_store.manifest import FittedExpert, HeldOut, Manifest, Precision
-from training.data.classes import quoted
 from training.export.precision import Accuracies
 
 _WIDTH = 110
@@ -37,7 +36,7 @@ def summary(
 ) -> str:
     """`asked_rows` counts the test rows that have an answer from the expert. They can't judge `unsettled` rivals."""
     team = len(manifest.experts) > 1
-    lines = [f"The experts are {quoted(manifest.experts)}." if team else _expert(manifest.expert)]
+    lines = [] if team else [_expert(manifest.expert)]
     lines += [_NO_TRUTH] * labels_are_answers
     figures = manifest.held_out
     if figures is None:
@@ -60,7 +59,7 @@ def summary(
         lines += [f"{who} right on {figures.expert_accuracy:.1%} of {where}.", ""]
         lines.append(f"System cost on those rows ({mistakes} plus c0 for each consultation, per 100):")
         lines += _costs(figures, unsettled, equal_costs=not manifest.costs)
-        lines += [textwrap.fill(each, _WIDTH) for each in explanations]
+        lines += [textwrap.fill(each, _WIDTH, break_long_words=False, break_on_hyphens=False) for each in explanations]
     return "\n".join(lines)
 
 

@@ -133,3 +133,13 @@ def test_a_log_merges_answers_only_where_its_scores_tell_cases_apart(tmp_path, s
     (path := tmp_path / "log.csv").write_text("\n".join(["score:b,label,expert,reviewer", *rows]))
     dataset = load_dataset(DataOptions(data=str(path), scores=True, expert_name_column="reviewer"), classes=("a", "b"))
     assert (len(dataset.labels), (dataset.answers >= 0).sum()) == (cases, 120)
+
+
+def test_what_is_odd_about_many_experts_is_said_once_with_their_whole_names(table):
+    names = [f"accounts/fireworks/models/llama-v3p1-405b-instruct-long-context-{n}" for n in range(12)]
+    header = ",".join(["x", "label", *(f"expert:{name}" for name in names)])
+    rows = [[row, "ab"[row % 2], *["ab"[row % 2]] * 6, *["a" if row else "unsure"] * 6] for row in range(60)]
+    outside, flawless = (each for each in load(table(header, rows)).notices if "answers" in each)
+    assert outside.startswith("6 of 720 answers are outside the classes")
+    assert f"They are from {names[6]!r}, {names[7]!r}" in outside
+    assert f"all 360 of the answers from {names[0]!r}, {names[1]!r}" in flawless

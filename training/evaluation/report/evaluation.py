@@ -94,7 +94,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
     return Evaluation(
         bundle=trial.bundle.reference,
         data=trial.data,
-        expert=quoted(trial.dataset.experts) if team else _describe(trial.expert),
+        expert=quoted(trial.dataset.experts, whole=True) if team else _describe(trial.expert),
         simulated=trial.expert.simulated,
         goals=goals,
         rows={name: len(each) for name, each in rows.items()},

@@ -13,13 +13,16 @@ from training.evaluation.report.experts import EXPERTS_SHOWN, ExpertResult
 from training.evaluation.report.promise import Guarantee
 
 _WIDTH = 110
+# The room that the experts' table leaves for a name. A longer one has a line to itself.
+_NAME_WIDTH = 31
 
 
 def as_text(evaluation: Evaluation) -> str:
     goals, answered, total = evaluation.goals, evaluation.rows["test_answered"], evaluation.rows["test"]
     c0 = f"c0 = {goals.c0:g}" if goals.c0_given else f"the bundle's c0 = {goals.c0:g}"
     who = "Experts" if evaluation.experts else "Expert"
-    lines = [f"{evaluation.bundle} on {evaluation.data} at {c0}. {who}: {evaluation.expert}."]
+    heading = f"{evaluation.bundle} on {evaluation.data} at {c0}. {who}: {evaluation.expert}."
+    lines = [_wrap(heading) if evaluation.experts else heading]
     lines += map(_wrap, evaluation.terms)
     if evaluation.guarantee:
         lines += ["", *_guarantee(evaluation.guarantee)]
@@ -47,7 +50,8 @@ def as_text(evaluation: Evaluation) -> str:
 
 
 def _wrap(text: str, indent: str = "") -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(_WIDTH, indent, indent, break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(text)
 
 
 def _span(estimate: Estimate, style: str, unit: str = "") -> str:
@@ -102,15 +106,17 @@ def _percent(value: float | None) -> str:
 
 
 def _experts(experts: Sequence[ExpertResult], measure: str) -> list[str]:
-    lines = [
-        f"{'Expert':<20}{'c0':>7}{'asked':>8}{measure:>10}{'when asked':>12}{'cost without':>14}{'so it saves':>28}"
-    ]
-    for each in experts[:EXPERTS_SHOWN]:
+    shown = experts[:EXPERTS_SHOWN]
+    width = min(max(20, *(len(each.name) + 1 for each in shown)), _NAME_WIDTH)
+    titles = f"{'c0':>7}{'asked':>8}{measure:>10}{'when asked':>12}{'cost without':>14}{'so it saves':>28}"
+    lines = [f"{'Expert':<{width}}{titles}"]
+    for each in shown:
         accuracies = (
             f"{_percent(each.accuracy.value if each.accuracy else None):>10}{_percent(each.accuracy_when_asked):>12}"
         )
         without = f"{each.cost_without.value:>14.2f}{_span(each.saving, '+.2f'):>28}"
-        lines.append(f"{each.name[:19]:<20}{each.c0:>7g}{each.share:>7.1f}%{accuracies}{without}")
+        name = each.name.ljust(width) if len(each.name) < width else f"{each.name}\n{' ' * width}"
+        lines.append(f"{name}{each.c0:>7g}{each.share:>7.1f}%{accuracies}{without}")
     more = len(experts) - EXPERTS_SHOWN
     return lines + [f"The JSON has the other {more:,}."] * (more > 0)
 
@@ -118,8 +124,6 @@ def _experts(experts: Sequence[ExpertResult], measure: str) -> list[str]:
 def _setting(setting: Setting, measure: str, *, partly_answered: bool) -> list[str]:
     """Rates are of all rows and accuracies of the answered ones, so where those differ each has a line of its own."""
     start = f"  {setting.title}: {'' if setting.reachable else 'nearest is '}c0 = {setting.c0}"
-    if setting.expert_c0:
-        start += f" ({', '.join(f'{name!r} {c0:g}' for name, c0 in setting.expert_c0.items())})"
     rate = f"defers {setting.deferral_rate.value:.1f}%"
     accuracy = f"{measure} {_span(setting.accuracy, '.1f', '%')}" if setting.accuracy else ""
     rate_change, accuracy_change = (
@@ -136,4 +140,5 @@ def _setting(setting: Setting, measure: str, *, partly_answered: bool) -> list[s
         lines = [f"{start} {rate}, {accuracy}"]
         if rate_change:
             lines.append(f"    points against your rule: reviews {rate_change}, {measure} {accuracy_change}")
+    lines += [f"    with c0 = {c0:g} for {name!r}" for name, c0 in setting.expert_c0.items()]
     return [*lines, _wrap(setting.note, "    ")] if setting.note else lines

@@ -76,7 +76,7 @@ def verdict(
         return Verdict("inconclusive", _HEADLINES["inconclusive"], [reason])
     results = comparison.results
     code, savings = _code(comparison), _savings(results)
-    rivals = _RIVALS | ({"expert_alone": f"the best expert alone, {comparison.best_expert!r}"} if team else {})
+    rivals = _RIVALS | ({"expert_alone": f"the best expert alone ({comparison.best_expert!r})"} if team else {})
     reasons = [_against(rival, savings[name], unsettled) for name, rival in rivals.items() if name in savings]
     if unsettled & _RESTS_ON.get(code, unsettled):
         code, reasons = "inconclusive", [_UNSETTLED, *reasons]

@@ -48,7 +48,7 @@ def test_a_table_reads_the_same_however_it_was_saved(load, png, form):
 def test_an_answer_outside_the_classes_is_wrong_and_an_empty_one_is_unknown(load):
     dataset = load(CLEAN)
     assert dataset.expert_right.tolist() == pytest.approx([1, float("nan"), 0, 0], nan_ok=True)
-    assert "on 1 of 4 rows: 'ox'" in dataset.notices[0]
+    assert "1 of 3 answers are outside the classes, and count as failed consultations: 'ox'" in dataset.notices[0]
 
 
 def test_flags_name_a_users_own_columns(load):

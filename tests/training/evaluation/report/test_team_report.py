@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.kit.bundles import ROW, publish, publish_team
+from tests.kit.bundles import ROW, TEAM, publish, publish_team
 from training.evaluate import main
 
 MISS = '{"high": {"low": 10}}'
@@ -33,11 +33,12 @@ def run(tmp_path, capsys, monkeypatch):
         if not drawn:  # The charts take most of the time.
             monkeypatch.setattr("training.evaluate.as_html", lambda *_: "")
         with (tmp_path / "rows.csv").open("w", newline="") as file:
-            writer = csv.DictWriter(file, [*ROWS[0], "split"])
+            writer = csv.DictWriter(file, [*rows[0], "split"])
             writer.writeheader()
             for start, (split, part) in enumerate([("test", rows), ("validation", validation)]):
                 # No two inputs are the same.
-                apart = ({"junior": row["junior"] + (2 * index + start) * 1e-7} for index, row in enumerate(part))
+                junior = list(rows[0])[2]
+                apart = ({junior: row[junior] + (2 * index + start) * 1e-7} for index, row in enumerate(part))
                 writer.writerows(row | own | {"split": split} for row, own in zip(part, apart, strict=True))
         paths = ["--store", tmp_path, "--data", tmp_path / "rows.csv", "--html", tmp_path / "r.html"]
         main([*map(str, paths), *flags])
@@ -140,3 +141,13 @@ def test_what_cant_be_asked_is_refused(run, tmp_path, capsys, flags, cause):
     with pytest.raises(SystemExit) as raised:
         run(*flags.split())
     assert re.search(cause, f"{raised.value} {capsys.readouterr().err}")
+
+
+def test_long_names_that_differ_only_at_the_end_are_shown_whole(run, tmp_path):
+    names = {each: f"accounts/fireworks/models/llama-v3p1-405b-instruct-long-context-{each}" for each in TEAM}
+    publish_team(tmp_path, "long", experts=tuple(names.values()), classes=("low", "high"))
+    rows = [{re.sub("junior|senior", lambda name: names[name[0]], key): row[key] for key in row} for row in ROWS]
+    _, text, html = run("--model", "long", rows=rows, validation=rows, drawn=True)
+    for name in names.values():
+        assert f" {name} 0.1 " in text
+        assert f"<b>{name}</b>" in html
