@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from model_store.channels import CHANNELS_FILE, Channels
+from model_store.channels import CHANNELS_FILE, DEPENDENCE_FILE, Channels
 from model_store.durable import flush_to_disk
 from model_store.errors import BundleError
 from model_store.manifest import FORMAT_VERSION, Manifest
@@ -37,8 +37,8 @@ class Bundle:
 
     @cached_property
     def channels(self) -> Channels | None:
-        names = self.manifest.experts
-        return Channels.from_bytes(names, (self.path / CHANNELS_FILE).read_bytes()) if names else None
+        files = {name: (self.path / name).read_bytes() for name in _channel_files(self.manifest)}
+        return Channels.from_files(self.manifest.experts, files) if files else None
 
 
 def write_bundle(folder: Path, model: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
@@ -69,7 +69,7 @@ def read_bundle(name: str, version: int, folder: Path) -> Bundle:
                 f" reads ({FORMAT_VERSION}); upgrade deferral-service"
             )
         manifest = Manifest.model_validate(document)
-        files = [MODEL_FILE, *([CHANNELS_FILE] if manifest.experts else []), *manifest.input.file_names]
+        files = [MODEL_FILE, *_channel_files(manifest), *manifest.input.file_names]
         spec = manifest.input.with_files({file: (folder / file).read_bytes() for file in manifest.input.file_names})
         found = {MANIFEST_FILE: _manifest_checksum(document)} | {file: _file_checksum(folder / file) for file in files}
     except OSError as error:
@@ -92,6 +92,12 @@ def peek_manifest(folder: Path) -> Manifest | None:
         return manifest if manifest.checksums[MANIFEST_FILE] == _manifest_checksum(document) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def _channel_files(manifest: Manifest) -> list[str]:
+    if not manifest.experts:
+        return []
+    return [CHANNELS_FILE, DEPENDENCE_FILE] if DEPENDENCE_FILE in manifest.checksums else [CHANNELS_FILE]
 
 
 def _file_checksum(path: Path) -> str:

@@ -3,10 +3,15 @@
     log P(m | y, x) = [m = y]·skill(x) + lean(x)[m] + log_confusion[y, m] + a constant
 
 The graph gives `skill` and `lean` for each input. `log_confusion` is the same for all, and has a file in the bundle.
+
+Experts err together, so one who is asked after others may repeat an earlier answer whatever the truth. With r[m] the
+sum of the odds that it repeats each of those who said m:
+
+    P(m | y, x, the earlier answers) = (P(m | y, x) + r[m]) / (1 + Σ r)
 """
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -17,12 +22,15 @@ from numpy.typing import NDArray
 from model_store.class_sums import MistakeSums
 
 CHANNELS_FILE = "confusion.npy"
+DEPENDENCE_FILE = "dependence.npz"
 # The name of an expert that was given none.
 DEFAULT_EXPERT = "default"
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
+# The weights of `Dependence.update` where the channels leave nothing out.
+BAYES_RULE = (1.0, 1.0, 0.0)
 # Keeps every answer possible, and every sum finite.
 _WIDEST_LOG = 60
 
@@ -34,25 +42,47 @@ class Beliefs:
     probabilities: Floats  # [N, K]
     skill: Floats  # [N, J]
     lean: Floats  # [N, J, K]
+    repeat_odds: Floats | None = None  # [N, J, K]: that each expert repeats each answer. None before any answer.
 
     def __len__(self) -> int:
         return len(self.probabilities)
 
     def __getitem__(self, rows: Indices | NDArray[np.bool_] | slice) -> "Beliefs":
-        return Beliefs(self.probabilities[rows], self.skill[rows], self.lean[rows])
+        odds = None if self.repeat_odds is None else self.repeat_odds[rows]
+        return Beliefs(self.probabilities[rows], self.skill[rows], self.lean[rows], odds)
 
     def packed(self) -> NDArray[np.float32]:
-        """A row of numbers for each input."""
+        """A row of numbers for each input, from before any answer."""
         lean = self.lean.reshape(len(self), self.lean.shape[1] * self.lean.shape[2])
         return np.concatenate([self.probabilities, self.skill, lean], axis=1, dtype="<f4")
 
 
+class Dependence(NamedTuple):
+    """What the channels of J experts leave out: how their mistakes go with each other's, and with the model's."""
+
+    repeat_odds: Floats  # [J, J]: that the column's expert repeats the row's, against answering for itself.
+    # [J, 3]: the weights of log p(y), log P(m | y, x) and [y = m] in the log-belief after an expert's own answer.
+    update: Floats
+
+    @classmethod
+    def none(cls, experts: int) -> Self:
+        return cls(np.zeros((experts, experts)), np.tile(BAYES_RULE, (experts, 1)))
+
+
 class Weights(NamedTuple):
-    """P(m | y) is `right[y]` when m is y, and otherwise `scale[y] · confusion[y, m] · lean[m]`. Each is [J, N, K]."""
+    """The chance of each answer m given each truth y, in factors that are each [J, N, K].
+
+    It is `right[y]` when m is y, and otherwise `scale[y] · confusion[y, m] · lean[m] + repeat[m]`.
+    """
 
     right: Floats
     scale: Floats
     lean: Floats
+    repeat: Floats | None = None
+
+    def of_inputs(self, rows: slice) -> "Weights":
+        repeat = None if self.repeat is None else self.repeat[:, rows]
+        return Weights(self.right[:, rows], self.scale[:, rows], self.lean[:, rows], repeat)
 
 
 class Costed:
@@ -70,13 +100,15 @@ class Costed:
 
     def of_answers(self, weights: Weights) -> Floats:
         """The expected cost of each expert's answer given each truth, as [J, N, K]."""
-        return weights.scale * self._of_answers.summed(weights.lean)
+        own = weights.scale * self._of_answers.summed(weights.lean)
+        return own if weights.repeat is None else own + weights.repeat @ self.by_label
 
 
 class Channels:
-    def __init__(self, names: Sequence[str], log_confusion: Floats) -> None:
+    def __init__(self, names: Sequence[str], log_confusion: Floats, dependence: Dependence | None = None) -> None:
         """`log_confusion` is [J, K, K]: expert, truth, answer."""
         self.names = tuple(names)
+        self.dependence = dependence or Dependence.none(len(names))
         self._log_confusion = np.asarray(log_confusion, np.float32)
         self.confusion = _bounded_exp(self._log_confusion.astype(np.float64))
         every = np.arange(self.classes)
@@ -89,12 +121,16 @@ class Channels:
         return int(self._log_confusion.shape[1])
 
     @classmethod
-    def from_bytes(cls, names: Sequence[str], content: bytes) -> Self:
-        return cls(names, np.load(io.BytesIO(content), allow_pickle=False))
+    def from_files(cls, names: Sequence[str], files: Mapping[str, bytes]) -> Self:
+        """Without a file of their dependence, as before format 3, the experts err independently."""
+        loaded = {name: np.load(io.BytesIO(content), allow_pickle=False) for name, content in files.items()}
+        dependence = Dependence(**loaded[DEPENDENCE_FILE]) if DEPENDENCE_FILE in loaded else None
+        return cls(names, loaded[CHANNELS_FILE], dependence)
 
-    def to_bytes(self) -> bytes:
-        np.save(file := io.BytesIO(), self._log_confusion)
-        return file.getvalue()
+    def files(self) -> dict[str, bytes]:
+        np.save(confusion := io.BytesIO(), self._log_confusion)
+        np.savez(dependence := io.BytesIO(), **self.dependence._asdict())
+        return {CHANNELS_FILE: confusion.getvalue(), DEPENDENCE_FILE: dependence.getvalue()}
 
     def unpacked(self, packed: Floats) -> Beliefs:
         classes, experts = self.classes, len(self.names)
@@ -107,7 +143,11 @@ class Channels:
         skill = np.exp(beliefs.skill.T.astype(np.float64).clip(-_WIDEST_LOG, _WIDEST_LOG))
         right = self._diagonal * lean * skill[:, :, None]
         scale = 1 / (right + self._mistakes.summed(lean))
-        return Weights(right * scale, scale, lean)
+        if beliefs.repeat_odds is None:
+            return Weights(right * scale, scale, lean)
+        odds = beliefs.repeat_odds.transpose(1, 0, 2)
+        own = 1 / (1 + odds.sum(axis=2, keepdims=True))
+        return Weights((right * scale + odds) * own, scale * own, lean, odds * own)
 
     def costed(self, costs: Floats) -> Costed:
         """It is quick for the two arrays last used, such as the costs in force and those of a preview."""
@@ -120,19 +160,47 @@ class Channels:
     def _mistakes(self) -> MistakeSums:
         return MistakeSums(self.confusion)
 
+    def likelihoods(self, beliefs: Beliefs, experts: Indices, answers: Indices) -> Floats:
+        """The chance that each input's expert, answering for itself, gives that answer under each truth, as [N, K]."""
+        rows, (right, scale, lean, _) = np.arange(len(beliefs)), self.weights(replace(beliefs, repeat_odds=None))
+        chances: Floats = scale[experts, rows] * self.confusion[experts, :, answers]
+        chances *= lean[experts, rows, answers, None]
+        chances[rows, answers] = right[experts, rows, answers]
+        return chances
+
     def after(self, beliefs: Beliefs, experts: Indices, answers: Indices) -> Beliefs:
-        """Once each input's expert has given that answer. Experts are taken to err independently, given y and x."""
-        rows, (right, scale, lean) = np.arange(len(beliefs)), self.weights(beliefs)
-        chance = scale[experts, rows] * self.confusion[experts, :, answers] * lean[experts, rows, answers][:, None]
-        chance[rows, answers] = right[experts, rows, answers]
-        joint = np.maximum(beliefs.probabilities, 1e-30) * chance
-        return replace(beliefs, probabilities=joint / joint.sum(axis=1, keepdims=True))
+        """The beliefs once each input's expert has given that answer. If it was a repeat, it tells nothing."""
+        rows, p = np.arange(len(beliefs)), np.maximum(beliefs.probabilities, 1e-30)
+        likelihoods = self.likelihoods(beliefs, experts, answers)
+        on_prior, on_likelihood, on_answer = self.dependence.update[experts].T
+        own = p ** on_prior[:, None] * likelihoods ** on_likelihood[:, None]
+        own[rows, answers] *= np.exp(on_answer)
+        odds = np.zeros(beliefs.lean.shape) if beliefs.repeat_odds is None else beliefs.repeat_odds.copy()
+        of_repeat = odds[rows, experts, answers, None]
+        repeated = of_repeat / (of_repeat + (p * likelihoods).sum(axis=1, keepdims=True))
+        probabilities = repeated * p + (1 - repeated) * own / own.sum(axis=1, keepdims=True)
+        odds[rows, :, answers] += self.dependence.repeat_odds[experts]
+        return Beliefs(probabilities, beliefs.skill, beliefs.lean, odds)
 
     def answer_chances(self, beliefs: Beliefs) -> Floats:
         """P(m | x), as [N, J, K]."""
-        right, scale, lean = self.weights(beliefs)
-        chances: Floats = beliefs.probabilities * right + ((beliefs.probabilities * scale) @ self.confusion) * lean
+        p, (right, scale, lean, repeat) = beliefs.probabilities, self.weights(beliefs)
+        chances: Floats = p * right + ((p * scale) @ self.confusion) * lean
+        if repeat is not None:
+            chances += (1 - p) * repeat
         return chances.transpose(1, 0, 2)
+
+
+def with_repeats(beliefs: Beliefs, experts: Indices, drawn: Indices, luck: Floats) -> Indices:
+    """Turns answers that were drawn from each expert's own channel into draws that allow for the earlier answers.
+
+    `luck` is uniform from 0 to 1. At 1, an answer stays as it is.
+    """
+    if beliefs.repeat_odds is None:
+        return drawn
+    totals = beliefs.repeat_odds[np.arange(len(beliefs)), experts].cumsum(axis=1)
+    repeated = luck[:, None] * (1 + totals[:, -1:]) < totals
+    return np.where(repeated[:, -1], repeated.argmax(axis=1), drawn)
 
 
 def _bounded_exp(logs: Floats) -> NDArray[np.float64]:

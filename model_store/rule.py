@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from model_store.channels import Beliefs, Channels, Costed, Floats, Indices, Weights
+from model_store.channels import Beliefs, Channels, Costed, Floats, Indices, Weights, with_repeats
 from model_store.costs import CostMatrix
 
 # Far above any gain under equal costs, and low enough that no total overflows.
 MAX_C0 = 1000
 NOBODY = -1
+# An answer that is none of the classes.
+OUTSIDE = -2
 # Combining sums over this many classes for each input, those that matter most, so it is exact up to here.
 _LIKELIEST = 12
 # It takes inputs a few at a time, so that its arrays, of about this many numbers, stay in the CPU's cache.
@@ -39,7 +41,7 @@ class Assessment(NamedTuple):
 
 class Played(NamedTuple):
     labels: Indices  # [N]: the final ones.
-    asked: Indices  # [N, max_experts]: the experts in turn, then NOBODY.
+    asked: Indices  # [N, J]: the experts in turn, then NOBODY.
     consultation: Floats  # [N]
 
 
@@ -83,8 +85,7 @@ def assess(
     if combine:
         step = max(1, _CACHED_NUMBERS // (len(channels.names) * _LIKELIEST * channels.classes))
         for few in (slice(start, start + step) for start in range(0, len(p), step)):
-            theirs = Weights(*(each[:, few] for each in weights))
-            after[:, few] -= _saved_by_combining(p[few], labels[few], theirs, channels, costed)
+            after[:, few] -= _saved_by_combining(p[few], labels[few], weights.of_inputs(few), channels, costed)
         after = np.minimum(after, risk)
     return Assessment(labels, confidence, risk, accuracy.T, (risk - after).T)
 
@@ -93,7 +94,7 @@ def _saved_by_combining(
     p: Floats, labels: Indices, weights: Weights, channels: Channels, costed: Costed | None
 ) -> Floats:
     """For each expert and input, what is saved by overruling an answer when another label is then cheaper."""
-    (count, classes), (right, scale, lean) = p.shape, weights
+    (count, classes), (right, scale, lean, repeat) = p.shape, weights
     rows, kept = np.arange(count)[:, None], min(_LIKELIEST, classes)
     weight = p.copy() if costed is None else p * costed.dearest
     weight[rows[:, 0], labels] = np.inf
@@ -104,6 +105,9 @@ def _saved_by_combining(
     among_top = np.take_along_axis(of_answer, top[:, None, :], axis=2).transpose(0, 2, 1)
     # `wrong` is [J, N, T, K]. The factors that go by truth alone or by answer alone are applied to smaller arrays.
     wrong, of_truth = channels.confusion.take(top, axis=1), (p * scale)[:, rows, top][:, :, None]
+    if repeat is not None:
+        is_mistake = top[:, :, None] != np.arange(classes)
+        wrong += is_mistake * (repeat / lean)[:, :, None] / scale[:, rows, top, None]
     overruled = (among_top * of_truth) @ wrong
     overruled += of_overruling * (p * right / lean)[:, :, None]
     wrong *= of_answer
@@ -133,23 +137,36 @@ def play(
     combine: bool = False,
     max_experts: int = 1,
     available: ArrayLike = True,
+    luck: Floats | None = None,
 ) -> Played:
-    """The rule from start to end, with no limits. `answers` [N, J] is what each expert would say.
+    """The rule from start to end, as a service with no limits follows it. `answers` [N, J] is what each expert says.
 
-    A negative answer is no class: that consultation is paid for, changes nothing, and ends the input's chain.
+    An answer that is OUTSIDE is paid for and changes nothing, so the next best expert may be asked in its place. Any
+    other negative answer is unknown: it ends the input's chain, and is its label. Answers that were only drawn from
+    the channels come with their `luck` [N, J], which decides whether they repeat an earlier one.
     """
     c0s = np.broadcast_to(np.asarray(c0, np.float64), len(channels.names))
     unasked = np.broadcast_to(available, answers.shape).astype(bool)
-    asked, rows = np.full((len(beliefs), max_experts), NOBODY), np.arange(len(beliefs))
+    asked, turns = np.full(answers.shape, NOBODY), np.zeros(len(answers), np.intp)
     costed = None if costs is None else channels.costed(costs)
     labels, given = _cheapest(beliefs.probabilities.astype(np.float64), costed), None
-    for step in range(max_experts):
+    rows = np.arange(len(beliefs))
+    for _ in range(max_experts):
         gains = assess(beliefs, channels, costs, combine=combine, answers=given).gains
-        asked[rows, step] = experts = choose(gains, c0s, unasked[rows])
-        going = (experts != NOBODY) & (answers[rows, experts] >= 0)
-        rows, experts = rows[going], experts[going]
-        given, unasked[rows, experts] = answers[rows, experts], False
-        beliefs = channels.after(beliefs[going], experts, given)
+        experts, given, waiting = np.full(len(rows), NOBODY), np.full(len(rows), OUTSIDE), np.arange(len(rows))
+        while len(waiting):
+            experts[waiting] = choose(gains[waiting], c0s, unasked[rows[waiting]])
+            waiting = waiting[experts[waiting] != NOBODY]
+            row, expert = rows[waiting], experts[waiting]
+            asked[row, turns[row]], unasked[row, expert], given[waiting] = expert, False, answers[row, expert]
+            turns[row] += 1
+            waiting = waiting[given[waiting] == OUTSIDE]
+        labels[rows] = np.where(given == OUTSIDE, labels[rows], given)
+        going = given >= 0
+        rows, experts, beliefs, given = rows[going], experts[going], beliefs[going], given[going]
+        if luck is not None:
+            given = with_repeats(beliefs, experts, given, luck[rows, experts])
+        beliefs = channels.after(beliefs, experts, given)
         labels[rows] = _cheapest(beliefs.probabilities, costed) if combine else given
     return Played(labels, asked, np.where(asked == NOBODY, 0, c0s[asked]).sum(axis=1))
 

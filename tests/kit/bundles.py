@@ -13,7 +13,7 @@ import onnx
 import onnx.parser
 from PIL import Image
 
-from model_store.channels import CHANNELS_FILE, Channels
+from model_store.channels import Channels
 from model_store.inputs import Feature, ImageSpec, RowSpec, ScoreSpec, TextSpec
 from model_store.inputs.text import TOKENIZER_FILE
 from model_store.manifest import FittedExpert, Manifest
@@ -88,7 +88,7 @@ HARD = picture(confidence=0.4)
 TEAM = ("junior", "senior")
 
 
-def publish_team(store, name="default", experts=TEAM, classes=CLASSES, **fields):
+def publish_team(store, name="default", experts=TEAM, classes=CLASSES, dependence=None, **fields):
     """A row gives each class's probability and each expert's accuracy. An expert's mistakes are evenly spread."""
     names, k, j = (*classes, *experts), len(classes), len(experts)
     model = onnx.parser.parse_model(f"""
@@ -117,7 +117,7 @@ def publish_team(store, name="default", experts=TEAM, classes=CLASSES, **fields)
         }}
     """)
     spec = RowSpec(features=tuple(Feature(name=each) for each in names))
-    files = {CHANNELS_FILE: Channels(experts, np.zeros((j, k, k))).to_bytes()}
+    files = Channels(experts, np.zeros((j, k, k)), dependence).files()
     return publish(store, name, spec=spec, classes=classes, model=model, files=files, experts=experts, **fields)
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_store.channels import Beliefs, Channels
-from model_store.rule import NOBODY, assess, defers, play, system_cost
+from model_store.channels import Beliefs, Channels, Dependence
+from model_store.rule import NOBODY, OUTSIDE, assess, defers, play, system_cost
 
 
 @given(st.floats(0, 2))
@@ -51,6 +51,41 @@ def test_gains_and_posteriors_are_those_of_the_definitions(seed, classes, equal,
     column = both[np.arange(len(both)), 1, :, answers[:, 1]]
     posterior = channels.after(beliefs, np.ones(len(both), int), answers[:, 1]).probabilities
     np.testing.assert_allclose(posterior, column / column.sum(1, keepdims=True), atol=1e-9)
+
+
+@given(SEEDS, st.integers(2, 12), st.booleans(), st.booleans())
+def test_after_answers_they_allow_for_experts_who_repeat_each_other(seed, classes, equal, combine):
+    beliefs, _, logs, costs, answers = world(seed, classes)
+    odds = np.random.default_rng(seed).random((3, 3))
+    channels, table = (
+        Channels("abc", logs, Dependence.none(3)._replace(repeat_odds=odds)),
+        1 - np.eye(classes) if equal else costs,
+    )
+    own = joint(Beliefs(np.ones_like(beliefs.probabilities), beliefs.skill, beliefs.lean), logs)
+    p, repeats, rows = beliefs.probabilities, np.zeros_like(beliefs.lean), np.arange(len(own))
+    chances = own
+    for expert in (0, 1):
+        given = answers[:, expert]
+        beliefs = channels.after(beliefs, np.full(len(own), expert), given)
+        p = np.maximum(p, 1e-30) * chances[rows, expert, :, given]
+        p /= p.sum(1, keepdims=True)
+        np.testing.assert_allclose(beliefs.probabilities, p, atol=1e-9)
+        repeats[rows, :, given] += odds[expert]
+        chances = (own + repeats[:, :, None]) / (1 + repeats.sum(2))[..., None, None]
+    both = p[:, None, :, None] * chances
+    after = np.einsum("njym,yk->njmk", both, table).min(3).sum(2) if combine else (both * table).sum((2, 3))
+    found = assess(beliefs, channels, None if equal else costs, combine=combine)
+    np.testing.assert_allclose(found.gains, (p @ table).min(1)[:, None] - after, atol=1e-9)
+    np.testing.assert_allclose(channels.answer_chances(beliefs), both.sum(2), atol=1e-9)
+
+
+def test_an_experts_weights_temper_its_own_answer_and_a_certain_repeat_tells_nothing():
+    beliefs = Beliefs(np.array([[0.9, 0.1]]), np.full((1, 2), np.log(16)), np.zeros((1, 2, 2)))
+    dependence = Dependence(np.full((2, 2), 1e9), np.tile([0.5, 0.25, np.log(3)], (2, 1)))
+    channels = Channels("ab", np.zeros((2, 2, 2)), dependence)
+    for expert in (0, 1):
+        beliefs = channels.after(beliefs, np.array([expert]), np.array([1]))
+        assert beliefs.probabilities[0] == pytest.approx([1 / 3, 2 / 3])
 
 
 @pytest.mark.parametrize("seen", [0, 0.01])
@@ -114,4 +149,13 @@ def test_a_chain_goes_on_only_while_doubt_remains():
     played = play(beliefs, channels, answers, [0.01, 0.15], combine=True, max_experts=2)
     assert (played.asked.tolist(), played.labels.tolist()) == ([[0, NOBODY], [0, 1]], [0, 0])
     assert played.consultation == pytest.approx([0.01, 0.16])
-    assert play(beliefs, channels, answers, [0.01, 0.15], available=[False, True]).asked.tolist() == [[1], [1]]
+    assert play(beliefs, channels, answers, [0.01, 0.15], available=[False, True]).asked.tolist() == [[1, NOBODY]] * 2
+
+
+@pytest.mark.parametrize("combine", [False, True])
+def test_an_answer_that_is_no_class_is_paid_for_and_the_next_best_expert_is_asked(combine):
+    beliefs = Beliefs(np.tile([0.6, 0.4], (3, 1)), np.tile(np.log([99, 9]), (3, 1)), np.zeros((3, 2, 2)))
+    answers = np.array([[OUTSIDE, 1], [OUTSIDE, OUTSIDE], [-1, 1]])
+    played = play(beliefs, Channels("ab", np.zeros((2, 2, 2))), answers, 0.1, combine=combine)
+    assert (played.labels.tolist(), played.asked.tolist()) == ([1, 0, -1], [[0, 1], [0, 1], [0, NOBODY]])
+    assert played.consultation == pytest.approx([0.2, 0.2, 0.1])

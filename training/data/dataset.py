@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from model_store import rule
 from model_store.channels import DEFAULT_EXPERT
 from model_store.errors import DeferralError, InputError
 from model_store.inputs import InputSpec, RawInput
@@ -19,7 +20,7 @@ Indices = Sequence[int] | NDArray[np.integer[Any]]
 
 # Expert answers that are no class index.
 NOT_ASKED = -1
-OUTSIDE = -2
+OUTSIDE = rule.OUTSIDE
 # The split of a row that is in none.
 LEFT_OUT = -1
 

@@ -113,7 +113,7 @@ def accuracy_curve(test: Outcomes) -> list[AtRate]:
     points = []
     for rate in np.linspace(0, 1, _CURVE_POINTS).tolist():
         right = {name: test.right(top_share(priority, rate)) for name, priority in priorities.items()}
-        right |= {"model_alone": test.right(np.zeros(len(test))), "expert_alone": test.right(np.ones(len(test)))}
+        right |= {"model_alone": test.right(np.zeros(len(test))), "expert_alone": test.expert_right.astype(np.float64)}
         accuracy = {name: mean(rows) for name, rows in right.items()}
         lead = {name: difference(right["deferral"], rows) for name, rows in right.items() if name != "deferral"}
         points.append(AtRate(round(100 * rate, 6), accuracy, lead))

@@ -4,6 +4,8 @@ Such a cost is estimated doubly robustly. The channel gives the cost to expect, 
 the truth. Then, among the rows that go to the same experts, those with a real answer correct it, each weighted to
 stand for those without. That is unbiased if the channel is right, or if chance decided who answered which of them.
 A chain is corrected step by step (Jiang and Li, 2016). With every answer known, nothing is estimated.
+
+An answer that is no class is a failed consultation, as in a service: it is paid for, and never becomes the label.
 """
 
 from collections.abc import Callable, Iterable
@@ -26,8 +28,8 @@ _FEWEST_TO_WEIGHT = 5
 # Rows × experts × classes at a time, which bounds the rule's memory.
 _CELLS = 500_000
 
-# From some rows, and what each expert says to them, to their final labels and who was asked in turn.
-_Follow = Callable[[Indices, Indices], tuple[Indices, Indices]]
+# From some rows, each expert's answers and the luck of those that are drawn, to labels and who was asked in turn.
+_Follow = Callable[[Indices, Indices, Floats | None], tuple[Indices, Indices]]
 
 
 class Work(NamedTuple):
@@ -80,8 +82,9 @@ class Panel:
 
     @cached_property
     def expert_mistakes(self) -> NDArray[np.float64]:
-        """[N, J]: the cost if that expert's answer stands, in a form that adds up over any rows."""
-        real, seen = self.mistakes(self.truth[:, None], self.answers), self.answers != NOT_ASKED
+        """[N, J]: the cost if the row goes to that expert alone, in a form that adds up over any rows."""
+        final = np.where(self.answers == OUTSIDE, self.labels[:, None], self.answers)
+        real, seen = self.mistakes(self.truth[:, None], final), self.answers != NOT_ASKED
         if self.draws is None or seen.all():
             return real
         expected = np.mean([self.mistakes(self.truth[:, None], each) for each in self.draws.transpose(2, 0, 1)], axis=0)
@@ -97,10 +100,9 @@ class Panel:
     def played(self, c0: float) -> tuple[Indices, Indices]:
         """The final labels, and who is asked in turn. A label is NOT_ASKED where it needs a missing answer."""
         rows = np.flatnonzero(self.first_asked(c0) != NOBODY)
-        found, turns = self._rule(c0)(rows, self.answers[rows])
-        missing = (turns != NOBODY) & (np.take_along_axis(self.answers[rows], turns, axis=1) == NOT_ASKED)
+        found, turns = self._rule(c0)(rows, self.answers[rows], None)
         labels, asked = self.labels.copy(), np.full((len(self), turns.shape[1]), NOBODY)
-        labels[rows], asked[rows] = np.where(missing.any(axis=1), NOT_ASKED, found), turns
+        labels[rows], asked[rows] = found, turns
         return labels, asked
 
     def filled(self) -> "Panel":
@@ -111,10 +113,11 @@ class Panel:
 
     def _rule(self, c0: float) -> _Follow:
         terms = self.terms
-        if not terms.combine and terms.max_experts == 1:
-            return _standing(self.first_asked(c0))
+        may_pass_on = len(terms.experts) > 1 and (self.answers == OUTSIDE).any()
+        if not (terms.combine or terms.max_experts > 1 or may_pass_on):
+            return _standing(self.first_asked(c0), self.labels)
 
-        def follow(rows: Indices, answers: Indices) -> tuple[Indices, Indices]:
+        def follow(rows: Indices, answers: Indices, luck: Floats | None) -> tuple[Indices, Indices]:
             assert self.beliefs is not None
             assert terms.channels is not None
             parts = [
@@ -127,18 +130,23 @@ class Panel:
                     combine=terms.combine,
                     max_experts=terms.max_experts,
                     available=terms.available,
+                    luck=None if luck is None else luck[part],
                 )
                 for part in _batches(len(rows), terms.channels)
             ]
             labels, asked, _ = map(np.concatenate, zip(*parts, strict=True))
-            given = np.where(asked == NOBODY, 0, np.take_along_axis(answers, asked, axis=1))
-            return np.where((given == OUTSIDE).any(axis=1), OUTSIDE, labels), asked
+            return labels, asked[:, : (asked != NOBODY).sum(axis=1).max(initial=1)]
 
         return follow
 
     def sending(self, experts: Indices, c0: float, kept: Indices | None = None) -> Work:
-        """Each row goes to its expert, whose answer stands. Under NOBODY it has the `kept` label, or the model's."""
-        return self._work(experts != NOBODY, self.labels if kept is None else kept, c0, _standing(experts))
+        """Each row goes to its expert, whose answer stands. Failing that it has the `kept` label, or the model's."""
+        kept = self.labels if kept is None else kept
+        return self._work(experts != NOBODY, kept, c0, _standing(experts, kept))
+
+    def unaided(self, experts: Indices, c0: float) -> Work:
+        """Each row goes to its expert with no model to fall back on, so an answer that is no class is a mistake."""
+        return self.sending(experts, c0, np.where(experts == NOBODY, self.labels, OUTSIDE))
 
     def _work(self, deferred: NDArray[np.bool_], kept: Indices, c0: float, follow: _Follow) -> Work:
         """A row is a weighted sum of ways that it may have gone. Its weights add up to 1."""
@@ -154,7 +162,8 @@ class Panel:
         alone, rows = np.flatnonzero(~deferred), np.flatnonzero(deferred)
         add(alone, np.ones(len(alone)), kept[alone], np.full((len(alone), 1), NOBODY))
         answers, weights = self.answers[rows], np.ones(len(rows))
-        labels, asked = follow(rows, answers)
+        labels, asked = follow(rows, answers, None)
+        random = np.random.default_rng(0)
         known, path, unchecked = np.zeros(answers.shape, bool), np.zeros(len(rows), np.intp), 0.0
         for experts in asked.T if self.draws is not None else ():
             assert self.draws is not None
@@ -168,7 +177,8 @@ class Panel:
             drawn = np.flatnonzero(after != weights)
             for draw in self.draws[rows[drawn]].transpose(2, 0, 1):
                 imagined = np.where(known[drawn], answers[drawn], draw)
-                add(rows[drawn], (weights - after)[drawn] / DRAWS, *follow(rows[drawn], imagined))
+                luck = np.where(known[drawn], 1, random.random(draw.shape))
+                add(rows[drawn], (weights - after)[drawn] / DRAWS, *follow(rows[drawn], imagined, luck))
             known[going, experts[going]], weights = True, after
         whole = weights != 0
         add(rows[whole], weights[whole], labels[whole], asked[whole])
@@ -195,8 +205,12 @@ def assessed(terms: Terms, beliefs: Beliefs, truth: Indices, answers: Indices) -
     return Panel(terms, channels.classes, truth, answers, labels, gains, risk, accuracy, beliefs, draws)
 
 
-def _standing(experts: Indices) -> _Follow:
-    return lambda rows, answers: (answers[np.arange(len(rows)), experts[rows]], experts[rows, None])
+def _standing(experts: Indices, kept: Indices) -> _Follow:
+    def follow(rows: Indices, answers: Indices, _luck: Floats | None) -> tuple[Indices, Indices]:
+        given = answers[np.arange(len(rows)), experts[rows]]
+        return np.where(given == OUTSIDE, kept[rows], given), experts[rows, None]
+
+    return follow
 
 
 def _weight(real: NDArray[Any], rows: NDArray[Any] | int) -> NDArray[np.float64]:
@@ -211,7 +225,7 @@ def _batches(rows: int, channels: Channels) -> list[slice]:
 
 def _drawn(channels: Channels, beliefs: Beliefs, truth: Indices, random: np.random.Generator) -> Indices:
     """One draw from each of DRAWS equal slices of chance, which is far less noisy than as many free ones."""
-    rows, (right, scale, lean) = np.arange(len(truth)), channels.weights(beliefs)
+    rows, (right, scale, lean, _) = np.arange(len(truth)), channels.weights(beliefs)
     chances = scale[:, rows, truth, None] * channels.confusion[:, truth] * lean
     chances[:, rows, truth] = right[:, rows, truth]
     below = chances.transpose(1, 0, 2).cumsum(axis=2)[:, :, None, :-1]

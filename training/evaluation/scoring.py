@@ -13,7 +13,7 @@ from model_store.bundle import MODEL_FILE, Bundle
 from model_store.inputs import KINDS
 from model_store.rule import realized_costs
 from model_store.runtime import Device, Runtime, Scores
-from training.data import NOT_ASKED, Dataset, encoded_batches
+from training.data import NOT_ASKED, OUTSIDE, Dataset, encoded_batches
 from training.data.cache import cached_array
 from training.data.encoding import encoding_key, with_progress
 from training.evaluation.routing import Panel, assessed
@@ -56,14 +56,19 @@ class Outcomes:
         answers = np.where(self.asked, self.expert_right == 0, NOT_ASKED)[:, None]
         return Panel(PLAIN, 2, np.zeros(len(self), np.intp), answers, 1 - self.model_right, self.gain[:, None])
 
+    @property
+    def right_if_deferred(self) -> NDArray[np.floating]:
+        return self.expert_right
+
     def right(self, deferred: Deferred) -> NDArray[np.float64]:
         """Whether the final answer is right."""
         share = deferred.astype(np.float64)
-        return share * self.expert_right + (1 - share) * self.model_right
+        return share * self.right_if_deferred + (1 - share) * self.model_right
 
     def costs(self, deferred: Deferred | bool, c0: float) -> NDArray[np.float64]:
         share = np.asarray(deferred, np.float64)
-        asking, answering = (realized_costs(each, self.model_right, self.expert_right, c0) for each in (True, False))
+        right = self.model_right, self.right_if_deferred
+        asking, answering = (realized_costs(each, *right, c0) for each in (True, False))
         return np.where(share > 0, share * asking, 0) + (1 - share) * answering
 
 
@@ -85,6 +90,12 @@ class Scored(Outcomes):
     @property
     def panel(self) -> Panel:
         return self.rows
+
+    @property
+    def right_if_deferred(self) -> NDArray[np.floating]:
+        """Where an answer is no class, a service gives the model's label."""
+        failed = _mean_where(self.rows.answers == OUTSIDE, self.rows.answers != NOT_ASKED)
+        return np.asarray(self.expert_right + np.nan_to_num(failed) * self.model_right)
 
 
 def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, terms: Terms = PLAIN) -> Scored:

@@ -29,7 +29,7 @@ def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Curr
         tuned["confidence_threshold"] = tuned_threshold(tuning, c0)[0]
     work |= {name: rule.work(test, c0) for name, rule in tuned.items()}
     best = best_expert(tuning, test, c0)
-    model, expert = (panel.sending(np.full(len(test), who), c0) for who in (NOBODY, best))
+    model, expert = (panel.unaided(np.full(len(test), who), c0) for who in (NOBODY, best))
     work |= {"model_alone": model, "expert_alone": expert}
     work["random"] = model.mixed(expert, float(work["deferral"].deferred.mean()))
     available = panel.terms.available

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.channels import CHANNELS_FILE, Channels
+from model_store.channels import Channels
 from model_store.costs import cost_matrix
 from model_store.manifest import FittedExpert, HeldOut, Manifest
 from model_store.runtime import Scores
@@ -126,7 +126,7 @@ class Fitted:
         return path
 
     def _files(self) -> dict[str, bytes]:
-        files = {CHANNELS_FILE: self.channels.to_bytes()} if self.channels else {}
+        files = self.channels.files() if self.channels else {}
         if self.rows and self.config.cross_fitted and len(self.rows.tuning):
             files[OUT_OF_FOLD_FILE] = saved(self.rows.dataset, self.network.spec, self.rows.tuning, self.tuning_scores)
         return files

@@ -42,7 +42,7 @@ class Probabilities(nn.Module):
             "bias": Term("separate", ones),
         }
         cases = Cases(raw.argmax(1).numpy(), labels, np.zeros_like(labels), 1, logs, terms, worth)
-        weights = select(cases, folds, {Part("power"): 4, Part("label"): 1}, [Candidate((Part("bias"),), 64)])
+        weights, _ = select(cases, folds, {Part("power"): 4, Part("label"): 1}, [Candidate((Part("bias"),), 64)])
         bias = weights[Part("bias")][0, 0] if Part("bias") in weights else np.zeros(len(logs), np.float32)
         self.register_buffer("power", torch.tensor(1 + weights[Part("power")][0]).clamp(min=0.01))
         self.register_buffer("on_label", torch.tensor(weights[Part("label")][0]))

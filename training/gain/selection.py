@@ -23,17 +23,22 @@ class Candidate(NamedTuple):
     loosest: float = 1.0
 
 
+class Selection(NamedTuple):
+    weights: Weights  # Fitted on all the cases.
+    without_fold: dict[int, Weights]  # For each fold that was held out. With too few cases, none was.
+
+
 class _Trial(NamedTuple):
     penalties: Penalties
     weights: list[Weights]  # For each fold.
     surprise: Floats  # Of each held-out case.
 
 
-def select(cases: Cases, folds: Indices, always: Penalties, candidates: Sequence[Candidate]) -> Weights:
+def select(cases: Cases, folds: Indices, always: Penalties, candidates: Sequence[Candidate]) -> Selection:
     """Tries the candidates in turn, and fits those that it keeps on all the cases. `folds` has each case's fold."""
     numbers, sizes = np.unique(folds, return_counts=True)
     if len(cases) < _FEWEST_CASES or len(numbers) < 2:
-        return fit_softmax(cases, always, {})
+        return Selection(fit_softmax(cases, always, {}), {})
     used = numbers[: sizes.cumsum().searchsorted(_ENOUGH_HELD_OUT) + 1]
     splits = [(cases.where(folds != fold), cases.where(folds == fold)) for fold in used]
 
@@ -53,4 +58,5 @@ def select(cases: Cases, folds: Indices, always: Penalties, candidates: Sequence
         lead = best.surprise - richer.surprise
         if lead.mean() > _STANDARD_ERRORS * lead.std() / np.sqrt(len(lead)):
             best = richer
-    return fit_softmax(cases, best.penalties, best.weights[0])
+    without_fold = dict(zip(used.tolist(), best.weights, strict=True))
+    return Selection(fit_softmax(cases, best.penalties, best.weights[0]), without_fold)

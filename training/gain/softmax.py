@@ -93,8 +93,9 @@ class Cases:
             gradient |= {Part(name, own=True): each, Part(name): each.sum(0, keepdims=True)}
         return float(surprise.sum(dtype=np.float64)), gradient
 
-    def _surprise_and_slope(self, weights: Weights) -> tuple[Floats, Floats]:
-        logits, at_anchor, cases = self.offsets.copy(), np.zeros(len(self), np.float32), np.arange(len(self))
+    def logits(self, weights: Weights) -> tuple[Floats, Floats]:
+        """Those of each class as [K, M], and what each case's anchor gets besides."""
+        logits, at_anchor = self.offsets.copy(), np.zeros(len(self), np.float32)
         for name, total in by_term(weights).items():
             kind, values = self.terms[name]
             for weight, span in zip(total, self.spans(len(total) > 1), strict=True):
@@ -104,6 +105,10 @@ class Cases:
                     logits[:, span] += np.einsum("f,fkm->km", weight, values[..., span])
                 else:
                     logits[:, span] += weight.T @ values[:, span]
+        return logits, at_anchor
+
+    def _surprise_and_slope(self, weights: Weights) -> tuple[Floats, Floats]:
+        (logits, at_anchor), cases = self.logits(weights), np.arange(len(self))
         logits[self.anchors, cases] += at_anchor
         logits -= logits.max(0)
         chances = np.exp(logits.clip(-60, None, out=logits), out=logits)

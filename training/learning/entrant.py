@@ -11,7 +11,7 @@ from model_store.bundle import Bundle
 from model_store.channels import DEFAULT_EXPERT, Channels, Indices
 from model_store.costs import CostTable, cost_matrix
 from model_store.inputs import KINDS
-from model_store.rule import MAX_C0, NOBODY, Played, assess, choose, play
+from model_store.rule import MAX_C0, NOBODY, OUTSIDE, Played, assess, choose, play
 from model_store.runtime import Device, Runtime, Scores
 from model_store.spelling import fold
 from training.data import encoded_batches
@@ -59,11 +59,11 @@ class Entrant(NamedTuple):
         return self.channels.names if self.channels else (DEFAULT_EXPERT,)
 
     def played(self, rules: Rules, c0: float, answers: Indices) -> Played:
-        """`answers` [N, J] are by its own classes and experts. A row ends with the first negative one that it needs."""
+        """`answers` [N, J] are by its own classes and experts. A row ends with the first missing one that it needs."""
         c0s, available = rules.c0s(self.experts, c0), rules.available(self.experts)
         if self._is_plain(rules):
             asked = choose(self.scores.gain[:, None], c0s, available)
-            labels = np.where(asked == NOBODY, self.scores.labels, answers[:, 0])
+            labels = np.where((asked == NOBODY) | (answers[:, 0] == OUTSIDE), self.scores.labels, answers[:, 0])
             return Played(labels, asked[:, None], np.where(asked == NOBODY, 0, c0s[0]))
         beliefs, channels, matrix = self.scores.beliefs, self.channels, cost_matrix(rules.costs, self.classes)
         assert beliefs is not None
@@ -82,9 +82,7 @@ class Entrant(NamedTuple):
             )
             for part in self._batches()
         ]
-        labels, asked, consultation = map(np.concatenate, zip(*parts, strict=True))
-        worst = np.where(asked == NOBODY, 0, np.take_along_axis(answers, asked, axis=1)).min(axis=1)
-        return Played(np.where(worst < 0, worst, labels), asked, consultation)
+        return Played(*map(np.concatenate, zip(*parts, strict=True)))
 
     def highest_c0s(self, rules: Rules) -> NDArray[np.float64]:
         """For each row, the c0 under which it is deferred."""

@@ -5,11 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import numpy as np
 import pytest
 
+from model_store.channels import Dependence
+from model_store.rule import OUTSIDE, play
+from model_store.runtime import Runtime
 from model_store.store import Store
 from service.export.__main__ import main as export
-from tests.kit.bundles import publish_team, team_row
+from tests.kit.bundles import CLASSES, publish_team, team_row
 from tests.kit.server import eventually
 from tests.kit.teams import DOUBTFUL, at, bills, now, review, steps
 from tests.kit.webhooks import sending_to, verified
@@ -61,6 +65,27 @@ def test_combining_overrules_an_answer_that_is_less_likely_than_the_models(team)
     reply = server.predict(team_row(0.55, 0.44, 0.01, junior=0.8, senior=0.9))
     review(server, "junior", "fox")
     assert (now(server, reply)["label"], now(server, reply)["answered_by"]) == ("cat", "combined")
+
+
+@pytest.mark.databases("sqlite")
+def test_the_service_and_the_report_agree_on_experts_who_repeat_each_other_or_give_no_class(team, peer, store):
+    publish_team(store, "team", dependence=Dependence(2 - 2 * np.eye(2), np.array([[1, 0.8, 0], [1, 1, 0]])))
+    Store(store).promote("team", 2)
+    bundle, server = Store(store).open("team"), team(junior=at(peer, "/0"), senior=at(peer, "/1"))
+    beliefs = Runtime(bundle.model_path, "cpu").score(np.float32([list(DOUBTFUL["features"].values())])).beliefs
+    asked = []
+    for c0, answers in [(0.2, [2, 1]), (0.05, [2, 1]), (0.05, [2, OUTSIDE]), (0.2, [OUTSIDE, 1]), (0.2, [OUTSIDE] * 2)]:
+        policy = {"combine": True, "max_experts": 2}
+        server.set_policy(**policy, experts={"junior": {"c0": 0.01}, "senior": {"c0": c0 + 0.1}})
+        labels = [CLASSES[each] if each >= 0 else "77" for each in answers]
+        peer.respond = lambda call, labels=labels: (200, {"label": labels[int(call.path[1:])]})
+        reply = server.predict(DOUBTFUL)
+        played = play(beliefs, bundle.channels, np.array([answers]), [0.01, c0 + 0.1], **policy)
+        assert reply["label"] == CLASSES[played.labels[0]]
+        assert reply["cost"]["consultation"] == pytest.approx(played.consultation[0])
+        asked.append(len(reply["consultations"]))
+    # An independent senior would be worth 0.3 after the junior's first answer too.
+    assert asked == [1, 2, 2, 2, 2]
 
 
 def test_a_model_can_follow_a_person(team, peer):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model_store.channels import Beliefs, Channels
+from model_store.channels import Beliefs, Channels, Dependence
 from model_store.rule import NOBODY, mistake_costs, play
 from training.data import NOT_ASKED, OUTSIDE
 from training.evaluation.as_served import served
@@ -92,12 +92,30 @@ def test_a_chains_second_step_is_corrected_too_where_rows_have_two_answers():
     assert assignment_warning(panel) is None
 
 
-def test_an_answer_outside_the_classes_is_the_dearest_mistake():
+def test_missing_answers_in_a_chain_are_drawn_to_repeat_earlier_ones_as_the_experts_do():
+    beliefs, truth, answers = world(1_500, 4)
+    beliefs = replace(beliefs, skill=np.ones_like(beliefs.skill))
+    random = np.random.default_rng(5)
+    own = truth[:, None] ^ (random.random(answers.shape) > 1 / (1 + np.exp(-1)))
+    answers = np.where(random.random(answers.shape) < 0.5, own[:, :1], own)
+    channels = Channels("abc", np.zeros((3, 2, 2)), Dependence.none(3)._replace(repeat_odds=np.ones((3, 3))))
+    terms = terms_for(channels, None, combine=True, max_experts=2)
+    full = assessed(terms, beliefs, truth, answers).by_rule(0)
+    drawn = assessed(terms, beliefs, truth, only(answers, np.zeros_like(truth))).by_rule(0)
+    assert drawn.estimated > 0.2
+    assert drawn.right.mean() == pytest.approx(full.right.mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_where_no_answer_is_a_class_the_models_label_stands_and_each_is_paid_for(policy):
     beliefs, truth, answers = world(50, 0)
-    panel = assessed(terms_for(CHANNELS, COSTS, combine=True), beliefs, truth, np.full_like(answers, OUTSIDE))
-    sent = panel.first_asked(C0) != NOBODY
-    for work in (panel.by_rule(C0), panel.sending(panel.first_asked(C0), C0)):
-        assert work.costs[sent] == pytest.approx(np.where(truth, 5, 1)[sent] + C0)
+    panel = assessed(terms_for(CHANNELS, COSTS, **policy), beliefs, truth, np.full_like(answers, OUTSIDE))
+    first, alone = panel.first_asked(C0), mistake_costs(truth, panel.labels, COSTS)
+    sent = first != NOBODY
+    assert panel.by_rule(C0).costs == pytest.approx(alone + C0 * (panel.gains > C0).sum(axis=1))
+    assert panel.sending(first, C0).costs == pytest.approx(alone + C0 * sent)
+    assert panel.expert_mistakes[:, 0] == pytest.approx(alone)
+    assert panel.unaided(first, C0).costs[sent] == pytest.approx(np.where(truth, 5, 1)[sent] + C0)
 
 
 @pytest.mark.parametrize("policy", POLICIES)

@@ -76,7 +76,7 @@ class _Ladder:
         """At each step. Beyond plain terms each takes a run of the rule, so only those that lead to `wanted` do."""
         rows = self._rows
         if rows.panel.terms.plain:
-            return self._means(rows.model_right.astype(np.float64), rows.expert_right.astype(np.float64))
+            return self._means(rows.model_right.astype(np.float64), rows.right_if_deferred.astype(np.float64))
         found = np.full(len(self.c0), -np.inf)
 
         def reaches(step: int) -> bool:

@@ -44,7 +44,7 @@ def by_expert(dataset: Dataset, asked: Scored, c0: float) -> list[ExpertResult]:
     """From the one who is asked most."""
     panel, terms = asked.panel, asked.panel.terms
     ours, first = panel.by_rule(c0), panel.first_asked(c0)
-    standing = panel.sending(first, c0).right
+    standing = panel.unaided(first, c0).right
     sample = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(first != NOBODY))[:_ROWS_READ])
     features = _features(dataset, asked.indices[sample])
     results = []

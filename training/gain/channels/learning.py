@@ -14,6 +14,8 @@ from torch import Tensor
 
 from model_store.channels import Channels
 from training.gain.channels.confusion import Confusion
+from training.gain.channels.dependence import learn_dependence
+from training.gain.channels.held_out import held_out
 from training.gain.channels.layer import SUREST, ChannelLayer, hints
 from training.gain.channels.team import Answers
 from training.gain.selection import Candidate, select
@@ -65,7 +67,8 @@ def learn_channels(names: Sequence[str], answers: Answers, evidence: Evidence, s
     kept = np.sort(np.random.default_rng(seed).permutation(scored)[: min(_MOST_ANSWERS, _MOST_CELLS // classes)])
     at = evidence.rows.searchsorted(answers.rows[kept])
     cases = _cases(answers.where(kept), at, confusion, evidence, experts)
-    weights = select(cases, evidence.folds[at], _ALWAYS, _candidates(cases))
+    chosen = select(cases, evidence.folds[at], _ALWAYS, _candidates(cases))
+    weights = chosen.weights
 
     totals = {name: np.broadcast_to(each, (experts, *each.shape[1:])) for name, each in by_term(weights).items()}
     every = np.arange(classes)
@@ -73,7 +76,9 @@ def learn_channels(names: Sequence[str], answers: Answers, evidence: Evidence, s
         overall, for_class = confusion.odds(np.full(classes, expert), every)
         log_confusion[expert] = on_slips * confusion.slips(np.full(classes, expert), every)
         log_confusion[expert, every, every] = overall + np.log(classes - 1) + on_class * for_class
-    channels = Channels(names, log_confusion)
+    probabilities = evidence.probabilities.numpy()[at]
+    unseen = held_out(answers.where(kept), cases, probabilities, evidence.folds[at], chosen, log_confusion)
+    channels = Channels(names, log_confusion, learn_dependence(unseen, answers, confusion.error_rates, seed))
     counted = ["the class"] if confusion.by_class else []
     layer = ChannelLayer(channels, log_confusion, totals)
     return Learnt(
@@ -83,8 +88,8 @@ def learn_channels(names: Sequence[str], answers: Answers, evidence: Evidence, s
 
 def _cases(answers: Answers, at: Indices, confusion: Confusion, evidence: Evidence, experts: int) -> Cases:
     j, _, y, given = answers
-    slips, cases = confusion.slips(j, y, given).T, np.arange(len(y))
-    overall, for_class = confusion.odds(j, y, given)
+    slips, cases = confusion.slips(j, y, answers).T, np.arange(len(y))
+    overall, for_class = confusion.odds(j, y, answers)
     counts = np.stack([np.zeros_like(slips), slips])
     counts[0, y, cases] = for_class
     offsets = counts.sum(0)

@@ -105,9 +105,9 @@ def test_an_expert_with_a_handful_of_answers_or_none_borrows_from_the_team():
     world = World(4, varied=0)
     calibration = world.fit(500, edit)
     np.testing.assert_allclose(world.accuracies(calibration).mean(0), 0.8, atol=0.05)
-    assert channel_report(calibration.learnt).splitlines()[3:] == [
-        "  'e2' (3 answers, 100.0% right): mostly the team's",
-        "  'e3' (0 answers): the team's",
+    assert channel_report(calibration.learnt).splitlines()[3:5] == [
+        "  'e2' (3 answers, 100.0% right): mostly the team's channel",
+        "  'e3' (0 answers): the team's channel",
     ]
 
 

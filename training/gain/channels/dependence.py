@@ -1,0 +1,82 @@
+"""Learns how the experts' mistakes go with each other's, and with the model's.
+
+Rows with several answers show how often one expert repeats another. Every answer shows how far an answer should move
+the belief about the truth.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model_store.channels import BAYES_RULE, Dependence
+from training.gain.channels.confusion import Shares
+from training.gain.channels.held_out import HeldOut
+from training.gain.channels.team import Answers
+from training.gain.selection import Candidate, select
+from training.gain.softmax import Cases, Indices, Part, Term, by_term
+
+# The share of repeats until rows with several answers show another. It is about what language models have.
+USUAL_SHARE = 0.25
+# How many answers' worth draws the team's share toward the usual one, and each pair's toward the team's.
+_TEAM_PRIOR, _PAIR_PRIOR = 2.0, 16.0
+_MOST_PAIRS = 1_000_000
+_HALVINGS = 20
+# A penalty under which weights stay where they start.
+_IMMOVABLE = 1e12
+# Neither the belief nor the likelihood may count against itself.
+_LEAST_WEIGHTS = (0.0, 0.0, -np.inf)
+_FLOOR = 1e-12
+
+
+def learn_dependence(unseen: HeldOut, answers: Answers, error_rates: Shares, seed: int) -> Dependence:
+    """`answers` are all that are known, and `error_rates` has each expert's share of wrong ones."""
+    shares = _repeat_shares(unseen, answers.where(answers.given >= 0), error_rates, seed)
+    return Dependence(shares / (1 - shares), _update(unseen, len(error_rates)))
+
+
+def _repeat_shares(unseen: HeldOut, answers: Answers, error_rates: Shares, seed: int) -> Shares:
+    """[J, J]: the chance that the column's expert repeats the row's."""
+    experts, (earlier, later) = len(error_rates), _pairs(answers, unseen.answers, seed)
+    pair = answers.experts[earlier] * experts + unseen.answers.experts[later]
+    same = answers.given[earlier] == unseen.answers.given[later]
+    alone = unseen.likelihoods[later, unseen.answers.truths[later]]
+    # An expert who is seldom wrong can't often be repeating one who often is.
+    most = np.minimum(1, error_rates / error_rates[:, None]).ravel()
+    # By how much of itself each later answer's chance grows, from no repeats to nothing but repeats.
+    growth = same / np.maximum(alone, _FLOOR) - 1
+    team = _likeliest_shares(np.zeros_like(pair), growth * most[pair], np.array([USUAL_SHARE]), _TEAM_PRIOR)
+    shares = _likeliest_shares(pair, growth, team * most, _PAIR_PRIOR).reshape(experts, experts)
+    np.fill_diagonal(shares, 0)
+    return shares
+
+
+def _pairs(answers: Answers, later: Answers, seed: int) -> tuple[Indices, Indices]:
+    """Positions in each of the two lists, of answers by different experts on one row."""
+    shuffled = np.random.default_rng(seed).permutation(len(answers.rows))
+    by_row = shuffled[np.argsort(answers.rows[shuffled], kind="stable")]
+    starts, ends = (answers.rows[by_row].searchsorted(later.rows, side) for side in ("left", "right"))
+    counts = np.minimum(ends - starts, _MOST_PAIRS // max(len(later.rows), 1))
+    second = np.repeat(np.arange(len(counts)), counts)
+    first = by_row[np.arange(len(second)) + (starts - (counts.cumsum() - counts))[second]]
+    differ = answers.experts[first] != later.experts[second]
+    return first[differ], second[differ]
+
+
+def _likeliest_shares(groups: Indices, growth: Shares, prior: Shares, prior_answers: float) -> Shares:
+    """For each group, the s that maximises Σ log(1 + s·growth) under a beta prior, found by bisection."""
+    shares = np.full(len(prior), 0.5)
+    for halving in range(2, _HALVINGS):
+        slope = np.bincount(groups, growth / (1 + shares[groups] * growth), len(prior))
+        shares += np.sign(slope + prior_answers * (prior / shares - (1 - prior) / (1 - shares))) / 2**halving
+    return shares
+
+
+def _update(unseen: HeldOut, experts: int) -> NDArray[np.float64]:
+    """[J, 3]: Bayes' rule, unless other weights predict the truth better from one answer on held-out rows."""
+    answers = unseen.answers
+    prior, likelihood = (np.log(np.maximum(each, _FLOOR)).T for each in (unseen.probabilities, unseen.likelihoods))
+    values = np.array([prior, likelihood, np.arange(len(prior))[:, None] == answers.given], np.float32, order="C")
+    terms = {"update": Term("shared", values)}
+    cases = Cases(answers.given, answers.truths, answers.experts, experts, values[:2].sum(0), terms, unseen.worth)
+    candidates = [Candidate((Part("update", own),), 256, 4) for own in (False, True)[:experts]]
+    changes = by_term(select(cases, unseen.folds, {Part("update"): _IMMOVABLE}, candidates).weights)["update"]
+    return np.broadcast_to(np.add(BAYES_RULE, changes), (experts, 3)).clip(_LEAST_WEIGHTS)
