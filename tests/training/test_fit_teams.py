@@ -33,7 +33,8 @@ def test_each_row_goes_to_the_expert_who_knows_it(capsys):
     main(["--data", "rows.csv", "--epochs", "10", "--folds", "2", "--costs", '{"HIGH": {"low": 10}}'])
     said, bundle = capsys.readouterr().out, Store("models").open("default")
     assert (bundle.manifest.experts, bundle.manifest.costs) == (("ann", "bo"), {"HIGH": {"low": 10}})
-    assert all("the input" in said.partition(f"  '{name}' (")[2].splitlines()[0] for name in ("ann", "bo"))
+    assert "the input" in said.partition("Their answers depend on")[2].splitlines()[0]
+    assert "No row has two answers" in said
     beliefs = Runtime(bundle.model_path, "cpu").score(np.float32([[0.5, 1.5], [0.5, -1.5], [-3, 0]])).beliefs
     costs = cost_matrix(bundle.manifest.costs, bundle.manifest.classes)
     assert choose(assess(beliefs, bundle.channels, costs, combine=False).gains, 0.1).tolist() == [0, 1, NOBODY]

@@ -50,6 +50,6 @@ def test_held_out_cases_keep_a_real_term_and_seldom_a_false_one(slope, kept):
         random = np.random.default_rng(seed)
         x = floats(random, 200, 10)
         cases = two_classes(x, slope * x[:, 0] > random.logistic(size=200))
-        return Part("x") in select(cases, np.arange(200) % 5, {Part("one"): 1}, [Candidate((Part("x"),), 256)])
+        return Part("x") in select(cases, np.arange(200) % 5, {Part("one"): 1}, [Candidate((Part("x"),), 256)]).weights
 
     assert sum(map(is_kept, range(10))) in kept

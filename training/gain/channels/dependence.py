@@ -24,6 +24,8 @@ _HALVINGS = 20
 _IMMOVABLE = 1e12
 # Neither the belief nor the likelihood may count against itself.
 _LEAST_WEIGHTS = (0.0, 0.0, -np.inf)
+# The belief is calibrated already. Making it surer would let a model that looked too good overrule right answers.
+_MOST_WEIGHTS = (1.0, np.inf, np.inf)
 _FLOOR = 1e-12
 
 
@@ -79,4 +81,4 @@ def _update(unseen: HeldOut, experts: int) -> NDArray[np.float64]:
     cases = Cases(answers.given, answers.truths, answers.experts, experts, values[:2].sum(0), terms, unseen.worth)
     candidates = [Candidate((Part("update", own),), 256, 4) for own in (False, True)[:experts]]
     changes = by_term(select(cases, unseen.folds, {Part("update"): _IMMOVABLE}, candidates).weights)["update"]
-    return np.broadcast_to(np.add(BAYES_RULE, changes), (experts, 3)).clip(_LEAST_WEIGHTS)
+    return np.broadcast_to(np.add(BAYES_RULE, changes), (experts, 3)).clip(_LEAST_WEIGHTS, _MOST_WEIGHTS)
