@@ -37,7 +37,7 @@ def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Curr
     if tuning:
         tuned["confidence_threshold"] = tuned_threshold(tuning, c0)[0]
     best = best_expert(tuning, test, c0)
-    model, expert = (panel.sending(np.full(len(test), who), c0) for who in (NOBODY, best))
+    model, expert = (panel.unaided(np.full(len(test), who), c0) for who in (NOBODY, best))
     for name, rule in tuned.items():
         work[name] = rule.work(test, c0)
         # Anyone would drop a rule that loses to asking nobody, so beating it would be no saving.

@@ -28,7 +28,7 @@ def cheaper_threshold(fitted: Fitted) -> Threshold | None:
         return None
     if sum(_lead(asked, price) for price in (c0, *_USUAL_C0S)) > 0:
         return None
-    cut, saved = tuned_threshold(asked, c0)[0].high, asked.expert_right - asked.model_right
+    cut, saved = tuned_threshold(asked, c0)[0].high, asked.right_if_deferred - asked.model_right
     return Threshold(asked.largest_softmax, asked.model_right, saved, cut, c0)
 
 

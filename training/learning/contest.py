@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.channels import Indices
+from model_store.channels import Floats, Indices
 from model_store.costs import cost_matrix
 from model_store.rule import NOBODY
 from model_store.spelling import fold
@@ -74,11 +74,14 @@ def _work(entrant: Entrant, panel: Panel, dataset: Dataset, rules: Rules) -> Wor
     busiest, known = int((dataset.answers != NOT_ASKED).sum(axis=0).argmax()), list(map(fold, dataset.experts))
     columns = [known.index(name) if name in known else busiest for name in map(fold, entrant.experts)]
 
-    def follow(rows: Indices, answers: Indices) -> tuple[Indices, Indices]:
+    def follow(rows: Indices, answers: Indices, luck: Floats | None = None) -> tuple[Indices, Indices]:
         if not len(rows):
             return np.arange(0), np.full((0, 1), NOBODY)
         theirs = _as_classes(answers[:, columns], dataset.classes, entrant.classes)
-        labels, asked, _ = entrant.of_rows(rows).played(rules, rules.c0, theirs)
+        labels, asked, _ = entrant.of_rows(rows).played(
+            rules, rules.c0, theirs, None if luck is None else luck[:, columns]
+        )
+        asked = asked[:, : (asked != NOBODY).sum(axis=1).max(initial=1)]
         return _as_classes(labels, entrant.classes, dataset.classes), np.array([*columns, NOBODY])[asked]
 
     labels, asked = follow(np.arange(len(panel)), panel.answers)
