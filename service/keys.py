@@ -121,6 +121,14 @@ def _storage(text: str) -> dict[str, object]:
     return {"max_stored_bytes": None if most is None else round(most * _MIB)}
 
 
+class _Limit(argparse.Action):
+    """The limits share one list, but each may be set only once."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        parser.give_once(self, self.option_strings[0], values)
+        namespace.limits = [*(namespace.limits or ()), values]
+
+
 def _add_limits(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("limits", "They hold for all keys of this name together. `none` lifts one.")
     for flag, read, metavar, meaning in [
@@ -139,7 +147,7 @@ def _add_limits(command: argparse.ArgumentParser) -> None:
             "a cap on stored inputs; past it the model answers instead of a reviewer",
         ),
     ]:
-        group.add_argument(flag, type=read, dest="limits", action="append", metavar=metavar, help=meaning)
+        group.add_argument(flag, type=read, dest="limits", action=_Limit, metavar=metavar, help=meaning)
 
 
 def _parser() -> argparse.ArgumentParser:

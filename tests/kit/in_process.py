@@ -53,7 +53,7 @@ class InProcess(Service):
         defaults = {"DEFERRAL_WORKERS": "1", "DEFERRAL_STORE": str(self.folder / "models")}
         with (
             patch.dict(os.environ),
-            patch.object(sys, "argv", ["service", "--port", str(self.port), *self.flags]),
+            patch.object(sys, "argv", ["service", *self._arguments]),
         ):
             for name in [name for name in os.environ if name.startswith("DEFERRAL_")]:
                 del os.environ[name]

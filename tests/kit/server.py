@@ -73,6 +73,10 @@ class Service:
         (value,) = [s.value for family in families for s in family.samples if s.name == name and s.labels == labels]
         return value
 
+    @property
+    def _arguments(self):
+        return self.flags if "--port" in self.flags else ["--port", str(self.port), *self.flags]
+
     def _connect(self):
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, transport=PoolPerThread(trust_env=False))
@@ -86,7 +90,7 @@ class Server(Service):
         descriptor, name = tempfile.mkstemp(".log", "service-", self.folder)
         self._log = Path(name)
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "service", "--port", str(self.port), *self.flags],
+            [sys.executable, "-m", "service", *self._arguments],
             cwd=self.folder,
             env=inherited() | {"DEFERRAL_WORKERS": "1", "TMPDIR": str(self.folder)} | self.env,
             stdout=descriptor,

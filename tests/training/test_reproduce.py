@@ -52,7 +52,9 @@ def reproduce(table, backbone, tmp_path, capsys):
         network = ["--arch", "linear"] if "gpu" in command else ["--arch", backbone, "--image-size", "8"]
         paths = [word for name in ("cifar10", "cifar100", "cifar10h") for word in (f"--{name}", data)]
         experiment, *flags = command.split()
-        main([experiment, *network, *paths, "--epochs", "1", "--seeds", "1", "--output", str(tmp_path), *flags])
+        usual = {"--epochs": "1", "--seeds": "1", "--output": str(tmp_path)}
+        flags += [f"{flag}={value}" for flag, value in usual.items() if flag not in flags]
+        main([experiment, *network, *paths, *flags])
         return capsys.readouterr().out
 
     return run
