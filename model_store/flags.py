@@ -31,10 +31,11 @@ class Parser(argparse.ArgumentParser):
 
     def give_once(self, action: argparse.Action, name: str, value: object) -> None:
         """Notes a setting's value, and refuses it if the command line has already given another."""
-        if self._given.setdefault(name, value) != value:
+        if name in self._given and self._given[name] != value:
             # Values stay out of the message, since some are secrets.
             advice = "put all its values after one flag" if action.nargs in ("+", "*") else "keep one"
             raise argparse.ArgumentError(action, f"is given more than once, with different values; {advice}")
+        self._given[name] = value
 
 
 class _Store(argparse.Action):

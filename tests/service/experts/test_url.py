@@ -99,7 +99,7 @@ def test_a_failure_can_go_to_the_queue(serve, peer):
 )
 def test_bad_settings_are_refused_at_start(serve, peer, flags, cause):
     with pytest.raises(StartError, match=cause):
-        serve("--expert", peer.url, *flags)
+        serve(*(flags if "--expert" in flags else ["--expert", peer.url, *flags]))
 
 
 @pytest.mark.parametrize(("cap", "calls"), [({"count": 3, "per": "day", "pace": "none"}, 3), (None, 12)])
