@@ -28,7 +28,7 @@ _USUAL_TOKENS = 32
 class TextSpec(Spec):
     """How a text becomes int32 [1 + max_tokens]: the count of its tokens, their ids, and then zeros.
 
-    The count is negative if the text's end was cut off.
+    The count is negative if part of the text was cut off.
     """
 
     dtype: ClassVar[type[np.int32]] = np.int32
@@ -38,6 +38,7 @@ class TextSpec(Spec):
     max_tokens: PositiveInt = 512  # With the prefix, and the marks that the tokenizer adds at each end.
     prefix: str = ""
     lower_case: bool = False
+    truncation_side: Literal["right", "left"] = "right"  # "left" cuts off a long text's start, and keeps its end.
     tokenizer_sha256: str = ""  # So that two specs which read alike are equal, and no others.
     tokenizer_json: SkipJsonSchema[bytes] = Field(b"", exclude=True, repr=False)
 
@@ -62,11 +63,12 @@ class TextSpec(Spec):
         tokenizer = Tokenizer.from_buffer(self.tokenizer_json)
         # The file may have settings of its own, which are not those that the model is used with.
         tokenizer.no_padding()
-        tokenizer.enable_truncation(self.max_tokens)
+        tokenizer.enable_truncation(self.max_tokens, direction=self.truncation_side)
         return tokenizer
 
     def encode(self, raw: RawInput) -> NDArray[np.int32]:
-        read = checked(raw)[: _READ_FOR_EACH_TOKEN * self.max_tokens]
+        most = _READ_FOR_EACH_TOKEN * self.max_tokens
+        read = checked(raw)[:most] if self.truncation_side == "right" else checked(raw)[-most:]
         text = self.prefix + read
         tokens = self._tokenizer.encode(text.lower() if self.lower_case else text)
         ids, row = tokens.ids, np.zeros(self.shape, np.int32)

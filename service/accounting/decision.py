@@ -50,7 +50,7 @@ class Decision:
     confidence: float
     expert_accuracy: float
     gain: float
-    truncated: bool | None = None  # For a text: the model saw only its start.
+    truncated: bool | None = None  # For a text: the model saw only part of it.
     # These are None where they follow from the above, as they do with one expert and equal costs.
     risk: float | None = None
     plain_gain: float | None = None  # The graph's own, which drift is measured on.

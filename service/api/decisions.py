@@ -83,7 +83,7 @@ class DecisionReply(BaseModel):
     reason: str = Field(description="An open set.", examples=["gain_above_threshold"])
     model: ModelAnswer
     truncated: bool | None = Field(
-        None, exclude_if=lambda cut: cut is None, description="Only for a text: the model read just its start."
+        None, exclude_if=lambda cut: cut is None, description="Only for a text: the model read just part of it."
     )
     expert_accuracy: float = Field(description="The estimate that the expert would be right.", examples=[0.93])
     gain: float = Field(description="The input is deferred when this is above `threshold`.", examples=[0.52])

@@ -33,7 +33,7 @@ async function stored({ id, input, truncated }) {
   if (sent instanceof Blob) return [await image(sent)];
   if (sent.text !== undefined) {
     const passage = scrolling("Text", element("p", { class: "sent-text" }, sent.text));
-    return truncated ? [passage, note("The model read only the start of this text.")] : [passage];
+    return truncated ? [passage, note("The model read only part of this text.")] : [passage];
   }
   const scores = Object.entries(sent.scores ?? {}).sort(([, one], [, other]) => other - one);
   return [...values("Scores", scores), ...values("Features", Object.entries(sent.features ?? {}))];

@@ -36,10 +36,13 @@ def save_model(folder, architecture="BertModel", *, pooling=None, **settings):
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer(), **marks).save_pretrained(folder)
     if pooling:
         steps = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
-        modules = [{"type": f"sentence_transformers.models.{name}", "path": path} for name, path in steps.items()]
+        modules = [
+            {"name": name, "type": f"sentence_transformers.models.{name}", "path": path} for name, path in steps.items()
+        ]
         (folder / "modules.json").write_text(json.dumps(modules))
         (folder / "1_Pooling").mkdir()
-        (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
+        pooled = {"word_embedding_dimension": (sizes | settings)["hidden_size"], f"pooling_mode_{pooling}": True}
+        (folder / "1_Pooling/config.json").write_text(json.dumps(pooled))
         (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": MAX_TOKENS}))
     return f"hf:{folder}"
 

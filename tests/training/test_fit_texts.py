@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from model_store.errors import DeferralError
 from model_store.runtime import Runtime
 from model_store.store import Store
 from service.export.__main__ import main as export
@@ -12,6 +13,7 @@ from tests.kit.in_process import InProcess
 from tests.kit.language_models import messages, save_model, save_table
 from training import evaluate, fit
 from training.data import DataOptions
+from training.fitting import pipeline
 from training.fitting.config import FitConfig
 
 ROWS = [(f"<b>{text}</b>", label, answer) for text, label, answer in messages(300)]
@@ -121,4 +123,17 @@ def test_a_result_does_not_depend_on_the_rest_of_its_batch(folder, flags, more):
 )
 def test_a_flag_that_is_not_for_texts_is_refused(flags, more, cause):
     with pytest.raises(SystemExit, match=cause):
-        fit.main([*flags, *more])
+        fit.main([*(flags[:4] + flags[6:] if "--arch" in more else flags), *more])
+
+
+def test_a_text_encoder_reads_the_column_text_among_others_or_asks_for_one(flags, tmp_path):
+    rows, arch = [(*row, "mail") for row in ROWS[:60]], flags[flags.index("--arch") + 1]
+
+    def fitted(column):
+        data = save_table(tmp_path / f"{column}.csv", rows, (column, "label", "expert", "channel"))
+        config = FitConfig(data=DataOptions(data=data), arch=arch, freeze=True, folds=1, epochs=1)
+        return pipeline.fit(config, Store(tmp_path), lambda _: None)
+
+    assert fitted("text").network.spec.kind == "text"
+    with pytest.raises(DeferralError, match="--text-column"):
+        fitted("message")

@@ -22,12 +22,17 @@ _FINE_TUNING = Schedule(10, 3e-4, batch_size=32)
 # A transformer forgets what it knew at the rate that suits a convolutional network.
 _TEXT_FINE_TUNING = Schedule(4, 5e-5, batch_size=32)
 
-__all__ = ["BUILT_IN", "Network", "base_network", "is_pretrained", "new_network", "text_network"]
+__all__ = ["BUILT_IN", "Network", "base_network", "is_pretrained", "new_network", "takes_texts", "text_network"]
 
 
 def is_pretrained(reference: str) -> bool:
     source, _, name = reference.partition(":")
     return source in SOURCES and bool(name)
+
+
+def takes_texts(arch: str) -> bool:
+    source, _, name = arch.partition(":")
+    return source == "hf" and bool(importlib.import_module(SOURCES[source]).takes_texts(name))
 
 
 def new_network(

@@ -5,13 +5,14 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from sentence_transformers import SentenceTransformer
 
 from model_store.errors import DeferralError
-from model_store.inputs import ImageSpec
+from model_store.inputs import ImageSpec, TextSpec
 from model_store.runtime import Runtime
 from model_store.store import Store
 from tests.kit.bundles import encoded
-from tests.kit.language_models import MAX_TOKENS, messages, save_model
+from tests.kit.language_models import MAX_TOKENS, VOCABULARY, messages, save_model
 from training.fit import main
 from training.networks import base_network, new_network, text_network
 
@@ -61,9 +62,62 @@ def test_an_encoder_is_pooled_and_cut_as_its_files_say(tmp_path, name, pooling, 
     assert embedded(network, TEXTS) == pytest.approx(expected, abs=1e-5)
 
 
+def change(file, **settings):
+    file.write_text(json.dumps((json.loads(file.read_text()) if file.exists() else {}) | settings))
+
+
+PROMPT = {"config_sentence_transformers.json": {"prompts": {"q": "help please "}, "default_prompt_name": "q"}}
+NO_PROMPT_POOLED = PROMPT | {"1_Pooling/config.json": {"include_prompt": False}}
+
+
+@pytest.mark.parametrize(
+    ("pooling", "files"),
+    [
+        ("mean_tokens", NO_PROMPT_POOLED),
+        ("cls_token", NO_PROMPT_POOLED),
+        ("lasttoken", NO_PROMPT_POOLED),
+        ("mean_tokens", {"config_sentence_transformers.json": {"truncate_dim": 8}}),
+        ("mean_tokens", {"sentence_bert_config.json": {"processing_kwargs": {"text": {"max_length": 9}}}}),
+        ("mean_tokens", {"sentence_bert_config.json": {"max_seq_length": None, "do_lower_case": True}}),
+        ("mean_tokens", PROMPT | {"tokenizer_config.json": {"truncation_side": "left"}}),
+    ],
+)
+def test_a_sentence_encoder_gives_what_sentence_transformers_does(tmp_path, pooling, files):
+    reference = save_model(tmp_path, pooling=pooling)
+    for name, settings in files.items():
+        change(tmp_path / name, **settings)
+    texts, network = [*TEXTS, "loan " * 500 + "app crash"], encoder(reference)
+    expected = SentenceTransformer(str(tmp_path), device="cpu").encode(texts)
+    assert embedded(network, texts).numpy() == pytest.approx(expected, abs=1e-5)
+    padded = torch.from_numpy(np.stack([*map(network.spec.encode, texts), np.zeros(network.spec.shape, np.int32)]))
+    found = network.backbone.trimmed(padded).detach().numpy()
+    assert found[:-1] == pytest.approx(expected, abs=1e-5)
+    assert np.isfinite(found).all()
+
+
+def test_a_setting_that_is_not_followed_is_refused(tmp_path):
+    reference = save_model(tmp_path, pooling="mean_tokens")
+    change(tmp_path / "sentence_bert_config.json", processing_kwargs={"text": {"add_special_tokens": False}})
+    with pytest.raises(DeferralError, match="a short text differs from that of sentence-transformers"):
+        encoder(reference)
+
+
+def test_a_base_that_reads_a_texts_end_keeps_it_and_is_compared_on_a_long_text(tmp_path, monkeypatch):
+    base = save_model(tmp_path, "BertForSequenceClassification", **NAMES)
+    change(tmp_path / "tokenizer_config.json", truncation_side="left")
+    spec = base_network(base, None)[0].spec
+    for repeats in (50, 5000):  # The second is cut by characters first.
+        row = spec.encode("loan " * repeats + "my card")
+        assert row[-3:].tolist() == [VOCABULARY[each] for each in ("my", "card", "[SEP]")]
+        assert spec.truncated(row)
+    monkeypatch.setattr(TextSpec, "encode", lambda self, text, encode=TextSpec.encode: encode(self, text[:100]))
+    with pytest.raises(DeferralError, match="a long text differs from that of transformers"):
+        base_network(base, None)
+
+
 def test_one_set_of_weights_pooled_in_two_ways_shares_no_cache(tmp_path):
     mean = encoder(reference := save_model(tmp_path, pooling="mean_tokens"))
-    (tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
+    (tmp_path / "1_Pooling/config.json").write_text('{"embedding_dimension": 32, "pooling_mode": "cls"}')
     assert encoder(reference).frozen_key != mean.frozen_key
 
 
@@ -123,6 +177,18 @@ def test_an_image_encoder_uses_no_layer_that_its_files_lack(tmp_path, family, wi
         encoder(f"hf:{tmp_path}")
 
 
+def test_an_image_processors_colours_are_followed_and_a_crop_that_cannot_be_is_refused(tmp_path):
+    model, _ = save_image_model(tmp_path, "ResNet")
+    sizes, image = {"crop_size": {"height": 32, "width": 32}}, Image.new("RGB", (50, 50), "orange")
+    (processor := transformers.MobileViTImageProcessor(size={"shortest_edge": 40}, **sizes)).save_pretrained(tmp_path)
+    network = base_network(f"hf:{tmp_path}", None)[0]  # It takes BGR.
+    expected = model(**processor(image, return_tensors="pt")).logits
+    assert torch.allclose(network.head(embedded(network, [encoded(image)])), expected, atol=1e-5)
+    transformers.DeiTImageProcessor(size={"height": 40, "width": 40}, **sizes).save_pretrained(tmp_path)
+    with pytest.raises(DeferralError, match="image differs from that of transformers"):
+        base_network(f"hf:{tmp_path}", None)
+
+
 def test_a_text_encoder_with_no_pooler_is_the_same_each_time_it_is_loaded(tmp_path):
     reference = save_model(tmp_path, "BertForMaskedLM")
     assert encoder(reference).frozen_key == encoder(reference).frozen_key
@@ -157,7 +223,7 @@ def test_an_encoder_that_cant_be_used_says_why(tmp_path):
     with pytest.raises(DeferralError, match="no such folder"):
         encoder(f"hf:{tmp_path}/absent")
     reference = save_model(tmp_path, pooling="weightedmean_tokens")
-    with pytest.raises(DeferralError, match="pools its tokens by weightedmean_tokens"):
+    with pytest.raises(DeferralError, match="pools its tokens by weightedmean"):
         encoder(reference)
     (tmp_path / "modules.json").write_text('[{"type": "sentence_transformers.models.Dense", "path": "2_Dense"}]')
     with pytest.raises(DeferralError, match="a step of the kind Dense"):

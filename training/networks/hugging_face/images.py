@@ -1,5 +1,6 @@
-"""An image model, with the resizing and normalisation that its image processor states."""
+"""An image model, with the resizing and normalisation of its image processor."""
 
+from dataclasses import replace
 from typing import Any
 
 import transformers
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
+from training.networks.hugging_face.comparison import compare_images
 from training.networks.hugging_face.repository import Model, Repository
 from training.networks.network import Pixels
 from training.networks.pretrained import Pretrained
@@ -33,21 +35,44 @@ class _Embedding(nn.Module):
         return embedding.flatten(1)
 
 
+class _Reversed(nn.Module):
+    """From RGB to BGR."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.flip(3)
+
+
 def image_model(repository: Repository, model: Model, image_size: int | None) -> Pretrained:
     processor = repository.read(transformers.AutoImageProcessor)
     height, width, short_side = _sizes(repository, processor)
-    if image_size:
-        height, width, short_side = image_size, image_size, short_side and short_side * image_size // min(height, width)
     bilinear = processor.resample == Image.Resampling.BILINEAR
     spec = ImageSpec(
         height=height, width=width, short_side=short_side, interpolation="bilinear" if bilinear else "bicubic"
     )
-    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ((0,) * 3, (1,) * 3)
-    scale = 255 * processor.rescale_factor if processor.do_rescale else 255
-    pixels = Pixels([each / scale for each in mean], [each / scale for each in std])
-    backbone = nn.Sequential(pixels, _Embedding(model)).eval()
-    variant = "encoder" if model.last_layer is None else "classifier"
-    return Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, variant)
+    pixels, network = _pixels(repository, processor, spec), _Embedding(model)
+    variant = f"{'classifier' if network.classifies else 'encoder'}{' bgr' * isinstance(pixels, nn.Sequential)}"
+    backbone = nn.Sequential(pixels, network).eval()
+    ours = Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, variant)
+    pipeline = repository.pipeline("image-classification", image_processor=processor) if network.classifies else None
+    compare_images(ours, pixels, network, processor, pipeline)
+    if not image_size:
+        return ours
+    short_side = short_side and short_side * image_size // min(height, width)
+    resized = spec.model_copy(update={"height": image_size, "width": image_size, "short_side": short_side})
+    return replace(ours, spec=resized)
+
+
+def _pixels(repository: Repository, processor: Any, spec: ImageSpec) -> nn.Module:
+    """Scales colours as the processor is seen to, on plain images. Each family has its own settings for that."""
+    with repository.reading():
+        plain = [Image.new("RGB", (spec.width, spec.height), colour) for colour in ("black", "white", "red")]
+        processed = processor(plain, return_tensors="pt").pixel_values
+    if processed.ndim != 4 or processed.shape[1] != 3:
+        raise DeferralError(f"{repository.reference} doesn't take one image in three colours")
+    black, white, red = processed[:, :, processed.shape[2] // 2, processed.shape[3] // 2].double()
+    std = 1 / (white - black)
+    pixels = Pixels((-black * std).tolist(), std.tolist())
+    return nn.Sequential(_Reversed(), pixels) if red[2] > black[2] else pixels
 
 
 def _sizes(repository: Repository, processor: Any) -> tuple[int, int, int | None]:

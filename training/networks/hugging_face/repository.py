@@ -14,6 +14,8 @@ from transformers.utils.hub import cached_file
 from model_store.errors import DeferralError
 from training.networks.pretrained import unique_names
 
+_WEIGHTS = {"dtype": torch.float32, "weights_only": True}
+
 
 class Model(NamedTuple):
     network: Any
@@ -34,12 +36,31 @@ class Repository:
         self.config = self.read(transformers.AutoConfig)
 
     def read(self, reader: Any, **options: Any) -> Any:
-        with self._reading():
+        with self.reading():
             return reader.from_pretrained(self._name, trust_remote_code=False, **options)
 
-    def json(self, file: str) -> Any:
+    def sentence_transformer(self) -> Any:
+        """The model as sentence-transformers runs it, or None if it wasn't published for that library."""
+        if not (modules := self._json("modules.json")):
+            return None
+        steps = {each["type"].rpartition(".")[2] for each in modules}
+        if others := sorted(steps - {"Transformer", "Pooling", "Normalize"}):
+            raise DeferralError(f"{self.reference} has a step of the kind {others[0]}, which Deferral can't run")
+        from sentence_transformers import SentenceTransformer  # It takes a second, and no other model needs it.
+
+        # It draws the weights that the files lack, which mustn't shift a seeded fit.
+        with self.reading(), torch.random.fork_rng(devices=[]):
+            return SentenceTransformer(self._name, device="cpu", trust_remote_code=False, model_kwargs={**_WEIGHTS})
+
+    def pipeline(self, task: Any, **preprocessor: Any) -> Any:
+        """The classifier as transformers runs it, loaded afresh, since `classifier` takes its own copy apart."""
+        network = self.read(self._classifier_reader, **_WEIGHTS)
+        with self.reading():
+            return transformers.pipeline(task, network, device="cpu", trust_remote_code=False, **preprocessor)
+
+    def _json(self, file: str) -> Any:
         """None if there is no such file."""
-        with self._reading():
+        with self.reading():
             path = cached_file(self._name, file, _raise_exceptions_for_missing_entries=False)
             return json.loads(Path(path).read_bytes()) if path else None
 
@@ -56,10 +77,7 @@ class Repository:
 
     def classifier(self) -> Model:
         config = self.config
-        if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
-            network, missing = self._weights(transformers.AutoModelForImageClassification)
-        else:
-            network, missing = self._weights(transformers.AutoModelForSequenceClassification)
+        network, missing = self._weights(self._classifier_reader)
         if missing or any(
             not name.endswith(("SequenceClassification", "ImageClassification")) for name in config.architectures or ()
         ):
@@ -73,16 +91,20 @@ class Repository:
         classes = unique_names([str(config.id2label[index]) for index in range(config.num_labels)])
         return Model(network, last_layer=layer, classes=classes)
 
+    @property
+    def _classifier_reader(self) -> Any:
+        if type(self.config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+            return transformers.AutoModelForImageClassification
+        return transformers.AutoModelForSequenceClassification
+
     def _weights(self, reader: Any) -> tuple[Any, list[str]]:
         """With the names of those that the files lack."""
-        network, found = self.read(
-            reader, dtype=torch.float32, weights_only=True, attn_implementation="eager", output_loading_info=True
-        )
+        network, found = self.read(reader, **_WEIGHTS, attn_implementation="eager", output_loading_info=True)
         network.config.use_cache = False
         return network.eval(), sorted(found["missing_keys"])
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         # It would list the weights that it leaves unused, and `_weights` checks those that matter.
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

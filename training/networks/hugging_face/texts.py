@@ -1,15 +1,17 @@
-"""A text model, read as its publisher meant: its tokenizer and limit, and how its tokens become one embedding."""
+"""A text model, read as its library reads it: its tokenizer and limit, and how its tokens become one embedding."""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 import transformers
 from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import TextSpec
 from model_store.inputs.text import TOKENIZER_FILE
+from training.networks.hugging_face.comparison import compare_texts
 from training.networks.hugging_face.repository import Model, Repository
 from training.networks.pretrained import Pretrained
 from training.networks.text_backbone import TextBackbone
@@ -19,24 +21,36 @@ _MOST_TOKENS = 512
 # They were trained with a prefix, which only their model cards mention.
 _E5 = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
 
+# The mask is [N, tokens, 1], with one run of ones in each row.
 _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cls": lambda tokens, mask: tokens[:, 0],
+    "cls": lambda tokens, mask: (tokens * (mask - nn.functional.pad(mask[:, :-1], (0, 0, 1, 0))).relu()).sum(1),
     "mean": lambda tokens, mask: (tokens * (mask / mask.sum(1, keepdim=True))).sum(1),
     "max": lambda tokens, mask: tokens.masked_fill(mask == 0, -1e4).amax(1),
-    "lasttoken": lambda tokens, mask: (tokens * (mask - nn.functional.pad(mask[:, 1:], (0, 0, 0, 1)))).sum(1),
+    "lasttoken": lambda tokens, mask: (tokens * (mask - nn.functional.pad(mask[:, 1:], (0, 0, 0, 1))).relu()).sum(1),
 }
-_OLDER_SPELLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
+
+
+class _Pooling(NamedTuple):
+    mode: str = "mean"
+    normalises: bool = False
+    skipped: int = 0  # The prompt's tokens, where they are left out.
+    width: int | None = None  # Only this many of the embedding's first numbers are kept.
 
 
 class _Pooled(nn.Module):
-    def __init__(self, network: Any, pooling: str, normalises: bool) -> None:
+    def __init__(self, network: Any, pooling: _Pooling) -> None:
         super().__init__()
-        self.network, self.pooling, self.normalises = network, pooling, normalises
+        self.network, self.pooling = network, pooling
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        tokens = self.network(input_ids=ids, attention_mask=mask).last_hidden_state
-        embedding = _POOLINGS[self.pooling](tokens, mask[:, :, None].float())
-        return nn.functional.normalize(embedding) if self.normalises else embedding
+        tokens, pooling = self.network(input_ids=ids, attention_mask=mask).last_hidden_state, self.pooling
+        if pooling.skipped:
+            # The last token always counts, so that a row which only fills up a batch gives no NaN.
+            first = (mask.sum(1, keepdim=True) - 1).clamp(max=pooling.skipped)
+            mask = mask * (torch.arange(mask.shape[1], device=mask.device) >= first)
+        embedding = _POOLINGS[pooling.mode](tokens, mask[:, :, None].float())
+        embedding = nn.functional.normalize(embedding) if pooling.normalises else embedding
+        return embedding[:, : pooling.width] if pooling.width else embedding
 
 
 class _BeforeLastLayer(nn.Module):
@@ -50,26 +64,79 @@ class _BeforeLastLayer(nn.Module):
 
 
 def text_model(repository: Repository, model: Model) -> Pretrained:
-    tokenizer, config = repository.read(transformers.AutoTokenizer), model.network.config
+    tokenizer = repository.read(transformers.AutoTokenizer)
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise DeferralError(f"{repository.reference} has no tokenizer that the tokenizers library can run")
-    encoder: nn.Module
-    if model.last_layer is None:
-        stated = repository.json("sentence_bert_config.json") or {}
-        encoder, prefix = _Pooled(model.network, *_pooling(repository)), _prefix(repository)
-    else:
-        stated, encoder, prefix = {}, _BeforeLastLayer(model.network), ""
-    spec = TextSpec(
-        max_tokens=min(stated.get("max_seq_length") or tokenizer.model_max_length, _positions(model.network)),
-        prefix=prefix,
-        lower_case=stated.get("do_lower_case", False),
-    ).with_files({TOKENIZER_FILE: tokenizer.backend_tokenizer.to_str().encode()})
-    if getattr(config, "pad_token_id", None) is None:
-        config.pad_token_id = len(tokenizer) - 1  # A decoder's classifier takes no batch without one.
-    backbone = TextBackbone(encoder, config.pad_token_id).eval()
+    if getattr(model.network.config, "pad_token_id", None) is None:
+        model.network.config.pad_token_id = len(tokenizer) - 1  # A decoder's classifier takes no batch without one.
+    if model.last_layer is not None:
+        return _classifier(repository, model, tokenizer)
+    if (published := repository.sentence_transformer()) is not None:
+        return _sentence_encoder(repository, model, published)
+    return _plain_encoder(repository, model, tokenizer)
+
+
+def _classifier(repository: Repository, model: Model, tokenizer: Any) -> Pretrained:
+    spec = _spec(model, tokenizer, tokenizer.model_max_length, tokenizer.truncation_side)
+    backbone = TextBackbone(_BeforeLastLayer(model.network), model.network.config.pad_token_id).eval()
+    ours = Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, "classifier")
+    pipeline = repository.pipeline("text-classification", tokenizer=tokenizer)
+
+    def logits(text: str) -> Any:
+        return pipeline.forward(pipeline.preprocess(text, truncation=True, max_length=spec.max_tokens))["logits"][0]
+
+    compare_texts(ours, tokenizer, "transformers", logits)
+    return ours
+
+
+def _plain_encoder(repository: Repository, model: Model, tokenizer: Any) -> Pretrained:
+    spec = _spec(model, tokenizer, tokenizer.model_max_length, tokenizer.truncation_side, _e5_prefix(repository))
+    ours = _encoder(repository, model, spec, _Pooling())
+
+    def mean(text: str) -> Any:
+        tokens = tokenizer(spec.prefix + text, truncation=True, max_length=spec.max_tokens, return_tensors="pt")
+        return model.network(**tokens).last_hidden_state[0].mean(0)
+
+    compare_texts(ours, tokenizer, "transformers", mean)
+    return ours
+
+
+def _sentence_encoder(repository: Repository, model: Model, published: Any) -> Pretrained:
+    """`published` is the SentenceTransformer, which is asked what it does, as its files say so in many ways."""
+    steps, tokenizer = {type(each).__name__: each for each in published}, published.tokenizer
+    stated = steps["Pooling"].pooling_mode if "Pooling" in steps else "no step"
+    if (mode := stated if isinstance(stated, str) else " and ".join(stated)) not in _POOLINGS:
+        raise DeferralError(f"{repository.reference} pools its tokens by {mode}, which Deferral can't")
+    own_prompt = published.prompts.get(published.default_prompt_name)
+    prefix = own_prompt or _e5_prefix(repository)
+    with repository.reading():
+        tokens = published.preprocess(["a"], prompt=prefix)
+    # That call left its settings in the tokenizer, wherever they came from.
+    cut = tokenizer.backend_tokenizer.truncation or {"max_length": _MOST_TOKENS, "direction": tokenizer.truncation_side}
+    spec = _spec(model, tokenizer, cut["max_length"], cut["direction"], prefix)
+    skipped = 0 if steps["Pooling"].include_prompt else int(tokens.get("prompt_length", 0))
+    ours = _encoder(repository, model, spec, _Pooling(mode, "Normalize" in steps, skipped, published.truncate_dim))
+    options: dict[str, Any] = {"prompt": prefix} if prefix and not own_prompt else {}
+    if spec.max_tokens == _positions(model.network):  # The limit may be Deferral's, and lower than the model's.
+        limit = {"truncation": True, "max_length": spec.max_tokens}
+        options["processing_kwargs"] = {"text": limit, "common": limit}
+
+    def embedding(text: str) -> Any:
+        return published.encode(text, convert_to_tensor=True, show_progress_bar=False, **options)
+
+    compare_texts(ours, tokenizer, "sentence-transformers", embedding)
+    return ours
+
+
+def _encoder(repository: Repository, model: Model, spec: TextSpec, pooling: _Pooling) -> Pretrained:
+    backbone = TextBackbone(_Pooled(model.network, pooling), model.network.config.pad_token_id).eval()
     # The weights alone don't say how they are pooled.
-    variant = f"{encoder.pooling} {encoder.normalises}" if isinstance(encoder, _Pooled) else "classifier"
-    return Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, variant)
+    return Pretrained(repository.reference, spec, backbone, None, (), repr(pooling))
+
+
+def _spec(model: Model, tokenizer: Any, limit: int, side: Any, prefix: str = "") -> TextSpec:
+    spec = TextSpec(max_tokens=min(limit, _positions(model.network)), prefix=prefix, truncation_side=side)
+    return spec.with_files({TOKENIZER_FILE: tokenizer.backend_tokenizer.to_str().encode()})
 
 
 def _positions(network: Any) -> int:
@@ -79,23 +146,5 @@ def _positions(network: Any) -> int:
     return min(_MOST_TOKENS, positions - skipped) if positions > 0 else _MOST_TOKENS
 
 
-def _pooling(repository: Repository) -> tuple[str, bool]:
-    """And whether the result is scaled to unit length. A model that doesn't say gets the mean of its tokens."""
-    steps = {each["type"].rpartition(".")[2]: each["path"] for each in repository.json("modules.json") or ()}
-    if others := sorted(steps.keys() - {"Transformer", "Pooling", "Normalize"}):
-        raise DeferralError(f"{repository.reference} has a step of the kind {others[0]}, which Deferral can't run")
-    stated = (repository.json(f"{steps['Pooling']}/config.json") if "Pooling" in steps else None) or {}
-    named = stated.get("pooling_mode") or [
-        key.removeprefix("pooling_mode_") for key, on in stated.items() if key.startswith("pooling_mode_") and on
-    ]
-    modes = [_OLDER_SPELLINGS.get(each, each) for each in ([named] if isinstance(named, str) else named or ["mean"])]
-    if len(modes) > 1 or modes[0] not in _POOLINGS:
-        raise DeferralError(f"{repository.reference} pools its tokens by {' and '.join(modes)}, which Deferral can't")
-    return modes[0], "Normalize" in steps
-
-
-def _prefix(repository: Repository) -> str:
-    stated = repository.json("config_sentence_transformers.json") or {}
-    if prompt := (stated.get("prompts") or {}).get(stated.get("default_prompt_name")):
-        return str(prompt)
+def _e5_prefix(repository: Repository) -> str:
     return "query: " if _E5.fullmatch(re.split("[:/]", repository.reference.rstrip("/"))[-1]) else ""
