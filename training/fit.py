@@ -93,6 +93,13 @@ def _add_data_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--ignore", nargs="+", action="extend", metavar="COLUMN", help="columns to leave out")
     add(
+        "--keep-column",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="columns that seem to give the answer away, but are known before the decision",
+    )
+    add(
         "--categorical",
         nargs="+",
         action="extend",

@@ -25,6 +25,7 @@ class FitConfig(TrainerOptions, BaseOptions):
     """Fields are named as the flags are. None means a default that depends on the others; see the properties."""
 
     data: DataOptions | None = DataOptions()  # None only with a base, which is then wrapped as it is.
+    keep_column: tuple[str, ...] = ()  # Features that look like leaks, and are known before the decision.
     expert: str = "column"
     base: str | None = None
     arch: str | None = None
@@ -123,13 +124,14 @@ class FitConfig(TrainerOptions, BaseOptions):
         # The precision and the costs have their own places in a manifest, and a checkpoint serves for any.
         unused |= {"device", "precision", "costs"} | (set() if self.folds else {"folds"})
         unused |= {"max_accuracy_loss"} - self.model_fields_set
+        unused |= set() if self.keep_column else {"keep_column"}
         return self.model_dump(mode="json", exclude=unused) | filled | ({} if self.base else trained)
 
     def run_identity(self) -> dict[str, JsonValue]:
         """What a checkpoint must match. It checks the split itself, so one from before there were groups resumes."""
         newer = {"classes", "group_column", "copies_together", "expert_name_column", "text_column", "scores"}
         data: JsonValue = self.data.model_dump(mode="json", exclude=newer) if self.data else None
-        idle = {"max_accuracy_loss"} | (set() if self.cross_fitted else {"folds"})
+        idle = {"max_accuracy_loss", "keep_column"} | (set() if self.cross_fitted else {"folds"})
         return {name: value for name, value in self.recipe().items() if name not in idle} | {"data": data}
 
     @model_validator(mode="after")

@@ -1,22 +1,26 @@
-"""What a fit says of its data before it trains, so that a wrong reading is seen at once."""
+"""What a fit says of its data before it trains, and its refusal of a column that gives the answer away."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from model_store.inputs import Feature, InputSpec, ScoreSpec
+from model_store.bundle import Bundle
+from model_store.errors import BundleError
+from model_store.inputs import Feature
 from model_store.spelling import fold
-from training.data import DataOptions, Dataset, encoded_batches
+from training.data import Dataset
 from training.data.classes import quoted
-from training.data.dataset import LEFT_OUT, SPLITS
+from training.data.dataset import LEFT_OUT, SPLITS, DataError
+from training.fitting.config import FitConfig
+from training.fitting.leaks import find_leaks
+from training.fitting.refit_flags import refit_flags
+from training.networks import Network
+from training.networks.onnx_base.options import is_onnx
 
 _CLASSES_SHOWN = 20
 _COLUMNS_SHOWN = 30
-_ROWS_SAMPLED = 2_000
-_FEWEST_ROWS = 40
-# A feature is nearly the label when it alone is this accurate, with a fraction of the commonest class's mistakes.
-_NEARLY = 0.95
-_SHARE_OF_MISTAKES = 0.2
 
 
 def description(dataset: Dataset, features: Sequence[Feature]) -> str:
@@ -30,45 +34,41 @@ def description(dataset: Dataset, features: Sequence[Feature]) -> str:
     return "\n".join(lines)
 
 
-def leak_warnings(dataset: Dataset, spec: InputSpec, seed: int) -> list[str]:
-    """Of features that may give the answer away, and that a request wouldn't have."""
-    signs = {}
-    for feature in spec.features:
-        if fold(feature.name) in (DataOptions().label_column, DataOptions().expert_column):
-            signs[feature.name] = "is named like a column of answers"
-    signs |= {name: f"alone gives the label on {share:.0%} of rows" for name, share in _telling(dataset, spec, seed)}
+def check_leaks(
+    config: FitConfig, dataset: Dataset, base: Network | None, last: Callable[[], Bundle | None]
+) -> FitConfig:
+    """Refuses a feature that seems to give the answer away, unless it is known before the decision.
+
+    Returns the config with the columns that are kept: in a refit on cases, also those that the `last` version kept.
+    """
+    spec = base.spec if base else dataset.inputs.default_spec()
+    names, refit = [feature.name for feature in spec.features], dataset.exported.any()
+    if not refit and (unknown := [name for name in config.keep_column if fold(name) not in map(fold, names)]):
+        raise DataError(f"--keep-column names {quoted(unknown)}, which the model has no feature for")
+    if not names or spec.kind != dataset.inputs.kind:
+        return config
+    kept = set(map(fold, config.keep_column))
+    with suppress(BundleError):
+        if refit and (bundle := last()):
+            kept.update(map(fold, refit_flags(bundle.manifest).get("keep_column", ())))
+    known = {name for name in names if fold(name) in kept}
+    if signs := find_leaks(dataset, spec, known):
+        raise DataError(_refusal(signs, config, refit=bool(refit)))
+    return config.model_copy(update={"keep_column": tuple(name for name in names if name in known)})
+
+
+def _refusal(signs: Mapping[str, str], config: FitConfig, *, refit: bool) -> str:
+    found = _some([f"the feature {name!r} {sign}" for name, sign in signs.items()])
+    columns = shlex.join(signs)
+    leave_out = "train the --base without it" if is_onnx(config.base) else f"leave it out: --ignore {columns}"
     lines = [
-        f"Warning: the feature {name!r} {sign}. Unless a request will have it before the answer is known, the figures"
-        " are too good: leave it out with --ignore."
-        for name, sign in signs.items()
+        "the data seems to give the answer away, so nothing was fitted:",
+        *(f"  {each}" for each in found),
+        f"If a column is filled in after the decision, a model that reads it fails on real requests, so {leave_out}",
+        f"If every request will have its real value, say so: --keep-column {columns}",
     ]
-    return _some(lines)
-
-
-def _telling(dataset: Dataset, spec: InputSpec, seed: int) -> list[tuple[str, float]]:
-    """A small tree on each feature learns from half of a sample, and is scored on the other half."""
-    rows = dataset.untested_truth()
-    rows = rows[np.unique(dataset.groups[rows], return_index=True)[1]]  # Copies would give each other away.
-    random = np.random.default_rng(seed)
-    rows = np.sort(random.permutation(rows)[:_ROWS_SAMPLED])
-    labels = dataset.labels[rows]
-    classes = len(np.unique(labels))
-    if not spec.features or len(rows) < max(_FEWEST_ROWS, 4 * classes + 2):
-        return []
-    from sklearn.tree import DecisionTreeClassifier  # Slow to import, and images don't need it.
-
-    values = np.concatenate(list(encoded_batches(dataset.inputs, spec, rows, len(rows))))
-    learnt, scored = np.array_split(random.permutation(len(rows)), 2)
-    baseline = 1 - np.bincount(labels[scored]).max() / len(scored)
-    found = []
-    scores = len(spec.scored) if isinstance(spec, ScoreSpec) else 0  # Those are meant to give the label.
-    for feature, column in zip(spec.features[scores:], values.T[scores:, :, None], strict=True):
-        leaves = 2 * classes + len(feature.categories or ())
-        tree = DecisionTreeClassifier(max_leaf_nodes=leaves, random_state=0).fit(column[learnt], labels[learnt])
-        share = float(tree.score(column[scored], labels[scored]))
-        if share >= _NEARLY and 1 - share < _SHARE_OF_MISTAKES * baseline:
-            found.append((feature.name, share))
-    return found
+    unseen = "The service's cases hold none of its values. Give either flag to `deferral fit`; refits then keep it."
+    return "\n".join([*lines, unseen] if refit else lines)
 
 
 def _classes(classes: Sequence[str], counts: Sequence[int]) -> str:

@@ -24,7 +24,7 @@ from training.export.precision import Accuracies, accuracies, check_loss, lowere
 from training.fitting.channel_report import channel_report
 from training.fitting.config import SCORES, FitConfig
 from training.fitting.cross_fitting import out_of_fold_logits, with_folds
-from training.fitting.data_review import description, leak_warnings
+from training.fitting.data_review import check_leaks, description
 from training.fitting.device import chosen_device
 from training.fitting.fitted_model import Fitted
 from training.fitting.gain_stage import Rows, agreeing_gain_head, bare_gain_head, fitted_gain_head
@@ -38,7 +38,7 @@ from training.fitting.trainer.classifier import Objective, Trainer
 from training.fitting.weighting import weighting_note
 from training.input_kinds import TRAINING_KINDS, Blueprint
 from training.losses import LOSSES
-from training.networks import Network, base_network
+from training.networks import Network, base_network, takes_texts
 from training.networks.embeddings import Embeddings
 from training.networks.onnx_base.classifier import OwnClassifier
 from training.networks.onnx_base.options import is_onnx
@@ -75,14 +75,14 @@ def fit(
     dataset = divided(dataset)
     _check_costs(config, dataset.classes, notify)
     check_exports(dataset, notify, trains=not config.base)
+    config = check_leaks(config, dataset, network, lambda: predecessor(store, name))  # Before an expert is paid.
     dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
     _check_team(config, dataset)
     if network and network.spec.kind != dataset.inputs.kind:
         raise DeferralError(f"{config.base} takes {network.spec.kind}s, but the data holds {dataset.inputs.kind}s")
     config = config.for_kind(dataset.inputs.kind)
     spec = network.spec if network else dataset.inputs.default_spec()
-    for line in (description(dataset, spec.features), *leak_warnings(dataset, spec, config.seed)):
-        notify(line)
+    notify(description(dataset, spec.features))
     config, network = _untrained(config, dataset, network)
     trained_on, tuning = divide_rows(config, dataset)
 
@@ -130,7 +130,7 @@ def _base_and_data(
         return dataset
 
     if config.base is None:
-        dataset = load(None)
+        dataset = load(None, kind="text" if takes_texts(config.arch_name) else "")
         assert dataset is not None
         for hint in score_hint(dataset.inputs.default_spec().features):
             notify(hint)

@@ -13,7 +13,7 @@ from training.data import DataOptions, load_dataset
 from training.evaluation.report.row_choice import prepare
 from training.fit import main
 from training.fitting.config import FitConfig
-from training.fitting.data_review import description, leak_warnings
+from training.fitting.data_review import description
 from training.fitting.pipeline import fit
 
 
@@ -62,29 +62,14 @@ def test_many_classes_and_columns_take_a_few_lines(saved):
         assert phrase in said
 
 
-@pytest.mark.parametrize("kind", ["category", "number"])
-def test_a_feature_that_is_nearly_the_label_is_named(table, saved, kind):
-    near = table.label.where(table.index % 50 > 0, table.expert)
-    leak = near if kind == "category" else (near == "yes") * 10 + table.x
-    dataset = load_dataset(DataOptions(data=saved(table.assign(first=leak))))
-    (warning,) = leak_warnings(dataset, dataset.inputs.default_spec(), 0)
-    assert "'first' alone gives the label" in warning
-
-
-def test_a_rare_class_does_not_make_every_feature_a_leak(table, saved):
-    dataset = load_dataset(DataOptions(data=saved(table.assign(label=table.index % 50 == 0))))
-    assert leak_warnings(dataset, dataset.inputs.default_spec(), 0) == []
-
-
 @pytest.mark.parametrize("one_column", [True, False])
 def test_labels_that_are_the_experts_answers_give_agreement_and_no_cost(table, saved, one_column, tmp_path, capsys):
     store = ["--store", str(tmp_path / "models")]
-    data = [saved(table), "--label-column", "expert"] if one_column else [saved(table.assign(label=table.expert))]
+    data = [saved(table.assign(label=table.expert)), *["--label-column", "expert", "--ignore", "label"] * one_column]
     main(["--data", *data, "--arch", "linear", "--epochs", "1", *store])
     said = capsys.readouterr().out
     assert "the model agrees with the expert on" in said
     assert ("is right on" in said, "model alone" in said) == (False, False)
-    assert ("the feature 'label' is named like" in said) == one_column
     figures = Store(store[1]).open("default").manifest.held_out
     assert (figures.expert_accuracy, figures.system_cost) == (None, {})
     report = ["--html", str(tmp_path / "report.html"), *store]

@@ -25,7 +25,8 @@ def test_a_refit_keeps_the_original_data_and_is_judged_on_its_test_rows_and_new_
     monkeypatch.chdir(tmp_path)
     store = Store("models")
     rows(300, 0, None).to_csv("original.csv", index=False)
-    fit.main(["--data", "original.csv", "--folds", "1", "--epochs", "40", "--costs", '{"yes": {"no": 2}}'])
+    flags = ["--keep-column", "x", "--folds", "1", "--epochs", "40", "--costs", '{"yes": {"no": 2}}']
+    fit.main(["--data", "original.csv", *flags])
     cases = rows(400, 1, "new")
     cases.loc[cases.x > 2, "expert"] = "added"
     cases.assign(label=cases.expert, label_source="expert").to_csv("cases.csv", index=False)

@@ -1,0 +1,198 @@
+"""Finds features that give the answer away, as a column does that is filled in after the decision.
+
+Accuracy alone can't tell a leak from a strong, honest feature. What does is that a leak is all but never wrong on rows
+where the rest of the table often is. An honest measurement errs where the classes meet, and others tell the same story.
+"""
+
+from collections.abc import Iterator, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model_store.channels import DEFAULT_EXPERT
+from model_store.inputs import InputSpec, ScoreSpec
+from model_store.inputs.row import UNSEEN
+from model_store.spelling import fold
+from training.data import DataOptions, Dataset, encoded_batches
+from training.data.dataset import LEFT_OUT
+from training.fitting.lone_features import COMMON, FOLDS, NO_GUESS, Guesses, by_nearness, by_value, value_codes
+
+_ROWS_SAMPLED = 3_000
+_ROWS_OF_A_CLASS = 40  # A rare class is topped up to this.
+_FEWEST_ROWS = 20
+_MOST_EXPERTS = 12  # Those with the most answers are tried one by one.
+# How often a feature must be right: by its values or as a measurement, and on the rows that it is sure of.
+_BY_VALUE, _AS_MEASUREMENT, _WHEN_SURE = 0.93, 0.97, 0.97
+_EXACT = 0.995
+# The rest of the table must make this many times the feature's mistakes, and some more, so that it isn't luck.
+_TIMES, _MORE = 4, 5
+# What a feature must give away: part of all rows, a whole class, or part of a class and of the rest's mistakes.
+_PART_OF_ROWS, _WHOLE_CLASS = 0.4, 0.95
+_PART_OF_CLASS, _PART_OF_COMMONEST_CLASS, _PART_OF_MISTAKES = 0.3, 0.6, 0.15
+
+
+class _Target(NamedTuple):
+    name: str
+    classes: NDArray[np.int64]  # For each sampled row, and negative where it has none.
+
+
+class _Claim(NamedTuple):
+    """A feature seems to give the target away on these `rows`."""
+
+    feature: int
+    rows: NDArray[np.bool_]
+    wrong: NDArray[np.bool_]  # Of its guesses on all rows.
+    measured: bool
+    of_class: int | None = None  # Set where the rows are those that it gives this class.
+    share_of_class: float = 1
+
+    @property
+    def mistakes(self) -> int:
+        return int(self.wrong[self.rows].sum())
+
+    @property
+    def exact(self) -> bool:
+        """Whether it is a copy of the target, or of whether that is its class."""
+        if self.of_class is None:
+            return bool(self.wrong.mean() <= 1 - _EXACT)
+        whole = self.share_of_class >= _EXACT and int(self.rows.sum()) >= _FEWEST_ROWS
+        return whole and not (self.measured or self.mistakes)
+
+
+def find_leaks(dataset: Dataset, spec: InputSpec, known: Set[str]) -> dict[str, str]:
+    """Returns what is suspect about each feature that isn't `known` in time, in words that follow its name."""
+    usable = (dataset.splits != LEFT_OUT) & ~dataset.exported
+    if not usable.any():
+        return {}
+    rows = _sample(dataset.labels, np.flatnonzero(usable))
+    values, names = _encoded(dataset, spec, rows), [feature.name for feature in spec.features]
+    scores = len(spec.scored) if isinstance(spec, ScoreSpec) else 0  # Those are meant to give the label.
+    cleared = _received(dataset, spec, values) | {*known, *names[:scores]}
+    tried = [index for index, name in enumerate(names) if name not in cleared]
+    roles = (DataOptions().label_column, DataOptions().expert_column)
+    signs = {names[index]: "is named like a column of answers" for index in tried if fold(names[index]) in roles}
+    # Copies of a row would give each other away, so they share a fold.
+    groups = np.unique(dataset.groups[rows], return_inverse=True)[1]
+    groups = groups if groups.max() + 1 >= _FEWEST_ROWS else np.arange(len(rows))
+    folds = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % FOLDS
+    for target in _targets(dataset, rows):
+        has = target.classes >= 0
+        for claim in _leaks(values[has], target.classes[has], folds[has], spec, tried):
+            signs.setdefault(names[claim.feature], _sign(claim, target, dataset))
+    return {name: signs[name] for name in names if name in signs}
+
+
+def _sample(labels: NDArray[np.int64], rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    rows = np.random.default_rng(0).permutation(rows)
+    classes = np.unique(labels[rows])
+    least = max(FOLDS, min(_ROWS_OF_A_CLASS, _ROWS_SAMPLED // len(classes)))
+    return np.unique(np.concatenate([rows[:_ROWS_SAMPLED], *(rows[labels[rows] == each][:least] for each in classes)]))
+
+
+def _encoded(dataset: Dataset, spec: InputSpec, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+    return np.concatenate(list(encoded_batches(dataset.inputs, spec, rows, len(rows))))
+
+
+def _received(dataset: Dataset, spec: InputSpec, original: NDArray[np.float32]) -> set[str]:
+    """The features that requests have held: a number, or one of the original data's categories."""
+    if not len(cases := np.flatnonzero(dataset.exported)[-_ROWS_SAMPLED:]):
+        return set()
+    columns = zip(spec.features, _encoded(dataset, spec, cases).T, original.T, strict=True)
+    return {
+        feature.name
+        for feature, sent, own in columns
+        if (~np.isnan(sent) if feature.categories is None else np.isin(sent, own[own != UNSEEN])).any()
+    }
+
+
+def _targets(dataset: Dataset, rows: NDArray[np.intp]) -> Iterator[_Target]:
+    """The label and the experts' answers, for a copy of those is as late as the label, though less like it."""
+    labels, answers = dataset.labels[rows], dataset.answers[rows]
+    yield _Target("the label", labels)
+    busiest = np.argsort(-(answers >= 0).sum(0), kind="stable")[:_MOST_EXPERTS].tolist()
+    targets = [_Target("the expert's answer", answers[np.arange(len(rows)), (answers >= 0).argmax(1)])]
+    if len(busiest) > 1:
+        named = [each for each in busiest if dataset.experts[each] != DEFAULT_EXPERT]
+        targets += [_Target(f"the answer of {dataset.experts[each]!r}", answers[:, each]) for each in named]
+    yield from (each for each in targets if (each.classes != labels)[each.classes >= 0].any())
+
+
+def _leaks(
+    values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArray[Any], spec: InputSpec, tried: list[int]
+) -> list[_Claim]:
+    if len(target) < _FEWEST_ROWS or (classes := len(np.unique(target))) < 2:
+        return []
+    claims: list[_Claim] = []
+    for index in tried:
+        column, numeric = values[:, index], spec.features[index].categories is None
+        codes = value_codes(column, classes if numeric else None)
+        claims += _claims(index, by_value(codes, target, folds), target, measured=False)
+        if numeric and len(np.unique(column)) > len(np.unique(codes)):
+            # Its one common value may stand for a gap, as 0 often does.
+            for numbers in [column, np.where(codes == COMMON, np.nan, column)][: 1 + (COMMON in codes)]:
+                claims += _claims(index, by_nearness(numbers, target, folds), target, measured=True)
+    # Leaks come in families, so one suspect can't speak for another, unless both are plain measurements.
+    suspects = {claim.feature for claim in claims}
+    copies = {claim.feature for claim in claims if claim.exact}
+    witnesses = [claim for claim in claims if claim.measured and claim.feature not in copies]
+    others = [index for index in range(values.shape[1]) if index not in suspects]
+    if not claims or not others:  # With nothing else to go by, these are what the user means to decide on.
+        return []
+    missed = _missed(values[:, others], target, folds)
+
+    def stands(claim: _Claim) -> bool:
+        rivals = [missed, *(each.wrong for each in witnesses if each.feature != claim.feature)]
+        return all(_beats(claim, each) for each in rivals)
+
+    return list(filter(stands, claims))
+
+
+def _claims(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measured: bool) -> Iterator[_Claim]:
+    wrong, counts = guesses.classes != target, np.bincount(target)
+    by_chance = 1 - counts[target] / len(target)
+
+    def holds(rows: NDArray[np.bool_], accuracy: float) -> bool:
+        mistakes = wrong[rows].sum()
+        return bool(mistakes <= (1 - accuracy) * rows.sum() and _TIMES * mistakes + _MORE <= by_chance[rows].sum())
+
+    guessed = guesses.classes != NO_GUESS
+    if guessed.mean() >= _PART_OF_ROWS and holds(guessed, _AS_MEASUREMENT if measured else _BY_VALUE):
+        yield _Claim(feature, guessed, wrong, measured)
+    if not measured and guesses.sure.mean() >= _PART_OF_ROWS and holds(guesses.sure, _WHEN_SURE):
+        yield _Claim(feature, guesses.sure, wrong, measured)
+    given_away = np.bincount(target[guesses.sure & ~wrong], minlength=len(counts)) / np.maximum(counts, 1)
+    needed = np.where(counts == counts.max(), _PART_OF_COMMONEST_CLASS, _PART_OF_CLASS)
+    # Any good measurement is sure of its far ends, so it must part a whole class from the rest.
+    shown = np.flatnonzero((given_away >= (_WHOLE_CLASS if measured else needed)) & (counts >= _MORE))
+    for each in shown[np.argsort(-given_away[shown])].tolist():
+        rows = guesses.sure & (guesses.classes == each)
+        if holds(rows, _WHEN_SURE):
+            yield _Claim(feature, rows, wrong, measured, each, given_away[each])
+
+
+def _beats(claim: _Claim, missed: NDArray[np.bool_]) -> bool:
+    """Whether the feature is far better on its rows than a rival, which `missed` these."""
+    if claim.exact and not claim.measured:  # A model would lean on a copy, however well it could do without.
+        return True
+    theirs = int(missed[claim.rows].sum())
+    matters = claim.share_of_class >= _WHOLE_CLASS or theirs >= _PART_OF_MISTAKES * missed.sum()
+    return bool(matters and theirs >= _TIMES * claim.mistakes + _MORE)
+
+
+def _missed(values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArray[Any]) -> NDArray[np.bool_]:
+    """The rows that a forest on these features gets wrong, out of fold."""
+    # Slow to import, and few tables have a suspect.
+    from sklearn.ensemble import RandomForestClassifier
+
+    forest, missed = RandomForestClassifier(30, max_leaf_nodes=256, random_state=0), np.ones(len(target), bool)
+    for held in (folds == each for each in np.unique(folds)):
+        missed[held] = forest.fit(values[~held], target[~held]).predict(values[held]) != target[held]
+    return missed
+
+
+def _sign(claim: _Claim, target: _Target, dataset: Dataset) -> str:
+    if claim.of_class is None:
+        return f"alone gives {target.name} on {(claim.rows & ~claim.wrong).mean():.0%} of rows"
+    name = dataset.classes[claim.of_class][:60]
+    return f"alone gives {target.name} on {claim.share_of_class:.0%} of the rows where that is {name!r}"
