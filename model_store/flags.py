@@ -17,7 +17,7 @@ class Parser(argparse.ArgumentParser):
         self._is_subcommand, self._given = given is not None, {} if given is None else given
         for name in (None, "store"):
             self.register("action", name, _Store)
-        self.register("action", argparse.BooleanOptionalAction, _Switch)  # type: ignore[arg-type]
+        self.register("action", argparse.BooleanOptionalAction, _Switch)
 
     def add_subparsers(self, **settings: Any) -> Any:
         # A flag may come both before and after the subcommand.

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from model_store.channels import DEFAULT_EXPERT
 from model_store.inputs import InputSpec, ScoreSpec
-from model_store.inputs.row import UNSEEN
 from model_store.spelling import fold
 from training.data import DataOptions, Dataset, encoded_batches
 from training.data.dataset import LEFT_OUT
@@ -102,7 +101,7 @@ def _received(dataset: Dataset, spec: InputSpec, original: NDArray[np.float32]) 
     return {
         feature.name
         for feature, sent, own in columns
-        if (~np.isnan(sent) if feature.categories is None else np.isin(sent, own[own != UNSEEN])).any()
+        if (~np.isnan(sent) if feature.categories is None else np.isin(sent, own)).any()
     }
 
 
