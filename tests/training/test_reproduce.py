@@ -50,11 +50,11 @@ def backbone(tmp_path_factory):
 def reproduce(table, backbone, tmp_path, capsys):
     def run(command, data=table):
         network = ["--arch", "linear"] if "gpu" in command else ["--arch", backbone, "--image-size", "8"]
-        paths = [word for name in ("cifar10", "cifar100", "cifar10h") for word in (f"--{name}", data)]
         experiment, *flags = command.split()
         usual = {"--epochs": "1", "--seeds": "1", "--output": str(tmp_path)}
+        usual |= dict.fromkeys(("--cifar10", "--cifar100", "--cifar10h"), data)
         flags += [f"{flag}={value}" for flag, value in usual.items() if flag not in flags]
-        main([experiment, *network, *paths, *flags])
+        main([experiment, *network, *flags])
         return capsys.readouterr().out
 
     return run
