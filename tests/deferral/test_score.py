@@ -30,7 +30,7 @@ def read(path="out.csv"):
 
 def score(tmp_path, text, *flags):
     (tmp_path / "in.csv").write_text(text)
-    main(["in.csv", "-o", "out.csv", *flags])
+    main(["in.csv", *(() if "-o" in flags else ("-o", "out.csv")), *flags])
     return read()
 
 

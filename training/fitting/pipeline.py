@@ -76,6 +76,7 @@ def fit(
     _check_costs(config, dataset.classes, notify)
     check_exports(dataset, notify, trains=not config.base)
     config = check_leaks(config, dataset, network, lambda: predecessor(store, name))  # Before an expert is paid.
+    assert config.data is not None
     dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
     _check_team(config, dataset)
     if network and network.spec.kind != dataset.inputs.kind:
