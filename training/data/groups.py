@@ -70,7 +70,7 @@ def find_ties(source: Source, *, copies: bool = True, near: bool = True) -> tupl
         notices.append(f"The rows are in {count:,} groups, each of which stays in one split.")
     # A service's cases are its traffic as it comes, near-duplicates and all.
     if copies and near and not source.exported:
-        leaders = near_duplicates(source.inputs, _first_alike(inputs))
+        leaders = near_duplicates(source.inputs, source.labels, _first_alike(inputs))
         tied = np.isin(leaders, leaders[inputs != inputs[leaders]])
         nearer = ties._replace(near=np.where(tied, inputs[leaders], none))
         if tied.any() and len(np.unique(nearer.near_groups())) >= _FEWEST_INPUTS:

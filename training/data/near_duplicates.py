@@ -5,7 +5,8 @@ No network is involved, so that a report finds the same groups as the fit did.
 """
 
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
 from model_store.inputs import ImageSpec
+from model_store.spelling import fold
 from training.data.cache import cached_array
 from training.data.dataset import Inputs
 from training.data.encoding import encoded_batches, encoding_key, with_progress
@@ -22,6 +24,8 @@ from training.data.encoding import encoded_batches, encoding_key, with_progress
 _LARGEST_GROUP = 30
 # Nor may a group be more than this share of a small data set, or its splits and folds would be lumpy.
 _LARGEST_SHARE = 0.05
+# More of a class than this is what the class looks like, and a model that was kept from it would never learn it.
+_LARGEST_SHARE_OF_CLASS = 0.25
 # Under this share of the rows they change no figure much, and chance alone makes some.
 _SMALLEST_SHARE = 0.1
 _MOST_ROWS = 200_000
@@ -50,7 +54,7 @@ class _Pairs(NamedTuple):
 _NO_PAIRS = _Pairs(np.arange(0), np.arange(0))
 
 
-def near_duplicates(inputs: Inputs, copies: NDArray[np.int64]) -> NDArray[np.int64]:
+def near_duplicates(inputs: Inputs, labels: Sequence[str], copies: NDArray[np.int64]) -> NDArray[np.int64]:
     """Returns each row's group, known by its first row. `copies` are the groups of exact copies, known likewise."""
     distinct = np.unique(copies)
     largest = min(_LARGEST_GROUP, int(_LARGEST_SHARE * len(distinct)))
@@ -60,7 +64,14 @@ def near_duplicates(inputs: Inputs, copies: NDArray[np.int64]) -> NDArray[np.int
     for first, second in zip(*(each.tolist() for each in _pairs(inputs, distinct, largest)), strict=True):
         if groups.subset_size(first) + groups.subset_size(second) <= largest:
             groups.merge(first, second)
-    found = [sorted(each) for each in groups.subsets() if len(each) > 1]
+    classes = [fold(labels[row]) for row in distinct.tolist()]
+    sizes = Counter(classes)
+
+    def fills_a_class(members: set[int]) -> bool:
+        counts = Counter(classes[each] for each in members)
+        return any(count > max(1, _LARGEST_SHARE_OF_CLASS * sizes[name]) for name, count in counts.items())
+
+    found = [sorted(each) for each in groups.subsets() if len(each) > 1 and not fills_a_class(each)]
     if sum(map(len, found)) < _SMALLEST_SHARE * len(distinct):
         return copies
     leaders = np.arange(len(copies))

@@ -51,7 +51,7 @@ def saved_again(random):
 @pytest.fixture
 def load(tmp_path):
     def load(columns, options=None, **more):
-        pd.DataFrame(columns | more | {"label": CASE % 2}).to_parquet(path := tmp_path / "data.parquet")
+        pd.DataFrame({"label": CASE % 2} | columns | more).to_parquet(path := tmp_path / "data.parquet")
         return load_dataset((options or DataOptions()).model_copy(update={"data": str(path)}))
 
     return load
@@ -75,6 +75,15 @@ def test_a_template_that_much_of_the_traffic_follows_is_no_near_duplicate(load):
         {"text": [f"Alert: disk {'full' if case % 2 else 'slow'} on host{n}" for n, case in enumerate(CASE)]}
     )
     assert len(np.unique(dataset.drawn_groups)) == len(CASE)
+
+
+@pytest.mark.parametrize("cases_in_a_class", [1, 2])
+def test_a_class_of_few_patterns_has_each_of_them_in_training(load, cases_in_a_class):
+    random, pattern = np.random.default_rng(0), np.arange(30).repeat(12)
+    points = random.normal(size=(30, 8))[pattern] + 0.01 * random.normal(size=(len(pattern), 8))
+    dataset = load({f"x{n}": each for n, each in enumerate(points.T)}, label=pattern // cases_in_a_class)
+    assert len(set(pattern[dataset.rows("train")])) == 30
+    assert len(set(dataset.labels[dataset.rows("test")])) == len(dataset.classes)
 
 
 def test_the_datas_own_splits_are_kept_and_their_leak_is_named(load):
