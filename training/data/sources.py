@@ -135,7 +135,7 @@ def _read_table(
         require_column(table, options.image_column, "--image-column")
     roles = [options.label_column, options.expert_column, options.group_column or "", options.expert_name_column or ""]
     team = expert_columns(table, features, [*ignored, *roles])
-    answers_in = partial(label_cells, classes={*classes, *labels})
+    answers_in = partial(label_cells, classes={*classes, *labels}, truth=list(map(fold, labels)))
     # --expert-column picks one of a team.
     named = {} if names_expert(options.expert_column) else {column: answers_in(table, column) for column in team}
     answers, splits = (

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 
 from model_store.spelling import fold
@@ -22,8 +22,11 @@ _WEAK_JOINERS = (re.compile(r"[/+&]| and "), re.compile(" "))
 _FRACTION = re.compile(r"\d+(,(0|5|25|75)0?|[/+]\d+)")
 
 
-def label_cells(table: Table, column: str, classes: Iterable[str] = ()) -> list[str]:
-    """Returns each row's one label, or "". The `classes` are known to be single ones, whatever their names hold."""
+def label_cells(table: Table, column: str, classes: Iterable[str] = (), truth: Sequence[str] = ()) -> list[str]:
+    """Returns each row's one label, or "". The `classes` are known to be single ones, whatever their names hold.
+
+    Where a row has its `truth`, an answer of several labels can't become a class, so it is kept as one that is none.
+    """
     stated, cells, names = set(map(fold, classes)), [], {}
     for index, (cell,) in enumerate(table.cells([column], range(len(table)))):
         items = _items(cell)
@@ -36,13 +39,13 @@ def label_cells(table: Table, column: str, classes: Iterable[str] = ()) -> list[
     single = {fold(each[0]) for each in names.values() if len(each) == 1}
     joined = _joined(single - stated, single | stated)
     refused = {text for text, each in names.items() if len(each) > 1 or fold(each[0]) in joined}
-    if several := [row for row, text in enumerate(cells) if text in refused]:
+    if several := [row for row, text in enumerate(cells) if text in refused and not (truth and truth[row])]:
         raise DataError(
             f"{len(several):,} of {len(cells):,} rows have several labels in the column {column!r}, and a row may have"
             f" only one: {table.describe(several[0])} has {cells[several[0]][:60]!r}. Keep one label in each, or remove"
             " those rows. If that is one class's name, list the classes after --classes"
         )
-    return [names[cell][0] for cell in cells]
+    return [cell if cell in refused else names[cell][0] for cell in cells]
 
 
 def _items(cell: object) -> list[object] | None:

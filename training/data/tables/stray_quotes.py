@@ -12,7 +12,7 @@ _ROWS_SAMPLED = 200
 # No text has a row's number of separators on this many lines running.
 _LONG_RUN = 10
 _ENCLOSED = re.compile(r'^"([^"]*)"$')
-_DIGITS = re.compile(r"\d+")
+_DIGIT = re.compile(r"\d")
 
 
 def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -72,8 +72,7 @@ def _holds_rows(record: Sequence[str], separator: str, widths: set[int], usual: 
             count += len(lines)
     if 2 * len(full) <= count:
         return False
-    # Prose is full of commas, but has hardly a tab between words.
-    seen = Counter(chain.from_iterable(map(_shapes, full if separator == "\t" else usual)))
+    seen = Counter(chain.from_iterable(map(_shapes, usual)))
     alike = sum(not seen.keys().isdisjoint(_shapes(line)) for line in full)
     # Where few values repeat, as with names, a new one shows nothing, and the separators must do.
     repeats = 5 * sum(times - 1 for times in seen.values()) > len(seen)
@@ -81,5 +80,5 @@ def _holds_rows(record: Sequence[str], separator: str, widths: set[int], usual: 
 
 
 def _shapes(cells: Sequence[str]) -> set[tuple[int, str]]:
-    """Each column with its value, where one number is as good as another."""
-    return {(column, _DIGITS.sub("0", cell.strip()[:100])) for column, cell in enumerate(cells) if cell.strip()}
+    """Each column with its value, where one number is as good as another of its length."""
+    return {(column, _DIGIT.sub("0", cell.strip()[:100])) for column, cell in enumerate(cells) if cell.strip()}

@@ -82,9 +82,13 @@ def _sums_up(row: _Figures, above: _Figures, filled: int) -> bool:
     means = above.sums / np.maximum(above.counts, 1)
     is_mean = np.isclose(row.sums, means, rtol=_ROUNDING) & (row.sums != 0)
     is_sum = np.isclose(row.sums, above.sums, rtol=_ROUNDING, atol=_ROUNDING * above.largest) & (row.sums != 0)
-    if row.titles - above.titles:
+    # In a column of zeros, a second 1 equals the sum above it.
+    adds_up = bool((is_sum & (row.largest > above.largest)).any())
+    if titles := {title for _, title in row.titles - above.titles}:
+        if all(title.startswith(("average", "mean")) for title in titles):
+            return row.most(is_mean)
         # A formula that was never calculated leaves its cell empty.
         uncalculated = filled == 1 and above.counts.any()
-        return bool(is_sum.any() or uncalculated) or row.most(is_mean | (row.largest > 2 * above.largest))
+        return bool(adds_up or uncalculated) or row.most(is_sum | (row.largest > 2 * above.largest))
     enough = above.rows * is_sum.any(axis=1).sum() >= _MANY_CELLS and above.rows > 2
-    return bool(enough and (is_sum & (row.largest > above.largest)).any()) and row.most(is_sum)
+    return bool(enough and adds_up) and row.most(is_sum)

@@ -5,7 +5,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from training.data import NOT_ASKED, DataError, DataOptions, load_dataset
+from training.data import NOT_ASKED, OUTSIDE, DataError, DataOptions, load_dataset
 
 
 @pytest.fixture
@@ -50,7 +50,9 @@ def test_cells_with_several_labels_are_counted_and_refused(load, form):
         load(cells)
     for expert in ("expert", "expert:ann"):
         with pytest.raises(DataError, match=f"3 of 6 rows have several labels in the column '{expert}'"):
-            load(["cat", "dog", "ox"] * 2, ["", "", "", *cells[3:]], expert=expert)
+            load(["cat", "dog", "ox", "", "", ""], ["", "", "", *cells[3:]], expert=expert)
+        checked = load(["cat", "dog", "ox"] * 2, ["cat", "", "", *cells[3:]], expert=expert)
+        assert checked.answers[:, 0].tolist() == [0, NOT_ASKED, NOT_ASKED, *[OUTSIDE] * 3]
 
 
 @pytest.mark.parametrize("cells", [["1", "2", "1,2"], ["[1]", "[2]", "[1, 2]"], ["0", "1", "[0, 1, 1]"]], ids=str)

@@ -79,3 +79,12 @@ def test_where_either_reading_fits_the_quotes_hold_with_a_notice(read):
     found, table = read('text\n"one\ntwo"\nthree\n')
     assert found == [["one\ntwo"], ["three"]]
     assert "at line 2 of" in table.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "separator"), [("Order of May 3, 2021\nplease refund", ","), ("Name:\tBob\nAge:\t31\nplease help", "\t")]
+)
+def test_a_lone_text_whose_lines_are_as_wide_as_rows_makes_no_new_class(read, text, separator):
+    rows = [[f"text {n}", str(n % 2)] for n in range(30)] + [[text, "1"]]
+    csv.writer(file := io.StringIO(), delimiter=separator).writerows([["text", "label"], *rows])
+    assert read(file.getvalue())[0] == rows

@@ -49,6 +49,10 @@ def test_an_ordinary_last_row_is_never_taken_for_one(totals):
     for draw in draws * 20:
         assert totals([["Ann", *row] for row in draw((random.integers(3, 40), 2))]) == []
     assert totals([[n, "Shell", 40 + n] for n in range(30)] + [[30, "Total", 41]], "id;brand;litres") == []
+    for rare in ([0, 1, 0, 0, 0, 1], [0, 1, 1, 0, 0, 2]):
+        rows = [["Good", 50 + 7 * n, each] for n, each in enumerate(rare)]
+        assert totals([*rows[:-1], ["Average", *rows[-1][1:]]]) == []
+    assert totals([["Shell", 40 + n, int(n == 3)] for n in range(30)] + [["Total", 41, 1]]) == []
     assert totals([["one"], ["two"], ["three"], ["total"]], "text") == []
 
 
