@@ -14,14 +14,18 @@ from training.data.dataset import LEFT_OUT
 from training.data.score_log import LoggedScores
 
 # A stray case or two beyond a threshold, such as a complaint, is no evidence on the rest.
-_MOST_STRAYS = 10
+_MOST_STRAYS = 9
+# An answer with no truth shows only that someone disagreed, so it takes more of them to overrule the scores.
+_MOST_UNCHECKED_STRAYS = 99
+# Beyond a threshold, known rows are at most one in this many of what they are in the log as a whole.
+_SPARSE = 4
 _CHANCE = 1e-6
 _SMALLEST_SHARE = 0.05
 _EXPERTS_NAMED = 5
 _ROWS_SAMPLED = 20_000
 _NEARLY_SURE = 0.98
 _UNFAIR = (
-    "The rows with the truth have other scores than the log as a whole. Accuracies and costs hold for such rows, and"
+    "The rows with {} have other scores than the log as a whole. Accuracies and costs hold for such rows, and"
     " not for your traffic."
 )
 
@@ -55,7 +59,7 @@ def checked_range(dataset: Dataset, spec: InputSpec, known: NDArray[np.intp]) ->
     if not (isinstance(spec, ScoreSpec) and isinstance(dataset.inputs, LoggedScores)):
         return None
     scores, traffic = _measured(dataset, spec)[known], _measured(replace(dataset, inputs=dataset.inputs.traffic), spec)
-    edges = {each.side: each.edge for each in _gaps(traffic, scores)}
+    edges = {each.side: each.edge for each in _gaps(traffic, scores, dataset)}
     # A log of the reviewed rows alone shows no gap, but its scores stop well short of certainty.
     low = edges.get("under", scores.min() if len(dataset.classes) == 2 and scores.min() > 1 - _NEARLY_SURE else 0)
     high = edges.get("over", scores.max() if scores.max() < _NEARLY_SURE else 1)
@@ -70,7 +74,7 @@ def coverage_warnings(dataset: Dataset, spec: InputSpec) -> list[str]:
     true = ~dataset.expert_labelled & (dataset.splits != LEFT_OUT)
 
     def gaps(known: NDArray[np.bool_], what: str) -> str:
-        if not (found := list(_gaps(traffic, scores[known]))):
+        if not (found := list(_gaps(traffic, scores[known], dataset))):
             return ""
         rows, strays = sum(each.rows for each in found), sum(each.strays for each in found)
         where = " or ".join(f"{each.side} {each.edge:.3g}" for each in found)
@@ -79,13 +83,14 @@ def coverage_warnings(dataset: Dataset, spec: InputSpec) -> list[str]:
             f" and {what} is known for {f'only {strays}' if strays else 'none'} of them"
         )
 
-    if untrue := gaps(true, "an answer" if dataset.labels_are_answers else "the truth"):
+    evidence = "an answer" if dataset.labels_are_answers else "the truth"
+    if untrue := gaps(true, evidence):
         return [
             f"{untrue}. The log can show which of the other rows are worth a review. It can't show how often the model"
             " or an expert is right on these, so their logged scores stand, and the costs and accuracies leave them"
             " out. Find the truth for a random sample of them, have it reviewed, and fit again."
         ]
-    unfair = [_UNFAIR] if _unlike(scores[true & ~dataset.exported], traffic) else []
+    unfair = [_UNFAIR.format(evidence)] if _unlike(scores[true & ~dataset.exported], traffic) else []
     found: list[str] = []
     for name, answers in zip(dataset.experts, dataset.answers.T, strict=True):
         who = "the expert's answer" if len(dataset.experts) == 1 else f"the answer of {name!r}"
@@ -117,16 +122,19 @@ def _unlike(known: NDArray[np.float64], scores: NDArray[np.float64]) -> bool:
     return bool(test.pvalue < _CHANCE and test.statistic > _SMALLEST_SHARE)
 
 
-def _gaps(scores: NDArray[np.float64], known: NDArray[np.float64]) -> Iterator[_Gap]:
+def _gaps(scores: NDArray[np.float64], known: NDArray[np.float64], dataset: Dataset) -> Iterator[_Gap]:
     """At each end, if far more rows lie beyond the `known` scores than a random sample of them would leave."""
-    if not len(known):
-        return
+    most_strays = _MOST_UNCHECKED_STRAYS if dataset.labels_are_answers else _MOST_STRAYS
     for side, sign in (("under", -1), ("over", 1)):
         ours, theirs = np.sort(sign * scores), np.sort(sign * known)
-        edges = theirs[-_MOST_STRAYS:]
-        rows, strays = (len(each) - each.searchsorted(edges, "right") for each in (ours, theirs))
-        chances = stats.binom.logcdf(strays, len(known), rows / len(scores))
-        # Each stray that is allowed must bring in more rows than it could speak for.
-        best = int(np.argmax(rows - _SMALLEST_SHARE * len(scores) * strays))
-        if chances[best] < np.log(_CHANCE) and rows[best] >= _SMALLEST_SHARE * len(scores):
-            yield _Gap(side, float(sign * edges[best]), int(rows[best]), int(strays[best]))
+        while len(theirs) and len(ours):
+            rows, strays = (len(each) - each.searchsorted(theirs, "right") for each in (ours, theirs))
+            best = int(np.argmax(rows / len(ours) - _SPARSE * strays / len(theirs)))
+            chance = stats.binom.logcdf(strays[best], len(theirs), rows[best] / len(ours))
+            if chance >= np.log(_CHANCE) or rows[best] < _SMALLEST_SHARE * len(scores):
+                break
+            if strays[best] <= most_strays:
+                yield _Gap(side, float(sign * theirs[best]), int(rows[best]), int(strays[best]))
+                break
+            # These are sparse, but enough. They may themselves stop short.
+            ours, theirs = ours[-rows[best] :], theirs[-strays[best] :]

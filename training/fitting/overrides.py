@@ -1,10 +1,12 @@
 """Where calibration's estimates give way to something simpler: a threshold, or the scores as they were logged."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from model_store.rule import defers
 from training.evaluation.representativeness import unlike_warning
 from training.evaluation.score_coverage import checked_range
-from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import tuned_threshold
 from training.fitting.fitted_model import Fitted
 from training.fitting.weighting import calibration_weights
@@ -16,6 +18,7 @@ from training.gain.unchecked_scores import UncheckedScores
 _USUAL_C0S = (0.02, 0.05, 0.1, 0.2)
 
 
+@torch.no_grad()
 def cheaper_threshold(fitted: Fitted) -> Threshold | None:
     """Returns the tuned threshold, unless the learnt gain costs less on the tuning rows."""
     assert fitted.rows is not None
@@ -26,14 +29,15 @@ def cheaper_threshold(fitted: Fitted) -> Threshold | None:
     weighted = calibration_weights(dataset, tuning.indices) is not None
     if dataset.labels_are_answers or len(fitted.rows.answered) or weighted or unlike_warning(dataset, tuning, None):
         return None
-    if sum(_lead(asked, price) for price in (c0, *_USUAL_C0S)) > 0:
-        return None
     cut, saved = tuned_threshold(asked, c0)[0].high, asked.right_if_deferred - asked.model_right
-    return Threshold(asked.largest_softmax, asked.model_right, saved, cut, c0)
+    threshold = Threshold(asked.largest_softmax, asked.model_right, saved, cut, c0)
 
+    def cost(gain: NDArray[np.float32]) -> float:
+        return round(sum(float(asked.costs(defers(gain, price), price).sum()) for price in (c0, *_USUAL_C0S)), 6)
 
-def _lead(rows: Scored, c0: float) -> float:
-    return tuned_threshold(rows, c0)[1] - float(rows.panel.by_rule(c0).costs.sum())
+    return (
+        None if cost(asked.gain) < cost(threshold.gain(torch.from_numpy(asked.largest_softmax)).numpy()) else threshold
+    )
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from training.gain.logistic import fit_logistic
 # The gain must rise with the doubt, however slightly, or no c0 could part the inputs.
 _LEAST_SLOPE = 0.05
 _LEAST_WEIGHT = 0.05
+_MARGIN = 1e-4
 
 
 class Threshold(nn.Module):
@@ -33,18 +34,18 @@ class Threshold(nn.Module):
         self.platt = fit_logistic(softened_logit(scores)[:, None], torch.from_numpy(model_right), 1.0)
         self.platt.weight.clamp_(min=_LEAST_WEIGHT)
         doubt = self._doubt(scores).double().numpy()
-        at_cut = float(self._doubt(torch.tensor([min(max(cut, 0), 1)], dtype=torch.float32)))
         # A cut beyond every score says only which side of c0 the line is on, so it passes through the means instead.
-        x, y = (at_cut, c0) if 0 < cut < 1 else (doubt.mean(), saved.mean())
+        inside = 0 < cut < 1
+        x, y = (float(self._doubt(torch.tensor([cut]))), c0) if inside else (doubt.mean(), saved.mean())
         self._slope = max(float((doubt - x) @ (saved - y) / max(np.square(doubt - x).sum(), 1e-12)), _LEAST_SLOPE)
         self._offset = float(y - self._slope * x)
-        if not 0 < cut < 1:
-            at_c0 = c0 - self._slope * at_cut
-            self._offset = min(self._offset, at_c0) if cut <= 0 else max(self._offset, at_c0 + 1e-4)
+        self._least, self._most = (c0 + _MARGIN if cut >= 1 else -1), (min(c0 - _MARGIN, 1) if cut <= 0 else 1)
+
+    def gain(self, top: Tensor) -> Tensor:
+        return (self._offset + self._slope * self._doubt(top)).clamp(self._least, self._most)
 
     def forward(self, found: Calibrated) -> Calibrated:
-        gain = self._offset + self._slope * self._doubt(found.own_probabilities.amax(1))
-        return found._replace(gain=gain.clamp(-1, 1))
+        return found._replace(gain=self.gain(found.own_probabilities.amax(1)))
 
     def _doubt(self, top: Tensor) -> Tensor:
         return 1 - self.platt.forward(softened_logit(top)[:, None])

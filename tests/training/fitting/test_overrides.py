@@ -44,6 +44,14 @@ def test_a_thresholds_gain_defers_what_the_tuned_cut_does_and_falls_with_the_sco
     assert (np.diff(gain[np.argsort(top)]) <= 0).all()
 
 
+def test_a_threshold_that_asks_nobody_at_its_own_c0_asks_at_a_lower_one():
+    random = np.random.default_rng(0)
+    top = random.uniform(0.5, 1, 2000).astype(np.float32)
+    right = random.random(2000) < top
+    gain = Threshold(top, right, 0.9 - right, -1, 0.6).gain(torch.from_numpy(top)).numpy()
+    assert gain == pytest.approx(0.9 - top, abs=0.06)
+
+
 def test_a_learnt_gain_that_is_cheaper_than_the_threshold_is_kept(fitted):
     costs = fitted(score_log(1000)).held_out(0.1).system_cost
     assert costs["deferral"] < costs["confidence_threshold"] - 3
@@ -69,3 +77,12 @@ def test_where_nobody_was_asked_the_logged_score_stands_and_nobody_is(fitted, cl
     if "alone" not in kept:
         deferred = (gains.max(axis=1) if "team" in kept else found.gain) > 0.1
         assert model.held_out(0.1).deferral_rate == pytest.approx(deferred.mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize("checks", [12, 60])
+def test_a_few_spot_checks_with_no_truth_dont_overrule_the_scores(fitted, checks):
+    log = score_log(4000, ("fraud", "ok")).drop(columns=["region", "label"])
+    scores = log.filter(like="score:").to_numpy()
+    sure = np.flatnonzero(scores.max(axis=1) >= 0.8)
+    log.loc[sure[checks:], "expert"] = ""
+    assert (on(fitted(log), scores[sure]).gain > 0.1).mean() < 0.05
