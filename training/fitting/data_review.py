@@ -53,14 +53,14 @@ def check_leaks(
             kept.update(map(fold, refit_flags(bundle.manifest).get("keep_column", ())))
     known = {name for name in names if fold(name) in kept}
     if signs := find_leaks(dataset, spec, known):
-        raise DataError(_refusal(signs, config, refit=bool(refit)))
+        raise DataError(leak_refusal(signs, in_base=is_onnx(config.base), refit=bool(refit)))
     return config.model_copy(update={"keep_column": tuple(name for name in names if name in known)})
 
 
-def _refusal(signs: Mapping[str, str], config: FitConfig, *, refit: bool) -> str:
+def leak_refusal(signs: Mapping[str, str], *, in_base: bool, refit: bool = False) -> str:
     found = _some([f"the feature {name!r} {sign}" for name, sign in signs.items()])
     columns = shlex.join(signs)
-    leave_out = "train the --base without it" if is_onnx(config.base) else f"leave it out: --ignore {columns}"
+    leave_out = "train the --base without it" if in_base else f"leave it out: --ignore {columns}"
     lines = [
         "the data seems to give the answer away, so nothing was fitted:",
         *(f"  {each}" for each in found),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from model_store.channels import DEFAULT_EXPERT
 from model_store.inputs import InputSpec, ScoreSpec
@@ -24,6 +25,7 @@ _MOST_EXPERTS = 12  # Those with the most answers are tried one by one.
 # How often a feature must be right: by its values or as a measurement, and on the rows that it is sure of.
 _BY_VALUE, _AS_MEASUREMENT, _WHEN_SURE = 0.93, 0.97, 0.97
 _EXACT = 0.995
+_TWINS = 0.995  # Their rank correlation.
 # The rest of the table must make this many times the feature's mistakes, and some more, so that it isn't luck.
 _TIMES, _MORE = 4, 5
 # What a feature must give away: part of all rows, a whole class, or part of a class and of the rest's mistakes.
@@ -141,10 +143,23 @@ def _leaks(
     missed = _missed(values[:, others], target, folds)
 
     def stands(claim: _Claim) -> bool:
-        rivals = [missed, *(each.wrong for each in witnesses if each.feature != claim.feature)]
-        return all(_beats(claim, each) for each in rivals)
+        own = values[:, claim.feature]
+        speaking = [each for each in witnesses if each.feature != claim.feature]
+        speaking = [each for each in speaking if not _are_twins(own, values[:, each.feature])]
+        if not all(_beats(claim, each) for each in [missed, *(each.wrong for each in speaking)]):
+            return False
+        # Among many classes, each honest measurement may part one of them, and only together do they part them all.
+        together = sorted({*others, *(each.feature for each in speaking)})
+        return not (claim.measured and speaking) or _beats(claim, _missed(values[:, together], target, folds))
 
     return list(filter(stands, claims))
+
+
+def _are_twins(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
+    """Whether they are one measurement, as an amount is in two currencies."""
+    both = ~np.isnan(one + other)
+    ranks = rankdata([one[both], other[both]], axis=1)
+    return bool(both.any() and ranks.std(axis=1).all() and abs(np.corrcoef(ranks)[0, 1]) >= _TWINS)
 
 
 def _claims(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measured: bool) -> Iterator[_Claim]:

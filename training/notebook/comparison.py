@@ -125,7 +125,7 @@ def _odd_values(column: Any) -> Iterator[object]:
     """A missing value, and one that the column doesn't hold. A number may be a category's code, so it is whole."""
     yield None
     values = column.dtype.categories if column.dtype.name == "category" else column.dropna()
-    if values.dtype.kind in "iuf" and len(values):
+    if values.dtype.kind in "iuf" and len(values := values[np.isfinite(values)]):
         yield int(2 * float(values.max()) - float(values.min())) + 1
     elif values.dtype.kind == "O":
         yield UNSEEN_WORD

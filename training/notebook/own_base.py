@@ -21,6 +21,7 @@ from training.fitting.config import SCORES
 from training.networks.onnx_base.options import BaseOptions
 from training.notebook.conversion import converted
 from training.notebook.frames import as_source, is_frame, kept
+from training.notebook.model_leaks import check_model_leaks
 from training.notebook.model_rows import as_pandas, find_columns, named_rows, read_rows
 from training.notebook.own_model import OwnModel
 
@@ -52,6 +53,9 @@ def set_base(flags: argparse.Namespace, model: Any, sources: Sequence[Any], seco
     print(f"The {own.name} {account}, so the fit learns on its scores.")
     own.detach()
     keeps = _kept_columns(own, options)
+    known = given.pop("keep_column", ())
+    check_model_leaks(own, sources[0], options, keeps, set(map(fold, known)))
+    given["keep_column"] = [name for name in known if keeps(name) or not find_columns([name], own.columns)]
     for name in ("text_column", *BaseOptions.model_fields):
         given.pop(name, None)
     given |= {name: list(filter(keeps, getattr(options, name))) for name in ("ignore", "categorical")}

@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import deferral
 from model_store.errors import DeferralError
@@ -77,6 +80,31 @@ def test_leaks_do_not_speak_for_each_other(saved):
     frame, y, luck = table()
     with pytest.raises(DeferralError, match="--ignore status amount\n"):
         checked(saved(frame.assign(status=CLASSES[y], amount=10 * y + luck)))
+
+
+def test_a_leak_in_two_currencies_is_no_witness_for_itself(saved):
+    frame, y, luck = table(1000, (0.6, 0.4))
+    loss = 100 * (y ^ (luck < 0.006)) + 10 * luck[::-1]
+    with pytest.raises(DeferralError, match="--ignore loss loss_eur\n"):
+        checked(saved(frame.assign(loss=loss, loss_eur=(0.9 * loss).round(2))))
+
+
+def test_measurements_that_each_part_a_few_of_many_classes_are_no_leaks(saved):
+    points, labels = datasets.make_blobs(1000, n_features=10, centers=40, cluster_std=0.2, random_state=0)
+    checked(saved(pd.DataFrame(points).add_prefix("x").assign(label=labels)))
+
+
+def test_a_leak_is_refused_in_a_model_that_only_gives_its_scores(tmp_path):
+    frame, y, _ = table()
+    frame = frame.assign(late=y)
+    frame.loc[:20, ["label", "expert"]] = None
+    model = make_pipeline(FunctionTransformer(np.tanh), LogisticRegression())
+    model.fit(frame[["a", "b", "late"]], CLASSES[y])
+    with pytest.raises(DeferralError, match=r"'late' alone gives the label(.|\n)*train the --base without it"):
+        deferral.fit(frame, base=model, store=tmp_path)
+    assert not Store(tmp_path).versions("default")
+    deferral.fit(frame, base=model, store=tmp_path, keep_column="late")
+    assert Store(tmp_path).open("default").manifest.input.kind == "score"
 
 
 def test_a_copy_of_the_experts_answers_is_refused_even_on_some_rows(saved):
