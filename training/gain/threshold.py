@@ -39,7 +39,8 @@ class Threshold(nn.Module):
         x, y = (float(self._doubt(torch.tensor([cut]))), c0) if inside else (doubt.mean(), saved.mean())
         self._slope = max(float((doubt - x) @ (saved - y) / max(np.square(doubt - x).sum(), 1e-12)), _LEAST_SLOPE)
         self._offset = float(y - self._slope * x)
-        self._least, self._most = (c0 + _MARGIN if cut >= 1 else -1), (min(c0 - _MARGIN, 1) if cut <= 0 else 1)
+        self._least = c0 + _MARGIN if cut >= 1 else -1.0
+        self._most = min(c0 - _MARGIN, 1.0) if cut <= 0 else 1.0
 
     def gain(self, top: Tensor) -> Tensor:
         return (self._offset + self._slope * self._doubt(top)).clamp(self._least, self._most)

@@ -176,3 +176,9 @@ def test_a_converter_that_fails_or_hangs_is_reported_in_our_own_words(monkeypatc
     assert converted(model, NUMBERS) == (None, "can't be converted to ONNX")
     monkeypatch.setattr(conversion, "convert_sklearn", lambda *_, **__: time.sleep(60))
     assert converted(model, NUMBERS, 0.1) == (None, "wasn't converted to ONNX in 0.1 seconds (max_conversion_seconds)")
+
+
+def test_a_column_with_an_infinite_value_is_compared_like_any_other():
+    rows = NUMBERS.assign(ratio=np.where(np.arange(len(NUMBERS)) == 3, np.inf, NUMBERS.doors / 2))
+    graph, account = converted(lgb().fit(rows, TWO), rows)
+    assert graph, account
