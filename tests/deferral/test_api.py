@@ -92,7 +92,9 @@ def test_a_model_that_cant_be_converted_is_called_for_its_scores(example, tmp_pa
     assert (model.columns, model.decide([])) == (("amount", "note"), [])
     decisions = model.decide(new)
     assert [each.model_label for each in decisions] == list(classifier.predict(new))
-    assert {each.suffix for each in model._bundle.path.iterdir()} <= {".json", ".onnx", ".npy"}
+    assert {each.suffix for each in model._bundle.path.iterdir()} <= {".json", ".onnx", ".npy", ".npz"}
+    for path in model._bundle.path.glob("*.npz"):
+        assert dict(np.load(path, allow_pickle=False))
 
     loaded = deferral.load(store=tmp_path)
     assert loaded.decide(pd.DataFrame(classifier.predict_proba(new), columns=loaded.columns)) == decisions
