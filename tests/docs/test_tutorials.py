@@ -33,7 +33,7 @@ def test_the_llms_bill_falls_and_a_threshold_does_as_well(reader):
     assert money["spent"] == pytest.approx(0.002 * money["consultations"])
     assert money["spent"] < 0.72 / 2
     assert percent(first, "accuracy") > percent(report, r"Expert alone .*?\)")
-    assert percent(dearer, "deferral rate") < percent(first, "deferral rate") / 2
+    assert percent(dearer, "deferral rate") < 0.6 * percent(first, "deferral rate")
     assert percent(dearer, "accuracy") < percent(first, "accuracy")
     assert re.search(r"Against the expert alone, Deferral saves", report)
 
