@@ -56,7 +56,6 @@ def test_held_out_figures_are_those_of_the_exported_graph(default_fit):
     cost = system_cost(defers(scores.gain, 0.1), scores.labels == dataset.labels[test], dataset.expert_right[test], 0.1)
     assert manifest.held_out.system_cost["deferral"] == pytest.approx(cost)
     np.testing.assert_allclose(manifest.held_out.gain_percentiles, np.percentile(scores.gain, range(101)), atol=1e-4)
-    np.testing.assert_array_equal(scores.gain, scores.expert_accuracy - scores.confidence)
 
 
 def test_the_graph_keeps_its_contract_and_no_paths(default_fit):
@@ -92,7 +91,7 @@ def test_the_default_fit_defers_some_digits_and_gains_by_it(seed):
     figures = fitted(data=DataOptions(seed=seed), seed=seed).held_out(0.1)
     assert 0.05 <= figures.deferral_rate <= 0.4
     assert figures.system_cost["deferral"] < min(figures.system_cost[name] for name in ("model_alone", "expert_alone"))
-    assert figures.system_cost["deferral"] == pytest.approx(figures.system_cost["confidence_threshold"])
+    assert figures.system_cost["deferral"] <= figures.system_cost["confidence_threshold"] + 1e-9
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -85,4 +85,7 @@ def test_answers_on_only_the_hard_rows_get_a_warning(table, folder, only_hard):
 def test_a_refit_under_another_rule_equals_a_fit_with_it(folder):
     settings = {"data": DataOptions(data="synthetic"), "epochs": 1}
     first, config = fit(FitConfig(**settings), Store("unused")), FitConfig(rule="expert_confidence", **settings)
-    assert refit(first, config).held_out(0.2) == fit(config, Store("unused")).held_out(0.2) != first.held_out(0.2)
+    again, afresh, test = refit(first, config), fit(config, Store("unused")), first.rows.dataset.rows("test")
+    assert again.held_out(0.2) == afresh.held_out(0.2)
+    np.testing.assert_array_equal(again.score(test).expert_accuracy, afresh.score(test).expert_accuracy)
+    assert (again.score(test).expert_accuracy != first.score(test).expert_accuracy).any()
