@@ -23,6 +23,7 @@ from training.evaluation.report.row_choice import Trial, prepare
 from training.evaluation.terms import bundle_terms
 
 _BATCH = 256
+_CONCURRENCY = _BATCH // 16  # Until a call has been timed, an expert's line takes 16 times this.
 _RIVALS = ("simple_rule", "confidence_threshold", "model_alone")
 
 
@@ -38,9 +39,10 @@ def served(trial: Trial, store: Store, c0s: list[float], policy: dict[str, objec
         tempfile.TemporaryDirectory() as folder,
         Peer(lambda call: (200, {"label": classes[by_body[call.body][call.path[1:]]]})) as peer,
     ):
-        remote = 'kind = "url"\nurl = "{}/{}"\ntimeout_seconds = 300\nconcurrency = 4'
+        remote = 'kind = "url"\nurl = "{}/{}"\ntimeout_seconds = 300\nconcurrency = {}'
         tables = {
-            name: remote.format(peer.url, name) if policy["combine"] else 'kind = "none"' for name in dataset.experts
+            name: remote.format(peer.url, name, _CONCURRENCY) if policy["combine"] else 'kind = "none"'
+            for name in dataset.experts
         }
         Path(folder, "experts.toml").write_text("".join(f"[{json.dumps(n)}]\n{t}\n" for n, t in tables.items()))
         flags = ["--store", store.root.resolve(), "--model", trial.bundle.reference, "--experts", "experts.toml"]
