@@ -30,7 +30,7 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
 # The weights of `Dependence.update` where the channels leave nothing out.
-BAYES_RULE = (1.0, 1.0, 0.0)
+BAYES_RULE = (1.0, 1.0, 0.0, 0.0)
 # Keeps every answer possible, and every sum finite.
 _WIDEST_LOG = 60
 
@@ -61,7 +61,8 @@ class Dependence(NamedTuple):
     """What the channels of J experts leave out: how their mistakes go with each other's, and with the model's."""
 
     repeat_odds: Floats  # [J, J]: that the column's expert repeats the row's, against answering for itself.
-    # [J, 3]: the weights of log p(y), log P(m | y, x) and [y = m] in the log-belief after an expert's own answer.
+    # [J, 4]: the weights of log p(y), log P(m | y, x), [y = m] and [y = m]·(1 − max p) in the log-belief after an
+    # expert's own answer. By the last, an answer may count for more where the belief is in doubt.
     update: Floats
 
     @classmethod
@@ -177,9 +178,9 @@ class Channels:
         """The beliefs once each input's expert has given that answer. If it was a repeat, it tells nothing."""
         rows, p = np.arange(len(beliefs)), np.maximum(beliefs.probabilities, 1e-30)
         likelihoods = self.likelihoods(beliefs, experts, answers)
-        on_prior, on_likelihood, on_answer = self.dependence.update[experts].T
+        on_prior, on_likelihood, on_answer, on_doubt = self.dependence.update[experts].T
         own = p ** on_prior[:, None] * likelihoods ** on_likelihood[:, None]
-        own[rows, answers] *= np.exp(on_answer)
+        own[rows, answers] *= np.exp(on_answer + on_doubt * (1 - p.max(axis=1)))
         odds = np.zeros(beliefs.lean.shape) if beliefs.repeat_odds is None else beliefs.repeat_odds.copy()
         of_repeat = odds[rows, experts, answers, None]
         repeated = of_repeat / (of_repeat + (p * likelihoods).sum(axis=1, keepdims=True))

@@ -6,7 +6,7 @@ from model_store.errors import BundleError
 from model_store.store import Store
 from tests.kit.bundles import publish_team
 
-DEPENDENCE = Dependence(np.array([[0, 0.5], [0.25, 0]]), np.array([[1, 0.75, 0.25], [1, 1, 0]]))
+DEPENDENCE = Dependence(np.array([[0, 0.5], [0.25, 0]]), np.array([[1, 0.75, 0.25, 0.5], [1, 1, 0, 0]]))
 
 
 def test_a_bundle_keeps_its_experts_dependence_under_a_checksum(tmp_path):

@@ -81,7 +81,7 @@ def test_after_answers_they_allow_for_experts_who_repeat_each_other(seed, classe
 
 def test_an_experts_weights_temper_its_own_answer_and_a_certain_repeat_tells_nothing():
     beliefs = Beliefs(np.array([[0.9, 0.1]]), np.full((1, 2), np.log(16)), np.zeros((1, 2, 2)))
-    dependence = Dependence(np.full((2, 2), 1e9), np.tile([0.5, 0.25, np.log(3)], (2, 1)))
+    dependence = Dependence(np.full((2, 2), 1e9), np.tile([0.5, 0.25, np.log(3), 0], (2, 1)))
     channels = Channels("ab", np.zeros((2, 2, 2)), dependence)
     for expert in (0, 1):
         beliefs = channels.after(beliefs, np.array([expert]), np.array([1]))

@@ -69,7 +69,7 @@ def test_combining_overrules_an_answer_that_is_less_likely_than_the_models(team)
 
 @pytest.mark.databases("sqlite")
 def test_the_service_and_the_report_agree_on_experts_who_repeat_each_other_or_give_no_class(team, peer, store):
-    publish_team(store, "team", dependence=Dependence(2 - 2 * np.eye(2), np.array([[1, 0.8, 0], [1, 1, 0]])))
+    publish_team(store, "team", dependence=Dependence(2 - 2 * np.eye(2), np.array([[1, 0.8, 0, 0], [1, 1, 0, 0]])))
     Store(store).promote("team", 2)
     bundle, server = Store(store).open("team"), team(junior=at(peer, "/0"), senior=at(peer, "/1"))
     beliefs = Runtime(bundle.model_path, "cpu").score(np.float32([list(DOUBTFUL["features"].values())])).beliefs

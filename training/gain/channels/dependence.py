@@ -23,9 +23,9 @@ _HALVINGS = 20
 # A penalty under which weights stay where they start.
 _IMMOVABLE = 1e12
 # Neither the belief nor the likelihood may count against itself.
-_LEAST_WEIGHTS = (0.0, 0.0, -np.inf)
+_LEAST_WEIGHTS = (0.0, 0.0, -np.inf, -np.inf)
 # The belief is calibrated already. Making it surer would let a model that looked too good overrule right answers.
-_MOST_WEIGHTS = (1.0, np.inf, np.inf)
+_MOST_WEIGHTS = (1.0, np.inf, np.inf, np.inf)
 _FLOOR = 1e-12
 
 
@@ -73,12 +73,13 @@ def _likeliest_shares(groups: Indices, growth: Shares, prior: Shares, prior_answ
 
 
 def _update(unseen: HeldOut, experts: int) -> NDArray[np.float64]:
-    """[J, 3]: Bayes' rule, unless other weights predict the truth better from one answer on held-out rows."""
+    """[J, 4]: Bayes' rule, unless other weights predict the truth better from one answer on held-out rows."""
     answers = unseen.answers
     prior, likelihood = (np.log(np.maximum(each, _FLOOR)).T for each in (unseen.probabilities, unseen.likelihoods))
-    values = np.array([prior, likelihood, np.arange(len(prior))[:, None] == answers.given], np.float32, order="C")
+    is_answer, doubt = np.arange(len(prior))[:, None] == answers.given, 1 - unseen.probabilities.max(axis=1)
+    values = np.array([prior, likelihood, is_answer, is_answer * doubt], np.float32, order="C")
     terms = {"update": Term("shared", values)}
     cases = Cases(answers.given, answers.truths, answers.experts, experts, values[:2].sum(0), terms, unseen.worth)
     candidates = [Candidate((Part("update", own),), 256, 4) for own in (False, True)[:experts]]
     changes = by_term(select(cases, unseen.folds, {Part("update"): _IMMOVABLE}, candidates).weights)["update"]
-    return np.broadcast_to(np.add(BAYES_RULE, changes), (experts, 3)).clip(_LEAST_WEIGHTS, _MOST_WEIGHTS)
+    return np.broadcast_to(np.add(BAYES_RULE, changes), (experts, 4)).clip(_LEAST_WEIGHTS, _MOST_WEIGHTS)

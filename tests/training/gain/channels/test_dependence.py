@@ -105,3 +105,21 @@ def test_an_expert_who_is_seldom_wrong_is_not_assumed_to_repeat_one_who_often_is
 def test_mistakes_that_a_team_shares_on_single_rows_are_not_taken_for_its_habits():
     _, truth, answers = draw(600, 0, classes=30, shared=1)
     assert not Confusion(Team.of("abc", answers, truth, np.arange(600)).answers, 3, 30).by_class
+
+
+def test_an_answer_counts_for_more_where_an_unsure_model_has_not_thought_of_the_truth():
+    def blind(rows, seed):
+        """The top probability is true. The more unsure the model is, the less the others mean."""
+        random = np.random.default_rng(seed)
+        p, truth, _ = draw(rows, seed, classes=20)
+        lost = (random.random(rows) < (1 - p.max(1)) ** 2) & (truth != p.argmax(1))
+        truth = np.where(lost, (p.argmax(1) + random.integers(1, 20, rows)) % 20, truth)
+        wrong = random.random((rows, 3)) > 0.8
+        return p, truth, (truth[:, None] + wrong * random.integers(1, 20, wrong.shape)) % 20
+
+    learnt, (p, truth, answers) = fitted(*blind(1_500, 0)), blind(8_000, 1)
+    rows = np.flatnonzero((p.max(1) < 0.4) & (answers[:, 0] != p.argmax(1)))
+    given = answers[rows, 0]
+    after = learnt.channels.after(beliefs_of(learnt, p[rows]), np.zeros_like(given), given)
+    stated = after.probabilities[np.arange(len(rows)), given]
+    assert stated.mean() == pytest.approx((given == truth[rows]).mean(), abs=0.025)
