@@ -1,7 +1,6 @@
 """The Python API, which `import deferral` gives. docs/reference/python.md describes it."""
 
 import os
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError, InputError
 from model_store.inputs.python_values import encoded_values, input_columns
-from model_store.inputs.scores import PREFIX
 from model_store.runtime import Device
 from model_store.store import Store, default_root
 from service.offline import Decision, OfflineDecider, OfflineModel, policy_for, unapplied
@@ -77,8 +75,7 @@ class Model:
             warnings.warn(warning, stacklevel=2)
         if self._scorer:
             inputs = self._scorer.with_scores(inputs)
-        with _asking_for_scores():
-            return OfflineDecider(self._running, chosen).decisions(encoded_values(self._bundle.manifest, inputs))
+        return OfflineDecider(self._running, chosen).decisions(encoded_values(self._bundle.manifest, inputs))
 
     def __repr__(self) -> str:
         return f"<deferral.Model {self._bundle.reference}>"
@@ -145,7 +142,7 @@ def evaluate(
     if not isinstance(model, Model | str):
         raise TypeError(f"the first argument is a model or its name, not a {type(model).__name__}; data comes second")
     model = model if isinstance(model, Model) else Model(Store(_folder(store)).open(model), "auto")
-    with _needing_extras(), _asking_for_scores():
+    with _needing_extras():
         from training.notebook import commands
 
         return commands.evaluate(model._bundle, model._scorer, data, options | {"c0": c0, "costs": costs})
@@ -154,17 +151,6 @@ def evaluate(
 def _folder(store: _Path | None) -> Path:
     """Absolute, since a notebook may change its working folder while it holds a model."""
     return Path(store or default_root()).expanduser().absolute()
-
-
-@contextmanager
-def _asking_for_scores() -> Iterator[None]:
-    """Whoever loads a bundle that learnt on a model's scores may well give it that model's own columns."""
-    try:
-        yield
-    except DeferralError as error:
-        if lacking := re.match(rf".* lacks (the feature )?'{PREFIX}[^;]*", str(error)):
-            error.args = (f"{lacking[0]}. This bundle holds no classifier: it takes the scores of yours",)
-        raise
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from model_store.cases_table import IMAGE, TEXT
 from model_store.errors import InputError
 from model_store.inputs import KINDS, InputSpec, RawInput
 from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each, plain_value
+from model_store.inputs.scores import missing_scores_hint
 from model_store.manifest import Manifest
 from model_store.spelling import fold
 
@@ -123,7 +124,8 @@ def _matched(names: Sequence[str], keys: Sequence[Any], what: str) -> list[Any]:
     for key in keys:
         found.get(fold(str(key)), []).append(key)
     if missing := [name for name in names if not found[fold(name)]]:
-        raise InputError(f"{what} lacks {_listed(missing)}; give None for a value that isn't known")
+        advice = missing_scores_hint(missing) or "; give None for a value that isn't known"
+        raise InputError(f"{what} lacks {_listed(missing)}{advice}")
     if twice := [name for name in names if len(found[fold(name)]) > 1]:
         raise InputError(f"{what} has {_listed(twice)} more than once")
     return [found[fold(name)][0] for name in names]

@@ -30,6 +30,12 @@ def scored_class(column: str) -> str | None:
     return tidy(name) if colon and fold(before) == "score" else None
 
 
+def missing_scores_hint(missing: Iterable[str]) -> str:
+    """Ends a message about `missing` columns. Whoever lacks a score may have given their own model's columns."""
+    lacks_score = any(scored_class(column) is not None for column in missing)
+    return ". This bundle holds no classifier: it takes the scores of yours" if lacks_score else ""
+
+
 def sum_slack(classes: int) -> float:
     """How far from 1 probabilities may add up to, once they are rounded to two decimals."""
     return min(0.005 * classes, 0.1) + ROUNDING

@@ -16,6 +16,7 @@ from model_store.inputs import KINDS, Feature, ImageSpec, InputSpec
 from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each, plain_value
 from model_store.inputs.numbers import DecimalMark
 from model_store.inputs.python_values import cell_reader, file_bytes, input_columns
+from model_store.inputs.scores import missing_scores_hint
 from model_store.manifest import Manifest
 from training.data.classes import quoted
 from training.data.dataset import DataError
@@ -56,7 +57,7 @@ class TableInputs:
         names = [column] if column else input_columns(manifest)
         found = [find_column(table, name) for name in names]
         if missing := [name for name, each in zip(names, found, strict=True) if each is None]:
-            advice = "" if self._spec.features else "; name another with --column"
+            advice = missing_scores_hint(missing) if self._spec.features else "; name another with --column"
             raise DataError(f"{table.path} lacks {quoted(missing)}; its columns are {quoted(table.columns)}{advice}")
         self._positions = [self.columns.index(each) for each in found if each is not None]
         self._totals = total_rows(table)

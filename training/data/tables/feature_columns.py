@@ -11,6 +11,7 @@ from typing import Literal
 from model_store.errors import InputError
 from model_store.inputs import Feature, Row, RowSpec
 from model_store.inputs.numbers import DecimalMark
+from model_store.inputs.scores import missing_scores_hint
 from model_store.spelling import fold
 from training.data.classes import quoted
 from training.data.dataset import DataError, Indices
@@ -232,6 +233,7 @@ def _given_columns(table: Table, features: Sequence[Feature]) -> list[ColumnSurv
     surveys = []
     for feature in features:
         if (column := find_column(table, feature.name)) is None:
-            raise DataError(f"{table.path} lacks the feature {feature.name!r}; its columns are {quoted(table.columns)}")
+            lack = f"{table.path} lacks the feature {feature.name!r}; its columns are {quoted(table.columns)}"
+            raise DataError(lack + missing_scores_hint([feature.name]))
         surveys.append(ColumnSurvey(column, feature))
     return surveys
