@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 DecimalMark = Literal["point", "comma"]
+DECIMAL_MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 
 # What stands for a gap among numbers. Among words, each is a word like any other.
 USUAL_GAPS = frozenset({"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", "–", "—", "."})

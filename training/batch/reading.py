@@ -14,7 +14,7 @@ from model_store.errors import InputError
 from model_store.formulas import from_cell
 from model_store.inputs import KINDS, Feature, ImageSpec, InputSpec
 from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each, plain_value
-from model_store.inputs.numbers import DecimalMark
+from model_store.inputs.numbers import DECIMAL_MARKS, DecimalMark
 from model_store.inputs.python_values import cell_reader, file_bytes, input_columns
 from model_store.inputs.scores import missing_scores_hint
 from model_store.manifest import Manifest
@@ -38,7 +38,6 @@ _SUFFIXES = {"image": IMAGE_SUFFIXES, "text": (".txt",)}
 _NO_VALUES = "the row has no value for any of the model's features"
 _TOTALS = "the row sums up the rows above it, and is no input"
 _ROWS_SURVEYED = 500
-_MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 # Each may hold a large photo in memory.
 _MOST_THREADS = 8
 _THREADED_PIXELS = 64 * 64
@@ -115,12 +114,12 @@ class TableInputs:
             for survey, cell in zip(surveys, cells, strict=True):
                 if isinstance(cell, str) and cell.strip():
                     survey.add(row, cell.strip())
-        in_table = {mark for each in surveys for mark in _MARKS if mark in each.first}
+        in_table = {mark for each in surveys for mark in DECIMAL_MARKS if mark in each.first}
         marked = {numeric[each.column].name: self._mark(each, numeric[each.column], in_table) for each in surveys}
         return [each.model_copy(update={"decimal": marked.get(each.name)}) for each in features]
 
     def _mark(self, survey: ColumnSurvey, feature: Feature, in_table: set[DecimalMark]) -> DecimalMark | None:
-        shown = {mark for mark in _MARKS if mark in survey.first} or in_table
+        shown = {mark for mark in DECIMAL_MARKS if mark in survey.first} or in_table
         mark = self._decimal or (next(iter(shown)) if len(shown) == 1 else feature.decimal)
         if mark is None and "ambiguous" in survey.first:
             row, cell = survey.first["ambiguous"]

@@ -138,10 +138,8 @@ def _read_table(
     answers_in = partial(label_cells, classes={*classes, *labels}, truth=list(map(fold, labels)))
     # --expert-column picks one of a team.
     named = {} if names_expert(options.expert_column) else {column: answers_in(table, column) for column in team}
-    answers, splits = (
-        by_expert(table, optional(options.expert_column, answers_in), named),
-        optional("split", text_column),
-    )
+    answers = by_expert(table, optional(options.expert_column, answers_in), named)
+    splits = optional("split", text_column)
     groups = _named_column(table, options.group_column, "--group-column", required=not features)
     names = _named_column(table, options.expert_name_column, "--expert-name-column", required=not (features or team))
     if names is not None:

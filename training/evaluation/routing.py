@@ -135,7 +135,7 @@ class Panel:
                 for part in _batches(len(rows), terms.channels)
             ]
             labels, asked, _ = map(np.concatenate, zip(*parts, strict=True))
-            return labels, asked[:, : (asked != NOBODY).sum(axis=1).max(initial=1)]
+            return labels, turns_taken(asked)
 
         return follow
 
@@ -203,6 +203,11 @@ def assessed(terms: Terms, beliefs: Beliefs, truth: Indices, answers: Indices) -
     if (answers == NOT_ASKED).any():
         draws = np.concatenate([_drawn(channels, beliefs[part], truth[part], random) for part in parts])
     return Panel(terms, channels.classes, truth, answers, labels, gains, risk, accuracy, beliefs, draws)
+
+
+def turns_taken(asked: Indices) -> Indices:
+    """Without the last turns, in which no row asks anybody."""
+    return asked[:, : (asked != NOBODY).sum(axis=1).max(initial=1)]
 
 
 def _standing(experts: Indices, kept: Indices) -> _Follow:

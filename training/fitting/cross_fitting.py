@@ -86,9 +86,9 @@ def _on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) 
     assert logits is not None
     apart = np.isin(unseen, validation)
     answered = ~np.isnan(dataset.expert_right[unseen])
-    if min(apart.sum(), (~apart).sum()) < _FEWEST_APART or (answered & apart).sum() < min(
-        answered.sum(), _FEWEST_APART
-    ):
+    enough_rows = min(apart.sum(), (~apart).sum()) >= _FEWEST_APART
+    enough_answers = (answered & apart).sum() >= min(answered.sum(), _FEWEST_APART)
+    if not (enough_rows and enough_answers):
         return rows
     wrong = logits[:, : len(dataset.classes)].argmax(1).numpy() != dataset.labels[unseen]
     counts = [[wrong[each].sum(), (~wrong[each]).sum()] for each in (apart, ~apart)]

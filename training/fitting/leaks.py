@@ -27,7 +27,7 @@ _BY_VALUE, _AS_MEASUREMENT, _WHEN_SURE = 0.93, 0.97, 0.97
 _EXACT = 0.995
 _TWINS = 0.995  # Their rank correlation.
 # The rest of the table must make this many times the feature's mistakes, and some more, so that it isn't luck.
-_TIMES, _MORE = 4, 5
+_LEAD_FACTOR, _LEAD_ROWS = 4, 5
 # What a feature must give away: part of all rows, a whole class, or part of a class and of the rest's mistakes.
 _PART_OF_ROWS, _WHOLE_CLASS = 0.4, 0.95
 _PART_OF_CLASS, _PART_OF_COMMONEST_CLASS, _PART_OF_MISTAKES = 0.3, 0.6, 0.15
@@ -130,9 +130,10 @@ def _leaks(
         codes = value_codes(column, classes if numeric else None)
         claims += _claims(index, by_value(codes, target, folds), target, measured=False)
         if numeric and len(np.unique(column)) > len(np.unique(codes)):
-            # Its one common value may stand for a gap, as 0 often does.
-            for numbers in [column, np.where(codes == COMMON, np.nan, column)][: 1 + (COMMON in codes)]:
-                claims += _claims(index, by_nearness(numbers, target, folds), target, measured=True)
+            claims += _claims(index, by_nearness(column, target, folds), target, measured=True)
+            if COMMON in codes:  # That value may stand for a gap, as 0 often does.
+                with_gaps = np.where(codes == COMMON, np.nan, column)
+                claims += _claims(index, by_nearness(with_gaps, target, folds), target, measured=True)
     # Leaks come in families, so one suspect can't speak for another, unless both are plain measurements.
     suspects = {claim.feature for claim in claims}
     copies = {claim.feature for claim in claims if claim.exact}
@@ -168,7 +169,9 @@ def _claims(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measur
 
     def holds(rows: NDArray[np.bool_], accuracy: float) -> bool:
         mistakes = wrong[rows].sum()
-        return bool(mistakes <= (1 - accuracy) * rows.sum() and _TIMES * mistakes + _MORE <= by_chance[rows].sum())
+        return bool(
+            mistakes <= (1 - accuracy) * rows.sum() and _LEAD_FACTOR * mistakes + _LEAD_ROWS <= by_chance[rows].sum()
+        )
 
     guessed = guesses.classes != NO_GUESS
     if guessed.mean() >= _PART_OF_ROWS and holds(guessed, _AS_MEASUREMENT if measured else _BY_VALUE):
@@ -178,7 +181,7 @@ def _claims(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measur
     given_away = np.bincount(target[guesses.sure & ~wrong], minlength=len(counts)) / np.maximum(counts, 1)
     needed = np.where(counts == counts.max(), _PART_OF_COMMONEST_CLASS, _PART_OF_CLASS)
     # Any good measurement is sure of its far ends, so it must part a whole class from the rest.
-    shown = np.flatnonzero((given_away >= (_WHOLE_CLASS if measured else needed)) & (counts >= _MORE))
+    shown = np.flatnonzero((given_away >= (_WHOLE_CLASS if measured else needed)) & (counts >= _LEAD_ROWS))
     for each in shown[np.argsort(-given_away[shown])].tolist():
         rows = guesses.sure & (guesses.classes == each)
         if holds(rows, _WHEN_SURE):
@@ -191,7 +194,7 @@ def _beats(claim: _Claim, missed: NDArray[np.bool_]) -> bool:
         return True
     theirs = int(missed[claim.rows].sum())
     matters = claim.share_of_class >= _WHOLE_CLASS or theirs >= _PART_OF_MISTAKES * missed.sum()
-    return bool(matters and theirs >= _TIMES * claim.mistakes + _MORE)
+    return bool(matters and theirs >= _LEAD_FACTOR * claim.mistakes + _LEAD_ROWS)
 
 
 def _missed(values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArray[Any]) -> NDArray[np.bool_]:

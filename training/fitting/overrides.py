@@ -35,9 +35,8 @@ def cheaper_threshold(fitted: Fitted) -> Threshold | None:
     def cost(gain: NDArray[np.float32]) -> float:
         return round(sum(float(asked.costs(defers(gain, price), price).sum()) for price in (c0, *_USUAL_C0S)), 6)
 
-    return (
-        None if cost(asked.gain) < cost(threshold.gain(torch.from_numpy(asked.largest_softmax)).numpy()) else threshold
-    )
+    by_threshold = threshold.gain(torch.from_numpy(asked.largest_softmax)).numpy()
+    return threshold if cost(by_threshold) <= cost(asked.gain) else None
 
 
 @torch.no_grad()

@@ -109,9 +109,9 @@ def refit(fitted: Fitted, config: FitConfig) -> Fitted:
     """The same classifier under `config`, which may differ from its own only in rule, calibration and served c0."""
     assert fitted.rows is not None
     config = config.for_kind(fitted.network.spec.kind).model_copy(update={"folds": fitted.config.folds})
-    rows = (
-        fitted.rows if config.cross_fitted else replace(fitted.rows, tuning=divide_rows(config, fitted.rows.dataset)[1])
-    )
+    rows = fitted.rows
+    if not config.cross_fitted:  # Cross-fitting has chosen its own tuning rows.
+        rows = replace(rows, tuning=divide_rows(config, rows.dataset)[1])
     return _with_gain(replace(fitted, config=config, rows=rows), lambda _: None)
 
 

@@ -36,9 +36,10 @@ class Threshold(nn.Module):
         doubt = self._doubt(scores).double().numpy()
         # A cut beyond every score says only which side of c0 the line is on, so it passes through the means instead.
         inside = 0 < cut < 1
-        x, y = (float(self._doubt(torch.tensor([cut]))), c0) if inside else (doubt.mean(), saved.mean())
-        self._slope = max(float((doubt - x) @ (saved - y) / max(np.square(doubt - x).sum(), 1e-12)), _LEAST_SLOPE)
-        self._offset = float(y - self._slope * x)
+        pivot, gain_at_pivot = (float(self._doubt(torch.tensor([cut]))), c0) if inside else (doubt.mean(), saved.mean())
+        slope = (doubt - pivot) @ (saved - gain_at_pivot) / max(np.square(doubt - pivot).sum(), 1e-12)
+        self._slope = max(float(slope), _LEAST_SLOPE)
+        self._offset = float(gain_at_pivot - self._slope * pivot)
         self._least = c0 + _MARGIN if cut >= 1 else -1.0
         self._most = min(c0 - _MARGIN, 1.0) if cut <= 0 else 1.0
 

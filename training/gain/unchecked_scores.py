@@ -13,7 +13,7 @@ _EDGE_ROWS = 20
 _SUREST = 1 - 1e-4
 
 
-def measured(probabilities: Tensor) -> Tensor:
+def _cut_score(probabilities: Tensor) -> Tensor:
     """Returns what an old rule would cut: the second of two probabilities, or else the largest."""
     return probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities.amax(1)
 
@@ -35,7 +35,7 @@ class UncheckedScores(nn.Module):
 
     def forward(self, found: Calibrated) -> Calibrated:
         own = found.own_probabilities
-        score, confidence = measured(own), own.amax(1)
+        score, confidence = _cut_score(own), own.amax(1)
         gain = (1 - confidence) * torch.where(score < self._low, self._under, self._over)
         wanted = (confidence + gain).clamp(1 - _SUREST, _SUREST)
         skill = (wanted.log() - (1 - wanted).log())[:, None] - own @ self.log_odds
@@ -47,6 +47,6 @@ class UncheckedScores(nn.Module):
 
 
 def _gain_for_doubt(edge: float, c0: float, tuning: Calibrated) -> float:
-    nearest = (measured(tuning.own_probabilities) - edge).abs().argsort(stable=True)[:_EDGE_ROWS]
+    nearest = (_cut_score(tuning.own_probabilities) - edge).abs().argsort(stable=True)[:_EDGE_ROWS]
     doubt = min(edge, 1 - edge) if tuning.own_probabilities.shape[1] == 2 else 1 - edge
     return float(np.clip(min(c0, float(tuning.gain[nearest].mean())) / max(doubt, _ROUNDING), -1, 1))

@@ -13,7 +13,7 @@ from model_store.rule import NOBODY
 from model_store.spelling import fold
 from training.data import NOT_ASKED, Dataset
 from training.data.classes import class_indices
-from training.evaluation.routing import Panel, Work, assessed
+from training.evaluation.routing import Panel, Work, assessed, turns_taken
 from training.evaluation.terms import Terms
 from training.learning.entrant import Entrant, Rules
 
@@ -81,8 +81,7 @@ def _work(entrant: Entrant, panel: Panel, dataset: Dataset, rules: Rules) -> Wor
         labels, asked, _ = entrant.of_rows(rows).played(
             rules, rules.c0, theirs, None if luck is None else luck[:, columns]
         )
-        asked = asked[:, : (asked != NOBODY).sum(axis=1).max(initial=1)]
-        return _as_classes(labels, entrant.classes, dataset.classes), np.array([*columns, NOBODY])[asked]
+        return _as_classes(labels, entrant.classes, dataset.classes), np.array([*columns, NOBODY])[turns_taken(asked)]
 
     labels, asked = follow(np.arange(len(panel)), panel.answers)
     return panel.work(asked[:, 0] != NOBODY, labels, rules.c0, follow)

@@ -57,7 +57,7 @@ def fit(data: Any, options: Mapping[str, Any], seconds: float) -> tuple[Bundle, 
         ignored = {fold(name) for name in getattr(flags, "ignore", ())}
         image_column = options.get("image_column", "image")
         flags.data = [as_source(each, "" if fold(image_column) in ignored else image_column) for each in sources]
-    names = _Names(getattr(flags, "data", ()), sources)
+    names = _SourceNames(getattr(flags, "data", ()), sources)
     if model is not None and own is None:
         names.known[flags.base] = f"the {Path(flags.base).stem}"
     with names.in_errors():
@@ -77,7 +77,7 @@ def evaluate(bundle: Bundle, own: "OwnModel | None", data: Any, options: Mapping
     fitted = DataOptions.from_recipe(bundle.manifest.recipe.get("data") or {})
     if data is None:
         kept = [each for each in fitted.sources if Path(each).name == _FRAME_FILE and Path(each).exists()]
-        names = _Names(kept, [None] * len(kept), "the fit's data" if own else "the DataFrame")
+        names = _SourceNames(kept, [None] * len(kept), "the fit's data" if own else "the DataFrame")
     else:
         given = {name: value for name in DataOptions.model_fields if (value := vars(flags).get(name)) is not None}
         reading = fitted.after_fit(given)
@@ -87,14 +87,14 @@ def evaluate(bundle: Bundle, own: "OwnModel | None", data: Any, options: Mapping
             flags.data = own_base.scored_source(own, data, reading)
         else:
             flags.data = as_source(data, reading.image_column * (bundle.manifest.input.kind == "image"))
-        names = _Names([flags.data], [data])
+        names = _SourceNames([flags.data], [data])
     with names.in_errors():
         evaluation, trial = evaluate_command.run(bundle, flags)
     evaluation = names.put_into(evaluation)
     return Report(as_text(evaluation), as_html(evaluation, trial), json.loads(evaluation.as_json()))
 
 
-class _Names:
+class _SourceNames:
     """What the user calls each of the files in the cache that stand for their `sources`."""
 
     def __init__(self, files: Sequence[str], sources: Sequence[Any], frame: str = "the DataFrame") -> None:

@@ -57,17 +57,18 @@ class CsvTable(RecordTable):
             spans, broken = find_spans(self._below(start), separator), False
         except csv.Error:
             spans, broken = Spans({}, {}), True
-        stray, rows = spans.first_stray(), self._below(self._header.end)
-        all_rows = (broken or any(spans)) and None not in (line_as_row(each, separator, self._width) for each in rows)
+        stray, lines = spans.first_stray(), self._below(self._header.end)
+        needs_choice = broken or bool(spans.like_rows or spans.like_texts)
+        lines_are_rows = needs_choice and all(line_as_row(each, separator, self._width) is not None for each in lines)
         # A stray of 0 is in the header.
-        if all_rows and (broken or stray):
+        if lines_are_rows and (broken or stray):
             return True, [f"Each line of {self.path} is a row, so quotes that enclose no cell are plain characters."]
         if stray is not None:
             raise DataError(
                 f"line {start + stray + 1} of {self.path} opens a quote that takes in the rows below it; remove the"
                 " quote, or put quotes around its cell and double those inside"
             )
-        doubts = [*spans.like_rows, *filter(None, spans.like_texts if all_rows else ())][:1]
+        doubts = [*spans.like_rows, *filter(None, spans.like_texts if lines_are_rows else ())][:1]
         return False, [f"Quotes make one cell of several lines at line {start + n + 1} of {self.path}." for n in doubts]
 
     def _below(self, skipped: int) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from model_store.errors import InputError
 from model_store.inputs import Feature, Row, RowSpec
-from model_store.inputs.numbers import DecimalMark
+from model_store.inputs.numbers import DECIMAL_MARKS, DecimalMark
 from model_store.inputs.scores import missing_scores_hint
 from model_store.spelling import fold
 from training.data.classes import quoted
@@ -22,8 +22,6 @@ from training.data.tables.column_survey import ColumnSurvey, plain_cell
 from training.data.tables.hidden_numbers import HiddenNumbers
 from training.data.tables.table import Table, find_column, require_column
 from training.data.tables.text_column import INDEX_COLUMNS
-
-_MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 
 
 class TableRows:
@@ -43,7 +41,7 @@ class TableRows:
         if not features:
             surveys = self._usable(surveys)
         self._columns = [survey.column for survey in surveys]
-        shown = {mark for survey in surveys if survey.numeric for mark in _MARKS if mark in survey.first}
+        shown = {mark for survey in surveys if survey.numeric for mark in DECIMAL_MARKS if mark in survey.first}
         # As this table spells them, which may not be as the model's table did.
         self.found = tuple(self._feature(survey, options.decimal, shown) for survey in surveys)
         self._spec = RowSpec(features=tuple(map(_with_mark, features or self.found, self.found)))
@@ -191,13 +189,13 @@ class TableRows:
 
     def _mark(self, survey: ColumnSurvey, given: DecimalMark | None, in_table: set[DecimalMark]) -> DecimalMark | None:
         """The flag decides, else the column's own cells, else the other columns if they agree."""
-        own = {mark for mark in _MARKS if mark in survey.first}
+        own = {mark for mark in DECIMAL_MARKS if mark in survey.first}
         if given:
             if others := own - {given}:
                 raise DataError(f"{self._where(survey, others.pop())}, which is no number with --decimal {given}")
             return given
         if len(own) > 1:
-            point, comma = (self._where(survey, mark) for mark in _MARKS)
+            point, comma = (self._where(survey, mark) for mark in DECIMAL_MARKS)
             raise DataError(f"{point}, but {comma}; write all its numbers with one decimal mark")
         if len(marks := own or in_table) == 1:
             return next(iter(marks))

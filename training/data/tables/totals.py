@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.inputs.numbers import DecimalMark, read_number
+from model_store.inputs.numbers import DECIMAL_MARKS, read_number
 from model_store.spelling import fold
 from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table
@@ -19,7 +19,6 @@ _BATCH_ROWS = 256
 # Fewer may add up to the next row by chance.
 _MANY_CELLS = 10
 _ROUNDING = 0.005
-_MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 _TITLE = re.compile(r"(grand |sub-?)?(totals?|sum|average|mean)( ?\(.*\))? ?:?", re.IGNORECASE)
 
 
@@ -38,7 +37,7 @@ class _Figures:
                 numbers = np.array([np.nan if cell in ("", None) else float(cell) for cell in cells])[:, None]
             except (ValueError, TypeError, OverflowError):
                 texts = list(map(str, cells))
-                read = {text: [read_number(text.strip(" $€£¥"), mark) for mark in _MARKS] for text in set(texts)}
+                read = {text: [read_number(text.strip(" $€£¥"), mark) for mark in DECIMAL_MARKS] for text in set(texts)}
                 numbers = np.array([read[text] for text in texts], np.float64)
                 self.titles |= {(column, fold(text)) for text in read if _TITLE.fullmatch(text.strip())}
             self.counts[column] += np.isfinite(numbers).sum(axis=0)

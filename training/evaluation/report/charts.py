@@ -82,9 +82,8 @@ def _accuracy(evaluation: Evaluation) -> list[Chart]:
     leads = {"confidence_threshold": [point.lead["confidence_threshold"] for point in curve]}
     levels, legend = _lines(rates, accuracies, label), _legend(accuracies)
     # The cost curve's rates are of the answered rows, like this curve's.
-    if rule := next(each for each in evaluation.cost_curve if each.c0 == evaluation.goals.c0).results.get(
-        "current_rule"
-    ):
+    at_c0 = next(each for each in evaluation.cost_curve if each.c0 == evaluation.goals.c0)
+    if rule := at_c0.results.get("current_rule"):
         colour = _LINES["current_rule"][0]
         levels.plot(rule.deferral_rate, rule.accuracy.value, "o", color=colour, zorder=5)
         legend.append(Key(STRATEGIES["current_rule"], colour, "point"))

@@ -102,8 +102,7 @@ def prepare(
     )
     if own_data and (kept := out_of_fold(bundle, dataset, dataset.untested_truth())):
         chosen_on = tuning = scored(dataset, *kept, terms)
-    log = whole_log(dataset)
-    rows = (chosen_on, tuning, judged_on, score(bundle, *log, device, terms) if log else None)
+    rows = (chosen_on, tuning, judged_on, _scored_log(bundle, dataset, device, terms))
     return Trial(
         bundle, options.data, dataset, who, *rows, notices, doubts, options, answered, own_data, known.overlaps
     )
@@ -163,14 +162,18 @@ def _fit(bundle: Bundle, options: DataOptions, device: Device) -> Fit:
         assert manifest.held_out is not None
         dataset = with_experts_of(dataset, manifest.experts, options)[0]
         test = score(bundle, dataset, dataset.rows("test"), device, bundle_terms(bundle))
-        log = whole_log(dataset)
-        traffic = score(bundle, *log, device, bundle_terms(bundle)) if log else test
+        traffic = _scored_log(bundle, dataset, device, bundle_terms(bundle)) or test
         alike = same_gains(traffic.graph_gain, manifest.held_out, manifest.precision)
         gap = abs(test.model_right.mean() - manifest.held_out.model_accuracy)
         return False if alike is None and gap > _ACCURACY_TOLERANCE[manifest.precision] else alike
 
     load = partial(_load, bundle)
     return Fit(bundle.reference, options, manifest.input, manifest.held_out, manifest.fitted_rows, load, scores_alike)
+
+
+def _scored_log(bundle: Bundle, dataset: Dataset, device: Device, terms: Terms) -> Scored | None:
+    log = whole_log(dataset)
+    return score(bundle, *log, device, terms) if log else None
 
 
 def _other_rows(dataset: Dataset, unseen: NDArray[np.bool_], seed: int, notices: list[str]) -> tuple[Rows, Rows]:

@@ -33,10 +33,10 @@ def as_text(evaluation: Evaluation) -> str:
     if evaluation.cautions:
         lines += ["", *(_wrap(f"Caution: {caution}") for caution in evaluation.cautions)]
     if evaluation.comparison:
-        scope = [
-            f"On the {answered:,} test rows that the expert answered, but for the share of all rows that is deferred:"
-        ]
-        lines += ["", *scope * evaluation.partly_answered, *_table(evaluation.comparison, evaluation)]
+        scope = f"On the {answered:,} test rows that the expert answered"
+        scope += ", but for the share of all rows that is deferred:"
+        lines += ["", scope] if evaluation.partly_answered else [""]
+        lines += _table(evaluation.comparison, evaluation)
         lines += map(_wrap, [*evaluation.rivals, *evaluation.estimation])
         lines += ["", *_experts(evaluation.experts, evaluation.measure)] if evaluation.experts else []
     else:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from model_store.channels import BAYES_RULE, Dependence
 from training.gain.channels.confusion import Shares
-from training.gain.channels.held_out import HeldOut
 from training.gain.channels.team import Answers
+from training.gain.channels.unseen_answers import UnseenAnswers
 from training.gain.selection import Candidate, select
 from training.gain.softmax import Cases, Indices, Part, Term, by_term
 
@@ -29,13 +29,13 @@ _MOST_WEIGHTS = (1.0, np.inf, np.inf, np.inf)
 _FLOOR = 1e-12
 
 
-def learn_dependence(unseen: HeldOut, answers: Answers, error_rates: Shares, seed: int) -> Dependence:
+def learn_dependence(unseen: UnseenAnswers, answers: Answers, error_rates: Shares, seed: int) -> Dependence:
     """`answers` are all that are known, and `error_rates` has each expert's share of wrong ones."""
     shares = _repeat_shares(unseen, answers.where(answers.given >= 0), error_rates, seed)
     return Dependence(shares / (1 - shares), _update(unseen, len(error_rates)))
 
 
-def _repeat_shares(unseen: HeldOut, answers: Answers, error_rates: Shares, seed: int) -> Shares:
+def _repeat_shares(unseen: UnseenAnswers, answers: Answers, error_rates: Shares, seed: int) -> Shares:
     """[J, J]: the chance that the column's expert repeats the row's."""
     experts, (earlier, later) = len(error_rates), _pairs(answers, unseen.answers, seed)
     pair = answers.experts[earlier] * experts + unseen.answers.experts[later]
@@ -72,7 +72,7 @@ def _likeliest_shares(groups: Indices, growth: Shares, prior: Shares, prior_answ
     return shares
 
 
-def _update(unseen: HeldOut, experts: int) -> NDArray[np.float64]:
+def _update(unseen: UnseenAnswers, experts: int) -> NDArray[np.float64]:
     """[J, 4]: Bayes' rule, unless other weights predict the truth better from one answer on held-out rows."""
     answers = unseen.answers
     prior, likelihood = (np.log(np.maximum(each, _FLOOR)).T for each in (unseen.probabilities, unseen.likelihoods))

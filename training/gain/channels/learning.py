@@ -15,9 +15,9 @@ from torch import Tensor
 from model_store.channels import Channels
 from training.gain.channels.confusion import Confusion
 from training.gain.channels.dependence import learn_dependence
-from training.gain.channels.held_out import held_out
 from training.gain.channels.layer import SUREST, ChannelLayer, hints
 from training.gain.channels.team import Answers
+from training.gain.channels.unseen_answers import unseen_answers
 from training.gain.selection import Candidate, select
 from training.gain.softmax import Cases, Floats, Indices, Part, Term, Weights, by_term
 
@@ -77,7 +77,7 @@ def learn_channels(names: Sequence[str], answers: Answers, evidence: Evidence, s
         log_confusion[expert] = on_slips * confusion.slips(np.full(classes, expert), every)
         log_confusion[expert, every, every] = overall + np.log(classes - 1) + on_class * for_class
     probabilities = evidence.probabilities.numpy()[at]
-    unseen = held_out(answers.where(kept), cases, probabilities, evidence.folds[at], chosen, log_confusion)
+    unseen = unseen_answers(answers.where(kept), cases, probabilities, evidence.folds[at], chosen, log_confusion)
     channels = Channels(names, log_confusion, learn_dependence(unseen, answers, confusion.error_rates, seed))
     counted = ["the class"] if confusion.by_class else []
     layer = ChannelLayer(channels, log_confusion, totals)

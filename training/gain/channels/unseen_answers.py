@@ -12,7 +12,7 @@ from training.gain.selection import Selection
 from training.gain.softmax import Cases, Floats, Indices
 
 
-class HeldOut(NamedTuple):
+class UnseenAnswers(NamedTuple):
     """M answers that are classes, ordered by expert."""
 
     answers: Answers
@@ -22,9 +22,9 @@ class HeldOut(NamedTuple):
     worth: Floats | None
 
 
-def held_out(
+def unseen_answers(
     answers: Answers, cases: Cases, probabilities: Floats, folds: Indices, chosen: Selection, log_confusion: Floats
-) -> HeldOut:
+) -> UnseenAnswers:
     """The first four arguments have an entry for each answer. With too few for folds, the whole fit's weights serve."""
     by_fold = chosen.without_fold or dict.fromkeys(np.unique(folds).tolist(), chosen.weights)
     kept = np.isin(folds, list(by_fold)) & (answers.given >= 0)
@@ -45,4 +45,4 @@ def held_out(
     # Only the true class's counts have the row in them, and the cases have those without it.
     likelihoods[np.arange(len(cases)), answers.truths] = np.exp(-surprise)
     worth = None if cases.worth is None else cases.worth[kept]
-    return HeldOut(answers.where(kept), folds[kept], probabilities[kept], likelihoods[kept], worth)
+    return UnseenAnswers(answers.where(kept), folds[kept], probabilities[kept], likelihoods[kept], worth)
