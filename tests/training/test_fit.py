@@ -56,6 +56,8 @@ def test_held_out_figures_are_those_of_the_exported_graph(default_fit):
     cost = system_cost(defers(scores.gain, 0.1), scores.labels == dataset.labels[test], dataset.expert_right[test], 0.1)
     assert manifest.held_out.system_cost["deferral"] == pytest.approx(cost)
     np.testing.assert_allclose(manifest.held_out.gain_percentiles, np.percentile(scores.gain, range(101)), atol=1e-4)
+    # This fit chooses the threshold, whose gain only falls as the top score rises.
+    assert np.diff(scores.gain[scores.own_probabilities.max(1).argsort()]).max() < 1e-6
 
 
 def test_the_graph_keeps_its_contract_and_no_paths(default_fit):
@@ -88,10 +90,15 @@ def test_the_same_seed_gives_the_same_graph_and_a_later_version_waits(default_fi
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_default_fit_defers_some_digits_and_gains_by_it(seed):
-    figures = fitted(data=DataOptions(seed=seed), seed=seed).held_out(0.1)
+    model = fitted(data=DataOptions(seed=seed), seed=seed)
+    figures, scores = model.held_out(0.1), model.tuning_scores
     assert 0.05 <= figures.deferral_rate <= 0.4
     assert figures.system_cost["deferral"] < min(figures.system_cost[name] for name in ("model_alone", "expert_alone"))
-    assert figures.system_cost["deferral"] <= figures.system_cost["confidence_threshold"] + 1e-9
+    if model.gain_head.overrides:
+        assert figures.system_cost["deferral"] == pytest.approx(figures.system_cost["confidence_threshold"])
+    else:
+        assert figures.system_cost["deferral"] < figures.system_cost["confidence_threshold"]
+        np.testing.assert_array_equal(scores.gain, scores.expert_accuracy - scores.confidence)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.kit.bundles import publish_team
-from tests.service.console.test_console import button, field
+from tests.kit.console import button, field
 from tests.service.console.test_teams import apply, unfold
 
 pytestmark = pytest.mark.databases("sqlite")

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.kit.bundles import EASY, HARD, publish
-from tests.service.console.test_console import ENGLISH, MARKUP, button, expect_row, field, rows
+from tests.kit.console import ENGLISH, MARKUP, button, expect_row, field, rows
 from tests.service.shadow.test_shadow import settled
 
 pytestmark = pytest.mark.databases("sqlite")

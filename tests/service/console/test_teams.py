@@ -10,8 +10,8 @@ from model_store.store import Store
 from service.api.callers import create_key
 from tests.kit.browser import PHONE
 from tests.kit.bundles import CLASSES, HARD, publish_team, team_row
+from tests.kit.console import ENGLISH, MARKUP, button, expect_row, field, rows
 from tests.kit.server import eventually
-from tests.service.console.test_console import ENGLISH, MARKUP, button, expect_row, field, rows
 from tests.service.console.test_review import press, see, submit
 
 # The routes behind the pages have their own tests, on both.

@@ -1,0 +1,222 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.kit.bundles import ROW, publish
+from tests.kit.console import ENGLISH, button, expect_row, field, refresh, rows, send_traffic
+
+# The routes behind the page have their own tests, on both.
+pytestmark = pytest.mark.databases("sqlite")
+
+
+def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    server.set_policy(price=2)
+    send_traffic(server)
+    page.goto(server.url)
+    field(page, "c0 slider").fill("0.3")
+    expect_row(rows(page, "effects").first, "Current", "20.0%", "2", "4.00", "0.0%", "2.00")
+    expect_row(rows(page, "effects").last, "Proposed", "10.0%", "1", "2.00", "2.0%", "5.00")
+    marker, slider = page.locator("line.proposed").first.bounding_box(), field(page, "c0 slider").bounding_box()
+    assert abs(marker["x"] - (slider["x"] + 10 + 0.3 * (slider["width"] - 20))) < 3
+    assert server.get("/policy")["c0"] == 0.1
+
+    # Someone else's change arrives in the fields that aren't being edited, and isn't undone by this one.
+    field(page, "Target rate (%)").fill("7")
+    server.set_policy(c0=0.5, audit_rate=0.07)
+    expect(field(page, "Audit rate (%)")).to_have_value("7")
+    expect(page.locator("#policy-message")).to_contain_text("version 3 in force. Your edits are kept.")
+    expect(field(page, "c0")).to_have_value("0.3")
+    expect(field(page, "Target rate (%)")).to_be_focused()
+
+    field(page, "Value of a mistake").fill("8")
+    expect(field(page, "c0 slider")).to_have_value("0.25")
+    field(page, "Budget (consultations)").fill("1.5")
+    expect(page.locator("#policy-message")).to_contain_text("Budget (consultations): ")
+    expect(button(page, "Apply")).to_be_disabled()
+    field(page, "Budget (consultations)").fill("16000")
+    with page.expect_request(lambda request: request.method == "PATCH") as sent:
+        button(page, "Apply").click()
+    budget = {"count": 16000, "per": "month", "pace": "even"}
+    change = {"c0": 0.25, "max_deferral_rate": 0.07, "max_consultations": budget}
+    assert sent.value.post_data_json == change
+    expect(page.locator("#policy-message")).to_have_text("Applied as version 4.")
+    assert server.get("/policy").items() >= (change | {"price": 2, "audit_rate": 0.07}).items()
+    expect(rows(page, "history").first.locator("mark")).to_have_text(["0.25", "7%", "16,000 per month, paced"])
+
+    field(page, "Target rate (%)").fill("")
+    expect(page.locator("#changes")).to_have_text("Target rate: 7% → none")
+    button(page, "Discard").click()
+    expect(field(page, "Target rate (%)")).to_have_value("7")
+
+    button(page, "Roll back to version 2").click()
+    expect(page.get_by_role("dialog")).to_contain_text("c0: 0.25 → 0.1")
+    button(page, "Roll back").click()
+    expect(field(page, "c0")).to_have_value("0.1")
+    assert server.get("/policy").items() >= {"version": 5, "c0": 0.1, "max_consultations": None}.items()
+
+
+def test_a_typed_number_is_read_as_meant_or_refused(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    page.goto(server.url)
+
+    def type_in(label, text):
+        field(page, label).fill("")
+        field(page, label).press_sequentially(text)
+
+    for label, text, change in [
+        ("c0", "0,25", "c0: 0.1 → 0.25"),
+        ("c0", " ,125 ", "c0: 0.1 → 0.125"),
+        ("Price", "12,5", "Price: 0 → 12.5"),
+        ("Price", "2e-7", "Price: 0 → 0.0000002"),
+        ("Target rate (%)", "7,5 %", "Target rate: none → 7.5%"),
+    ]:
+        type_in(label, text)
+        expect(page.locator("#changes")).to_have_text(change)
+        button(page, "Discard").click()
+    for label, text, why in [
+        ("Budget (consultations)", "10k", "whole number"),
+        ("Budget (consultations)", "10.000", "whole number"),
+        ("Price", "1.500", "Write 1500 or 1.5"),
+        ("Price", "$2", "in digits"),
+        ("Value of a mistake", "1 000", "in digits"),
+        ("c0", "25%", "in digits"),
+        ("c0", "-1", "0 or more"),
+        ("c0", "", "give a number"),
+        ("Audit rate (%)", "101", "the most is 100"),
+    ]:
+        type_in(label, text)
+        expect(page.locator("#policy-message")).to_contain_text(re.compile(f"^{re.escape(label)}: .*{why}"))
+        expect(button(page, "Apply")).to_be_disabled()
+        button(page, "Discard").click()
+        expect(page.locator("#policy-message")).to_have_text("")
+
+
+def test_only_apply_changes_the_policy_and_it_waits_for_the_preview(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    send_traffic(server)
+    page.goto(server.url)
+    expect(rows(page, "effects")).to_have_count(2)
+    held, patches = [], []
+    page.on("request", lambda request: request.method == "PATCH" and patches.append(request.post_data_json))
+    page.route("**/policy/preview", lambda route: held.append(route))
+    with page.expect_request(lambda request: "0.25" in (request.post_data or "")):
+        field(page, "c0").fill("0,25")
+    expect(button(page, "Apply")).to_be_disabled()
+    held[0].continue_()
+    expect(button(page, "Apply")).to_be_enabled()
+    for label in ("c0", "Price", "c0 slider"):
+        field(page, label).press("Enter")
+    expect(page.locator("#policy-message")).to_contain_text("Not applied yet")
+    assert (patches, server.get("/policy")["c0"]) == ([], 0.1)
+    button(page, "Apply").press("Enter")
+    expect(page.locator("#policy-message")).to_have_text("Applied as version 2.")
+    assert patches == [{"c0": 0.25}]
+
+
+def test_pacing_is_explained_before_and_after_it_is_applied_and_its_advice_works(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH, timezone_id="UTC")
+    server.set_policy(price=2)
+    send_traffic(server)
+    page.goto(server.url)
+    field(page, "Budget (consultations)").fill("3")
+    expect(page.locator("#preview-holds")).to_contain_text("3 consultations per month would be stopping deferrals")
+    expect(page.locator("#holds")).to_be_hidden()
+    button(page, "Apply").click()
+    expect(page.locator("#holds")).to_contain_text(
+        re.compile(r"Allowed so far: [12]\. Used this month: 2,.*one more at")
+    )
+
+    money = {"max_spend": {"amount": 6, "per": "month"}}
+    server.set_policy(**money, experts={"default": money | {"max_consultations": {"count": 3, "per": "month"}}})
+    refresh(page)
+    expect(page.locator("#tile-spend")).to_contain_text("4.00 of 6.00 in money this month")
+    expect(page.locator("#holds h3")).to_have_count(4)
+    for title in ("A budget in money", "default"):
+        page.locator("summary", has_text=title).click()
+    for box in re.findall("untick “(.*?)”", page.locator("#holds").inner_text()):
+        page.locator("label", has_text=box).get_by_role("checkbox").uncheck()
+    button(page, "Apply").click()
+    expect(page.locator("#holds")).to_be_hidden()
+
+
+def test_the_formula_follows_the_policy(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    server.set_policy(price=2)
+    page.goto(server.url)
+    price, mistake, c0 = (field(page, label) for label in ("Price", "Value of a mistake", "c0"))
+    for control, text, expected in [
+        (mistake, "8", "0.25"),
+        (price, "", "0.1"),
+        (price, "2", "0.25"),
+        (mistake, "", "0.1"),
+    ]:
+        control.fill(text)
+        expect(c0).to_have_value(expected)
+
+    mistake.fill("8")
+    server.set_policy(price=4)
+    refresh(page)
+    expect(c0).to_have_value("0.5")
+    button(page, "Apply").click()
+    expect(page.locator("#policy-message")).to_have_text("Applied as version 4.")
+    expect(mistake).to_have_value("8")
+
+    server.set_policy(price=5)
+    refresh(page)
+    expect(price).to_have_value("5")
+    assert [each.input_value() for each in (mistake, c0)] == ["", "0.5"]
+
+
+def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, new_page):
+    publish(store)
+    publish(store)
+    server, page = serve("--model", "default@1"), new_page(**ENGLISH)
+    server.set_policy(price=2)
+    page.goto(server.url)
+    button(page, "Roll back to version 1").click()
+    server.set_policy(max_spend={"amount": 50, "per": "month", "pace": "none"})
+    refresh(page)
+    expect(rows(page, "history")).to_have_count(3)
+    button(page, "Roll back").dblclick(delay=100)
+    expect(page.get_by_role("dialog")).to_contain_text("Not rolled back. anonymous has since put version 3 in force")
+    expect(page.locator("#rollback-changes li")).to_have_text(["Price: 2 → 0", "Money budget: 50 per month → none"])
+    assert server.get("/policy")["version"] == 3
+    button(page, "Roll back").click()
+    expect(rows(page, "history")).to_have_count(4)
+
+    page.route("**/stats/now", lambda route: route.abort())  # No refresh succeeds from here on.
+    field(page, "Target rate (%)").fill("50")
+    server.set_policy(max_deferral_rate=0.05)
+    button(page, "Apply").click()
+    expect(page.locator("#policy-message")).to_contain_text("Not applied. anonymous has since put version 5 in force")
+    assert server.get("/policy")["max_deferral_rate"] == 0.05
+
+    server.http.put("/shadow", json={"model": "default@2"}).raise_for_status()
+    field(page, "Candidate").fill("default@3")
+    button(page, "Set").click()
+    expect(page.locator("#shadow-refusal")).to_contain_text("Not changed. anonymous has since made default@2 the")
+    assert server.get("/stats/shadow")["shadow"]["model"] == "default@2"
+
+
+def test_a_refusal_is_in_the_pages_words_and_says_what_to_do(serve, store, new_page):
+    publish(store, "rows", spec=ROW)
+    server, page = serve("--expert", "none"), new_page(**ENGLISH)
+    page.goto(server.url)
+    field(page, "Audit rate (%)").fill("5")
+    why = "Audit rate must be 0, since this service has no expert to send an audit to. Leave it empty."
+    expect(page.locator("#effects")).to_have_text(f"No preview. {why}")
+    button(page, "Apply").click()
+    expect(page.locator("#policy-message")).to_have_text(f"Not applied. {why}")
+    for candidate, why in [
+        ("owl", "No model is named “owl”. Choose among default, rows."),
+        ("default@9", "default has no version 9. Choose among 1."),
+        ("default@x", "Write the candidate as its name, @ and its version, such as default@2."),
+        ("default@1", "default@1 is being served already. Name another version."),
+        ("rows", "rows@1 takes row inputs, and this service gets image inputs. Name another model."),
+        (" ", "Write the candidate as its name, @ and its version, such as default@2."),
+    ]:
+        field(page, "Candidate").fill(candidate)
+        button(page, "Set").click()
+        expect(page.locator("#shadow-refusal")).to_have_text(f"Not changed. {why}")
