@@ -22,5 +22,5 @@ def test_a_bundle_from_before_that_file_has_independent_experts():
     files = Channels("ab", np.zeros((2, 3, 3)), DEPENDENCE).files()
     del files[DEPENDENCE_FILE]
     np.testing.assert_equal(
-        tuple(Channels.from_files("ab", files).dependence), (np.zeros((2, 2)), np.array([[1, 1, 0]] * 2))
+        tuple(Channels.from_files("ab", files).dependence), (np.zeros((2, 2)), np.array([[1, 1, 0, 0]] * 2))
     )
