@@ -38,7 +38,7 @@ Some commands need an extra, which you install from Deferral's folder, as in `pi
 includes all that `score` needs. Each command also runs as a Python module, with the same flags.
 """
 _REPEATS = """\
-A flag that is given twice keeps its last value, with a warning, unless it is marked "Repeatable".
+A flag that is given twice with different values is refused, unless it is marked "Repeatable".
 """
 
 
