@@ -23,7 +23,7 @@ from training.data.dataset import DataError
 from training.data.folders import files_in
 from training.data.images import IMAGE_SUFFIXES
 from training.data.options import DataOptions
-from training.data.sources import open_table
+from training.data.sources import TABLE_FORMATS, open_table
 from training.data.tables.column_survey import ColumnSurvey
 from training.data.tables.exported_cases import holds_cases
 from training.data.tables.parquet_table import ParquetTable
@@ -33,7 +33,7 @@ from training.data.tables.totals import total_rows
 # Lists of cells, or Arrow's arrays where the table has types to keep.
 Batch = Sequence[Any]
 
-_CHOICES = "it takes a .csv, .tsv, .jsonl, .xlsx or .parquet table, or a folder of images, .txt files or Parquet parts"
+_CHOICES = f"it takes {TABLE_FORMATS}, or a folder of images, .txt files or Parquet parts"
 _SUFFIXES = {"image": IMAGE_SUFFIXES, "text": (".txt",)}
 _NO_VALUES = "the row has no value for any of the model's features"
 _TOTALS = "the row sums up the rows above it, and is no input"

@@ -46,10 +46,8 @@ _TABLES: dict[str, _Format] = {
     **dict.fromkeys(PARQUET_SUFFIXES, lambda path, _: ParquetTable(path, [path])),
     **dict.fromkeys((".xlsx", ".xlsm"), ExcelTable),
 }
-_CHOICES = (
-    f"--data takes {', '.join(_BUILT_IN)}, a folder of class folders or of Parquet parts, or a .csv, .tsv,"
-    " .jsonl, .xlsx or .parquet table"
-)
+TABLE_FORMATS = "a .csv, .tsv, .json, .jsonl, .xlsx or .parquet table"
+_CHOICES = f"--data takes {', '.join(_BUILT_IN)}, a folder of class folders or of Parquet parts, or {TABLE_FORMATS}"
 
 
 def open_table(path: Path, options: DataOptions, choices: str = _CHOICES) -> Table | None:
