@@ -3,8 +3,8 @@
 import json
 import random
 import shlex
-import time
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,15 @@ from model_store.store import Store
 from service.ledger import decisions, inputs, policies
 from service.ledger.schema import open_ledger
 from service.policy.policy import Policy
+from service.scheduling.clock import from_datetime
 from tests.kit.decisions import answered_by_model, asking
 from training import fit
 from training.learning.attempts import confidence_of
 
 URL = "sqlite:///ledger.db"
+# A certificate may be wrong on a small share of samples, and the sample is drawn by ids, which start with their time.
+# So the traffic has a fixed time, which must come after the first fit.
+START = from_datetime(datetime(2200, 1, 1, tzinfo=UTC))
 
 
 def traffic(count, seed):
@@ -32,7 +36,8 @@ def traffic(count, seed):
 
 def record(count, seed, audit_rate, *, truth=True):
     """From a version that defers a fifth."""
-    made, sent, start = [], {}, int(1000 * time.time()) + 10_000 * seed
+    random.seed(seed)  # For the audits, and the rest of each id.
+    made, sent, start = [], {}, START + 10_000 * seed
     for now, (x, label) in enumerate(zip(*traffic(count, seed), strict=True), start):
         decision = answered_by_model(now, label="yes", audit_probability=audit_rate)
         if abs(x) < 0.25 or random.random() < audit_rate:
@@ -48,7 +53,6 @@ def record(count, seed, audit_rate, *, truth=True):
 @pytest.mark.slow
 def test_a_refit_is_promoted_only_with_a_certificate_and_its_c0_keeps_the_promise(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    random.seed(0)
     store, x = Store("models"), np.linspace(-2, 2, 45)
     labels = np.where(x > 1, "yes", "no")
     pd.DataFrame({"x": x, "label": labels, "expert": labels}).to_csv("old.csv", index=False)
