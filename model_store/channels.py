@@ -64,10 +64,27 @@ class Dependence(NamedTuple):
     # [J, 4]: the weights of log p(y), log P(m | y, x), [y = m] and [y = m]·(1 − max p) in the log-belief after an
     # expert's own answer. By the last, an answer may count for more where the belief is in doubt.
     update: Floats
+    # An answer that follows another has its evidence raised to this power: what misled one expert may mislead the next.
+    later_power: float = 1.0
 
     @classmethod
     def none(cls, experts: int) -> Self:
         return cls(np.zeros((experts, experts)), np.tile(BAYES_RULE, (experts, 1)))
+
+    def updated(
+        self, p: Floats, likelihoods: Floats, experts: Indices, answers: Indices, repeat_odds: Floats | None
+    ) -> Floats:
+        """p(y) after each input's answer. `repeat_odds` [N] are that it is a repeat, and None if it is the first."""
+        p, power = np.maximum(p, 1e-30), 1.0 if repeat_odds is None else self.later_power
+        on_prior, on_likelihood, on_answer, on_doubt = self.update[experts].T
+        own: Floats = p ** on_prior[:, None] * likelihoods ** (power * on_likelihood[:, None])
+        own[np.arange(len(p)), answers] *= np.exp(power * (on_answer + on_doubt * (1 - p.max(axis=1))))
+        own /= own.sum(axis=1, keepdims=True)
+        if repeat_odds is None:
+            return own
+        repeated = (repeat_odds / (repeat_odds + (p * likelihoods).sum(axis=1)))[:, None]
+        mixed: Floats = repeated * p + (1 - repeated) * own
+        return mixed
 
 
 class Weights(NamedTuple):
@@ -176,15 +193,11 @@ class Channels:
 
     def after(self, beliefs: Beliefs, experts: Indices, answers: Indices) -> Beliefs:
         """The beliefs once each input's expert has given that answer. If it was a repeat, it tells nothing."""
-        rows, p = np.arange(len(beliefs)), np.maximum(beliefs.probabilities, 1e-30)
+        rows, earlier = np.arange(len(beliefs)), beliefs.repeat_odds
+        of_repeat = None if earlier is None else earlier[rows, experts, answers]
         likelihoods = self.likelihoods(beliefs, experts, answers)
-        on_prior, on_likelihood, on_answer, on_doubt = self.dependence.update[experts].T
-        own = p ** on_prior[:, None] * likelihoods ** on_likelihood[:, None]
-        own[rows, answers] *= np.exp(on_answer + on_doubt * (1 - p.max(axis=1)))
-        odds = np.zeros(beliefs.lean.shape) if beliefs.repeat_odds is None else beliefs.repeat_odds.copy()
-        of_repeat = odds[rows, experts, answers, None]
-        repeated = of_repeat / (of_repeat + (p * likelihoods).sum(axis=1, keepdims=True))
-        probabilities = repeated * p + (1 - repeated) * own / own.sum(axis=1, keepdims=True)
+        probabilities = self.dependence.updated(beliefs.probabilities, likelihoods, experts, answers, of_repeat)
+        odds = np.zeros(beliefs.lean.shape) if earlier is None else earlier.copy()
         odds[rows, :, answers] += self.dependence.repeat_odds[experts]
         return Beliefs(probabilities, beliefs.skill, beliefs.lean, odds)
 

@@ -88,6 +88,14 @@ def test_an_experts_weights_temper_its_own_answer_and_a_certain_repeat_tells_not
         assert beliefs.probabilities[0] == pytest.approx([1 / 3, 2 / 3])
 
 
+def test_only_a_later_answer_is_raised_to_the_later_power():
+    beliefs = Beliefs(np.array([[0.5, 0.5]]), np.full((1, 2), np.log(9)), np.zeros((1, 2, 2)))
+    channels = Channels("ab", np.zeros((2, 2, 2)), Dependence.none(2)._replace(later_power=0.5))
+    for expert, odds in enumerate([9, 9 * 3]):
+        beliefs = channels.after(beliefs, np.array([expert]), np.array([1]))
+        assert beliefs.probabilities[0, 1] == pytest.approx(odds / (1 + odds))
+
+
 @pytest.mark.parametrize("seen", [0, 0.01])
 def test_many_classes_with_few_mistakes_seen_give_the_gains_of_the_definition_under_any_costs_in_turn(seen):
     beliefs, _, logs, varied, _ = world(0, 200, rows=4)

@@ -1,7 +1,7 @@
 """Learns how the experts' mistakes go with each other's, and with the model's.
 
-Rows with several answers show how often one expert repeats another. Every answer shows how far an answer should move
-the belief about the truth.
+Every answer shows how far an answer should move the belief about the truth. Rows with several show how often one expert
+repeats another, and how much less a later answer tells.
 """
 
 import numpy as np
@@ -26,13 +26,16 @@ _IMMOVABLE = 1e12
 _LEAST_WEIGHTS = (0.0, 0.0, -np.inf, -np.inf)
 # The belief is calibrated already. Making it surer would let a model that looked too good overrule right answers.
 _MOST_WEIGHTS = (1.0, np.inf, np.inf, np.inf)
+# The powers that are tried for a later answer, and the spread of the prior that holds it near 1 while pairs are few.
+_POWERS, _POWER_SPREAD = np.linspace(1, 0.5, 11), 0.2
 _FLOOR = 1e-12
 
 
 def learn_dependence(unseen: UnseenAnswers, answers: Answers, error_rates: Shares, seed: int) -> Dependence:
     """`answers` are all that are known, and `error_rates` has each expert's share of wrong ones."""
     shares = _repeat_shares(unseen, answers.where(answers.given >= 0), error_rates, seed)
-    return Dependence(shares / (1 - shares), _update(unseen, len(error_rates)))
+    dependence = Dependence(shares / (1 - shares), _update(unseen, len(error_rates)))
+    return dependence._replace(later_power=_later_power(unseen, dependence, seed))
 
 
 def _repeat_shares(unseen: UnseenAnswers, answers: Answers, error_rates: Shares, seed: int) -> Shares:
@@ -83,3 +86,21 @@ def _update(unseen: UnseenAnswers, experts: int) -> NDArray[np.float64]:
     candidates = [Candidate((Part("update", own),), 256, 4) for own in (False, True)[:experts]]
     changes = by_term(select(cases, unseen.folds, {Part("update"): _IMMOVABLE}, candidates).weights)["update"]
     return np.broadcast_to(np.add(BAYES_RULE, changes), (experts, 4)).clip(_LEAST_WEIGHTS, _MOST_WEIGHTS)
+
+
+def _later_power(unseen: UnseenAnswers, dependence: Dependence, seed: int) -> float:
+    """The power that best predicts the truth from two answers on held-out rows."""
+    (experts, _, truths, given), likelihoods = unseen.answers, unseen.likelihoods
+    pairs = np.array(_pairs(unseen.answers, unseen.answers, seed))
+    # No more pairs than answers, whose number is already held to what fits in memory.
+    first, second = np.random.default_rng(seed).permutation(pairs, axis=1)[:, : len(given)]
+    after_one = dependence.updated(unseen.probabilities[first], likelihoods[first], experts[first], given[first], None)
+    odds = dependence.repeat_odds[experts[first], experts[second]] * (given[first] == given[second])
+
+    def loss(power: float) -> float:
+        tried = dependence._replace(later_power=power)
+        after_two = tried.updated(after_one, likelihoods[second], experts[second], given[second], odds)
+        surprise = -np.log(np.maximum(after_two[np.arange(len(second)), truths[second]], _FLOOR))
+        return float(surprise.sum() + ((1 - power) / _POWER_SPREAD) ** 2 / 2)
+
+    return float(min(_POWERS, key=loss))

@@ -85,6 +85,16 @@ def test_independent_experts_keep_the_gain_of_a_second_opinion_even_if_no_row_sh
     assert ("No row has two answers" in channel_report(learnt)) != overlap
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_later_answer_counts_for_less_only_if_what_misleads_one_expert_misleads_the_next(seed):
+    p, truth, answers = draw(2_000, seed, classes=10, accuracies=(0.9, 0.9, 0.9))
+    assert fitted(p, truth, answers).channels.dependence.later_power >= 0.95
+    # On a hard row each expert makes a guess of its own, so none repeats another.
+    random = np.random.default_rng(seed + 10)
+    guessing = np.where(random.random((2_000, 1)) < 0.3, random.integers(10, size=answers.shape), answers)
+    assert fitted(p, truth, guessing).channels.dependence.later_power < 0.95
+
+
 def test_a_copy_of_one_expert_is_passed_over_for_one_who_thinks_for_itself():
     def with_copy(p, truth, answers):
         return p, truth, answers[:, [0, 0, 2]]
