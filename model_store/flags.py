@@ -1,8 +1,74 @@
-"""The parser of every command's flags."""
+"""Every command's parser, and the flags that it generates from the fields of a typed config.
+
+A field with a description is a flag, and the description is its help. Its type says how many values the flag takes,
+and which. Pydantic converts and checks them, so the Python API, which gives the same fields, gets the same errors.
+"""
 
 import argparse
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, ClassVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic.fields import FieldInfo
+
+from model_store.errors import DeferralError
+
+_Config = TypeVar("_Config", bound=BaseModel)
+
+
+def flag(
+    default: Any,
+    help_text: str,
+    metavar: str | tuple[str, ...] | None = None,
+    *,
+    section: str | None = None,
+    choices: Iterable[str] | None = None,
+    nargs: str | None = None,
+    repeats: bool = False,
+    **field: Any,
+) -> Any:
+    """Returns a pydantic field that is also a flag. `field` has Field's own arguments, such as `ge`.
+
+    A `section` starts a part of the help, which lasts until the next. A flag that `repeats` adds up its values.
+    `choices` and `nargs` are for what the field's type can't say.
+    """
+    shown: dict[str, Any] = {"metavar": metavar, "choices": choices and list(choices), "nargs": nargs}
+    shown |= {"section": section, "repeats": repeats}
+    return Field(default, description=help_text, json_schema_extra=shown, **field)
+
+
+def flag_fields(config: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
+    """Yields the fields that are flags. A config within this one gives its own in its place."""
+    for name, field in config.model_fields.items():
+        kind = _bare_type(field.annotation)
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            yield from flag_fields(kind)
+        elif field.description:
+            yield name, field
+
+
+def validated(config: type[_Config], values: Mapping[str, Any]) -> _Config:
+    """Builds a config, and refuses each bad value under its flag's name.
+
+    A config that may hold secrets sets pydantic's `hide_input_in_errors`, which keeps values out of the message.
+    """
+    try:
+        return config(**values)
+    except ValidationError as error:
+        causes: dict[str, str] = {}
+        for problem in error.errors():
+            path = [part for part in problem["loc"] if isinstance(part, str)]
+            name = next((part for part in reversed(path) if part in dict(flag_fields(config))), path[0])
+            value = "" if config.model_config.get("hide_input_in_errors") else f" {problem['input']}"
+            cause = problem["msg"].removeprefix("Value error, ")
+            causes.setdefault(name, f"{flag_name(name)}{value}: {cause[0].lower()}{cause[1:]}")
+        raise DeferralError("; ".join(causes.values())) from None
+
+
+def flag_name(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
 
 
 class Parser(argparse.ArgumentParser):
@@ -18,6 +84,17 @@ class Parser(argparse.ArgumentParser):
         for name in (None, "store"):
             self.register("action", name, _Store)
         self.register("action", argparse.BooleanOptionalAction, _Switch)
+
+    def add_config(self, config: type[BaseModel]) -> None:
+        """Adds a config's flags. One that isn't given stays out of the namespace, so the config holds the defaults."""
+        add = self.add_argument
+        for name, field in flag_fields(config):
+            shown: dict[str, Any] = dict(field.json_schema_extra) if isinstance(field.json_schema_extra, dict) else {}
+            if section := shown.pop("section", None):
+                add = self.add_argument_group(section).add_argument
+            settings = _argument_settings(field, repeats=shown.pop("repeats", False))
+            settings |= {key: value for key, value in shown.items() if value is not None}
+            add(flag_name(name), default=argparse.SUPPRESS, help=_help(field), **settings)
 
     def add_subparsers(self, **settings: Any) -> Any:
         # A flag may come both before and after the subcommand.
@@ -36,6 +113,38 @@ class Parser(argparse.ArgumentParser):
             advice = "put all its values after one flag" if action.nargs in ("+", "*") else "keep one"
             raise argparse.ArgumentError(action, f"is given more than once, with different values; {advice}")
         self._given[name] = value
+
+
+def _bare_type(annotation: Any) -> Any:
+    """Returns a type without its constraints, and without None as an alternative."""
+    if get_origin(annotation) is Annotated:
+        return _bare_type(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        first, *others = (each for each in get_args(annotation) if each is not NoneType)
+        return annotation if others else _bare_type(first)
+    return annotation
+
+
+def _argument_settings(field: FieldInfo, *, repeats: bool) -> dict[str, Any]:
+    kind = _bare_type(field.annotation)
+    if kind is bool:
+        return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
+    settings: dict[str, Any] = {"action": "append" if repeats else "store"}
+    if get_origin(kind) is tuple:
+        items = get_args(kind)
+        settings = {"action": "extend" if repeats else "store", "nargs": "+" if ... in items else len(items)}
+        kind = _bare_type(items[0])
+    if get_origin(kind) is Literal:
+        settings |= {"choices": get_args(kind), "type": type(get_args(kind)[0])}
+    return settings
+
+
+def _help(field: FieldInfo) -> str:
+    """Returns the description, with the default unless it speaks of one itself."""
+    text = field.description or ""
+    if field.default not in (None, ()) and field.default is not False and "default" not in text:
+        text += f" (default: {field.default})"
+    return text.replace("%", "%%")
 
 
 class _Store(argparse.Action):
