@@ -5,15 +5,14 @@ CHECKOUT is that release's code, which alone touches the database.
 
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from tests.kit.bundles import EASY, HARD
 from tests.kit.peer import Peer
-from tests.kit.postgresql import Postgresql
 from tests.kit.server import Server, eventually
+from tests.releases.databases import dump
 
 
 def record(release, folder, env):
@@ -47,11 +46,7 @@ def record(release, folder, env):
         _tell(server, server.predict(HARD))
         replies = {path: server.get(path) for path in ("/decisions", "/stats")}
     (release / "every_ending.json").write_text(json.dumps(replies, indent=1) + "\n")
-    with Postgresql() as postgresql:
-        url = postgresql.new_database()
-        subprocess.run([sys.executable, "-m", "service.move", database, url], env=env, cwd=folder, check=True)
-        flags = ["--no-owner", "--rows-per-insert=100", f"--file={release}/every_ending.sql"]
-        subprocess.run([postgresql.programs / "pg_dump", *flags, url], check=True)
+    dump(database, release / "every_ending.sql", env=env, cwd=folder)
     shutil.copy(folder / "ledger.db", release / "every_ending.db")
 
 

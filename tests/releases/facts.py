@@ -4,6 +4,7 @@ import codecs
 import csv
 import re
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "text", list: "list", dict: "object"}
@@ -56,6 +57,21 @@ def broken(before, now):
     typed = {fact.partition(" has type ")[0] for fact in before if " has type " in fact}
     retyped = [fact for fact in now - before if fact.partition(" has type ")[0] in typed]
     return [f"gone: {fact}" for fact in sorted(before - now)] + [f"new: {fact}" for fact in sorted(retyped)]
+
+
+def assert_holds(now, before, tolerance=None):
+    """Asserts that a reply still says what it said. A later version may add fields.
+
+    `tolerance` is for what a graph computes afresh, since its last digits differ between processors.
+    """
+    if isinstance(before, dict):
+        for name, value in before.items():
+            assert_holds(now[name], value, tolerance)
+    elif isinstance(before, list):
+        for pair in zip(now, before, strict=True):
+            assert_holds(*pair, tolerance)
+    else:
+        assert now == pytest.approx(before, abs=tolerance)
 
 
 def _text_type(value):

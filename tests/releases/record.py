@@ -1,12 +1,11 @@
 """python -m tests.releases.record VERSION keeps what today's code promises and stores, in a folder of that name.
 
-What has been recorded is never recorded again. For a release that has its folder, this adds only the outputs that it
-lacks: set PYTHONPATH to a checkout of that release, so that they come from its own commands.
+What has been recorded is never recorded again. For a release that has its folder, this adds only what it lacks. Copy
+tests/releases into a checkout of that release and run it there, so that everything comes from the release's own code.
 """
 
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -14,12 +13,12 @@ from pathlib import Path
 
 from service.api.callers import create_key
 from service.ledger import Ledger
-from service.ledger.copying import copy_whole
 from tests.kit.bundles import ROW, picture, publish
 from tests.kit.peer import Peer
-from tests.kit.postgresql import Postgresql
 from tests.kit.server import Server
 from tests.kit.webhooks import sending_to
+from tests.releases import bundles_and_chains
+from tests.releases.databases import dump
 from tests.releases.outputs import OBSERVERS
 from tests.releases.surface import flag_facts, python_facts
 
@@ -38,11 +37,7 @@ def record(release, folder):
     shutil.copytree(folder / "models", release / "models", copy_function=shutil.copyfile)
     (release / "flags.txt").write_text("\n".join(flag_facts()) + "\n")
     (release / "python.txt").write_text("\n".join(sorted(python_facts())) + "\n")
-    with Postgresql() as postgresql, closing(Ledger(url := postgresql.new_database())) as target:
-        with closing(Ledger(database)) as source:
-            copy_whole(source, target)
-        flags = ["--no-owner", "--rows-per-insert=100", f"--file={release}/ledger.sql"]
-        subprocess.run([postgresql.programs / "pg_dump", *flags, url], check=True)
+    dump(database, release / "ledger.sql")
 
 
 def _use(server):
@@ -72,6 +67,9 @@ if __name__ == "__main__":
         release.mkdir()
         with tempfile.TemporaryDirectory() as scratch:
             record(release, Path(scratch))
+    if not (release / "chains.json").exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            bundles_and_chains.record(release, Path(scratch))
     for name, observe in OBSERVERS.items():
         if not (release / name).exists():
             with tempfile.TemporaryDirectory() as scratch:

@@ -12,8 +12,8 @@ from service.ledger import Ledger, Transaction, exports, tables, totals
 from service.ledger.quotas import Account, Quota
 from service.ledger.schema import prepare
 from tests.kit.in_process import InProcess
-from tests.releases.restoring import restored
-from tests.releases.test_releases import assert_holds
+from tests.releases.databases import restored
+from tests.releases.facts import assert_holds
 
 RELEASE = Path(__file__).with_name("0.1.0")
 

@@ -18,6 +18,7 @@ from service.ledger import Ledger, quotas, shadows
 from service.ledger.tables import file_values, metadata
 from tests.kit.bundles import picture, row
 from tests.kit.server import Server
+from tests.releases.facts import assert_holds
 from tests.releases.surface import api_facts, breaks, flag_facts, python_facts
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/openapi.json"))
@@ -32,18 +33,6 @@ def release(request, tmp_path):
 
 def read(path):
     return json.loads(path.read_text())
-
-
-def assert_holds(now, before):
-    """A later version may add fields."""
-    if isinstance(before, dict):
-        for name, value in before.items():
-            assert_holds(now[name], value)
-    elif isinstance(before, list):
-        for pair in zip(now, before, strict=True):
-            assert_holds(*pair)
-    else:
-        assert now == pytest.approx(before)
 
 
 def assert_whole_and_working(release, database):

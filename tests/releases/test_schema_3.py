@@ -9,7 +9,7 @@ import pytest
 from service.ledger import Ledger
 from service.scheduling.clock import MINUTE
 from tests.kit.in_process import InProcess
-from tests.releases.restoring import restored
+from tests.releases.databases import restored
 
 
 def step(server, case, action, lease, **body):
