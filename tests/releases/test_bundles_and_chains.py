@@ -21,7 +21,7 @@ def release(request):
 
 def test_there_is_a_bundle_of_each_input_kind_and_one_with_a_teams_channels(release):
     manifests = [json.loads(path.read_text()) for path in release.glob("models/*/1/manifest.json")]
-    assert {each["input"]["kind"] for each in manifests} >= {"image", "row", "text", "scores"}
+    assert {each["input"]["kind"] for each in manifests} >= {"image", "row", "text", "score"}
     assert any(len(each["experts"]) > 1 and "confusion.npy" in each["checksums"] for each in manifests)
 
 
