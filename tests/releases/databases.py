@@ -21,8 +21,12 @@ def restored(release, kind, request, folder, name="ledger"):
     shutil.copytree(release / "models", folder / "models")
     if kind == "sqlite":
         return f"sqlite:///{shutil.copyfile(release / f'{name}.db', folder / 'ledger.db')}"
-    postgresql = request.getfixturevalue("postgresql")
+    return load_dump(request.getfixturevalue("postgresql"), release / f"{name}.sql")
+
+
+def load_dump(postgresql, path):
+    """Returns the URL of a new database that holds a dump."""
     url = postgresql.new_database()
-    restore = [postgresql.programs / "psql", "--set=ON_ERROR_STOP=1", f"--file={release}/{name}.sql", url]
+    restore = [postgresql.programs / "psql", "--set=ON_ERROR_STOP=1", f"--file={path}", url]
     subprocess.run(restore, check=True, stdout=subprocess.DEVNULL)
     return url

@@ -17,11 +17,15 @@ from service.api.app import create_api
 from service.ledger import Ledger, quotas, shadows
 from service.ledger.tables import file_values, metadata
 from tests.kit.bundles import picture, row
+from tests.kit.in_process import InProcess
 from tests.kit.server import Server
+from tests.releases.databases import load_dump
 from tests.releases.facts import assert_holds
 from tests.releases.surface import api_facts, breaks, flag_facts, python_facts
 
-RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/openapi.json"))
+RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/replies.json"))
+# 0.2.0's interface holds all of 0.1.0's, so that has no record of its own.
+INTERFACES = sorted(each.parent for each in Path(__file__).parent.glob("*/openapi.json"))
 # Broken on purpose, each with its upgrade step in CHANGELOG.md.
 ANNOUNCED = ("properties model properties label type = string",)  # A blank bundle's is null.
 
@@ -37,7 +41,7 @@ def read(path):
 
 def assert_whole_and_working(release, database):
     recorded = read(release / "replies.json")
-    with Server(release, "--database", database) as server:
+    with InProcess(release, "--database", database) as server:
         assert server.http.get("/stats").status_code == 401
         server.http.headers["authorization"] = f"Bearer {recorded['key']}"
         for path, before in recorded["replies"].items():
@@ -62,14 +66,15 @@ def rows(url):
         return {name: set(transaction.connection.execute(table.select())) for name, table in metadata.tables.items()}
 
 
+@pytest.mark.parametrize("release", INTERFACES, ids=lambda folder: folder.name)
 def test_routes_and_their_fields_are_kept(release):
     found = breaks(api_facts(read(release / "openapi.json")), api_facts(create_api().openapi()))
     assert [fact for fact in found if not fact.endswith(ANNOUNCED)] == []
 
 
+@pytest.mark.parametrize("release", INTERFACES, ids=lambda folder: folder.name)
 def test_commands_flags_and_the_python_api_are_kept(release):
-    recorded = [release / "flags.txt", *release.glob("python.txt")]  # 0.1.0 had no Python API.
-    before = [fact for path in recorded for fact in path.read_text().splitlines()]
+    before = [fact for name in ("flags.txt", "python.txt") for fact in (release / name).read_text().splitlines()]
     assert breaks(before, [*flag_facts(), *python_facts()]) == []
 
 
@@ -105,29 +110,24 @@ def test_a_changed_function_is_told_from_an_extended_one(load, breaking, monkeyp
     ],
 )
 def test_the_comparison_tells_a_break_from_an_addition(change, breaking):
-    before = read(RELEASES[0] / "openapi.json")
+    before = read(INTERFACES[0] / "openapi.json")
     change(now := copy.deepcopy(before))
     assert bool(breaks(api_facts(before), api_facts(now))) == breaking
 
 
-@pytest.mark.slow
 def test_bundles_open_and_score_the_same(release):
     assert Store(release / "models").open("default").manifest.classes == ("cat", "dog", "fox")
-    with Server(release, "--model", "rows") as server:
+    with InProcess(release, "--model", "rows") as server:
         reply = server.predict(row(0.25, 0.75, label=1))
     assert (reply["model"]["label"], reply["gain"]) == ("dog", 0.5)
 
 
-@pytest.mark.slow
 def test_a_sqlite_database_opens_whole(release):
     assert_whole_and_working(release, f"sqlite:///{release}/ledger.db")
 
 
 def test_a_postgresql_database_opens_whole(release, postgresql):
-    url = postgresql.new_database()
-    restore = [postgresql.programs / "psql", "--set=ON_ERROR_STOP=1", f"--file={release}/ledger.sql", url]
-    subprocess.run(restore, check=True, stdout=subprocess.DEVNULL)
-    assert_whole_and_working(release, url)
+    assert_whole_and_working(release, load_dump(postgresql, release / "ledger.sql"))
 
 
 def test_a_sqlite_database_moves_to_postgresql_whole_once_and_only_when_stopped(release, postgresql):
