@@ -1,6 +1,5 @@
 """A table or a folder as batches of the caller's columns, and those as a bundle's inputs."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow
+from joblib import cpu_count
 
 from model_store.errors import InputError
 from model_store.formulas import from_cell
@@ -193,5 +193,4 @@ def _threads(spec: InputSpec) -> int:
     """Only Pillow lets threads work at once, and a tiny image costs less than its trip to one."""
     if not isinstance(spec, ImageSpec) or spec.height * spec.width < _THREADED_PIXELS:
         return 1
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(usable, _MOST_THREADS)
+    return min(int(cpu_count()), _MOST_THREADS)

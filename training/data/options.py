@@ -3,35 +3,59 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import pyarrow
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from model_store.cases_table import TEXT
+from model_store.flags import flag
 from model_store.inputs.numbers import DecimalMark
 from model_store.spelling import fold
 
 
 class DataOptions(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    """Where the rows are, what their columns mean, and the seed of their split."""
 
-    data: str = "digits"
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    data: str = flag(
+        "digits",
+        "a table, class folders, digits (default), synthetic, cifar10 or cifar100; give several to use them all",
+        section="the data",
+        repeats=True,
+    )
     more_data: tuple[str, ...] = ()  # Each --data after the first.
-    label_column: str = "label"
-    expert_column: str = "expert"
-    expert_name_column: str | None = None
-    image_column: str = "image"
-    text_column: str | None = None
-    classes: tuple[str, ...] = ()  # Without them, the labels say what the classes are.
-    group_column: str | None = None
-    ignore: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    decimal: DecimalMark | None = None
-    experts: str | None = None  # The file that names an expert to ask.
-    max_calls: NonNegativeInt = 1000
+    label_column: str = flag("label", "the column with the true class", "COLUMN")
+    expert_column: str = flag("expert", "the column with the expert's answer", "COLUMN")
+    image_column: str = flag("image", "the column with the image", "COLUMN")
+    text_column: str | None = flag(
+        None, "the column with the text (default: text, if there is no other feature)", "COLUMN"
+    )
+    expert_name_column: str | None = flag(
+        None, "the column that names the expert, in a table with a row for each answer", "COLUMN"
+    )
+    classes: tuple[str, ...] = flag(
+        (), "the classes, or a file of them (default: those in the labels)", "NAME", repeats=True
+    )
+    group_column: str | None = flag(
+        None, "rows that share a value here, such as a patient's id, stay in one split", "COLUMN"
+    )
+    ignore: tuple[str, ...] = flag((), "columns to leave out", "COLUMN", repeats=True)
+    categorical: tuple[str, ...] = flag(
+        (), "columns to read as categories, even if they hold numbers", "COLUMN", repeats=True
+    )
+    decimal: DecimalMark | None = flag(None, "the decimal mark, where the table leaves it in doubt")
+    experts: str | None = flag(None, "the service's experts file, for asking its url or llm expert", "FILE.toml")
+    max_calls: NonNegativeInt = flag(1000, "ask that expert about a sample of at most N rows", "N")
     scores: bool = False  # Whether the score:CLASS columns are a classifier's output, as `for_kind` sets it.
     seed: NonNegativeInt = 0
     copies_together: bool = True  # False only to find the rows of a bundle from release 0.1.0 again.
     near_duplicates_together: bool = True  # Likewise, of a bundle from 0.2.0.
     expected_columns: tuple[str, ...] = Field((), exclude=True)  # They tell the header of a table with no labels.
+    # Tables in memory. A source with one of these names is read from there, and messages call it by that name.
+    tables: Mapping[str, pyarrow.Table] = Field({}, exclude=True, repr=False)
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
 
     @classmethod
     def from_recipe(cls, recipe: object) -> Self:
@@ -59,6 +83,4 @@ class DataOptions(BaseModel):
         roles = {"split", fold(self.expert_column)}
         ignored = [column for column in self.ignore if fold(column) in roles]
         more = () if "data" in given else self.more_data
-        return self.model_validate(
-            self.model_dump() | {"ignore": ignored, "more_data": more, "max_calls": 0} | dict(given)
-        )
+        return self.model_validate(dict(self) | {"ignore": ignored, "more_data": more, "max_calls": 0} | dict(given))

@@ -52,6 +52,8 @@ _CHOICES = f"--data takes {', '.join(_BUILT_IN)}, a folder of class folders or o
 
 def open_table(path: Path, options: DataOptions, choices: str = _CHOICES) -> Table | None:
     """None for a folder that holds no Parquet table. `choices` ends an error."""
+    if options.data in options.tables:
+        return ParquetTable.in_memory(options.data, options.tables[options.data])
     if not options.data or not path.exists():
         raise DataError(f"there is no file or folder {options.data!r}; {choices}")
     if path.is_dir():

@@ -61,10 +61,7 @@ class TableRows:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for path in self._table.files:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest = hashlib.sha256(b"".join(self._table.digests()))
         digest.update(json.dumps([self._columns, [each.model_dump() for each in self._readers], len(self)]).encode())
         return digest.hexdigest()
 

@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of parts as Spark, Dask and Hugging Face write it, read in batches."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 import numpy as np
@@ -19,6 +20,7 @@ from training.data.classes import quoted
 from training.data.dataset import DataError, Indices
 from training.data.images import IMAGE_SUFFIXES
 from training.data.splits import SPLIT_NAMES
+from training.data.tables.table import file_digest
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -29,6 +31,7 @@ _BUFFER_BYTES = 1 << 20
 
 class Part(NamedTuple):
     path: Path
+    content: pyarrow.Buffer | None  # Of a table in memory, whose path is only a name.
     schema: pyarrow.Schema
     group_sizes: list[int]
     from_path: dict[str, object]  # `colour=red/` is a partition, and `test-00000.parquet` names a split.
@@ -49,10 +52,10 @@ def parquet_parts(folder: Path) -> list[Path]:
 
 
 class ParquetTable:
-    """The rows of `files`, which are `path` itself or the parts under it."""
+    """The rows of `files`, which are `path` itself or the parts under it. `content` stands in for a lone file."""
 
-    def __init__(self, path: Path, files: Sequence[Path]) -> None:
-        self.path, self.files, self.parts = path, files, [_part(file, path) for file in files]
+    def __init__(self, path: Path, files: Sequence[Path], content: pyarrow.Buffer | None = None) -> None:
+        self.path, self.files, self.parts = path, files, [_part(file, path, content) for file in files]
         self.notices: Sequence[str] = ()
         if any("split" in part.from_path for part in self.parts):
             # A part whose path names no split then gets the message for an empty cell.
@@ -63,6 +66,20 @@ class ParquetTable:
             if odd := sorted(set(own) ^ set(self.columns)):
                 raise DataError(f"{files[0]} and {file} are no parts of one table: only one of them has {quoted(odd)}")
         self._starts = np.cumsum([0, *(sum(part.group_sizes) for part in self.parts)])
+
+    @classmethod
+    def in_memory(cls, name: str, table: pyarrow.Table) -> Self:
+        """Encodes an Arrow table in memory, so that it gives the cells and digests that its saved copy will."""
+        sink = pyarrow.BufferOutputStream()
+        try:
+            parquet.write_table(table, sink)
+        except pyarrow.ArrowException as error:
+            raise DataError(f"{name} can't be read as a table: {error}") from error
+        return cls(Path(name), [Path(name)], sink.getvalue())
+
+    def digests(self) -> Iterator[bytes]:
+        for part in self.parts:
+            yield file_digest(part.path) if part.content is None else hashlib.sha256(part.content).digest()
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -116,7 +133,7 @@ class ParquetTable:
         """Yields the row groups that hold a `wanted` row in batches, each with the index of its first row."""
         for part, end in zip(self.parts, self._starts.tolist(), strict=False):
             stored = columns and [name for name in columns if name not in part.from_path]
-            with _opened(part.path) as file:
+            with _opened(part.path, part.content) as file:
                 for group, size in enumerate(part.group_sizes):
                     start, end = end, end + size
                     if wanted is None or len(_between(wanted, start, end)):
@@ -125,8 +142,8 @@ class ParquetTable:
                             start += len(batch)
 
 
-def _part(path: Path, root: Path) -> Part:
-    with _opened(path) as file:
+def _part(path: Path, root: Path, content: pyarrow.Buffer | None) -> Part:
+    with _opened(path, content) as file:
         schema, sizes = file.schema_arrow, [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
     steps = path.relative_to(root).parts
     pairs = [map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step]
@@ -135,15 +152,16 @@ def _part(path: Path, root: Path) -> Part:
     if (splits := [word for word in words if word in SPLIT_NAMES]) and "split" not in map(fold, cells):
         cells["split"] = splits[-1]
     stored = set(map(fold, schema.names))
-    return Part(path, schema, sizes, {column: cell for column, cell in cells.items() if fold(column) not in stored})
+    from_path = {column: cell for column, cell in cells.items() if fold(column) not in stored}
+    return Part(path, content, schema, sizes, from_path)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[parquet.ParquetFile]:
+def _opened(path: Path, content: pyarrow.Buffer | None) -> Iterator[parquet.ParquetFile]:
     try:
         # Without a buffer, pyarrow reads a row group's whole column at once, and that may be the whole file.
         # pyarrow.dataset would join the parts for us, but it reads ahead of a slow reader without limit.
-        with parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+        with parquet.ParquetFile(content or path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
             yield file
     except (pyarrow.ArrowException, OSError) as error:
         raise DataError(f"{path} can't be read as Parquet: {error}") from error

@@ -19,6 +19,7 @@ from model_store.cases_table import BOOKKEEPING
 from model_store.spelling import fold
 from training.data.dataset import DataError, Indices
 from training.data.options import DataOptions
+from training.data.tables.table import file_digest
 
 LINES_SEARCHED = 50
 # They are looked at for totals, which shouldn't take a pass through the file.
@@ -30,7 +31,6 @@ class RecordTable(ABC):
 
     def __init__(self, path: Path, columns: Sequence[str], notices: Sequence[str] = ()) -> None:
         self.path, self.columns, self.notices = path, columns, notices
-        self.files: Sequence[Path] = [path]
         self._lines, self._last = array("q"), deque[tuple[int, Sequence[object]]](maxlen=_LAST_KEPT)
         for record in self._records():
             self._lines.append(record[0])
@@ -56,6 +56,9 @@ class RecordTable(ABC):
 
     def describe(self, index: int) -> str:
         return f"{self._unit} {self._lines[index]} of {self.path}"
+
+    def digests(self) -> Iterator[bytes]:
+        yield file_digest(self.path)
 
     @abstractmethod
     def _records(self) -> Iterator[tuple[int, Sequence[object]]]:

@@ -1,5 +1,6 @@
 """What the table formats have in common, and finding a column however its name is spelt."""
 
+import hashlib
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,6 @@ from training.data.dataset import DataError, Indices
 
 class Table(Protocol):
     path: Path
-    files: Sequence[Path]
     columns: Sequence[str]
     notices: Sequence[str]
 
@@ -26,13 +26,16 @@ class Table(Protocol):
 
     def describe(self, index: int) -> str: ...
 
+    def digests(self) -> Iterator[bytes]:
+        """Yields the SHA-256 of each of the table's files."""
+
 
 class TableView:
     """A table, less any rows that are left out. A subclass may change its cells."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self.path, self.files, self.columns, self.notices = table.path, table.files, table.columns, table.notices
+        self.path, self.columns, self.notices = table.path, table.columns, table.notices
         self._rows = np.arange(len(table))
 
     def leave_out(self, indices: Indices, notice: str) -> None:
@@ -46,6 +49,14 @@ class TableView:
 
     def describe(self, index: int) -> str:
         return self._table.describe(int(self._rows[index]))
+
+    def digests(self) -> Iterator[bytes]:
+        return self._table.digests()
+
+
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def find_column(table: Table, name: str) -> str | None:

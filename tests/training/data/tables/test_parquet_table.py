@@ -74,3 +74,15 @@ def test_a_file_that_is_not_parquet_is_refused(tmp_path):
     (tmp_path / "rows.parquet").write_text("image,label\n")
     with pytest.raises(DataError, match="can't be read as Parquet"):
         load_dataset(DataOptions(data=str(tmp_path / "rows.parquet")))
+
+
+def test_a_table_in_memory_is_read_as_its_file_is_and_called_by_its_name(load):
+    columns = {"size": list(range(40)), "label": ["a", "b"] * 20}
+    options = DataOptions(data="the DataFrame", tables={"the DataFrame": pyarrow.table(columns)}).after_fit({})
+    in_memory, on_disk = load_dataset(options), load(**columns)
+    assert list(in_memory.inputs.raw(range(40))) == list(on_disk.inputs.raw(range(40)))
+    assert in_memory.splits.tolist() == on_disk.splits.tolist()
+    assert in_memory.inputs.describe(2) == "row 3 of the DataFrame"
+    assert "tables" not in options.model_dump()
+    changed = options.after_fit({"tables": {"the DataFrame": pyarrow.table(columns | {"size": list(range(1, 41))})}})
+    assert load_dataset(changed).fingerprint != in_memory.fingerprint
