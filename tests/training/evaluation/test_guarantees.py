@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from model_store.rule import MAX_C0
-from training.evaluation.guarantees import Goal, Sample, Served, Tally, by_estimate, candidates, certify
+from training.evaluation.guarantees import DecidedRows, Goal, GoalRows, MissCount, by_estimate, c0s_to_test, certify
 
 CLASSES = ("no", "yes")
 
@@ -15,9 +15,9 @@ def rows_of(truth, model, expert, gains, groups=None):
     truth, model, expert, gains = map(np.asarray, (truth, model, expert, gains))
 
     def serve(c0):
-        return Served(np.where(gains > c0, expert, model), gains > c0, 0.1 * (gains > c0))
+        return DecidedRows(np.where(gains > c0, expert, model), gains > c0, 0.1 * (gains > c0))
 
-    return Sample(CLASSES, truth, expert, gains, serve, groups)
+    return GoalRows(CLASSES, truth, expert, gains, serve, groups)
 
 
 def world(random, rows):
@@ -52,9 +52,9 @@ def test_the_promise_fails_in_at_most_5_percent_of_draws_and_the_point_estimate_
 
 
 def test_p_values_are_exact_binomial_tails():
-    assert Tally(0, 10).p_value(0.9) == pytest.approx(0.9**10)
-    assert Tally(1, 10).p_value(0.9) == pytest.approx(0.9**10 + 10 * 0.1 * 0.9**9)
-    assert (Tally(0, 0).p_value(0.9), Tally(4, 4).p_value(0.1), Tally(4, 4).lower_bound(0.95)) == (1, 1, 0)
+    assert MissCount(0, 10).p_value(0.9) == pytest.approx(0.9**10)
+    assert MissCount(1, 10).p_value(0.9) == pytest.approx(0.9**10 + 10 * 0.1 * 0.9**9)
+    assert (MissCount(0, 0).p_value(0.9), MissCount(4, 4).p_value(0.1), MissCount(4, 4).lower_bound(0.95)) == (1, 1, 0)
 
 
 def test_59_flawless_rows_certify_95_percent_and_58_dont():
@@ -102,7 +102,7 @@ def test_the_list_starts_where_the_tuning_rows_err_least_and_ends_at_the_first_f
     rows, goals = rows_of(ones, gains == 0.5, gains != 0.5, gains), [Goal("accuracy", 0.6)]
     assert certify(goals, 0.95, rows_of(ones, 1 - ones, ones, gains), rows).c0 < 0.2
     tuning = rows_of(ones, gains < 0.8, gains == 0.8, gains)
-    assert 0.5 < candidates(goals, tuning)[0] < 0.8
+    assert 0.5 < c0s_to_test(goals, tuning)[0] < 0.8
     assert 0.5 <= certify(goals, 0.95, tuning, rows).c0 < 0.8
 
 
@@ -122,4 +122,4 @@ def test_a_group_counts_once_for_a_goal_and_in_full_against_it():
 def test_what_is_unknown_is_a_miss():
     rows = rows_of([1, 1, -1, 0], [1, 1, -1, 0], [-1, 1, -1, -2], [1, 0, 0, 0])
     goals = [Goal("accuracy", 0.5), Goal("agreement", 0.5), Goal("recall", 0.5, "yes")]
-    assert [rows.tally(goal, rows.serve(0.5).labels) for goal in goals] == [(2, 4), (3, 4), (2, 3)]
+    assert [rows.count_misses(goal, rows.serve(0.5).labels) for goal in goals] == [(2, 4), (3, 4), (2, 3)]

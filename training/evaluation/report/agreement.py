@@ -1,4 +1,4 @@
-"""With no truth, the expert's answer stands in for it, and a report must not speak of being right."""
+"""A report's wording for data with no truth. The expert's answer stands in, so nothing may be called right."""
 
 import re
 from dataclasses import replace
@@ -29,17 +29,17 @@ def as_agreement(evaluation: Evaluation) -> Evaluation:
     return replace(
         evaluation,
         measure="agreement",
-        verdict=_verdict(evaluation.verdict),
-        rule_verdict=evaluation.rule_verdict and _verdict(evaluation.rule_verdict),
-        cautions=[CAUTION, *map(_worded, evaluation.cautions)],
-        notices=list(map(_worded, evaluation.notices)),
-        settings=[replace(each, title=_worded(each.title), note=_worded(each.note)) for each in evaluation.settings],
+        verdict=_reword_verdict(evaluation.verdict),
+        rule_verdict=evaluation.rule_verdict and _reword_verdict(evaluation.rule_verdict),
+        cautions=[CAUTION, *map(_reword, evaluation.cautions)],
+        notices=list(map(_reword, evaluation.notices)),
+        settings=[replace(each, title=_reword(each.title), note=_reword(each.note)) for each in evaluation.settings],
     )
 
 
-def _verdict(verdict: Verdict) -> Verdict:
-    return Verdict(verdict.code, f"{verdict.headline}, going by agreement", list(map(_worded, verdict.reasons)))
+def _reword_verdict(verdict: Verdict) -> Verdict:
+    return Verdict(verdict.code, f"{verdict.headline}, going by agreement", list(map(_reword, verdict.reasons)))
 
 
-def _worded(text: str) -> str:
+def _reword(text: str) -> str:
     return _PHRASE.sub(lambda found: _WORDS.get(found[0], found[0]), text)

@@ -24,12 +24,12 @@ _HEADLINES = {
     "expert_alone_better": "Sending everything to the expert does better",
     "inconclusive": "These rows can't settle whether Deferral pays",
 }
-_AGAINST_SIMPLE_RULE = {
+_SIMPLE_RULE_HEADLINES = {
     "deferral_wins": "Deferral pays: it beats the best simple rule",
     "threshold_as_good": "A simple rule does as well",
     "threshold_better": "A simple rule does better",
 }
-_OF_A_TEAM = {
+_TEAM_HEADLINES = {
     "expert_not_worth_asking": "These experts aren't worth asking",
     "expert_alone_as_good": "Sending everything to the best expert does as well",
     "expert_alone_better": "Sending everything to the best expert does better",
@@ -64,7 +64,10 @@ class Verdict:
 def verdict(
     comparison: Comparison | None, asked_rows: int, unsettled: frozenset[str], *, team: bool = False
 ) -> Verdict:
-    """`unsettled` names the rivals that the answered rows can't judge, and is empty if they are a fair sample."""
+    """Returns the verdict on whether Deferral pays.
+
+    `unsettled` names the rivals that the answered rows can't judge, and is empty if they are a fair sample.
+    """
     if comparison is None:
         advice = (
             "No test row has an answer from the expert. Have it answer a random sample, and name that column with"
@@ -75,9 +78,9 @@ def verdict(
         reason = f"A verdict needs the expert's answer on {FEWEST_ROWS} test rows, and there are {asked_rows}."
         return Verdict("inconclusive", _HEADLINES["inconclusive"], [reason])
     results = comparison.results
-    code, savings = _code(comparison), _savings(results)
+    code, savings = _verdict_code(comparison), _savings(results)
     rivals = _RIVALS | ({"expert_alone": f"the best expert alone ({comparison.best_expert!r})"} if team else {})
-    reasons = [_against(rival, savings[name], unsettled) for name, rival in rivals.items() if name in savings]
+    reasons = [_describe_saving(rival, savings[name], unsettled) for name, rival in rivals.items() if name in savings]
     if unsettled & _RESTS_ON.get(code, unsettled):
         code, reasons = "inconclusive", [_UNSETTLED, *reasons]
     if code == "expert_not_worth_asking":
@@ -90,16 +93,21 @@ def verdict(
     if "confidence_threshold" not in results:
         reasons.append("No validation row has an answer from the expert, so no threshold could be tuned.")
     scope = _ONLY_ANSWERED if unsettled and code != "inconclusive" else ""
-    headlines = _HEADLINES | (_AGAINST_SIMPLE_RULE if "simple_rule" in results else {}) | (_OF_A_TEAM if team else {})
-    return Verdict(code, headlines[code] + scope + _trust(comparison) * (code != "inconclusive"), reasons)
+    headlines = (
+        _HEADLINES | (_SIMPLE_RULE_HEADLINES if "simple_rule" in results else {}) | (_TEAM_HEADLINES if team else {})
+    )
+    return Verdict(code, headlines[code] + scope + _channel_caveat(comparison) * (code != "inconclusive"), reasons)
 
 
-def _trust(comparison: Comparison) -> str:
+def _channel_caveat(comparison: Comparison) -> str:
     return ", if its picture of the experts is true" if comparison.unchecked > _MOST_UNCHECKED else ""
 
 
 def idle_rule_verdict(threshold: float, classes: int) -> Verdict:
-    """A rule that can't review anything is a misread flag rather than a rival, so no win over it is claimed."""
+    """Returns the verdict on a user's rule that can never review anything.
+
+    Such a rule is a misread flag rather than a rival, so no win over it is claimed.
+    """
     reasons = [
         f"The top score among {classes:,} classes is never under {1 / classes:.3g}.",
         "--current-threshold T means: review when the largest class probability is under T. As given, your rule is"
@@ -116,7 +124,7 @@ def idle_rule_verdict(threshold: float, classes: int) -> Verdict:
 def rule_verdict(
     comparison: Comparison | None, asked_rows: int, current: Current | None, unsettled: frozenset[str]
 ) -> Verdict | None:
-    """Against the user's own rule, "review whatever scores under the threshold", or within the band."""
+    """Returns the verdict against the user's own rule: review whatever scores under a threshold, or within a band."""
     if comparison is None or current is None or asked_rows < FEWEST_ROWS:
         return None
     ours, theirs = comparison.results["deferral"], comparison.results["current_rule"]
@@ -124,7 +132,7 @@ def rule_verdict(
     saving, rule = _savings(comparison.results)["current_rule"], f"rule of reviewing {which}"
     scope, where = (_ONLY_ANSWERED, " on the answered rows") if unsettled else ("", "")
     reasons = [
-        _against("your rule", saving, unsettled),
+        _describe_saving("your rule", saving, unsettled),
         f"Your rule reviews {theirs.deferral_rate:.1f}% and gets {theirs.accuracy.value:.1f}% right{where}."
         f" Deferral reviews {ours.deferral_rate:.1f}% and gets {ours.accuracy.value:.1f}% right{where}.",
     ]
@@ -135,7 +143,7 @@ def rule_verdict(
             if isinstance(current, tuple)
             else "So here your rule is the model alone. Check that it is a cut on the largest class probability."
         )
-    scope += _trust(comparison)
+    scope += _channel_caveat(comparison)
     unclear = f"These rows can't settle whether Deferral beats your {rule}"
     if "current_rule" in unsettled:
         return Verdict("inconclusive", unclear, [_UNSETTLED, *reasons])
@@ -153,7 +161,7 @@ def _savings(results: dict[str, Result]) -> dict[str, Estimate]:
     return {name: result.saving for name, result in results.items() if result.saving}
 
 
-def _code(comparison: Comparison) -> str:
+def _verdict_code(comparison: Comparison) -> str:
     savings, asking = _savings(comparison.results), comparison.savings_over_model
     if not any(saving.positive for saving in asking.values()):
         promising = max(saving.value for saving in asking.values()) >= _PROMISING
@@ -174,7 +182,7 @@ def _code(comparison: Comparison) -> str:
     return "deferral_wins" if savings["model_alone"].positive else "inconclusive"
 
 
-def _against(rival: str, saving: Estimate, unsettled: frozenset[str]) -> str:
+def _describe_saving(rival: str, saving: Estimate, unsettled: frozenset[str]) -> str:
     against = "On the answered rows only, against" if unsettled else "Against"
     if not (saving.positive or saving.negative):
         return (
