@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
+from starlette.types import ASGIApp
 
 from service.api import (
     cancelling,
@@ -13,23 +14,22 @@ from service.api import (
     erasing,
     guide,
     lookup,
-    open_inference,
     operations,
     pages,
     policy,
-    predict,
     problems,
     reviews,
     shadow,
     stats,
     truths,
 )
-from service.api.access import Access
-from service.api.bodies import BodyRules
 from service.api.callers import Keyring
-from service.api.context import Parts
-from service.api.parameters import KnownParameters
-from service.api.shortcut import Shortcut
+from service.api.dependencies import Components
+from service.api.middleware.access import AccessControl
+from service.api.middleware.bodies import BodyLimits
+from service.api.middleware.parameters import KnownParameters
+from service.api.predict import open_inference
+from service.api.predict import routes as predict
 
 
 def create_api() -> FastAPI:
@@ -38,7 +38,7 @@ def create_api() -> FastAPI:
         summary="A classifier that answers what it can, and defers the rest when that is worth the price.",
         version=version("deferral-service"),
         responses=problems.RESPONSES,
-        # This only puts the key in the document, and its box on /docs. `Access` does the checking.
+        # This only puts the key in the document, and its box on /docs. `AccessControl` does the checking.
         dependencies=[Depends(HTTPBearer(auto_error=False, description="An API key, once the service has any."))],
         docs_url=None,  # FastAPI's page needs the internet, so `pages` has its own.
         redoc_url=None,
@@ -66,14 +66,18 @@ def create_api() -> FastAPI:
 
 
 @cache
-def _description() -> dict[str, Any]:
+def _openapi_document() -> dict[str, Any]:
     return create_api().openapi()
 
 
 def create_app(
-    parts: Parts, keyring: Keyring, *, max_body_bytes: int, max_wait_seconds: float, any_host: bool
-) -> Access:
+    components: Components, keyring: Keyring, *, max_body_bytes: int, max_wait_seconds: float, any_host: bool
+) -> ASGIApp:
+    """Returns the routes inside their middleware, which a request meets from the last line to the first."""
     api = create_api()
-    api.state.parts = parts
-    routed = KnownParameters(Shortcut(api, parts.pipeline), _description())
-    return Access(BodyRules(routed, max_body_bytes, max_wait_seconds), keyring, any_host=any_host)
+    api.state.components = components
+    app: ASGIApp = predict.DirectRouting(api)
+    app = KnownParameters(app, _openapi_document())
+    app = BodyLimits(app, max_body_bytes, max_wait_seconds)
+    app = AccessControl(app, keyring, any_host=any_host)
+    return open_inference.InferenceErrors(app)

@@ -1,79 +1,17 @@
-"""What routes are handed, and the types of what they take."""
-
-import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
-
-from fastapi import Depends, Path, Request
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StringConstraints
-
-from service.api.callers import Caller
-from service.experts.dispatcher import Dispatcher
-from service.experts.protocol import Expert
-from service.ledger import Ledger
-from service.models.decoding import Decoder
-from service.models.promotions import ServedModel
-from service.monitoring.scrapes import Scrapes
-from service.prediction.long_polls import LongPolls
-from service.prediction.pipeline import Pipeline
-from service.review.leases import Reviews
-from service.shadow.following import Shadow
-
-# No control characters: NUL can't be stored in every database, and the rest have no place in a name.
-_PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
-
-
-@dataclass(frozen=True)
-class Parts:
-    """A route names those that it needs, by the `Current…` types below."""
-
-    ledger: Ledger
-    model: ServedModel
-    experts: Sequence[Expert]
-    dispatcher: Dispatcher
-    pipeline: Pipeline
-    reviews: Reviews
-    long_polls: LongPolls
-    stopping: asyncio.Event
-    shadow: Shadow
-    scrapes: Scrapes
-    decoder: Decoder
-
-
-def _part(name: str) -> Any:
-    async def get(request: Request) -> object:
-        return getattr(request.app.state.parts, name)
-
-    return Depends(get)
-
-
-async def _caller(request: Request) -> Caller:
-    caller: Caller = request.scope["caller"]
-    return caller
-
-
-CurrentLedger = Annotated[Ledger, _part("ledger")]
-CurrentModel = Annotated[ServedModel, _part("model")]
-CurrentExperts = Annotated[Sequence[Expert], _part("experts")]
-CurrentDispatcher = Annotated[Dispatcher, _part("dispatcher")]
-CurrentDecoder = Annotated[Decoder, _part("decoder")]
-CurrentPipeline = Annotated[Pipeline, _part("pipeline")]
-CurrentReviews = Annotated[Reviews, _part("reviews")]
-CurrentLongPolls = Annotated[LongPolls, _part("long_polls")]
-CurrentShadow = Annotated[Shadow, _part("shadow")]
-CurrentScrapes = Annotated[Scrapes, _part("scrapes")]
-Stopping = Annotated[asyncio.Event, _part("stopping")]
-CurrentCaller = Annotated[Caller, Depends(_caller)]
-Time = Annotated[str | None, Field(json_schema_extra={"format": "date-time"}, examples=["2026-01-05T09:30:00.120Z"])]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=_PRINTABLE)]
-# Its outer spaces count, or "acme " would also match "acme2".
-Prefix = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_PRINTABLE)]
-Label = Annotated[str | StrictInt, Field(description="One of the model's classes, in any letter case.", examples=["7"])]
-Id = Annotated[str, Path(max_length=200, pattern=_PRINTABLE, description="The decision's id.")]
-
-
-class Body(BaseModel):
-    """A misspelt field is refused rather than ignored."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+from service.api.dependencies import CurrentCaller as CurrentCaller  # SHIM
+from service.api.dependencies import CurrentDecoder as CurrentDecoder  # SHIM
+from service.api.dependencies import CurrentDispatcher as CurrentDispatcher  # SHIM
+from service.api.dependencies import CurrentExperts as CurrentExperts  # SHIM
+from service.api.dependencies import CurrentLedger as CurrentLedger  # SHIM
+from service.api.dependencies import CurrentLongPolls as CurrentLongPolls  # SHIM
+from service.api.dependencies import CurrentModel as CurrentModel  # SHIM
+from service.api.dependencies import CurrentPipeline as CurrentPipeline  # SHIM
+from service.api.dependencies import CurrentReviews as CurrentReviews  # SHIM
+from service.api.dependencies import CurrentShadow as CurrentShadow  # SHIM
+from service.api.dependencies import Id as Id  # SHIM
+from service.api.dependencies import Label as Label  # SHIM
+from service.api.dependencies import Prefix as Prefix  # SHIM
+from service.api.dependencies import Stopping as Stopping  # SHIM
+from service.api.dependencies import Text as Text  # SHIM
+from service.api.dependencies import Time as Time  # SHIM
+from service.api.dependencies import StrictBody as Body  # SHIM

@@ -1,4 +1,4 @@
-"""What a reviewer needs besides the case: their team's instructions, and the order of a row's features."""
+"""GET /reviews/guide: a reviewer's instructions, and the order of a row's features."""
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from model_store.inputs import RowSpec
 from model_store.remote.prompt import ClassNote
 from model_store.spelling import same
-from service.api.context import CurrentCaller, CurrentExperts, CurrentModel
+from service.api.dependencies import CurrentCaller, CurrentExperts, CurrentModel
 from service.experts.queue import QueueExpert
 
 router = APIRouter(tags=["reviews"], prefix="/reviews")

@@ -1,4 +1,4 @@
-"""Refuses what a client's quota doesn't allow it to ask for: a low c0, or inputs at too high a rate."""
+"""The checks of a client's quota on a request: its lowest c0, and its rate of inputs."""
 
 import asyncio
 import math
@@ -16,12 +16,12 @@ _SHARES_OF_A_MINUTE = 600
 
 
 class Limits:
-    """One for each worker and limited client. The rate is counted in the ledger, so it holds across replicas."""
+    """One client's quota, as one worker enforces it. The rate is counted in the ledger, so it holds across replicas."""
 
     def __init__(self, ledger: Ledger, client: str, quota: Quota) -> None:
         self._ledger, self._client, self.quota = ledger, client, quota
         self._taking = asyncio.Lock()
-        self._in_hand = 0
+        self._reserved = 0
         self._repaid_at = -math.inf  # Others can only have made it later, so a refusal needn't ask the ledger.
 
     def check_c0(self, c0: float | None) -> None:
@@ -29,9 +29,9 @@ class Limits:
             raise ForbiddenError(f"this key may not set c0 below {self.quota.min_c0}", reason="c0_too_low")
 
     def check_rate(self, inputs: int) -> None:
-        """It takes nothing, and raises only if they are already known not to fit."""
+        """Refuses inputs that are already known to exceed the rate, and counts nothing."""
         rate = self.quota.inputs_per_minute
-        if rate is None or inputs <= self._in_hand:
+        if rate is None or inputs <= self._reserved:
             return
         if inputs > rate:
             raise InputTooLargeError(f"the batch is longer than the {rate:,} inputs a minute that this key may send")
@@ -39,17 +39,17 @@ class Limits:
             raise self._refusal(inputs, rate)
 
     async def admit(self, inputs: int) -> None:
-        """All of them, or none."""
+        """Counts these inputs against the rate, or refuses them all."""
         if (rate := self.quota.inputs_per_minute) is None:
             return
         async with self._taking:
             self.check_rate(inputs)
-            if (lacking := inputs - self._in_hand) > 0:
+            if (lacking := inputs - self._reserved) > 0:
                 taken, owed = await asyncio.to_thread(self._take, rate, lacking)
-                self._in_hand, self._repaid_at = self._in_hand + taken, time.monotonic() + owed / SECOND
+                self._reserved, self._repaid_at = self._reserved + taken, time.monotonic() + owed / SECOND
                 if not taken:
                     raise self._refusal(inputs, rate)
-            self._in_hand -= inputs
+            self._reserved -= inputs
 
     def _take(self, rate: int, least: int) -> tuple[int, float]:
         with self._ledger.stepwise() as transaction:
@@ -57,7 +57,7 @@ class Limits:
 
     def _seconds_until(self, inputs: int, rate: int) -> float:
         # Whole shares, or a client far over its rate would cost a write for each input that it earns.
-        wanted = max(inputs - self._in_hand, rate // _SHARES_OF_A_MINUTE)
+        wanted = max(inputs - self._reserved, rate // _SHARES_OF_A_MINUTE)
         return self._repaid_at - time.monotonic() - _MINUTE_SECONDS * (1 - wanted / rate)
 
     def _refusal(self, inputs: int, rate: int) -> TooFastError:

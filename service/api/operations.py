@@ -13,8 +13,15 @@ from model_store.costs import CostTable
 from model_store.inputs import InputSpec
 from model_store.manifest import FittedExpert, FittedRows, HeldOut, Precision
 from model_store.spelling import fold
-from service.api.context import CurrentDispatcher, CurrentExperts, CurrentLedger, CurrentModel, CurrentScrapes, Stopping
 from service.api.decisions import ExpertName
+from service.api.dependencies import (
+    CurrentDispatcher,
+    CurrentExperts,
+    CurrentLedger,
+    CurrentModel,
+    CurrentScrapes,
+    Stopping,
+)
 from service.errors import UnavailableError
 from service.experts import warnings
 from service.ledger import policies

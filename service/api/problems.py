@@ -39,6 +39,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def document(error: Exception) -> dict[str, Any]:
+    """Returns an error's problem document, and counts the error in the metrics."""
     status, detail = _explain(error)
     metrics.ERRORS.labels(status).inc()
     if isinstance(error, DeferralError | HTTPException):
@@ -49,7 +50,7 @@ def document(error: Exception) -> dict[str, Any]:
 
 
 def log_if_unforeseen(error: Exception) -> None:
-    """For a failure that becomes a reply without passing through uvicorn, which would log it."""
+    """Logs a bug that becomes a reply without passing through uvicorn, which would otherwise log it."""
     if not isinstance(error, DeferralError | HTTPException | ClientDisconnect):
         log.error("a prediction failed", exc_info=error)
 
@@ -86,13 +87,13 @@ def _explain(error: Exception) -> tuple[int, str]:
 
 
 def invalid_fields(error: ValidationError) -> str:
-    """For a body that a route validates itself."""
+    """Returns a problem's detail for the body or the parameters that a route validates itself."""
     return "; ".join(_invalid_field({**each, "loc": ("body", *each["loc"])}) for each in error.errors()[:5])
 
 
 def _invalid_field(error: Mapping[str, Any]) -> str:
     if error["type"] == "json_invalid":
         return "the body is not valid JSON"
-    # The name of an unknown field is the caller's text: it is cut short, and made fit to encode.
+    # The name of an unknown field is the caller's text, so it is cut short.
     path = ".".join(str(part)[:40] for part in error["loc"][1:] or error["loc"])
-    return f"{path.encode(errors='replace').decode()}: {error['msg'].removeprefix('Value error, ')}"
+    return f"{path}: {error['msg'].removeprefix('Value error, ')}"

@@ -1,15 +1,20 @@
 """Prometheus metrics. Workers share counters through files; gauges are read from the ledger at each scrape."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.core import Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from service.accounting.totals import ExpertTotals, Totals
+from service.errors import UnavailableError
 
+# A scrape's waits for the keys and for the gauges are together well under Prometheus's default of 10 seconds.
+SCRAPE_KEYS_SECONDS, _GAUGES_SECONDS = 1, 4
 _FAST = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _SLOW = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
 _ERROR_STATUSES = (400, 401, 403, 404, 405, 408, 409, 413, 422, 500, 503)
@@ -43,15 +48,15 @@ _COMMITTED = (
 
 
 def start_at_zero(experts: Iterable[str]) -> None:
-    """So rate() sees each series' first event, and a full disk isn't asked for room for a new one."""
+    """Creates every series, so that rate() sees its first event and a full disk is never asked for room for one."""
     for status in _ERROR_STATUSES:
         ERRORS.labels(status)
     count_shadowed(0, 0, 0)
     for expert in experts:
-        _of_expert(expert)
+        _expert_counters(expert)
 
 
-def _of_expert(expert: str) -> list[Counter]:
+def _expert_counters(expert: str) -> list[Counter]:
     outcomes = [_CONSULTATIONS.labels(expert, outcome) for outcome in ("charged", "failed")]
     return [
         *outcomes,
@@ -64,7 +69,7 @@ def count_by_expert(expert: str, change: ExpertTotals) -> None:
     answered = change.consultations - change.wasted  # Each has one outcome, though a failure may be paid for.
     amounts = (answered, change.failed, change.money_spent, change.cost_consultation, change.cost_audit)
     if any(amount > 0 for amount in amounts):
-        _add(_of_expert(expert), amounts)
+        _add(_expert_counters(expert), amounts)
 
 
 def count_shadowed(scored: int, dropped: int, failed: int) -> None:
@@ -78,7 +83,7 @@ def _add(counters: Iterable[Counter], amounts: Iterable[float]) -> None:
 
 
 def count_committed(change: Totals) -> None:
-    """Fed by the ledger after each commit. A worker that is killed in between leaves them short of it."""
+    """Adds a commit's totals to the counters. A worker killed between the two leaves them short of the ledger."""
     amounts = (
         change.requests - change.deferred,
         change.deferred,
@@ -92,7 +97,7 @@ def count_committed(change: Totals) -> None:
 
 
 def request_seconds_at(*quantiles: float) -> list[float | None]:
-    """Over all workers, interpolated within the histogram's buckets."""
+    """Returns quantiles of a request's time over all workers, interpolated within the histogram's buckets."""
     samples = [sample for family in MultiProcessCollector(None).collect() for sample in family.samples]
     counts = [sample.value for sample in samples if sample.name == "deferral_request_seconds_bucket"]
     if not any(counts):
@@ -108,8 +113,32 @@ class _Snapshot(Collector):
         return self._gauges
 
 
-def exposition(gauges: Iterable[Metric]) -> bytes:
+def _exposition(gauges: Iterable[Metric]) -> bytes:
     registry = CollectorRegistry()
     MultiProcessCollector(registry)
     registry.register(_Snapshot(gauges))
     return generate_latest(registry)
+
+
+class Scrapes:
+    """The replies to Prometheus, in time whatever the database does. Error counters matter most while it is away."""
+
+    def __init__(self, read_gauges: Callable[[], list[Metric]]) -> None:
+        self._read_gauges = read_gauges
+        # A database that hangs takes every shared thread. Of these it gets one, since scrapes share a read.
+        self._threads = ThreadPoolExecutor(2, "scrape")
+        self._reading: Future[list[Metric]] | None = None
+
+    async def exposition(self) -> bytes:
+        if self._reading is None or self._reading.done():
+            self._reading = self._threads.submit(self._gauges)
+        done, _ = await asyncio.wait([asyncio.wrap_future(self._reading)], timeout=_GAUGES_SECONDS)
+        gauges = done.pop().result() if done else []
+        up = GaugeMetricFamily("deferral_database_up", "Whether this replica could read the database.", bool(gauges))
+        return await asyncio.wrap_future(self._threads.submit(_exposition, [*gauges, up]))
+
+    def _gauges(self) -> list[Metric]:
+        try:
+            return self._read_gauges()
+        except UnavailableError:
+            return []

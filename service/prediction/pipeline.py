@@ -9,9 +9,8 @@ leaves a trace that upkeep settles.
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from contextvars import Context
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from model_store.inputs import Tensor
@@ -34,36 +33,30 @@ _QUIET_TURNS = 8
 _FULL_GROUP = 128
 
 
-Ended = Callable[[Outcome | Exception], None]
+class _PendingInput:
+    """A question in the pipeline, with the future that its request awaits."""
 
+    __slots__ = ("_end_span", "context", "future", "question")
 
-class _Input:
-    __slots__ = ("_ended", "question")
-    context: Context | None = None  # For its consultation. A group's own is that of whichever request came first.
-
-    def __init__(self, question: Question, ended: Ended) -> None:
-        self.question = question
-        self._ended: Ended | None = ended
+    def __init__(
+        self, question: Question, future: asyncio.Future[Outcome | Exception], traces: "Traces | None"
+    ) -> None:
+        self.question, self.future = question, future
+        # The context is for its consultation. A group's own is that of whichever request came first.
+        self.context, self._end_span = traces.deciding() if traces else (None, None)
 
     def end(self, result: Outcome | Exception) -> None:
-        """Only the first result counts."""
-        ended, self._ended = self._ended, None
-        if ended:
-            ended(result)
-
-
-class _TracedInput(_Input):
-    def __init__(self, traces: "Traces", question: Question, ended: Ended) -> None:
-        self.context, end_span = traces.deciding()
-
-        def both(result: Outcome | Exception) -> None:
-            end_span(result if isinstance(result, Exception) else result.decision)
-            ended(result)
-
-        super().__init__(question, both)
+        """Hands the result to the request, and ends the input's span. Only the first result counts."""
+        if self._end_span:
+            self._end_span(result if isinstance(result, Exception) else result.decision)
+            self._end_span = None
+        if not self.future.done():
+            self.future.set_result(result)
 
 
 class Pipeline:
+    """One worker's path from inputs to their recorded decisions."""
+
     def __init__(
         self,
         decoder: Decoder,
@@ -74,23 +67,18 @@ class Pipeline:
         shadow: Shadow,
         traces: "Traces | None",
     ) -> None:
-        self.model, self._shadow = model, shadow
+        self.model, self._shadow, self._traces = model, shadow, traces
         self._decoder, self._consultations, self._admission = decoder, consultations, admission
         self._deciding = Batcher(decider.decide, MAX_COMMIT, at_once=decider.decide_at_once)
-        self._arrived: list[_Input] = []
-        self._input: Callable[[Question, Ended], _Input] = partial(_TracedInput, traces) if traces else _Input
+        self._arrived: list[_PendingInput] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, questions: Sequence[Question]) -> list[asyncio.Future[Outcome | Exception]]:
-        """For each question, in order, its outcome or why it has none."""
-        group, loop = self._admitted(), asyncio.get_running_loop()
-        futures = [loop.create_future() for _ in questions]
-        group += [self._input(each, partial(_resolve, future)) for each, future in zip(questions, futures, strict=True)]
-        return futures
-
-    def submit_one(self, question: Question, ended: Ended) -> None:
-        """For a caller with no task. `ended` must not raise."""
-        self._admitted().append(self._input(question, ended))
+        """Returns a future for each question, in order, which gives its outcome or why it has none."""
+        group, loop = self._join_group(), asyncio.get_running_loop()
+        pending = [_PendingInput(question, loop.create_future(), self._traces) for question in questions]
+        group += pending
+        return [each.future for each in pending]
 
     async def drain(self, seconds: float) -> None:
         """Waits for the inputs whose callers have gone, and that no request therefore waits for."""
@@ -98,15 +86,17 @@ class Pipeline:
         while self._tasks and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait(self._tasks, timeout=left)
 
-    def _admitted(self) -> list[_Input]:
-        """The group that is forming. A refusal comes before decoding, so that it costs next to nothing."""
+    def _join_group(self) -> list[_PendingInput]:
+        """Returns the group that is forming, or refuses an overload, which before decoding costs next to nothing."""
         self._admission.check(len(self._arrived), self.model.scorer.seconds_each)
         if not self._arrived:
             self._arrived = []
             self._start(self._decode(self._arrived), self._arrived)
         return self._arrived
 
-    def _start(self, work: Coroutine[Any, Any, None], group: list[_Input], context: Context | None = None) -> None:
+    def _start(
+        self, work: Coroutine[Any, Any, None], group: list[_PendingInput], context: Context | None = None
+    ) -> None:
         def finished(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
@@ -116,8 +106,8 @@ class Pipeline:
         self._tasks.add(task := asyncio.create_task(work, context=context))
         task.add_done_callback(finished)
 
-    async def _decode(self, group: list[_Input]) -> None:
-        await _while_growing(group)
+    async def _decode(self, group: list[_PendingInput]) -> None:
+        await _wait_while_growing(group)
         self._arrived, scorer, started = [], self.model.scorer, time.perf_counter()
         decoded = []
         for each in group:
@@ -133,10 +123,10 @@ class Pipeline:
             metrics.DECODE_SECONDS.observe(time.perf_counter() - started)
             await self._decide(scorer, decoded)
 
-    async def _decode_on_a_thread(self, scorer: Scorer, each: _Input) -> None:
+    async def _decode_on_a_thread(self, scorer: Scorer, each: _PendingInput) -> None:
         await self._decide(scorer, [(each, await self._decoder.on_a_thread(scorer.spec, each.question.input.raw))])
 
-    async def _decide(self, scorer: Scorer, decoded: list[tuple[_Input, Tensor]]) -> None:
+    async def _decide(self, scorer: Scorer, decoded: list[tuple[_PendingInput, Tensor]]) -> None:
         with self._admission.place(len(decoded)):
             scored = []
             for (each, tensor), score in zip(decoded, await scorer.score([pair[1] for pair in decoded]), strict=True):
@@ -170,17 +160,12 @@ class Pipeline:
                 ],
             )
 
-    async def _consult(self, each: _Input, outcome: Outcome, referral: Referral) -> None:
+    async def _consult(self, each: _PendingInput, outcome: Outcome, referral: Referral) -> None:
         ended = await self._consultations.complete(outcome, referral)
         each.end(ended._replace(top=outcome.top) if outcome.top else ended)
 
 
-def _resolve(future: asyncio.Future[Outcome | Exception], result: Outcome | Exception) -> None:
-    if not future.done():
-        future.set_result(result)
-
-
-async def _while_growing(group: list[_Input]) -> None:
+async def _wait_while_growing(group: list[_PendingInput]) -> None:
     """Lets in the requests that are already on their way. It sets no timer, so a lone one isn't kept waiting."""
     quiet = 0
     while quiet < _QUIET_TURNS and (length := len(group)) < _FULL_GROUP:

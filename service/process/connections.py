@@ -8,9 +8,9 @@ from typing import cast
 
 from httptools import HttpRequestParser
 from starlette.exceptions import HTTPException
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from service.api import problems
-from service.process.express_connections import ExpressConnection
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 200
@@ -23,7 +23,9 @@ class _RefusedError(Exception):
     """Stops the parser."""
 
 
-class Connection(ExpressConnection):
+class Connection(HttpToolsProtocol):
+    """One client's connection. uvicorn has no setting for these limits, which apply before there is an ASGI request."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._receiving_since: float | None = time.monotonic()
@@ -72,8 +74,6 @@ class Connection(ExpressConnection):
             self._receiving_since = None
             self._refuse(408, f"the request took more than {seconds:g} s to arrive")
             self.transport.close()
-        elif not self._receiving_since:
-            self.close_if_idle()
 
     def send_400_response(self, msg: str) -> None:
         if not self._refused:

@@ -42,7 +42,7 @@ class WorkerServer(uvicorn.Server):
             access_log=False,
             server_header=False,
             lifespan="off",
-            http=cast(type[asyncio.Protocol], partial(Connection, worker.express)),
+            http=Connection,
             ws="none",
             proxy_headers=False,
             timeout_lame_duck=settings.stop_delay_seconds,

@@ -9,12 +9,10 @@ from functools import partial
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.store import Store
-from service.api.access import working_route
 from service.api.app import create_app
 from service.api.callers import Keyring
-from service.api.context import Parts
-from service.api.express import Express
-from service.api.open_inference import Refusals
+from service.api.dependencies import Components
+from service.api.middleware.access import traced_route
 from service.errors import UnavailableError
 from service.experts.dispatcher import Dispatcher
 from service.experts.guard import Guard
@@ -27,7 +25,6 @@ from service.models.promotions import ServedModel
 from service.models.scoring import Compute
 from service.monitoring import logs, metrics, traces
 from service.monitoring.ledger_metrics import read_gauges
-from service.monitoring.scrapes import Scrapes
 from service.policy.rulebook import Rulebook
 from service.policy.team import Handover
 from service.prediction.consult import Consultations
@@ -96,8 +93,8 @@ class Worker:
             order=settings.queue_order,
             show_model_label=settings.show_model_label,
         )
-        scrapes = Scrapes(lambda: read_gauges(ledger, model.bundle, self.team))
-        parts = Parts(
+        scrapes = metrics.Scrapes(lambda: read_gauges(ledger, model.bundle, self.team))
+        components = Components(
             ledger,
             model,
             self.experts,
@@ -110,16 +107,14 @@ class Worker:
             scrapes,
             decoder,
         )
-        access = create_app(
-            parts,
+        app = create_app(
+            components,
             self.keyring,
             max_body_bytes=settings.max_body_bytes,
             max_wait_seconds=settings.max_wait_seconds,
             any_host=settings.no_auth,
         )
-        self.app = self._traces.around(Refusals(access), working_route) if self._traces else Refusals(access)
-        # It passes by the application, and so would make no span.
-        self.express = None if self._traces else Express(access, pipeline, settings.max_body_bytes)
+        self.app = self._traces.around(app, traced_route) if self._traces else app
         metrics.start_at_zero(self.team.everyone)
 
     def _vet(self, bundle: Bundle) -> None:

@@ -1,9 +1,6 @@
 """A bound on the inputs that wait for something, so that overload is refused rather than queued without end."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from service.errors import UnavailableError
 
@@ -47,28 +44,3 @@ class Place:
     def __exit__(self, *_: object) -> None:
         self._admission.waiting -= self._inputs
         del self._admission.held[self]
-
-
-class Room:
-    """Memory that requests take shares of. One that needs more than there is has it to itself."""
-
-    def __init__(self, size: int, seconds: float) -> None:
-        self._size = self._free = size
-        self._seconds = seconds
-        self._door, self._freed = asyncio.Lock(), asyncio.Event()
-
-    @asynccontextmanager
-    async def taking(self, share: int) -> AsyncIterator[None]:
-        """First come, first served. It raises TimeoutError once it has waited `seconds`."""
-        share = min(share, self._size)
-        if share > self._free or self._door.locked():
-            async with asyncio.timeout(self._seconds), self._door:
-                while share > self._free:
-                    self._freed.clear()
-                    await self._freed.wait()
-        self._free -= share
-        try:
-            yield
-        finally:
-            self._free += share
-            self._freed.set()

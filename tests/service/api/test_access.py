@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from service.api.access import RULES
 from service.api.app import create_api
+from service.api.middleware.access import RULES
 from tests.kit.bundles import EASY, HARD
 from tests.kit.server import StartError, eventually
 

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from service.api.predict import BatchReply
+from service.api.predict.routes import BatchReply
 from tests.kit.bundles import CLASSES, EASY, HARD, picture, publish, row
 
 

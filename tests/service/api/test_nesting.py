@@ -6,7 +6,7 @@ import re
 import pytest
 
 from service.api.app import create_api
-from service.api.predict import Options
+from service.api.predict.routes import PredictOptions
 from tests.kit.bundles import HARD, ROW, publish, publish_scores, publish_text, row
 
 pytestmark = pytest.mark.databases("sqlite")
@@ -76,7 +76,7 @@ def test_no_part_of_an_input_or_of_a_tensor_fails_on_it(serve, store, kind):
         sent["parameters"]["context"] = nested
         assert server.http.post(infer, json=sent).is_client_error
     tensor["data"] = [json.dumps(good)]
-    names = [*Options.model_fields, "context", "binary_data_output", "other"]
+    names = [*PredictOptions.model_fields, "context", "binary_data_output", "other"]
     requests = [
         *({"inputs": [tensor], "parameters": {name: HERE}} for name in names),
         *({"inputs": [tensor | {name: HERE}]} for name in tensor),

@@ -5,7 +5,7 @@ import pytest
 
 from model_store.errors import InputError, InputTooLargeError
 from model_store.inputs import KINDS
-from service.api.payloads import MAX_BATCH, batch_inputs, single_input
+from service.api.predict.payloads import MAX_BATCH, batch_inputs, single_input
 
 
 @pytest.mark.parametrize("parse", [single_input, batch_inputs])

@@ -1,10 +1,9 @@
-import asyncio
 import time
 
 import pytest
 
 from service.errors import UnavailableError
-from service.scheduling.admission import Admission, Room
+from service.scheduling.admission import Admission
 
 
 def test_places_are_counted_in_inputs_and_come_back():
@@ -29,23 +28,3 @@ def test_a_wait_that_can_be_foreseen_is_refused():
         admission.check(ahead=10, seconds_each=0.1)
         with pytest.raises(UnavailableError):
             admission.check(ahead=11, seconds_each=0.1)
-
-
-def test_room_goes_to_whoever_came_first_and_is_not_waited_for_without_end():
-    async def run():
-        room, order = Room(10, 0.2), []
-
-        async def take(name, share):
-            async with room.taking(share):
-                order.append(name)
-
-        async with room.taking(6):
-            with pytest.raises(TimeoutError):
-                await take("late", 5)
-            await take("fits", 4)
-            waiting = [asyncio.create_task(take(*each)) for each in [("larger than the room", 99), ("small", 1)]]
-            await asyncio.sleep(0)
-        await asyncio.gather(*waiting)
-        return order
-
-    assert asyncio.run(run()) == ["fits", "larger than the room", "small"]

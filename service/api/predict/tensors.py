@@ -9,14 +9,15 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from model_store.errors import InputTooLargeError
-from service.api import parameters, problems
-from service.api.payloads import MAX_BATCH, parse_json
+from service.api import problems
+from service.api.middleware.parameters import unknown_parameter
+from service.api.predict.payloads import MAX_BATCH, parse_json
 from service.errors import InvalidError, MalformedError
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 INPUT = "input"
 _LENGTH = struct.Struct("<I")
-_MOST = 32  # Of parameters, outputs and dimensions.
+_MAX_ITEMS = 32  # The most parameters, outputs and dimensions.
 
 # Each output's type, and where it is in a decision.
 OUTPUTS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -31,17 +32,17 @@ OUTPUTS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 
 # What Triton's and MLServer's clients may add by themselves. None of it bears on a decision.
-_OF_ANY_PART = ("content_type", "headers")
-_OF_A_REQUEST = ("priority", "timeout", "sequence_id", "sequence_start", "sequence_end", *_OF_ANY_PART)
+_IGNORED_ANYWHERE = ("content_type", "headers")
+_IGNORED_IN_A_REQUEST = ("priority", "timeout", "sequence_id", "sequence_start", "sequence_end", *_IGNORED_ANYWHERE)
 
-Parameters = Annotated[dict[str, Any] | None, Field(max_length=_MOST)]
+Parameters = Annotated[dict[str, Any] | None, Field(max_length=_MAX_ITEMS)]
 
 
 class _Message(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
 
-class _Named(_Message):
+class _TensorSpec(_Message):
     name: str
     parameters: Parameters = None
 
@@ -50,47 +51,49 @@ class _Named(_Message):
 
     def refuse_parameters_but(self, *known: str, where: str) -> None:
         for name, value in (self.parameters or {}).items():
-            if value is not None and name not in (*known, *_OF_ANY_PART):
-                raise parameters.unknown(name, where, known)
+            if value is not None and name not in (*known, *_IGNORED_ANYWHERE):
+                raise unknown_parameter(name, where, known)
 
 
-class _Tensor(_Named):
-    shape: list[Annotated[int, Field(ge=0)]] = Field(max_length=_MOST)
+class _Tensor(_TensorSpec):
+    shape: list[Annotated[int, Field(ge=0)]] = Field(max_length=_MAX_ITEMS)
     datatype: str
     data: list[Any] | None = None
 
 
-class _Header(_Message):
+class _InferenceHeader(_Message):
     id: str | None = Field(None, max_length=1000)
     model_name: str | None = None  # KServe's client repeats the path's.
     model_version: str | None = None
     parameters: Parameters = None
     inputs: list[_Tensor] = Field(min_length=1, max_length=1)
-    outputs: list[_Named] | None = Field(None, max_length=_MOST)
+    outputs: list[_TensorSpec] | None = Field(None, max_length=_MAX_ITEMS)
 
 
 class InferenceRequest:
-    """All that can be wrong with it is found here, before any decision is made."""
+    """A parsed request to infer. All that can be wrong with it is found here, before any decision is made."""
 
     def __init__(self, body: bytes, header_length: int | None) -> None:
         if header_length is not None and header_length > len(body):
             raise MalformedError(f"{HEADER_LENGTH} is more than the body's length")
         split = len(body) if header_length is None else header_length
         try:
-            header = _Header.model_validate(parse_json(body[:split]))
+            header = _InferenceHeader.model_validate(parse_json(body[:split]))
         except ValidationError as error:
             raise InvalidError(problems.invalid_fields(error)) from None
         self.id = header.id
-        self.parameters = {name: each for name, each in (header.parameters or {}).items() if name not in _OF_A_REQUEST}
+        self.parameters = {
+            name: each for name, each in (header.parameters or {}).items() if name not in _IGNORED_IN_A_REQUEST
+        }
         self.elements = _elements(header.inputs[0], memoryview(body)[split:])
         self._is_binary = _outputs(header.outputs, self.parameters.pop("binary_data_output", False))
 
     def reply(self, name: str, version: int, documents: Sequence[Mapping[str, Any]]) -> tuple[bytes, int | None]:
-        """The body, and the length of its JSON if bytes follow that."""
+        """Returns the reply's body, and the length of its JSON if binary data follows that."""
         outputs, tails = [], []
         for output, is_binary in self._is_binary.items():
             datatype, path = OUTPUTS[output]
-            values = [_at(each, path, "" if datatype == "BYTES" else math.nan) for each in documents]
+            values = [_value_at(each, path, "" if datatype == "BYTES" else math.nan) for each in documents]
             tensor: dict[str, Any] = {"name": output, "datatype": datatype, "shape": [len(values)]}
             if is_binary:
                 tails.append(_packed(datatype, values))
@@ -126,7 +129,7 @@ def _elements(tensor: _Tensor, tail: memoryview) -> Sequence[bytes | str]:
 
 
 def _unpacked(tail: memoryview, count: int) -> list[bytes]:
-    """Each element follows its length. It stops at one more than `count`."""
+    """Splits binary data into its elements, each of which follows its length. It stops at one more than `count`."""
     elements: list[bytes] = []
     while tail and len(elements) <= count:
         end = _LENGTH.size + int.from_bytes(tail[: _LENGTH.size], "little")
@@ -138,7 +141,7 @@ def _unpacked(tail: memoryview, count: int) -> list[bytes]:
 
 
 def _flattened(data: list[Any]) -> list[str]:
-    """The protocol allows them flat, or nested like the shape."""
+    """Returns the elements of `data`, which the protocol allows to be flat or nested like the shape."""
     while data and len(data) <= MAX_BATCH and all(isinstance(each, list) for each in data):
         data = [element for each in data for element in each]
     if not all(isinstance(each, str) for each in data):
@@ -146,8 +149,8 @@ def _flattened(data: list[Any]) -> list[str]:
     return data
 
 
-def _outputs(asked: list[_Named] | None, all_binary: object) -> dict[str, bool]:
-    """Those to send, and whether each goes as binary data."""
+def _outputs(asked: list[_TensorSpec] | None, all_binary: object) -> dict[str, bool]:
+    """Returns the outputs to send, and whether each goes as binary data."""
     for each in asked or ():
         if each.name not in OUTPUTS:
             raise InvalidError(f"there is no such output; the outputs are {', '.join(OUTPUTS)}")
@@ -158,7 +161,7 @@ def _outputs(asked: list[_Named] | None, all_binary: object) -> dict[str, bool]:
     return chosen or dict.fromkeys(OUTPUTS, all_binary is True)
 
 
-def _at(document: Any, path: tuple[str, ...], missing: object) -> Any:
+def _value_at(document: Any, path: tuple[str, ...], missing: object) -> Any:
     for step in path:
         if (document := document.get(step)) is None:
             return missing

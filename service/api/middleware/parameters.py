@@ -1,4 +1,4 @@
-"""Refuses a write whose query holds a parameter that would do nothing, such as a `dry_run` that the route lacks."""
+"""The refusal of a write whose query holds a parameter that would do nothing, such as a `dry_run` that it lacks."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -10,36 +10,38 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from service.api import problems
 from service.errors import InvalidError
 
-_LONGEST_NAME = 40
+_MAX_NAME_LENGTH = 40
 
 
-def unknown(name: str, where: str, known: Collection[str]) -> InvalidError:
+def unknown_parameter(name: str, where: str, known: Collection[str]) -> InvalidError:
     return InvalidError(f"unknown parameter {_shown(name)}: {where} takes {', '.join(known) or 'none'}")
 
 
-def given_twice(name: str) -> InvalidError:
+def repeated_parameter(name: str) -> InvalidError:
     return InvalidError(f"the parameter {_shown(name)} is given twice, with different values; send one")
 
 
 class _Route(NamedTuple):
+    """The names that a route takes in its query and in its body."""
+
     name: str
     in_query: list[str]
     in_body: list[str]
 
-    def objection(self, query: bytes) -> InvalidError | None:
+    def error_in(self, query: bytes) -> InvalidError | None:
         seen: dict[str, str] = {}
         for name, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True):
             if name not in self.in_query:
-                error = unknown(name, f"the query of {self.name}", self.in_query)
+                error = unknown_parameter(name, f"the query of {self.name}", self.in_query)
                 field = next((each for each in self.in_body if _letters(each) == _letters(name)), None)
                 return InvalidError(f"{error}; `{field}` belongs in the body") if field else error
             if seen.setdefault(name, value) != value:
-                return given_twice(name)
+                return repeated_parameter(name)
         return None
 
 
 class KnownParameters:
-    """It goes by the OpenAPI document, so a new route is covered without a word here."""
+    """ASGI middleware that checks a write's query against the OpenAPI document, and so covers any new route."""
 
     def __init__(self, app: ASGIApp, openapi: Mapping[str, Any]) -> None:
         self._app = app
@@ -51,13 +53,13 @@ class KnownParameters:
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        objection = scope["query_string"] and self._objection(scope)
-        await (problems.response(objection) if objection else self._app)(scope, receive, send)
+        error = scope["query_string"] and self._error(scope)
+        await (problems.response(error) if error else self._app)(scope, receive, send)
 
-    def _objection(self, scope: Scope) -> InvalidError | None:
+    def _error(self, scope: Scope) -> InvalidError | None:
         for method, pattern, route in self._routes:
             if method == scope["method"] and pattern.match(scope["path"]):
-                return route.objection(scope["query_string"])
+                return route.error_in(scope["query_string"])
         return None
 
 
@@ -79,5 +81,5 @@ def _letters(name: str) -> str:
 
 
 def _shown(name: str) -> str:
-    """The name is the caller's text, so it is cut short and made fit to print."""
-    return f"`{quote(name[:_LONGEST_NAME], errors='replace')}`"
+    """Returns a name that the caller sent, cut short and made fit to print."""
+    return f"`{quote(name[:_MAX_NAME_LENGTH])}`"

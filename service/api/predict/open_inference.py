@@ -1,4 +1,4 @@
-"""The Open Inference Protocol, as Triton's and KServe's clients speak it: /predict/batch in another dress."""
+"""The Open Inference Protocol, as Triton's and KServe's clients speak it. It decides as /predict/batch does."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -12,10 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from model_store.inputs import InputKind
 from service.api import operations, problems
-from service.api.context import CurrentCaller, CurrentModel, CurrentPipeline
-from service.api.payloads import MAX_BATCH, Payload, tensor_inputs
-from service.api.predict import IdempotencyKey, Options, Reply, Sent, decide_batch
-from service.api.tensors import HEADER_LENGTH, INPUT, OUTPUTS, InferenceRequest, TensorMetadata
+from service.api.dependencies import CurrentCaller, CurrentModel, CurrentPipeline
+from service.api.predict.payloads import MAX_BATCH, Payload, tensor_inputs
+from service.api.predict.routes import IdempotencyKey, PredictOptions, PredictRequest, decide_batch, decisions_response
+from service.api.predict.tensors import HEADER_LENGTH, INPUT, OUTPUTS, InferenceRequest, TensorMetadata
 from service.errors import NotFoundError
 from service.prediction.decide import Outcome
 from service.scheduling.batching import unwrap
@@ -52,8 +52,8 @@ router = APIRouter(
 )
 
 
-class Refusals:
-    """Gives each problem under /v2 the field `error` and the media type that the protocol's clients look for."""
+class InferenceErrors:
+    """ASGI middleware that gives each problem under /v2 the field `error` and the media type that its clients want."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -80,27 +80,27 @@ def _rewording(send: Send) -> Send:
     return reworded
 
 
-async def _served(name: str, model: CurrentModel) -> None:
+async def _check_name(name: str, model: CurrentModel) -> None:
     if name != model.name:
         raise NotFoundError(f"there is no such model: this service's is {model.name!r}")
 
 
-async def _served_version(version: str, model: CurrentModel) -> None:
+async def _check_version(version: str, model: CurrentModel) -> None:
     if version != str(model.bundle.version):
         raise NotFoundError(f"only version {model.bundle.version} is served; leave it out to follow promotions")
 
 
-def _of_the_model(method: str, path: str, *checks: Any, **options: Any) -> Callable[[Any], Any]:
-    """Each of a model's routes is there twice: with a version, and without."""
+def _model_route(method: str, path: str, *checks: Any, **options: Any) -> Callable[[Any], Any]:
+    """Returns a decorator that adds a route of the model twice: with a version in its path, and without."""
 
     def add(route: Any) -> Any:
-        for suffix, start, more in [("", "", []), ("_of_version", "/versions/{version}", [Depends(_served_version)])]:
+        for suffix, start, more in [("", "", []), ("_of_version", "/versions/{version}", [Depends(_check_version)])]:
             router.add_api_route(
                 f"/models/{{name}}{start}{path}",
                 route,
                 methods=[method],
                 name=route.__name__ + suffix,
-                dependencies=[Depends(_served), *more, *checks],
+                dependencies=[Depends(_check_name), *more, *checks],
                 **options,
             )
         return route
@@ -126,13 +126,13 @@ async def server_ready() -> dict[str, bool]:
     return {"ready": True}
 
 
-@_of_the_model("GET", "/ready", Depends(operations.ready))
+@_model_route("GET", "/ready", Depends(operations.ready))
 async def model_ready(model: CurrentModel) -> dict[str, str | bool]:
     """As /readyz."""
     return {"name": model.name, "ready": True}
 
 
-@_of_the_model("GET", "")
+@_model_route("GET", "")
 async def get_model_metadata(model: CurrentModel) -> ModelMetadata:
     return ModelMetadata(
         name=model.name,
@@ -143,7 +143,7 @@ async def get_model_metadata(model: CurrentModel) -> ModelMetadata:
     )
 
 
-@_of_the_model("GET", "/config")
+@_model_route("GET", "/config")
 async def get_model_config(metadata: Annotated[ModelMetadata, Depends(get_model_metadata)]) -> dict[str, Any]:
     """The metadata in Triton's own form, which many of its clients read first."""
 
@@ -164,12 +164,12 @@ _BODY = {
 }
 
 
-@_of_the_model("POST", "/infer", responses={200: {"content": _MESSAGES}}, openapi_extra={"requestBody": _BODY})
+@_model_route("POST", "/infer", responses={200: {"content": _MESSAGES}}, openapi_extra={"requestBody": _BODY})
 async def infer(
     request: Request,
     pipeline: CurrentPipeline,
     caller: CurrentCaller,
-    options: Annotated[Options, Query()],
+    options: Annotated[PredictOptions, Query()],
     idempotency_key: IdempotencyKey = None,
     header_length: Annotated[int | None, Header(alias=HEADER_LENGTH, ge=0)] = None,
 ) -> Response:
@@ -182,13 +182,13 @@ async def infer(
         parsed.append(asked := InferenceRequest(body, header_length))
         return tensor_inputs(kind, asked.elements, asked.parameters)
 
-    sent = Sent("", await request.body(), caller, options, idempotency_key)
-    results, name = await decide_batch(pipeline, sent, parse), pipeline.model.name
+    predict_request = PredictRequest("", await request.body(), caller, options, idempotency_key)
+    results, name = await decide_batch(pipeline, predict_request, parse), pipeline.model.name
     if not (outcomes := [each for each in results if isinstance(each, Outcome)]):
         unwrap(results[0])
     documents = [_document(each, name) for each in results]
     body, length = parsed[0].reply(name, outcomes[0].decision.model_version, documents)
-    response = Reply(body, any(each.replayed for each in outcomes)).response()
+    response = decisions_response(body, replayed=any(each.replayed for each in outcomes))
     if length is not None:
         response.headers.update({HEADER_LENGTH: str(length), "content-type": "application/octet-stream"})
     return response

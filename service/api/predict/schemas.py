@@ -3,18 +3,18 @@
 from typing import Any
 
 from model_store.inputs import KINDS
-from service.api import references, sent_context
-from service.api.payloads import MAX_BATCH
+from service.api.predict.metadata import CONTEXT, CONTEXT_HELP, MAX_REFERENCE_LENGTH, REFERENCE, REFERENCE_HELP
+from service.api.predict.payloads import MAX_BATCH
 
 _FILE = {"type": "string", "format": "binary"}
-_REFERENCE = {"type": "string", "maxLength": references.LONGEST, "description": references.DESCRIPTION}
-_CONTEXT = {"type": "object", "description": sent_context.DESCRIPTION}
-_BESIDE = {references.FIELD: _REFERENCE, sent_context.FIELD: _CONTEXT}
-_FORM_CONTEXT = {"type": "string", "description": f"A JSON object. {sent_context.DESCRIPTION}"}
+_REFERENCE = {"type": "string", "maxLength": MAX_REFERENCE_LENGTH, "description": REFERENCE_HELP}
+_CONTEXT = {"type": "object", "description": CONTEXT_HELP}
+_METADATA = {REFERENCE: _REFERENCE, CONTEXT: _CONTEXT}
+_FORM_CONTEXT = {"type": "string", "description": f"A JSON object. {CONTEXT_HELP}"}
 _EXAMPLES = {kind.name: {kind.json_field: kind.json_example} for kind in KINDS.values()}
 _JSON_INPUT = {
     "type": "object",
-    "properties": {kind.json_field: kind.json_schema for kind in KINDS.values()} | _BESIDE,
+    "properties": {kind.json_field: kind.json_schema for kind in KINDS.values()} | _METADATA,
     "minProperties": 1,
     "maxProperties": 1,
     "description": "One field, except that any input may have `reference` and `context`, and `scores` `features`.",
@@ -26,7 +26,7 @@ SINGLE_BODY: dict[str, Any] = {
         "multipart/form-data": {
             "schema": {
                 "type": "object",
-                "properties": {"file": _FILE, references.FIELD: _REFERENCE, sent_context.FIELD: _FORM_CONTEXT},
+                "properties": {"file": _FILE, REFERENCE: _REFERENCE, CONTEXT: _FORM_CONTEXT},
                 "required": ["file"],
             }
         },
@@ -40,7 +40,7 @@ SINGLE_BODY: dict[str, Any] = {
 }
 
 
-def _several(name: str, schema: object, **others: object) -> dict[str, Any]:
+def _batch_of(name: str, schema: object, **others: object) -> dict[str, Any]:
     inputs = {"type": "array", "items": schema, "minItems": 1, "maxItems": MAX_BATCH}
     return {"type": "object", "properties": {name: inputs, **others}, "required": [name]}
 
@@ -49,7 +49,7 @@ BATCH_BODY: dict[str, Any] = {
     "required": True,
     "content": {
         "multipart/form-data": {
-            "schema": _several(
+            "schema": _batch_of(
                 "file",
                 _FILE,
                 reference={"type": "array", "items": _REFERENCE},
@@ -57,7 +57,7 @@ BATCH_BODY: dict[str, Any] = {
             )
         },
         "application/json": {
-            "schema": _several("inputs", _JSON_INPUT),
+            "schema": _batch_of("inputs", _JSON_INPUT),
             "example": {"inputs": [_EXAMPLES["image"]] * 2},
         },
     },

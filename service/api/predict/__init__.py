@@ -1,0 +1,1 @@
+"""The routes that take a model's inputs, and the reading of their bodies."""
