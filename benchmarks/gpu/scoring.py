@@ -23,7 +23,7 @@ _ROWS_PROFILED = 32
 def checks(plan: Plan, model: Model) -> Iterator[Finding]:
     bundle = plan.bundle(model)
     batch = encoded(bundle.manifest.input, model.varied_bodies())
-    on_cpu, runtime = Runtime(bundle.model_path, "cpu"), Runtime(bundle.model_path, plan.device, pad_on_cpu=True)
+    on_cpu, runtime = Runtime(bundle.model_path, "cpu"), Runtime(bundle.model_path, plan.device)
     # Out of order, so that what one run leaves in a buffer would show in the next.
     parts = [batch, batch[-1:], batch[:16], batch[3:6], batch[::-1]]
     worst = float(np.max([difference(runtime.score(part), on_cpu.score(part)) for part in parts]))

@@ -13,11 +13,11 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from model_store import cuda
 from model_store.channels import Beliefs
 from model_store.errors import BundleError, DeviceError
-from model_store.fixed_batches import FixedBatches
-from model_store.text_batches import by_length
+from model_store.runtime import cuda
+from model_store.runtime.fixed_batches import FixedBatches
+from model_store.runtime.text_batches import by_length
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -35,6 +35,8 @@ _CPU_OPERATORS = {"is int8": re.compile("Quantize|Integer|QLinear"), "has trees"
 
 @dataclass(frozen=True)
 class Scores:
+    """The graph's outputs for a batch, with a row for each input."""
+
     probabilities: NDArray[np.float32]
     confidence: NDArray[np.float32]
     expert_accuracy: NDArray[np.float32]
@@ -54,15 +56,13 @@ class Scores:
 
 
 class Runtime:
-    """`threads=0` leaves the count to onnxruntime. `device` is where the graph really runs, and `device_reason` why.
+    """A loaded graph that scores batches. `device` is where it really runs, and `device_reason` says why.
 
-    On CUDA, batches run at a few fixed shapes, of at most `max_batch` rows. `pad_on_cpu` does the same on the
-    CPU, where it gains nothing, so that the code can be tested with no GPU.
+    `threads=0` leaves the count to onnxruntime. On CUDA, batches run at a few fixed shapes, of at most `max_batch`
+    rows.
     """
 
-    def __init__(
-        self, model: Path, device: Device = "auto", threads: int = 0, *, max_batch: int = 32, pad_on_cpu: bool = False
-    ) -> None:
+    def __init__(self, model: Path, device: Device = "auto", threads: int = 0, *, max_batch: int = 32) -> None:
         if max_batch < 1:
             raise ValueError(f"max_batch must be at least 1, not {max_batch}")
         self.device: Literal["cpu", "cuda"] = "cpu"
@@ -71,8 +71,8 @@ class Runtime:
         if device != "cpu":
             try:
                 card = _usable_card()
-                if device == "auto" and (trait := _cpu_trait(model)):
-                    raise DeviceError(f"the graph {trait}, which onnxruntime runs on the CPU")
+                if device == "auto" and (reason := _reason_for_cpu(model)):
+                    raise DeviceError(f"the graph {reason}, which onnxruntime runs on the CPU")
                 self._run = _on_cuda(model, threads, max_batch, card).run
                 self.device = "cuda"
                 self.device_reason = "as asked" if device == "cuda" else f"CUDA works on the {card}"
@@ -82,22 +82,19 @@ class Runtime:
                     raise DeviceError(f"--device cuda can't be used: {error}") from error
                 self.device_reason = f"CUDA can't be used: {error}"
         try:
-            if pad_on_cpu:
-                self._run = FixedBatches(lambda: _session(model, threads, _CPU), _outputs, "cpu", max_batch).run
-            else:
-                session = _session(model, threads, _CPU)
-                outputs = _outputs(session)
-                self._run = partial(by_length, lambda batch: session.run(outputs, {INPUT: batch}))
+            session = _session(model, threads, _CPU)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BundleError(f"onnxruntime can't load {model}: {error}") from error
+        outputs = output_names(session)
+        self._run = partial(by_length, lambda batch: session.run(outputs, {INPUT: batch}))
 
     def score(self, batch: NDArray[Any]) -> Scores:
-        """Takes any number of rows."""
+        """Returns the scores of an encoded batch, which may have any number of rows."""
         return Scores(*self._run(batch))
 
 
 def session_options(threads: int = 0, *, on_cpu: bool = True) -> onnxruntime.SessionOptions:
-    """Training uses them too, so that it calibrates on the scores that will be served."""
+    """Returns a session's options. Training uses them too, so that it calibrates on the scores that are served."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Its errors are raised too, and in a log they would quote inputs.
@@ -116,7 +113,8 @@ def _has_vnni() -> bool:
     return description.exists() and "_vnni" in description.read_text()
 
 
-def _outputs(session: onnxruntime.InferenceSession) -> Sequence[str]:
+def output_names(session: onnxruntime.InferenceSession) -> Sequence[str]:
+    """Returns the names of the graph's outputs, in the order of the fields of `Scores`."""
     declared = {output.name for output in session.get_outputs()}
     if not declared.issuperset(CHANNEL_OUTPUTS):
         return OUTPUTS
@@ -129,8 +127,8 @@ def _session(model: Path, threads: int, provider: str | tuple[str, dict[str, str
     return onnxruntime.InferenceSession(str(model), options, providers=[provider], enable_fallback=0)
 
 
-def _cpu_trait(model: Path) -> str | None:
-    """From the graph itself, since a manifest doesn't know what is inside a classifier of the user's own."""
+def _reason_for_cpu(model: Path) -> str | None:
+    """Returns what in the graph CUDA can't run, if anything. A manifest can't say so for a user's own classifier."""
     options = session_options(1)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # The one way to list the nodes without the onnx package, which a server lacks.
@@ -141,7 +139,7 @@ def _cpu_trait(model: Path) -> str | None:
         operators = " ".join(node.op_type for part in parts for node in part.get_nodes())
     except Exception:  # If no session can load it, the next one says why.
         return None
-    return next((trait for trait, pattern in _CPU_OPERATORS.items() if pattern.search(operators)), None)
+    return next((reason for reason, pattern in _CPU_OPERATORS.items() if pattern.search(operators)), None)
 
 
 def _usable_card() -> str:
@@ -155,7 +153,7 @@ def _on_cuda(model: Path, threads: int, max_batch: int, card: str) -> FixedBatch
     with contextlib.redirect_stdout(io.StringIO()):  # It prints what it misses; the checks below are what counts.
         onnxruntime.preload_dlls()
     try:
-        return FixedBatches(lambda: _cuda_session(model, threads, card), _outputs, "cuda", max_batch)
+        return FixedBatches(lambda: _cuda_session(model, threads, card), output_names, "cuda", max_batch)
     except DeviceError:
         raise
     except Exception as error:  # A missing cuDNN or kernel, or a full card, shows only in the first run.

@@ -1,7 +1,7 @@
 import pytest
 
-from model_store import cuda
 from model_store.errors import DeviceError
+from model_store.runtime import cuda
 from tests.kit.driver import mock_driver
 
 

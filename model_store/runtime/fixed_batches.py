@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnxruntime import InferenceSession, OrtValue
 
-from model_store.text_batches import holds_texts
+from model_store.runtime.text_batches import holds_texts
 
 _DTYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32, "tensor(int32)": np.int32}
 # Each size holds its own copy of the weights, so they are far apart.
@@ -55,7 +55,10 @@ class FixedBatches:
 
 
 class _BoundSession:
-    """A text's graph works to the length of its longest row. So a further row, of no text, says what that length is."""
+    """A session whose input and outputs stay on the device, for batches of one size.
+
+    A text's graph works to the length of its longest row. So a further row, with no text, sets that length.
+    """
 
     def __init__(self, session: InferenceSession, outputs: _Outputs, device: str, size: int) -> None:
         self.size, self._session = size, session

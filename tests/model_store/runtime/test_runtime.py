@@ -8,9 +8,10 @@ import onnxruntime
 import pytest
 
 from model_store.errors import DeviceError
-from model_store.fixed_batches import fixed_lengths, fixed_sizes
 from model_store.runtime import OUTPUTS, Runtime
+from model_store.runtime.fixed_batches import fixed_lengths, fixed_sizes
 from tests.kit.bundles import CLASSES, IMAGE, ROW, graph
+from tests.kit.padding import padded_scorer
 from training.export.text_graph import with_trimming
 from training.networks.onnx_graphs import IR_VERSION, OPSET
 
@@ -40,21 +41,20 @@ def test_there_are_few_sizes_and_the_largest_is_as_asked(largest, sizes):
 @pytest.mark.parametrize("spec", [IMAGE, ROW], ids=["image", "row"])
 def test_padded_batches_of_any_length_score_as_plain_ones_and_outlast_later_runs(tmp_path, spec, device):
     model = saved(tmp_path, spec)
-    plain, padded = Runtime(model, "cpu"), Runtime(model, device, max_batch=6, pad_on_cpu=True)
-    assert padded.device == device
+    plain, padded = Runtime(model, "cpu"), padded_scorer(model, device, max_batch=6)
     batches = [batch(rows, spec) for rows in range(20, 0, -1)]
-    for each, scores in zip(batches, [padded.score(each) for each in batches], strict=True):
+    for each, scores in zip(batches, [padded(each) for each in batches], strict=True):
         assert_same(scores, plain.score(each))
-    assert padded.score(batch(0, spec)).probabilities.shape == (0, len(CLASSES))
+    assert padded(batch(0, spec)).probabilities.shape == (0, len(CLASSES))
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_callers_at_once_each_get_their_own_scores(tmp_path, device):
     model = saved(tmp_path)
-    plain, padded = Runtime(model, "cpu"), Runtime(model, device, pad_on_cpu=True)
+    plain, padded = Runtime(model, "cpu"), padded_scorer(model, device)
     batches = np.split(batch(900), 300)
     with ThreadPoolExecutor(4) as pool:
-        for each, scores in zip(batches, pool.map(padded.score, batches), strict=True):
+        for each, scores in zip(batches, pool.map(padded, batches), strict=True):
             assert_same(scores, plain.score(each))
 
 
@@ -66,9 +66,9 @@ def test_each_session_is_warmed_and_only_ever_sees_its_own_size(tmp_path, monkey
         runs.append((id(session), binding.get_outputs()[0].shape()[0]))
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", recorded)
-    runtime = Runtime(saved(tmp_path), "cpu", max_batch=8, pad_on_cpu=True)
+    score = padded_scorer(saved(tmp_path), max_batch=8)
     for rows in (2, 5, 17):
-        runtime.score(batch(rows))
+        score(batch(rows))
     assert [size for _, size in runs] == [1, 4, 8, 4, 8, 8, 8, 1]
     assert len(set(runs)) == len(dict(runs)) == 3
 
@@ -107,25 +107,25 @@ def test_a_text_runs_at_the_next_fixed_length_whatever_its_neighbours(tmp_path, 
         shapes.append((len(lengths), lengths[0]))
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", recorded)
-    runtime = Runtime(tmp_path / "model.onnx", device, max_batch=4, pad_on_cpu=True)
+    score = padded_scorer(tmp_path / "model.onnx", device, max_batch=4)
     warmed, texts = set(shapes), np.zeros((11, 1 + 200), np.int32)
     texts[:, 0], texts[:, 1] = [33, 1, -200, 32, 128, 129, 5, 6, 7, 8, 9], range(11)
-    scores = runtime.score(texts)
+    scores = score(texts)
     assert scores.confidence.tolist() == [128, 32, 200, 32, 128, 200, 32, 32, 32, 32, 32]
     assert scores.gain.tolist() == list(range(11))
-    assert runtime.score(texts[1:2]).confidence.tolist() == [32]
-    assert len(runtime.score(texts[:0]).gain) == 0
+    assert score(texts[1:2]).confidence.tolist() == [32]
+    assert len(score(texts[:0]).gain) == 0
     assert set(shapes) == warmed
 
 
 @pytest.mark.parametrize("wrong", [batch(2)[:, :1], batch(2).astype(np.float32)], ids=["shape", "type"])
 def test_padding_does_not_hide_a_wrong_batch(tmp_path, wrong):
     with pytest.raises(ValueError, match=r"a row must be uint8 \(4, 4, 3\)"):
-        Runtime(saved(tmp_path), "cpu", pad_on_cpu=True).score(wrong)
+        padded_scorer(saved(tmp_path))(wrong)
 
 
 def test_with_no_driver_cuda_fails_and_auto_says_why_it_chose_the_cpu(tmp_path, monkeypatch):
-    monkeypatch.setattr("model_store.cuda.driver_present", lambda: False)
+    monkeypatch.setattr("model_store.runtime.cuda.driver_present", lambda: False)
     with pytest.raises(DeviceError, match="--device cuda can't be used"):
         Runtime(saved(tmp_path), "cuda")
     runtime = Runtime(saved(tmp_path), "auto")
