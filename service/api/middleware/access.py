@@ -71,7 +71,7 @@ RULES: dict[tuple[str, str], set[str] | None] = {
     # These hold no data, and a browser must load them before it can ask for a key.
     ("GET", "/"): PUBLIC,
     ("GET", "/review"): PUBLIC,
-    ("GET", "/static/{name}"): PUBLIC,
+    ("GET", "/static/{name:path}"): PUBLIC,
     ("GET", "/docs"): PUBLIC,
     ("GET", "/openapi.json"): PUBLIC,
 }

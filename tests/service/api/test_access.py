@@ -15,8 +15,8 @@ ROLES = {"client", "reviewer", "monitor", "admin"}
 WHO_MAY = {
     roles: routes.split(", ")
     for roles, routes in {
-        "anyone": "GET /healthz, GET /readyz, GET /, GET /review, GET /static/{name}, GET /docs, GET /openapi.json, "
-        "GET /v2/health/live, GET /v2/health/ready, GET /v2/models/{name}/ready, "
+        "anyone": "GET /healthz, GET /readyz, GET /, GET /review, GET /static/{name:path}, GET /docs, "
+        "GET /openapi.json, GET /v2/health/live, GET /v2/health/ready, GET /v2/models/{name}/ready, "
         "GET /v2/models/{name}/versions/{version}/ready",
         "admin client monitor reviewer": "GET /whoami",
         "admin client monitor": "GET /model, GET /v2, GET /v2/models/{name}, GET /v2/models/{name}/config, "
@@ -57,7 +57,7 @@ def test_every_route_has_a_rule_and_every_role_gets_exactly_its_routes(serve, ke
     callers = {role: key(role, role) for role in ROLES} | {"nobody": {}, "stranger": {"authorization": "Bearer dfl_x"}}
     server = serve()
     for route, roles in allowed.items():
-        method, path = re.sub(r"\{\w+}", "x", route).split()
+        method, path = re.sub(r"\{[\w:]+}", "x", route).split()
         for caller, headers in callers.items():
             status = server.http.request(method, path, headers=headers).status_code
             if "anyone" in roles or caller in roles:
