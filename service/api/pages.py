@@ -51,7 +51,7 @@ async def docs_page() -> FileResponse:
     return await static_file("docs.html")
 
 
-@router.get("/static/{name}", include_in_schema=False)
+@router.get("/static/{name:path}", include_in_schema=False)
 async def static_file(name: str) -> FileResponse:
     if name not in _FILES:
         raise NotFoundError("there is no such file")
