@@ -3,18 +3,17 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from model_store.channels import CHANNELS_FILE, DEPENDENCE_FILE, Channels
-from model_store.durable import flush_to_disk
+from model_store.durable import file_digest, flush_to_disk
 from model_store.errors import BundleError
-from model_store.manifest import FORMAT_VERSION, Manifest
+from model_store.manifest import FORMAT_VERSION, Manifest, upgraded
 
 MODEL_FILE = "model.onnx"
 MANIFEST_FILE = "manifest.json"
@@ -46,7 +45,7 @@ def write_bundle(folder: Path, model: Path, manifest: Manifest, files: Mapping[s
     files = {**files, **manifest.input.files()}
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    checksums = {name: _file_checksum(folder / name) for name in (MODEL_FILE, *files)}
+    checksums = {name: file_digest(folder / name).hex() for name in (MODEL_FILE, *files)}
     document = manifest.model_dump(mode="json") | {"checksums": checksums}
     document["checksums"][MANIFEST_FILE] = _manifest_checksum(document)
     (folder / MANIFEST_FILE).write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -57,52 +56,55 @@ def write_bundle(folder: Path, model: Path, manifest: Manifest, files: Mapping[s
 
 
 def read_bundle(name: str, version: int, folder: Path) -> Bundle:
-    def damaged(cause: str) -> BundleError:
-        return BundleError(f"bundle {name}@{version} is damaged: {cause}")
-
-    try:
-        document = json.loads((folder / MANIFEST_FILE).read_bytes())
-        # First of all, since a newer format may differ in everything else.
-        if document["format_version"] > FORMAT_VERSION:
-            raise BundleError(
-                f"bundle {name}@{version} has format {document['format_version']}, which is newer than this Deferral"
-                f" reads ({FORMAT_VERSION}); upgrade deferral-service"
-            )
-        manifest = Manifest.model_validate(document)
-        files = [MODEL_FILE, *_channel_files(manifest), *manifest.input.file_names]
+    """Reads a bundle, and refuses it unless every file that serving needs matches its checksum."""
+    manifest = _read_manifest(f"{name}@{version}", folder)
+    with _naming_damage(f"{name}@{version}", folder):
+        for file in [MODEL_FILE, *_channel_files(manifest), *manifest.input.file_names]:
+            if manifest.checksums.get(file) != file_digest(folder / file).hex():
+                raise BundleError(f"bundle {name}@{version} is damaged: {file} doesn't match its checksum")
         spec = manifest.input.with_files({file: (folder / file).read_bytes() for file in manifest.input.file_names})
-        found = {MANIFEST_FILE: _manifest_checksum(document)} | {file: _file_checksum(folder / file) for file in files}
-    except OSError as error:
-        raise damaged(f"{Path(error.filename or folder).name} can't be read ({error.strerror})") from error
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
-        raise damaged(f"{MANIFEST_FILE} is not a valid manifest") from error
-    for file, checksum in found.items():
-        if manifest.checksums.get(file) != checksum:
-            raise damaged(f"{file} doesn't match its checksum")
     return Bundle(name, version, folder, manifest.model_copy(update={"input": spec}))
 
 
 def peek_manifest(folder: Path) -> Manifest | None:
-    """None unless it is whole. The other files, which may be large, aren't read."""
+    """Returns a bundle's manifest, or None unless it is whole. The other files, which may be large, aren't read."""
     try:
-        document = json.loads((folder / MANIFEST_FILE).read_bytes())
-        if document["format_version"] > FORMAT_VERSION:
-            return None
-        manifest = Manifest.model_validate(document)
-        return manifest if manifest.checksums[MANIFEST_FILE] == _manifest_checksum(document) else None
-    except (OSError, ValueError, KeyError, TypeError):
+        return _read_manifest(str(folder), folder)
+    except BundleError:
         return None
+
+
+def _read_manifest(reference: str, folder: Path) -> Manifest:
+    with _naming_damage(reference, folder):
+        document = json.loads((folder / MANIFEST_FILE).read_bytes())
+        # First of all, since a newer format may differ in everything else.
+        if document["format_version"] > FORMAT_VERSION:
+            raise BundleError(
+                f"bundle {reference} has format {document['format_version']}, which is newer than this Deferral"
+                f" reads ({FORMAT_VERSION}); upgrade deferral-service"
+            )
+        manifest = upgraded(document)
+        if manifest.checksums.get(MANIFEST_FILE) != _manifest_checksum(document):
+            raise BundleError(f"bundle {reference} is damaged: {MANIFEST_FILE} doesn't match its checksum")
+    return manifest
+
+
+@contextmanager
+def _naming_damage(reference: str, folder: Path) -> Iterator[None]:
+    damaged = f"bundle {reference} is damaged"
+    try:
+        yield
+    except OSError as error:
+        file = Path(error.filename or folder).name
+        raise BundleError(f"{damaged}: {file} can't be read ({error.strerror})") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise BundleError(f"{damaged}: {MANIFEST_FILE} is not a valid manifest") from error
 
 
 def _channel_files(manifest: Manifest) -> list[str]:
     if not manifest.experts:
         return []
     return [CHANNELS_FILE, DEPENDENCE_FILE] if DEPENDENCE_FILE in manifest.checksums else [CHANNELS_FILE]
-
-
-def _file_checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _manifest_checksum(document: dict[str, Any]) -> str:

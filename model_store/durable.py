@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from model_store.private import PRIVATE_FILE, draft_path
+
+
+def file_digest(path: Path) -> bytes:
+    """Returns the SHA-256 of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def flush_to_disk(path: Path) -> None:

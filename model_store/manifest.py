@@ -1,7 +1,7 @@
-"""A bundle's description, as stored in manifest.json."""
+"""A bundle's description, as stored in manifest.json, and the upgrade of one that an earlier release wrote."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
@@ -10,6 +10,7 @@ from model_store.inputs import InputSpec
 from model_store.spelling import fold
 
 FORMAT_VERSION = 3
+_RETIRED_DATA_OPTIONS = ("copies_together", "near_duplicates_together")
 
 Precision = Literal["fp32", "fp16", "int8"]
 Measure = Literal["accuracy", "agreement"]
@@ -81,3 +82,16 @@ class Manifest(_Record):
         if len({fold(name) for name in classes}) < len(classes):
             raise ValueError("class names must differ by more than case or outer spaces")
         return classes
+
+
+def upgraded(document: dict[str, Any]) -> Manifest:
+    """Returns the manifest of a document in this format or any earlier one. No other code tells them apart.
+
+    A field that an earlier format lacks has a default that means what its absence did. A recipe loses the switches
+    that chose an earlier way to split the data, so that it can be fitted again.
+    """
+    manifest = Manifest.model_validate(document)  # It holds a copy of the recipe.
+    for flags in (manifest.recipe, manifest.recipe.get("refit_flags")):
+        if isinstance(flags, dict) and isinstance(data := flags.get("data"), dict):
+            flags["data"] = {name: value for name, value in data.items() if name not in _RETIRED_DATA_OPTIONS}
+    return manifest

@@ -8,7 +8,6 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Container, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from model_store.bundle import Bundle, peek_manifest, read_bundle, write_bundle
@@ -63,17 +62,11 @@ class Store:
         return self.promotions(name)[-1]
 
     def promotions(self, name: str) -> list[int]:
-        """Oldest first."""
+        """Returns the versions that have been promoted, oldest first."""
         first = self._existing_versions(name)[0]
-        path = self.root / name / _PROMOTIONS_FILE
-        try:
-            lines = path.read_text(encoding="utf-8", errors="replace").split()
-        except FileNotFoundError:
-            # The first version needs no record, so no crash can come between publishing and promoting it.
-            return [first]
-        if not lines or not all(map(_VERSION.fullmatch, lines)):
-            raise BundleError(f"{path} is damaged; run `deferral models promote {name}@VERSION`")
-        return [int(line) for line in lines]
+        versions = self._read_versions(name, _PROMOTIONS_FILE, f"run `deferral models promote {name}@VERSION`")
+        # The first version needs no record, so no crash can come between publishing and promoting it.
+        return versions or [first]
 
     def promotion_stamp(self, name: str) -> object:
         """It changes with each promotion and rollback, and is quick to get."""
@@ -131,6 +124,7 @@ class Store:
     def promote(self, name: str, version: int) -> None:
         """It logs what changes, and warns if a running service won't follow."""
         bundle = self.open(f"{name}@{version}")
+        self._rolled_back(name)  # If that record is damaged, it is refused before anything changes.
         try:
             promotions = self.promotions(name)
         except BundleError:
@@ -168,10 +162,7 @@ class Store:
                     log.warning("Warning: %s: %s.", bundle.reference, caution)
 
     def _rolled_back(self, name: str) -> list[int]:
-        with suppress(FileNotFoundError):
-            lines = (self.root / name / _ROLLED_BACK_FILE).read_text(encoding="utf-8", errors="replace").split()
-            return [int(line) for line in lines if _VERSION.fullmatch(line)]
-        return []
+        return self._read_versions(name, _ROLLED_BACK_FILE, "delete it, or write one version on each line")
 
     def _rename_to_next_version(self, name: str, staging: Path) -> int:
         version = max(self.versions(name), default=0) + 1
@@ -190,6 +181,19 @@ class Store:
         names = self.names()
         advice = f"it holds {', '.join(names)}" if names else "make one with `deferral fit`"
         raise BundleError(f"there is no model {name!r} in {self.root}; {advice}")
+
+    def _read_versions(self, name: str, file_name: str, remedy: str) -> list[int]:
+        """Returns the versions that a file lists, or none if there is no such file."""
+        path = self.root / name / file_name
+        try:
+            lines = path.read_text(encoding="utf-8").split()
+        except FileNotFoundError:
+            return []
+        except UnicodeDecodeError as error:
+            raise BundleError(f"{path} is damaged; {remedy}") from error
+        if not lines or not all(map(_VERSION.fullmatch, lines)):
+            raise BundleError(f"{path} is damaged; {remedy}")
+        return [int(line) for line in lines]
 
     def _write_versions(self, name: str, file_name: str, versions: list[int]) -> None:
         try:
