@@ -3,14 +3,15 @@
 import csv
 import io
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from datetime import date, time
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import orjson
 import pyarrow
 from pyarrow import parquet
 
@@ -67,18 +68,30 @@ def _as_csv(file: BinaryIO, schema: pyarrow.Schema, separator: str = ",") -> Ite
     yield write
 
 
+def _json_value(cell: object) -> object:
+    """Returns a cell in JSON's own types, which have no NaN, infinity or date."""
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else None
+    if cell is None or isinstance(cell, str | int):
+        return cell
+    if isinstance(cell, dict):
+        return {key: _json_value(each) for key, each in cell.items()}
+    if isinstance(cell, list | tuple):
+        return list(map(_json_value, cell))
+    return cell.isoformat() if isinstance(cell, date | time) else str(cell)
+
+
 @contextmanager
 def _as_json_lines(file: BinaryIO, schema: pyarrow.Schema) -> Iterator[Write]:
-    names = _distinct(schema)
+    # Not orjson, which refuses what a caller's file may hold: an integer past 64 bits, or half of a surrogate pair.
+    names, encoder = _distinct(schema), json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
-    def line(cells: tuple[object, ...]) -> bytes:
-        row = dict(zip(names, cells, strict=True))
-        try:
-            return orjson.dumps(row, default=str, option=orjson.OPT_APPEND_NEWLINE)
-        except TypeError:  # An integer past 64 bits, or half of a surrogate pair.
-            return f"{json.dumps(row, default=str)}\n".encode()
+    def write(batch: Batch) -> None:
+        rows = zip(*(map(_json_value, cells_of(column)) for column in batch), strict=True)
+        lines = "".join(f"{encoder.encode(dict(zip(names, row, strict=True)))}\n" for row in rows)
+        file.write(lines.encode(errors="backslashreplace"))  # This spells a surrogate as JSON does.
 
-    yield lambda batch: file.writelines(map(line, zip(*map(cells_of, batch), strict=True)))
+    yield write
 
 
 @contextmanager

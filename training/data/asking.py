@@ -106,14 +106,7 @@ class _Seeds(BaseModel):
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:
-    """A notebook's thread has an event loop already, so there it takes another thread."""
-    try:
-        busy = asyncio.get_running_loop()
-    except RuntimeError:
-        busy = None
-    if busy is None:
-        asyncio.run(work)
-        return
+    """Runs the calls on a thread with its own event loop, since a notebook's thread has one running already."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(work)
         try:
