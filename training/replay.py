@@ -19,7 +19,7 @@ from model_store.costs import cost_matrix
 from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser
 from model_store.inputs import KINDS, InputSpec
-from model_store.manifest import FittedRows, HeldOut
+from model_store.manifest import FittedRows
 from model_store.private import write_private
 from training.command_line import needs_extra
 from training.service_client import connect, explained, readable_policy, served_model
@@ -30,72 +30,57 @@ with needs_extra("train"):
     from training.data import NOT_ASKED, DataOptions, Dataset, load_dataset, with_specialist
     from training.data.dataset import LEFT_OUT, SPLITS
     from training.data.experts import with_experts_of, with_remote_expert
-    from training.evaluation.fitted_rows import Fit, recognise, same_gains
+    from training.evaluation.fitted_rows import FitRecord, match_rows
     from training.served_row import Outcome, Player
 
 _COLUMNS = ("label_column", "expert_column", "expert_name_column", "image_column", "text_column")
 
 
-def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Dataset, str, bool]:
-    """The rows, split as the bundle's were; whose answers they hold; and whether that split is still to be proved."""
+def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Dataset, str]:
+    """Returns the rows, split as the bundle's were, and the words for whose answers they hold."""
     recipe = served["recipe"].get("data")
     if not recipe and arguments.data is None:
         raise DeferralError(f"{served['name']}@{served['version']} was fitted on no data; pass --data")
-    fitted = DataOptions.from_recipe(recipe or {})
+    fitted = DataOptions.model_validate(recipe or {})
     given = {name: value for name in ("data", *_COLUMNS) if (value := getattr(arguments, name)) is not None}
     options = fitted.after_fit(given)
-    fit = _fit(served, fitted)
-    dataset, unproven = fit.load(options), False
+    fit = _fit_record(served, fitted)
+    dataset = fit.load(options)
     if recipe and arguments.split == "test":
-        dataset, unproven = _without_fitted_rows(fit, dataset, options)
+        dataset = _without_fitted_rows(fit, dataset, options)
     expert = served["fitted_expert"]
     same_data = Path(options.data).resolve() == Path(fitted.data).resolve()
     if expert["kind"] == "specialist" and (same_data or (dataset.answers == NOT_ASKED).all()):
         _, classes, accuracy = expert["name"].split(":")
         dataset = with_specialist(dataset, int(classes), float(accuracy), options.seed)
-        return dataset, f"the simulated expert {expert['name']}", unproven
+        return dataset, f"the simulated expert {expert['name']}"
     if expert["kind"] == "remote" and same_data:
         dataset = with_remote_expert(dataset, expert["name"], options)
     dataset, notices = with_experts_of(dataset, served.get("channels", ()), options)
     dataset = replace(dataset, notices=(*dataset.notices, *notices))
     plain = dataset.experts == (DEFAULT_EXPERT,)
-    return dataset, f"the data's column {options.expert_column!r}" if plain else "the data's experts", unproven
+    return dataset, f"the data's column {options.expert_column!r}" if plain else "the data's experts"
 
 
-def _fit(served: dict[str, Any], options: DataOptions) -> Fit:
+def _fit_record(served: dict[str, Any], options: DataOptions) -> FitRecord:
     spec: InputSpec = TypeAdapter(InputSpec).validate_python(served["input"])
-    return Fit(
+    return FitRecord(
         f"{served['name']}@{served['version']}",
         options,
         spec,
-        HeldOut.model_validate(served["held_out"]) if served.get("held_out") else None,
         FittedRows.model_validate(served["fitted_rows"]) if served.get("fitted_rows") else None,
         lambda chosen: load_dataset(chosen.for_kind(spec.kind), classes=served["classes"], features=spec.features),
     )
 
 
-def _without_fitted_rows(fit: Fit, dataset: Dataset, options: DataOptions) -> tuple[Dataset, bool]:
-    if fit.held_out is None:  # Nothing was measured, so there is nothing to know the rows by.
-        return dataset, False
-    known = recognise(fit, dataset, options)
+def _without_fitted_rows(fit: FitRecord, dataset: Dataset, options: DataOptions) -> Dataset:
+    known = match_rows(fit, dataset, options)
     for line in [*known.notices, *(f"Caution: {doubt}" for doubt in known.doubts)]:
         print(line)
     splits = np.where(known.unseen, known.dataset.splits, LEFT_OUT).astype(np.int8)
     if len(dataset.rows("test")) and SPLITS.index("test") not in splits:
         raise DeferralError(f"{options.data} has no test rows that {fit.reference} wasn't fitted on")
-    return replace(dataset, splits=splits), known.unproven
-
-
-def _check_gains(served: dict[str, Any], outcomes: list[Outcome]) -> None:
-    """A bundle that has no digests of its rows knows them only by their gains, which come with the replies."""
-    held_out, gains = HeldOut.model_validate(served["held_out"]), np.array([each.gain for each in outcomes])
-    alike = same_gains(gains, held_out, served["precision"]) if len(gains) == held_out.rows else None
-    if alike is None:
-        print(
-            "Caution: these rows weren't checked against the fit's. The figures hold if the data is as it was fitted."
-        )
-    elif not alike:
-        print("Caution: these are not the fit's test rows. It may have trained on them, which flatters these figures.")
+    return replace(dataset, splits=splits)
 
 
 def _player(client: Client, served: dict[str, Any], dataset: Dataset, arguments: argparse.Namespace) -> Player:
@@ -179,14 +164,12 @@ def _report(outcomes: list[Outcome], expert: str, answer: bool, measure: str) ->
 def _replay(arguments: argparse.Namespace) -> None:
     with connect(arguments.url) as client, explained():
         served = served_model(client)
-        dataset, expert, unproven = _load(served, arguments)
+        dataset, expert = _load(served, arguments)
         rows = _choose_rows(dataset, arguments)
         print(f"Sending {arguments.split} rows to {served['name']}@{served['version']} at {arguments.url}.")
         sent = _send_all(_player(client, served, dataset, arguments), rows, arguments.concurrency)
         outcomes = list(tqdm(sent, total=len(rows), unit="row", leave=False, disable=None))
     _report(outcomes, expert, arguments.answer, "agreement" if dataset.labels_are_answers else "accuracy")
-    if unproven:
-        _check_gains(served, outcomes)
     for notice in dataset.notices:
         print(notice)
     if dataset.labels_are_answers:

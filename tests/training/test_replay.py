@@ -1,8 +1,10 @@
+import io
 import json
 import subprocess
 import sys
 import threading
 import time
+from contextlib import redirect_stdout
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -12,10 +14,11 @@ import pytest
 from model_store.manifest import FittedExpert
 from model_store.store import Store
 from tests.kit.bundles import CLASSES, HARD, picture, publish, publish_team
-from tests.kit.server import Server
+from tests.kit.in_process import InProcess
 from training.data import DataOptions
 from training.evaluation.report.row_choice import prepare as prepare_trial
 from training.evaluation.terms import bundle_terms
+from training.replay import main
 
 # The model says "cat" to every image, and defers the hard ones at c0 = 0.1.
 TABLE = """image,truth,expert,split
@@ -38,16 +41,20 @@ def prepare(folder, **fields):
 
 
 def replay(url, *flags):
-    command = [sys.executable, "-m", "training.replay", "--url", url, *map(str, flags)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=90)
-    return done.returncode, " ".join((done.stdout + done.stderr).split())
+    """The command's exit status, and all that it says."""
+    with redirect_stdout(io.StringIO()) as output:
+        try:
+            main(["--url", url, *map(str, flags)])
+        except SystemExit as stop:
+            return 1, " ".join(f"{output.getvalue()} {stop.code}".split())
+    return 0, " ".join(output.getvalue().split())
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("replay")
     prepare(folder)
-    with Server(folder) as server:
+    with InProcess(folder) as server:
         yield server
 
 
@@ -71,7 +78,7 @@ def test_answer_settles_only_its_own_cases(server):
 
 def test_truth_and_audits_give_the_service_its_realised_figures(tmp_path):
     prepare(tmp_path, expert=FittedExpert(kind="specialist", name="specialist:3:1", simulated=True))
-    with Server(tmp_path) as server:
+    with InProcess(tmp_path) as server:
         server.set_policy(audit_rate=1)
         output = replay(server.url, "--answer", "--truth")[1]
         stats = server.get("/stats")
@@ -85,7 +92,7 @@ def test_truth_and_audits_give_the_service_its_realised_figures(tmp_path):
 
 def test_truth_carries_the_datas_expert_to_a_service_that_has_none(tmp_path):
     prepare(tmp_path)
-    with Server(tmp_path, "--expert", "none") as server:
+    with InProcess(tmp_path, "--expert", "none") as server:
         assert replay(server.url, "--truth")[0] == 0
         expert = server.get("/stats")["accuracy"]["expert_on_deferred"]
     assert (expert["value"], expert["rows"]) == (0.5, 2)
@@ -106,13 +113,13 @@ def test_a_refused_image_is_named_by_its_row(server):
 def test_an_expert_that_answers_in_the_reply_is_scored_on_its_own_label(tmp_path):
     prepare(tmp_path)
     publish(tmp_path / "models", "big", shift=1)
-    with Server(tmp_path, "--expert", "model:big") as server:
+    with InProcess(tmp_path, "--expert", "model:big") as server:
         assert "accuracy 80.0% system cost 26.00" in replay(server.url)[1]
 
 
 def test_a_specialist_is_played_again_and_called_simulated(tmp_path):
     prepare(tmp_path, expert=FittedExpert(kind="specialist", name="specialist:3:1", simulated=True))
-    with Server(tmp_path) as server:
+    with InProcess(tmp_path) as server:
         output = replay(server.url, "--answer")[1]
     assert "accuracy 80.0% system cost 26.00" in output
     assert "Answered 3 of the 3 cases that this queued, playing the simulated expert specialist:3:1" in output
@@ -151,7 +158,7 @@ def test_a_key_comes_from_the_environment(tmp_path, monkeypatch):
     prepare(tmp_path)
     create = [sys.executable, "-m", "service.keys", "create", "me", "--role", "admin"]
     key = subprocess.check_output(create, cwd=tmp_path, text=True)
-    with Server(tmp_path) as server:
+    with InProcess(tmp_path) as server:
         assert "DEFERRAL_KEY" in replay(server.url)[1]
         monkeypatch.setenv("DEFERRAL_KEY", key)
         assert "requests 5" in replay(server.url)[1]
@@ -161,7 +168,7 @@ def test_other_data_need_not_have_a_column_that_the_fit_ignored(tmp_path):
     prepare(tmp_path)
     fitted = DataOptions(data="elsewhere.csv", label_column="truth", ignore=("id",))
     publish(tmp_path / "models", "ignoring", recipe={"data": fitted.model_dump(mode="json")})
-    with Server(tmp_path, "--model", "ignoring") as server:
+    with InProcess(tmp_path, "--model", "ignoring") as server:
         assert "requests 5 deferral rate 60.0%" in replay(server.url, "--data", tmp_path / "pets.csv")[1]
 
 
@@ -178,7 +185,7 @@ def test_a_team_is_played_to_the_cost_that_the_service_and_the_report_give(tmp_p
     work = prepare_trial(bundle, Store(tmp_path), {"data": str(data)}, None, "cpu", terms).test.panel.by_rule(0.02)
     assert work.asked.sum() > work.deferred.sum() > 0
     policy = {"c0": 0.02, "costs": costs, "combine": True, "max_experts": 2, "experts": {"senior": {"c0": 0.08}}}
-    with Server(tmp_path) as server:
+    with InProcess(tmp_path) as server:
         assert server.http.patch("/policy", json=policy | {"audit_rate": 1}).is_success
         output = replay(server.url, "--data", data, "--answer", "--truth")[1]
         decisions = server.http.get("/decisions", params={"limit": 100}).json()["decisions"]

@@ -89,6 +89,7 @@ class Dataset:
     weights: NDArray[np.float64] | None = None
     near_groups: NDArray[np.int64] | None = None  # The groups, joined where they hold near-duplicates.
     own_validation: bool = False  # The main data says which rows are for validation.
+    own_test: bool = False  # Likewise, for testing.
 
     @property
     def drawn_groups(self) -> NDArray[np.int64]:

@@ -44,7 +44,7 @@ def _connected(ties: Sequence[Keys]) -> NDArray[np.int64]:
     return _first_alike(connected_components(graph, directed=False)[1])
 
 
-def find_ties(source: Source, *, copies: bool = True, near: bool = True) -> tuple[Ties, list[str]]:
+def find_ties(source: Source, *, copies: bool = True) -> tuple[Ties, list[str]]:
     """Without `copies`, equal inputs aren't tied: two cases may well get the same scores."""
     rows = len(source.labels)
     none = np.full(rows, _NO_KEY, np.uint64)
@@ -69,7 +69,7 @@ def find_ties(source: Source, *, copies: bool = True, near: bool = True) -> tupl
             )
         notices.append(f"The rows are in {count:,} groups, each of which stays in one split.")
     # A service's cases are its traffic as it comes, near-duplicates and all.
-    if copies and near and not source.exported:
+    if copies and not source.exported:
         leaders = near_duplicates(source.inputs, source.labels, _first_alike(inputs))
         tied = np.isin(leaders, leaders[inputs != inputs[leaders]])
         nearer = ties._replace(near=np.where(tied, inputs[leaders], none))

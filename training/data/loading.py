@@ -18,7 +18,7 @@ from training.data.joining import joined, without_held_out_copies, without_parte
 from training.data.options import DataOptions
 from training.data.score_log import LoggedScores, without_unknown_rows
 from training.data.sources import Reader
-from training.data.splits import SPLIT_NAMES, assign_splits, leaked_rows
+from training.data.splits import SPLIT_NAMES, assign_splits
 from training.data.tables.class_labels import in_stated_order, with_names
 from training.data.tables.feature_columns import TableRows, with_categories_of
 from training.data.teams import as_one_team, one_row_an_input
@@ -70,7 +70,7 @@ def load_dataset(
     notices += agreement_notices(sources)
     if options.group_column and all(source.groups is None for source in sources):
         notices.append(f"Warning: the data has no column {options.group_column!r} to take its groups from.")
-    found = (find_ties(source, copies=not options.scores, near=options.near_duplicates_together) for source in sources)
+    found = (find_ties(source, copies=not options.scores) for source in sources)
     ties, tie_notices = zip(*found, strict=True)
     parts = [
         # Beside other data an export gives no test rows, so the figures compare with those of a fit without it.
@@ -95,15 +95,8 @@ def load_dataset(
         dataset = without_held_out_copies(dataset)
     if options.scores:
         dataset = replace(dataset, inputs=LoggedScores(dataset.inputs, classes, read[0]))
-    on_copies = []
-    if options.copies_together:
-        dataset = without_parted_groups(dataset)
-        on_copies = [notice for each in tie_notices for notice in each]
-    elif leaked := int(np.isin(leaked_rows(dataset.splits, dataset.groups), dataset.rows("test")).sum()):
-        on_copies.append(
-            "Warning: the bundle is from a release that let copies of an input fall into different splits."
-            f" {leaked:,} test rows repeat a train or validation row, which may flatter its figures. Fit it again."
-        )
+    dataset = without_parted_groups(dataset)
+    on_copies = [notice for each in tie_notices for notice in each]
     return replace(dataset, notices=(*_lone_notices(dataset.labels, classes), *notices, *dataset.notices, *on_copies))
 
 
@@ -147,15 +140,15 @@ def _part(
     cells = [source.answers.get(name) or [""] * len(labels) for name in experts]
     answers = np.stack([class_indices(each, classes, by_index=by_index) for each in cells], axis=1)
     groups, near_groups = ties.groups(), ties.near_groups()
-    together = (groups, near_groups) if options.copies_together else (None, None)
     # When the answers are the measure, it is the few true labels that can judge nobody.
     splitting = replace(source, expert_labelled=~source.by_expert) if agreement else source
-    splits, held_out = assign_splits(splitting, labels, options.seed, *together, tested=tested)
+    splits, held_out = assign_splits(splitting, labels, options.seed, groups, near_groups, tested=tested)
     one_column = fold(options.label_column) == fold(options.expert_column)
     enough = one_column or len(labels) >= FLAWLESS_ANSWERS
     copied = agreement or (source.expert_labelled is None and enough and bool((answers == labels[:, None]).all()))
     notices, true = outside_notices(experts, cells, answers), ~source.by_expert
     notices += [] if copied or source.exported else flawless_notices(experts, labels[true], answers[true])
+    given_splits = {SPLIT_NAMES.get(fold(cell)) for cell in set(source.splits or ())}
     return Dataset(
         classes,
         labels,
@@ -171,7 +164,8 @@ def _part(
         experts=experts,
         weights=source.weights,
         near_groups=near_groups,
-        own_validation=any(SPLIT_NAMES.get(fold(cell)) == "validation" for cell in set(source.splits or ())),
+        own_validation="validation" in given_splits,
+        own_test="test" in given_splits,
     )
 
 

@@ -48,8 +48,6 @@ class DataOptions(BaseModel):
     max_calls: NonNegativeInt = flag(1000, "ask that expert about a sample of at most N rows", "N")
     scores: bool = False  # Whether the score:CLASS columns are a classifier's output, as `for_kind` sets it.
     seed: NonNegativeInt = 0
-    copies_together: bool = True  # False only to find the rows of a bundle from release 0.1.0 again.
-    near_duplicates_together: bool = True  # Likewise, of a bundle from 0.2.0.
     expected_columns: tuple[str, ...] = Field((), exclude=True)  # They tell the header of a table with no labels.
     # Tables in memory. A source with one of these names is read from there, and messages call it by that name.
     tables: Mapping[str, pyarrow.Table] = Field({}, exclude=True, repr=False)
@@ -57,12 +55,9 @@ class DataOptions(BaseModel):
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
 
-    @classmethod
-    def from_recipe(cls, recipe: object) -> Self:
-        """A recipe that doesn't mention copies, or near-duplicates, is from a fit that split them like other rows."""
-        options = cls.model_validate(recipe)
-        unmentioned = {"copies_together", "near_duplicates_together"} - options.model_fields_set if recipe else set()
-        return options.model_copy(update=dict.fromkeys(unmentioned, False))
+    @classmethod  # SHIM
+    def from_recipe(cls, recipe: object) -> Self:  # SHIM
+        return cls.model_validate(recipe)  # SHIM
 
     @property
     def sources(self) -> tuple[str, ...]:

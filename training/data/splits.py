@@ -31,8 +31,8 @@ def assign_splits(
     source: Source,
     labels: NDArray[np.int64],
     seed: int,
-    groups: NDArray[np.int64] | None = None,
-    near_groups: NDArray[np.int64] | None = None,
+    groups: NDArray[np.int64],
+    near_groups: NDArray[np.int64],
     *,
     tested: bool = True,
 ) -> tuple[NDArray[np.int8], list[str]]:
@@ -42,7 +42,6 @@ def assign_splits(
     Each of the `groups`, which are known by their first rows, ends in one split. The `near_groups` stay whole
     in the splits that are drawn here, but the source's own may part them.
     """
-    groups = np.arange(len(labels)) if groups is None else groups
     splits = _given_splits(source)
     expert_labelled = source.by_expert
     splits[expert_labelled] = _TRAIN
@@ -55,8 +54,7 @@ def assign_splits(
             " the fit learns from a copy or from their group; `--ignore split` splits a table afresh."
         )
     free = np.flatnonzero((splits == _TRAIN) & ~np.isin(groups, groups[expert_labelled]))
-    groups = groups if near_groups is None else near_groups
-    spare, firsts, sizes = np.unique(groups[free], return_index=True, return_counts=True)
+    spare, firsts, sizes = np.unique(near_groups[free], return_index=True, return_counts=True)
     order = _stratified_order(labels[free[firsts]], seed)
     rows_wanted = max(1, round(_HELD_OUT_SHARE * len(free)))
     # A group that would fill a held-out split by itself is the last to be taken.
@@ -68,13 +66,28 @@ def assign_splits(
         rows = sizes[order[:0:-1]].cumsum()
         enough = int(rows.searchsorted(min(rows_wanted, _FEWEST_HELD_OUT))) + 1
         count = min(len(rows), max(enough, min(share, int(rows.searchsorted(most, "right")))))
-        order, taken = order[:-count], free[np.isin(groups[free], spare[order[-count:]])]
+        order, taken = order[:-count], free[np.isin(near_groups[free], spare[order[-count:]])]
         splits[taken] = SPLITS.index(split)
         if source.splits is not None:
             notices.append(
                 f"The data has no {split} rows, so {len(taken):,} of its training rows are held out as such."
             )
-    return splits, notices + _near_notices(splits, groups)
+    return splits, notices + _near_notices(splits, near_groups)
+
+
+def assign_folds(groups: NDArray[np.integer], strata: NDArray[np.generic], folds: int, seed: int) -> NDArray[np.int64]:
+    """Returns stratified fold numbers that keep each group together. A group's stratum is the largest of its rows'.
+
+    scikit-learn's StratifiedGroupKFold takes seconds on a large table and refuses one whose classes are all rare, and
+    its GroupKFold may leave a fold with none of a small stratum.
+    """
+    names, group_of = np.unique(groups, return_inverse=True)
+    stratum = np.zeros(len(names), np.int64)
+    np.maximum.at(stratum, group_of, strata.astype(np.int64))
+    shuffled = np.random.default_rng(seed).permutation(len(names))
+    fold_of = np.empty_like(shuffled)
+    fold_of[shuffled[np.argsort(stratum[shuffled], kind="stable")]] = np.arange(len(names)) % folds
+    return fold_of[group_of]
 
 
 def _near_notices(splits: NDArray[np.int8], near_groups: NDArray[np.int64]) -> list[str]:

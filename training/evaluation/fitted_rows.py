@@ -1,6 +1,7 @@
-"""Which rows of a data set a fit learnt from, told by their content. A path or a row's position proves nothing."""
+"""What a bundle records of its fit's rows, and how they are found again. A path or a row's position proves nothing."""
 
 import hashlib
+import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -9,118 +10,116 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from model_store.bundle import Bundle
+from model_store.errors import BundleError
 from model_store.inputs import InputSpec, ScoreSpec
-from model_store.manifest import FittedRows, HeldOut
-from training.data import DataError, DataOptions, Dataset
+from model_store.manifest import FittedRows
+from model_store.runtime import Scores
+from training.data import DataError, DataOptions, Dataset, encoded_array
 from training.data.encoding import digests
 
+OUT_OF_FOLD_FILE = "out-of-fold.npz"
+# With many experts or classes, a sample of the rows keeps the bundle small.
+_MOST_OUT_OF_FOLD_BYTES = 32 * 2**20
 _SAMPLED_ROWS = 256
-_MARK_BYTES = 6
+_SHORT_DIGEST_BYTES = 6
 # With the fit's data gone, other rows are refused if the sample shows that this share of them was learnt from.
 _MOST_OVERLAP = 0.05
 _MOST_REPEATS = 0.01
-# The same rows give each percentile of the gain far more closely than another draw of rows would.
-_SHARE_OF_CHANCE = 0.2
-_FEWEST_TELLING = 10
-_ROUNDING = {"fp32": 1e-5, "fp16": 1e-3, "int8": 1e-2}
+# A number that was saved with fewer digits has moved by less than this share of its column's standard deviation.
+_ROUNDING = 0.1
 
 
 def record(dataset: Dataset, spec: InputSpec) -> FittedRows:
+    """Returns the digests by which a fit's rows will be known."""
     learnt = np.union1d(dataset.rows("train"), dataset.rows("validation"))
     sample = np.sort(np.random.default_rng(0).permutation(learnt)[:_SAMPLED_ROWS])
-    marks = sorted(map(_mark, digests(dataset.inputs, spec, sample)))
-    return FittedRows(tested=_test_digest(dataset, spec), learnt=len(learnt), sample=" ".join(marks))
-
-
-def _mark(digest: bytes) -> str:
-    return digest[:_MARK_BYTES].hex()
-
-
-def _test_digest(dataset: Dataset, spec: InputSpec) -> str:
-    return hashlib.sha256(b"".join(sorted(digests(dataset.inputs, spec, dataset.rows("test"))))).hexdigest()
-
-
-def same_gains(gains: NDArray[np.floating], held_out: HeldOut, precision: str) -> bool | None:
-    """Whether these are the gains of the fit's test rows. None if they vary too little to tell."""
-
-    def percentiles(values: NDArray[np.floating]) -> NDArray[np.float64]:
-        return np.asarray(np.percentile(values, np.arange(101)), np.float64)
-
-    found, random = percentiles(gains), np.random.default_rng(0)
-    chance = np.std([percentiles(random.choice(gains, len(gains))) for _ in range(30)], axis=0)
-    rounding = _ROUNDING[precision] * np.maximum(1, np.abs(found))
-    near = np.abs(found - held_out.gain_percentiles) <= np.maximum(rounding, _SHARE_OF_CHANCE * chance)
-    telling = _SHARE_OF_CHANCE * chance > rounding
-    if telling.sum() >= _FEWEST_TELLING:
-        return bool(near[telling].mean() >= 0.9)
-    return None if near.mean() >= 0.9 else False
+    short = sorted(map(_shortened, digests(dataset.inputs, spec, sample)))
+    return FittedRows(tested=_test_digest(dataset, spec), learnt=len(learnt), sample=" ".join(short))
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitRecord:
     """What is known of a fit, from its bundle or from a service that serves it."""
 
     reference: str
     options: DataOptions
     spec: InputSpec
-    held_out: HeldOut | None
-    rows: FittedRows | None  # None in a bundle of release 0.1.0.
+    rows: FittedRows | None
     load: Callable[[DataOptions], Dataset]
-    # Whether a data set's test rows score as the fit's did, or None if that can't be told.
-    scores_alike: Callable[[Dataset], bool | None] = lambda _: None
 
-    def tested_on(self, dataset: Dataset) -> bool | None:
-        if self.held_out is None or self.held_out.rows != len(dataset.rows("test")):
+    def was_tested_on(self, dataset: Dataset) -> bool:
+        """Returns whether the data set's test rows are proved to be the fit's."""
+        if self.rows is None or not len(dataset.rows("test")):
             return False
-        if self.rows is None:
-            return self.scores_alike(dataset)
-        # Scores still recognise a file that was saved again with fewer digits.
-        return self.rows.tested == _test_digest(dataset, self.spec) or bool(self.scores_alike(dataset))
+        return self.rows.tested == _test_digest(dataset, self.spec)
+
+    def original(self) -> tuple[Dataset | None, list[bytes]]:
+        """Returns the data that is now at the fit's path, if it can be read, and each row's digest."""
+        try:
+            original = self.load(self.options)
+            return original, _row_digests(original, self.spec)
+        except DataError:
+            return None, []
 
 
 @dataclass(frozen=True)
-class Recognised:
+class RowMatch:
+    """How a data set's rows relate to those of a fit."""
+
     dataset: Dataset
-    own: bool  # Its split is the fit's.
-    unseen: NDArray[np.bool_]  # For other data: False where a row is known to have been learnt from.
+    own: bool  # They are the fit's rows, in the fit's splits.
+    unseen: NDArray[np.bool_]  # For other data: False where a row may have been learnt from.
     notices: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
-    unproven: bool = False  # It is taken for the fit's own only because nothing says otherwise.
     overlaps: bool = False  # Some rows that are marked unseen were learnt from, going by the bundle's sample.
 
 
-def recognise(fit: Fit, dataset: Dataset, options: DataOptions, *, trust_path: bool = True) -> Recognised:
-    """Without `trust_path`, the data set may have been split otherwise than the fit's, even if it is the same file."""
-    everything = np.full(len(dataset.labels), True)
-    tested = fit.tested_on(dataset)
-    if tested and fit.rows:
-        return Recognised(dataset, True, everything)
-    same_path = trust_path and Path(fit.options.data).resolve() == Path(options.data).resolve()
-    original, marks = (None, []) if same_path else _original(fit)
-    intact = original is not None and fit.tested_on(original) is not False
-    found = [] if same_path and tested is not False else _digests(dataset, fit.spec)
-    if original and intact and (splits := _splits_of(original, marks, dataset, found)) is not None:
-        moved = not np.array_equal(splits, dataset.splits)
-        notices = ["These are the rows that the bundle was fitted on, so each keeps the split that it had."] * moved
-        unproven = fit.tested_on(original) is None
-        return Recognised(replace(dataset, splits=splits), True, everything, notices, unproven=unproven)
-    if tested or (tested is None and not intact):
-        return Recognised(dataset, True, everything, unproven=tested is None)
-    if same_path and dataset.split_at_random:
-        raise _untold(f"{options.data} doesn't give the test rows that {fit.reference} was fitted with")
+def match_rows(fit: FitRecord, dataset: Dataset, options: DataOptions, *, trust_path: bool = True) -> RowMatch:
+    """Finds the rows of a data set that a fit learnt from, and refuses one in which they can't be told apart.
 
-    if isinstance(fit.spec, ScoreSpec) and (_repeat(found) or _repeat(marks)):
+    Without `trust_path`, the data set may have been split otherwise than the fit's, even if it is the same file.
+    """
+    everything = np.full(len(dataset.labels), True)
+    if fit.was_tested_on(dataset):
+        return RowMatch(dataset, True, everything)
+    same_path = trust_path and Path(fit.options.data).resolve() == Path(options.data).resolve()
+    found = _row_digests(dataset, fit.spec)
+    if fit.rows is None:
+        original, fitted = (dataset, found) if same_path else fit.original()
+        # With no digests, nothing proves that a split which is drawn now is the one that was drawn then.
+        intact = original is not None and original.own_test
+        problem = f"{fit.reference} has no record of its test rows, and its data doesn't name them"
+        unproven = f"{fit.reference} has no record of its rows, so the figures hold only if its data is as it was."
+        doubts = [f"{unproven} Fit it again to be sure."] * (original is not None)
+    else:
+        original, fitted = (None, []) if same_path else fit.original()
+        intact, doubts = original is not None and fit.was_tested_on(original), []
+        problem = (
+            f"{fit.options.data} doesn't give the test rows that {fit.reference} was fitted with. Either it has"
+            " changed, or the release that made the bundle drew another split"
+        )
+        if same_path and dataset.split_at_random:
+            raise _indistinguishable(problem)
+    if original and intact and (same := _as_fitted(original, fitted, dataset, found, fit.spec)):
+        moved = not np.array_equal(same.splits, dataset.splits)
+        notices = ["These are the rows that the bundle was fitted on, so each keeps the split that it had."] * moved
+        return RowMatch(same, True, everything, notices, doubts)
+
+    held_out = set(original.rows("test").tolist()) if original and intact else set()
+    seen = {digest for row, digest in enumerate(fitted) if row not in held_out}
+    unseen = np.array([each not in seen for each in found], np.bool_)
+    if not intact and not unseen.any():
+        raise _indistinguishable(problem, restorable=fit.rows is not None)
+    if isinstance(fit.spec, ScoreSpec) and (_many_repeat(found) or _many_repeat(fitted)):
         doubt = (
             "Many rows have the same scores, so those that were fitted on can't be told from new ones. The figures hold"
             " only if none of them was fitted on."
         )
-        return Recognised(dataset, False, everything, [], [doubt])
-    kept_back = set(original.rows("test").tolist()) if original and intact else set()
-    seen = {mark for row, mark in enumerate(marks) if row not in kept_back}
-    unseen = np.array([each not in seen for each in found], np.bool_)
-    doubts, overlap = [], 0.0
-    if not intact:
-        state = "has changed since" if same_path or original else "can't be read here"
+        return RowMatch(dataset, False, everything, [], [doubt])
+    overlap = 0.0
+    if not intact and not doubts:
+        state = "has changed since, or is now split otherwise" if same_path or original else "can't be read here"
         doubts.append(
             f"The data that the bundle was fitted on, {fit.options.data}, {state}, so these rows weren't checked"
             " against all of it. The figures hold only if none of them was fitted on."
@@ -129,38 +128,77 @@ def recognise(fit: Fit, dataset: Dataset, options: DataOptions, *, trust_path: b
             unseen, overlap = _against_sample(fit.rows, dataset, found, unseen)
             about = f"About {overlap:.0%} of the rows to test on were fitted on, going by a sample in the bundle."
             if overlap > _MOST_OVERLAP and dataset.split_at_random:
-                raise _untold(f"{about} The fit's data, {fit.options.data}, {state}, and {options.data} differs")
+                cause = f"The fit's data, {fit.options.data}, {state}, and {options.data} has no split column"
+                raise _indistinguishable(f"{about} {cause}")
             doubts += [about] * bool(overlap)
     left_out = f"{(~unseen).sum():,} of {len(unseen):,} rows repeat an input that was fitted on, and are left out."
-    return Recognised(dataset, False, unseen, [] if unseen.all() else [left_out], doubts, overlaps=bool(overlap))
+    return RowMatch(dataset, False, unseen, [] if unseen.all() else [left_out], doubts, overlaps=bool(overlap))
 
 
-def _repeat(marks: list[bytes]) -> bool:
-    return len(marks) - len(set(marks)) > _MOST_REPEATS * len(marks)
+def out_of_fold_file(dataset: Dataset, spec: InputSpec, rows: NDArray[np.intp], scores: Scores) -> bytes:
+    """Returns the content of the file that keeps a cross-fitted bundle's out-of-fold scores.
+
+    A row is known by a digest of its input, so it is found again in any order, and can't be read back.
+    """
+    arrays = {name: values for name, values in vars(scores).items() if values is not None}
+    room = _MOST_OUT_OF_FOLD_BYTES // sum(values[0].nbytes for values in arrays.values())
+    kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:room])
+    arrays = {name: values[kept] for name, values in arrays.items()}
+    np.savez(file := io.BytesIO(), digests=_digest_array(dataset, spec, rows[kept]), **arrays)
+    return file.getvalue()
 
 
-def _untold(problem: str) -> DataError:
-    return DataError(
-        f"{problem}, and has no split column, so the rows that were trained on can't be told apart."
-        " Put the fit's data back as it was, fit again, or pass --data with new rows"
-    )
+def out_of_fold(bundle: Bundle, dataset: Dataset, among: NDArray[np.intp]) -> tuple[NDArray[np.intp], Scores] | None:
+    """Returns the rows `among` these that have out-of-fold scores, and the scores; None unless it was cross-fitted.
+
+    Such a bundle has trained on its validation rows. So whatever is tuned on them, such as a rival threshold, must be
+    tuned on these scores and not on the graph's.
+    """
+    if (checksum := bundle.manifest.checksums.get(OUT_OF_FOLD_FILE)) is None:
+        return None
+    path = bundle.path / OUT_OF_FOLD_FILE
+    if not path.is_file() or hashlib.sha256(content := path.read_bytes()).hexdigest() != checksum:
+        raise BundleError(f"bundle {bundle.reference} is damaged: {OUT_OF_FOLD_FILE} doesn't match its checksum")
+    with np.load(io.BytesIO(content), allow_pickle=False) as file:
+        arrays = dict(file)
+    kept = {digest: place for place, digest in enumerate(arrays.pop("digests").tolist())}
+    wanted = _digest_array(dataset, bundle.manifest.input, among).tolist()
+    places = np.array([kept.get(each, -1) for each in wanted], int)
+    return among[places >= 0], Scores(**{name: values[places[places >= 0]] for name, values in arrays.items()})
 
 
-def _digests(dataset: Dataset, spec: InputSpec) -> list[bytes]:
+def _shortened(digest: bytes) -> str:
+    return digest[:_SHORT_DIGEST_BYTES].hex()
+
+
+def _test_digest(dataset: Dataset, spec: InputSpec) -> str:
+    return hashlib.sha256(b"".join(sorted(digests(dataset.inputs, spec, dataset.rows("test"))))).hexdigest()
+
+
+def _row_digests(dataset: Dataset, spec: InputSpec) -> list[bytes]:
     return list(digests(dataset.inputs, spec, np.arange(len(dataset.labels))))
 
 
-def _original(fit: Fit) -> tuple[Dataset | None, list[bytes]]:
-    try:
-        original = fit.load(fit.options)
-        return original, _digests(original, fit.spec)
-    except DataError:
-        return None, []
+def _digest_array(dataset: Dataset, spec: InputSpec, rows: NDArray[np.intp]) -> NDArray[np.bytes_]:
+    return np.array(list(digests(dataset.inputs, spec, rows)), np.bytes_)
 
 
-def _splits_of(original: Dataset, marks: list[bytes], dataset: Dataset, found: list[bytes]) -> NDArray[np.int8] | None:
-    """Each row's split in the original, if the two hold the same rows in any order."""
-    if len(marks) != len(found):
+def _many_repeat(found: list[bytes]) -> bool:
+    return len(found) - len(set(found)) > _MOST_REPEATS * len(found)
+
+
+def _indistinguishable(problem: str, *, restorable: bool = True) -> DataError:
+    first = "Put the fit's data back as it was, fit again" if restorable else "Fit it again"
+    return DataError(
+        f"{problem}, so the rows that were trained on can't be told apart. {first}, or pass --data with new rows"
+    )
+
+
+def _as_fitted(
+    original: Dataset, fitted: list[bytes], dataset: Dataset, found: list[bytes], spec: InputSpec
+) -> Dataset | None:
+    """Returns the data set in the original's splits, if it holds the same rows: in any order, or with fewer digits."""
+    if len(fitted) != len(found):
         return None
 
     def by_answer(rows: Dataset) -> Iterable[int]:  # So that copies of an input pair up with their own answers.
@@ -168,13 +206,25 @@ def _splits_of(original: Dataset, marks: list[bytes], dataset: Dataset, found: l
 
     waiting = defaultdict(list)
     for row in reversed(list(by_answer(original))):
-        waiting[marks[row], original.labels[row]].append(original.splits[row])
+        waiting[fitted[row], original.labels[row]].append(original.splits[row])
     splits = dataset.splits.copy()
     for row in by_answer(dataset):
         if not (copies := waiting[found[row], dataset.labels[row]]):
-            return None
+            rounded = _is_rounded(original, dataset, spec)
+            return replace(dataset, inputs=original.inputs, splits=original.splits) if rounded else None
         splits[row] = copies.pop()
-    return splits
+    return replace(dataset, splits=splits)
+
+
+def _is_rounded(original: Dataset, dataset: Dataset, spec: InputSpec) -> bool:
+    """Returns whether a table is the original, row for row, but for the last digits of its numbers."""
+    if not spec.features or not np.array_equal(original.labels, dataset.labels):
+        return False
+    pairs = zip(encoded_array(original, spec).T, encoded_array(dataset, spec).T, strict=True)
+    return all(
+        np.allclose(ours, theirs, atol=_ROUNDING * np.nan_to_num(ours).std(dtype=float), equal_nan=True)
+        for ours, theirs in pairs
+    )
 
 
 def _against_sample(
@@ -182,7 +232,7 @@ def _against_sample(
 ) -> tuple[NDArray[np.bool_], float]:
     """Leaves out the sampled rows too, and estimates the share of those still to be tested that were learnt from."""
     sample = rows.sample.split()
-    hit = np.isin([_mark(each) for each in found], sample)
+    hit = np.isin([_shortened(each) for each in found], sample)
     tested = unseen if dataset.split_at_random else unseen & np.isin(np.arange(len(found)), dataset.rows("test"))
     hits = len({found[row] for row in np.flatnonzero(hit & tested)})
     # One stray copy says little of how many others there are, so it stands only for itself.

@@ -97,15 +97,8 @@ def test_too_few_inputs_to_keep_apart_get_a_warning(load):
     assert "only 4 different inputs" in " ".join(dataset.notices)
 
 
-def test_a_recipe_from_the_first_release_finds_its_own_rows_and_says_they_leak(load):
-    rows = table(np.tile(np.arange(20), 2))
-    old = DataOptions.from_recipe({"data": "rows.csv", "seed": 0}).after_fit({})
-    dataset = load(rows, copies_together=old.copies_together)
-    assert (
-        dataset.rows("test").tolist() == load(table(range(40))).rows("test").tolist() == [5, 9, 12, 16, 26, 27, 37, 38]
-    )
-    assert "test rows repeat a train or validation row" in " ".join(dataset.notices)
-    assert DataOptions.from_recipe(DataOptions().model_dump(mode="json")).copies_together
+def test_a_table_and_a_seed_give_the_split_that_they_always_have(load):
+    assert load(table(range(40))).rows("test").tolist() == [5, 9, 12, 16, 26, 27, 37, 38]
 
 
 @settings(derandomize=True, deadline=None)
@@ -114,6 +107,6 @@ def test_groups_of_any_sizes_fill_every_split_and_are_never_parted(counts, seed)
     random = np.random.default_rng(seed)
     names = random.permutation(np.repeat(np.arange(len(counts)), counts))
     groups, labels = np.unique(names, return_index=True)[1][names], random.integers(3, size=len(names))
-    splits, _ = assign_splits(Source(None, list(map(str, labels))), labels, seed, groups=groups)
+    splits, _ = assign_splits(Source(None, list(map(str, labels))), labels, seed, groups, groups)
     assert set(splits) == {0, 1, 2}
     assert np.array_equal(splits, splits[groups])

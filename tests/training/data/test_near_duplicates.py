@@ -90,9 +90,3 @@ def test_the_datas_own_splits_are_kept_and_their_leak_is_named(load):
     dataset = load(edited(np.random.default_rng(0)), split=["train", "validation", "test"] * CASES)
     assert dataset.splits.tolist() == [0, 1, 2] * CASES
     assert "100 of the data's 100 test rows nearly repeat" in " ".join(dataset.notices)
-
-
-def test_a_recipe_that_parted_them_finds_its_own_rows_again(load):
-    columns, recipe = edited(np.random.default_rng(0)), {"seed": 0, "copies_together": True}
-    unrelated = {"x": np.arange(len(CASE)) + 0.5}
-    assert load(columns, DataOptions.from_recipe(recipe)).splits.tolist() == load(unrelated).splits.tolist()

@@ -3,11 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from training.data.dataset import Source
-from training.data.splits import assign_splits
+from training.data.splits import assign_folds, assign_splits
 
 
 def split(labels, seed=0, given=None):
-    return assign_splits(Source(None, list(map(str, labels)), splits=given), np.asarray(labels), seed)
+    alone = np.arange(len(labels))
+    return assign_splits(Source(None, list(map(str, labels)), splits=given), np.asarray(labels), seed, alone, alone)
 
 
 @settings(derandomize=True, deadline=None)
@@ -35,3 +36,10 @@ def test_missing_validation_rows_come_from_training_rows_alone():
 
 def test_large_data_holds_out_no_more_than_it_needs():
     assert np.bincount(split([0, 1] * 30_000)[0]).tolist() == [45_000, 5_000, 10_000]
+
+
+def test_folds_keep_groups_whole_and_each_gets_its_share_of_a_small_stratum():
+    groups = np.repeat(np.arange(40), np.random.default_rng(0).integers(1, 12, 40))
+    folds = assign_folds(groups, groups % 8 == 0, 5, seed=0)
+    assert len(set(zip(groups, folds, strict=True))) == 40
+    assert set(folds[groups % 8 == 0]) == set(range(5))

@@ -47,10 +47,10 @@ def test_an_expert_can_be_left_out_or_picked(table):
     assert (picked.experts, picked.answers.tolist(), feature_names(picked)) == (("default",), [[0], [NO], [NO]], ["x"])
 
 
-def test_a_models_feature_stays_one_whatever_its_name(table):
+def test_a_models_feature_may_not_be_named_like_an_experts_column(table):
     data = table("expert:years,label,expert", [[1, "a", "a"], [2, "b", "a"]])
-    dataset = load(data, features=[Feature(name="expert:years")])
-    assert (dataset.experts, list(dataset.inputs.raw([1]))) == (("default",), [{"expert:years": 2}])
+    with pytest.raises(DataError, match=r"takes the feature 'expert:years', but .* rename it"):
+        load(data, features=[Feature(name="expert:years")])
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,15 @@ def names_expert(column: str) -> bool:
 
 
 def expert_columns(table: Table, features: Sequence[Feature] | None, ignored: Iterable[str]) -> list[str]:
-    """Release 0.1.0 took such a column for a feature, and for its bundles it stays one."""
-    others = {*map(fold, ignored), *(fold(each.name) for each in features or ())}
+    """Returns the columns named expert:NAME, less the `ignored`. None may be one of a model's `features`."""
+    others = set(map(fold, ignored))
     columns = [column for column in table.columns if names_expert(column) and fold(column) not in others]
+    taken = {fold(each.name) for each in features or ()}
+    if clashing := [column for column in columns if fold(column) in taken]:
+        raise DataError(
+            f"the model takes the feature {clashing[0]!r}, but a column of that name holds an expert's answers;"
+            f" rename it in {table.path}, and fit the model again"
+        )
     check_size(len(columns), table.path)
     if twice := [column for column in columns if columns.count(column) > 1]:
         raise DataError(f"{table.path} has {columns.count(twice[0])} columns called {twice[0]!r}; rename all but one")

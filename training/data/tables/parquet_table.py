@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow
 from pyarrow import parquet
 
+from model_store.durable import file_digest
 from model_store.spelling import fold
 from training.data.classes import quoted
 from training.data.dataset import DataError, Indices
 from training.data.images import IMAGE_SUFFIXES
 from training.data.splits import SPLIT_NAMES
-from training.data.tables.table import file_digest
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

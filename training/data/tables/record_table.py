@@ -16,10 +16,10 @@ from typing import Any, TextIO
 import pyarrow
 
 from model_store.cases_table import BOOKKEEPING
+from model_store.durable import file_digest
 from model_store.spelling import fold
 from training.data.dataset import DataError, Indices
 from training.data.options import DataOptions
-from training.data.tables.table import file_digest
 
 LINES_SEARCHED = 50
 # They are looked at for totals, which shouldn't take a pass through the file.

@@ -1,6 +1,5 @@
 """What the table formats have in common, and finding a column however its name is spelt."""
 
-import hashlib
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -52,11 +51,6 @@ class TableView:
 
     def digests(self) -> Iterator[bytes]:
         return self._table.digests()
-
-
-def file_digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def find_column(table: Table, name: str) -> str | None:

@@ -18,16 +18,13 @@ from training.data import NOT_ASKED, DataError, DataOptions, Dataset, load_datas
 from training.data.classes import class_indices
 from training.data.experts import check_choice, with_expert, with_experts_of
 from training.data.splits import tuning_rows, untrained_rows
-from training.evaluation.fitted_rows import Fit, Recognised, recognise, same_gains
-from training.evaluation.out_of_fold import out_of_fold
+from training.evaluation.fitted_rows import FitRecord, RowMatch, match_rows, out_of_fold
 from training.evaluation.representativeness import bias_warning
 from training.evaluation.score_coverage import whole_log
 from training.evaluation.scoring import Scored, score, scored
 from training.evaluation.terms import Terms, bundle_terms
 
 _VALIDATION_SHARE = 0.3
-_ACCURACY_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-3, "int8": 1e-2}
-_UNPROVEN = "The bundle can't tell its test rows from others. The figures hold if the data is as it was fitted."
 
 Rows = NDArray[np.intp]
 
@@ -70,16 +67,14 @@ def prepare(
     recipe = bundle.manifest.recipe.get("data")
     if not recipe and "data" not in given:
         raise DeferralError(f"{bundle.reference} was fitted on no data; pass --data")
-    fitted = DataOptions.from_recipe(recipe) if recipe else None
+    fitted = DataOptions.model_validate(recipe) if recipe else None
     options = (fitted or DataOptions()).after_fit(given)
     dataset = _load(bundle, options)
     if fitted is None:
-        known = Recognised(dataset, own=False, unseen=np.full(len(dataset.labels), True))
+        known = RowMatch(dataset, own=False, unseen=np.full(len(dataset.labels), True))
     else:
-        known = recognise(_fit(bundle, fitted, device), dataset, options)
+        known = match_rows(_fit_record(bundle, fitted), dataset, options)
     dataset, own_data, notices, doubts = known.dataset, known.own, [*dataset.notices, *known.notices], [*known.doubts]
-    if known.unproven:
-        doubts.append(_UNPROVEN)
     if own_data:
         validation, test = (
             untrained_rows(dataset, kept_classifier=bool(bundle.manifest.recipe.get("base"))),
@@ -108,16 +103,16 @@ def prepare(
     )
 
 
-def seen_by(other: Bundle, trial: Trial, device: Device) -> Recognised:
+def seen_by(other: Bundle, trial: Trial, device: object = None) -> RowMatch:  # SHIM: `device` goes
     """The trial's data as another bundle takes it, in its classes, and the rows that it wasn't fitted on."""
     dataset, recipe = _as_taken_by(other, trial), other.manifest.recipe.get("data")
     if not recipe:
-        return Recognised(dataset, own=False, unseen=np.full(len(dataset.labels), True))
-    known = recognise(_fit(other, DataOptions.from_recipe(recipe), device), dataset, trial.options, trust_path=False)
+        return RowMatch(dataset, own=False, unseen=np.full(len(dataset.labels), True))
+    known = match_rows(_fit_record(other, DataOptions.model_validate(recipe)), dataset, trial.options, trust_path=False)
     if not known.own:
         return known
     tested = np.isin(np.arange(len(dataset.labels)), known.dataset.rows("test"))
-    return replace(known, unseen=tested, doubts=[_UNPROVEN] * known.unproven)
+    return replace(known, unseen=tested)
 
 
 def _as_taken_by(other: Bundle, trial: Trial) -> Dataset:
@@ -155,20 +150,9 @@ def _fitted_choice(bundle: Bundle, dataset: Dataset, own_data: bool) -> str:
     return "column"
 
 
-def _fit(bundle: Bundle, options: DataOptions, device: Device) -> Fit:
+def _fit_record(bundle: Bundle, options: DataOptions) -> FitRecord:
     manifest = bundle.manifest
-
-    def scores_alike(dataset: Dataset) -> bool | None:
-        assert manifest.held_out is not None
-        dataset = with_experts_of(dataset, manifest.experts, options)[0]
-        test = score(bundle, dataset, dataset.rows("test"), device, bundle_terms(bundle))
-        traffic = _scored_log(bundle, dataset, device, bundle_terms(bundle)) or test
-        alike = same_gains(traffic.graph_gain, manifest.held_out, manifest.precision)
-        gap = abs(test.model_right.mean() - manifest.held_out.model_accuracy)
-        return False if alike is None and gap > _ACCURACY_TOLERANCE[manifest.precision] else alike
-
-    load = partial(_load, bundle)
-    return Fit(bundle.reference, options, manifest.input, manifest.held_out, manifest.fitted_rows, load, scores_alike)
+    return FitRecord(bundle.reference, options, manifest.input, manifest.fitted_rows, partial(_load, bundle))
 
 
 def _scored_log(bundle: Bundle, dataset: Dataset, device: Device, terms: Terms) -> Scored | None:
