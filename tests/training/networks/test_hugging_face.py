@@ -13,6 +13,7 @@ from model_store.runtime import Runtime
 from model_store.store import Store
 from tests.kit.bundles import encoded
 from tests.kit.language_models import MAX_TOKENS, VOCABULARY, messages, save_model
+from tests.kit.padding import padded_scorer
 from training.fit import main
 from training.networks import base_network, new_network, text_network
 
@@ -130,9 +131,8 @@ def test_a_text_base_gives_the_scores_that_transformers_does(tmp_path, family, l
     outputs = each_alone(tmp_path / "base", transformers.AutoModelForSequenceClassification, limit)
     expected = torch.cat([each.logits for each in outputs]).softmax(1).numpy()
     assert bundle.manifest.classes == ("card", "loan", "app")
-    for padded in (False, True):
-        found = Runtime(bundle.model_path, "cpu", max_batch=4, pad_on_cpu=padded).score(batch).probabilities
-        assert found == pytest.approx(expected, abs=1e-5)
+    for score in (Runtime(bundle.model_path, "cpu", max_batch=4).score, padded_scorer(bundle.model_path, max_batch=4)):
+        assert score(batch).probabilities == pytest.approx(expected, abs=1e-5)
 
 
 def save_image_model(folder, family):

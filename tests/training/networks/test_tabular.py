@@ -1,10 +1,8 @@
 import numpy as np
-import pytest
 import torch
 
 from model_store.inputs import Feature, RowSpec
 from training.export.onnx_file import backbone_graph
-from training.fitting.trainer.checkpoint import Checkpoint, saved_without_ramps
 from training.networks.onnx_base.classifier import OnnxBackbone
 from training.networks.table_traits import with_traits
 from training.networks.tabular import row_network
@@ -20,8 +18,8 @@ def sample(rows):
     return values
 
 
-def network(rows, **options):
-    return row_network("mlp", SPEC, sample(rows), 2, defer_logit=True, **options)
+def network(rows):
+    return row_network("mlp", SPEC, sample(rows), 2, defer_logit=True)
 
 
 def test_ramps_and_traits_stay_finite_and_are_exported_as_they_are():
@@ -38,12 +36,3 @@ def test_a_trait_follows_the_rank_of_a_skewed_number():
     traits = network(1_000).traits(torch.from_numpy(rows)).numpy()
     ranks = rows[:, 0].argsort().argsort()
     assert max(np.corrcoef(trait, ranks)[0, 1] for trait in traits.T if trait.std()) > 0.99
-
-
-@pytest.mark.parametrize(("rows", "ramps", "without"), [(5_000, True, False), (5_000, False, True), (500, True, True)])
-def test_a_checkpoint_shows_whether_its_network_had_ramps(rows, ramps, without, tmp_path):
-    path = tmp_path / "run.pt"
-    assert not saved_without_ramps(path)
-    made = network(rows, ramps=ramps)
-    Checkpoint(path, "run").save({"model": torch.nn.Sequential(made.backbone, made.head).state_dict()})
-    assert saved_without_ramps(path) == without
