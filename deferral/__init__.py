@@ -4,7 +4,7 @@
     deferral.evaluate(model)
     model.decide(new_rows)
 
-This package has no logic of its own, and is the one place where training and the service meet.
+This package is the one place where training and the service meet.
 """
 
 from importlib import import_module
@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 __all__ = ["Decision", "DeferralError", "InputError", "Model", "Report", "evaluate", "fit", "load"]
 
 if TYPE_CHECKING:
-    from deferral.api import Model, evaluate, fit, load
+    from deferral.api import Model, Report, evaluate, fit, load
     from model_store.errors import DeferralError, InputError
     from service.offline import Decision
-    from training.notebook.report import Report
 else:
     # Every command imports this file, and most need none of these.
     def __getattr__(name: str) -> object:

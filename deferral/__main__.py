@@ -1,4 +1,4 @@
-"""deferral COMMAND …"""
+"""The `deferral` command, which runs the module of each of its subcommands."""
 
 import argparse
 import runpy
@@ -32,18 +32,12 @@ to start, with a table that has the columns label and expert:
 `deferral COMMAND --help` lists a command's flags."""
 
 
-def _version() -> str:
-    try:
-        return f"deferral {metadata.version('deferral-service')}"
-    except metadata.PackageNotFoundError:
-        return "deferral, run from a checkout that isn't installed"
-
-
 def main() -> None:
     parser = Parser(
         prog="deferral", description=_SUMMARY, epilog=_START, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--version", action="version", version=_version(), help="show the version and exit")
+    release = f"deferral {metadata.version('deferral-service')}"
+    parser.add_argument("--version", action="version", version=release, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", dest="command")
     for name, (_, purpose) in COMMANDS.items():
         commands.add_parser(name, help=purpose)

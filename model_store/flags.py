@@ -46,7 +46,7 @@ def flag_fields(config: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             yield from flag_fields(kind)
         elif field.description:
-            yield name, field
+            yield field.alias or name, field
 
 
 def validated(config: type[_Config], values: Mapping[str, Any]) -> _Config:
@@ -65,6 +65,31 @@ def validated(config: type[_Config], values: Mapping[str, Any]) -> _Config:
             cause = problem["msg"].removeprefix("Value error, ")
             causes.setdefault(name, f"{flag_name(name)}{value}: {cause[0].lower()}{cause[1:]}")
         raise DeferralError("; ".join(causes.values())) from None
+
+
+def keywords_as_flags(config: type[BaseModel], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns Python keywords as the parser would give them, so that a class may be a number and a file a Path.
+
+    None stands for a flag that isn't given. A flag of several values takes any collection, or a lone value, and a
+    mapping gives it NAME=VALUE for each item.
+    """
+    fields, flags = dict(flag_fields(config)), {}
+    for name, value in keywords.items():
+        if name not in fields:
+            raise TypeError(f"there is no option {name!r}; there are {', '.join(fields)}")
+        if value is not None:
+            flags[name] = _flag_value(_bare_type(fields[name].annotation), value)
+    return flags
+
+
+def _flag_value(kind: Any, value: Any) -> object:
+    if get_origin(kind) is tuple:
+        if isinstance(value, Mapping):
+            return [f"{name}={each}" for name, each in value.items()]
+        return list(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else [str(value)]
+    if kind is bool:
+        return bool(value)
+    return str(value) if kind in (str, int, float) else value
 
 
 def flag_name(field: str) -> str:

@@ -1,21 +1,27 @@
-"""deferral demo: fit a small model, show what deferring saves, serve it, and fill its console."""
+"""The command `deferral demo`: fit a small model, show what deferring saves, serve it, and fill its console."""
 
-import argparse
 import os
+import re
 import shlex
 import signal
+import subprocess
 import sys
 import threading
+import time
 import webbrowser
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from deferral.demo.serving import HOST, serving
+from pydantic import BaseModel
+
 from model_store.errors import DeferralError, exit_on_error
-from model_store.flags import Parser
+from model_store.flags import Parser, flag, validated
 from service.process.sockets import listen
 from training.command_line import needs_extra
 
+_HOST = "127.0.0.1"
+_READY = re.compile(r"ready on (http://[\d.:]+)\D")
 _TRY = """
 Deferral is serving.
 
@@ -31,26 +37,17 @@ In another terminal, try:
 Ctrl-C stops it."""
 
 
-def _port(text: str) -> int:
-    if not (text.isdecimal() and int(text) < 2**16):
-        raise argparse.ArgumentTypeError("must be a whole number from 0 to 65535")
-    return int(text)
+class DemoOptions(BaseModel):
+    """Fit a small model beside two simulated reviewers, show the saving, and serve it. It needs no network."""
 
-
-def _parser() -> argparse.ArgumentParser:
-    summary = "Fit a small model beside two simulated reviewers, show the saving, and serve it. It needs no network."
-    parser = Parser(prog="deferral demo", description=summary)
-    parser.add_argument(
-        "--port", type=_port, default=8000, help="the port to serve on; 0 takes any free one (default: 8000)"
-    )
-    parser.add_argument("--folder", type=Path, default=Path("demo"), help="where it keeps its files (default: demo)")
-    return parser
+    port: int = flag(8000, "the port to serve on; 0 takes any free one", ge=0, le=65535)
+    folder: Path = flag(Path("demo"), "where it keeps its files")
 
 
 def _check(port: int, folder: Path) -> None:
-    """Before the fit, so that nobody waits for it in vain."""
+    """Tries the port and the folder before the fit, so that nobody waits for it in vain."""
     try:
-        listen(HOST, port, 1)[0].close()
+        listen(_HOST, port, 1)[0].close()
     except DeferralError as error:
         raise DeferralError(f"{error}. Choose another, with --port 8001 or `make demo PORT=8001`") from None
     try:
@@ -61,9 +58,30 @@ def _check(port: int, folder: Path) -> None:
 
 
 def _has_display() -> bool:
-    """Without one, `webbrowser` would take over the terminal with a text browser."""
+    """Returns whether there is a display. Without one, `webbrowser` would take over the terminal."""
     at_a_mac = sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ
     return at_a_mac or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+@contextmanager
+def _serving(folder: Path, port: int, flags: Sequence[str]) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Starts the service in `folder`, as a user would, and yields its URL and its process."""
+    command = [sys.executable, "-m", "service", "--host", _HOST, "--port", str(port), "--workers", "1", *flags]
+    # Settings that are meant for the user's real service would send it the demo's webhooks, or worse.
+    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("DEFERRAL_")}
+    log = folder / "service.log"
+    with log.open("w") as output, subprocess.Popen(command, cwd=folder, env=environment, stderr=output) as process:
+        try:
+            while not (ready := _READY.search(log.read_text())):
+                if process.poll() is not None:
+                    raise DeferralError(
+                        f"the service didn't start. To start afresh, delete {folder}.\n{log.read_text()}"
+                    )
+                time.sleep(0.1)
+            yield ready[1], process
+        finally:
+            process.terminate()
+            process.wait()
 
 
 def _demo(port: int, folder: Path) -> None:
@@ -73,20 +91,24 @@ def _demo(port: int, folder: Path) -> None:
         from deferral.demo import stages
 
     print(f"\n{stages.fit_once(folder)}\n", flush=True)
-    with serving(folder, port, stages.SERVICE_FLAGS) as service:
-        stages.fill_once(service.url, folder)
-        print(_TRY.format(url=service.url, sample=shlex.quote(f"@{folder / stages.SAMPLE}")), flush=True)
+    with _serving(folder, port, stages.SERVICE_FLAGS) as (url, service):
+        stages.fill_once(url, folder)
+        print(_TRY.format(url=url, sample=shlex.quote(f"@{folder / stages.SAMPLE}")), flush=True)
         if _has_display():  # Some browsers don't return until they are closed.
-            threading.Thread(target=webbrowser.open, args=[f"{service.url}/"], daemon=True).start()
-        service.wait()
+            threading.Thread(target=webbrowser.open, args=[f"{url}/"], daemon=True).start()
+        if service.wait():
+            raise DeferralError(f"the service has stopped, and {folder / 'service.log'} may say why")
 
 
 def main() -> None:
-    flags = _parser().parse_args()
+    parser = Parser(prog="deferral demo", description=DemoOptions.__doc__)
+    parser.add_config(DemoOptions)
+    flags = vars(parser.parse_args())
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the service is stopped too.
     os.environ["no_proxy"] = "*"  # It calls only its own service, which a proxy couldn't reach.
     with exit_on_error(), suppress(KeyboardInterrupt):
-        _demo(flags.port, flags.folder)
+        options = validated(DemoOptions, flags)
+        _demo(options.port, options.folder)
 
 
 if __name__ == "__main__":

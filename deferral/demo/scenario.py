@@ -13,16 +13,16 @@ from pyarrow import parquet
 from sklearn.datasets import load_digits
 
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import DataOptions
 from training.evaluation.comparison import Comparison, compare
 from training.evaluation.scoring import scored
 from training.evaluation.terms import terms_for
-from training.fitting.config import FitConfig
 from training.fitting.fitted_model import Fitted
 from training.fitting.pipeline import fit
 
 
-class Reviewer(NamedTuple):
+class SimulatedReviewer(NamedTuple):
     on_low_digits: float  # The chance of being right on 0 to 4.
     on_high_digits: float
     c0: float
@@ -34,7 +34,10 @@ class Reviewer(NamedTuple):
 
 # Bob's is the policy's own, so that the console's slider has someone to move.
 C0 = 0.08
-REVIEWERS = {"simulated-ann": Reviewer(0.98, 0.5, c0=0.04), "simulated-bob": Reviewer(0.5, 0.98, c0=C0)}
+REVIEWERS = {
+    "simulated-ann": SimulatedReviewer(0.98, 0.5, c0=0.04),
+    "simulated-bob": SimulatedReviewer(0.5, 0.98, c0=C0),
+}
 MONEY_A_MISTAKE = 5
 
 _FULL_INK = 16
@@ -43,7 +46,7 @@ _SPLIT_SHARES = {"train": 0.4, "validation": 0.25, "test": 0.35}
 
 
 def write_table(path: Path, seed: int) -> None:
-    """The seed draws the tilts, the reviewers' answers and the split."""
+    """Writes the demo's data. The seed draws the tilts, the reviewers' answers and the split."""
     digits, random = load_digits(), np.random.default_rng(seed)
     columns = {
         "image": [_crooked(ink, random) for ink in digits.images],
@@ -55,7 +58,10 @@ def write_table(path: Path, seed: int) -> None:
 
 
 def _crooked(ink: NDArray[np.float64], random: np.random.Generator) -> bytes:
-    """A person still reads it. Upright, the model would leave too little to defer to measure a saving on."""
+    """Returns a digit as a PNG, tilted and shifted so little that a person still reads it.
+
+    On upright digits, the model would leave too little to defer to measure a saving on.
+    """
     image = Image.fromarray(np.rint(ink * 255 / _FULL_INK).astype(np.uint8))
     degrees, shift = random.uniform(-_MOST_DEGREES, _MOST_DEGREES), random.uniform(-_MOST_SHIFT, _MOST_SHIFT, 2)
     image = image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
@@ -76,7 +82,7 @@ def fit_model(table: Path, store: Store, seed: int) -> Fitted:
 
 
 def comparison(fitted: Fitted, *, hindsight: bool = False) -> Comparison:
-    """On the test rows. The rivals are tuned on the validation rows, or with `hindsight` on the test rows too."""
+    """Compares the strategies on the test rows. With `hindsight`, the rivals are tuned on those rows too."""
     assert fitted.rows is not None
     dataset, terms = fitted.rows.dataset, terms_for(fitted.channels, None)
     terms = replace(terms, surcharges={index: REVIEWERS[name].c0 - C0 for index, name in enumerate(terms.experts)})

@@ -1,16 +1,17 @@
 """What the demo does on its first run. A later one finds both stages done, and keeps what the user has changed."""
 
 import io
+import textwrap
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import httpx
 
 from deferral.demo import scenario
-from deferral.demo.verdict import verdict
 from model_store.errors import DeferralError
 from model_store.store import Store
 from training import replay
+from training.evaluation.comparison import Comparison
 
 _MODEL, _EXPERTS, _VERDICT = "demo", "simulated-reviewers.toml", "verdict.txt"
 SAMPLE = "digit.png"
@@ -25,10 +26,11 @@ _POLICY = {
     "max_consultations": {"count": 1000, "per": "day", "pace": "none"},
 }
 _ROWS_LEFT_WAITING = 40
+_WIDTH = 100
 
 
 def fit_once(folder: Path) -> str:
-    """Gives the verdict, which is written last and so marks a fit that ended."""
+    """Fits the model if need be, and returns its verdict, which is written last and so marks a fit that ended."""
     if not (saved := folder / _VERDICT).exists():
         table, store = folder / "simulated-reviews.parquet", Store(folder / "models")
         scenario.write_table(table, _SEED)
@@ -36,12 +38,12 @@ def fit_once(folder: Path) -> str:
         fitted = scenario.fit_model(table, store, _SEED)
         store.promote(_MODEL, fitted.publish(store, _MODEL).version)
         assert fitted.test is not None
-        saved.write_text(verdict(scenario.comparison(fitted), len(fitted.test)), encoding="utf-8")
+        saved.write_text(_verdict(scenario.comparison(fitted), len(fitted.test)), encoding="utf-8")
     return saved.read_text(encoding="utf-8")
 
 
 def fill_once(url: str, folder: Path) -> None:
-    """The same rows sent again would narrow the console's intervals falsely."""
+    """Sends traffic to an empty ledger only, since the same rows again would narrow the console's intervals falsely."""
     afresh = f"To start afresh, delete {folder}."
     with httpx.Client(base_url=url, timeout=60) as http:
         if not (stats := http.get("/stats")).is_success:
@@ -54,3 +56,45 @@ def fill_once(url: str, folder: Path) -> None:
     with redirect_stdout(io.StringIO()):  # The figures of so few rows, and tuned on at that, would only mislead.
         replay.main(["--url", url, "--split", "validation", "--limit", str(_ROWS_LEFT_WAITING)])
     print(f"Sent {_ROWS_LEFT_WAITING} more digits, and left their cases for you to review.")
+
+
+def _verdict(comparison: Comparison, rows: int) -> str:
+    """Returns the demo's result in words."""
+    results, threshold = comparison.results, comparison.tuned["confidence_threshold"]
+    rival, saving = results["confidence_threshold"].system_cost.value, results["confidence_threshold"].saving
+    assert saving is not None
+    reviewers = [
+        f"  {name} is right on {each.on_low_digits:.0%} of the digits 0 to 4 and {each.on_high_digits:.0%} of 5 to 9,"
+        f" and costs {each.c0:g} of a mistake."
+        for name, each in scenario.REVIEWERS.items()
+    ]
+    labels = {
+        "model_alone": "The model alone",
+        "expert_alone": "The best reviewer alone",
+        "confidence_threshold": "A tuned confidence threshold",
+        "deferral": "Deferral",
+    }
+    table = [
+        f"  {label:<30}{each.system_cost.value:>6.1f}{each.accuracy.value:>9.1f}%{each.deferral_rate:>9.1f}%"
+        for name, label in labels.items()
+        for each in [results[name]]
+    ]
+    outcome = (
+        f"Against the threshold, Deferral saves {saving.value:.1f} per 100 (95% interval: {saving.low:.1f} to"
+        f" {saving.high:.1f}), or {saving.value / rival:.0%} of its cost. The threshold's level and its reviewer,"
+        f" {threshold.expert}, are the cheapest on the validation rows. It knows only when the model is unsure, while"
+        " Deferral also learns whom to ask. With one reviewer who is equally good at everything, a threshold does"
+        " about as well."
+    )
+    return "\n".join(
+        [
+            "A small model reads crooked handwritten digits, and may ask one of two simulated reviewers:",
+            *reviewers,
+            "",
+            f"On {rows:,} held-out digits. The cost is mistakes plus reviews, per 100 digits.",
+            f"  {'':<30}{'Cost':>6}{'Right':>10}{'Reviewed':>10}",
+            *table,
+            "",
+            textwrap.fill(outcome, _WIDTH, break_on_hyphens=False),
+        ]
+    )

@@ -25,7 +25,7 @@ from tests.kit.bundles import EASY, HARD, ROW, publish, publish_team, publish_te
 from tests.kit.in_process import InProcess
 from tests.test_package import TRAIN_EXTRA, hiding
 from training.data import DataOptions, load_dataset
-from training.notebook.frames import as_source
+from training.frames import as_source
 
 ROOT = Path(__file__).parents[2]
 
@@ -114,6 +114,19 @@ def test_an_error_names_the_dataframe_rather_than_its_copy(example, tmp_path):
         deferral.fit(rows, base=example.classifier, store=tmp_path)
 
 
+def test_a_dataframe_is_saved_only_for_a_published_bundle_whose_report_then_finds_it(example, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEFERRAL_CACHE", str(tmp_path / "cache"))
+    frames, options = [example.past[:150], example.past[150:300]], {"store": tmp_path, "arch": "linear", "folds": 1}
+    with pytest.raises(deferral.DeferralError, match="same data twice"):
+        deferral.fit([frames[0], frames[0].copy()], **options)
+    deferral.evaluate(example.model, example.past)
+    assert not list(tmp_path.rglob("*.parquet"))
+    manifest = deferral.fit(frames, epochs=1, **options)._bundle.manifest
+    assert [len(pd.read_parquet(each)) for each in DataOptions(**manifest.recipe["data"]).sources] == [150, 150]
+    figures = deferral.evaluate(store=tmp_path).figures
+    assert (figures["data"], figures["rows"]["test"]) == ("the DataFrame at position 0", manifest.held_out.rows)
+
+
 def test_a_new_classifier_takes_a_frames_types(example, tmp_path):
     rows = example.claims[:200].assign(zone=pd.Categorical([10, 20] * 100), id=range(200))
     model = deferral.fit(rows, ignore=["id"], epochs=1, folds=1, costs={"pay": {"refuse": 2}}, store=tmp_path)
@@ -127,7 +140,7 @@ def test_a_frame_may_hold_images_and_mixed_cells(tmp_path):
     with chdir(tmp_path):
         images = ["easy.png", Path("easy.png"), HARD, Image.new("RGB", (4, 4), "red")]
         source = as_source(pd.DataFrame({"image": images, "label": [1, "cat", 1.0, "cat"]}), "image")
-    dataset = load_dataset(DataOptions(data=source))
+    dataset = load_dataset(DataOptions(data="frame", tables={"frame": source}))
     *same, made = dataset.inputs.raw(range(4))
     assert (same, made[1:4], dataset.classes) == ([EASY, EASY, HARD], b"PNG", ("1", "cat"))
 
@@ -136,9 +149,12 @@ def test_a_frame_may_hold_images_and_mixed_cells(tmp_path):
     ("options", "error", "message"),
     [
         ({"lable_column": "x"}, TypeError, "no option 'lable_column'; there are .*label_column"),
-        ({"c0": "dear"}, deferral.DeferralError, "--c0: invalid float"),
-        ({"c0": -1}, deferral.DeferralError, "--c0 -1.0: input should be greater"),
-        ({"seed": [1, 2]}, deferral.DeferralError, "more values than it takes"),
+        ({"c0": "dear"}, deferral.DeferralError, "--c0 dear: input should be a valid number"),
+        ({"c0": -1}, deferral.DeferralError, "--c0 -1: input should be greater"),
+        ({"seed": [1, 2]}, deferral.DeferralError, r"--seed \[1, 2\]: input should be a valid integer"),
+        ({"loss": "hinge"}, deferral.DeferralError, "no --loss 'hinge'; choose from asm_plus"),
+        ({"decimal": "dot"}, deferral.DeferralError, "--decimal dot: input should be 'point' or 'comma'"),
+        ({"costs": {"pay": 3}}, deferral.DeferralError, "--costs: 'pay' must hold a cost for each answer"),
         ({"label_column": "-x"}, deferral.DeferralError, "no column '-x'"),
     ],
 )

@@ -14,9 +14,9 @@ import pytest
 from model_store.rule import defers, system_cost
 from model_store.runtime import Runtime
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import DataOptions, encoded_array, load_dataset, with_specialist
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 from training.losses import LOSSES
 
@@ -154,9 +154,9 @@ def test_an_interrupted_fit_leaves_no_bundle(tmp_path, monkeypatch):
     ("flags", "message"),
     [
         ("--c0 nan", "--c0 nan: input should be a finite"),
-        ("--c0 -1", "--c0 -1.0: input should be greater"),
+        ("--c0 -1", "--c0 -1: input should be greater"),
         ("--c0 1", "give --train-c0"),
-        ("--train-c0 1", "--train-c0 1.0"),
+        ("--train-c0 1", "--train-c0 1: input should be less"),
         ("--epochs 0", "--epochs 0"),
         ("--seed -1", "--seed -1"),
         ("--image-size 0", "--image-size 0"),

@@ -16,11 +16,11 @@ from tests.kit.peer import Peer
 from tests.kit.score_logs import CLASSES, score_log
 from tests.training.test_replay import replay
 from training import evaluate
+from training.config import FitConfig
 from training.data import DataOptions
 from training.evaluation.score_coverage import coverage_warnings
 from training.fit import main
 from training.fitting import pipeline
-from training.fitting.config import FitConfig
 from training.fitting.score_base import log_and_network
 
 pytestmark = pytest.mark.slow

@@ -10,9 +10,9 @@ import pytest
 
 from model_store.store import Store
 from tests.kit.server import Server
+from training.config import FitConfig
 from training.data import DataOptions
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit, refit
 
 ROW = {"Amount": 1.5, "plan": "basic", "shop": "s1"}

@@ -11,10 +11,11 @@ from model_store.store import Store
 from service.export.__main__ import main as export
 from tests.kit.in_process import InProcess
 from tests.kit.language_models import messages, save_model, save_table
+from tests.kit.padding import padded_scorer
 from training import evaluate, fit
+from training.config import FitConfig
 from training.data import DataOptions
 from training.fitting import pipeline
-from training.fitting.config import FitConfig
 
 ROWS = [(f"<b>{text}</b>", label, answer) for text, label, answer in messages(300)]
 
@@ -113,8 +114,8 @@ def test_a_result_does_not_depend_on_the_rest_of_its_batch(folder, flags, more):
     runtime = Runtime(bundle.model_path, "cpu")
     alone = np.concatenate([runtime.score(row[None]).probabilities for row in batch])
     assert runtime.score(batch).probabilities == pytest.approx(alone, abs=1e-5)
-    fixed = Runtime(bundle.model_path, "cpu", max_batch=5, pad_on_cpu=True)
-    assert fixed.score(batch).probabilities == pytest.approx(alone, abs=1e-3)
+    fixed = padded_scorer(bundle.model_path, max_batch=5)
+    assert fixed(batch).probabilities == pytest.approx(alone, abs=1e-3)
 
 
 @pytest.mark.parametrize(

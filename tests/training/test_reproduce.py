@@ -11,15 +11,14 @@ import torch
 from PIL import Image
 
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import DataOptions
-from training.evaluation.experiments import cells
-from training.evaluation.experiments.grid import Grid
-from training.evaluation.experiments.settings import SETTINGS
-from training.evaluation.experiments.tables import mean_and_error
 from training.fitting import pipeline
-from training.fitting.config import FitConfig
-from training.fitting.trainer.loop import Run
+from training.papers import cells
+from training.papers.grid import SETTINGS, Grid
+from training.papers.measures import mean_and_error
 from training.reproduce import main
+from training.trainer.loop import TrainingRun
 
 CLASSES = 50  # As many as Liu's CIFAR-100 expert knows.
 
@@ -108,7 +107,7 @@ def test_the_gpu_preset_follows_the_papers_recipes(reproduce, trained):
 def test_an_interrupted_grid_resumes_inside_its_cell_and_ends_the_same(reproduce, trained, tmp_path, monkeypatch):
     command = "liu --preset gpu --settings cifar100-94 --losses asm --costs 0.1 0.2 --epochs 2"
     whole = reproduce(f"{command} --output {tmp_path / 'whole'}")
-    epochs, run_epoch = [], Run._epoch
+    epochs, run_epoch = [], TrainingRun._epoch
 
     def epoch(run, model, number, on_step):
         epochs.append(number)
@@ -116,7 +115,7 @@ def test_an_interrupted_grid_resumes_inside_its_cell_and_ends_the_same(reproduce
             raise KeyboardInterrupt
         return run_epoch(run, model, number, on_step)
 
-    monkeypatch.setattr(Run, "_epoch", epoch)
+    monkeypatch.setattr(TrainingRun, "_epoch", epoch)
     with pytest.raises(SystemExit, match="130"):
         reproduce(command)
     assert rows_named("asm", reproduce(command)) == rows_named("asm", whole) != []
@@ -166,7 +165,7 @@ def test_adaptive_inference_defers_to_a_larger_model_that_is_fitted_once(reprodu
     [
         ("liu --settings cifar10-augmented", "can't learn from augmented images"),
         ("liu --losses sova", "doesn't train sova"),
-        ("liu --costs 0.1 1", "--costs 1.0"),
+        ("liu --costs 0.1 1", "--costs 1: input should be less"),
         ("liu --seeds 0", "--seeds 0"),
         ("liu --preset gpu --fine-tune", "--fine-tune is for the cpu preset"),
         ("swap --cifar100 nowhere.parquet", "no file or folder"),

@@ -1,1 +1,1 @@
-"""From a config to a fitted model and its summary."""
+"""The stages of a fit, from its config to a published bundle and its summary."""

@@ -10,13 +10,14 @@ from onnx import helper, numpy_helper
 from tokenizers import Tokenizer, models
 
 from model_store.bundle import MODEL_FILE, Bundle
+from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, InputSpec, TextSpec
 from model_store.inputs.text import TOKENIZER_FILE
 from model_store.manifest import FittedExpert, Manifest
 from model_store.runtime import INPUT
 from model_store.store import Store
-from training.fitting.config import FitConfig
-from training.fitting.refit_flags import REFIT_FLAGS
+from training.config import FitConfig
+from training.fitting.retraining import REFIT_FLAGS
 from training.networks.onnx_graphs import OPSET
 
 
@@ -30,8 +31,10 @@ BLANK_SPECS: dict[str, Callable[[], InputSpec]] = {"text": _any_text, "image": l
 
 
 def publish_blank(config: FitConfig, kind: str, store: Store, name: str) -> Bundle:
-    """The config's data gives the classes. The rest is checked now, and kept for the first refit."""
+    """Publishes a blank bundle with the config's classes. The rest is checked now, and kept for the first refit."""
     assert config.data is not None
+    if kind not in BLANK_SPECS:
+        raise DeferralError(f"there is no --input {kind!r}; choose from {', '.join(BLANK_SPECS)}")
     config.for_kind(kind)
     flags = config.model_dump(mode="json", exclude_unset=True, exclude={"data": {"data"}})
     manifest = Manifest(
@@ -48,7 +51,7 @@ def publish_blank(config: FitConfig, kind: str, store: Store, name: str) -> Bund
 
 
 def _graph(spec: InputSpec, classes: int) -> onnx.ModelProto:
-    """The gain is 1, and not 1 − 1/K: an answer is also worth what it teaches."""
+    """Returns a graph of constants. Its gain is 1, and not 1 − 1/K: an answer is also worth what it teaches."""
     evenly, one = np.full((1, classes), 1 / classes, np.float32), np.ones(1, np.float32)
     values = {"probabilities": evenly, "confidence": evenly[:, 0], "expert_accuracy": one, "gain": one}
     constants = [numpy_helper.from_array(value, f"one_{name}") for name, value in values.items()]

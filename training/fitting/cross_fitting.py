@@ -1,4 +1,4 @@
-"""Scores each row by a classifier that never saw it, so that no row need be held back from training."""
+"""Cross-fitting: a classifier that never saw a row scores it, so that no row need be held back from training."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -10,20 +10,18 @@ from scipy.stats import fisher_exact
 from torch import Tensor
 
 from model_store.errors import DeferralError
+from training.config import FitConfig
 from training.data import Dataset
-from training.fitting.config import FitConfig
+from training.data.splits import assign_folds
 from training.fitting.gain_stage import Rows
-from training.fitting.scarce_truth import truth_is_scarce
-from training.fitting.trainer import processes
-from training.fitting.trainer.classifier import Trainer
-from training.gain.tuning_rows import dealt
+from training.fitting.row_division import MOST_CROSS_FITTED_ROWS, truth_is_scarce
 from training.networks import Network
 from training.networks.embeddings import Embeddings
+from training.trainer import processes
+from training.trainer.classifier import Trainer
 
 _FOLDS = 5
 _FEWEST_GROUPS = 100
-# With more rows than this, the validation rows are enough, and the classifier hardly misses them.
-MOST_ROWS = 40_000
 _MOST_WORK = 6e9  # Rows times the weights that learn.
 _FEWEST_APART = 30
 # Validation rows are harder if they have this many times the mistakes, and chance would seldom give as many.
@@ -32,19 +30,24 @@ _CHANCE = 0.01
 
 
 def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConfig:
-    """The config once it is known whether the fit is cross-fitted. `network` is untrained."""
+    """Returns the config once it is known whether the fit is cross-fitted. `network` is untrained."""
     scored = dataset.rows("train") if truth_is_scarce(config, dataset) else np.arange(0)
     groups = len(np.unique(dataset.groups[np.union1d(scored, dataset.untested_truth())]))
     # What a backbone learns differs from fold to fold, so a rule or a channel can't be fitted on it.
-    steady = bool(network.frozen_key or network.traits or not list(network.backbone.parameters()))
+    fixed_features = bool(network.frozen_key or network.traits or not list(network.backbone.parameters()))
     if config.folds is None:
         learning = [network.head] if network.frozen_key else [network.backbone, network.head]
         weights = sum(each.numel() for part in learning for each in part.parameters())
         rows = len(dataset.rows("train")) + len(dataset.rows("validation"))
-        cheap = steady and rows <= MOST_ROWS and rows * weights <= _MOST_WORK and processes.count() == 1
+        cheap = (
+            fixed_features
+            and rows <= MOST_CROSS_FITTED_ROWS
+            and rows * weights <= _MOST_WORK
+            and processes.count() == 1
+        )
         wanted = cheap and groups >= _FEWEST_GROUPS and config.cross_fits_by_default
         return config.model_copy(update={"folds": _FOLDS}) if wanted else config
-    if config.cross_fitted and not steady:
+    if config.cross_fitted and not fixed_features:
         raise DeferralError("--folds needs features that don't change: a table, --freeze, or --arch linear")
     if config.cross_fitted and groups < config.folds:
         raise DeferralError(
@@ -57,31 +60,37 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
 def cross_fitted(trainer: Trainer, untrained: Network, rows: Rows, trained_on: NDArray[np.intp], folds: int) -> Rows:
     """Gives the unseen rows, which are among those to train on, logits from classifiers that didn't train on them."""
     dataset = rows.dataset
-    fold_of = _assign_folds(dataset, trained_on, folds, trainer.seed)
+    fold_of = _row_folds(dataset, trained_on, folds, trainer.seed)
     trainer.notify(
         f"Cross-fitting: training {len(np.unique(fold_of))} times on part of the {len(trained_on):,} rows,"
         " then once on them all."
     )
     rows = replace(rows, out_of_fold=_out_of_fold_logits(trainer, untrained, rows, trained_on, fold_of))
-    return _on_harder_rows(rows, trained_on[fold_of == folds], trainer)
+    return _tuned_on_harder_rows(rows, trained_on[fold_of == folds], trainer)
 
 
-def _assign_folds(dataset: Dataset, rows: NDArray[np.intp], folds: int, seed: int) -> NDArray[np.int64]:
-    """The data's own validation rows are one more fold, since they may be apart in a way that only the user knows."""
+def _row_folds(dataset: Dataset, rows: NDArray[np.intp], folds: int, seed: int) -> NDArray[np.int64]:
+    """Returns each row's fold.
+
+    The data's own validation rows are one more fold, since they may differ in a way that only the user knows.
+    """
     group_of = np.unique(dataset.drawn_groups[rows], return_inverse=True)[1]
     validation = np.isin(rows, dataset.rows("validation")) & dataset.own_validation
     apart = (2 * np.bincount(group_of, validation) > np.bincount(group_of))[group_of]
     if apart.sum() < _FEWEST_APART or len(np.unique(group_of[~apart])) < folds:
         apart[:] = False
-    # A label that is only the expert's can't be scored, so it is dealt apart from the rest.
-    kinds = np.where(dataset.expert_labelled[rows], -1, dataset.labels[rows]) + 1
+    # A label that is only the expert's can't be scored, so it has a stratum of its own.
+    strata = np.where(dataset.expert_labelled[rows], -1, dataset.labels[rows]) + 1
     fold_of = np.full(len(rows), folds)
-    fold_of[~apart] = dealt(group_of[~apart], kinds[~apart], folds, seed)
+    fold_of[~apart] = assign_folds(group_of[~apart], strata[~apart], folds, seed)
     return fold_of
 
 
-def _on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) -> Rows:
-    """If the validation rows are clearly harder than the folds, those give each other away, and aren't tuned on."""
+def _tuned_on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) -> Rows:
+    """Narrows the tuning rows to the validation rows, if those are clearly harder than the folds.
+
+    The train rows then give each other away, so their scores would mislead.
+    """
     dataset, unseen, logits = rows.dataset, rows.unseen, rows.out_of_fold
     assert logits is not None
     apart = np.isin(unseen, validation)
@@ -92,12 +101,13 @@ def _on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) 
         return rows
     wrong = logits[:, : len(dataset.classes)].argmax(1).numpy() != dataset.labels[unseen]
     counts = [[wrong[each].sum(), (~wrong[each]).sum()] for each in (apart, ~apart)]
-    ours, theirs = wrong[apart].mean(), wrong[~apart].mean()
-    if len(rows.answered) or ours < _HARDER * theirs or fisher_exact(counts, "greater").pvalue > _CHANCE:
+    validation_error, fold_error = wrong[apart].mean(), wrong[~apart].mean()
+    harder = validation_error >= _HARDER * fold_error and fisher_exact(counts, "greater").pvalue <= _CHANCE
+    if len(rows.answered) or not harder:
         return rows
     trainer.notify(
-        f"The model is wrong on {ours:.1%} of the validation rows, and on only {theirs:.1%} of the train rows when it"
-        " hasn't seen them. So when to defer is learnt from the validation rows alone."
+        f"The model is wrong on {validation_error:.1%} of the validation rows, and on only {fold_error:.1%} of the"
+        " train rows when it hasn't seen them. So when to defer is learnt from the validation rows alone."
     )
     return replace(rows, tuning=unseen[apart], out_of_fold=logits[torch.from_numpy(apart)])
 

@@ -10,12 +10,12 @@ from model_store.bundle import Bundle
 from model_store.errors import BundleError
 from model_store.inputs import Feature
 from model_store.spelling import fold
+from training.config import FitConfig
 from training.data import Dataset
 from training.data.classes import quoted
 from training.data.dataset import LEFT_OUT, SPLITS, DataError
-from training.fitting.config import FitConfig
 from training.fitting.leaks import find_leaks
-from training.fitting.refit_flags import refit_flags
+from training.fitting.retraining import refit_flags
 from training.networks import Network
 from training.networks.onnx_base.options import is_onnx
 
@@ -24,6 +24,7 @@ _COLUMNS_SHOWN = 30
 
 
 def description(dataset: Dataset, features: Sequence[Feature]) -> str:
+    """Returns the splits, the classes and how each column was read, in words."""
     counts = np.bincount(dataset.labels[dataset.splits != LEFT_OUT], minlength=len(dataset.classes))
     splits = ", ".join(f"{len(dataset.rows(split)):,} {split}" for split in SPLITS)
     lines = [f"Read {counts.sum():,} rows: {splits}.", _classes(dataset.classes, counts.tolist())]
@@ -52,14 +53,14 @@ def check_leaks(
         if refit and (bundle := last()):
             kept.update(map(fold, refit_flags(bundle.manifest).get("keep_column", ())))
     known = {name for name in names if fold(name) in kept}
-    if signs := find_leaks(dataset, spec, known):
-        raise DataError(leak_refusal(signs, in_base=is_onnx(config.base), refit=bool(refit)))
+    if findings := find_leaks(dataset, spec, known):
+        raise DataError(leak_refusal(findings, in_base=is_onnx(config.base), refit=bool(refit)))
     return config.model_copy(update={"keep_column": tuple(name for name in names if name in known)})
 
 
-def leak_refusal(signs: Mapping[str, str], *, in_base: bool, refit: bool = False) -> str:
-    found = _some([f"the feature {name!r} {sign}" for name, sign in signs.items()])
-    columns = shlex.join(signs)
+def leak_refusal(findings: Mapping[str, str], *, in_base: bool, refit: bool = False) -> str:
+    found = _some([f"the feature {name!r} {finding}" for name, finding in findings.items()])
+    columns = shlex.join(findings)
     leave_out = "train the --base without it" if in_base else f"leave it out: --ignore {columns}"
     lines = [
         "the data seems to give the answer away, so nothing was fitted:",

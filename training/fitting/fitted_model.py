@@ -18,17 +18,16 @@ from model_store.costs import cost_matrix
 from model_store.manifest import FittedExpert, HeldOut, Manifest
 from model_store.runtime import Scores
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import encoded_batches
 from training.evaluation import fitted_rows
 from training.evaluation.held_out import explanations, held_out
-from training.evaluation.out_of_fold import OUT_OF_FOLD_FILE, saved
 from training.evaluation.representativeness import bias_warning, unsettled_rivals
 from training.evaluation.score_coverage import coverage_warnings, whole_log
 from training.evaluation.scoring import Scored, scored
 from training.evaluation.terms import Terms, terms_for
 from training.export.onnx_file import check_export, export_network
 from training.export.precision import Accuracies
-from training.fitting.config import FitConfig
 from training.fitting.gain_stage import Rows, bare_gain_head
 from training.fitting.weighting import traffic_note
 from training.gain.gain_head import GainHead
@@ -40,6 +39,8 @@ _CHECKED_ROWS = 16
 
 @dataclass(frozen=True)
 class Fitted:
+    """A trained network with its gain head, and the rows that they were fitted on."""
+
     config: FitConfig
     classes: tuple[str, ...]
     expert: FittedExpert
@@ -50,7 +51,7 @@ class Fitted:
     against_fp32: dict[str, Accuracies] = field(default_factory=dict)
 
     def score(self, indices: NDArray[np.integer]) -> Scores:
-        """What the exported graph gives for these rows of the data set, with no need to export it."""
+        """Returns what the exported graph gives for these rows of the data set, with no need to export it."""
         assert self.rows is not None
         return self._score(self.rows.embeddings, indices)
 
@@ -62,7 +63,7 @@ class Fitted:
     @cached_property
     @torch.no_grad()
     def tuning_scores(self) -> Scores:
-        """Of `rows.tuning`, each from a classifier that didn't train on it."""
+        """The scores of the tuning rows, each from a classifier that didn't train on it."""
         assert self.rows is not None
         embeddings = self.rows.embeddings.of(self.rows.tuning)
         return self.gain_head.from_read_out(embeddings, self.rows.read_out(self.gain_head, embeddings)).scores()
@@ -72,7 +73,7 @@ class Fitted:
         return None if self.gain_head.calibration is None else self.gain_head.calibration.learnt.channels
 
     def held_out(self, c0: float) -> HeldOut | None:
-        """The figures when served at `c0`, or None with no test rows."""
+        """Returns the figures when served at `c0`, or None with no test rows."""
         return None if self.test is None else held_out(self.test, self.tuning, c0, self.whole_log)
 
     def explanations(self) -> list[str]:
@@ -104,7 +105,7 @@ class Fitted:
         )
 
     def publish(self, store: Store, name: str, notes: Mapping[str, JsonValue] | None = None) -> Bundle:
-        """The `notes` are added to the recipe."""
+        """Exports the graph, checks it against torch, and adds it to the store. The `notes` update its recipe."""
         manifest = Manifest(
             classes=self.classes,
             input=self.network.spec,
@@ -134,7 +135,7 @@ class Fitted:
         return scored(self.rows.dataset, self.rows.tuning, self.tuning_scores, self._terms)
 
     def _uncalibrated(self, folder: Path) -> Path:
-        """With costs, calibration may change a label, so the classifier's own are checked without it."""
+        """Exports the graph without its calibration, which under costs may change the classifier's own labels."""
         config, path = self.config.model_copy(update={"rule": "chow"}), folder / "uncalibrated.onnx"
         export_network(self.network, bare_gain_head(config, self.network), path)
         return path
@@ -142,7 +143,9 @@ class Fitted:
     def _files(self) -> dict[str, bytes]:
         files = self.channels.files() if self.channels else {}
         if self.rows and self.config.cross_fitted and len(self.rows.tuning):
-            files[OUT_OF_FOLD_FILE] = saved(self.rows.dataset, self.network.spec, self.rows.tuning, self.tuning_scores)
+            files[fitted_rows.OUT_OF_FOLD_FILE] = fitted_rows.out_of_fold_file(
+                self.rows.dataset, self.network.spec, self.rows.tuning, self.tuning_scores
+            )
         return files
 
     @property
@@ -166,7 +169,10 @@ class Fitted:
 
     @torch.no_grad()
     def _check_batch(self) -> tuple[NDArray[Any], Scores]:
-        """Real rows, scored as the held-out figures were, so that the check also covers the cached features."""
+        """Returns inputs to check the export on, with their scores.
+
+        They are real rows, scored as the held-out figures were, so that the check also covers the cached features.
+        """
         spec = self.network.spec
         if self.rows is None:
             noise = spec.noise(_CHECKED_ROWS, np.random.default_rng(0))

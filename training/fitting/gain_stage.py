@@ -1,4 +1,4 @@
-"""Fits the rule and the calibration, on scores from classifiers that never saw the rows."""
+"""The stage that fits the rule and the calibration, on scores from classifiers that never saw the rows."""
 
 from dataclasses import dataclass, field
 
@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from training.config import FitConfig
 from training.data import Dataset
-from training.fitting.config import FitConfig
-from training.fitting.scarce_truth import answers_as_labels
+from training.fitting.row_division import answers_as_labels
 from training.fitting.weighting import calibration_weights
 from training.gain.calibration import Calibration
 from training.gain.channels.team import Team
@@ -39,13 +39,14 @@ class Rows:
         return np.union1d(self.tuning, self.answered)
 
     def read_out(self, gain_head: GainHead, embeddings: Tensor) -> Estimates:
-        """Of the tuning rows, whose embeddings these are."""
+        """Returns the loss's estimates for the tuning rows, whose embeddings these are."""
         if self.out_of_fold is None:
             return gain_head.read_out(embeddings)
         return gain_head.loss.read_out(self.out_of_fold[self.unseen.searchsorted(self.tuning)], gain_head.train_c0)
 
 
 def bare_gain_head(config: FitConfig, network: Network) -> GainHead:
+    """Returns a gain head whose rule isn't fitted yet, and which has no calibration."""
     loss, start = LOSSES[config.loss_name], network.traits_start
     rule, traits = RULES[config.rule_name](config.c0, loss.has_defer_logit), slice(start, None)
     # A learnt embedding has seen the rows of every fold, so it would give their outcomes away.
@@ -55,13 +56,13 @@ def bare_gain_head(config: FitConfig, network: Network) -> GainHead:
 
 @torch.no_grad()
 def fitted_gain_head(config: FitConfig, network: Network, rows: Rows, embeddings: Tensor) -> GainHead:
-    """`embeddings` are those of the tuning rows."""
+    """Returns the gain head with its rule and calibration fitted. `embeddings` are those of the tuning rows."""
     gain_head, dataset, tuning = bare_gain_head(config, network), rows.dataset, rows.tuning
     read_out = rows.read_out(gain_head, embeddings)
     labels, expert_right = (torch.from_numpy(each[tuning]) for each in (dataset.labels, dataset.expert_right))
     for_rule, described = embeddings[:, gain_head.for_rule], embeddings[:, gain_head.for_calibration]
-    worth = calibration_weights(dataset, tuning)
-    sample = TuningRows(for_rule, labels, expert_right, config.seed, tuning, dataset.drawn_groups[tuning], worth)
+    weights = calibration_weights(dataset, tuning)
+    sample = TuningRows(for_rule, labels, expert_right, config.seed, tuning, dataset.drawn_groups[tuning], weights)
     raw = gain_head.rule.fit(sample, read_out)
     if config.calibrated:
         checked = np.arange(0) if dataset.labels_are_answers else dataset.untested_truth()
@@ -78,7 +79,7 @@ def fitted_gain_head(config: FitConfig, network: Network, rows: Rows, embeddings
 
 
 def agreeing_gain_head(config: FitConfig, network: Network, rows: Rows) -> GainHead:
-    """Fitted on the `answered` rows, as if the expert were always right."""
+    """Returns a gain head that is fitted on the `answered` rows, as if the expert were always right."""
     logits = None if rows.out_of_fold is None else rows.out_of_fold[rows.unseen.searchsorted(rows.answered)]
     answered = Rows(answers_as_labels(rows.dataset), rows.embeddings, rows.answered, logits)
     return fitted_gain_head(config, network, answered, rows.embeddings.of(rows.answered))

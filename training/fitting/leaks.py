@@ -1,4 +1,4 @@
-"""Finds features that give the answer away, as a column does that is filled in after the decision.
+"""The search for leaks: features that give the answer away, as one does that is filled in after the decision.
 
 Accuracy alone can't tell a leak from a strong, honest feature. What does is that a leak is all but never wrong on rows
 where the rest of the table often is. An honest measurement errs where the classes meet, and others tell the same story.
@@ -16,7 +16,7 @@ from model_store.inputs import InputSpec, ScoreSpec
 from model_store.spelling import fold
 from training.data import DataOptions, Dataset, encoded_batches
 from training.data.dataset import LEFT_OUT
-from training.fitting.lone_features import COMMON, FOLDS, NO_GUESS, Guesses, by_nearness, by_value, value_codes
+from training.fitting.one_feature import COMMON, FOLDS, NO_GUESS, Guesses, by_nearness, by_value, value_codes
 
 _ROWS_SAMPLED = 3_000
 _ROWS_OF_A_CLASS = 40  # A rare class is topped up to this.
@@ -25,7 +25,7 @@ _MOST_EXPERTS = 12  # Those with the most answers are tried one by one.
 # How often a feature must be right: by its values or as a measurement, and on the rows that it is sure of.
 _BY_VALUE, _AS_MEASUREMENT, _WHEN_SURE = 0.93, 0.97, 0.97
 _EXACT = 0.995
-_TWINS = 0.995  # Their rank correlation.
+_SAME_MEASUREMENT = 0.995  # The rank correlation of two columns that are one.
 # The rest of the table must make this many times the feature's mistakes, and some more, so that it isn't luck.
 _LEAD_FACTOR, _LEAD_ROWS = 4, 5
 # What a feature must give away: part of all rows, a whole class, or part of a class and of the rest's mistakes.
@@ -38,8 +38,8 @@ class _Target(NamedTuple):
     classes: NDArray[np.int64]  # For each sampled row, and negative where it has none.
 
 
-class _Claim(NamedTuple):
-    """A feature seems to give the target away on these `rows`."""
+class _Suspicion(NamedTuple):
+    """A feature that seems to give the target away on these `rows`."""
 
     feature: int
     rows: NDArray[np.bool_]
@@ -54,7 +54,7 @@ class _Claim(NamedTuple):
 
     @property
     def exact(self) -> bool:
-        """Whether it is a copy of the target, or of whether that is its class."""
+        """Whether the feature is a copy of the target, or of whether the target is one class."""
         if self.of_class is None:
             return bool(self.wrong.mean() <= 1 - _EXACT)
         whole = self.share_of_class >= _EXACT and int(self.rows.sum()) >= _FEWEST_ROWS
@@ -72,16 +72,16 @@ def find_leaks(dataset: Dataset, spec: InputSpec, known: Set[str]) -> dict[str, 
     cleared = _received(dataset, spec, values) | {*known, *names[:scores]}
     tried = [index for index, name in enumerate(names) if name not in cleared]
     roles = (DataOptions().label_column, DataOptions().expert_column)
-    signs = {names[index]: "is named like a column of answers" for index in tried if fold(names[index]) in roles}
+    findings = {names[index]: "is named like a column of answers" for index in tried if fold(names[index]) in roles}
     # Copies of a row would give each other away, so they share a fold.
     groups = np.unique(dataset.groups[rows], return_inverse=True)[1]
     groups = groups if groups.max() + 1 >= _FEWEST_ROWS else np.arange(len(rows))
     folds = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % FOLDS
     for target in _targets(dataset, rows):
         has = target.classes >= 0
-        for claim in _leaks(values[has], target.classes[has], folds[has], spec, tried):
-            signs.setdefault(names[claim.feature], _sign(claim, target, dataset))
-    return {name: signs[name] for name in names if name in signs}
+        for suspicion in _leaks(values[has], target.classes[has], folds[has], spec, tried):
+            findings.setdefault(names[suspicion.feature], _finding(suspicion, target, dataset))
+    return {name: findings[name] for name in names if name in findings}
 
 
 def _sample(labels: NDArray[np.int64], rows: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -96,7 +96,7 @@ def _encoded(dataset: Dataset, spec: InputSpec, rows: NDArray[np.intp]) -> NDArr
 
 
 def _received(dataset: Dataset, spec: InputSpec, original: NDArray[np.float32]) -> set[str]:
-    """The features that requests have held: a number, or one of the original data's categories."""
+    """Returns the features that requests have held: a number, or one of the original data's categories."""
     if not len(cases := np.flatnonzero(dataset.exported)[-_ROWS_SAMPLED:]):
         return set()
     columns = zip(spec.features, _encoded(dataset, spec, cases).T, original.T, strict=True)
@@ -108,7 +108,7 @@ def _received(dataset: Dataset, spec: InputSpec, original: NDArray[np.float32]) 
 
 
 def _targets(dataset: Dataset, rows: NDArray[np.intp]) -> Iterator[_Target]:
-    """The label and the experts' answers, for a copy of those is as late as the label, though less like it."""
+    """Yields the label and the experts' answers. A copy of those is as late as the label, though less like it."""
     labels, answers = dataset.labels[rows], dataset.answers[rows]
     yield _Target("the label", labels)
     busiest = np.argsort(-(answers >= 0).sum(0), kind="stable")[:_MOST_EXPERTS].tolist()
@@ -121,49 +121,49 @@ def _targets(dataset: Dataset, rows: NDArray[np.intp]) -> Iterator[_Target]:
 
 def _leaks(
     values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArray[Any], spec: InputSpec, tried: list[int]
-) -> list[_Claim]:
+) -> list[_Suspicion]:
     if len(target) < _FEWEST_ROWS or (classes := len(np.unique(target))) < 2:
         return []
-    claims: list[_Claim] = []
+    suspicions: list[_Suspicion] = []
     for index in tried:
         column, numeric = values[:, index], spec.features[index].categories is None
         codes = value_codes(column, classes if numeric else None)
-        claims += _claims(index, by_value(codes, target, folds), target, measured=False)
+        suspicions += _suspicions(index, by_value(codes, target, folds), target, measured=False)
         if numeric and len(np.unique(column)) > len(np.unique(codes)):
-            claims += _claims(index, by_nearness(column, target, folds), target, measured=True)
+            suspicions += _suspicions(index, by_nearness(column, target, folds), target, measured=True)
             if COMMON in codes:  # That value may stand for a gap, as 0 often does.
                 with_gaps = np.where(codes == COMMON, np.nan, column)
-                claims += _claims(index, by_nearness(with_gaps, target, folds), target, measured=True)
-    # Leaks come in families, so one suspect can't speak for another, unless both are plain measurements.
-    suspects = {claim.feature for claim in claims}
-    copies = {claim.feature for claim in claims if claim.exact}
-    witnesses = [claim for claim in claims if claim.measured and claim.feature not in copies]
+                suspicions += _suspicions(index, by_nearness(with_gaps, target, folds), target, measured=True)
+    # Leaks come in families, so one suspect can't clear another, unless both are plain measurements.
+    suspects = {suspicion.feature for suspicion in suspicions}
+    copies = {suspicion.feature for suspicion in suspicions if suspicion.exact}
+    measurements = [suspicion for suspicion in suspicions if suspicion.measured and suspicion.feature not in copies]
     others = [index for index in range(values.shape[1]) if index not in suspects]
-    if not claims or not others:  # With nothing else to go by, these are what the user means to decide on.
+    if not suspicions or not others:  # With nothing else to go by, these are what the user means to decide on.
         return []
     missed = _missed(values[:, others], target, folds)
 
-    def stands(claim: _Claim) -> bool:
-        own = values[:, claim.feature]
-        speaking = [each for each in witnesses if each.feature != claim.feature]
-        speaking = [each for each in speaking if not _are_twins(own, values[:, each.feature])]
-        if not all(_beats(claim, each) for each in [missed, *(each.wrong for each in speaking)]):
+    def is_leak(suspicion: _Suspicion) -> bool:
+        own = values[:, suspicion.feature]
+        rivals = [each for each in measurements if each.feature != suspicion.feature]
+        rivals = [each for each in rivals if not _same_measurement(own, values[:, each.feature])]
+        if not all(_beats(suspicion, each) for each in [missed, *(each.wrong for each in rivals)]):
             return False
         # Among many classes, each honest measurement may part one of them, and only together do they part them all.
-        together = sorted({*others, *(each.feature for each in speaking)})
-        return not (claim.measured and speaking) or _beats(claim, _missed(values[:, together], target, folds))
+        together = sorted({*others, *(each.feature for each in rivals)})
+        return not (suspicion.measured and rivals) or _beats(suspicion, _missed(values[:, together], target, folds))
 
-    return list(filter(stands, claims))
+    return list(filter(is_leak, suspicions))
 
 
-def _are_twins(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
-    """Whether they are one measurement, as an amount is in two currencies."""
+def _same_measurement(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
+    """Returns whether two columns are one measurement, as an amount is in two currencies."""
     both = ~np.isnan(one + other)
     ranks = rankdata([one[both], other[both]], axis=1)
-    return bool(both.any() and ranks.std(axis=1).all() and abs(np.corrcoef(ranks)[0, 1]) >= _TWINS)
+    return bool(both.any() and ranks.std(axis=1).all() and abs(np.corrcoef(ranks)[0, 1]) >= _SAME_MEASUREMENT)
 
 
-def _claims(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measured: bool) -> Iterator[_Claim]:
+def _suspicions(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measured: bool) -> Iterator[_Suspicion]:
     wrong, counts = guesses.classes != target, np.bincount(target)
     by_chance = 1 - counts[target] / len(target)
 
@@ -175,9 +175,9 @@ def _claims(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measur
 
     guessed = guesses.classes != NO_GUESS
     if guessed.mean() >= _PART_OF_ROWS and holds(guessed, _AS_MEASUREMENT if measured else _BY_VALUE):
-        yield _Claim(feature, guessed, wrong, measured)
+        yield _Suspicion(feature, guessed, wrong, measured)
     if not measured and guesses.sure.mean() >= _PART_OF_ROWS and holds(guesses.sure, _WHEN_SURE):
-        yield _Claim(feature, guesses.sure, wrong, measured)
+        yield _Suspicion(feature, guesses.sure, wrong, measured)
     given_away = np.bincount(target[guesses.sure & ~wrong], minlength=len(counts)) / np.maximum(counts, 1)
     needed = np.where(counts == counts.max(), _PART_OF_COMMONEST_CLASS, _PART_OF_CLASS)
     # Any good measurement is sure of its far ends, so it must part a whole class from the rest.
@@ -185,20 +185,20 @@ def _claims(feature: int, guesses: Guesses, target: NDArray[np.int64], *, measur
     for each in shown[np.argsort(-given_away[shown])].tolist():
         rows = guesses.sure & (guesses.classes == each)
         if holds(rows, _WHEN_SURE):
-            yield _Claim(feature, rows, wrong, measured, each, given_away[each])
+            yield _Suspicion(feature, rows, wrong, measured, each, given_away[each])
 
 
-def _beats(claim: _Claim, missed: NDArray[np.bool_]) -> bool:
-    """Whether the feature is far better on its rows than a rival, which `missed` these."""
-    if claim.exact and not claim.measured:  # A model would lean on a copy, however well it could do without.
+def _beats(suspicion: _Suspicion, missed: NDArray[np.bool_]) -> bool:
+    """Returns whether the feature is far better on its rows than a rival, which `missed` these."""
+    if suspicion.exact and not suspicion.measured:  # A model would lean on a copy, however well it could do without.
         return True
-    theirs = int(missed[claim.rows].sum())
-    matters = claim.share_of_class >= _WHOLE_CLASS or theirs >= _PART_OF_MISTAKES * missed.sum()
-    return bool(matters and theirs >= _LEAD_FACTOR * claim.mistakes + _LEAD_ROWS)
+    theirs = int(missed[suspicion.rows].sum())
+    matters = suspicion.share_of_class >= _WHOLE_CLASS or theirs >= _PART_OF_MISTAKES * missed.sum()
+    return bool(matters and theirs >= _LEAD_FACTOR * suspicion.mistakes + _LEAD_ROWS)
 
 
 def _missed(values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArray[Any]) -> NDArray[np.bool_]:
-    """The rows that a forest on these features gets wrong, out of fold."""
+    """Returns the rows that a forest on these features gets wrong, out of fold."""
     # Slow to import, and few tables have a suspect.
     from sklearn.ensemble import RandomForestClassifier
 
@@ -208,8 +208,8 @@ def _missed(values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArr
     return missed
 
 
-def _sign(claim: _Claim, target: _Target, dataset: Dataset) -> str:
-    if claim.of_class is None:
-        return f"alone gives {target.name} on {(claim.rows & ~claim.wrong).mean():.0%} of rows"
-    name = dataset.classes[claim.of_class][:60]
-    return f"alone gives {target.name} on {claim.share_of_class:.0%} of the rows where that is {name!r}"
+def _finding(suspicion: _Suspicion, target: _Target, dataset: Dataset) -> str:
+    if suspicion.of_class is None:
+        return f"alone gives {target.name} on {(suspicion.rows & ~suspicion.wrong).mean():.0%} of rows"
+    name = dataset.classes[suspicion.of_class][:60]
+    return f"alone gives {target.name} on {suspicion.share_of_class:.0%} of the rows where that is {name!r}"

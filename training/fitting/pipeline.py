@@ -1,4 +1,4 @@
-"""From a config to a fitted model: read the data, train the classifier, fit the rule, calibrate."""
+"""The order of a fit's stages: read the data, train the classifier, fit the rule, calibrate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,6 +14,7 @@ from model_store.inputs import Feature
 from model_store.manifest import FittedExpert
 from model_store.rule import MAX_C0
 from model_store.store import Store
+from training.config import SCORES, FitConfig
 from training.data import Dataset, load_dataset
 from training.data.classes import quoted
 from training.data.experts import with_expert
@@ -21,21 +22,15 @@ from training.data.score_log import score_hint
 from training.data.sources import Reader
 from training.evaluation.representativeness import unlike_warning
 from training.export.precision import Accuracies, accuracies, check_loss, lowered
-from training.fitting.channel_report import channel_report
-from training.fitting.config import SCORES, FitConfig
 from training.fitting.cross_fitting import cross_fitted, with_folds
 from training.fitting.data_review import check_leaks, description
-from training.fitting.device import chosen_device
 from training.fitting.fitted_model import Fitted
 from training.fitting.gain_stage import Rows, agreeing_gain_head, bare_gain_head, fitted_gain_head
 from training.fitting.overrides import cheaper_threshold, unchecked_scores
 from training.fitting.retraining import check_exports, predecessor
-from training.fitting.row_division import check_training_rows, divide_rows
-from training.fitting.scarce_truth import answers_as_labels, answers_to_tune_on
+from training.fitting.row_division import answers_as_labels, answers_to_tune_on, check_training_rows, divide_rows
 from training.fitting.score_base import log_and_network
-from training.fitting.trainer import processes
-from training.fitting.trainer.checkpoint import saved_without_ramps
-from training.fitting.trainer.classifier import Objective, Trainer
+from training.fitting.summary import channel_report
 from training.fitting.weighting import weighting_note
 from training.input_kinds import TRAINING_KINDS, Blueprint
 from training.losses import LOSSES
@@ -44,6 +39,9 @@ from training.networks.embeddings import Embeddings
 from training.networks.onnx_base.classifier import OwnClassifier
 from training.networks.onnx_base.options import is_onnx
 from training.networks.table_traits import with_traits
+from training.trainer import processes
+from training.trainer.classifier import Objective, Trainer
+from training.trainer.device import chosen_device
 
 # A service holds them all in memory, at 12 bytes each.
 _MOST_CONFUSIONS = 50_000_000
@@ -56,9 +54,9 @@ def fit(
     name: str | None = None,
     divided: Callable[[Dataset], Dataset] = lambda dataset: dataset,
 ) -> Fitted:
-    """Publishes nothing. `store` is where an expert's bundle is found, and the last one of this `name`.
+    """Returns the model that the config describes, and publishes nothing.
 
-    `divided` may change the splits.
+    `store` is where an expert's bundle is found, and the last one of this `name`. `divided` may change the splits.
     """
     device, reason = chosen_device(config.device)
     notify(f"Device: {device} ({reason}).")
@@ -92,7 +90,7 @@ def fit(
     objective = Objective(LOSSES[config.loss_name], config.loss_cost, config.c0)
     trainer = Trainer(config, objective, config.seed, device, notify, config.run_identity())
     if config.cross_fitted:
-        with processes.joined(device):
+        with processes.process_group(device):
             rows = cross_fitted(trainer, network, rows, trained_on, config.folds or 1)
             trainer.train(network, dataset, rows.embeddings, trained_on)
     else:
@@ -100,13 +98,13 @@ def fit(
     against_fp32: dict[str, Accuracies] = {}
     if config.precision != "fp32":
         notify(f"Converting to {config.precision}…")
-        network, rows, against_fp32 = _lower(config, network, rows, trained_on)
+        network, rows, against_fp32 = _in_lower_precision(config, network, rows, trained_on)
     bare = bare_gain_head(config, network)
     return _with_gain(Fitted(config, dataset.classes, expert, network, bare, rows, against_fp32), notify)
 
 
 def refit(fitted: Fitted, config: FitConfig) -> Fitted:
-    """The same classifier under `config`, which may differ from its own only in rule, calibration and served c0."""
+    """Returns the same classifier under a config that differs only in rule, calibration and served c0."""
     assert fitted.rows is not None
     config = config.for_kind(fitted.network.spec.kind).model_copy(update={"folds": fitted.config.folds})
     rows = fitted.rows
@@ -118,7 +116,10 @@ def refit(fitted: Fitted, config: FitConfig) -> Fitted:
 def _base_and_data(
     config: FitConfig, notify: Callable[[str], None], last: Callable[[], Bundle | None]
 ) -> tuple[Network | None, tuple[str, ...], Dataset | None]:
-    """A base says how to read the data's labels, and the data may name the features of an ONNX base."""
+    """Returns any base, the classes and any data.
+
+    They are read together, since a base says how to read the labels, and the data may name an ONNX base's features.
+    """
 
     def load(
         classes: Sequence[str] | None, features: Sequence[Feature] | None = None, kind: str = ""
@@ -152,23 +153,25 @@ def _base_and_data(
 
 
 def _untrained(config: FitConfig, dataset: Dataset, base: Network | None) -> tuple[FitConfig, Network]:
-    """With the config once it is known whether this network is cross-fitted."""
+    """Returns the config with its folds settled, and the network to train or the base."""
     if base:
         return config, base
     check_training_rows(dataset)
     torch.manual_seed(config.seed)
     defer_logit = LOSSES[config.loss_name].has_defer_logit
-    ramps = not saved_without_ramps(config.checkpoint)
-    blueprint = Blueprint(config.arch_name, defer_logit, config.freeze, config.image_size, config.seed, ramps)
+    blueprint = Blueprint(config.arch_name, defer_logit, config.freeze, config.image_size, config.seed)
     kind = TRAINING_KINDS[dataset.inputs.kind]
     network = kind.new_network(blueprint, dataset.inputs.default_spec(), dataset, dataset.rows("train"))
     return with_folds(config, dataset, network), network
 
 
-def _lower(
+def _in_lower_precision(
     config: FitConfig, network: Network, rows: Rows, trained_on: NDArray[np.intp]
 ) -> tuple[Network, Rows, dict[str, Accuracies]]:
-    """Comes before the rule and the calibration, so that they are fitted on what the served graph gives."""
+    """Converts the network to the config's precision, and measures what that loses.
+
+    This comes before the rule and the calibration, so that they are fitted on what the served graph gives.
+    """
     dataset = rows.dataset
     network = lowered(network, config.precision, dataset, np.union1d(trained_on, rows.tuning), config.seed)
     embeddings, head = Embeddings(network, dataset, torch.device("cpu")), network.head.eval()

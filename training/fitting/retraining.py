@@ -1,22 +1,53 @@
-"""What a fit checks and says when its data includes cases that a service exported."""
+"""Fitting a model again on a service's cases: the flags that it keeps, and what the fit checks and says of them."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from model_store.bundle import Bundle
+from model_store.manifest import Manifest
+from model_store.runtime import Device
 from model_store.store import Store
-from training.data import Dataset
+from training.config import FitConfig
+from training.data import DataOptions, Dataset
 from training.data.classes import quoted
 from training.data.dataset import LEFT_OUT
 
+# In the recipe of a blank bundle, and of one whose own recipe names cases that are gone.
+REFIT_FLAGS = "refit_flags"
+
+
+def refit_flags(manifest: Manifest) -> dict[str, Any]:
+    """Returns the fields of a FitConfig that fits the bundle again. Its data names only original sources."""
+    if isinstance(kept := manifest.recipe.get(REFIT_FLAGS), dict):
+        return dict(kept)
+    flags: dict[str, Any] = manifest.recipe | {"costs": manifest.costs, "precision": manifest.precision}
+    if not flags.get("data"):  # A base that was wrapped as it is, and had nothing to fit a rule on.
+        return flags | {"data": {}, "rule": None, "calibration": None}
+    return flags | {"data": DataOptions.model_validate(flags["data"]).model_dump(mode="json")}
+
+
+def refit_config(flags: dict[str, Any], cases: Path, device: Device) -> FitConfig:
+    """Returns the config with the cases as its last source. A remote expert's earlier answers come from the cache."""
+    data = flags["data"] | {"max_calls": 0}
+    data = data | ({"more_data": [*data["more_data"], str(cases)]} if "data" in data else {"data": str(cases)})
+    return FitConfig.model_validate(flags | {"data": data, "device": device, "checkpoint": None})
+
+
+def stated_classes(manifest: Manifest) -> tuple[str, ...]:
+    """Returns the classes if --classes gave them to this version, or to one that it came from."""
+    return manifest.classes if refit_flags(manifest)["data"].get("classes") else ()
+
 
 def predecessor(store: Store, name: str | None) -> Bundle | None:
-    """The version that a service of this name is serving."""
+    """Returns the version that a service of this name is serving."""
     return store.open(name) if name and store.versions(name) else None
 
 
 def check_exports(dataset: Dataset, notify: Callable[[str], None], *, trains: bool) -> None:
+    """Says how the exported cases are used, and warns of a class that has no row to train on."""
     used = dataset.exported & (dataset.splits != LEFT_OUT)
     if not used.any():
         return

@@ -1,30 +1,37 @@
 """Which rows each stage of a fit learns from, and whether there are enough of them."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.errors import DeferralError
+from training.config import FitConfig
 from training.data import Dataset
 from training.data.splits import tuning_rows, untrained_rows
-from training.fitting.config import FitConfig
-from training.fitting.cross_fitting import MOST_ROWS
-from training.fitting.scarce_truth import answers_to_tune_on
 from training.gain.rules import RULES
 from training.losses import LOSSES
 
 _FEWEST_ROWS = 5
 _WANTED_ANSWERS = 5_000
+# With more rows than this, the validation rows are enough, and the classifier hardly misses them.
+MOST_CROSS_FITTED_ROWS = 40_000
+# From this many checked answers, the expert gets a channel, and unchecked ones only train the classifier.
+_ENOUGH_CHECKED = 20
+# Where the truth is scarce, these are the answers that are held out to tune on.
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 20_000
 
 
 def divide_rows(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The rows for the classifier, and those for the rule and calibration, which get both splits under a base.
+    """Returns the rows that train the classifier, and those that the rule and the calibration are tuned on.
 
-    With cross-fitting, every stage gets both.
+    Under a base, the latter are both the train and the validation rows. With cross-fitting, every stage gets both.
     """
     if config.cross_fitted:
         trained_on = np.union1d(dataset.rows("train"), dataset.rows("validation"))
         shuffled = np.random.default_rng(config.seed).permutation(dataset.untested_truth())
-        tuning = np.union1d(shuffled[:MOST_ROWS], shuffled[~np.isnan(dataset.expert_right[shuffled])][:_WANTED_ANSWERS])
+        with_answers = shuffled[~np.isnan(dataset.expert_right[shuffled])]
+        tuning = np.union1d(shuffled[:MOST_CROSS_FITTED_ROWS], with_answers[:_WANTED_ANSWERS])
     else:
         trained_on = np.arange(0) if config.base else dataset.rows("train")
         tuning = tuning_rows(dataset, untrained_rows(dataset, kept_classifier=bool(config.base)), config.seed)
@@ -64,3 +71,40 @@ def _require_answers(count: int, purpose: str, split: str, config: FitConfig) ->
             " Name the column of answers with --expert-column, ask a bundle with --expert model:NAME,"
             f" or take the expert to be right with {without}"
         )
+
+
+def truth_is_scarce(config: FitConfig, dataset: Dataset) -> bool:
+    """Returns whether the gain must rest on the expert's answers alone.
+
+    That is so for a log whose truth is nearly all in its test rows, or on rows with no answer.
+    """
+    if not config.calibrated or config.costs is not None or len(dataset.experts) > 1 or dataset.labels_are_answers:
+        return False
+    answered = _answered(dataset)
+    checked = int((~dataset.expert_labelled[answered]).sum())
+    return checked < min(_ENOUGH_CHECKED, len(answered) - checked)
+
+
+def answers_to_tune_on(config: FitConfig, dataset: Dataset) -> NDArray[np.intp]:
+    """Returns the answered rows to tune on where the truth is scarce, and otherwise none.
+
+    Without cross-fitting, the classifier must be kept from them.
+    """
+    if not truth_is_scarce(config, dataset):
+        return np.arange(0)
+    groups = dataset.drawn_groups[answered := _answered(dataset)]
+    shuffled = np.random.default_rng(config.seed).permutation(np.unique(groups))
+    share = 1 if config.cross_fitted or config.base else _HELD_OUT_SHARE
+    return answered[np.isin(groups, shuffled[: min(_MOST_HELD_OUT, max(5, int(share * len(shuffled))))])]
+
+
+def answers_as_labels(dataset: Dataset) -> Dataset:
+    """Returns the data set as if the expert were always right."""
+    answers = dataset.expert_answers
+    labels, nobody = np.where(answers >= 0, answers, dataset.labels), np.full(len(answers), False)
+    return replace(dataset, labels=labels, expert_labelled=nobody, labels_are_answers=True)
+
+
+def _answered(dataset: Dataset) -> NDArray[np.intp]:
+    rows = np.union1d(dataset.rows("train"), dataset.rows("validation"))
+    return rows[dataset.expert_answers[rows] >= 0]

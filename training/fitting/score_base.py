@@ -1,14 +1,14 @@
-"""What --base scores starts a fit with: the log, and a network that reads its scores."""
+"""The start of a fit with --base scores: the log, and a network that reads its scores."""
 
 from collections.abc import Callable
 
 from model_store.bundle import Bundle
 from model_store.spelling import fold
+from training.config import FitConfig
 from training.data import Dataset, load_dataset
 from training.data.classes import find_classes
 from training.data.score_log import LoggedScores, scored_classes, with_unscored
 from training.data.sources import Reader
-from training.fitting.config import FitConfig
 from training.input_kinds import TRAINING_KINDS, Blueprint
 from training.networks import Network
 
@@ -35,7 +35,10 @@ def log_and_network(
 
 
 def _labels(log: Reader, last: Callable[[], Bundle | None]) -> tuple[str, ...]:
-    """Exports alone may lack a class, and a log with little truth may have one only among its answers."""
+    """Returns the log's classes.
+
+    Exports alone may lack a class, and a log with little truth may have one only among its answers.
+    """
     if log.exported and (bundle := last()):
         return bundle.manifest.classes
     source = log.read(None)

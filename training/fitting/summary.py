@@ -1,12 +1,22 @@
-"""What a fit says when it ends."""
+"""What a fit prints of its result: the experts' channels, and the held-out figures."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from model_store.manifest import FittedExpert, HeldOut, Manifest, Precision
 from training.export.precision import Accuracies
+from training.fitting.fitted_model import Fitted
+from training.gain.channels.dependence import USUAL_SHARE
+from training.gain.channels.learning import Learnt
 
 _WIDTH = 110
+# With fewer answers than this, the team's count for more than an expert's own.
+_FEW = 30
+_EXPERTS_SHOWN = 30
+# A pair is named if its share of repeats is this far above the mean.
+_CLEARLY_MORE = 0.1
 _STRATEGIES = {
     "deferral": "Deferral",
     "simple_rule": "best simple rule",
@@ -26,6 +36,25 @@ _NO_TRUTH = (
 )
 
 
+def full_summary(fitted: Fitted, manifest: Manifest) -> str:
+    """Returns all that a fit says once it is published: its figures, what a lower precision lost, and any warnings."""
+    asked_rows, agreement = len(fitted.test.where_asked()) if fitted.test else 0, fitted.labels_are_answers
+    parts = [
+        summary(
+            manifest,
+            asked_rows,
+            fitted.unsettled_rivals(),
+            fitted.explanations(),
+            labels_are_answers=agreement,
+            whole_log=fitted.whole_log is not None,
+        )
+    ]
+    if manifest.precision != "fp32":
+        parts.append(_precision_summary(manifest.precision, fitted.against_fp32, agreement=agreement))
+    warnings = filter(None, [fitted.bias_warning(), *manifest.cautions])
+    return "\n".join([*parts, *(f"Warning: {each}" for each in warnings)])
+
+
 def summary(
     manifest: Manifest,
     asked_rows: int,
@@ -35,7 +64,10 @@ def summary(
     labels_are_answers: bool = False,
     whole_log: bool = False,
 ) -> str:
-    """`asked_rows` counts the test rows that have an answer from the expert. They can't judge `unsettled` rivals."""
+    """Returns the held-out figures in words.
+
+    `asked_rows` counts the test rows that have an answer from the expert. They can't judge the `unsettled` rivals.
+    """
     team = len(manifest.experts) > 1
     lines = [] if team else [_expert(manifest.expert)]
     lines += [_NO_TRUTH] * labels_are_answers
@@ -66,7 +98,7 @@ def summary(
     return "\n".join(lines)
 
 
-def precision_summary(precision: Precision, against_fp32: Mapping[str, Accuracies], *, agreement: bool = False) -> str:
+def _precision_summary(precision: Precision, against_fp32: Mapping[str, Accuracies], *, agreement: bool) -> str:
     measure = "agreement" if agreement else "accuracy"
     lines = [
         f"{precision} {'gains' if each.lost < 0 else 'loses'} {abs(each.lost):.2f} points of {measure} against fp32 on"
@@ -105,3 +137,53 @@ def _costs(figures: HeldOut, unsettled: frozenset[str], *, equal_costs: bool) ->
             f"Those rows are unlike the rest. On all {figures.rows:,}, {alone}the expert alone can't be costed."
         )
     return [*table, *verdicts]
+
+
+def channel_report(learnt: Learnt) -> str | None:
+    """Returns what was learnt of each expert, in words, or None if there are no answers."""
+    answers = learnt.answers
+    if not len(answers.rows):
+        return None
+    names = learnt.channels.names
+    counts = np.bincount(answers.experts, minlength=len(names))
+    right = np.bincount(answers.experts, answers.given == answers.truths, minlength=len(names))
+    team = len(names) > 1
+    lines = ["The experts:" if team else "The expert:"]
+    for expert in np.sort(np.argsort(-counts, kind="stable")[:_EXPERTS_SHOWN]):
+        count = int(counts[expert])
+        seen = f"{count:,} answer{'s' * (count != 1)}" + (f", {right[expert] / count:.1%} right" if count else "")
+        borrowed = f": {'mostly ' * bool(count)}the team's channel" if team and count < _FEW else ""
+        lines.append(f"  {names[expert]!r} ({seen}){borrowed}")
+    if len(names) > _EXPERTS_SHOWN:
+        lines.append(f"  and {len(names) - _EXPERTS_SHOWN:,} more, with fewer answers")
+    return "\n".join([*lines, _channel_terms(learnt), *([_repeats(learnt)] if team else [])])
+
+
+def _channel_terms(learnt: Learnt) -> str:
+    team = len(learnt.channels.names) > 1
+    if not learnt.shared:
+        return f"{'Each' if team else 'It'} has one accuracy for every input."
+    described = f"{'Their' if team else 'Its'} answers depend on {_listed(learnt.shared)}"
+    if not team or learnt.own == learnt.shared:
+        return f"{described}."
+    return f"{described}, in the same way for all" + (f" but for {_listed(learnt.own)}." if learnt.own else ".")
+
+
+def _repeats(learnt: Learnt) -> str:
+    if np.bincount(learnt.answers.rows).max() < 2:
+        return (
+            f"No row has two answers, so in a chain each is taken to repeat an earlier answer up to {USUAL_SHARE:.0%}"
+            " of the time.\nTo learn the real share, have several experts answer the same rows."
+        )
+    names, odds = learnt.channels.names, learnt.channels.dependence.repeat_odds
+    shares = odds / (1 + odds)
+    earlier, later = np.unravel_index(shares.argmax(), shares.shape)
+    usual = shares.sum() / (shares.size - len(names))
+    line = f"In a chain, one repeats an earlier answer, right or wrong, {usual:.0%} of the time."
+    if shares.max() < usual + _CLEARLY_MORE:
+        return line
+    return f"{line}\nThe most is {shares.max():.0%}, for {names[later]!r} after {names[earlier]!r}."
+
+
+def _listed(words: tuple[str, ...]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

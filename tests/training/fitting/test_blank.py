@@ -8,7 +8,7 @@ from model_store.rule import defers
 from model_store.runtime import Runtime
 from model_store.store import Store
 from training import fit
-from training.fitting.refit_flags import refit_config, refit_flags
+from training.fitting.retraining import refit_config, refit_flags
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 from model_store.inputs import Feature
 from model_store.store import Store
 from training import evaluate
+from training.config import FitConfig
 from training.data import DataOptions, load_dataset
 from training.evaluation.report.row_choice import prepare
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.data_review import description
 from training.fitting.pipeline import fit
 

@@ -13,11 +13,11 @@ from sklearn.preprocessing import FunctionTransformer
 import deferral
 from model_store.errors import DeferralError
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import DataOptions, load_dataset
 from training.fitting import pipeline
-from training.fitting.config import FitConfig
 from training.fitting.data_review import check_leaks
-from training.fitting.refit_flags import refit_config, refit_flags
+from training.fitting.retraining import refit_config, refit_flags
 
 CLASSES = np.array(["low", "mid", "high"])
 

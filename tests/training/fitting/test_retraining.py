@@ -12,11 +12,11 @@ from model_store.inputs import Feature, RowSpec
 from model_store.store import Store
 from tests.kit.bundles import publish
 from training import evaluate
+from training.config import FitConfig
 from training.data import DataError, DataOptions, load_dataset
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
-from training.fitting.refit_flags import refit_config, refit_flags
+from training.fitting.retraining import refit_config, refit_flags
 from training.fitting.row_division import divide_rows
 
 

@@ -1,0 +1,281 @@
+"""Everything that decides what a fit produces, checked before any work starts."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue, PositiveFloat, model_validator
+
+from model_store.errors import DeferralError
+from model_store.flags import flag, flag_name
+from model_store.manifest import Precision
+from model_store.runtime import Device
+from training.command_line import Costs
+from training.data import DataOptions
+from training.data.experts import check_choice
+from training.gain.rules import RULES
+from training.input_kinds import TRAINING_KINDS
+from training.losses import LOSSES
+from training.networks import BUILT_IN, is_pretrained
+from training.networks.onnx_base.options import BaseOptions as _BaseOptions
+from training.networks.onnx_base.options import is_onnx
+from training.trainer.recipes import PRESETS, TrainerOptions
+
+SCORES = "scores"  # As a base.
+
+
+class BaseOptions(_BaseOptions):  # SHIM
+    base_classes: tuple[str, ...] | None = flag(
+        None,
+        "its classes in order, or a .txt file with one on each line (default: the file's own)",
+        "NAME",
+        section="with --base FILE.onnx",
+    )
+    base_features: tuple[str, ...] | None = flag(
+        None, "its features in order, or a .txt file with one on each line (default: the table's)", "COLUMN"
+    )
+    base_output: str | None = flag(None, "the output with a score for each class, if there are several", "NAME")
+    base_scores: Literal["logits", "probabilities"] | None = flag(
+        None, "how to read its scores, also with --base scores (default: judged from their values)"
+    )
+    base_scale: Literal[1, 255] | None = flag(None, "the value of white, before mean and std (default: 1)")
+    base_mean: tuple[float, ...] | None = flag(None, "subtracted from pixels; one, or one for each channel", "X")
+    base_std: tuple[PositiveFloat, ...] | None = flag(
+        None, "pixels are then divided by it; one, or one for each channel", "X"
+    )
+    base_resize: int | None = flag(
+        None, "scale the short side to N and cut out the centre (default: stretch the whole image)", "N", ge=1, le=4096
+    )
+
+
+class ClassifierOptions(BaseModel):
+    """Which classifier a fit trains or keeps, and on what data."""
+
+    data: DataOptions | None = DataOptions()  # None only with a base, which is then wrapped as it is.
+    keep_column: tuple[str, ...] = flag(
+        (), "columns that seem to give the answer away, but are known before the decision", "COLUMN", repeats=True
+    )
+    expert: str = flag(
+        "column",
+        "whose answers to learn from: column (default; simulated for digits and synthetic), model:NAME,"
+        " specialist:CLASSES:ACCURACY, or a name in --experts",
+    )
+
+    arch: str | None = flag(
+        None,
+        f"the network: {', '.join(BUILT_IN)}, hf:NAME, timm:NAME or torchvision:NAME (default: to suit the data)",
+        section="the classifier",
+    )
+    freeze: bool = flag(False, "keep a pretrained backbone fixed, and cache its features")
+    base: str | None = flag(
+        None,
+        "keep this classifier as it is, and learn only when to defer: hf:NAME, timm:NAME, torchvision:NAME,"
+        " FILE.onnx, or scores for one that runs elsewhere",
+    )
+    image_size: int | None = flag(
+        None,
+        "resize images to N by N pixels (default: a pretrained network's own size, else the data's, up to 224)",
+        "N",
+        ge=1,
+        le=2048,
+    )
+    loss: str | None = flag(None, "the training loss (default: asm_plus)", choices=LOSSES)
+
+
+class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
+    """A fit's options, named as its flags are. None means a default that depends on the others; see the properties."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    c0: float = flag(0.1, "the cost of a consultation, where a wrong answer costs 1", section="deferral", ge=0)
+    train_c0: float | None = flag(
+        None, "the cost of a consultation inside the loss, under 1 (default: --c0)", "C", ge=0, lt=1
+    )
+    rule: str | None = flag(None, "where the raw gain comes from (default: to suit the loss)", choices=RULES)
+    calibration: Literal["holdout", "none"] | None = flag(
+        None, "none skips calibration, which gives the papers' rule exactly (default: holdout)"
+    )
+    costs: Costs | None = flag(
+        None,
+        'what each mistake costs: {"high": {"low": 10}} is truth → answer → cost (default: 1 for each)',
+        "JSON|FILE|distance",
+    )
+    folds: int | None = flag(
+        None,
+        "cross-fit, so that every stage learns from both train and validation rows; 1 turns it off"
+        " (default: 5 for a small table or frozen backbone)",
+        "N",
+        ge=1,
+        le=100,
+    )
+
+    precision: Precision = flag(
+        "fp32", "the exported network's number type; int8 is for CPUs, and fp16 for GPUs", section="precision"
+    )
+    max_accuracy_loss: float = flag(
+        2,
+        "publish nothing if the precision loses more accuracy than this on the validation rows",
+        "POINTS",
+        ge=0,
+        le=100,
+    )
+
+    seed: int = flag(
+        0, "the random seed for the split, a simulated expert and training", section="the run", ge=0, lt=2**32
+    )
+    device: Device = flag("auto", "where it trains; auto uses CUDA if it can")
+
+    @property
+    def arch_name(self) -> str:
+        """The network's name. Until `for_kind` says otherwise, the data is taken to be images."""
+        return self._chosen_arch or TRAINING_KINDS["image"].default_arch
+
+    @property
+    def _chosen_arch(self) -> str | None:
+        if not self.arch and self.preset and (arch := PRESETS[self.preset].arch):
+            return arch
+        # A better network gets nearly all of these right, which leaves a first fit nothing to defer.
+        return self.arch or ("linear" if self._is_demo else None)
+
+    @property
+    def _is_demo(self) -> bool:
+        return bool(self.data and {"digits", "synthetic"} & {*self.data.sources})
+
+    def for_kind(self, name: str) -> Self:
+        """Returns the config once the kind of input is known."""
+        kind = TRAINING_KINDS[name]
+        if self.image_size and not kind.resizes:
+            raise DeferralError(f"--image-size is for images, and the data is {kind.plural}")
+        if self.precision != "fp32" and kind.precision_obstacle:
+            raise DeferralError(f"--precision {self.precision} {kind.precision_obstacle}")
+        if self.base or self._chosen_arch:
+            return self
+        config = self.model_copy(update={"arch": kind.default_arch, "freeze": self.freeze or kind.default_is_frozen})
+        config._check_freeze()
+        return config
+
+    @property
+    def loss_name(self) -> str:
+        return self.loss or ("plain" if self.base else "asm_plus")
+
+    @property
+    def loss_cost(self) -> float:
+        return self.c0 if self.train_c0 is None else self.train_c0
+
+    @property
+    def rule_name(self) -> str:
+        if self.rule or self.data is None:
+            return self.rule or "chow"
+        return "loss" if LOSSES[self.loss_name].has_defer_logit else "expert_confidence"
+
+    @property
+    def calibrated(self) -> bool:
+        return self.data is not None and self.calibration != "none"
+
+    @property
+    def cross_fitted(self) -> bool:
+        return (self.folds or 1) > 1
+
+    @property
+    def cross_fits_by_default(self) -> bool:
+        """Whether to cross-fit if the data is small. A run with a checkpoint or a paper's recipe is not a cheap one."""
+        costly = self.checkpoint or self.preset or self._is_demo
+        return self.calibrated and not costly and self._folds_obstacle is None
+
+    @property
+    def _folds_obstacle(self) -> str | None:
+        if self.base:
+            return "--base, which trains no classifier, so that every row is unseen already"
+        if self.patience:
+            return "--patience, which needs validation rows that are never trained on"
+        if self.precision != "fp32":
+            return f"--precision {self.precision}, whose loss is measured on rows that are never trained on"
+        return None
+
+    @property
+    def _base_options(self) -> set[str]:
+        if is_onnx(self.base):
+            return set(BaseOptions.model_fields)
+        return {"base_scores"} if self.base == SCORES else set()
+
+    def recipe(self) -> dict[str, JsonValue]:
+        """Returns the settings with their defaults filled in."""
+        filled: dict[str, JsonValue] = {"rule": self.rule_name, "calibration": "holdout" if self.calibrated else "none"}
+        trained: dict[str, JsonValue] = {"arch": self.arch_name, "loss": self.loss_name, "train_c0": self.loss_cost}
+        unused = set(BaseOptions.model_fields) - self._base_options
+        # The precision and the costs have their own places in a manifest, and a checkpoint serves for any.
+        unused |= {"device", "precision", "costs"} | (set() if self.folds else {"folds"})
+        unused |= {"max_accuracy_loss"} - self.model_fields_set
+        unused |= set() if self.keep_column else {"keep_column"}
+        return self.model_dump(mode="json", exclude=unused) | filled | ({} if self.base else trained)
+
+    def run_identity(self) -> dict[str, JsonValue]:
+        """Returns the settings that a checkpoint must have been made with."""
+        idle = {"max_accuracy_loss", "keep_column"} | (set() if self.cross_fitted else {"folds"})
+        return {name: value for name, value in self.recipe().items() if name not in idle}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_names()
+        if self.base:
+            self._check_base()
+        else:
+            self._check_training()
+        self._check_precision()
+        if self.cross_fitted and self._folds_obstacle:
+            raise DeferralError(f"--folds can't be used with {self._folds_obstacle}")
+        if self.costs is not None and not self.calibrated:
+            advice = "leave out --calibration none" if self.data else "add --data"
+            raise DeferralError(f"--costs needs calibrated probabilities and a channel for each expert: {advice}")
+        if RULES[self.rule_name].needs_defer_logit and not LOSSES[self.loss_name].has_defer_logit:
+            raise DeferralError(
+                f"--rule {self.rule_name} needs a loss that learns to defer; use expert_confidence or chow"
+            )
+        return self
+
+    def _check_names(self) -> None:
+        for field, known in {"loss": list(LOSSES), "rule": list(RULES), "preset": list(PRESETS)}.items():
+            if (name := getattr(self, field)) is not None and name not in known:
+                raise DeferralError(f"there is no --{field} {name!r}; choose from {', '.join(known)}")
+        if self.arch is not None and self.arch not in BUILT_IN and not is_pretrained(self.arch):
+            choices = ", ".join([*BUILT_IN, "hf:NAME", "timm:NAME", "torchvision:NAME"])
+            raise DeferralError(f"there is no --arch {self.arch!r}; choose from {choices}")
+        if self.base is not None and not is_pretrained(self.base) and not self._base_options:
+            raise DeferralError(
+                f"--base must be scores, hf:NAME, timm:NAME, torchvision:NAME or FILE.onnx, not {self.base!r}"
+            )
+        for name in BaseOptions.model_fields:
+            if getattr(self, name) is not None and name not in self._base_options:
+                also = " or --base scores" if name == "base_scores" else ""
+                raise DeferralError(f"{flag_name(name)} goes with --base FILE.onnx{also}")
+        check_choice(self.expert, self.data.experts if self.data else None)
+
+    def _check_precision(self) -> None:
+        if self.precision == "int8" and self.data is None:
+            raise DeferralError("--precision int8 measures the range of each layer on examples: add --data")
+        if self.precision != "fp32" and not self.base and self.arch_name == "linear":
+            raise DeferralError(
+                f"--precision {self.precision} changes the layers before the last, and --arch linear has none"
+            )
+        if "max_accuracy_loss" in self.model_fields_set and (self.precision == "fp32" or self.data is None):
+            raise DeferralError("--max-accuracy-loss goes with --precision fp16 or int8, and --data")
+
+    def _check_base(self) -> None:
+        for name in ("arch", "loss", "train_c0", *TrainerOptions.model_fields):
+            if getattr(self, name) is not None:
+                raise DeferralError(f"--base keeps the classifier as it is, so it can't be used with {flag_name(name)}")
+        if self.base == SCORES and self.data is None:
+            raise DeferralError("--base scores learns from a log with a column score:CLASS for each class: add --data")
+        learns = self.expert != "column" or RULES[self.rule_name].needs_data or self.calibration == "holdout"
+        if self.data is None and learns:
+            raise DeferralError("--expert, calibration and any rule but chow learn from examples: add --data")
+
+    def _check_freeze(self) -> None:
+        if self.freeze and not is_pretrained(self.arch_name):
+            raise DeferralError("--freeze needs a pretrained network: --arch hf:NAME, timm:NAME or torchvision:NAME")
+
+    def _check_training(self) -> None:
+        if self.data is None:
+            raise DeferralError("there is nothing to fit: give --data or --base")
+        if self._chosen_arch:
+            self._check_freeze()
+        if self.loss_cost >= 1:
+            raise DeferralError("the cost inside the loss must be under 1: lower --c0, or give --train-c0")

@@ -1,0 +1,98 @@
+"""One run of `deferral fit`, from its config to a published bundle. The command and the Python API both call it."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from model_store.bundle import Bundle
+from model_store.errors import BundleError, DeferralError
+from model_store.flags import flag, validated
+from model_store.store import Store, check_name, default_root
+from training.config import FitConfig
+from training.data import DataOptions
+from training.data.classes import read_classes
+from training.fitting.blank import BLANK_SPECS, publish_blank
+from training.fitting.pipeline import fit
+from training.fitting.retraining import predecessor, stated_classes
+from training.fitting.summary import full_summary
+from training.frames import with_cached_tables
+from training.trainer import processes
+
+
+class FitRequest(FitConfig):
+    """A fit's config, and where to publish its bundle, which is no part of the bundle's recipe."""
+
+    name: str = flag("default", "the bundle's name", section="the bundle", exclude=True)
+    store: str = flag(
+        ..., "the store's folder (default: DEFERRAL_STORE, or models)", default_factory=default_root, exclude=True
+    )
+    promote: bool = flag(False, "make the new version the one that is served under its name", exclude=True)
+    input: str | None = flag(
+        None,
+        "with --classes and no --data: make a blank bundle, which defers every input of this kind",
+        choices=BLANK_SPECS,
+        exclude=True,
+    )
+
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any]) -> Self:
+        """Builds a request from the values that were given, where the data's lie beside the others."""
+        data = {name: value for name, value in flags.items() if name in DataOptions.model_fields}
+        if "classes" in data:
+            if "base" in flags:
+                raise DeferralError("--base has its own classes, so it can't be used with --classes")
+            data["classes"] = read_classes(data["classes"])
+        if "input" in flags or ("classes" in flags and "data" not in flags):
+            _check_blank(flags)
+            data["data"] = ["the cases to come"]
+        if "data" in data:
+            data["data"], *data["more_data"] = data["data"]
+        own = {name: value for name, value in flags.items() if name in cls.model_fields}
+        return validated(cls, own | {"data": None if "base" in flags and "data" not in data else data})
+
+
+def _check_blank(flags: Mapping[str, Any]) -> None:
+    if "data" in flags or not {"classes", "input"} <= flags.keys():
+        raise DeferralError("a blank bundle takes both --classes and --input, and no --data")
+    if "costs" in flags or "expert" in flags:
+        raise DeferralError("--costs and --expert need --data, and a blank bundle has none")
+
+
+def fit_and_publish(request: FitRequest, notify: Callable[[str], None] = print) -> Bundle | None:
+    """Returns the new bundle, or None in all of torchrun's processes but the first."""
+    store, name = Store(request.store), check_name(request.name)
+    if not processes.is_first():
+        fit(_with_stated_classes(request, store, lambda _: None), store, lambda _: None, name)
+        return None
+    store.check_writable(name)
+    if request.input:
+        bundle = publish_blank(request, request.input, store, name)
+        notify(
+            "A blank bundle defers everything. Serve it with --keep-inputs consulted, and then run `deferral learn`."
+        )
+    else:
+        fitted = fit(_with_stated_classes(request, store, notify), store, notify, name)
+        print("Exporting to ONNX and checking the graph against torch…", flush=True)
+        data = fitted.config.data
+        bundle = fitted.publish(store, name, {"data": data and with_cached_tables(data).model_dump(mode="json")})
+        notify(full_summary(fitted, bundle.manifest))
+    notify(f"\nPublished {bundle.reference} in {bundle.path}.")
+    if request.promote:
+        store.promote(name, bundle.version)
+    if (promoted := store.promoted(name)) != bundle.version:
+        command = f"deferral models promote {bundle.reference} --store {shlex.quote(request.store)}"
+        notify(f"{name} still means {name}@{promoted}. To change that, run: {command}")
+    return bundle
+
+
+def _with_stated_classes(request: FitRequest, store: Store, notify: Callable[[str], None]) -> FitRequest:
+    """Keeps the classes that were stated for an earlier version, so that a running service can take the new one."""
+    data = request.data
+    if data is None or data.classes or request.base or "data" not in data.model_fields_set:
+        return request
+    with suppress(BundleError):
+        if (last := predecessor(store, request.name)) and (classes := stated_classes(last.manifest)):
+            notify(f"The classes are those of {last.reference}; --classes or another --name starts afresh.")
+            return request.model_copy(update={"data": data.model_copy(update={"classes": classes})})
+    return request

@@ -1,1 +1,0 @@
-"""What `deferral.fit` and `deferral.evaluate` add to the commands: DataFrames, fitted models and an inline report."""
