@@ -1,4 +1,4 @@
-"""Why a request fails, each cause with its HTTP status."""
+"""The errors that a request can fail with, each with its HTTP status."""
 
 import math
 from collections.abc import Mapping
@@ -8,11 +8,12 @@ from model_store.errors import DeferralError
 
 
 class RequestError(DeferralError):
+    """A failure that becomes a problem document. Its `members` go into that, for a program to read."""
+
     status: ClassVar[int]
     headers: Mapping[str, str] = {}
 
     def __init__(self, detail: str, **members: str) -> None:
-        """`members` go into the problem document, for a program to read."""
         super().__init__(detail)
         self.members = members
 
@@ -57,7 +58,7 @@ class ModelError(RequestError):
 
 
 class UnavailableError(RequestError):
-    """Nothing was done, and the same request may work shortly."""
+    """A passing failure: nothing was done, and the same request may work shortly."""
 
     status = 503
     headers: Mapping[str, str] = {"Retry-After": "1"}

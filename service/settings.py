@@ -2,32 +2,38 @@
 
 import argparse
 import base64
+import math
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, CliSettingsSource, SettingsConfigDict
+from joblib import cpu_count
+from pydantic import AnyHttpUrl, Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from model_store.errors import DeferralError
-from model_store.flags import Parser
+from model_store.flags import Parser, validated
 from model_store.runtime import Device
 from model_store.store import parse_reference
 from service.policy.team import KeepInputs
-from service.scheduling.hardware import default_workers, usable_cpus
 
-_SHORTEST_SECRET = 24
+_MIN_SECRET_BYTES = 24
+# Workers share one writers' lock, so past this more cores do better as threads.
+_MAX_WORKERS = 8
+# Each has its own copy of the model on the card. Two keep it fed while one of them decodes or commits.
+_WORKERS_FOR_A_GPU = 2
+
+
+def default_workers(cpus: int, *, gpu: bool) -> int:
+    if gpu:
+        return min(cpus, _WORKERS_FOR_A_GPU)
+    return cpus // math.ceil(cpus / _MAX_WORKERS)
 
 
 class DatabaseSettings(BaseSettings):
-    """What every command needs to find a service's database."""
+    """The settings by which any command finds a service's database."""
 
     model_config = SettingsConfigDict(
-        env_prefix="DEFERRAL_",
-        cli_kebab_case=True,
-        cli_implicit_flags="toggle",
-        cli_hide_none_type=True,
-        allow_inf_nan=False,
-        frozen=True,
+        env_prefix="DEFERRAL_", allow_inf_nan=False, frozen=True, hide_input_in_errors=True
     )
 
     model: str = Field("default", description="NAME for the promoted version, or NAME@VERSION")
@@ -55,12 +61,8 @@ class DatabaseSettings(BaseSettings):
     @classmethod
     def from_command_line(cls, program: str) -> Self:
         parser = Parser(prog=program, description=cls.__doc__, allow_abbrev=False)
-        try:
-            return cls(_cli_settings_source=CliSettingsSource(cls, root_parser=parser, cli_parse_args=True))
-        except ValidationError as error:
-            # Values stay out of the message, since some are secrets.
-            causes = [f"--{str(each['loc'][0]).replace('_', '-')}: {each['msg']}" for each in error.errors()]
-            raise DeferralError("; ".join(causes)) from error
+        parser.add_config(cls)
+        return validated(cls, vars(parser.parse_args()))
 
 
 class Settings(DatabaseSettings):
@@ -113,16 +115,16 @@ class Settings(DatabaseSettings):
 
     @property
     def worker_count(self) -> int:
-        return self.workers or default_workers(usable_cpus(), gpu=self.device == "cuda")
+        return self.workers or default_workers(cpu_count(), gpu=self.device == "cuda")
 
     @property
     def threads(self) -> int:
-        """For each worker."""
-        return max(1, usable_cpus() // self.worker_count)
+        """Returns the threads that each worker gets."""
+        return max(1, cpu_count() // self.worker_count)
 
     @property
     def expert_flags(self) -> dict[str, object]:
-        """The flags for experts that were given, since each kind has its own defaults."""
+        """Returns only the experts' flags that were given, since each kind has its own defaults."""
         queues = ("max_cases", "deadline_seconds")
         given = [name for name in self.model_fields_set if name.startswith("expert_") or name in queues]
         return {name.removeprefix("expert_"): getattr(self, name) for name in given}
@@ -134,9 +136,9 @@ class Settings(DatabaseSettings):
             keys = [base64.b64decode(text.removeprefix("whsec_"), validate=True) for text in texts]
         except ValueError:
             keys = []
-        if min(map(len, keys), default=0) < _SHORTEST_SECRET:
+        if min(map(len, keys), default=0) < _MIN_SECRET_BYTES:
             raise DeferralError(
-                f"--webhook-url needs a DEFERRAL_WEBHOOK_SECRET of at least {_SHORTEST_SECRET} bytes in base64;"
+                f"--webhook-url needs a DEFERRAL_WEBHOOK_SECRET of at least {_MIN_SECRET_BYTES} bytes in base64;"
                 " put a space between two; make one with: echo whsec_$(openssl rand -base64 32)"
             )
         return keys

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import httpx
 
 from deferral_client.errors import ServiceError
-from deferral_client.exchange import Call, Request, given
+from deferral_client.exchange import ApiRequest, Call, without_none
 from deferral_client.replies import Case, Decision, read
 
 # Shorter than the minute after which gateways commonly give up on a reply.
@@ -23,7 +23,7 @@ _TRUTHS_AT_ONCE = 1000
 
 
 class Input(TypedDict, total=False):
-    """One of the first four; or scores with features."""
+    """One input: an image, a text, features or scores, or else scores with features."""
 
     image: bytes
     text: str
@@ -41,14 +41,14 @@ def predict(
     idempotency_key: str | None = None,
     **input: Unpack[Input],
 ) -> Call[Decision]:
-    """The model's answer, or a deferral. However often it is retried, it makes one decision."""
+    """Returns the model's answer, or a deferral. However often it is retried, it makes one decision."""
     query: dict[str, Any] = {"c0": c0, "top": top, "dry_run": dry_run or None}
     body: bytes | dict[str, Any]
-    if given(**input).keys() - {"reference"} == {"image"}:  # Bare, it is a quarter smaller.
+    if without_none(**input).keys() - {"reference"} == {"image"}:  # Bare, it is a quarter smaller.
         body, query = input["image"], query | {"reference": input.get("reference")}
     else:
         body = _document(input)
-    return read(Decision, (yield Request("POST", "/predict", body, query, _or_new(idempotency_key))).json())
+    return read(Decision, (yield ApiRequest("POST", "/predict", body, query, _key_or_new(idempotency_key))).json())
 
 
 def predict_batch(
@@ -59,44 +59,46 @@ def predict_batch(
     dry_run: bool = False,
     idempotency_key: str | None = None,
 ) -> Call[list[Decision | ServiceError]]:
-    """For each of up to 256 inputs, in order, its decision or why it has none."""
+    """Returns the decision of each of up to 256 inputs, or why it has none, in order."""
     body, query = {"inputs": [_document(each) for each in inputs]}, {"c0": c0, "top": top, "dry_run": dry_run or None}
     if not body["inputs"]:
         return []
-    reply = yield Request("POST", "/predict/batch", body, query, _or_new(idempotency_key), is_unfinished=_has_a_503)
+    reply = yield ApiRequest(
+        "POST", "/predict/batch", body, query, _key_or_new(idempotency_key), is_unfinished=_has_a_503
+    )
     return [_decision_or_error(each) for each in reply.json()["results"]]
 
 
 def decision(decision_id: str) -> Call[Decision]:
-    """As it stands now."""
-    return read(Decision, (yield Request("GET", _route("decisions", decision_id))).json())
+    """Returns a decision as it stands now."""
+    return read(Decision, (yield ApiRequest("GET", _route("decisions", decision_id))).json())
 
 
 def wait(decision: Decision | str, *, seconds: float) -> Call[Decision]:
-    """The decision once it is no longer pending. After `seconds` it is returned as it is, so look at its status."""
+    """Returns a decision once it is no longer pending, or as it is after `seconds`, so look at its status."""
     if isinstance(decision, Decision) and decision.status != "pending":
         return decision
     deadline = time.monotonic() + seconds
     while True:
         poll = round(min(max(deadline - time.monotonic(), 0), _POLL_SECONDS), 3)
-        reply = yield Request("GET", _route("decisions", decision), query={"wait": poll}, waits=poll)
+        reply = yield ApiRequest("GET", _route("decisions", decision), query={"wait": poll}, waits=poll)
         latest = read(Decision, reply.json())
         if latest.status != "pending" or time.monotonic() >= deadline:
             return latest
 
 
 def set_truth(decision: Decision | str, label: str, *, final_label: str | None = None) -> Call[Decision]:
-    """Says what was really right. `final_label` is the answer of your own expert, to a deferral left `unanswered`."""
-    body = given(label=label, final_label=final_label)
-    return read(Decision, (yield Request("PUT", _route("decisions", decision, "truth"), body)).json())
+    """Records the true label. `final_label` is the answer of your own expert, to a deferral left `unanswered`."""
+    body = without_none(label=label, final_label=final_label)
+    return read(Decision, (yield ApiRequest("PUT", _route("decisions", decision, "truth"), body)).json())
 
 
 def set_truths(by_reference: Mapping[str, str]) -> Call[dict[str, list[str] | ServiceError]]:
-    """For each reference, the ids of the decisions that got its label, or why none did."""
+    """Records true labels. Returns, for each reference, the ids of the decisions that got one, or why none did."""
     entries = [{"reference": reference, "label": label} for reference, label in by_reference.items()]
     results: list[dict[str, Any]] = []
     for start in range(0, len(entries), _TRUTHS_AT_ONCE):
-        reply = yield Request("POST", "/decisions/truth", {"truths": entries[start : start + _TRUTHS_AT_ONCE]})
+        reply = yield ApiRequest("POST", "/decisions/truth", {"truths": entries[start : start + _TRUTHS_AT_ONCE]})
         results += reply.json()["results"]
     outcomes = (each["ids"] if "ids" in each else ServiceError(each["status"], each) for each in results)
     return dict(zip(by_reference, outcomes, strict=True))
@@ -112,89 +114,89 @@ def erase(
     """Removes the inputs, contexts, notes and references of the decisions that one of the filters finds, for good."""
     if isinstance(ids, str) or isinstance(references, str):  # Each of its characters would be taken for one.
         raise TypeError("ids and references take a list, not a string")
-    lists = {name: list(each) for name, each in given(ids=ids, references=references).items()}
-    body = lists | given(reference_prefix=reference_prefix, dry_run=dry_run)
-    return {**(yield Request("POST", "/decisions/erase", body)).json()}
+    lists = {name: list(each) for name, each in without_none(ids=ids, references=references).items()}
+    body = lists | without_none(reference_prefix=reference_prefix, dry_run=dry_run)
+    return {**(yield ApiRequest("POST", "/decisions/erase", body)).json()}
 
 
 def model() -> Call[dict[str, Any]]:
-    """The served bundle: its version, classes, input and experts."""
-    return {**(yield Request("GET", "/model")).json()}
+    """Returns the served bundle's version, classes, input and experts."""
+    return {**(yield ApiRequest("GET", "/model")).json()}
 
 
 def stats() -> Call[dict[str, Any]]:
-    """The ledger's figures."""
-    return {**(yield Request("GET", "/stats")).json()}
+    """Returns the ledger's figures."""
+    return {**(yield ApiRequest("GET", "/stats")).json()}
 
 
 def policy() -> Call[dict[str, Any]]:
-    """The policy in force."""
-    return {**(yield Request("GET", "/policy")).json()}
+    """Returns the policy in force."""
+    return {**(yield ApiRequest("GET", "/policy")).json()}
 
 
 def change_policy(*, if_version: int | None = None, **changes: Any) -> Call[dict[str, Any]]:
-    """A field that is left out keeps its value, and None clears it. It gets 409 unless any `if_version` is in force."""
-    return {**(yield Request("PATCH", "/policy", changes, {"if_version": if_version}, repeatable=False)).json()}
+    """Changes the given fields of the policy, where None clears one. Gets 409 if `if_version` isn't in force."""
+    return {**(yield ApiRequest("PATCH", "/policy", changes, {"if_version": if_version}, repeatable=False)).json()}
 
 
 def preview_policy(**changes: Any) -> Call[dict[str, Any]]:
-    """What these changes would have done to recent traffic."""
-    return {**(yield Request("POST", "/policy/preview", changes)).json()}
+    """Returns what these changes would have done to recent traffic."""
+    return {**(yield ApiRequest("POST", "/policy/preview", changes)).json()}
 
 
 def roll_back_policy(version: int) -> Call[dict[str, Any]]:
     """Puts an earlier version's values in force."""
-    return {**(yield Request("POST", "/policy/rollback", {"version": version}, repeatable=False)).json()}
+    return {**(yield ApiRequest("POST", "/policy/rollback", {"version": version}, repeatable=False)).json()}
 
 
 def queue(*, expert: str | None = None) -> Call[dict[str, Any]]:
-    """The classes, and how many cases are open and taken."""
-    return {**(yield Request("GET", "/reviews/queue", query={"expert": expert})).json()}
+    """Returns the classes, and how many cases are open and taken."""
+    return {**(yield ApiRequest("GET", "/reviews/queue", query={"expert": expert})).json()}
 
 
 def claim(
     *, reviewer: str | None = None, expert: str | None = None, id: str | None = None, skipped: bool = False
 ) -> Call[Case | None]:
-    """The next free case, if there is one. `reviewer` is your name, for a service that has no keys."""
-    body = given(reviewer=reviewer, expert=expert, id=id, skipped=skipped)
-    reply = yield Request("POST", "/reviews/claim", body, repeatable=False)
+    """Claims the next free case, if there is one. `reviewer` is your name, for a service that has no keys."""
+    body = without_none(reviewer=reviewer, expert=expert, id=id, skipped=skipped)
+    reply = yield ApiRequest("POST", "/reviews/claim", body, repeatable=False)
     return None if reply.status_code == httpx.codes.NO_CONTENT else read(Case, reply.json())
 
 
 def case_input(case: Case) -> Call[bytes | dict[str, Any]]:
-    """A PNG or a JPEG, or else a dict with `text` or `features`."""
-    reply = yield Request("GET", _route("reviews", case, "input"))
+    """Returns a case's input: a PNG or a JPEG, or else a dict with `text` or `features`."""
+    reply = yield ApiRequest("GET", _route("reviews", case, "input"))
     return reply.content if reply.headers["content-type"].startswith("image/") else {**reply.json()}
 
 
 def answer(case: Case, label: str, *, note: str | None = None) -> Call[None]:
-    """Ends the case."""
-    yield _step(case, "answer", label=label, note=note)
+    """Ends the case with this label."""
+    yield _review_request(case, "answer", label=label, note=note)
 
 
 def correct(case: Case, label: str, *, note: str | None = None) -> Call[None]:
     """Replaces the answer that you gave."""
-    yield _step(case, "correct", label=label, note=note)
+    yield _review_request(case, "correct", label=label, note=note)
 
 
 def mark_unanswerable(case: Case, *, note: str | None = None) -> Call[None]:
     """Ends the case with no answer."""
-    yield _step(case, "unanswerable", note=note)
+    yield _review_request(case, "unanswerable", note=note)
 
 
 def renew(case: Case) -> Call[Case]:
     """Starts the lease's time again."""
-    return read(Case, case.raw | (yield _step(case, "renew")).json())
+    return read(Case, case.raw | (yield _review_request(case, "renew")).json())
 
 
 def release(case: Case) -> Call[None]:
     """Hands the case back, for anyone to claim."""
-    yield _step(case, "release")
+    yield _review_request(case, "release")
 
 
 def skip(case: Case, *, note: str | None = None) -> Call[None]:
     """Hands the case back, for someone else."""
-    yield _step(case, "skip", note=note)
+    yield _review_request(case, "skip", note=note)
 
 
 def cancel_cases(
@@ -209,15 +211,15 @@ def cancel_cases(
     dry_run: bool = False,
 ) -> Call[int]:
     """Ends the open cases that meet every filter, as fallbacks, and counts them. With no filter, pass `all`."""
-    body = given(reference=reference, expert=expert, model_version=model_version, all=all, dry_run=dry_run)
-    body |= given(
+    body = without_none(reference=reference, expert=expert, model_version=model_version, all=all, dry_run=dry_run)
+    body |= without_none(
         ids=None if ids is None else list(ids), since=since and since.isoformat(), until=until and until.isoformat()
     )
-    return int((yield Request("POST", "/reviews/cancel", body, repeatable=dry_run)).json()["cancelled"])
+    return int((yield ApiRequest("POST", "/reviews/cancel", body, repeatable=dry_run)).json()["cancelled"])
 
 
-def _step(case: Case, name: str, **values: str | None) -> Request:
-    return Request("POST", _route("reviews", case, name), given(lease=case.lease, **values))
+def _review_request(case: Case, name: str, **values: str | None) -> ApiRequest:
+    return ApiRequest("POST", _route("reviews", case, name), without_none(lease=case.lease, **values))
 
 
 def _route(collection: str, item: Decision | Case | str, *rest: str) -> str:
@@ -226,21 +228,21 @@ def _route(collection: str, item: Decision | Case | str, *rest: str) -> str:
     return "/".join(["", collection, item_id, *rest])
 
 
-def _or_new(idempotency_key: str | None) -> str:
+def _key_or_new(idempotency_key: str | None) -> str:
     return uuid.uuid4().hex if idempotency_key is None else idempotency_key
 
 
 def _document(input: Input) -> dict[str, Any]:
-    document = given(**input)
+    document = without_none(**input)
     if "image" in document:
         document["image"] = base64.b64encode(document["image"]).decode()
     if "features" in document:
-        document["features"] = {name: _known(each) for name, each in document["features"].items()}
+        document["features"] = {name: _nan_as_none(each) for name, each in document["features"].items()}
     return document
 
 
-def _known(value: object) -> object:
-    """NaN is how NumPy and pandas spell a missing value."""
+def _nan_as_none(value: object) -> object:
+    """Returns None for NaN, which is how NumPy and pandas spell a missing value."""
     return None if isinstance(value, Real) and math.isnan(value) else value
 
 

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast, get_args
 import httpx
 
 from deferral_client import calls
-from deferral_client.exchange import Call, Request, Retries
+from deferral_client.exchange import ApiRequest, Call, Retries
 from deferral_client.pools import PoolPerThread
 
 P = ParamSpec("P")
@@ -28,9 +28,9 @@ def _blocking(call: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], 
                 step = steps.send(outcome)
             except StopIteration as end:
                 return cast(T, end.value)
-            outcome = client._take(step)
+            outcome = client._perform(step)
 
-    return _described_as(call, method)
+    return _with_signature(call, method)
 
 
 def _awaited(call: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
@@ -41,13 +41,13 @@ def _awaited(call: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", 
                 step = steps.send(outcome)
             except StopIteration as end:
                 return cast(T, end.value)
-            outcome = await client._take(step)
+            outcome = await client._perform(step)
 
-    return _described_as(call, method)
+    return _with_signature(call, method)
 
 
-def _described_as(call: Callable[..., object], method: T) -> T:
-    """For help() and for mocks, which would otherwise take the call's first parameter for `self`."""
+def _with_signature(call: Callable[..., object], method: T) -> T:
+    """Gives a method its call's docstring and signature. help() and mocks would take its first parameter for `self`."""
     signature = inspect.signature(call)
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *signature.parameters.values()]
     functools.update_wrapper(cast(Any, method), call)
@@ -64,7 +64,10 @@ def _headers(key: str | None) -> dict[str, str]:
 
 
 class Client:
-    """Threads may share one. With no `key` it uses DEFERRAL_KEY. `timeout` is in seconds, for each try."""
+    """A blocking client of a Deferral service, which threads may share.
+
+    With no `key` it uses DEFERRAL_KEY. `timeout` is in seconds, for each try.
+    """
 
     def __init__(
         self, url: str = _LOCAL, key: str | None = None, *, timeout: float = 60, retry_seconds: float = 30
@@ -105,8 +108,8 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _take(self, step: Request | float) -> httpx.Response | httpx.RequestError | None:
-        if not isinstance(step, Request):
+    def _perform(self, step: ApiRequest | float) -> httpx.Response | httpx.RequestError | None:
+        if not isinstance(step, ApiRequest):
             time.sleep(step)
             return None
         try:
@@ -116,7 +119,7 @@ class Client:
 
 
 class AsyncClient:
-    """The same as Client, for asyncio."""
+    """A client for asyncio, with the same methods as Client."""
 
     def __init__(
         self, url: str = _LOCAL, key: str | None = None, *, timeout: float = 60, retry_seconds: float = 30
@@ -159,8 +162,8 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _take(self, step: Request | float) -> httpx.Response | httpx.RequestError | None:
-        if not isinstance(step, Request):
+    async def _perform(self, step: ApiRequest | float) -> httpx.Response | httpx.RequestError | None:
+        if not isinstance(step, ApiRequest):
             await asyncio.sleep(step)
             return None
         try:

@@ -1,14 +1,14 @@
-"""Why a call failed."""
+"""The errors that the clients raise."""
 
 from typing import Any
 
 
 class ClientError(Exception):
-    """Any of those below, or a reply that isn't a Deferral service's."""
+    """The base of this package's errors, and itself the error for a reply that isn't a Deferral service's."""
 
 
 class NoReplyError(ClientError):
-    """The service may or may not have acted."""
+    """No reply came, so the service may or may not have acted."""
 
 
 class ServiceError(ClientError):
@@ -25,4 +25,4 @@ class ServiceError(ClientError):
 
 
 class WebhookError(ClientError):
-    """The request can't be shown to come from the service."""
+    """A webhook's request can't be shown to come from the service."""

@@ -16,13 +16,13 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
 # A service that has never replied is more likely at another address than restarting.
-_STRANGER_SECONDS = 1.0
+_FIRST_CONTACT_SECONDS = 1.0
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _LOST = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
 
 
 @dataclass(frozen=True)
-class Request:
+class ApiRequest:
     method: str
     route: str
     body: bytes | dict[str, Any] | None = None
@@ -30,35 +30,38 @@ class Request:
     idempotency_key: str | None = None
     repeatable: bool = True  # Doing it twice is the same as doing it once.
     waits: float = 0  # The seconds for which the service is asked to hold its reply.
-    is_unfinished: Callable[[httpx.Response], bool] | None = None  # Of a success that asking again may improve.
+    is_unfinished: Callable[[httpx.Response], bool] | None = None  # Whether asking again may improve a success.
 
     def built_by(self, http: httpx.Client | httpx.AsyncClient, timeout: float) -> httpx.Request:
         headers = {} if self.idempotency_key is None else {"idempotency-key": self.idempotency_key}
         content = self.body
         if isinstance(content, dict):
             headers["content-type"] = "application/json"
-            content = json.dumps(content, allow_nan=False, separators=(",", ":"), default=_plain).encode()
-        query = given(**self.query)
+            content = json.dumps(content, allow_nan=False, separators=(",", ":"), default=_to_builtin).encode()
+        query = without_none(**self.query)
         return http.build_request(
             self.method, self.route, content=content, params=query, headers=headers, timeout=timeout + self.waits
         )
 
 
 # It yields each request, and is sent a successful reply.
-Call = Generator[Request, httpx.Response, T]
+Call = Generator[ApiRequest, httpx.Response, T]
 # It yields a request to send, and is sent what came of that; or the seconds to sleep.
-Steps = Generator[Request | float, httpx.Response | httpx.RequestError | None, T]
+Steps = Generator[ApiRequest | float, httpx.Response | httpx.RequestError | None, T]
 
 
-def given(**values: Any) -> dict[str, Any]:
+def without_none(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
 class Retries:
+    """A client's rule for when to send a request again, and how long to pause first."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds, self._has_replied = seconds, False
 
     def around(self, call: Call[T]) -> Steps[T]:
+        """Returns a call's steps, with the retries and pauses that it needs."""
         try:
             request = next(call)
             while True:
@@ -71,14 +74,14 @@ class Retries:
         except StopIteration as end:
             return cast(T, end.value)
 
-    def _until_done(self, request: Request) -> Steps[httpx.Response]:
+    def _until_done(self, request: ApiRequest) -> Steps[httpx.Response]:
         failing_since, backoff = None, _FIRST_PAUSE_SECONDS
         while True:
             outcome = yield request
             assert outcome is not None
             self._has_replied |= isinstance(outcome, httpx.Response)
             failing_since = failing_since or time.monotonic()
-            patience = self._seconds if self._has_replied else min(self._seconds, _STRANGER_SECONDS)
+            patience = self._seconds if self._has_replied else min(self._seconds, _FIRST_CONTACT_SECONDS)
             # The jitter keeps callers that failed together from returning together.
             pause = (_retry_after(outcome) or 0) + backoff * random.uniform(0.5, 1)
             if not _is_worth_repeating(request, outcome) or time.monotonic() + pause > failing_since + patience:
@@ -87,7 +90,7 @@ class Retries:
             backoff = min(2 * backoff, _LONGEST_PAUSE_SECONDS)
 
 
-def _is_worth_repeating(request: Request, outcome: httpx.Response | httpx.RequestError) -> bool:
+def _is_worth_repeating(request: ApiRequest, outcome: httpx.Response | httpx.RequestError) -> bool:
     if isinstance(outcome, httpx.RequestError):
         return isinstance(outcome, _NOT_SENT) or (request.repeatable and isinstance(outcome, _LOST))
     if outcome.is_success:
@@ -113,8 +116,8 @@ def _successful(outcome: httpx.Response | httpx.RequestError) -> httpx.Response:
     raise ServiceError(outcome.status_code, problem, _retry_after(outcome))
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's numbers, and a mapping that isn't a dict."""
+def _to_builtin(value: Any) -> Any:
+    """Converts NumPy's numbers, and a mapping that isn't a dict, to what `json` can write."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "items"):

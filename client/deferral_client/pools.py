@@ -7,7 +7,7 @@ import httpx
 
 
 class PoolPerThread(httpx.BaseTransport):
-    """In a shared httpx pool, one thread may close a connection that another has just begun to use."""
+    """A transport with a pool for each thread. In a shared one, a thread may close a connection that another uses."""
 
     def __init__(self, *, trust_env: bool) -> None:
         trust = httpx.create_ssl_context(trust_env=trust_env)

@@ -76,7 +76,7 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """One that was claimed, with the lease on it."""
+    """A claimed case, with the lease on it."""
 
     id: str
     expert: str = "default"
@@ -91,7 +91,7 @@ class Case:
 
 
 def read(kind: type[T], document: Any) -> T:
-    """Raises TypeError or ValueError if the document is of another shape."""
+    """Returns a document as a `kind`. Raises TypeError or ValueError if it is of another shape."""
     return cast(T, _value(kind, document))
 
 

@@ -1,4 +1,4 @@
-"""Checks that a webhook came from the service, by the Standard Webhooks specification."""
+"""The check that a webhook came from the service, by the Standard Webhooks specification."""
 
 import base64
 import hmac
@@ -17,7 +17,7 @@ _HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature")
 
 
 class _Headers(Protocol):
-    """Not every framework's are a Mapping."""
+    """A request's headers, which not every framework gives as a Mapping."""
 
     def items(self) -> Iterable[tuple[str, str]]: ...
 
@@ -31,7 +31,10 @@ class Event:
 
 
 def verify_webhook(body: bytes, headers: _Headers, secret: str) -> Event:
-    """`body` is the bytes as they arrived. `secret` may be two with a space between them, while it is being changed."""
+    """Returns the event in a webhook's request, or raises WebhookError if the service didn't just sign it.
+
+    `body` is the bytes as they arrived. `secret` may be two with a space between them, while it is being changed.
+    """
     keys, sent = _keys(secret), {name.lower(): value for name, value in headers.items()}
     if missing := [name for name in _HEADERS if name not in sent]:
         raise WebhookError(f"the request has no {missing[0]} header")

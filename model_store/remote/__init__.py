@@ -1,1 +1,1 @@
-"""Asking an expert over HTTP. A fit and the service ask in the same way, so that they meet the same expert."""
+"""Clients of experts over HTTP. A fit and the service share them, so that both meet the same expert."""

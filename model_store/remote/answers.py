@@ -1,4 +1,4 @@
-"""What comes back from an expert of any kind, and the options that all kinds have."""
+"""The answers, errors and options that experts of every kind share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -20,7 +20,7 @@ class Answer(NamedTuple):
 
 
 class Quote(NamedTuple):
-    """What one call will cost in money: most likely, and at most."""
+    """The money that one call will cost: most likely, and at most."""
 
     estimate: float = 0.0
     worst_case: float = 0.0
@@ -30,13 +30,13 @@ class Quote(NamedTuple):
 
 
 class Journal(Protocol):
-    """Where the calls about one question are written down, since each may end up on the provider's bill."""
+    """A record of the calls in one consultation, since each may end up on the provider's bill."""
 
     async def sending(self, quote: Quote) -> None:
-        """Before each call. An ExpertError keeps it from being sent."""
+        """Records a call before it is sent. An ExpertError keeps it from being sent."""
 
     def refused(self) -> None:
-        """The last call is known to have cost nothing."""
+        """Records that the last call is known to have cost nothing."""
 
 
 class ExpertError(DeferralError):
@@ -51,7 +51,7 @@ class ExpertError(DeferralError):
 
 
 class UnusableAnswerError(ExpertError):
-    """It did the work, and is paid for it."""
+    """The expert did the work and is paid for it, but its answer can't be used."""
 
     def __init__(self, cause: str, usage: Usage | None = None, *, broken: bool = False) -> None:
         super().__init__(cause, broken=broken)
@@ -78,7 +78,7 @@ class QuotaError(AccountError):
 
 
 class ExpertOptions(BaseModel):
-    """A kind adds its own, and may change these defaults."""
+    """The options that every kind of expert has. A kind adds its own, and may change these defaults."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -88,12 +88,12 @@ class ExpertOptions(BaseModel):
 
     @property
     def patience_seconds(self) -> float | None:
-        """A consultation that no worker has held for this long was lost with its worker."""
+        """The time after which a consultation that no worker has held counts as lost with its worker."""
         return self.timeout_seconds + 60
 
     @property
     def longest_wait_seconds(self) -> float:
-        """An input that would wait longer than this for its answer isn't accepted."""
+        """The longest that an input may be expected to wait for its answer, and still be accepted."""
         return self.timeout_seconds
 
     @property
@@ -103,7 +103,7 @@ class ExpertOptions(BaseModel):
 
     @property
     def lacks_prices(self) -> bool:
-        """Whether it may be paid by use, at prices that weren't given."""
+        """Whether the expert may be paid by use, at prices that weren't given."""
         return False
 
     @property

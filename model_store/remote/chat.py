@@ -1,4 +1,4 @@
-"""A language model, behind any server that speaks OpenAI's chat completions.
+"""The client of a language model, behind any server that speaks OpenAI's chat completions.
 
 It doesn't use the `openai` package, whose retries would go unrecorded and whose replies have no limit on their size.
 """
@@ -15,9 +15,9 @@ from pydantic import Field, JsonValue, field_validator
 from model_store.inputs import Input
 from model_store.remote.answers import Answer, Journal, Quote, UnusableAnswerError
 from model_store.remote.chat_errors import FieldRefusedError, failure_in
-from model_store.remote.client import Call, Client, RemoteOptions, Reply, found
+from model_store.remote.client import RemoteCall, RemoteClient, RemoteOptions, RemoteReply, value_at
 from model_store.remote.prompt import ClassNote, Prompt
-from model_store.remote.tariff import Size, Tariff, TokenPrices
+from model_store.remote.token_costs import CostEstimator, PromptSize, TokenPrices
 from model_store.spelling import fold
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _ROUTE = "/chat/completions"
 _LIMITS = ("max_tokens", "max_completion_tokens")
 # An answer takes about 15. The rest is for a model that reasons first.
 _OUTPUT_TOKENS = 2048
-# Among what is dropped, it stands for the schema's list of classes.
+# Among the dropped fields, this stands for the schema's list of classes.
 _ENUM = "enum"
 
 
@@ -71,14 +71,16 @@ class ChatOptions(RemoteOptions):
         return next((limit for name in _LIMITS if isinstance(limit := self.add.get(name), int)), _OUTPUT_TOKENS)
 
 
-class ChatClient(Client):
+class ChatClient(RemoteClient):
     Options = ChatOptions
 
     def __init__(self, options: ChatOptions, classes: Sequence[str]) -> None:
         super().__init__(options, classes)
         self._options = options
         self._route = self.url.copy_with(path=self.url.path.rstrip("/").removesuffix(_ROUTE) + _ROUTE)
-        self._tariff = Tariff(options.price_per_million or TokenPrices(input=0, output=0), options.output_limit)
+        self._estimator = CostEstimator(
+            options.price_per_million or TokenPrices(input=0, output=0), options.output_limit
+        )
         # What the file drops, and what the server turns out to refuse.
         self._dropped = frozenset(options.drop)
         self._use(Prompt(options.instructions, classes, options.classes))
@@ -89,34 +91,39 @@ class ChatClient(Client):
         self._use(Prompt(self._options.instructions, classes, notes))
 
     def quote(self, asked: Input | None = None) -> Quote:
-        return self._tariff.quote(None if asked is None else Size.of(asked))
+        return self._estimator.quote(None if asked is None else PromptSize.of(asked))
 
     async def ask(self, asked: Input, key: str, journal: Journal) -> Answer:
         prompt = self._prompt  # An answer is read by the classes that it was chosen from.
         run = self.run_large if await asyncio.to_thread(asked.kind.is_large, asked.raw) else asyncio.to_thread
-        messages, text, size = await run(partial(_prepared, prompt, asked))
-        reply = await self._completion(prompt, messages, key, self._tariff.quote(size), journal)
-        usage, choice = self._tariff.usage(found(reply.document, "usage"), size), found(reply.document, "choices.0")
-        content, ending = found(choice, "message.content"), found(choice, "finish_reason")
+        messages, text, size = await run(partial(_prepare, prompt, asked))
+        reply = await self._completion(prompt, messages, key, self._estimator.quote(size), journal)
+        usage, choice = (
+            self._estimator.usage(value_at(reply.document, "usage"), size),
+            value_at(reply.document, "choices.0"),
+        )
+        content, ending = value_at(choice, "message.content"), value_at(choice, "finish_reason")
         if isinstance(content, list):
             content = _text_of(content)
         if isinstance(content, str) and (label := prompt.named_class(content, text, cut_short=ending == "length")):
             return Answer(label, usage)
         # What it said stays out of the message, since it may quote the input.
-        if found(choice, "message.refusal") or ending == "content_filter":
+        if value_at(choice, "message.refusal") or ending == "content_filter":
             raise UnusableAnswerError("it refused to answer", usage)
         if ending == "length":
             advice = f"add = {{ max_tokens = {2 * self._options.output_limit} }} allows more"
             raise UnusableAnswerError(f"it ran out of tokens before it named a class; {advice}", usage)
         raise UnusableAnswerError("its answer is not one of the model's classes", usage)
 
-    async def _completion(self, prompt: Prompt, messages: bytes, key: str, quote: Quote, journal: Journal) -> Reply:
-        """After a field is refused it asks again without, and keeps to that once it has worked."""
+    async def _completion(
+        self, prompt: Prompt, messages: bytes, key: str, quote: Quote, journal: Journal
+    ) -> RemoteReply:
+        """Returns a completion. If a field is refused it asks again without, and keeps to that once it has worked."""
         dropped = self._dropped
         while True:
             body = orjson.dumps(self._fields(prompt, dropped) | {"messages": orjson.Fragment(messages)})
             own_key = "-".join([key, *sorted(dropped - set(self._options.drop))])  # A key stands for one body.
-            call = Call(self._route, body, "application/json", own_key, quote, partial(failure_in, sent=messages))
+            call = RemoteCall(self._route, body, "application/json", own_key, quote, partial(failure_in, sent=messages))
             try:
                 reply = await self._send(call, journal)
             except FieldRefusedError as error:
@@ -139,14 +146,16 @@ class ChatClient(Client):
 
     def _use(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self._tariff.fix(orjson.dumps([prompt.system, self._fields(prompt, frozenset(self._options.drop))]))
+        self._estimator.set_fixed_part(
+            orjson.dumps([prompt.system, self._fields(prompt, frozenset(self._options.drop))])
+        )
 
 
-def _prepared(prompt: Prompt, asked: Input) -> tuple[bytes, str, Size]:
-    """The messages, the words of the input, and its size."""
+def _prepare(prompt: Prompt, asked: Input) -> tuple[bytes, str, PromptSize]:
+    """Returns the messages to send, the words of the input, and its size."""
     shown = (messages := prompt.messages(asked))[-1]["content"]
-    return orjson.dumps(messages), shown if isinstance(shown, str) else _text_of(shown), Size.of(asked)
+    return orjson.dumps(messages), shown if isinstance(shown, str) else _text_of(shown), PromptSize.of(asked)
 
 
 def _text_of(parts: list[Any]) -> str:
-    return "".join(text for part in parts if isinstance(text := found(part, "text"), str))
+    return "".join(text for part in parts if isinstance(text := value_at(part, "text"), str))

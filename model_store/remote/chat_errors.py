@@ -1,4 +1,4 @@
-"""What an error of a chat server means: whose fault it is, and whether another call could do better.
+"""The meaning of a chat server's errors: whose fault each is, and whether another call could do better.
 
 Providers agree on neither the status nor the place. A server's own message is never passed on, since it may quote the
 key or the input.
@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from model_store.remote.answers import AccountError, BusyError, ExpertError, QuotaError
-from model_store.remote.client import GATEWAY_TIMEOUTS, Reply, found
+from model_store.remote.client import GATEWAY_TIMEOUTS, RemoteReply, value_at
 
 _CODE = re.compile(r"[A-Za-z_.]{1,40}")
 _DELAY = re.compile(r"(\d{1,9}(?:\.\d+)?)s")
@@ -47,18 +47,18 @@ class FieldRefusedError(ExpertError):
         self.field = field
 
 
-def failure_in(reply: Reply, sent: bytes) -> ExpertError | None:
-    """None if it is a completion. `sent` is the messages that it replies to."""
-    document = found(reply.document, "0") if isinstance(reply.document, list) else reply.document
-    error = found(document, "error") or found(document, "choices.0.error")
-    has_tokens = any(found(document, f"usage.{name}_tokens") for name in ("prompt", "completion", "total"))
+def failure_in(reply: RemoteReply, sent: bytes) -> ExpertError | None:
+    """Returns the error that a reply stands for, or None for a completion. `sent` is the messages that it answers."""
+    document = value_at(reply.document, "0") if isinstance(reply.document, list) else reply.document
+    error = value_at(document, "error") or value_at(document, "choices.0.error")
+    has_tokens = any(value_at(document, f"usage.{name}_tokens") for name in ("prompt", "completion", "total"))
     if not reply.succeeded:
-        failure = _explained(reply, reply.status, error or document, sent, f"it replied with status {reply.status}")
-    elif error or found(document, "choices.0.finish_reason") == "error":
-        code = str(found(error, "code"))
+        failure = _classify(reply, reply.status, error or document, sent, f"it replied with status {reply.status}")
+    elif error or value_at(document, "choices.0.finish_reason") == "error":
+        code = str(value_at(error, "code"))
         status = int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 500
-        failure = _explained(reply, status, error, sent, f"the server failed, with an error {status} under status 200")
-    elif has_tokens or isinstance(found(reply.document, "choices.0"), dict):  # A blocked prompt may get no choice.
+        failure = _classify(reply, status, error, sent, f"the server failed, with an error {status} under status 200")
+    elif has_tokens or isinstance(value_at(reply.document, "choices.0"), dict):  # A blocked prompt may get no choice.
         return None
     else:
         return ExpertError("its reply is not a chat completion; check its url", broken=True)
@@ -66,20 +66,20 @@ def failure_in(reply: Reply, sent: bytes) -> ExpertError | None:
     return failure
 
 
-def _explained(reply: Reply, status: int, error: Any, sent: bytes, what: str) -> ExpertError:
+def _classify(reply: RemoteReply, status: int, error: Any, sent: bytes, what: str) -> ExpertError:
     codes = [
-        found(error, "code"),
-        found(error, "param"),
+        value_at(error, "code"),
+        value_at(error, "param"),
         *_details(error, "reason"),
-        found(error, "details.error_code"),
+        value_at(error, "details.error_code"),
     ]
     shown = [each for each in codes if isinstance(each, str) and _CODE.fullmatch(each)]
     cause = f"{what} ({', '.join(shown)})" if shown else what
-    named = " ".join([*shown, str(found(error, "type"))]).lower()
-    message = str(found(error, "message") or found(error, "detail") or error)[:_LONGEST_MESSAGE].lower()
+    named = " ".join([*shown, str(value_at(error, "type"))]).lower()
+    message = str(value_at(error, "message") or value_at(error, "detail") or error)[:_LONGEST_MESSAGE].lower()
 
     def says(phrases: tuple[str, ...]) -> bool:
-        """A message may quote the input, whose words mustn't stop the calls for everyone."""
+        """Returns whether the error has a phrase of its own. One quoted from the input mustn't stop every call."""
         return any(each in named or (each in message and each.encode() not in sent.lower()) for each in phrases)
 
     if says(_FILTERED):
@@ -99,15 +99,15 @@ def _explained(reply: Reply, status: int, error: Any, sent: bytes, what: str) ->
         wait = next((float(each[1]) for each in delays if each), reply.wait)
         return BusyError(cause, wait, overloaded=status in _OVERLOADED, lost=status in GATEWAY_TIMEOUTS)
     for field, phrases in _FIELDS.items():
-        if status in (400, 422) and (found(error, "param") == field or says(phrases)):
+        if status in (400, 422) and (value_at(error, "param") == field or says(phrases)):
             return FieldRefusedError(cause, field)
     # A firewall refuses some texts with 403.
     return ExpertError(cause) if status == 403 else reply._replace(status=status).refusal(cause)
 
 
 def _details(error: Any, name: str) -> Iterator[str]:
-    """Google's errors have a list of them."""
-    details = found(error, "details")
+    """Yields a field of each of an error's details, which Google gives as a list."""
+    details = value_at(error, "details")
     for each in details if isinstance(details, list) else ():
-        if isinstance(value := found(each, name), str):
+        if isinstance(value := value_at(each, name), str):
             yield value

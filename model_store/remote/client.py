@@ -1,4 +1,4 @@
-"""What every remote expert shares: an address, a secret key, retries that are on record, and a bounded reply."""
+"""The base of every remote expert's client: an address, a secret key, recorded retries and a bounded reply."""
 
 import asyncio
 import math
@@ -26,8 +26,14 @@ from model_store.remote.answers import (
     Quote,
     UnusableAnswerError,
 )
-from model_store.remote.outgoing import TRACE_HEADERS, UnreadableReplyError, content_of, http_client, sent_once
-from model_store.remote.retry_after import retry_after
+from model_store.remote.outgoing import (
+    TRACE_HEADERS,
+    UnreadableReplyError,
+    content_of,
+    http_client,
+    retry_after,
+    sent_once,
+)
 
 # The gateway gave up, but what is behind it may have finished the work.
 GATEWAY_TIMEOUTS = (408, 504, 524)
@@ -51,7 +57,7 @@ class RemoteOptions(ExpertOptions):
     send_context: bool = True
 
 
-class Reply(NamedTuple):
+class RemoteReply(NamedTuple):
     status: int
     headers: httpx.Headers
     document: Any  # None unless it is JSON.
@@ -68,27 +74,30 @@ class Reply(NamedTuple):
         return ExpertError(cause, broken=self.status not in _ABOUT_THE_INPUT, lost=self.status in GATEWAY_TIMEOUTS)
 
 
-class Call(NamedTuple):
+class RemoteCall(NamedTuple):
     url: httpx.URL
     body: bytes
     media_type: str
     key: str
     quote: Quote
-    failure_in: Callable[[Reply], ExpertError | None]
+    failure_in: Callable[[RemoteReply], ExpertError | None]
 
 
-class Client(ABC):
-    """Each call may take `timeout_seconds`. The pauses between the calls about one question may take as long again."""
+class RemoteClient(ABC):
+    """The client of one remote expert.
+
+    Each call may take `timeout_seconds`. The pauses between the calls about one question may take as long again.
+    """
 
     Options: ClassVar[type[RemoteOptions]]
 
     def __init__(self, options: Any, classes: Sequence[str]) -> None:
-        self.url = _checked(options.url.get_secret_value())
+        self.url = _parse_url(options.url.get_secret_value())
         # It is shown to clients and stored, so a password, or a token in the path or the query, stays out of it.
         self.address = f"{self.url.scheme}://{self.url.netloc.decode()}"
-        headers = _headers(options.header.get_secret_value() if options.header else "")
+        headers = _parse_headers(options.header.get_secret_value() if options.header else "")
         if options.key_variable is not None:
-            headers["Authorization"] = f"Bearer {_key(options.key_variable, 'key_variable')}"
+            headers["Authorization"] = f"Bearer {_key_from(options.key_variable, 'key_variable')}"
         self._seconds: float = options.timeout_seconds
         # A limit of its own tells a server that was never reached, which bills nothing, from one that is slow.
         self._http = http_client(headers, connect_seconds=self._seconds / 2)
@@ -101,24 +110,24 @@ class Client(ABC):
 
     @abstractmethod
     async def ask(self, asked: Input, key: str, journal: Journal) -> Answer:
-        """`key` is the same each time that one question is asked."""
+        """Returns the expert's answer. `key` is the same each time that one question is asked."""
 
     @abstractmethod
     def follow(self, classes: Sequence[str], known: Sequence[str]) -> None:
-        """The model's classes are now these. `known` also has those of its other versions."""
+        """Takes the served model's new classes. `known` also has those of its other versions."""
 
     def quote(self, asked: Input | None = None) -> Quote:
-        """Of one call, where it is paid for by use. With no input, for one like the recent ones."""
+        """Returns the cost of a call that is paid for by use: about this input, or else one like the recent ones."""
         return Quote()
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _send(self, call: Call, journal: Journal) -> Reply:
-        """A reply with no failure in it. A pause that the server asks for holds for every call."""
+    async def _send(self, call: RemoteCall, journal: Journal) -> RemoteReply:
+        """Posts until a reply has no failure in it. A pause that the server asks for holds for every call."""
         give_up_at, attempts, failures = time.monotonic() + self._seconds, 0, 0
         while True:
-            await self._when_allowed(give_up_at)
+            await self._wait_until_allowed(give_up_at)
             await journal.sending(call.quote)
             try:
                 return await self._post(call)
@@ -138,7 +147,7 @@ class Client(ABC):
                     raise
             await asyncio.sleep(again_at - time.monotonic())
 
-    async def _when_allowed(self, give_up_at: float) -> None:
+    async def _wait_until_allowed(self, give_up_at: float) -> None:
         while (pause := self._not_before - time.monotonic()) > 0:
             if self._not_before > give_up_at:
                 raise BusyError(f"it asked not to be called for another {pause:.0f} s", pause)
@@ -146,7 +155,7 @@ class Client(ABC):
         if time.monotonic() < self._no_credit_until:
             raise QuotaError(self._no_credit)
 
-    async def _post(self, call: Call) -> Reply:
+    async def _post(self, call: RemoteCall) -> RemoteReply:
         headers = {
             "content-type": self._http.headers.get("content-type", call.media_type),
             "content-length": str(len(call.body)),
@@ -167,7 +176,7 @@ class Client(ABC):
             raise BusyError(f"no reply ({type(error).__name__})") from error
         except (httpx.HTTPError, TimeoutError) as error:
             raise ExpertError(f"no reply ({type(error).__name__})", broken=True, lost=True) from error
-        reply = Reply(response.status_code, response.headers, parsed(content))
+        reply = RemoteReply(response.status_code, response.headers, parse_or_none(content))
         if failure := call.failure_in(reply):
             raise failure
         return reply
@@ -180,15 +189,15 @@ def _pause(error: BusyError, attempt: int) -> float:
     return min(_FIRST_BACKOFF_SECONDS * 2.0**attempt, _LONGEST_BACKOFF_SECONDS) * random.uniform(1, 1.25)
 
 
-def parsed(text: str | bytes) -> Any:
+def parse_or_none(text: str | bytes) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
         return None
 
 
-def found(document: Any, path: str) -> Any:
-    """What is at a path such as results.0.name, or None."""
+def value_at(document: Any, path: str) -> Any:
+    """Returns the value at a path such as results.0.name, or None."""
     try:
         for step in filter(None, path.split(".")):
             document = document[int(step) if isinstance(document, list) else step]
@@ -197,7 +206,7 @@ def found(document: Any, path: str) -> Any:
     return document
 
 
-def _checked(text: str) -> httpx.URL:
+def _parse_url(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text)
     except httpx.InvalidURL:
@@ -207,20 +216,24 @@ def _checked(text: str) -> httpx.URL:
     return url
 
 
-def _headers(text: str) -> dict[str, str]:
+def _parse_headers(text: str) -> dict[str, str]:
     headers = [_HEADER.fullmatch(line) for line in text.splitlines() if line.strip()]
     if not all(headers):
         raise DeferralError("an expert's header must be 'Name: value' in ASCII, with one header a line")
     return {
-        header[1]: _VARIABLE.sub(lambda name: _key(name[1], "each ${NAME} in a header"), header[2])
+        header[1]: _VARIABLE.sub(lambda name: _key_from(name[1], "each ${NAME} in a header"), header[2])
         for header in headers
         if header
     }
 
 
-def _key(variable: str, setting: str) -> str:
-    """The variable's name stays out of the message, since people put the key itself there."""
+def _key_from(variable: str, setting: str) -> str:
+    """Returns the key in a variable. Its name stays out of any error, since people put the key itself there."""
     key = os.environ.get(variable, "").strip()
     if not (key and key.isascii() and key.isprintable()):
         raise DeferralError(f"{setting} must name an environment variable that is set to the key")
     return key
+
+
+Client = RemoteClient  # SHIM
+parsed = parse_or_none  # SHIM

@@ -1,4 +1,4 @@
-"""Reads the TOML file that names the experts. Values stay out of its errors, since a URL may hold a secret."""
+"""The reader of the TOML file that names the experts. Values stay out of its errors, since a URL may hold a secret."""
 
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -14,26 +14,26 @@ from model_store.spelling import fold, tidy
 _LONGEST_NAME = 200
 _SEEDS = ("c0", "price")
 
-Settings = TypeVar("Settings", bound=BaseModel)
+_Options = TypeVar("_Options", bound=BaseModel)
 
 
-class Entry(NamedTuple):
+class ExpertEntry(NamedTuple):
     name: str
     kind: str
     seeds: dict[str, Any]  # For the policy.
     options: dict[str, Any]  # For its kind.
 
 
-def read_experts(path: Path) -> list[Entry]:
+def read_experts(path: Path) -> list[ExpertEntry]:
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise DeferralError(f"can't read {path} ({error.strerror})") from error
     except ValueError as error:
         raise DeferralError(f"{path} is not valid TOML: {error}") from error
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ExpertEntry] = {}
     for name, table in tables.items():
-        with naming(path, name):
+        with errors_naming(path, name):
             if fold(name) in entries:
                 raise DeferralError("it is there twice, in spellings that differ only in case or spaces")
             entries[fold(name)] = _entry(tidy(name), table)
@@ -43,14 +43,15 @@ def read_experts(path: Path) -> list[Entry]:
 
 
 @contextmanager
-def naming(path: Path, name: str) -> Iterator[None]:
+def errors_naming(path: Path, name: str) -> Iterator[None]:
+    """Puts the file and the expert's name before the message of any error."""
     try:
         yield
     except DeferralError as error:
         raise DeferralError(f"{path}, [{name}]: {error}") from None
 
 
-def validated(model: type[Settings], given: Mapping[str, object]) -> Settings:
+def validate_options(model: type[_Options], given: Mapping[str, object]) -> _Options:
     try:
         return model.model_validate(given)
     except ValidationError as error:
@@ -60,11 +61,16 @@ def validated(model: type[Settings], given: Mapping[str, object]) -> Settings:
         raise DeferralError(f"{'.'.join(map(str, problem['loc'][:2]))}: {cause}") from None
 
 
-def _entry(name: str, table: object) -> Entry:
+def _entry(name: str, table: object) -> ExpertEntry:
     if not isinstance(table, dict):
         raise DeferralError("every setting must come under an expert's [NAME]")
     if not (name and name.isprintable() and len(name) <= _LONGEST_NAME):
         raise DeferralError(f"a name must be 1 to {_LONGEST_NAME} printable characters")
     options = dict(table)
     kind = fold(str(options.pop("kind", "")))
-    return Entry(name, kind, {field: options.pop(field) for field in _SEEDS if field in options}, options)
+    return ExpertEntry(name, kind, {field: options.pop(field) for field in _SEEDS if field in options}, options)
+
+
+Entry = ExpertEntry  # SHIM
+naming = errors_naming  # SHIM
+validated = validate_options  # SHIM

@@ -1,4 +1,4 @@
-"""What a language model is told, and which class its words name."""
+"""The prompt for a language model, and the parsing of a class from its answer."""
 
 import base64
 import json
@@ -42,7 +42,7 @@ class ClassNote(BaseModel):
 
 
 def notes_by_class(notes: Mapping[str, str | ClassNote], classes: Iterable[str]) -> dict[str, ClassNote]:
-    """An experts file's `classes`, under the model's own spellings."""
+    """Returns an experts file's `classes` under the model's own spellings."""
     spellings = {fold(name): name for name in classes}
     if unknown := [name for name in notes if fold(name) not in spellings]:
         raise DeferralError(f"classes: {unknown[0]!r} is not one of the model's classes")
@@ -72,10 +72,10 @@ class Prompt:
         self._listed = listed
         self._alike: defaultdict[str, list[str]] = defaultdict(list)
         for name in classes:
-            self._alike[_bare(name)].append(name)
+            self._alike[_normalized(name)].append(name)
 
     def response_format(self, *, listing: bool = True) -> dict[str, Any]:
-        """A schema, which lists the classes if it may and they are few enough."""
+        """Returns the answer's schema, which lists the classes if `listing` allows and they are few enough."""
         label = {"type": "string"} | ({"enum": self._listed} if listing and len(self._listed) <= _MOST_IN_ENUM else {})
         schema = {
             "type": "object",
@@ -86,7 +86,7 @@ class Prompt:
         return {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
 
     def messages(self, asked: Input) -> list[dict[str, Any]]:
-        """The model sees what a reviewer would."""
+        """Returns the chat's messages, which show the language model what a reviewer would see."""
         content, media_type = asked.for_reviewer()
         context = [] if asked.context is None else [f"Context: {asked.context.decode()}"]
         shown: object
@@ -101,7 +101,10 @@ class Prompt:
         return [{"role": "system", "content": self.system}, {"role": "user", "content": shown}]
 
     def named_class(self, content: str, asked: str = "", *, cut_short: bool = False) -> str | None:
-        """Not every server enforces the schema, so the answer may be among other words. Two that differ are none."""
+        """Returns the class that an answer names, or None if it names none or several.
+
+        Not every server enforces the schema, so the class may be among other words.
+        """
         text = _FENCE.sub("", _END_OF_THOUGHTS.split(content)[-1]).strip()
         if len(text) > _LONGEST_ANSWER or text.startswith("<think"):
             return None
@@ -114,7 +117,7 @@ class Prompt:
         return named.pop() if len(named) == 1 else None
 
     def _named_in_lines(self, text: str) -> set[str | None]:
-        """A name counts as the first line, or when it is introduced as the answer. In a sentence it may be denied."""
+        """Returns the classes that open the text or are introduced as the answer. A sentence may be denying one."""
         lines = [line for line in text.splitlines() if line.strip()]
         alone = [self._class_of(line) for line in lines]
         introduced = [self._class_of(line[start.end() :]) for line in lines if (start := _INTRODUCTION.match(line))]
@@ -123,12 +126,12 @@ class Prompt:
     def _class_of(self, label: object) -> str | None:
         if not isinstance(label, str | int | float) or len(name := str(label)) > _LONGEST_NAME:
             return None
-        alike = self._alike.get(bare := _bare(name), [])
+        alike = self._alike.get(bare := _normalized(name), [])
         return self._classes.get(fold(name)) or (alike[0] if bare and len(alike) == 1 else None)
 
 
 def _labels_in_json(text: str) -> Iterator[tuple[int, object]]:
-    """Each outermost object's position and label."""
+    """Yields each outermost JSON object's position and label."""
     end = 0
     for brace in list(re.finditer(r"\{", text))[:_MOST_OBJECTS]:
         if brace.start() >= end:
@@ -149,8 +152,8 @@ def _quoted(text: str) -> str:
     return orjson.dumps(text).decode()
 
 
-def _bare(name: str) -> str:
-    """Without case, spaces or punctuation, but for a mark that is part of a number, as in -1 or 1.5."""
+def _normalized(name: str) -> str:
+    """Returns a name without case, spaces or punctuation, but for a mark in a number, as in -1 or 1.5."""
     text = _BETWEEN_NUMBERS.sub("#", fold(name).replace("`", "").translate(_DASHES))
 
     def counts(at: int) -> bool:

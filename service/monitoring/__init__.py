@@ -1,1 +1,1 @@
-"""What operators watch: metrics, drift and logs."""
+"""The metrics, drift, logs and traces that operators watch."""

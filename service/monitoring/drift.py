@@ -1,4 +1,4 @@
-"""Whether live gains have moved away from the ones that the bundle was tested on."""
+"""The test of whether live gains have moved away from the ones that the bundle was tested on."""
 
 import math
 from collections.abc import Sequence

@@ -14,7 +14,7 @@ _FIELDS = ("decision", "status", "reason", "answered_by", "audit", "gain", "mode
 
 
 def configure(*, decisions: bool) -> None:
-    """Plain lines for a person at a terminal, and JSON for anything else."""
+    """Sets up the log: plain lines for a person at a terminal, and JSON for anything else."""
     handler = logging.StreamHandler()
     handler.setFormatter(
         logging.Formatter("%(asctime)s %(levelname)s %(message)s")

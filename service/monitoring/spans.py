@@ -15,11 +15,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from model_store.remote.outgoing import TRACE_HEADERS
 from service.accounting.decision import Decision
 
-_OF_A_DECISION = ("decision", "status", "reason", "answered_by", "gain", "c0", "model_version", "policy_version")
+_DECISION_FIELDS = ("decision", "status", "reason", "answered_by", "gain", "c0", "model_version", "policy_version")
 
 
 class Traces:
-    """It sets no global provider, which would wake FastAPI's own spans: those hold queries, and miss /predict."""
+    """A worker's tracer. A global one would turn on FastAPI's own spans, which hold queries and miss /predict."""
 
     def __init__(self, exporters: Sequence[SpanExporter]) -> None:
         resource = Resource.create({"service.version": version("deferral-service")})
@@ -31,14 +31,14 @@ class Traces:
         self._tracer = self._provider.get_tracer("deferral")
 
     def around(self, app: ASGIApp, route_of: Callable[[str, str], str | None]) -> ASGIApp:
-        """`route_of` takes a method and a path, and gives None for a request that isn't worth a span."""
+        """Wraps an application in a span for each request, but for those whose `route_of(method, path)` is None."""
 
         async def traced(scope: Scope, receive: Receive, send: Send) -> None:
             if (route := route_of(method := scope["method"], scope["path"])) is None:
                 await app(scope, receive, send)
                 return
 
-            async def noting(message: Message) -> None:
+            async def recording_status(message: Message) -> None:
                 if message["type"] == "http.response.start":
                     span.set_attribute("http.response.status_code", message["status"])
                     if message["status"] >= 500:
@@ -48,20 +48,20 @@ class Traces:
             headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
             attributes = {"http.request.method": method, "http.route": route}
             with self._span(f"{method} {route}", SpanKind.SERVER, attributes, propagate.extract(headers)) as span:
-                await app(scope, receive, noting)
+                await app(scope, receive, recording_status)
 
         return traced
 
     def deciding(self) -> tuple[contextvars.Context, Callable[[Decision | Exception], None]]:
-        """Starts an input's span. It gives a context in which that is the parent, and the function that ends it."""
+        """Starts an input's span. Returns a context in which that is the parent, and the function that ends it."""
         span, within = self._tracer.start_span("decide"), contextvars.copy_context()
         within.run(context.attach, trace.set_span_in_context(span))
 
         def end(result: Decision | Exception) -> None:
             if isinstance(result, Exception):
-                _failed(span, result)
+                _mark_failed(span, result)
             elif span.is_recording():
-                known = {name: value for name in _OF_A_DECISION if (value := getattr(result, name)) is not None}
+                known = {name: value for name in _DECISION_FIELDS if (value := getattr(result, name)) is not None}
                 span.set_attributes({f"deferral.{name}": value for name, value in known.items()})
                 span.set_attribute("deferral.decision_id", result.id)
             span.end()
@@ -82,7 +82,7 @@ class Traces:
                 TRACE_HEADERS.reset(token)
 
     def close(self) -> None:
-        """Sends what is still waiting."""
+        """Exports the spans that are still waiting."""
         self._provider.shutdown()
 
     @contextmanager
@@ -95,11 +95,11 @@ class Traces:
             try:
                 yield span
             except Exception as error:
-                _failed(span, error)
+                _mark_failed(span, error)
                 raise
 
 
-def _failed(span: Span, error: Exception) -> None:
-    """Not its message, which may quote a part of the input."""
+def _mark_failed(span: Span, error: Exception) -> None:
+    """Marks a span with an error's type, but not its message, which may quote a part of the input."""
     span.set_status(StatusCode.ERROR)
     span.set_attribute("error.type", type(error).__name__)

@@ -1,4 +1,4 @@
-"""Whether OpenTelemetry's own variables ask for traces. Unless they do, nothing that makes one is imported."""
+"""The switch for traces. Unless OpenTelemetry's own variables ask for them, nothing that makes one is imported."""
 
 import logging
 import os
@@ -14,7 +14,10 @@ _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"
 
 
 def from_environment() -> "Traces | None":
-    """A platform may set these for every program that it runs, so one that can't be followed only earns a warning."""
+    """Returns the traces that the OTEL_ variables ask for, if any.
+
+    A platform may set them for every program that it runs, so one that can't be followed only earns a warning.
+    """
     if not (names := _exporters()):
         return None
     try:

@@ -1,1 +1,1 @@
-"""Processes and sockets: the supervisor, and each worker with its parts and its upkeep."""
+"""Processes and sockets: the supervisor, and each worker with its components and its upkeep."""

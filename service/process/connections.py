@@ -1,4 +1,4 @@
-"""uvicorn's HTTP, with limits on a request's headers and its time to arrive, and deaf to offers of another protocol."""
+"""uvicorn's HTTP protocol, with limits on a request's headers and its time to arrive, and with upgrades ignored."""
 
 import asyncio
 import sys
@@ -20,7 +20,7 @@ _HEAD_TOO_LARGE = f"the URL and headers are too large: the limit is {MAX_HEAD_BY
 
 
 class _RefusedError(Exception):
-    """Stops the parser."""
+    """Raised from a callback to stop the parser."""
 
 
 class Connection(HttpToolsProtocol):
@@ -69,7 +69,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
 
     def drop_if_slow(self, seconds: float) -> None:
-        """uvicorn times only the silence after a reply, so a request that never ends would be held for ever."""
+        """Cuts off a request that has taken too long to arrive. uvicorn times only the silence after a reply."""
         if self._receiving_since and time.monotonic() > self._receiving_since + seconds:
             self._receiving_since = None
             self._refuse(408, f"the request took more than {seconds:g} s to arrive")

@@ -1,4 +1,4 @@
-"""Starting the service: what is done once, and what each worker then does."""
+"""The service's entry point, and the HTTP server that each worker runs."""
 
 import asyncio
 import gc
@@ -14,10 +14,17 @@ import uvicorn
 
 from service import experts
 from service.process.connections import Connection
-from service.process.planning import with_workers
-from service.process.sockets import is_loopback, listen, url_of
-from service.process.start_up import Opened, open_files, prepare_database
-from service.process.supervisor import STOP_SIGNALS, Lines, Report, is_orphan, supervise
+from service.process.start_up import OpenedFiles, open_files, prepare_database, with_worker_count
+from service.process.supervisor import (
+    STOP_SIGNALS,
+    LogLines,
+    ReportReady,
+    is_loopback,
+    is_orphan,
+    listen,
+    supervise,
+    url_of,
+)
 from service.process.worker import Worker
 from service.settings import Settings
 
@@ -26,15 +33,14 @@ log = logging.getLogger(__name__)
 _BROKEN_SECONDS = 5
 # Longer than proxies keep an idle connection, so that none sends a request down one that is just closing.
 _KEEP_ALIVE_SECONDS = 120
-_TICKS_A_SECOND = 10
 # uvloop takes one new connection from a socket in each turn of the loop, and under load a turn lasts a whole batch.
 _ACCEPTS_A_TURN = 16
 
 
 class WorkerServer(uvicorn.Server):
-    """One worker, behind HTTP."""
+    """The HTTP server of one worker."""
 
-    def __init__(self, settings: Settings, opened: Opened, slot: int = 0) -> None:
+    def __init__(self, settings: Settings, opened: OpenedFiles, slot: int = 0) -> None:
         worker = Worker(settings, opened, slot)
         config = uvicorn.Config(
             worker.app,
@@ -53,51 +59,51 @@ class WorkerServer(uvicorn.Server):
         self._worker, self._receive_seconds = worker, settings.receive_seconds
         self._start_up_lines = _start_up_lines(worker, settings)
 
-    def work(self, listener: socket.socket, report: Report) -> None:
-        """It returns once it has been told to exit, and has drained."""
+    def work(self, listener: socket.socket, report: ReportReady) -> None:
+        """Serves until it is told to exit, and returns once it has drained."""
 
         async def until_stopped() -> None:
-            async with self._worker.running():
+            async with self._worker.running(), asyncio.TaskGroup() as tasks:
                 report(self._start_up_lines)
+                watching = tasks.create_task(self._watch())
                 await self.serve([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
+                watching.cancel()
 
         with asyncio.Runner(loop_factory=self.config.get_loop_factory()) as runner, closing(self._worker.ledger):
             runner.run(until_stopped())
-
-    async def on_tick(self, counter: int) -> bool:
-        if counter % _TICKS_A_SECOND == 0:
-            self._watch()
-        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._worker.stop()  # A lifespan hook would run only after the long polls had drained.
         await super().shutdown(sockets)
 
-    def _watch(self) -> None:
-        for connection in list(self.server_state.connections):
-            cast(Connection, connection).drop_if_slow(self._receive_seconds)
-        # An orphan would hold the port against a restart. After a CUDA error, only a new process can use the card.
-        if is_orphan() or self._worker.broken_seconds > _BROKEN_SECONDS:
-            self.should_exit = True
+    async def _watch(self) -> None:
+        """Cuts off slow clients each second, and stops a worker that is orphaned or whose model is broken."""
+        while True:
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).drop_if_slow(self._receive_seconds)
+            # An orphan would hold the port against a restart. After a CUDA error, only a new process can use the card.
+            if is_orphan() or self._worker.broken_seconds > _BROKEN_SECONDS:
+                self.should_exit = True
+            await asyncio.sleep(1)
 
 
 def run(settings: Settings) -> None:
-    settings = with_workers(settings)
+    settings = with_worker_count(settings)
     opened, sockets = prepare_service(settings)
     gc.freeze()  # So the collector neither scans what was imported, nor makes each worker copy its pages.
     gc.enable()
     supervise(partial(_serve, settings, opened), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
 
 
-def prepare_service(settings: Settings) -> tuple[Opened, list[socket.socket]]:
-    """Readies the database, and gives what the settings name and a socket for each worker."""
+def prepare_service(settings: Settings) -> tuple[OpenedFiles, list[socket.socket]]:
+    """Readies the database, and returns the opened files and a socket for each worker."""
     opened = open_files(settings)
     sockets = listen(settings.host, settings.port, settings.worker_count)
     prepare_database(settings, opened, is_loopback(sockets[0]))
     return opened, sockets
 
 
-def _serve(settings: Settings, opened: Opened, slot: int, listener: socket.socket, report: Report) -> None:
+def _serve(settings: Settings, opened: OpenedFiles, slot: int, listener: socket.socket, report: ReportReady) -> None:
     server = WorkerServer(settings, opened, slot)
     # uvicorn raises the signal again once it has drained, which must not end the process before the worker closes.
     for each in STOP_SIGNALS:
@@ -105,7 +111,7 @@ def _serve(settings: Settings, opened: Opened, slot: int, listener: socket.socke
     server.work(listener, report)
 
 
-def _start_up_lines(worker: Worker, settings: Settings) -> Lines:
+def _start_up_lines(worker: Worker, settings: Settings) -> LogLines:
     runtime = worker.model.scorer.runtime
     named = ", ".join(" ".join(filter(None, [each.kind, each.shown_name])) for each in worker.team.members)
     lines = [

@@ -1,12 +1,18 @@
-"""What is done once, before any worker starts: opening the bundles, and readying the database and its policy."""
+"""The work done once before any worker starts: opening the bundles, counting workers, and seeding the database."""
 
 import logging
+import multiprocessing
+import sys
+from collections.abc import Iterable
 from contextlib import closing
 from typing import NamedTuple
+
+from joblib import cpu_count
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.rule import MAX_C0
+from model_store.runtime import Runtime, cuda
 from model_store.spelling import fold
 from model_store.store import Store
 from service.experts import roster
@@ -18,19 +24,21 @@ from service.policy.policy import ExpertPolicy, Policy
 from service.policy.pricing import uncounted_spending
 from service.policy.rulebook import Rulebook
 from service.policy.team import Team
-from service.settings import Settings
+from service.settings import Settings, default_workers
 from service.shadow.following import check_candidate
 
 log = logging.getLogger(__name__)
 
 
-class Opened(NamedTuple):
+class OpenedFiles(NamedTuple):
+    """The bundles and the experts that the settings name, opened once for all the workers."""
+
     bundles: dict[str, Bundle]  # What each reference in the settings meant when the service started.
     listings: list[Listing]
     boards: dict[str, Board]  # By expert.
 
 
-def open_files(settings: Settings) -> Opened:
+def open_files(settings: Settings) -> OpenedFiles:
     store = Store(settings.store)
     served = store.open(settings.model)
     if settings.experts is None:
@@ -41,17 +49,37 @@ def open_files(settings: Settings) -> Opened:
         listings = roster.from_file(settings.experts, settings.expert_flags)
     Rulebook(served, [each.name for each in listings])  # It refuses names that the bundle doesn't know.
     others = {reference: store.open(reference) for each in listings for reference in each.options.bundles}
-    return Opened(
+    return OpenedFiles(
         others | {settings.model: served}, listings, {each.name: Board(settings.worker_count) for each in listings}
     )
 
 
-def prepare_database(settings: Settings, opened: Opened, on_loopback: bool) -> None:
+def with_worker_count(settings: Settings) -> Settings:
+    """Returns the settings with the workers that `--device auto` gets, which depend on where the models really run."""
+    if settings.workers or settings.device != "auto" or not cuda.driver_present():
+        return settings
+    # In a process of its own, since workers forked from one that has started CUDA can't use it.
+    trial = multiprocessing.get_context("fork").Process(target=_try_cuda, args=(open_files(settings).bundles.values(),))
+    trial.start()
+    trial.join()
+    return settings.model_copy(update={"workers": default_workers(cpu_count(), gpu=trial.exitcode == 0)})
+
+
+def _try_cuda(bundles: Iterable[Bundle]) -> None:
+    try:
+        works = any(Runtime(each.model_path, "auto", threads=1, max_batch=1).device == "cuda" for each in bundles)
+    except DeferralError:  # A worker will meet it too, and report it.
+        works = False
+    sys.exit(0 if works else 1)
+
+
+def prepare_database(settings: Settings, opened: OpenedFiles, on_loopback: bool) -> None:
+    """Migrates and seeds the database. Refuses to serve other machines with no keys, unless --no-auth is given."""
     bundle = opened.bundles[settings.model]
     with closing(Ledger(settings.database_url)) as ledger:
         prepare(ledger, bundle.name)
         with ledger.write(alone=True) as transaction:
-            policy = _seeded(transaction, bundle, opened.listings)
+            policy = _seed_policy(transaction, bundle, opened.listings)
             if flaw := uncounted_spending(policy, Team(tuple(each.member() for each in opened.listings))):
                 raise DeferralError(f"the policy's {flaw}")
             has_keys = bool(keys.every(transaction))
@@ -62,13 +90,14 @@ def prepare_database(settings: Settings, opened: Opened, on_loopback: bool) -> N
             f"with no API keys, anyone who can reach {settings.host} could use and change this service; make a key with"
             " `deferral keys create NAME --role admin`, or give --no-auth"
         )
-    _say_what_was_not_seeded(policy, bundle, opened.listings)
+    _warn_of_overridden_seeds(policy, bundle, opened.listings)
 
 
-def _seeded(transaction: Transaction, bundle: Bundle, listings: list[Listing]) -> Policy:
-    """The bundle seeds a new database. A value in the experts file takes effect when it is new or has been edited.
+def _seed_policy(transaction: Transaction, bundle: Bundle, listings: list[Listing]) -> Policy:
+    """Seeds a new database's policy from the bundle, applies the experts file's edits, and returns the policy.
 
-    So whichever was changed last wins, and a restart doesn't undo a PATCH.
+    A value in the file takes effect only when it is new or has been edited. So whichever was changed last wins, and a
+    restart doesn't undo a PATCH.
     """
     seeds = {each.name: each.seed for each in listings if each.seed.model_fields_set}
     first = Policy(c0=min(bundle.manifest.c0, MAX_C0), costs=bundle.manifest.costs, experts=seeds)
@@ -91,7 +120,7 @@ def _seeded(transaction: Transaction, bundle: Bundle, listings: list[Listing]) -
 def _seed_shadow(
     ledger: Ledger, store: Store, reference: str, served: Bundle, listings: list[Listing], policy: Policy
 ) -> None:
-    """The flag acts only when it names a new candidate, so that a restart doesn't undo what an admin has done since."""
+    """Applies --shadow if it names a new candidate, so that a restart doesn't undo what an admin has done since."""
     try:
         candidate = store.open(reference)
         check_candidate(candidate, served, [each.name for each in listings], policy)
@@ -108,7 +137,7 @@ def _seed_shadow(
         log.warning("--shadow %s has since been cleared or replaced; PUT /shadow sets it again", candidate.reference)
 
 
-def _say_what_was_not_seeded(policy: Policy, bundle: Bundle, listings: list[Listing]) -> None:
+def _warn_of_overridden_seeds(policy: Policy, bundle: Bundle, listings: list[Listing]) -> None:
     manifest, advice = bundle.manifest, "PATCH /policy changes it"
     if policy.c0 == MAX_C0 < manifest.c0:
         log.warning("c0 is %g, the most that a policy takes, though the bundle's is %g", MAX_C0, manifest.c0)

@@ -1,14 +1,19 @@
-"""Keeps the worker processes running: starts them, replaces one that dies, and stops them together.
+"""The parent process: it holds the listening sockets, starts a worker on each, and replaces one that dies.
 
-Workers are forked after the imports and before any model is loaded, so they start quickly and share that memory.
-uvicorn's own supervisor imports everything again in each, and can't pass on why one failed to start.
+Workers are forked after the imports and before any model is loaded, so they start quickly and share memory.
+
+uvicorn's supervisor spawns its workers, so they couldn't share the experts' concurrency. gunicorn exits when a
+replacement can't start or the temporary folder can't be written, drops requests on SIGINT, and is ready before its
+workers are. Neither passes on why a worker failed to start.
 """
 
+import ipaddress
 import logging
 import multiprocessing
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -17,43 +22,74 @@ from model_store.errors import DeferralError
 
 log = logging.getLogger(__name__)
 
-Lines = list[tuple[int, str]]
-Report = Callable[[Lines], None]
-# The worker of this number serves on the socket, and calls back with a few lines for the log once it is ready.
-Serve = Callable[[int, socket.socket, Report], None]
+LogLines = list[tuple[int, str]]
+ReportReady = Callable[[LogLines], None]
+# Takes a worker's number and its socket, and calls back with a few lines for the log once it is ready.
+Serve = Callable[[int, socket.socket, ReportReady], None]
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _RETRY_SECONDS = 1
+_BACKLOG = 2048
 _fork = multiprocessing.get_context("fork")
 
 
 class _StopError(Exception):
-    pass
+    """The supervisor has had SIGTERM or SIGINT."""
+
+
+def listen(host: str, port: int, workers: int) -> list[socket.socket]:
+    """Returns a listening socket for each worker."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        # Alone at first: a shared port would silently join another service that already listens there.
+        first = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        if workers == 1 or sys.platform != "linux":
+            return [first] * workers
+        # On one socket, the worker that wakes first takes a whole burst of connections, and keeps them.
+        # With a socket each, Linux spreads them evenly.
+        port = first.getsockname()[1]
+        first.close()
+        return [
+            socket.create_server((host, port), family=family, backlog=_BACKLOG, reuse_port=True) for _ in range(workers)
+        ]
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        raise DeferralError(f"can't listen on {host} port {port}: {cause}") from error
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
 def supervise(serve: Serve, sockets: Sequence[socket.socket], on_ready: Callable[[], None]) -> None:
-    """One worker for each socket. It returns after SIGTERM or SIGINT, once they have all drained."""
-    team = _Team(serve, sockets)
+    """Runs a worker on each socket, and returns after SIGTERM or SIGINT, once they have all drained."""
+    pool = _WorkerPool(serve, sockets)
     try:
-        starting = [team.start(slot) for slot in range(len(sockets))]
-        for level, line in [team.await_ready(each) for each in starting][0]:  # noqa: RUF015  Wait for all; one speaks.
+        starting = [pool.start(slot) for slot in range(len(sockets))]
+        reports = [pool.await_ready(each) for each in starting]
+        for level, line in reports[0]:  # They all say the same.
             log.log(level, line)
         on_ready()
         while True:
-            team.replace_dead()
+            pool.replace_dead()
     except _StopError:
         log.info("stopping once the requests in flight are done")
     finally:
-        team.stop()
+        pool.stop()
 
 
 def is_orphan() -> bool:
-    """In a worker: whether its supervisor has been killed."""
+    """Returns whether this worker's supervisor has been killed."""
     supervisor = multiprocessing.parent_process()
     return supervisor is not None and supervisor.pid != os.getppid()
 
 
-class _Team:
+class _WorkerPool:
     def __init__(self, serve: Serve, sockets: Sequence[socket.socket]) -> None:
         self._serve, self._sockets = serve, sockets
         self._workers: dict[int, BaseProcess] = {}
@@ -71,11 +107,11 @@ class _Team:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         return receiver
 
-    def await_ready(self, worker: Connection) -> Lines:
+    def await_ready(self, worker: Connection) -> LogLines:
         with worker:
             self._wait([worker.fileno()])
             try:
-                message: str | Lines = worker.recv()
+                message: str | LogLines = worker.recv()
             except EOFError:
                 message = "a worker died while it was starting"
         if isinstance(message, str):

@@ -1,4 +1,4 @@
-"""One worker's parts, put together."""
+"""The wiring of one worker: its components, its background jobs, and the order in which they stop."""
 
 import asyncio
 import time
@@ -32,9 +32,9 @@ from service.prediction.decide import Decider
 from service.prediction.long_polls import LongPolls
 from service.prediction.pipeline import Pipeline
 from service.process import upkeep
-from service.process.start_up import Opened
+from service.process.start_up import OpenedFiles
 from service.review.leases import Reviews
-from service.review.webhooks import Webhooks
+from service.review.webhooks import WebhookSender
 from service.scheduling.admission import Admission
 from service.settings import Settings
 from service.shadow.following import Shadow
@@ -44,18 +44,20 @@ DRAIN_SECONDS = 15
 
 
 class Worker:
-    def __init__(self, settings: Settings, opened: Opened, slot: int) -> None:
+    """One process's application, with everything that it needs."""
+
+    def __init__(self, settings: Settings, opened: OpenedFiles, slot: int) -> None:
         store, compute = Store(settings.store), Compute(settings.device, settings.threads, settings.max_batch)
         self._settings, self._names = settings, [each.name for each in opened.listings]
         waits = [each.options.longest_wait_seconds for each in opened.listings]
         self.drain_seconds = DRAIN_SECONDS + max(settings.expert_timeout_seconds, *waits)
         self._drain_starts_at: float | None = None
-        self.ledger = ledger = Ledger(settings.database_url, serving=True, on_commit=_report)
+        self.ledger = ledger = Ledger(settings.database_url, serving=True, on_commit=_report_commit)
         self.keyring = Keyring(ledger)
         first = opened.bundles[settings.model]
-        self.model = model = ServedModel(store, settings.model, first, compute, "score", self._vet)
+        self.model = model = ServedModel(store, settings.model, first, compute, "score", self._check_promotion)
         url = settings.webhook_url
-        self._webhooks = Webhooks(ledger, str(url), settings.webhook_keys) if url else None
+        self._webhooks = WebhookSender(ledger, str(url), settings.webhook_keys) if url else None
 
         def load(reference: str) -> ServedModel:
             return ServedModel(store, reference, opened.bundles[reference], compute, "expert_score")
@@ -117,15 +119,15 @@ class Worker:
         self.app = self._traces.around(app, traced_route) if self._traces else app
         metrics.start_at_zero(self.team.everyone)
 
-    def _vet(self, bundle: Bundle) -> None:
-        """A promotion must suit the team, and the policy if that can be read."""
+    def _check_promotion(self, bundle: Bundle) -> None:
+        """Refuses a promoted bundle that doesn't suit the team, or the policy if that can be read."""
         rulebook = Rulebook(bundle, self._names)
         with suppress(UnavailableError), self.ledger.read() as transaction:
             if objection := rulebook.objection(policies.current(transaction).policy):
                 raise DeferralError(objection)
 
     def stop(self) -> None:
-        """It turns unready at once. Long polls end when it stops listening, since they would hold up the drain."""
+        """Turns the worker unready. Long polls end when it stops listening, since they would hold up the drain."""
         self._stopping.set()
         self._drain_starts_at = time.monotonic() + self._settings.stop_delay_seconds
         asyncio.get_running_loop().call_later(self._settings.stop_delay_seconds, self._long_polls.close)
@@ -136,6 +138,7 @@ class Worker:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Runs the background jobs, and afterwards drains and closes every component."""
         tasks = [asyncio.create_task(upkeep.repeat(job, seconds)) for job, seconds in self._jobs()]
         try:
             yield
@@ -154,7 +157,7 @@ class Worker:
                 await asyncio.to_thread(self._traces.close)
 
     def _jobs(self) -> Iterator[tuple[Callable[[], Awaitable[object]], float]]:
-        """Each with the seconds between its runs."""
+        """Yields each background job, with the seconds between its runs."""
         yield partial(upkeep.settle_overdue, self.ledger, self._dispatcher, self._consultations.resume), 1
         if self._guards:
             yield self._consultations.keep_holding, 2
@@ -174,7 +177,7 @@ class Worker:
             yield partial(upkeep.in_chunks, partial(upkeep.prune, self.ledger, "decisions", days)), 60
 
 
-def _report(committed: Transaction) -> None:
+def _report_commit(committed: Transaction) -> None:
     for change in committed.changes.values():
         metrics.count_committed(change)
     for (_, expert), of_expert in committed.by_expert.items():

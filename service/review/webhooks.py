@@ -1,26 +1,25 @@
-"""Delivers the outbox's events, at least once each, signed to the Standard Webhooks specification."""
+"""The delivery of the outbox's events, at least once each, signed to the Standard Webhooks specification."""
 
 import asyncio
-import base64
-import hmac
 import logging
 import random
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import httpx
 import orjson
+from standardwebhooks import Webhook
 
-from model_store.remote.outgoing import http_client
-from model_store.remote.retry_after import retry_after
+from model_store.remote.outgoing import http_client, retry_after
 from service.ledger import Ledger, events
 from service.ledger.events import Event
 from service.scheduling.clock import HOUR, SECOND
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 32
+_MAX_CONCURRENCY = 32
 _TIMEOUT_SECONDS = 10
 # An event that a worker took returns after this, in case that worker died.
 _HELD_FOR = (_TIMEOUT_SECONDS + 2) * SECOND
@@ -31,7 +30,7 @@ _GONE_HEAD_START = 6
 
 
 def retry_delay(attempts: int) -> int:
-    """From a second, doubling up to an hour. The jitter keeps events that failed together from returning together."""
+    """Returns a delay that doubles from a second to an hour. Jitter parts the events that failed together."""
     return round(min(SECOND * 2 ** min(attempts, 20), HOUR) * random.uniform(0.75, 1))
 
 
@@ -40,20 +39,20 @@ class _Failure(NamedTuple):
     delay: int
 
 
-class _Pace:
-    """How much the receiver wants from this worker. After a pause, one event finds out whether it wants more."""
+class _Throttle:
+    """The pauses that the receiver asks of this worker. After one, a single event finds out whether it wants more."""
 
     def __init__(self) -> None:
         self._paused_until, self._pauses = 0.0, 0
 
     @property
-    def at_once(self) -> int:
+    def concurrency(self) -> int:
         if self._is_paused:
             return 0
-        return 1 if self._pauses else _AT_ONCE
+        return 1 if self._pauses else _MAX_CONCURRENCY
 
-    def note(self, status: int | None, asked: int) -> None:
-        """`asked` is the wait in the reply's Retry-After."""
+    def observe(self, status: int | None, asked: int) -> None:
+        """Starts, extends or ends a pause, by a reply's status and the wait that its Retry-After `asked` for."""
         gone = status == httpx.codes.GONE
         if self._is_paused:  # It was on its way before the pause, so it is no news unless it asks for longer.
             self._paused_until = max(self._paused_until, time.monotonic() + asked / SECOND)
@@ -75,21 +74,23 @@ class _Pace:
         return time.monotonic() < self._paused_until
 
 
-class Webhooks:
+class WebhookSender:
+    """One worker's deliveries of webhooks."""
+
     def __init__(self, ledger: Ledger, url: str, secrets: Sequence[bytes]) -> None:
         self._ledger = ledger
         self._url = url
-        self._secrets = secrets
+        self._signers = [Webhook(secret) for secret in secrets]
         self._client = http_client()
-        self._pace = _Pace()
+        self._throttle = _Throttle()
         self._sending: dict[asyncio.Task[_Failure | None], Event] = {}
 
     async def deliver_due(self) -> None:
-        """It returns when there is nothing more to start. A later call records those that are still on their way."""
+        """Starts each delivery that is due. A later call records those that are still on their way."""
         while True:
             if ended := {self._sending.pop(task): task for task in list(self._sending) if task.done()}:
                 await asyncio.to_thread(self._record, {event: task.result() for event, task in ended.items()})
-            room = self._pace.at_once - len(self._sending)
+            room = self._throttle.concurrency - len(self._sending)
             if room <= 0 or not (batch := await asyncio.to_thread(self._take, room)):
                 return
             started = {asyncio.create_task(self._send(event)): event for event in batch}
@@ -110,7 +111,7 @@ class Webhooks:
             return events.take(transaction, most, _HELD_FOR)
 
     async def _send(self, event: Event) -> _Failure | None:
-        """None once it is delivered. Nothing here repeats the URL, which may hold a secret."""
+        """Posts an event, and returns the failure if any. Nothing here repeats the URL, which may hold a secret."""
         status, asked = None, 0
         try:
             request = self._client.stream("POST", self._url, content=event.payload, headers=self._headers(event))
@@ -121,18 +122,16 @@ class Webhooks:
                     asked = round(SECOND * (retry_after(response.headers, HOUR / SECOND) or 0))
         except (httpx.HTTPError, TimeoutError) as error:
             cause = type(error).__name__
-        self._pace.note(status, asked)
+        self._throttle.observe(status, asked)
         return None if cause is None else _Failure(cause, max(asked, retry_delay(event.attempts)))
 
     def _headers(self, event: Event) -> dict[str, str]:
-        timestamp = str(int(time.time()))
-        signed = f"{event.id}.{timestamp}.{event.payload}".encode()
-        signatures = [base64.b64encode(hmac.digest(secret, signed, "sha256")).decode() for secret in self._secrets]
+        now = datetime.now(UTC)
         return {
             "content-type": "application/json",
             "webhook-id": event.id,
-            "webhook-timestamp": timestamp,
-            "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": " ".join(signer.sign(event.id, now, event.payload) for signer in self._signers),
         }
 
     def _record(self, ended: dict[Event, _Failure | None]) -> None:

@@ -1,1 +1,1 @@
-"""Time, batches, bounded waits and the machine's size: what every stage shares."""
+"""Time, batches and bounded waits, which every stage shares."""

@@ -6,31 +6,31 @@ from service.errors import UnavailableError
 
 
 class Admission:
-    """It refuses while `places` inputs wait, or the oldest has waited `seconds`.
+    """A count of waiting inputs, which refuses more while `places` wait or the oldest has waited `seconds`.
 
     A count alone suits no two models: a thousand inputs are a blink for one, and a minute for another.
     """
 
     def __init__(self, places: int, seconds: float, waiting_for: str) -> None:
         self.waiting = 0
-        self.held: dict[Place, float] = {}  # Oldest first.
+        self.held: dict[Reservation, float] = {}  # Oldest first.
         self._places, self._seconds = places, seconds
         self._refusal = f"the service is busy: too many inputs are waiting for {waiting_for}"
 
     def check(self, ahead: int = 0, seconds_each: float = 0) -> None:
-        """`ahead` are about to take a place. With `seconds_each`, it also refuses a wait that it can foresee."""
+        """Refuses an overload, counting `ahead` more inputs. With `seconds_each`, it also refuses a foreseen wait."""
         waiting = self.waiting + ahead
         waited = time.monotonic() - next(iter(self.held.values())) if self.held else 0
         if waiting >= self._places or max(waited, waiting * seconds_each) > self._seconds:
             raise UnavailableError(self._refusal)
 
-    def place(self, inputs: int = 1) -> "Place":
+    def place(self, inputs: int = 1) -> "Reservation":
         self.check()
-        return Place(self, inputs)
+        return Reservation(self, inputs)
 
 
-class Place:
-    """Held for as long as its `with` lasts."""
+class Reservation:
+    """The places of some waiting inputs, held for as long as a `with` lasts."""
 
     __slots__ = ("_admission", "_inputs")
 

@@ -1,4 +1,4 @@
-"""Groups concurrent calls into batches. It never waits for one to fill: a batch is what came during the last."""
+"""Dynamic batching of concurrent calls. It never waits for a batch to fill: each is what came during the last."""
 
 import asyncio
 from collections import deque
@@ -11,12 +11,13 @@ Result = TypeVar("Result")
 
 
 def unwrap(result: Result | Exception) -> Result:
+    """Returns a result, or raises it if it is an exception."""
     if isinstance(result, Exception):
         raise result
     return result
 
 
-class _Call(Generic[Result]):
+class _Submission(Generic[Result]):
     __slots__ = ("future", "missing", "results")
 
     def __init__(self, length: int) -> None:
@@ -26,7 +27,7 @@ class _Call(Generic[Result]):
 
 
 class Batcher(Generic[Item, Result]):
-    """Runs `process` first in, first out, on a thread of its own.
+    """A queue whose items `process` gets in batches, first in, first out, on a thread of its own.
 
     `at_once` is offered each batch first, on the event loop, and gives None for one that needs the thread.
     `choose` makes a batch otherwise: it is shown all that are waiting, oldest first, and gives the indices of some.
@@ -42,20 +43,20 @@ class Batcher(Generic[Item, Result]):
     ) -> None:
         self._process = process
         self._max_batch = max_batch
-        self._waiting: deque[tuple[Item, _Call[Result], int]] = deque()
+        self._waiting: deque[tuple[Item, _Submission[Result], int]] = deque()
         self._at_once, self._choose = at_once, choose
         self._thread = ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
 
     def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result | Exception]]:
-        """A result for each item, in order. One that failed has its exception, and harms no other."""
-        call: _Call[Result] = _Call(len(items))
+        """Returns a future of each item's result, in order. One that failed has its exception, and harms no other."""
+        submission: _Submission[Result] = _Submission(len(items))
         if not items:
-            call.future.set_result([])
-        self._waiting.extend([(item, call, index) for index, item in enumerate(items)])
+            submission.future.set_result([])
+        self._waiting.extend([(item, submission, index) for index, item in enumerate(items)])
         if self._draining is None:
             self._draining = asyncio.create_task(self._drain())
-        return call.future
+        return submission.future
 
     async def submit_one(self, item: Item) -> Result:
         return unwrap((await self.submit([item]))[0])
@@ -64,22 +65,22 @@ class Batcher(Generic[Item, Result]):
         try:
             while batch := self._take():
                 results = await self._run([entry[0] for entry in batch])
-                for (_, call, index), result in zip(batch, results, strict=True):
-                    call.results[index] = result
-                    call.missing -= 1
-                    if not call.missing and not call.future.cancelled():
-                        call.future.set_result(call.results)
+                for (_, submission, index), result in zip(batch, results, strict=True):
+                    submission.results[index] = result
+                    submission.missing -= 1
+                    if not submission.missing and not submission.future.cancelled():
+                        submission.future.set_result(submission.results)
                 await asyncio.sleep(0)  # So that one quick batch after another doesn't starve everything else.
         finally:
             self._draining = None
 
-    def _take(self) -> list[tuple[Item, _Call[Result], int]]:
+    def _take(self) -> list[tuple[Item, _Submission[Result], int]]:
         if self._choose and len(self._waiting) > 1:
             waiting = dict(enumerate(entry for entry in self._waiting if not entry[1].future.cancelled()))
             chosen = [waiting.pop(index) for index in self._choose([entry[0] for entry in waiting.values()])]
             self._waiting = deque(waiting.values())
             return chosen
-        batch: list[tuple[Item, _Call[Result], int]] = []
+        batch: list[tuple[Item, _Submission[Result], int]] = []
         while self._waiting and len(batch) < self._max_batch:
             entry = self._waiting.popleft()
             if not entry[1].future.cancelled():

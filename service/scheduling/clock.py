@@ -1,4 +1,4 @@
-"""Times are whole milliseconds since the Unix epoch, and RFC 3339 text in UTC on the wire."""
+"""The service's times: whole milliseconds since the Unix epoch, and RFC 3339 text in UTC on the wire."""
 
 import time
 from datetime import UTC, datetime

@@ -12,9 +12,9 @@ from model_store.inputs import KINDS, Input
 from model_store.remote.answers import ExpertError
 from model_store.remote.chat import ChatClient, ChatOptions
 from model_store.remote.chat_errors import failure_in
-from model_store.remote.client import Reply
+from model_store.remote.client import RemoteReply
 from model_store.remote.experts_file import validated
-from model_store.remote.tariff import Size, Tariff, TokenPrices
+from model_store.remote.token_costs import CostEstimator, PromptSize, TokenPrices
 from tests.kit.chat import anthropic_failure, ask, completion, failure, google_failure
 from tests.kit.peer import Peer
 
@@ -121,7 +121,7 @@ JSON = st.recursive(
 
 @given(st.sampled_from([200, 400, 429, 500]), JSON)
 def test_a_reply_of_any_shape_is_a_completion_or_an_error_of_ours(status, document):
-    found = failure_in(Reply(status, {}, document), b"")
+    found = failure_in(RemoteReply(status, {}, document), b"")
     assert isinstance(found, ExpertError) or (status == 200 and "choices" in document)
 
 
@@ -139,8 +139,8 @@ def test_the_worst_case_covers_a_token_for_every_byte_and_the_whole_output_limit
 
 
 def test_estimates_follow_the_counts_and_the_worst_case_covers_a_server_that_passed_it():
-    tariff = Tariff(TokenPrices(input=1e6, output=1e6), output_limit=100)
-    tariff.usage({"prompt_tokens": 50, "completion_tokens": 7}, Size(100))
-    assert tariff.quote(Size(1000)) == pytest.approx((507, 256 + 1000 + 100))
-    tariff.usage({"prompt_tokens": 50, "completion_tokens": 5000}, Size(100))
-    assert tariff.quote(Size(100)).worst_case == pytest.approx(5050)
+    estimator = CostEstimator(TokenPrices(input=1e6, output=1e6), output_limit=100)
+    estimator.usage({"prompt_tokens": 50, "completion_tokens": 7}, PromptSize(100))
+    assert estimator.quote(PromptSize(1000)) == pytest.approx((507, 256 + 1000 + 100))
+    estimator.usage({"prompt_tokens": 50, "completion_tokens": 5000}, PromptSize(100))
+    assert estimator.quote(PromptSize(100)).worst_case == pytest.approx(5050)

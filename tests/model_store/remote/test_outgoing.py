@@ -37,6 +37,11 @@ def test_no_cookie_is_sent_back(peer, cookie):
     assert ["cookie" in call.headers for call in peer.calls] == [False, False]
 
 
+def test_only_gzip_is_asked_for(peer):
+    read(peer.url)
+    assert peer.calls[0].headers["accept-encoding"] == "gzip"
+
+
 def test_a_proxy_comes_from_the_environment_and_never_from_the_system(peer, monkeypatch):
     with Peer(lambda call: (200, "proxy")) as proxy:
         with monkeypatch.context() as as_on_macos:
@@ -59,7 +64,6 @@ def test_the_certificates_that_the_environment_names_are_read(peer, monkeypatch,
         ("identity", bytes),
         ("GZIP", gzip.compress),
         ("deflate", zlib.compress),
-        ("deflate", lambda content: zlib.compress(content, wbits=-15)),
     ],
 )
 def test_a_reply_is_read_up_to_the_limit_however_it_is_packed(peer, name, pack):
@@ -75,6 +79,7 @@ def test_a_reply_is_read_up_to_the_limit_however_it_is_packed(peer, name, pack):
     [
         ("gzip, gzip", [gzip.compress(gzip.compress(b"{}"))], "more than once"),
         ("gzip", [b"\xff\xff"], "not compressed"),
+        ("deflate", [zlib.compress(b"{}", wbits=-15)], "not compressed"),
         ("deflate", itertools.repeat(b"\0\0\0\xff\xff"), "over 1,000 bytes"),  # Empty blocks, without end.
     ],
 )

@@ -4,8 +4,9 @@ import signal
 import socket
 
 import pytest
+from joblib import cpu_count
 
-from service.scheduling.hardware import default_workers, usable_cpus
+from service.settings import default_workers
 from tests.kit.bundles import EASY, publish
 from tests.kit.driver import mock_driver
 from tests.kit.server import Server, StartError, eventually
@@ -30,7 +31,7 @@ def test_defaults_and_variables(tmp_path, store):
     [
         (["--model", "absent"], "there is no model 'absent'"),
         (["--expert", "oracle"], "--expert must be"),
-        (["--workers", "-1"], "--workers: Input should be greater"),
+        (["--workers", "-1"], "--workers: input should be greater"),
         (["--database", "sqlite://"], "needs a file"),
         (["--database", "mysql://localhost/x"], "must start with"),
         (["--database", "postgresql://me:p@ss@127.0.0.1/x"], "%40"),
@@ -59,7 +60,7 @@ def test_auto_serves_on_the_cpu_when_a_driver_is_there_but_cuda_fails(tmp_path, 
         tmp_path, env={"LD_LIBRARY_PATH": str(mock_driver(tmp_path).parent), "DEFERRAL_WORKERS": "0"}
     ) as server:
         assert server.get("/model")["device"] == "cpu"
-        assert f"workers: {default_workers(usable_cpus(), gpu=False)};" in server.log
+        assert f"workers: {default_workers(cpu_count(), gpu=False)};" in server.log
         assert "CUDA can't be used" in server.log
         assert "no NVIDIA driver" not in server.log
 
