@@ -9,27 +9,26 @@ from itertools import product
 
 import numpy as np
 
-from model_store.channels import Floats
-from model_store.rule import NOBODY, assess, play
+from model_store.rule import NOBODY, assess, run_chains
+from model_store.rule.channels import Floats
 from model_store.store import Store
 from training.data import NOT_ASKED
 from training.evaluation.report.row_choice import prepare
-from training.evaluation.routing import Panel
-from training.evaluation.terms import bundle_terms
+from training.evaluation.routing import RoutedRows
 
 _MOST_EXPERTS = (1, 2, 3)
 
 
-def measured(panel: Panel, c0s: Floats, *, combine: bool) -> tuple[Floats, Floats, Floats]:
+def measured(routed: RoutedRows, c0s: Floats, *, combine: bool) -> tuple[Floats, Floats, Floats]:
     """Each row's cost for each `max_experts`. Of rows with two answers, the confidence and whether it is right."""
-    beliefs, channels, answers = panel.beliefs, panel.terms.channels, panel.answers
+    beliefs, channels, answers = routed.assessment.beliefs, routed.rule.channels, routed.answers
     assert beliefs is not None
     assert channels is not None
     runs = [
-        play(beliefs, channels, answers, c0s, combine=combine, max_experts=most, available=answers != NOT_ASKED)
+        run_chains(beliefs, channels, answers, c0s, combine=combine, max_experts=most, available=answers != NOT_ASKED)
         for most in _MOST_EXPERTS
     ]
-    costs = np.array([(each.labels != panel.truth) + each.consultation for each in runs])
+    costs = np.array([(each.labels != routed.truth) + each.consultation for each in runs])
     asked = runs[1].asked[:, :2]
     given = np.take_along_axis(answers, asked, axis=1)
     twice = ((asked != NOBODY) & (given >= 0)).all(axis=1)
@@ -37,7 +36,7 @@ def measured(panel: Panel, c0s: Floats, *, combine: bool) -> tuple[Floats, Float
     for experts, said in zip(asked[twice].T, given[twice].T, strict=True):
         beliefs = channels.after(beliefs, experts, said)
     found = assess(beliefs, channels, None, combine=combine, answers=given[twice, 1])
-    return 100 * costs, 100 * found.confidence, 100.0 * (found.labels == panel.truth[twice])
+    return 100 * costs, 100 * found.confidence, 100.0 * (found.labels == routed.truth[twice])
 
 
 def main() -> None:
@@ -48,10 +47,10 @@ def main() -> None:
     parser.add_argument("--prices", type=float, nargs="+", default=[1], help="each expert's multiple of c0")
     given = parser.parse_args()
     bundles = [given.store.open(f"{given.name}@{version}") for version in given.store.versions(given.name)]
-    panels = [prepare(each, given.store, {}, None, "cpu", bundle_terms(each)).test.panel for each in bundles]
+    versions = [prepare(each, given.store, {}, None, "cpu").test.routed for each in bundles]
     print("| combine | c0 | 1 expert | 2 | 3 | Worst seed's rise (s.e.) | Stated after two | Right | Rows |")
     for combine, c0 in product((True, False), given.c0):
-        runs = [measured(panel, c0 * np.array(given.prices), combine=combine) for panel in panels]
+        runs = [measured(routed, c0 * np.array(given.prices), combine=combine) for routed in versions]
         costs, stated, right = (np.concatenate(each, axis=-1) for each in zip(*runs, strict=True))
         rise = max((more - each[0] for each, _, _ in runs for more in each[1:]), key=np.mean)
         cells = [combine, c0, *(f"{each:.2f}" for each in costs.mean(axis=1))]

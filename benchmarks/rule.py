@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks.serving.figures import print_table
-from model_store.channels import Beliefs, Channels
-from model_store.costs import CostMatrix, cost_matrix
-from model_store.rule import assess, ranked
+from model_store.rule import Pricing, Rule, ranked
+from model_store.rule.channels import Beliefs, Channels
+from model_store.rule.costs import CostTable
+from model_store.rule.rule import GRAPH_COLUMNS
 from training.gain.channels.confusion import Confusion
 from training.gain.channels.team import Answers
 
@@ -32,13 +33,15 @@ def simulated(classes: int, random: np.random.Generator) -> Channels:
     return Channels(list("abcde"), logs)
 
 
-def microseconds(channels: Channels, costs: CostMatrix, combine: bool, batch: int) -> float:
+def microseconds(channels: Channels, costs: CostTable | None, combine: bool, batch: int) -> float:
     random, classes = np.random.default_rng(0), channels.classes
     skill, lean = (random.normal(size=shape) for shape in [(batch, _EXPERTS), (batch, _EXPERTS, classes)])
-    packed = Beliefs(random.dirichlet(np.full(classes, 0.05), batch), skill, lean).packed()
+    beliefs = Beliefs(random.dirichlet(np.full(classes, 0.05), batch), skill, lean)
+    outputs = np.pad(beliefs.packed(), [(0, 0), (GRAPH_COLUMNS, 0)])
+    rule = Rule(list(map(str, range(classes))), channels, Pricing(0.1, costs, combine))
 
     def decide() -> None:
-        ranked(assess(channels.unpacked(packed), channels, costs, combine=combine).gains, [0.1] * _EXPERTS)
+        ranked(rule.assess(outputs).gains, rule.c0s)
 
     return 1e6 * float(np.median(timeit.repeat(decide, timer=time.process_time, number=1, repeat=21))) / batch
 
@@ -49,7 +52,7 @@ def main() -> None:
         channels, names = simulated(classes, np.random.default_rng(0)), [str(each) for each in range(classes)]
         tables = {"equal": None, "a table": {name: {"0": 10.0} for name in names[1:]}, "distance": "distance"}
         for title, table in tables.items():
-            timed = partial(microseconds, channels, cost_matrix(table, names))
+            timed = partial(microseconds, channels, table)
             times = [f"{timed(combine, batch):,.0f}" for combine in (False, True) for batch in _BATCHES]
             rows.append([f"{classes:,}", title, *times])
     header = ["Classes", "Costs", "Alone", "In a batch of 32", "Combining: alone", "Combining: in a batch of 32"]

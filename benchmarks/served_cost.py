@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from model_store.costs import cost_matrix, read_costs
 from model_store.inputs import KINDS
-from model_store.rule import mistake_costs
+from model_store.rule import Pricing, mistake_costs
+from model_store.rule.costs import cost_matrix, read_costs
 from model_store.store import Store
 from tests.kit.peer import Peer
 from tests.kit.server import Server
 from training.evaluation.comparison import compare
+from training.evaluation.pricing import bundle_rule
 from training.evaluation.report.row_choice import Trial, prepare
-from training.evaluation.terms import bundle_terms
 
 _BATCH = 256
 _CONCURRENCY = _BATCH // 16  # Until a call has been timed, an expert's line takes 16 times this.
@@ -74,7 +74,7 @@ def main() -> None:
     policy, table = {"costs": given.costs, "combine": given.combine}, defaultdict(list)
     for version in given.store.versions(given.name):
         bundle = given.store.open(f"{given.name}@{version}")
-        trial = prepare(bundle, given.store, {}, None, "cpu", bundle_terms(bundle, **policy))
+        trial = prepare(bundle, given.store, {}, None, "cpu", bundle_rule(bundle, Pricing(given.c0[0], **policy)))
         table["served"].append(served(trial, given.store, given.c0, policy))
         compared = [compare(trial.tuning, trial.test, c0, None).results for c0 in given.c0]
         for name in filter(compared[0].__contains__, ("deferral", *_RIVALS)):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from model_store.cases_table import ID, SAMPLING_PROBABILITY
 from model_store.errors import DeferralError
+from model_store.rule import Pricing
 from model_store.spelling import same
 from model_store.store import Store
 from service.accounting.decision import first_id_at
@@ -20,30 +21,21 @@ from service.scheduling.clock import from_datetime, to_text
 from service.settings import DatabaseSettings
 from training.evaluation.goal_flags import goals_from
 from training.evaluation.guarantees import Goal
-from training.learning.entrant import Rules
-from training.learning.one_round import learn
-from training.learning.promise import Promise, Request
+from training.learning.certification import Certification, SampledRequest
+from training.learning.refit import learn
 
 _USUAL_CONFIDENCE = 0.95
 _RECENT_CASES = 1000
 
 
-def _rules(policy: Policy, only_expert: str | None) -> Rules:
-    experts = {name: its for name, its in policy.experts.items() if only_expert is None or same(name, only_expert)}
-    own_c0s = {name: its.c0 for name, its in experts.items() if its.c0 is not None}
-    paused = frozenset(name for name, its in experts.items() if its.paused)
-    return Rules(policy.c0, policy.costs or None, policy.combine, policy.max_experts, own_c0s, paused)
+def _pricing(policy: Policy, only_expert: str | None) -> Pricing:
+    return policy.pricing([name for name in policy.experts if only_expert is None or same(name, only_expert)])
 
 
 def _last_asked(transaction: Transaction, ids: Sequence[str]) -> str | None:
-    """The policy keeps the terms of experts that the service no longer has."""
+    """Returns the expert who was asked last, since the policy also names experts that the service no longer has."""
     cases = (decisions.get(transaction, each) for each in reversed(ids[-_RECENT_CASES:]))
     return next((each.consultations[0].expert for each in cases if each.consultations), None)
-
-
-def _has_limits(policy: Policy) -> bool:
-    caps = [cap for each in policy.experts.values() for cap in (each.max_consultations, each.max_spend)]
-    return any([policy.max_consultations, policy.max_spend, *caps]) or policy.max_deferral_rate is not None
 
 
 def _lines(cases: Path) -> Iterator[list[str]]:
@@ -73,16 +65,18 @@ def _set_aside(sample: FairSample, cases: Path, aside: Path) -> None:
     rest.replace(cases)
 
 
-def _promise(goals: Sequence[Goal], confidence: float, sample: FairSample, cases: Path) -> Promise:
+def _certification(goals: Sequence[Goal], confidence: float, sample: FairSample, cases: Path) -> Certification:
     _set_aside(sample, cases, aside := cases.with_name("sample.csv"))
     requests = [
-        Request(each.id, each.truth or "", "" if each.awaits_expert else each.expert_label or "", dict(each.answers))
+        SampledRequest(
+            each.id, each.truth or "", "" if each.awaits_expert else each.expert_label or "", dict(each.answers)
+        )
         for each in sample.decisions
     ]
     print(f"Set aside to certify on: {len(requests):,} requests, each drawn with a chance of {sample.chance:.2%}.")
     if sample.waiting_since is not None:
         print(f"They end at {to_text(sample.waiting_since)}, since a case from then still waits for its answer.")
-    return Promise(goals, confidence, requests, sample.chance, aside, len(_ids(aside)))
+    return Certification(goals, confidence, requests, sample.chance, aside, len(_ids(aside)))
 
 
 def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
@@ -101,7 +95,7 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
             print(f"Nothing to learn yet: {reason}")
             return
         policy, ids = policies.current(transaction).policy, _ids(cases)
-        rules = _rules(policy, _last_asked(transaction, ids) if len(promoted.manifest.experts) <= 1 else None)
+        pricing = _pricing(policy, _last_asked(transaction, ids) if len(promoted.manifest.experts) <= 1 else None)
         # Before the oldest case, inputs weren't kept or have been deleted.
         sample = fair_sample(transaction, max(first_new, ids[0])) if goals else None
     count = sum(each >= first_new for each in ids)
@@ -116,8 +110,8 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
             " an expert who is neither paused nor at a cap, and run this again after more traffic."
         )
         return
-    promise = _promise(goals, flags.guarantee, sample, cases) if sample else None
+    certification = _certification(goals, flags.guarantee, sample, cases) if sample else None
     new = [each >= first_new for each in _ids(cases)]
-    if goals and _has_limits(policy):
+    if goals and (policy.has_caps or policy.max_deferral_rate is not None):
         print("Warning: the policy has a cap or a max_deferral_rate. While one holds requests back, no promise holds.")
-    learn(store, promoted, cases, new, rules, flags.device, promise)
+    learn(store, promoted, cases, new, pricing, flags.device, certification)

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from model_store.costs import read_costs
 from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser
+from model_store.rule.costs import read_costs
 from model_store.store import Store
 from service.offline import OfflineDecider, OfflineModel, policy_for, read_policy, unapplied
 from training.command_line import add_bundle_flags, needs_extra

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from model_store.bundle import Bundle
-from model_store.channels import DEFAULT_EXPERT, Indices
-from model_store.costs import checked_costs, cost_matrix, with_text_keys
 from model_store.errors import DeferralError, InputError
 from model_store.inputs import Tensor
 from model_store.inputs.in_bulk import Encoded
 from model_store.remote.answers import Quote
-from model_store.rule import MAX_C0, Assessment, assess, ranked
+from model_store.rule import MAX_C0, Assessment, ranked
+from model_store.rule.channels import DEFAULT_EXPERT, Indices
+from model_store.rule.costs import checked_costs, cost_matrix, with_text_keys
 from model_store.runtime import Device, Runtime, Scores
 from model_store.spelling import fold
 from service.policy.policy import Policy
+from service.policy.ranking import Ranker
 from service.policy.routing import Capacity, Router
-from service.policy.rulebook import Outlook, Rulebook
 from service.policy.team import Handover, Member, Team
 
 # GET /policy gives these beside the policy.
@@ -87,10 +87,8 @@ def policy_for(bundle: Bundle, given: Mapping[str, Any], **overrides: Any) -> Po
 
 def unapplied(policy: Policy) -> list[str]:
     """What the policy asks for that needs a ledger."""
-    own = [cap for each in policy.experts.values() for cap in (each.max_consultations, each.max_spend)]
-    capped = any([policy.max_consultations, policy.max_spend, *own])
     caps = "the policy's max_consultations and max_spend count a service's use, so they aren't applied here"
-    return [caps] * capped
+    return [caps] * policy.has_caps
 
 
 class OfflineModel:
@@ -133,10 +131,10 @@ class OfflineDecider:
     def __init__(self, model: OfflineModel, policy: Policy) -> None:
         self._model, self._policy, self._spec = model, policy, model.bundle.manifest.input
         self._names = names = _expert_names(model.bundle, policy)
-        self._c0s = np.array([policy.c0_of(name) for name in names])
-        self._rulebook = Rulebook(model.bundle, names)
-        if objection := self._rulebook.objection(policy):
+        self._ranker = Ranker(model.bundle, names)
+        if objection := self._ranker.objection(policy):
             raise DeferralError(objection)
+        self._rule = self._ranker.rule(policy)
         self._router = Router(Team(tuple(Member(name, "none", Handover.CALLER) for name in names)))
         self._may_be_cut = self._spec.truncated(self._spec.blank()) is not None
 
@@ -150,13 +148,12 @@ class OfflineDecider:
         """The decisions on the inputs that aren't among the errors, once those that can't be scored have joined."""
         if (scores := self._model.scores(encoded)) is None:
             return {name: np.array([], object) for name in self.column_types}
-        found = self._assessed(scores)
+        found = self._rule.assess(self._rule.pack(scores))
         members, deferred, reasons = self._routes(found)
-        asked, labels = (np.arange(len(members)), members), np.array(self._rulebook.classes, object)[found.labels]
-        if self._rulebook.is_blank:  # Whatever the policy says, it has no label to give.
+        asked, labels = (np.arange(len(members)), members), np.array(self._ranker.classes, object)[found.labels]
+        gains, c0s = found.reported_gains.astype(np.float64), self._rule.c0s[members]
+        if self._model.bundle.manifest.is_blank:  # Whatever the policy says, it has no label to give.
             labels, deferred = np.full(len(labels), None), np.ones_like(deferred)
-        # An uncalibrated gain is only a score, so there it can't give the risk that is left.
-        after = 1 - found.expert_accuracy if self._rulebook.is_plain(self._policy) else found.risks_after
         columns = {
             "decision": _DECISIONS[deferred.astype(np.intp)],
             "label": np.where(deferred, np.array(None), labels),
@@ -165,13 +162,13 @@ class OfflineDecider:
             "confidence": found.confidence,
             "expert_name": np.array(self._names, object)[members],
             "expert_accuracy": found.expert_accuracy[asked],
-            "gain": found.gains[asked],
-            "c0": self._c0s[members],
-            "expected_cost": np.where(deferred, self._c0s[members] + after[asked], found.risk),
+            "gain": gains[asked],
+            "c0": c0s,
+            "expected_cost": np.where(deferred, c0s + found.risks_after[asked], found.risk),
         }
         if self._may_be_cut:
             columns["truncated"] = np.array([self._spec.truncated(each) for each in encoded.tensors[encoded.good()]])
-        return columns | {f"gain:{name}": gains for name, gains in zip(self._names, found.gains.T, strict=True)}
+        return columns | {f"gain:{name}": its for name, its in zip(self._names, gains.T, strict=True)}
 
     def decisions(self, batches: Iterable[Encoded]) -> list[Decision]:
         """It raises for the first input that can't be scored."""
@@ -187,30 +184,16 @@ class OfflineDecider:
             decisions += map(Decision, *(columns[name] for name in Decision._fields))
         return decisions
 
-    def _assessed(self, scores: Scores) -> Assessment:
-        """As `Rulebook.outlooks` has it, but as arrays: an object for each row would cost more than a small model."""
-        if self._rulebook.is_plain(self._policy):
-            confidence, accuracy, gain = np.array([scores.confidence, scores.expert_accuracy, scores.gain], np.float64)
-            return Assessment(scores.labels, confidence, 1 - confidence, accuracy[:, None], gain[:, None])
-        beliefs, channels = scores.beliefs, self._rulebook.channels
-        assert beliefs is not None
-        assert channels is not None
-        found = assess(beliefs, channels, self._rulebook.costs(self._policy), combine=self._policy.combine)
-        return found._replace(gains=found.gains.astype(np.float32).astype(np.float64))
-
     def _routes(self, found: Assessment) -> tuple[Indices, NDArray[np.bool_], NDArray[np.object_]]:
-        """For each input, the expert, whether it is asked, and why."""
-        (order, worth), policy = ranked(found.gains, self._c0s), self._policy
-        if policy.max_deferral_rate is None and not any(each.paused for each in policy.experts.values()):
-            deferred = worth[np.arange(len(order)), order[:, 0]]
+        """Returns, for each input, the expert, whether it is asked, and why."""
+        if self._policy.max_deferral_rate is None and self._rule.available.all():
+            # Nothing can hold an input back, and an object for each row would cost more than a small model does.
+            order, worth = ranked(found.gains, self._rule.c0s)
+            deferred = worth.any(axis=1)
             return order[:, 0], deferred, _REASONS[deferred.astype(np.intp)]
-        capacity, c0s = Capacity(None, {}, {}, {}, dict.fromkeys(self._names, Quote())), self._c0s.tolist()
-        # The router reads no more of an outlook than this.
-        outlooks = (
-            Outlook("", 0, 0, [], [], gains, c0s, best_first, is_worth)
-            for gains, best_first, is_worth in zip(found.gains.tolist(), order.tolist(), worth.tolist(), strict=True)
-        )
-        routes = [self._router.first(each, policy, capacity) for each in outlooks]
+        capacity = Capacity(None, {}, {}, {}, dict.fromkeys(self._names, Quote()))
+        rankings = self._ranker.rankings(found, self._policy, [None] * len(found.labels))
+        routes = [self._router.first(each, self._policy, capacity) for each in rankings]
         members, asked, _, reasons = zip(*routes, strict=True)
         return np.array(members), np.array(asked), np.array(reasons, object)
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from deferral_client import Client, Decision
-from model_store.costs import CostMatrix
 from model_store.inputs import KINDS, RawInput
+from model_store.rule.costs import CostMatrix
 from model_store.spelling import fold
 from training.data import NOT_ASKED, Dataset
 from training.data.classes import class_indices

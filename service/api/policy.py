@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field, field_validator
 
-from model_store.costs import CostsError, CostTable, checked_costs, cost_matrix, named_classes
+from model_store.rule.costs import CostsError, CostTable, checked_costs, cost_matrix, named_classes
 from model_store.spelling import fold
 from service.api.callers import Caller
 from service.api.context import (

@@ -12,12 +12,13 @@ import numpy as np
 from model_store.bundle import Bundle
 from model_store.errors import BundleError
 from model_store.inputs import Tensor
+from model_store.rule.rule import GRAPH_COLUMNS, pack
 from model_store.runtime import Device, Runtime
 from model_store.text_batches import holds_texts, next_batch
 from service.errors import ModelError, UnavailableError
 from service.models.labels import ClassNames
 from service.monitoring import metrics
-from service.policy.rulebook import Score
+from service.policy.ranking import Score
 from service.scheduling.batching import Batcher
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,6 @@ class Scorer:
 
     def likeliest(self, score: Score, count: int) -> list[tuple[str, float]]:
         """Classes and their probabilities. Equals keep the classes' order, as the label does."""
-        assert score.batch is not None
         chances, classes = score.batch[score.row], self.bundle.manifest.classes
         return [(classes[index], float(chances[index])) for index in np.argsort(-chances, kind="stable")[:count]]
 
@@ -101,34 +101,17 @@ class Scorer:
         self._broken_since = None
         self._seconds.observe(time.perf_counter() - started)
         metrics.BATCH_SIZE.observe(len(tensors))
+        outputs = pack(scores, beliefs=bool(self.bundle.manifest.experts))
         # NaN > c0 is false, so an unchecked NaN would be answered as if the model were sure.
-        finite = np.isfinite(
-            scores.probabilities.sum(axis=1) + scores.confidence + scores.expert_accuracy + scores.gain
-        )
-        beliefs: list[bytes | None] = [None] * len(tensors)
-        if self.bundle.manifest.experts and scores.beliefs:
-            packed = scores.beliefs.packed()
-            finite &= np.isfinite(packed).all(axis=1)
-            beliefs = [row.tobytes() for row in packed]
-        self._failing = not finite.any()
-        classes, batch = self.bundle.manifest.classes, scores.probabilities
-        columns = (finite, scores.labels, scores.confidence, scores.expert_accuracy, scores.gain)
+        finite = np.isfinite(scores.probabilities.sum(axis=1) + outputs.sum(axis=1, dtype=np.float64)).tolist()
+        self._failing = not any(finite)
+        version, classes, batch = self.bundle.version, self.bundle.manifest.classes, scores.probabilities
         return [
-            Score(
-                self.bundle.version,
-                classes[label],
-                confidence,
-                accuracy,
-                gain,
-                belief,
-                self.spec.truncated(tensor),
-                batch,
-                row,
-            )
-            if good
+            Score(version, classes[int(label)], gain, outputs[row].tobytes(), self.spec.truncated(tensor), batch, row)
+            if finite[row]
             else ModelError(f"the model {self.bundle.reference} gave NaN or infinity for this input")
-            for good, label, confidence, accuracy, gain, belief, tensor, row in zip(
-                *(column.tolist() for column in columns), beliefs, tensors, range(len(tensors)), strict=True
+            for row, (tensor, (label, _, _, gain)) in enumerate(
+                zip(tensors, outputs[:, :GRAPH_COLUMNS].tolist(), strict=True)
             )
         ]
 

@@ -43,15 +43,15 @@ def _caps(capacity: Capacity, policy: Policy) -> Iterator[tuple[Allowance, str |
     prices = {name: its.estimate for name, its in capacity.quotes.items() if not policy.of_expert(name).paused}
     if capacity.overall:
         yield capacity.overall, None, None
-    if None in capacity.purses and prices:
+    if None in capacity.spend_caps and prices:
         dearest = max(prices, key=prices.__getitem__)
         differ = min(prices.values()) < prices[dearest]
-        yield capacity.purses[None].for_call(capacity.quotes[dearest]), None, dearest if differ else None
+        yield capacity.spend_caps[None].for_call(capacity.quotes[dearest]), None, dearest if differ else None
     for name in prices:
         if name in capacity.allowances:
             yield capacity.allowances[name], name, None
-        if name in capacity.purses:
-            yield capacity.purses[name].for_call(capacity.quotes[name]), name, None
+        if name in capacity.spend_caps:
+            yield capacity.spend_caps[name].for_call(capacity.quotes[name]), name, None
 
 
 def _hold(allowance: Allowance, expert: str | None, dearest: str | None, now: int) -> Hold:

@@ -1,11 +1,13 @@
 """The policy: what an operator can change while the service runs."""
 
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from model_store.costs import CostTable
-from model_store.rule import MAX_C0
+from model_store.rule import MAX_C0, Pricing
+from model_store.rule.costs import CostsError, CostTable, shared_cost_matrix
+from model_store.spelling import fold
 
 C0 = Annotated[
     float,
@@ -70,6 +72,18 @@ class Policy(_Strict):
     def needs_channels(self) -> bool:
         return bool(self.costs) or self.combine or self.max_experts > 1
 
+    @property
+    def has_caps(self) -> bool:
+        own = (cap for each in self.experts.values() for cap in (each.max_consultations, each.max_spend))
+        return any([self.max_consultations, self.max_spend, *own])
+
+    def pricing(self, experts: Collection[str]) -> Pricing:
+        """Returns what the rule decides by, for these experts. The policy may also name some that have left."""
+        own = {name: its for name, its in self.experts.items() if name in experts}
+        c0s = {name: its.c0 for name, its in own.items() if its.c0 is not None}
+        paused = frozenset(name for name, its in own.items() if its.paused)
+        return Pricing(self.c0, self.costs or None, self.combine, self.max_experts, c0s, paused)
+
     def of_expert(self, name: str) -> ExpertPolicy:
         return self.experts.get(name, _USUAL)
 
@@ -85,3 +99,19 @@ class PolicyVersion(NamedTuple):
     created_at: int
     author: str
     policy: Policy
+
+
+def mistake_cost(policy: Policy, classes: tuple[str, ...], truth: str, label: str) -> float | None:
+    """Returns a label's cost, or None where it is as under equal costs or a class isn't among `classes`."""
+    try:
+        costs = shared_cost_matrix(policy.costs, classes)
+        row, column = map([fold(name) for name in classes].index, (fold(truth), fold(label)))
+    except (CostsError, ValueError):
+        return None
+    return None if costs is None else float(costs[row, column])
+
+
+def dearest_mistake(policy: Policy, classes: Sequence[str]) -> float:
+    if policy.costs == "distance":
+        return len(classes) - 1
+    return max([1, *(cost for answers in (policy.costs or {}).values() for cost in answers.values())])

@@ -12,11 +12,13 @@ from pydantic import BaseModel, Field
 from model_store.remote.answers import Quote
 from model_store.rule import NOBODY, Cost, choose, per_hundred
 from service.policy.policy import Policy
+from service.policy.ranking import ExpertRanking, Ranker
 from service.policy.routing import Capacity, Router
-from service.policy.rulebook import Outlook, Rulebook, Score, is_sampled
 from service.policy.team import Handover, Team
 
 PREVIEW_ROWS = 5000
+# On average, the most that a decision stores of its belief for the sake of the preview.
+_BELIEF_BYTES = 512
 
 
 class Recent(NamedTuple):
@@ -37,9 +39,12 @@ class Recent(NamedTuple):
 
 
 class Replayed(NamedTuple):
+    """A recent decision, with what the rule needs to decide it again."""
+
     created_at: int
-    rulebook: Rulebook
-    score: Score
+    ranker: Ranker
+    outputs: tuple[float, ...]  # The first columns of the graph's packed outputs, with any label.
+    belief: bytes | None  # Set where those don't do for every policy that is tried.
 
 
 class ExpertEffect(BaseModel):
@@ -63,34 +68,39 @@ class CurvePoint(BaseModel):
     expected_error: float
 
 
+def is_sampled(decision_id: str, belief: bytes) -> bool:
+    """Returns whether a decision keeps its belief for the preview. An id ends in random digits."""
+    return int(decision_id[-4:], 16) * len(belief) < 0x10000 * _BELIEF_BYTES
+
+
 def replayable(
-    recent: Sequence[Recent], rulebook_of: Callable[[int], Rulebook | None], policies: Sequence[Policy]
+    recent: Sequence[Recent], ranker_of: Callable[[int], Ranker | None], policies: Sequence[Policy]
 ) -> Iterator[Replayed]:
-    """Those that all these policies can be tried on. One that kept no belief repeats the last that did."""
-    stand_ins: dict[int, bytes] = {}
-    for each in recent:
-        rulebook = rulebook_of(version := each.model_version)
-        if rulebook is None or any(rulebook.objection(policy) for policy in policies):
+    """Yields the decisions that all these policies can be tried on. One with no belief takes the last that was kept."""
+    last_belief: dict[int, bytes] = {}
+    for version, decisions in groupby(recent, lambda each: each.model_version):
+        if (ranker := ranker_of(version)) is None or any(ranker.objection(policy) for policy in policies):
             continue
-        if each.belief and is_sampled(each.id, each.belief):
-            stand_ins[version] = each.belief
-        own = each.plain_gain is None and all(rulebook.is_plain(policy) for policy in policies)
-        if own:
-            yield Replayed(
-                each.created_at, rulebook, Score(version, "", each.confidence, each.expert_accuracy, each.gain)
-            )
-        elif version in stand_ins:
-            yield Replayed(
-                each.created_at, rulebook, Score(version, "", math.nan, math.nan, math.nan, stand_ins[version])
-            )
+        needs_beliefs = any(ranker.rule(policy).uses_channels for policy in policies)
+        for each in decisions:
+            if each.belief and is_sampled(each.id, each.belief):
+                last_belief[version] = each.belief
+            if each.plain_gain is None and not needs_beliefs:
+                yield Replayed(each.created_at, ranker, (0, each.confidence, each.expert_accuracy, each.gain), None)
+            elif version in last_belief:
+                yield Replayed(each.created_at, ranker, (), last_belief[version])
 
 
-def outlooks(policy: Policy, traffic: Sequence[Replayed]) -> list[Outlook]:
-    found = []
-    for (rulebook, _), group in groupby(traffic, lambda each: (each.rulebook, each.score.belief is None)):
-        scores = [each.score for each in group]
-        found += rulebook.outlooks(scores, policy, [None] * len(scores), from_beliefs=scores[0].belief is not None)
-    return found
+def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking]:
+    rankings = []
+    for (ranker, has_beliefs), group in groupby(traffic, lambda each: (each.ranker, each.belief is not None)):
+        rule, rows = ranker.rule(policy), list(group)
+        if has_beliefs:
+            found = rule.assess_beliefs(ranker.beliefs(b"".join(each.belief or b"" for each in rows)))
+        else:
+            found = rule.assess(np.array([each.outputs for each in rows]))
+        rankings += ranker.rankings(found, policy, [None] * len(rows))
+    return rankings
 
 
 def effect(
@@ -101,13 +111,13 @@ def effect(
     `capacity` is what is left at `now`. Every consultation is taken to be answered. Each team of people works at its
     recent pace, at which it has `closed` this many cases since the traffic began.
     """
-    seen, already_used = outlooks(policy, traffic), capacity.overall and int(capacity.overall.used)
+    seen, already_used = _rankings(policy, traffic), capacity.overall and int(capacity.overall.used)
     router = Router(team, ((each.gains[each.order[0]], each.c0s[each.order[0]]) for each in seen[:200]))
     pace = {name: count / max(now - traffic[0].created_at, 1) for name, count in closed.items()}
     replay = _Replay(policy, team, router, capacity, pace, now)
     costs = [
-        replay.add(each, outlook, now + each.created_at - traffic[0].created_at)
-        for each, outlook in zip(traffic, seen, strict=True)
+        replay.add(each, ranking, now + each.created_at - traffic[0].created_at)
+        for each, ranking in zip(traffic, seen, strict=True)
     ]
     total = Cost(*map(sum, zip(*costs, strict=True)))
     experts = {
@@ -137,17 +147,17 @@ class _Replay:
         self.deferrals = 0
         self.asked: dict[str, float] = defaultdict(float)
 
-    def add(self, replayed: Replayed, outlook: Outlook, moment: int) -> Cost:
+    def add(self, replayed: Replayed, ranking: ExpertRanking, moment: int) -> Cost:
         self._pass_time(moment)
-        route = self._router.first(outlook, self._policy, self._capacity)
+        route = self._router.first(ranking, self._policy, self._capacity)
         if route.deferred:
             self.deferrals += 1
             full = route.reason == "queue_full"
-            return Cost(0, outlook.risk) if full else self._chain(replayed, outlook, route.member)
+            return Cost(0, ranking.risk) if full else self._chain(replayed, ranking, route.member)
         if self._policy.audit_rate:
             for member, chance in self._router.auditors(self._policy, self._capacity).items():
                 self._ask(member, chance)
-        return Cost(0, outlook.risk)
+        return Cost(0, ranking.risk)
 
     def _pass_time(self, moment: int) -> None:
         self._capacity, elapsed, self._moment = self._capacity.later(moment), moment - self._moment, moment
@@ -156,9 +166,9 @@ class _Replay:
                 room = self._capacity.room[each.name] + self._pace.get(each.name, 0) * elapsed
                 self._capacity.room[each.name] = min(room, each.max_cases)
 
-    def _chain(self, replayed: Replayed, outlook: Outlook, member: int) -> Cost:
+    def _chain(self, replayed: Replayed, ranking: ExpertRanking, member: int) -> Cost:
         """Whether a chain goes on depends on the answers, so those are drawn from the experts' channels."""
-        rulebook, belief, policy = replayed.rulebook, replayed.score.belief, self._policy
+        ranker, belief, policy = replayed.ranker, replayed.belief, self._policy
         answers: list[tuple[str, str]] = []
         passed_over, paid = set(), 0.0
         while True:
@@ -166,20 +176,20 @@ class _Replay:
             passed_over.add(self._members[member].name)
             if self._members[member].handover is Handover.QUEUE:  # The caller has had its reply by then.
                 passed_over |= {each.name for each in self._members if each.handover is Handover.CALLER}
-            paid += outlook.c0s[member]
+            paid += ranking.c0s[member]
             last = len(answers) + 1 >= policy.max_experts or len(passed_over) == len(self._members)
             if last or belief is None or self._members[member].handover is Handover.CALLER:
-                return Cost(paid, outlook.risks[member])
-            chances = rulebook.answer_chances(belief, answers, member)
+                return Cost(paid, ranking.risks[member])
+            chances = ranker.answer_chances(belief, answers, member)
             answers.append(
                 (
-                    rulebook.fitted_as(member),
-                    rulebook.classes[self._draw.choice(len(chances), p=chances / chances.sum())],
+                    ranker.fitted_as(member),
+                    ranker.classes[self._draw.choice(len(chances), p=chances / chances.sum())],
                 )
             )
-            outlook = rulebook.after(belief, answers, policy, None) or outlook
-            if (following := self._router.next(outlook, policy, self._capacity, passed_over)) is None:
-                return Cost(paid, outlook.risk)
+            ranking = ranker.after(belief, answers, policy, None) or ranking
+            if (following := self._router.next(ranking, policy, self._capacity, passed_over)) is None:
+                return Cost(paid, ranking.risk)
             member = following
 
     def _ask(self, member: int, chance: float) -> None:
@@ -190,7 +200,7 @@ class _Replay:
 
 def curve(policy: Policy, team: Team, traffic: Sequence[Replayed]) -> list[CurvePoint]:
     """With no limits or chains, and one c0 for every expert that isn't paused: from 0 to 1, or to the largest gain."""
-    seen = outlooks(policy, traffic)
+    seen = _rankings(policy, traffic)
     gains, risks = np.array([each.gains for each in seen]), np.array([each.risk for each in seen])
     after = np.array([each.risks for each in seen])
     available = [not policy.of_expert(each.name).paused for each in team.members]

@@ -12,7 +12,7 @@ from model_store.remote.answers import Quote
 from service.policy.budget import Allowance, audit_chance
 from service.policy.limits import Limiter, Observation
 from service.policy.policy import Policy
-from service.policy.rulebook import Outlook
+from service.policy.ranking import ExpertRanking
 from service.policy.team import Handover, Member, Team
 
 
@@ -23,13 +23,18 @@ class Capacity:
     overall: Allowance | None
     allowances: dict[str, Allowance]
     room: dict[str, float]  # In the queues that have a limit.
-    purses: dict[str | None, Allowance] = field(default_factory=dict)  # Caps in money. None's covers every expert.
+    # The caps in money. The one under None covers every expert.
+    spend_caps: dict[str | None, Allowance] = field(default_factory=dict)
     quotes: dict[str, Quote] = field(default_factory=dict)  # What asking each expert would cost, with its price.
     barred: dict[str, str] = field(default_factory=dict)  # Whom one client's limits keep it from asking, and why.
 
+    @property
+    def purses(self) -> dict[str | None, Allowance]:  # SHIM
+        return self.spend_caps
+
     def tightest(self, name: str) -> Allowance | None:
         """Of the caps that hold for this expert in particular: a cap in money does, since prices differ."""
-        found = [purse.for_call(self.quotes[name]) for purse in self._purses(name)]
+        found = [each.for_call(self.quotes[name]) for each in self._spend_caps_on(name)]
         found += filter(None, [self.allowances.get(name)])
         return min(found, key=lambda allowance: allowance.share) if found else None
 
@@ -51,18 +56,18 @@ class Capacity:
         """A consultation counts in the period in which it was opened."""
         for allowance in filter(None, [self.overall, self.allowances.get(name)]):
             allowance.used += count * (opened_at >= allowance.since)
-        for purse in self._purses(name):
-            if opened_at >= purse.since:
-                purse.used += money.estimate
-                purse.used_at_most += money.worst_case
+        for allowance in self._spend_caps_on(name):
+            if opened_at >= allowance.since:
+                allowance.used += money.estimate
+                allowance.used_at_most += money.worst_case
 
     def later(self, now: int) -> "Capacity":
         allowances = {name: each.later(now) for name, each in self.allowances.items()}
-        purses = {name: each.later(now) for name, each in self.purses.items()}
-        return Capacity(self.overall and self.overall.later(now), allowances, self.room, purses, self.quotes)
+        in_money = {name: each.later(now) for name, each in self.spend_caps.items()}
+        return Capacity(self.overall and self.overall.later(now), allowances, self.room, in_money, self.quotes)
 
-    def _purses(self, name: str) -> list[Allowance]:
-        return [self.purses[each] for each in (None, name) if each in self.purses]
+    def _spend_caps_on(self, name: str) -> list[Allowance]:
+        return [self.spend_caps[each] for each in (None, name) if each in self.spend_caps]
 
 
 class Route(NamedTuple):
@@ -86,35 +91,37 @@ class Router:
         self._lock = threading.Lock()  # New inputs and experts' answers reach the limiters from different threads.
 
     def first(
-        self, outlook: Outlook, policy: Policy, capacity: Capacity, observed: list[Observation] | None = None
+        self, ranking: ExpertRanking, policy: Policy, capacity: Capacity, observed: list[Observation] | None = None
     ) -> Route:
         """A route with the reason `queue_full` is a deferral that nobody has room for."""
         with self._lock:
-            return self._first(outlook, policy, capacity, observed)
+            return self._first(ranking, policy, capacity, observed)
 
     def forget(self, observed: list[Observation], keeping: int = 0) -> None:
         with self._lock:
             while len(observed) > keeping:
                 (last := observed.pop()).limiter.forget(last)
 
-    def _first(self, outlook: Outlook, policy: Policy, capacity: Capacity, observed: list[Observation] | None) -> Route:
-        member, rise, obstacle = outlook.order[0], 0.0, None
-        if outlook.worth[member]:
-            member, rise, obstacle = self._best_open(outlook, policy, capacity, (), observed)
-        gain, c0 = outlook.gains[member], outlook.c0s[member]
+    def _first(
+        self, ranking: ExpertRanking, policy: Policy, capacity: Capacity, observed: list[Observation] | None
+    ) -> Route:
+        member, rise, obstacle = ranking.order[0], 0.0, None
+        if ranking.worth[member]:
+            member, rise, obstacle = self._best_open(ranking, policy, capacity, (), observed)
+        gain, c0 = ranking.gains[member], ranking.c0s[member]
         shift, held = self._shift(c0), obstacle not in (None, "queue_full")
         seen = (min(gain, c0) if held else gain) + shift
         ruling = self._overall.rule(seen, c0 + shift, policy.max_deferral_rate, capacity.overall, observed)
         threshold = c0 + rise if ruling.threshold == c0 + shift else max(c0 + rise, ruling.threshold - shift)
         if obstacle and held:
             return Route(member, False, max(threshold, gain), obstacle)
-        if not outlook.worth[member]:
+        if not ranking.worth[member]:
             return Route(member, False, threshold, "gain_below_threshold")
         return Route(member, ruling.deferred, threshold, obstacle if obstacle and ruling.deferred else ruling.reason)
 
     def next(
         self,
-        outlook: Outlook,
+        ranking: ExpertRanking,
         policy: Policy,
         capacity: Capacity,
         passed_over: Collection[str],
@@ -122,8 +129,8 @@ class Router:
     ) -> int | None:
         """After an answer or a failure. The input is already deferred, so only caps can hold it back."""
         with self._lock:
-            member, _, obstacle = self._best_open(outlook, policy, capacity, passed_over, observed)
-            gain, c0 = (each[member] + self._shift(outlook.c0s[member]) for each in (outlook.gains, outlook.c0s))
+            member, _, obstacle = self._best_open(ranking, policy, capacity, passed_over, observed)
+            gain, c0 = (each[member] + self._shift(ranking.c0s[member]) for each in (ranking.gains, ranking.c0s))
             admitted = self._overall.would_rule(gain, c0, None, capacity.overall).deferred
         return member if admitted and not obstacle else None
 
@@ -139,7 +146,7 @@ class Router:
 
     def _best_open(
         self,
-        outlook: Outlook,
+        ranking: ExpertRanking,
         policy: Policy,
         capacity: Capacity,
         passed_over: Collection[str],
@@ -147,17 +154,17 @@ class Router:
     ) -> tuple[int, float, str | None]:
         """The member, how far its own cap raised its threshold, and why nobody can be asked, if so."""
         names = [each.name for each in self._members]
-        wanted = [each for each in outlook.order if outlook.worth[each] and names[each] not in passed_over]
+        wanted = [each for each in ranking.order if ranking.worth[each] and names[each] not in passed_over]
         if not wanted:
-            return outlook.order[0], 0, "gain_below_threshold"
+            return ranking.order[0], 0, "gain_below_threshold"
         obstacles = [capacity.obstacle(names[each], policy) for each in wanted]
         free = [each for each, obstacle in zip(wanted, obstacles, strict=True) if obstacle is None]
         for member, rival in zip_longest(free, free[1:]):
             if (allowance := capacity.tightest(names[member])) is None:
                 return member, 0, None
             # A scarce expert is kept for the inputs that would lose most by going to the next best.
-            lead = outlook.gains[member] - outlook.c0s[member]
-            lead -= 0 if rival is None else outlook.gains[rival] - outlook.c0s[rival]
+            lead = ranking.gains[member] - ranking.c0s[member]
+            lead -= 0 if rival is None else ranking.gains[rival] - ranking.c0s[rival]
             if (ruling := self._by_expert[names[member]].rule(lead, 0, None, allowance, observed)).deferred:
                 return member, ruling.threshold, None
         return wanted[0], 0, obstacles[0] or "rate_limited"

@@ -17,7 +17,7 @@ from service.ledger import Ledger, shadows
 from service.ledger.shadows import Choice
 from service.models.promotions import ServedModel
 from service.policy.policy import Policy
-from service.policy.rulebook import Outlook, Rulebook
+from service.policy.ranking import ExpertRanking, Ranker
 from service.shadow.scoring import Setup
 from service.shadow.trial import Trial
 
@@ -27,7 +27,7 @@ def check_candidate(candidate: Bundle, served: Bundle, experts: Sequence[str], p
     theirs, ours = candidate.manifest.input.kind, served.manifest.input.kind
     if theirs != ours:
         raise DeferralError(f"{candidate.reference} takes the input kind {theirs}, and {served.reference} {ours}")
-    if objection := Rulebook(candidate, experts).objection(policy):
+    if objection := Ranker(candidate, experts).objection(policy):
         raise DeferralError(objection)
 
 
@@ -42,7 +42,7 @@ class Shadow:
         with suppress(UnavailableError):
             self.refresh()
 
-    def offer(self, decided: Iterable[tuple[Input, Decision, Outlook]]) -> None:
+    def offer(self, decided: Iterable[tuple[Input, Decision, ExpertRanking]]) -> None:
         """All that the shadow adds to the path of a reply."""
         if (trial := self.trial) is None:
             return
@@ -56,9 +56,9 @@ class Shadow:
                     each.c0_override,
                     each.policy_version,
                     each.model_version,
-                    *verdict(outlook),
+                    *verdict(ranking),
                 )
-                for sent, each, outlook in decided
+                for sent, each, ranking in decided
                 if each.model_version != itself
             ]
         )

@@ -22,7 +22,7 @@ from model_store.store import Store
 from service.accounting.shadow import Pair, Tally, Verdict, verdict
 from service.models.scoring import Compute, Scorer
 from service.policy.policy import Policy
-from service.policy.rulebook import Rulebook
+from service.policy.ranking import Ranker
 
 _CHUNK = 32
 _CHUNK_SECONDS = 0.05
@@ -74,7 +74,7 @@ class Results:
 class Candidate:
     def __init__(self, setup: Setup) -> None:
         bundle = Store(setup.store).open(setup.reference)
-        self._kind, self._rulebook = KINDS[setup.input_kind], Rulebook(bundle, setup.experts)
+        self._kind, self._ranker = KINDS[setup.input_kind], Ranker(bundle, setup.experts)
         # On the CPU, since a GPU has no priorities, and its memory is the served model's.
         self._scorer = Scorer(bundle, Compute("cpu", 1, _CHUNK), "shadow")
         self._own, self._leeway = Interface.of(bundle.manifest), Leeway()
@@ -87,7 +87,7 @@ class Candidate:
         for policy, chunk in self._chunks(batch):
             if time.process_time() - started > batch.cpu_seconds or time.monotonic() > deadline:
                 results.drop(chunk)
-            elif objection := self._rulebook.objection(policy):
+            elif objection := self._ranker.objection(policy):
                 results.fail(chunk, objection)
             else:
                 self._score(chunk, policy, results)
@@ -116,11 +116,11 @@ class Candidate:
             else:
                 requests.append(request)
                 scores.append(score)
-        outlooks = self._rulebook.outlooks(scores, policy, [each[2] for each in requests]) if scores else []
-        for request, outlook in zip(requests, outlooks, strict=True):
+        rankings = self._ranker.rank(scores, policy, [each[2] for each in requests]) if scores else []
+        for request, ranking in zip(requests, rankings, strict=True):
             served = Verdict(*request[5:])
-            results.tallies[request[4]].count(served, verdict(outlook))
-            results.pairs.append(Pair(request[0], served.label, outlook.label, served.deferred))
+            results.tallies[request[4]].count(served, verdict(ranking))
+            results.pairs.append(Pair(request[0], served.label, ranking.label, served.deferred))
 
 
 def _in_words(error: Exception) -> str:

@@ -20,7 +20,7 @@ from service.policy.policy import Policy
 from service.scheduling.clock import from_datetime
 from tests.kit.decisions import answered_by_model, asking
 from training import fit
-from training.learning.attempts import confidence_of
+from training.learning.certification import confidence_of
 
 URL = "sqlite:///ledger.db"
 # A certificate may be wrong on a small share of samples, and the sample is drawn by ids, which start with their time.

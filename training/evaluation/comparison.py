@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from training.evaluation.bootstrap import Estimate, difference, mean
-from training.evaluation.routing import Panel, Work
+from training.evaluation.routing import Allocation, RoutedRows
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import Current, SimpleRule
 from training.evaluation.strategies import deferred_by, oracle_gain, strategies, top_share
@@ -57,15 +57,15 @@ class AtRate:
 
 def compare(validation: Outcomes, test: Outcomes, c0: float, current: Current | None) -> Comparison:
     work, tuned, best_expert = strategies(validation, test, c0, current)
-    panel, ours = test.panel, work["deferral"]
-    watched, mistake = watched_class(panel), panel.terms.dearest_mistake
+    routed, ours = test.routed, work["deferral"]
+    watched, mistake = watched_class(routed), routed.rule.dearest_mistake
     results = {
         name: Result(
             mean(each.costs),
             mean(each.right),
             100 * float(each.deferred.mean()),
             None if each is ours else difference(each.costs, ours.costs, mistake),
-            *((None, None) if watched is None else recall_and_precision(panel, each, watched)),
+            *((None, None) if watched is None else recall_and_precision(routed, each, watched)),
         )
         for name, each in work.items()
     }
@@ -90,18 +90,18 @@ def with_rates_of(traffic: Outcomes, comparison: Comparison, current: Current | 
     return replace(comparison, results=results)
 
 
-def watched_class(panel: Panel) -> int | None:
+def watched_class(routed: RoutedRows) -> int | None:
     """Of two classes, the one that costs more to miss, or else the rarer."""
-    if panel.classes != 2:
+    if routed.classes != 2:
         return None
-    costs = panel.terms.costs
+    costs = routed.rule.costs
     if costs is not None and costs[0, 1] != costs[1, 0]:
         return int(costs[1, 0] > costs[0, 1])
-    return int(panel.truth.mean() <= 0.5)
+    return int(routed.truth.mean() <= 0.5)
 
 
-def recall_and_precision(panel: Panel, work: Work, label: int) -> tuple[float | None, float | None]:
-    found = work.right[panel.truth == label]
+def recall_and_precision(routed: RoutedRows, work: Allocation, label: int) -> tuple[float | None, float | None]:
+    found = work.right[routed.truth == label]
     recall, precision = (
         float(np.clip(100 * found.sum() / rows, 0, 100)) if rows > 0 else None
         for rows in (len(found), work.labelled[label])

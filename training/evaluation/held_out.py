@@ -4,7 +4,7 @@ import numpy as np
 
 from model_store.manifest import HeldOut
 from model_store.rule import NOBODY
-from training.evaluation.routing import Panel
+from training.evaluation.routing import RoutedRows
 from training.evaluation.scoring import Outcomes, Scored
 from training.evaluation.simple_rules import SimpleRule
 from training.evaluation.strategies import strategies
@@ -19,14 +19,14 @@ def held_out(test: Outcomes, tuning: Outcomes | None, c0: float, traffic: Outcom
     The deferral rate and the gains are those of the `traffic`, where the test rows aren't a sample of it.
     """
     asked, traffic = test.where_asked(), traffic or test
-    alone = test.panel.sending(np.full(len(test), NOBODY), c0)
+    alone = test.routed.sending(np.full(len(test), NOBODY), c0)
     work = strategies(tuning, asked, c0).work if asked else {"model_alone": alone}
     gain = traffic.graph_gain if isinstance(traffic, Scored) else traffic.gain
     return HeldOut(
         rows=len(test),
         model_accuracy=float(test.model_right.mean()),
         expert_accuracy=float(asked.expert_right.mean(dtype=np.float64)) if asked else None,
-        deferral_rate=float((traffic.panel.first_asked(c0) != NOBODY).mean()),
+        deferral_rate=float((traffic.routed.first_asked(c0) != NOBODY).mean()),
         system_cost={name: float(100 * work[name].costs.mean()) for name in _KEPT if name in work},
         gain_percentiles=tuple(np.percentile(gain, np.arange(101)).tolist()),
     )
@@ -34,11 +34,10 @@ def held_out(test: Outcomes, tuning: Outcomes | None, c0: float, traffic: Outcom
 
 def explanations(test: Outcomes, tuning: Outcomes | None, c0: float, classes: tuple[str, ...]) -> list[str]:
     """What a reader of those figures must be told, when there is a team or mistakes differ."""
-    asked = test.where_asked()
-    if test.panel.terms.plain or not asked:
+    if not (asked := test.where_asked()):
         return []
     work, tuned, best_expert = strategies(tuning, asked, c0)
-    ours, experts = work["deferral"], test.panel.terms.experts
+    ours, experts = work["deferral"], test.rule.experts
     lines = rival_notes(tuned.get("simple_rule"), best_expert, classes, team=len(experts) > 1)
     if len(experts) > 1:
         used = int((ours.asked > 0).sum())
@@ -47,7 +46,7 @@ def explanations(test: Outcomes, tuning: Outcomes | None, c0: float, classes: tu
         lines.append(
             f"Deferral's share of inputs for each expert: {shares or 'none'}{', …' * (used > _EXPERTS_SHOWN)}."
         )
-    return lines + estimate_notes(asked.panel, 100 * ours.estimated, 100 * ours.unchecked)
+    return lines + estimate_notes(asked.routed, 100 * ours.estimated, 100 * ours.unchecked)
 
 
 def rival_notes(rule: SimpleRule | None, best_expert: str, classes: tuple[str, ...], *, team: bool) -> list[str]:
@@ -55,9 +54,9 @@ def rival_notes(rule: SimpleRule | None, best_expert: str, classes: tuple[str, .
     return lines + [f"The expert alone is the best single one, {best_expert!r}."] * team
 
 
-def estimate_notes(panel: Panel, estimated: float, unchecked: float) -> list[str]:
+def estimate_notes(routed: RoutedRows, estimated: float, unchecked: float) -> list[str]:
     """Those two are percentages of the rows, under Deferral."""
-    if panel.complete:
+    if routed.complete:
         return []
     note = (
         f"These costs are estimates: not every expert answered every row, and {estimated:.0f}% of the rows lack an"

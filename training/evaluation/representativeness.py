@@ -8,7 +8,7 @@ from scipy import stats
 
 from training.data import NOT_ASKED, Dataset
 from training.data.classes import quoted
-from training.evaluation.routing import Panel
+from training.evaluation.routing import RoutedRows
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import Current
 from training.evaluation.strategies import deferred_by, strategies
@@ -59,16 +59,16 @@ def unlike_warning(
     )
 
 
-def assignment_warning(panel: Panel) -> str | None:
+def assignment_warning(routed: RoutedRows) -> str | None:
     """If who answered a row depends on the row, as in the logs of a team that was already routed."""
-    experts = panel.terms.experts
-    if panel.risk is None or len(experts) == 1:
+    experts = routed.rule.experts
+    if len(experts) == 1:
         return None
-    edges = panel.gains - panel.gains.mean(axis=1, keepdims=True)
+    edges = routed.gains - routed.gains.mean(axis=1, keepdims=True)
     chosen = [
         name
-        for name, seen, edge in zip(experts, (panel.answers != NOT_ASKED).T, edges.T, strict=True)
-        if _differ(panel.risk, seen) or _differ(edge, seen)
+        for name, seen, edge in zip(experts, (routed.answers != NOT_ASKED).T, edges.T, strict=True)
+        if _differ(routed.assessment.risk, seen) or _differ(edge, seen)
     ]
     return (
         f"Chance didn't decide who answered which row: those of {quoted(chosen)} are unlike the others'. The estimated"

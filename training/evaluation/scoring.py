@@ -11,22 +11,25 @@ from numpy.typing import NDArray
 
 from model_store.bundle import MODEL_FILE, Bundle
 from model_store.inputs import KINDS
-from model_store.rule import realized_costs
+from model_store.rule import Pricing, Rule, realized_costs
+from model_store.rule.rule import GRAPH_COLUMNS
 from model_store.runtime import Device, Runtime, Scores
 from training.data import NOT_ASKED, OUTSIDE, Dataset, encoded_batches
 from training.data.cache import cached_array
 from training.data.encoding import encoding_key, with_progress
-from training.evaluation.routing import Panel, assessed
-from training.evaluation.terms import PLAIN, Terms
+from training.evaluation.routing import RoutedRows
+from training.evaluation.terms import Terms, as_rule  # SHIM
 
-_COLUMNS = 7
+# The likeliest class, its score and the second class's score, all before calibration. The rule's columns follow.
+_OWN_COLUMNS = 3
+_RIGHT_OR_WRONG = Rule(("right", "wrong"), None, Pricing(0))
 # For each row, whether it is deferred or the chance that it is.
 Deferred = NDArray[np.bool_] | NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """All that is needed to cost a way of sharing the work with one expert, when every mistake costs 1."""
+    """Who is right on each row, which is all that it takes to cost a strategy with one expert and equal costs."""
 
     gain: NDArray[np.float32]
     largest_softmax: NDArray[np.float32]
@@ -51,17 +54,27 @@ class Outcomes:
         return self.where(self.asked)
 
     @property
-    def panel(self) -> Panel:
-        """The rows as the rule takes them. Here there are two classes: right, and wrong."""
+    def routed(self) -> RoutedRows:
+        """The rows as the rule takes them, with just two classes: right, and wrong."""
         answers = np.where(self.asked, self.expert_right == 0, NOT_ASKED)[:, None]
-        return Panel(PLAIN, 2, np.zeros(len(self), np.intp), answers, 1 - self.model_right, self.gain[:, None])
+        unknown = np.full(len(self), np.nan)
+        found = self.rule.assess(np.column_stack([1 - self.model_right, unknown, unknown, self.gain]))
+        return RoutedRows(self.rule, found, np.zeros(len(self), np.intp), answers)
+
+    @property
+    def rule(self) -> Rule:
+        return _RIGHT_OR_WRONG
+
+    @property
+    def panel(self) -> RoutedRows:  # SHIM
+        return self.routed
 
     @property
     def right_if_deferred(self) -> NDArray[np.floating]:
         return self.expert_right
 
     def right(self, deferred: Deferred) -> NDArray[np.float64]:
-        """Whether the final answer is right."""
+        """Returns whether each final answer is right, or the chance that it is."""
         share = deferred.astype(np.float64)
         return share * self.right_if_deferred + (1 - share) * self.model_right
 
@@ -74,7 +87,7 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class Scored(Outcomes):
-    """With what a report shows of each row, under any terms.
+    """Outcomes under any rule, with what a report shows of each row.
 
     For a team, `gain` is the c0 under which someone is asked, and the expert's figures are means over a row's answers.
     """
@@ -85,68 +98,60 @@ class Scored(Outcomes):
     confidence: NDArray[np.float32]
     expert_accuracy: NDArray[np.float32]
     graph_gain: NDArray[np.float32]  # For the first expert and equal costs, which is what drift is measured in.
-    rows: Panel
+    rows: RoutedRows
 
     @property
-    def panel(self) -> Panel:
+    def routed(self) -> RoutedRows:
         return self.rows
 
     @property
+    def rule(self) -> Rule:
+        return self.rows.rule
+
+    @property
     def right_if_deferred(self) -> NDArray[np.floating]:
-        """Where an answer is no class, a service gives the model's label."""
+        """Whether a deferred row ends right. Where an answer is no class, a service gives the model's label."""
         failed = _mean_where(self.rows.answers == OUTSIDE, self.rows.answers != NOT_ASKED)
         return np.asarray(self.expert_right + np.nan_to_num(failed) * self.model_right)
 
 
-def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, terms: Terms = PLAIN) -> Scored:
-    """From what a model gave for these rows. The data set has the experts of the terms, in their order."""
-    return _beside_truth(dataset, indices, _columns(scores, terms), terms)
+def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, rule: Rule | Terms) -> Scored:
+    """Returns these rows with the `scores` that a model gave them. The data set has the rule's experts, in order."""
+    rule = as_rule(rule, dataset.classes)  # SHIM
+    return _beside_truth(dataset, indices, _columns(scores, rule), rule)
 
 
-def score(bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, terms: Terms = PLAIN) -> Scored:
-    """The indices must ascend. The graph's part is cached, so asking again with another c0 or expert is quick."""
-    table = _outputs(bundle, dataset, indices, device, terms) if len(indices) else np.empty((0, _COLUMNS), np.float32)
-    return _beside_truth(dataset, indices, table, terms)
-
-
-def _columns(scores: Scores, terms: Terms) -> NDArray[np.float32]:
-    own = scores.probabilities if scores.own_probabilities is None else scores.own_probabilities
-    columns = [scores.labels, own.argmax(axis=1), own.max(axis=1), own[:, 1]]
-    columns += [scores.confidence, scores.expert_accuracy, scores.gain]
-    if not terms.plain:
-        assert scores.beliefs is not None
-        columns.append(scores.beliefs.packed())
-    return np.column_stack(columns).astype(np.float32)
-
-
-def _beside_truth(dataset: Dataset, indices: NDArray[np.intp], table: NDArray[np.float32], terms: Terms) -> Scored:
-    labels, likeliest = table[:, :2].T.astype(np.int64)
-    largest_softmax, second_score, confidence, expert_accuracy, graph_gain = table[:, 2:_COLUMNS].T
-    truth, gain = dataset.labels[indices], graph_gain
-    answers = np.where(
-        dataset.expert_labelled[indices, None], NOT_ASKED, dataset.answers[indices, : len(terms.experts)]
+def score(bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, rule: Rule | Terms) -> Scored:
+    """Scores these rows, whose indices must ascend. The graph's part is cached, so another c0 or expert is quick."""
+    rule = as_rule(rule, dataset.classes)  # SHIM
+    empty = np.empty((0, _OWN_COLUMNS + GRAPH_COLUMNS), np.float32)
+    return _beside_truth(
+        dataset, indices, _outputs(bundle, dataset, indices, device, rule) if len(indices) else empty, rule
     )
+
+
+def _columns(scores: Scores, rule: Rule) -> NDArray[np.float32]:
+    own = scores.probabilities if scores.own_probabilities is None else scores.own_probabilities
+    return np.column_stack([own.argmax(axis=1), own.max(axis=1), own[:, 1], rule.pack(scores)]).astype(np.float32)
+
+
+def _beside_truth(dataset: Dataset, indices: NDArray[np.intp], table: NDArray[np.float32], rule: Rule) -> Scored:
+    likeliest, largest_softmax, second_score, *_, graph_gain = table[:, : _OWN_COLUMNS + GRAPH_COLUMNS].T
+    truth, found = dataset.labels[indices], rule.assess(table[:, _OWN_COLUMNS:])
+    answers = np.where(dataset.expert_labelled[indices, None], NOT_ASKED, dataset.answers[indices, : len(rule.experts)])
     seen = answers != NOT_ASKED
-    if terms.channels is None:
-        panel = Panel(terms, len(dataset.classes), truth, answers, labels, gain[:, None])
-    else:
-        beliefs = terms.channels.unpacked(table[:, _COLUMNS:])
-        panel = assessed(terms, beliefs, truth, answers)
-        assert panel.expert_accuracy is not None
-        confidence = beliefs.probabilities[np.arange(len(truth)), panel.labels]
-        expert_accuracy, gain = _mean_where(panel.expert_accuracy, seen).astype(np.float32), _highest_c0(panel)
     return Scored(
-        gain,
+        rule.highest_c0s(found).astype(np.float32),
         largest_softmax,
-        panel.labels == truth,
+        found.labels == truth,
         _mean_where(answers == truth[:, None], seen),
         indices,
-        likeliest,
+        likeliest.astype(np.int64),
         second_score,
-        confidence,
-        expert_accuracy,
+        found.confidence.astype(np.float32),
+        _mean_where(found.expert_accuracy, seen).astype(np.float32),
         graph_gain,
-        panel,
+        RoutedRows.of(rule, found, truth, answers, found.beliefs),
     )
 
 
@@ -154,25 +159,17 @@ def _mean_where(values: NDArray[Any], seen: NDArray[np.bool_]) -> NDArray[np.flo
     return np.where(seen.any(axis=1), (values * seen).sum(axis=1) / np.maximum(seen.sum(axis=1), 1), np.nan)
 
 
-def _highest_c0(panel: Panel) -> NDArray[np.float32]:
-    terms = panel.terms
-    surcharges = [terms.surcharges.get(expert, 0) for expert in range(len(terms.experts))]
-    # No price is below 0, so a discount can't make an expert worth asking who gains nothing.
-    net = np.where(panel.gains > 0, panel.gains - surcharges, panel.gains)
-    return np.asarray(net[:, terms.available].max(axis=1), np.float32)
-
-
 def _outputs(
-    bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, terms: Terms
+    bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, rule: Rule
 ) -> NDArray[np.float32]:
     spec = bundle.manifest.input
 
     def batches() -> Iterator[NDArray[np.float32]]:
         runtime = Runtime(bundle.model_path, device)
         for batch in encoded_batches(dataset.inputs, spec, indices, KINDS[spec.kind].batch_rows):
-            yield _columns(runtime.score(batch), terms)
+            yield _columns(runtime.score(batch), rule)
 
-    rows, layout = hashlib.sha256(indices.tobytes()).hexdigest(), "columns" if terms.plain else "columns and beliefs"
+    rows, layout = hashlib.sha256(indices.tobytes()).hexdigest(), f"own, packed, beliefs={rule.uses_channels}"
     key = [layout, bundle.manifest.checksums[MODEL_FILE], rows, *encoding_key(dataset.inputs, spec)]
     title = f"Scoring with {bundle.reference}"
     return np.array(cached_array(key, len(indices), lambda: with_progress(batches(), len(indices), title)))

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.channels import Floats, Indices
 from model_store.rule import NOBODY
-from training.evaluation.routing import Work
+from model_store.rule.channels import Floats, Indices
+from training.evaluation.routing import Allocation
 from training.evaluation.scoring import Outcomes, Scored
 
 # A logged score of 0.8 comes out of the graph a little off, and must stay on its side of a threshold of 0.8.
@@ -34,10 +34,10 @@ class SimpleRule:
         # As numpy's, since a Python float would be rounded to float32 when it is compared with scores.
         return (np.float64(self.low) <= values) & (values <= np.float64(self.high))
 
-    def work(self, rows: Outcomes, c0: float) -> Work:
-        experts = np.where(self.reviews(rows), rows.panel.terms.experts.index(self.expert), NOBODY)
+    def work(self, rows: Outcomes, c0: float) -> Allocation:
+        experts = np.where(self.reviews(rows), rows.rule.experts.index(self.expert), NOBODY)
         above = _measured(rows, self.measure) > np.float64(self.high)
-        return rows.panel.sending(experts, c0, above.astype(np.intp) if self.measure == "band" else None)
+        return rows.routed.sending(experts, c0, above.astype(np.intp) if self.measure == "band" else None)
 
     def reviewing_nothing(self) -> "SimpleRule":
         return SimpleRule("top_score", -_FAR, -_FAR, self.expert)
@@ -75,7 +75,7 @@ def tuned_threshold(rows: Outcomes, c0: float) -> tuple[SimpleRule, float]:
 def strongest(rows: Outcomes, c0: float) -> SimpleRule:
     """The cheapest on these rows, of a band, a threshold on the model's risk and one on its top score."""
     cut, expert, cost = _cheapest_cut(rows, -_measured(rows, "risk"), c0)
-    bands = [_tuned_band(rows, c0)] if rows.panel.classes == 2 else []
+    bands = [_tuned_band(rows, c0)] if rows.routed.classes == 2 else []
     rules = [*bands, (SimpleRule("risk", -cut, _FAR, expert), cost), tuned_threshold(rows, c0)]
     return min(rules, key=lambda each: round(each[1], 6))[0]
 
@@ -83,18 +83,18 @@ def strongest(rows: Outcomes, c0: float) -> SimpleRule:
 def best_expert(tuning: Outcomes | None, test: Outcomes, c0: float, current: Current | None = None) -> int:
     """The one to send everything to, or all that the current rule reviews. No test row's truth has a say."""
     rows = tuning or test
-    terms, chosen = rows.panel.terms, slice(None) if current is None else reviewed(rows, current)
-    costs = rows.panel.expert_mistakes if tuning else -rows.panel.gains
-    return int(np.where(terms.available, (costs + terms.c0s(c0))[chosen].sum(axis=0), np.inf).argmin())
+    rule, chosen = rows.rule, slice(None) if current is None else reviewed(rows, current)
+    costs = rows.routed.expert_mistakes if tuning else -rows.routed.gains
+    return int(np.where(rule.available, (costs + rule.c0s_at(c0))[chosen].sum(axis=0), np.inf).argmin())
 
 
-def current_work(tuning: Outcomes | None, rows: Outcomes, c0: float, current: Current) -> Work:
+def current_work(tuning: Outcomes | None, rows: Outcomes, c0: float, current: Current) -> Allocation:
     """The user's rule, with the expert who suits it best. `tuning` rows all have an answer."""
     experts = np.where(reviewed(rows, current), best_expert(tuning, rows, c0, current), NOBODY)
     kept: Indices | None = rows.likeliest if isinstance(rows, Scored) else None
     if isinstance(current, tuple):
         kept = (_measured(rows, "band") > current[1] + _ROUNDING).astype(np.intp)
-    return rows.panel.sending(experts, c0, kept)
+    return rows.routed.sending(experts, c0, kept)
 
 
 def reviewed(rows: Outcomes, current: Current) -> NDArray[np.bool_]:
@@ -107,32 +107,30 @@ def _measured(rows: Outcomes, measure: str) -> Floats:
     if measure == "top_score":
         return rows.largest_softmax
     assert isinstance(rows, Scored)
-    values = rows.second_score if measure == "band" else rows.panel.risk
-    assert values is not None
-    return values
+    return rows.second_score if measure == "band" else rows.routed.assessment.risk
 
 
 def _cheapest_cut(rows: Outcomes, values: Floats, c0: float) -> tuple[float, str, float]:
     """For sending whatever is under a cut to one expert."""
-    panel = rows.panel
-    alone = panel.mistakes(panel.truth, panel.labels)
-    cuts, extra = _totals_under(values, panel.expert_mistakes + panel.terms.c0s(c0) - alone[:, None])
-    extra = np.where(panel.terms.available, extra.round(9), np.inf)
+    routed = rows.routed
+    alone = routed.mistakes(routed.truth, routed.labels)
+    cuts, extra = _totals_under(values, routed.expert_mistakes + routed.rule.c0s_at(c0) - alone[:, None])
+    extra = np.where(routed.rule.available, extra.round(9), np.inf)
     step, expert = np.unravel_index(extra.argmin(), extra.shape)
-    return float(cuts[step]), panel.terms.experts[expert], float(alone.sum() + extra[step, expert])
+    return float(cuts[step]), routed.rule.experts[expert], float(alone.sum() + extra[step, expert])
 
 
 def _tuned_band(rows: Outcomes, c0: float) -> tuple[SimpleRule, float]:
     """Both ends are free, so this holds every threshold on the risk that the scores imply, and every plain cut."""
-    panel, scores = rows.panel, _measured(rows, "band")
-    cuts, asking = _totals_under(scores, panel.expert_mistakes + panel.terms.c0s(c0))
-    first, second = _totals_under(scores, panel.mistakes(panel.truth[:, None], np.array([[0, 1]])))[1].T
+    routed, scores = rows.routed, _measured(rows, "band")
+    cuts, asking = _totals_under(scores, routed.expert_mistakes + routed.rule.c0s_at(c0))
+    first, second = _totals_under(scores, routed.mistakes(routed.truth[:, None], np.array([[0, 1]])))[1].T
     opening = (first[:, None] - asking).round(9)
     totals = np.minimum.accumulate(opening) + asking + (second[-1] - second)[:, None]
-    totals = np.where(panel.terms.available, totals.round(9), np.inf)
+    totals = np.where(routed.rule.available, totals.round(9), np.inf)
     high, expert = map(int, np.unravel_index(totals.argmin(), totals.shape))
     low = high - int(opening[high::-1, expert].argmin())
-    return SimpleRule("band", float(cuts[low]), float(cuts[high]), panel.terms.experts[expert]), totals[high, expert]
+    return SimpleRule("band", float(cuts[low]), float(cuts[high]), routed.rule.experts[expert]), totals[high, expert]
 
 
 def _totals_under(values: Floats, costs: Floats) -> tuple[Floats, Floats]:

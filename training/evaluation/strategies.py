@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.rule import NOBODY
-from training.evaluation.routing import Work
+from training.evaluation.routing import Allocation
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import (
     Current,
@@ -21,23 +21,23 @@ from training.evaluation.simple_rules import (
 
 
 class Strategies(NamedTuple):
-    work: dict[str, Work]
+    work: dict[str, Allocation]
     tuned: dict[str, SimpleRule]  # Of those that were.
     best_expert: str  # Who "expert_alone" is.
 
 
 def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Current | None = None) -> Strategies:
     """All is tuned on answered rows. Under plain terms, a cost is NaN where it needs an answer that wasn't given."""
-    panel, tuning = test.panel, tuning and tuning.where_asked()
-    work, tuned = {"deferral": panel.by_rule(c0)}, {}
+    routed, tuning = test.routed, tuning and tuning.where_asked()
+    work, tuned = {"deferral": routed.by_rule(c0)}, {}
     if current is not None:
         work["current_rule"] = current_work(tuning, test, c0, current)
-    if tuning and not panel.terms.plain:
+    if tuning and test.rule.uses_channels:
         tuned["simple_rule"] = strongest(tuning, c0)
     if tuning:
         tuned["confidence_threshold"] = tuned_threshold(tuning, c0)[0]
     best = best_expert(tuning, test, c0)
-    model, expert = (panel.unaided(np.full(len(test), who), c0) for who in (NOBODY, best))
+    model, expert = (routed.unaided(np.full(len(test), who), c0) for who in (NOBODY, best))
     for name, rule in tuned.items():
         work[name] = rule.work(test, c0)
         # Anyone would drop a rule that loses to asking nobody, so beating it would be no saving.
@@ -45,12 +45,12 @@ def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Curr
             tuned[name], work[name] = rule.reviewing_nothing(), model
     work |= {"model_alone": model, "expert_alone": expert}
     work["random"] = model.mixed(expert, float(work["deferral"].deferred.mean()))
-    available = panel.terms.available
+    available = routed.rule.available
     # An oracle needs every answer, and is no limit to a rule that may overrule the model and the expert at once.
-    if panel.terms.plain or (panel.complete and not panel.terms.combine):
-        saved = np.where(available, model.costs[:, None] - panel.expert_mistakes - panel.terms.c0s(c0), -np.inf)
-        work["oracle"] = panel.sending(np.where(saved.max(axis=1) > 0, saved.argmax(axis=1), NOBODY), c0)
-    return Strategies(work, tuned, panel.terms.experts[best])
+    if (routed.complete or routed.draws is None) and not test.rule.pricing.combine:
+        saved = np.where(available, model.costs[:, None] - routed.expert_mistakes - routed.rule.c0s_at(c0), -np.inf)
+        work["oracle"] = routed.sending(np.where(saved.max(axis=1) > 0, saved.argmax(axis=1), NOBODY), c0)
+    return Strategies(work, tuned, routed.rule.experts[best])
 
 
 def deferred_by(
@@ -58,7 +58,7 @@ def deferred_by(
 ) -> dict[str, NDArray[np.bool_]]:
     """Returns the rows that each strategy defers, which needs neither their truth nor their answers."""
     nobody = np.full(len(rows), False)
-    deferred = {"deferral": rows.panel.first_asked(c0) != NOBODY, "model_alone": nobody, "expert_alone": ~nobody}
+    deferred = {"deferral": rows.routed.first_asked(c0) != NOBODY, "model_alone": nobody, "expert_alone": ~nobody}
     deferred |= {} if current is None else {"current_rule": reviewed(rows, current)}
     return deferred | {name: rule.reviews(rows) for name, rule in tuned.items()}
 

@@ -1,4 +1,4 @@
-"""The policy that rows are scored under, all but its c0."""
+# SHIM: this whole module goes once its importers use training.evaluation.pricing.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
-from model_store.channels import DEFAULT_EXPERT, Channels
-from model_store.costs import CostMatrix, CostTable, cost_matrix
 from model_store.errors import DeferralError
-from model_store.rule import MAX_C0
+from model_store.rule import MAX_C0, Pricing, Rule
+from model_store.rule.channels import DEFAULT_EXPERT, Channels
+from model_store.rule.costs import CostMatrix, CostTable, cost_matrix
 from model_store.spelling import fold
 from training.data import NOT_ASKED, Dataset
 from training.data.classes import quoted
@@ -96,3 +96,21 @@ def expert_prices(given: Sequence[tuple[str, float]], experts: Sequence[str]) ->
             raise DeferralError(f"--expert-c0 gives {name!r} twice")
         prices[indices[fold(name)]] = c0
     return prices
+
+
+def as_rule(terms: Terms | Rule, classes: Sequence[str]) -> Rule:
+    if isinstance(terms, Rule):
+        return terms
+    costs: CostTable | None = None
+    if terms.costs is not None:
+        costs = {
+            truth: dict(zip(classes, row.tolist(), strict=True))
+            for truth, row in zip(classes, terms.costs, strict=True)
+        }
+    own = {terms.experts[index]: more for index, more in terms.surcharges.items()}
+    paused = frozenset(name for index, name in enumerate(terms.experts) if index in terms.absent)
+    return Rule(
+        classes,
+        terms.channels,
+        Pricing(1, costs, terms.combine, terms.max_experts, {k: 1 + v for k, v in own.items()}, paused),
+    )

@@ -23,7 +23,7 @@ def cheaper_threshold(fitted: Fitted) -> Threshold | None:
     """Returns the tuned threshold, unless the learnt gain costs less on the tuning rows."""
     assert fitted.rows is not None
     dataset, tuning, c0 = fitted.rows.dataset, fitted.tuning, fitted.config.c0
-    if not (fitted.channels and tuning and tuning.panel.terms.plain and (asked := tuning.where_asked())):
+    if not (fitted.channels and tuning and not tuning.rule.uses_channels and (asked := tuning.where_asked())):
         return None
     # With no truth the gain is the model's doubt already. With no fair sample, a cut says nothing of the other rows.
     weighted = calibration_weights(dataset, tuning.indices) is not None

@@ -44,7 +44,7 @@ def traffic_note(dataset: Dataset, test: Scored, c0: float) -> str | None:
     if (weights := _sound_weights(dataset, test.indices)) is None:
         return None
     right, deferred = (
-        np.average(each, weights=weights) for each in (test.model_right, test.panel.first_asked(c0) != NOBODY)
+        np.average(each, weights=weights) for each in (test.model_right, test.routed.first_asked(c0) != NOBODY)
     )
     verb = "agrees with the expert" if dataset.labels_are_answers else "is right"
     return (

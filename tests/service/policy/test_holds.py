@@ -37,8 +37,8 @@ def test_a_new_cap_says_what_it_allows_so_far_and_when_it_eases():
 
 
 def test_a_cap_in_money_is_judged_at_the_price_of_an_expert_who_can_be_asked():
-    purse = Allowance.at(NOON, SpendCap(amount=100, per="day"), 50)
-    capacity = Capacity(None, {}, {}, {None: purse, "senior": purse}, {"junior": Quote(1, 1), "senior": Quote(5, 5)})
+    money = Allowance.at(NOON, SpendCap(amount=100, per="day"), 50)
+    capacity = Capacity(None, {}, {}, {None: money, "senior": money}, {"junior": Quote(1, 1), "senior": Quote(5, 5)})
     found = [(each.expert, each.dearest, each.state) for each in holds(capacity, POLICY, NOON)]
     assert found == [(None, "senior", "stopped"), ("senior", None, "stopped")]
     (left,) = holds(capacity, Policy(c0=0.1, experts={"senior": ExpertPolicy(paused=True)}), NOON)
@@ -50,12 +50,12 @@ def test_each_time_is_the_first_second_at_which_the_rule_lets_up():
     for _ in range(300):
         now, each = NOON + draw.randrange(40 * DAY), draw.choice([0.003, 1, 7])
         cap = SpendCap(amount=draw.choice([7, 50, 10**5]), per=draw.choice(["hour", "day", "month"]))
-        purse = Allowance.at(now, cap, cap.amount * draw.uniform(0, 1.1))
-        for hold in holds(Capacity(None, {}, {}, {None: purse}, {"one": Quote(each, each)}), POLICY, now):
+        money = Allowance.at(now, cap, cap.amount * draw.uniform(0, 1.1))
+        for hold in holds(Capacity(None, {}, {}, {None: money}, {"one": Quote(each, each)}), POLICY, now):
             for time, held in [(hold.eases_at, lambda a: a.spent), (hold.ends_at, lambda a: a.share < 1)]:
                 if time:
                     then, checked = from_datetime(datetime.fromisoformat(time)), checked + 1
-                    around = [replace(purse.later(at), each=each) for at in (max(now, then - SECOND), then)]
+                    around = [replace(money.later(at), each=each) for at in (max(now, then - SECOND), then)]
                     assert [held(one) for one in around] == [True, False]
     assert checked > 200
 

@@ -5,14 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model_store.channels import Beliefs, Channels, Dependence
-from model_store.rule import NOBODY, mistake_costs, play
+from model_store.rule import NOBODY, Pricing, Rule, mistake_costs, run_chains
+from model_store.rule.channels import Beliefs, Channels, Dependence
 from training.data import NOT_ASKED, OUTSIDE
-from training.evaluation.as_served import served
 from training.evaluation.bootstrap import mean
 from training.evaluation.representativeness import assignment_warning
-from training.evaluation.routing import assessed
-from training.evaluation.terms import terms_for
+from training.evaluation.routing import RoutedRows
 
 CHANNELS = Channels("abc", np.zeros((3, 2, 2)))
 COSTS = np.array([[0.0, 1], [5, 0]])
@@ -29,6 +27,14 @@ def world(rows, seed, overrated=0.0):
     return Beliefs(np.stack([1 - second, second], 1), skill + overrated, np.zeros((rows, 3, 2))), truth, answers
 
 
+def priced(channels=CHANNELS, **pricing):
+    return Rule("xy", channels, Pricing(C0, **{"costs": {"y": {"x": 5}}} | pricing))
+
+
+def assessed(rule, beliefs, truth, answers):
+    return RoutedRows.of(rule, rule.assess_beliefs(beliefs), truth, answers, beliefs)
+
+
 def only(answers, who):
     return np.where(np.arange(3) == who[:, None], answers, NOT_ASKED)
 
@@ -36,9 +42,9 @@ def only(answers, who):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_with_every_answer_the_cost_is_that_of_the_services_rule(policy):
     beliefs, truth, answers = world(500, 0)
-    terms = replace(terms_for(CHANNELS, COSTS, **policy), surcharges={0: 0.25, 2: -0.05})
-    work = assessed(terms, beliefs, truth, answers).by_rule(C0)
-    played = play(beliefs, CHANNELS, answers, [0.3, C0, 0], COSTS, **policy)
+    rule = priced(expert_c0s={"a": 0.3, "c": 0}, **policy)
+    work = assessed(rule, beliefs, truth, answers).by_rule(C0)
+    played = run_chains(beliefs, CHANNELS, answers, [0.3, C0, 0], COSTS, **policy)
     assert work.costs == pytest.approx(mistake_costs(truth, played.labels, COSTS) + played.consultation)
     assert work.asked.tolist() == [(played.asked == expert).sum() for expert in range(3)]
     assert work.labelled.tolist() == np.bincount(played.labels).tolist()
@@ -48,16 +54,16 @@ def test_with_every_answer_the_cost_is_that_of_the_services_rule(policy):
 @pytest.mark.parametrize("policy", POLICIES[:2])
 @pytest.mark.slow
 def test_one_answer_a_row_gives_the_full_cost_even_when_the_channels_flatter(policy):
-    terms, gaps, held, naive = terms_for(CHANNELS, COSTS, **policy), [], [], []
+    rule, gaps, held, naive = priced(**policy), [], [], []
     for seed in range(40):
         beliefs, truth, answers = world(1500, seed, overrated=1.5)
-        full = 100 * assessed(terms, beliefs, truth, answers).by_rule(C0).costs.mean()
+        full = 100 * assessed(rule, beliefs, truth, answers).by_rule(C0).costs.mean()
         who = np.random.default_rng([seed, 1]).choice(3, len(truth), p=[0.5, 0.3, 0.2])
-        work = assessed(terms, beliefs, truth, only(answers, who)).by_rule(C0)
+        work = assessed(rule, beliefs, truth, only(answers, who)).by_rule(C0)
         estimate = mean(work.costs)
         gaps.append(estimate.value - full)
         held.append(estimate.low <= full <= estimate.high)
-        unanswered = assessed(terms, beliefs, truth, np.full_like(answers, NOT_ASKED)).by_rule(C0)
+        unanswered = assessed(rule, beliefs, truth, np.full_like(answers, NOT_ASKED)).by_rule(C0)
         naive.append(100 * unanswered.costs.mean() - full)
         assert work.estimated > 0.3
         assert (work.unchecked, unanswered.unchecked) == (0, pytest.approx(unanswered.deferred.mean()))
@@ -70,26 +76,26 @@ def test_one_answer_a_row_gives_the_full_cost_even_when_the_channels_flatter(pol
 @pytest.mark.slow
 def test_true_channels_give_the_full_cost_even_when_chance_didnt_pick_who_answered(policy):
     beliefs, truth, answers = world(30_000, 1)
-    terms = terms_for(CHANNELS, COSTS, **policy)
-    full = assessed(terms, beliefs, truth, answers).by_rule(C0)
-    panel = assessed(terms, beliefs, truth, only(answers, np.digitize(beliefs.probabilities[:, 1], [0.2, 0.4])))
-    work = panel.by_rule(C0)
+    rule = priced(**policy)
+    full = assessed(rule, beliefs, truth, answers).by_rule(C0)
+    routed = assessed(rule, beliefs, truth, only(answers, np.digitize(beliefs.probabilities[:, 1], [0.2, 0.4])))
+    work = routed.by_rule(C0)
     assert work.costs.mean() == pytest.approx(full.costs.mean(), abs=0.012)
     assert work.asked == pytest.approx(full.asked, rel=0.03)
     assert (work.unchecked > 0.05) == ("max_experts" in policy)
-    assert "Chance didn't decide" in assignment_warning(panel)
+    assert "Chance didn't decide" in assignment_warning(routed)
 
 
 @pytest.mark.slow
 def test_a_chains_second_step_is_corrected_too_where_rows_have_two_answers():
     beliefs, truth, answers = world(40_000, 2, overrated=1.5)
-    terms = terms_for(CHANNELS, COSTS, combine=True, max_experts=2)
+    rule = priced(combine=True, max_experts=2)
     missing = np.random.default_rng(3).integers(3, size=len(truth))
-    panel = assessed(terms, beliefs, truth, np.where(np.arange(3) == missing[:, None], NOT_ASKED, answers))
-    full, work = assessed(terms, beliefs, truth, answers).by_rule(0.01), panel.by_rule(0.01)
+    routed = assessed(rule, beliefs, truth, np.where(np.arange(3) == missing[:, None], NOT_ASKED, answers))
+    full, work = assessed(rule, beliefs, truth, answers).by_rule(0.01), routed.by_rule(0.01)
     assert full.asked.sum() > 1.2 * full.deferred.sum()
     assert (work.costs.mean(), work.unchecked) == (pytest.approx(full.costs.mean(), abs=0.012), 0)
-    assert assignment_warning(panel) is None
+    assert assignment_warning(routed) is None
 
 
 def test_missing_answers_in_a_chain_are_drawn_to_repeat_earlier_ones_as_the_experts_do():
@@ -99,9 +105,9 @@ def test_missing_answers_in_a_chain_are_drawn_to_repeat_earlier_ones_as_the_expe
     own = truth[:, None] ^ (random.random(answers.shape) > 1 / (1 + np.exp(-1)))
     answers = np.where(random.random(answers.shape) < 0.5, own[:, :1], own)
     channels = Channels("abc", np.zeros((3, 2, 2)), Dependence.none(3)._replace(repeat_odds=np.ones((3, 3))))
-    terms = terms_for(channels, None, combine=True, max_experts=2)
-    full = assessed(terms, beliefs, truth, answers).by_rule(0)
-    drawn = assessed(terms, beliefs, truth, only(answers, np.zeros_like(truth))).by_rule(0)
+    rule = priced(channels, costs=None, combine=True, max_experts=2)
+    full = assessed(rule, beliefs, truth, answers).by_rule(0)
+    drawn = assessed(rule, beliefs, truth, only(answers, np.zeros_like(truth))).by_rule(0)
     assert drawn.estimated > 0.2
     assert drawn.right.mean() == pytest.approx(full.right.mean(), abs=0.01)
 
@@ -109,23 +115,23 @@ def test_missing_answers_in_a_chain_are_drawn_to_repeat_earlier_ones_as_the_expe
 @pytest.mark.parametrize("policy", POLICIES)
 def test_where_no_answer_is_a_class_the_models_label_stands_and_each_is_paid_for(policy):
     beliefs, truth, answers = world(50, 0)
-    panel = assessed(terms_for(CHANNELS, COSTS, **policy), beliefs, truth, np.full_like(answers, OUTSIDE))
-    first, alone = panel.first_asked(C0), mistake_costs(truth, panel.labels, COSTS)
+    routed = assessed(priced(**policy), beliefs, truth, np.full_like(answers, OUTSIDE))
+    first, alone = routed.first_asked(C0), mistake_costs(truth, routed.labels, COSTS)
     sent = first != NOBODY
-    assert panel.by_rule(C0).costs == pytest.approx(alone + C0 * (panel.gains > C0).sum(axis=1))
-    assert panel.sending(first, C0).costs == pytest.approx(alone + C0 * sent)
-    assert panel.expert_mistakes[:, 0] == pytest.approx(alone)
-    assert panel.unaided(first, C0).costs[sent] == pytest.approx(np.where(truth, 5, 1)[sent] + C0)
+    assert routed.by_rule(C0).costs == pytest.approx(alone + C0 * (routed.gains > C0).sum(axis=1))
+    assert routed.sending(first, C0).costs == pytest.approx(alone + C0 * sent)
+    assert routed.expert_mistakes[:, 0] == pytest.approx(alone)
+    assert routed.unaided(first, C0).costs[sent] == pytest.approx(np.where(truth, 5, 1)[sent] + C0)
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_rows_are_served_by_the_services_rule_at_real_prices_and_never_from_a_missing_answer(policy):
     beliefs, truth, answers = world(500, 0)
-    terms = replace(terms_for(CHANNELS, COSTS, **policy), surcharges={0: 0.25})
-    played = play(beliefs, CHANNELS, answers, [0.27, 0.02, 0.02], COSTS, **policy)
-    found = served(assessed(terms, beliefs, truth, answers), price=0.1, c0=0.02)
+    rule = priced(expert_c0s={"a": 0.3}, **policy)
+    played = run_chains(beliefs, CHANNELS, answers, [0.27, 0.02, 0.02], COSTS, **policy)
+    found = assessed(rule, beliefs, truth, answers).served(price=0.1, c0=0.02)
     assert found.labels.tolist() == played.labels.tolist()
     assert found.spent == pytest.approx(np.array([0.35, 0.1, 0.1, 0])[played.asked].sum(axis=1))
-    gaps = served(assessed(terms, beliefs, truth, np.where([0, 1, 0], NOT_ASKED, answers)), price=0.1, c0=0.02)
+    gaps = assessed(rule, beliefs, truth, np.where([0, 1, 0], NOT_ASKED, answers)).served(price=0.1, c0=0.02)
     assert gaps.labels.tolist() == np.where((played.asked == 1).any(axis=1), NOT_ASKED, played.labels).tolist()
-    assert not served(assessed(terms, beliefs, truth, answers), price=0.1, c0=1000).deferred.any()
+    assert not assessed(rule, beliefs, truth, answers).served(price=0.1, c0=1000).deferred.any()

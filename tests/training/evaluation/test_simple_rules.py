@@ -3,12 +3,12 @@ import itertools
 import numpy as np
 import pytest
 
-from model_store.channels import Channels
+from model_store.rule import Pricing, Rule
+from model_store.rule.channels import Channels
 from model_store.runtime import Scores
 from training.data import Dataset
 from training.evaluation.scoring import scored
 from training.evaluation.simple_rules import current_work, strongest, tuned_threshold
-from training.evaluation.terms import terms_for
 
 
 def rows(seed, classes, own=None):
@@ -20,14 +20,15 @@ def rows(seed, classes, own=None):
     dataset = Dataset(tuple("xyz"[:classes]), truth, answers, no, None, no, no, True, no, experts=("a", "b"))
     scores = Scores(p, zeros, zeros, zeros, np.ones((count, 2)), np.zeros((count, 2, classes)), own)
     costs = random.uniform(0.5, 6, (classes, classes)) * (1 - np.eye(classes))
-    terms = terms_for(Channels("ab", np.zeros((2, classes, classes))), costs)
-    return scored(dataset, np.arange(count), scores, terms), p, costs
+    table = {truth: dict(zip("xyz", row, strict=False)) for truth, row in zip("xyz", costs.tolist(), strict=False)}
+    rule = Rule(dataset.classes, Channels("ab", np.zeros((2, classes, classes))), Pricing(0.1, table))
+    return scored(dataset, np.arange(count), scores, rule), p, costs
 
 
 @pytest.mark.parametrize(("seed", "classes"), list(itertools.product(range(12), (2, 3))))
 def test_no_band_or_threshold_with_any_one_expert_costs_less_than_the_strongest(seed, classes):
     found, p, costs = rows(seed, classes)
-    truth, cheapest, risk, c0 = found.panel.truth, (p @ costs).argmin(1), (p @ costs).min(1), seed / 20
+    truth, cheapest, risk, c0 = found.routed.truth, (p @ costs).argmin(1), (p @ costs).min(1), seed / 20
     rules = [(values >= cut, cheapest) for values in (risk, -p.max(1)) for cut in [*values, np.inf]]
     if classes == 2:
         ends = itertools.combinations_with_replacement([*sorted(set(p[:, 1])), 2], 2)
@@ -35,7 +36,7 @@ def test_no_band_or_threshold_with_any_one_expert_costs_less_than_the_strongest(
     least = min(
         (costs[truth, np.where(reviewed, answers, kept)] + c0 * reviewed).sum()
         for reviewed, kept in rules
-        for answers in found.panel.answers.T
+        for answers in found.routed.answers.T
     )
     assert strongest(found, c0).work(found, c0).costs.sum() == pytest.approx(least)
     assert tuned_threshold(found, c0)[0].work(found, c0).costs.sum() >= least - 1e-9
@@ -46,5 +47,5 @@ def test_the_users_rule_is_about_the_classifiers_own_scores_and_a_band_holds_its
     found = rows(0, 2, own=np.stack([1 - second, second], 1))[0]
     band = current_work(found, found, 0.1, (0.1, 0.3))
     assert band.deferred[:5].tolist() == [False, True, True, False, False]
-    assert (band.right == (found.panel.truth == (second > 0.3)))[~band.deferred].all()
+    assert (band.right == (found.routed.truth == (second > 0.3)))[~band.deferred].all()
     assert current_work(found, found, 0.1, 0.8).deferred[:5].tolist() == [False, False, True, True, False]

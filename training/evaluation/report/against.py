@@ -1,29 +1,28 @@
 """--against: two bundles under one policy, on the same rows, none of which either was fitted on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
-from model_store.channels import Floats, Indices
-from model_store.costs import CostTable
 from model_store.errors import DeferralError
 from model_store.paired import paired_difference
-from model_store.rule import NOBODY
+from model_store.rule import NOBODY, Pricing
+from model_store.rule.channels import Floats, Indices
+from model_store.rule.costs import among
 from model_store.runtime import Device
 from model_store.spelling import fold
 from training.data import NOT_ASKED, OUTSIDE
 from training.data.classes import class_indices, quoted
 from training.data.experts import with_experts_of
-from training.evaluation.as_served import served
 from training.evaluation.bootstrap import Estimate, difference
+from training.evaluation.pricing import bundle_rule, without_silent_experts
 from training.evaluation.report.c0_advice import Goals
 from training.evaluation.report.row_choice import Trial, seen_by
 from training.evaluation.routing import mistakes
 from training.evaluation.scoring import Scored, score
-from training.evaluation.terms import Terms, bundle_terms
 
 
 @dataclass(frozen=True)
@@ -84,15 +83,16 @@ def against(trial: Trial, other: Bundle, goals: Goals, device: Device) -> Agains
             " without its data; put that back, or pass --data with new rows"
         )
     dataset, on_experts = with_experts_of(known.dataset, other.manifest.experts, trial.options)
-    theirs = score(other, dataset, ours.indices, device, _terms(other, goals).on(dataset))
+    rule = without_silent_experts(bundle_rule(other, _same_pricing(other, goals)), dataset)
+    theirs = score(other, dataset, ours.indices, device, rule)
     added, lacked = _missing(other.manifest.classes, classes), _missing(classes, other.manifest.classes)
     order = class_indices(other.manifest.classes, (*classes, *added), by_index=False)
     one, two = _side(ours, np.arange(len(classes)), goals.c0), _side(theirs, order, goals.c0)
-    truth, both = ours.panel.truth, one.answered & two.answered
+    truth, both = ours.routed.truth, one.answered & two.answered
     accuracy = system_cost = None
     if both.any():
         accuracy = _shares((one.final == truth)[both], (two.final == truth)[both])
-        system_cost = _costs(_realized(one, ours)[both], _realized(two, ours)[both], ours.panel.terms.dearest_mistake)
+        system_cost = _costs(_realized(one, ours)[both], _realized(two, ours)[both], ours.rule.dearest_mistake)
     model_accuracy = _shares(one.labels == truth, two.labels == truth)
 
     notes = [f"Of {other.reference}: {each}" for each in (*known.doubts, *on_experts)]
@@ -126,38 +126,29 @@ def _missing(these: tuple[str, ...], among: tuple[str, ...]) -> list[str]:
     return [name for name in these if fold(name) not in known]
 
 
-def _terms(other: Bundle, goals: Goals) -> Terms:
-    """This bundle's policy, as far as the other has the classes and experts that it names."""
-    costs: CostTable = goals.costs or {}
-    if isinstance(costs, dict):
-        known = set(map(fold, other.manifest.classes))
-        costs = {
-            truth: {answer: cost for answer, cost in answers.items() if fold(answer) in known}
-            for truth, answers in costs.items()
-            if fold(truth) in known
-        }
-    terms = bundle_terms(other, costs, combine=goals.combine, max_experts=goals.max_experts)
-    own = {fold(name): c0 for name, c0 in goals.expert_c0.items()}
-    priced = {index: own[fold(name)] - goals.c0 for index, name in enumerate(terms.experts) if fold(name) in own}
-    return replace(terms, surcharges=priced)
+def _same_pricing(other: Bundle, goals: Goals) -> Pricing:
+    """Returns this bundle's pricing, as far as the other has the classes and experts that it names."""
+    known = set(map(fold, other.manifest.experts))
+    own = {name: c0 for name, c0 in goals.expert_c0.items() if fold(name) in known}
+    return Pricing(goals.c0, among(goals.costs or {}, other.manifest.classes), goals.combine, goals.max_experts, own)
 
 
 def _side(rows: Scored, order: Indices, c0: float) -> _Side:
-    panel = rows.panel
-    final, deferred, spent = served(panel, c0, c0)
-    first = panel.first_asked(c0)
-    risk = 1 - rows.confidence if panel.risk is None else panel.risk
-    gain = rows.expert_accuracy - rows.confidence if panel.risk is None else panel.gains[np.arange(len(rows)), first]
-    expected = np.where(first == NOBODY, risk, np.maximum(risk - gain, 0) + panel.terms.c0s(c0)[first])
-    answered = (panel.answers[:, panel.terms.available] != NOT_ASKED).all(axis=1)
-    return _Side(order[panel.labels], np.where(final < 0, final, order[final]), deferred, spent, expected, answered)
+    routed = rows.routed
+    final, deferred, spent = routed.served(c0, c0)
+    first, found = routed.first_asked(c0), routed.assessment
+    if_asked = found.risks_after[np.arange(len(rows)), first] + rows.rule.c0s_at(c0)[first]
+    expected = np.where(first == NOBODY, found.risk, if_asked)
+    answered = (routed.answers[:, routed.rule.available] != NOT_ASKED).all(axis=1)
+    return _Side(order[routed.labels], np.where(final < 0, final, order[final]), deferred, spent, expected, answered)
 
 
 def _realized(side: _Side, ours: Scored) -> Floats:
     """By this bundle's costs, to which a class that only the other has is an answer outside the classes."""
-    panel = ours.panel
+    routed = ours.routed
     return (
-        mistakes(panel.truth, np.where(side.final < panel.classes, side.final, OUTSIDE), panel.terms.costs) + side.spent
+        mistakes(routed.truth, np.where(side.final < routed.classes, side.final, OUTSIDE), routed.rule.costs)
+        + side.spent
     )
 
 

@@ -1,23 +1,22 @@
 """Which c0 to set for a goal. Each is chosen on the validation rows, then measured on the test rows."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.costs import CostTable
 from model_store.rule import MAX_C0, NOBODY
-from training.evaluation.as_served import tuning_sample
+from model_store.rule.costs import CostTable
 from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.guarantees import Goal, by_estimate
-from training.evaluation.routing import Work
+from training.evaluation.routing import Allocation
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import Current, current_work
 
 _PROBES = 16
-_Rule = Callable[[Outcomes], Work]
+_Rule = Callable[[Outcomes], Allocation]
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Goals:
     accuracy: float | None = None
     c0_given: bool = True  # Otherwise it is the bundle's, which may be nobody's price.
     current_band: tuple[float, float] | None = None
-    # The rest repeat the terms that the rows were scored under.
+    # The rest repeat the pricing that the rows were scored under.
     costs: CostTable | None = None
     combine: bool = False
     max_experts: int = 1
@@ -75,12 +74,12 @@ class _Ladder:
     def accuracy(self, wanted: float) -> NDArray[np.float64]:
         """At each step. Beyond plain terms each takes a run of the rule, so only those that lead to `wanted` do."""
         rows = self._rows
-        if rows.panel.terms.plain:
+        if not rows.rule.uses_channels:
             return self._means(rows.model_right.astype(np.float64), rows.right_if_deferred.astype(np.float64))
         found = np.full(len(self.c0), -np.inf)
 
         def reaches(step: int) -> bool:
-            found[step] = rows.panel.by_rule(self.shortest(step)).right.mean()
+            found[step] = rows.routed.by_rule(self.shortest(step)).right.mean()
             return bool(found[step] >= wanted - 1e-12)
 
         low = 0
@@ -138,9 +137,7 @@ def recommend(
     return settings
 
 
-def for_goals(
-    validation: Outcomes, test: Outcomes, goals: Goals, classes: Sequence[str], log: Outcomes | None
-) -> list[Setting]:
+def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> list[Setting]:
     """For agreement and each recall, and for all goals together. Accuracy alone has a finer search of its own."""
     wanted = goals.wanted
     asks: list[tuple[str, str, list[Goal]]] = [
@@ -149,15 +146,15 @@ def for_goals(
     asks += [("all_goals", "All those goals together", wanted)] * (len(wanted) > 1)
     if not asks or not len(validation.where_asked()):
         return []
-    tuning, rows = (tuning_sample(each.panel, classes, goals.c0) for each in (validation, test))
+    tuning, rows = (each.routed.for_tuning(goals.c0) for each in (validation, test))
     settings = []
     for code, title, these in asks:
         c0, reached = by_estimate(these, tuning)
         shortfall = "" if reached else "Out of reach: no c0 that was tried meets it on the validation rows."
         setting = _measure(code, title, c0, shortfall, test, log, _current(validation, goals), None)
-        tallies = [(goal, rows.tally(goal, rows.serve(c0).labels)) for goal in these]
+        tallies = [(goal, rows.count_misses(goal, rows.serve(c0).labels)) for goal in these]
         found = [f"{goal.name} {1 - each.misses / each.rows:.1%}" for goal, each in tallies if each.rows]
-        about = "" if test.where_asked().panel.complete else ", with missing answers drawn from the channels"
+        about = "" if test.where_asked().routed.complete else ", with missing answers drawn from the channels"
         measured = f"On the test rows{about}: {', '.join(found)}." if found else ""
         settings.append(replace(setting, note=f"{shortfall} {measured}".strip()))
     return settings
@@ -206,7 +203,7 @@ def _for_accuracy(rows: Outcomes, wanted: float) -> tuple[float, str]:
         else f"One or the other is right on {either:.1%}, but the gain can't tell which well enough."
     )
     shortfall = f"Out of reach: the best c0 that was tried gives {best:.1%} on the validation rows."
-    if rows.panel.terms.plain:
+    if not rows.rule.uses_channels:
         shortfall = (
             f"Out of reach: the best that any c0 gives on the validation rows is {best:.1%}. There the model is right"
             f" on {rows.model_right.mean():.1%}, and the expert on {rows.expert_right.mean():.1%}. {why}"
@@ -225,7 +222,7 @@ def _measure(
     wanted: float | None,
 ) -> Setting:
     asked, traffic = test.where_asked(), log or test
-    deferred, right = traffic.panel.first_asked(c0) != NOBODY, asked.panel.by_rule(c0).right
+    deferred, right = traffic.routed.first_asked(c0) != NOBODY, asked.routed.by_rule(c0).right
     accuracy = mean(right) if len(asked) else None
     note, rate_change, accuracy_change = shortfall, None, None
     if not shortfall and accuracy and wanted is not None and accuracy.low < wanted:
@@ -236,5 +233,5 @@ def _measure(
         accuracy_change = difference(right, theirs(asked).right) if len(asked) else None
     if not shortfall and goal == "current_accuracy" and accuracy_change and accuracy_change.negative:
         note = "Reached on the validation rows, but the accuracy on the test rows falls short of it."
-    own = test.panel.terms.own_c0s(c0)
+    own = test.rule.pricing.expert_c0s_at(c0)
     return Setting(goal, title, not shortfall, c0, mean(deferred), accuracy, note, rate_change, accuracy_change, own)

@@ -67,11 +67,11 @@ def reliability(predicted: NDArray[np.float32], right: NDArray[np.bool_] | NDArr
 
 def by_class(asked: Scored, classes: tuple[str, ...], c0: float) -> list[ClassResult]:
     """The classes that have rows, from the expert's largest lead to the model's."""
-    panel, results = asked.panel, []
-    ours, alone = panel.by_rule(c0), panel.sending(np.full(len(asked), NOBODY), c0)
-    for label in np.unique(panel.truth).tolist():
+    routed, results = asked.routed, []
+    ours, alone = routed.by_rule(c0), routed.sending(np.full(len(asked), NOBODY), c0)
+    for label in np.unique(routed.truth).tolist():
         model, expert, deferred = (
-            each[panel.truth == label] for each in (asked.model_right, asked.expert_right, ours.deferred)
+            each[routed.truth == label] for each in (asked.model_right, asked.expert_right, ours.deferred)
         )
         results.append(
             ClassResult(
@@ -81,8 +81,8 @@ def by_class(asked: Scored, classes: tuple[str, ...], c0: float) -> list[ClassRe
                 100 * float(expert.mean()),
                 100 * float(deferred.mean()),
                 difference(expert, model),
-                *recall_and_precision(panel, ours, label),
-                recall_and_precision(panel, alone, label)[1],
+                *recall_and_precision(routed, ours, label),
+                recall_and_precision(routed, alone, label)[1],
             )
         )
     return sorted(results, key=lambda result: -result.expert_lead.value)
@@ -97,17 +97,17 @@ def examples(trial: Trial, c0: float) -> dict[str, list[Example]]:
 
 def _example(trial: Trial, position: int, c0: float) -> Example:
     test, dataset, classes = trial.test, trial.dataset, trial.dataset.classes
-    index, panel = int(test.indices[position]), test.panel
-    order, worth = ranked(np.where(panel.terms.available, panel.gains[position], -np.inf), panel.terms.c0s(c0))
+    index, routed = int(test.indices[position]), test.routed
+    order, worth = ranked(np.where(routed.rule.available, routed.gains[position], -np.inf), routed.rule.c0s_at(c0))
     expert = int(order[0])
-    answer = int(panel.answers[position, expert])
+    answer = int(routed.answers[position, expert])
     return Example(
         index=index,
         where=dataset.inputs.describe(index),
-        label=classes[panel.truth[position]],
-        model_answer=classes[panel.labels[position]],
+        label=classes[routed.truth[position]],
+        model_answer=classes[routed.labels[position]],
         expert_answer=None if answer == NOT_ASKED else "" if answer == OUTSIDE else classes[answer],
-        gain=float(panel.gains[position, expert]),
+        gain=float(routed.gains[position, expert]),
         deferred=bool(worth[expert]),
         expert=dataset.experts[expert],
     )

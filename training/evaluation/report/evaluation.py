@@ -16,7 +16,7 @@ from training.evaluation.report.against import Against
 from training.evaluation.report.c0_advice import Goals, Setting, for_goals, never_asking, recommend
 from training.evaluation.report.diagnostics import ClassResult, Example, Reliability, by_class, examples, reliability
 from training.evaluation.report.experts import ExpertResult, by_expert
-from training.evaluation.report.promise import Guarantee
+from training.evaluation.report.guarantee import Guarantee
 from training.evaluation.report.row_choice import Trial
 from training.evaluation.report.verdict import FEWEST_ROWS, Verdict, idle_rule_verdict, rule_verdict, verdict
 from training.evaluation.representativeness import answers_cover, assignment_warning, unlike_warning, unsettled_rivals
@@ -69,7 +69,7 @@ class Evaluation:
 
 def evaluate(trial: Trial, goals: Goals) -> Evaluation:
     test, asked, tuning = trial.test, trial.test.where_asked(), trial.validation.where_asked()
-    plain, team = test.panel.terms.plain, len(test.panel.terms.experts) > 1
+    by_graph, team = not test.rule.uses_channels, len(test.rule.experts) > 1
     costs = cost_curve(trial.tuning, asked, goals.c0, goals.current) if len(asked) else []
     comparison = next((each for each in costs if each.c0 == goals.c0), None)
     if comparison and not trial.traffic.asked.all():
@@ -86,7 +86,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         rule_verdict(comparison, len(asked), goals.current, unsettled),
     )
     settings = recommend(trial.validation, test, goals, trial.bundle.manifest.calibrated, trial.whole_log)
-    settings += for_goals(trial.validation, test, goals, trial.dataset.classes, trial.whole_log)
+    settings += for_goals(trial.validation, test, goals, trial.whole_log)
     if threshold is not None and threshold <= 1 / classes:
         of_rule = idle_rule_verdict(threshold, classes)
         settings = [each for each in settings if not each.goal.startswith("current_")]
@@ -98,8 +98,8 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         overall, settings = _one_advice(overall, settings, trial, goals)
     unsupported = [each for each in settings if unsettled and _needs_other_answers(each, trial)]
     withheld = [f'No c0 is given for "{each.title}", as the answered rows can\'t show it.' for each in unsupported]
-    bounds = _on_all_rows(test, goals.c0) if unsettled and plain and not trial.whole_log else []
-    watched = watched_class(asked.panel) if len(asked) else None
+    bounds = _on_all_rows(test, goals.c0) if unsettled and by_graph and not trial.whole_log else []
+    watched = watched_class(asked.routed) if len(asked) else None
     return Evaluation(
         bundle=trial.bundle.reference,
         data=trial.data,
@@ -115,44 +115,44 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         comparison=comparison,
         settings=[each for each in settings if each not in unsupported],
         cost_curve=costs,
-        accuracy_curve=accuracy_curve(asked) if len(asked) and plain else [],
+        accuracy_curve=accuracy_curve(asked) if len(asked) and by_graph else [],
         reliability=reliabilities,
         classes=by_class(asked, trial.dataset.classes, goals.c0),
         examples=examples(trial, goals.c0),
         experts=by_expert(trial.dataset, asked, goals.c0) if team and len(asked) else [],
         watched_class=trial.dataset.classes[watched] if watched is not None else None,
-        terms=_terms(trial, goals),
-        rivals=_rivals(comparison, trial, goals) if comparison and not plain else [],
-        estimation=estimate_notes(asked.panel, comparison.estimated, comparison.unchecked) if comparison else [],
+        terms=_pricing_notes(trial, goals),
+        rivals=_rivals(comparison, trial, goals) if comparison else [],
+        estimation=estimate_notes(asked.routed, comparison.estimated, comparison.unchecked) if comparison else [],
     )
 
 
-def _terms(trial: Trial, goals: Goals) -> list[str]:
-    terms, classes = trial.test.panel.terms, trial.dataset.classes
+def _pricing_notes(trial: Trial, goals: Goals) -> list[str]:
+    rule, classes = trial.test.rule, trial.dataset.classes
     lines = []
-    if goals.costs == "distance" and terms.costs is not None:
+    if goals.costs == "distance" and rule.costs is not None:
         lines.append("A wrong answer costs its distance from the truth, in classes.")
-    elif terms.costs is not None:
-        cells = np.argwhere(terms.costs != 1 - np.eye(len(classes))).tolist()
-        cells.sort(key=lambda cell: -(terms.costs[cell[0], cell[1]] if terms.costs is not None else 0))
+    elif rule.costs is not None:
+        cells = np.argwhere(rule.costs != 1 - np.eye(len(classes))).tolist()
+        cells.sort(key=lambda cell: -(rule.costs[cell[0], cell[1]] if rule.costs is not None else 0))
         shown = [
-            f"{classes[answer][:60]!r} when the truth is {classes[truth][:60]!r} costs {terms.costs[truth, answer]:g}"
+            f"{classes[answer][:60]!r} when the truth is {classes[truth][:60]!r} costs {rule.costs[truth, answer]:g}"
             for truth, answer in cells[:_COSTS_SHOWN]
         ]
         more = f"; {len(cells) - _COSTS_SHOWN:,} more are in the table" if len(cells) > _COSTS_SHOWN else ""
         rest = " Any other mistake costs 1." * (len(cells) < len(classes) * (len(classes) - 1))
         lines.append(f"Answering {'; '.join(shown)}{more}.{rest}")
-    if own := terms.own_c0s(goals.c0):
+    if own := rule.pricing.expert_c0s_at(goals.c0):
         lines.append(f"These have a c0 of their own: {', '.join(f'{name!r} {c0:g}' for name, c0 in own.items())}.")
-    if terms.combine:
+    if rule.pricing.combine:
         lines.append("Deferral combines the answers with the model's scores, and may overrule them.")
-    if terms.max_experts > 1:
-        lines.append(f"Deferral may ask up to {terms.max_experts} experts in turn.")
+    if rule.max_experts > 1:
+        lines.append(f"Deferral may ask up to {rule.max_experts} experts in turn.")
     return lines
 
 
 def _rivals(comparison: Comparison, trial: Trial, goals: Goals) -> list[str]:
-    experts, rule = trial.test.panel.terms.experts, comparison.tuned.get("simple_rule")
+    experts, rule = trial.test.rule.experts, comparison.tuned.get("simple_rule")
     lines = rival_notes(rule, comparison.best_expert, trial.dataset.classes, team=len(experts) > 1)
     if goals.current is not None and len(experts) > 1:
         best = experts[best_expert(trial.tuning.where_asked(), trial.test.where_asked(), goals.c0, goals.current)]
@@ -230,7 +230,7 @@ def _basis(trial: Trial) -> str:
         )
     used += " Deferral rates are shares of all the log's rows." * bool(trial.whole_log)
     chosen = f"{used} Thresholds and settings were chosen on {len(trial.validation):,} separate validation rows."
-    if trial.validation.where_asked().panel.complete:
+    if trial.validation.where_asked().routed.complete:
         return chosen
     return (
         f"{chosen} Not every expert answered each of those, so the costs there were estimated from the experts'"
@@ -244,7 +244,7 @@ def _cautions(trial: Trial, goals: Goals) -> list[str]:
     cautions = [*trial.doubts, *coverage_warnings(trial.dataset, manifest.input)]
     if warning := unlike_warning(trial.dataset, trial.tuning, trial.test):
         cautions.append(warning)
-    if warning := assignment_warning(trial.test.where_asked().panel):
+    if warning := assignment_warning(trial.test.where_asked().routed):
         cautions.append(warning)
     if trial.expert.simulated:
         cautions.append(f"The expert is simulated ({trial.expert.name}), so these figures say nothing of a real one.")

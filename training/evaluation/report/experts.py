@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from model_store.rule import NOBODY
 from training.data import NOT_ASKED, Dataset
 from training.evaluation.bootstrap import Estimate, difference, mean
-from training.evaluation.routing import Panel
+from training.evaluation.routing import RoutedRows
 from training.evaluation.scoring import Scored
 
 EXPERTS_SHOWN = 20
@@ -42,28 +42,28 @@ class ExpertResult:
 
 def by_expert(dataset: Dataset, asked: Scored, c0: float) -> list[ExpertResult]:
     """From the one who is asked most."""
-    panel, terms = asked.panel, asked.panel.terms
-    ours, first = panel.by_rule(c0), panel.first_asked(c0)
-    standing = panel.unaided(first, c0).right
+    routed, rule = asked.routed, asked.rule
+    ours, first = routed.by_rule(c0), routed.first_asked(c0)
+    standing = routed.unaided(first, c0).right
     sample = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(first != NOBODY))[:_ROWS_READ])
     features = _features(dataset, asked.indices[sample])
     results = []
-    for expert in np.flatnonzero(terms.available).tolist():
-        seen, sent = panel.answers[:, expert] != NOT_ASKED, first == expert
-        without = replace(panel, terms=terms.without(expert)).by_rule(c0) if ours.asked[expert] else ours
+    for expert in np.flatnonzero(rule.available).tolist():
+        seen, sent = routed.answers[:, expert] != NOT_ASKED, first == expert
+        without = replace(routed, rule=rule.pausing(rule.experts[expert])).by_rule(c0) if ours.asked[expert] else ours
         results.append(
             ExpertResult(
-                name=terms.experts[expert],
-                c0=float(terms.c0s(c0)[expert]),
-                share=max(0.0, 100 * float(ours.asked[expert]) / len(panel)),
+                name=rule.experts[expert],
+                c0=float(rule.c0s_at(c0)[expert]),
+                share=max(0.0, 100 * float(ours.asked[expert]) / len(routed)),
                 answers=int(seen.sum()),
-                accuracy=mean((panel.answers[:, expert] == panel.truth)[seen]) if seen.any() else None,
+                accuracy=mean((routed.answers[:, expert] == routed.truth)[seen]) if seen.any() else None,
                 accuracy_when_asked=_percent(standing[sent]),
                 model_accuracy_when_asked=_percent(asked.model_right[sent]),
-                best_at=[dataset.classes[label] for label in _best_classes(panel, expert)],
+                best_at=[dataset.classes[label] for label in _best_classes(routed, expert)],
                 sent=_traits(features, sent[sample]),
                 cost_without=mean(without.costs),
-                saving=difference(without.costs, ours.costs, terms.dearest_mistake),
+                saving=difference(without.costs, ours.costs, rule.dearest_mistake),
             )
         )
     return sorted(results, key=lambda result: -result.share)
@@ -73,13 +73,13 @@ def _percent(right: NDArray[Any]) -> float | None:
     return float(np.clip(100 * right.mean(), 0, 100)) if len(right) else None
 
 
-def _best_classes(panel: Panel, expert: int) -> list[int]:
+def _best_classes(routed: RoutedRows, expert: int) -> list[int]:
     def by_class(marks: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[Any]]:
-        its, all_ = (np.bincount(panel.truth, each, panel.classes) for each in (marks[:, expert], marks.sum(axis=1)))
+        its, all_ = (np.bincount(routed.truth, each, routed.classes) for each in (marks[:, expert], marks.sum(axis=1)))
         return its, all_ - its
 
     (its, theirs), (its_right, theirs_right) = map(
-        by_class, (panel.answers != NOT_ASKED, panel.answers == panel.truth[:, None])
+        by_class, (routed.answers != NOT_ASKED, routed.answers == routed.truth[:, None])
     )
     enough, its, theirs = np.minimum(its, theirs) >= _FEWEST_ROWS, np.maximum(its, 1), np.maximum(theirs, 1)
     lead, pooled = its_right / its - theirs_right / theirs, (its_right + theirs_right) / (its + theirs)

@@ -10,7 +10,7 @@ from training.evaluation.report.against import Against
 from training.evaluation.report.c0_advice import Setting
 from training.evaluation.report.evaluation import Evaluation
 from training.evaluation.report.experts import EXPERTS_SHOWN, ExpertResult
-from training.evaluation.report.promise import Guarantee
+from training.evaluation.report.guarantee import Guarantee
 
 _WIDTH = 110
 # The room that the experts' table leaves for a name. A longer one has a line to itself.

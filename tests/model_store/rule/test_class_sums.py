@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from model_store.class_sums import MistakeSums
+from model_store.rule.class_sums import MistakeSums
 
 CLASSES = 330
 EQUAL = 1 - np.eye(CLASSES)

@@ -17,7 +17,10 @@ _SMALL_TABLE = 100_000
 
 
 class MistakeSums:
-    """For a table [J, K, K] of numbers from 0 up, with 0 on its diagonal, each times its cost [K, K] if given."""
+    """Weighted sums over the rows of a table [J, K, K], each cell times its cost [K, K] if given.
+
+    The table holds numbers from 0 up, with 0 on its diagonal.
+    """
 
     def __init__(self, table: _Floats, costs: _Floats | None = None) -> None:
         self._whole: _Floats | None = None
@@ -31,7 +34,7 @@ class MistakeSums:
             self._excess *= np.abs(self._ranks[self._truths % classes] - self._ranks[self._answers % classes])
 
     def summed(self, weights: _Floats) -> _Floats:
-        """Σₘ table[j, y, m] · costs[y, m] · weights[j, n, m], as [J, N, K]."""
+        """Returns Σₘ table[j, y, m] · costs[y, m] · weights[j, n, m], as [J, N, K]."""
         if self._whole is not None:
             return weights @ self._whole.transpose(0, 2, 1)
         if self._ranks is None:
@@ -45,7 +48,7 @@ class MistakeSums:
         return sums
 
     def _split(self, table: _Floats) -> bool:
-        """Into each row's least and what exceeds it, if little does."""
+        """Splits the table into each row's least and what exceeds it, and returns whether little enough does."""
         classes = table.shape[1]
         self._least = table.min(axis=2, where=~np.eye(classes, dtype=bool), initial=np.inf)
         above = table > self._least[:, :, None]
@@ -58,9 +61,9 @@ class MistakeSums:
 
 
 def _of_the_others(weights: _Floats, passes: int) -> _Floats:
-    """One pass sums the weights before and after each. A second counts each weight once for each step away.
+    """Sums the weights before and after each one. A second pass counts each once for each step away.
 
-    From both ends, since taking one large number off the total would lose the small ones.
+    The sums run from both ends, since taking one large number off the total would lose the small ones.
     """
     before, after, sums = weights[..., :-1], weights[..., :0:-1], np.zeros(weights.shape)
     for _ in range(passes):
@@ -71,7 +74,7 @@ def _of_the_others(weights: _Floats, passes: int) -> _Floats:
 
 
 def _ranks_of_distances(costs: _Floats) -> NDArray[np.intp] | None:
-    """Each class's place in a line, if every cost is the number of steps between two places."""
+    """Returns each class's place in a line, if every cost is the number of steps between two places."""
     from_an_end = costs[costs[0].argmax()]
     ranks = from_an_end.argsort().argsort()
     return ranks if np.array_equal(np.abs(ranks[:, None] - ranks), costs) else None

@@ -4,29 +4,29 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from model_store.bundle import Bundle
-from model_store.channels import Indices
-from model_store.rule import NOBODY
+from model_store.errors import DeferralError
+from model_store.rule import NOBODY, Pricing, Rule
+from model_store.rule.channels import Indices
 from model_store.runtime import Device
 from model_store.spelling import fold
 from training.data import NOT_ASKED, DataOptions
 from training.data.classes import class_indices
 from training.data.score_log import LoggedScores
 from training.data.sources import Reader
-from training.evaluation.guarantees import Certificate, Goal, Sample, Served, certify
+from training.evaluation.guarantees import Certificate, DecidedRows, Goal, GoalRows, certify
 from training.fitting.fitted_model import Fitted
-from training.learning.attempts import confidence_of
-from training.learning.contest import known_outcomes
-from training.learning.entrant import Entrant, Rules, bundle_entrant
+from training.learning.comparison import AssessedVersion, known_outcomes
 
 
-class Request(NamedTuple):
-    """One of the sample. What isn't known is empty."""
+class SampledRequest(NamedTuple):
+    """One request of the fair sample. What isn't known is empty."""
 
     id: str
     truth: str
@@ -35,18 +35,18 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Promise:
-    """What is to be certified, and on what."""
+class Certification:
+    """The goals that a refit is to be certified for, and the sample to certify on."""
 
     goals: Sequence[Goal]
     confidence: float
-    requests: Sequence[Request]
+    requests: Sequence[SampledRequest]
     chance: float  # That each request had of being among those.
     cases: Path  # An export of those of them that have a stored input and a label.
     exported: int  # How many that is.
 
     def obstacle(self, attempt: int) -> str | None:
-        """Why not even a flawless refit could pass. Finding that out uses up no try."""
+        """Returns why not even a flawless refit could pass, if so. Finding that out uses up no try."""
         risk, rows = 1 - confidence_of(attempt, self.confidence), len(self.requests)
         goal = max(self.goals, key=lambda each: each.share)
         if rows < (fewest := math.ceil(math.log(risk) / math.log(goal.share)) if goal.share else 1):
@@ -70,68 +70,102 @@ class Promise:
         advice = " A higher audit_rate needs fewer." * (self.chance < 0.5)
         return f"{rows:,} more take about {rows / self.chance:,.0f} more requests.{advice}"
 
-    def certificate(self, fitted: Fitted, refit: Bundle, rules: Rules, attempt: int, device: Device) -> Certificate:
-        """`refit` is the fitted model as it would be served, so the promise is of that very graph."""
+    def certificate(self, fitted: Fitted, refit: Bundle, pricing: Pricing, attempt: int, device: Device) -> Certificate:
+        """Tests the goals on `refit`, the fitted model as it would be served, so that they hold for that very graph."""
         manifest = refit.manifest
         source = Reader(str(self.cases), DataOptions().for_kind(manifest.input.kind)).read(manifest.input.features)
         inputs = source.inputs
         if manifest.input.kind == "score":
             inputs = LoggedScores(inputs, manifest.classes, source)
-        entrant = bundle_entrant(refit, inputs, np.arange(len(inputs)), device)
+        version = AssessedVersion.of_bundle(refit, pricing, inputs, np.arange(len(inputs)), device)
         by_id = {each.id: each for each in self.requests}
         requests = [by_id.pop(each) for each in source.ids or ()]
         if by_id:
             print(f"{len(by_id):,} sampled requests got no answer or have no stored input, and count as misses.")
         if self._needs_truth and (lacking := sum(not each.truth for each in requests)):
             print(f"{lacking:,} sampled requests lack the truth, and count as misses until it is sent.")
-        sample = _on_requests(entrant, rules, requests, list(by_id.values()))
-        return certify(self.goals, confidence_of(attempt, self.confidence), _on_tuning_rows(fitted, rules), sample)
+        sample = _on_requests(version, requests, list(by_id.values()))
+        return certify(self.goals, confidence_of(attempt, self.confidence), _on_tuning_rows(fitted, pricing), sample)
 
     @property
     def _needs_truth(self) -> bool:
         return any(goal.measure != "agreement" for goal in self.goals)
 
 
-def policy_change(rules: Rules, c0: float) -> str:
-    """The body of the PATCH /policy that puts this c0 in force."""
-    own = {name: {"c0": its} for name, its in rules.own_c0s_at(c0).items()}
+def policy_change(pricing: Pricing, c0: float) -> str:
+    """Returns the body of the PATCH /policy that puts this c0 in force."""
+    own = {name: {"c0": its} for name, its in pricing.expert_c0s_at(c0).items()}
     return json.dumps({"c0": c0} | ({"experts": own} if own else {}))
 
 
-def _on_requests(entrant: Entrant, rules: Rules, scored: Sequence[Request], lost: Sequence[Request]) -> Sample:
+def _on_requests(
+    version: AssessedVersion, scored: Sequence[SampledRequest], lost: Sequence[SampledRequest]
+) -> GoalRows:
     def indices(cells: Sequence[str]) -> Indices:
-        return class_indices(cells, entrant.classes, by_index=False)
+        return class_indices(cells, version.rule.classes, by_index=False)
 
     given = [{fold(name): label for name, label in each.answers.items()} for each in scored]
-    columns = [[each.get(fold(name), "") for each in given] for name in entrant.experts]
+    columns = [[each.get(fold(name), "") for each in given] for name in version.rule.experts]
     answers = np.stack(list(map(indices, columns)), axis=1)
     everyone = [*scored, *lost]
     truth, agreed = indices([each.truth for each in everyone]), indices([each.answer for each in everyone])
-    return _sample(entrant, rules, truth, agreed, answers)
+    return _goal_rows(version, truth, agreed, answers)
 
 
-def _on_tuning_rows(fitted: Fitted, rules: Rules) -> Sample | None:
-    """They only choose the c0s to try, so they needn't be fair, and an answer may stand in for the truth."""
+def _on_tuning_rows(fitted: Fitted, pricing: Pricing) -> GoalRows | None:
+    """Returns the rows that choose the c0s to try. They needn't be fair, and an answer may stand in for the truth."""
     assert fitted.rows is not None
     dataset, rows = fitted.rows.dataset, fitted.rows.tuning
     if not len(rows):
         return None
-    entrant = Entrant(fitted.classes, fitted.channels, fitted.tuning_scores)
-    answers = known_outcomes(entrant, dataset, rows, rules).filled().answers
+    version = AssessedVersion.of_scores(Rule(fitted.classes, fitted.channels, pricing), fitted.tuning_scores)
+    answers = known_outcomes(dataset, rows, pricing, fitted.channels, fitted.tuning_scores).filled().answers
     answers = np.where(answers == NOT_ASKED, dataset.labels[rows, None], answers)  # With no channel to draw from.
-    return _sample(entrant, rules, dataset.labels[rows], answers[:, 0], answers)
+    return _goal_rows(version, dataset.labels[rows], answers[:, 0], answers)
 
 
-def _sample(entrant: Entrant, rules: Rules, truth: Indices, agreed: Indices, answers: Indices) -> Sample:
-    """Rows beyond those that the entrant scored are misses."""
-    lost, prices = (0, len(truth) - len(answers)), np.append(rules.c0s(entrant.experts, rules.c0), 0)
+def _goal_rows(version: AssessedVersion, truth: Indices, agreed: Indices, answers: Indices) -> GoalRows:
+    """Returns the rows to test goals on. Those beyond the ones that the version assessed are misses."""
+    rule, found = version
+    lost, prices = (0, len(truth) - len(answers)), np.append(rule.c0s, 0)
 
-    def serve(c0: float) -> Served:
-        labels, asked, _ = entrant.played(rules, c0, answers)
-        return Served(
+    def serve(c0: float) -> DecidedRows:
+        labels, asked, _ = rule.decide(found, answers, c0)
+        return DecidedRows(
             np.pad(labels, lost, constant_values=NOT_ASKED),
             np.pad(asked[:, 0] != NOBODY, lost, constant_values=True),
             np.pad(prices[asked].sum(axis=1), lost),
         )
 
-    return Sample(entrant.classes, truth, agreed, np.pad(entrant.highest_c0s(rules), lost), serve)
+    return GoalRows(rule.classes, truth, agreed, np.pad(rule.highest_c0s(found), lost), serve)
+
+
+def confidence_of(attempt: int, overall: float) -> float:
+    """Returns the confidence that one try at a certificate is tested at.
+
+    Each try is another chance of a false certificate, so the tries to replace a version share one risk. They take 1/2,
+    1/6, 1/12, … of it, which add up to all of it however many there are.
+    """
+    return 1 - (1 - overall) / (attempt * (attempt + 1))
+
+
+def next_attempt(promoted: Bundle) -> int:
+    return next(attempt for attempt in count(1) if not _mark(promoted, attempt).exists())
+
+
+def begin_attempt(promoted: Bundle) -> int:
+    """Records a try before any outcome is seen, and returns its number. Rounds that overlap get different numbers."""
+    while True:
+        mark = _mark(promoted, attempt := next_attempt(promoted))
+        try:
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch(exist_ok=False)
+        except OSError as error:
+            if not mark.exists():
+                raise DeferralError(f"can't count this try in {mark.parent}: {error.strerror}") from error
+        else:
+            return attempt
+
+
+def _mark(promoted: Bundle, attempt: int) -> Path:
+    return promoted.path.parent / "attempts" / f"{promoted.version}-{attempt}"

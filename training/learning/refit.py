@@ -1,4 +1,4 @@
-"""Refit, compare with the promoted version on rows that neither was fitted on, and promote only if better."""
+"""One round of learning: a refit, which is promoted only if it beats the promoted version on rows that neither saw."""
 
 import csv
 import shlex
@@ -14,6 +14,7 @@ from model_store.bundle import Bundle
 from model_store.cases_table import LABEL
 from model_store.errors import DeferralError
 from model_store.formulas import from_cell
+from model_store.rule import Pricing, Rule
 from model_store.runtime import Device
 from model_store.spelling import fold
 from model_store.store import Store
@@ -24,11 +25,16 @@ from training.evaluation.guarantees import Certificate
 from training.fitting.fitted_model import Fitted
 from training.fitting.pipeline import fit
 from training.fitting.refit_flags import REFIT_FLAGS, refit_config, refit_flags
-from training.learning.attempts import begin_attempt, confidence_of, next_attempt
-from training.learning.contest import known_outcomes, result, stake_of
-from training.learning.entrant import Entrant, Rules, bundle_entrant
-from training.learning.held_back import FEWEST_HELD_BACK, held_back, keeping_back
-from training.learning.promise import Promise, policy_change
+from training.learning.certification import Certification, begin_attempt, confidence_of, next_attempt, policy_change
+from training.learning.comparison import (
+    FEWEST_HELD_BACK,
+    AssessedVersion,
+    disagreement_cost,
+    held_back,
+    keeping_back,
+    known_outcomes,
+    row_costs,
+)
 
 
 class _TooFewError(Exception):
@@ -40,13 +46,13 @@ def learn(
     promoted: Bundle,
     cases: Path,
     new: Sequence[bool],
-    rules: Rules,
+    pricing: Pricing,
     device: Device,
-    promise: Promise | None = None,
+    certification: Certification | None = None,
 ) -> None:
-    """`new` tells which of the exported `cases` came after the promoted one's fit."""
+    """Runs one round. `new` tells which of the exported `cases` came after the promoted version's fit."""
     unchanged = f"so nothing is published, and {promoted.reference} stays promoted."
-    if promise and (obstacle := promise.obstacle(next_attempt(promoted))):
+    if certification and (obstacle := certification.obstacle(next_attempt(promoted))):
         print(f"Nothing can be certified yet, {unchanged} {obstacle}")
         return
     store.check_writable(promoted.name)
@@ -66,29 +72,36 @@ def learn(
     except _TooFewError:
         print(f"Nothing to learn yet: a comparison takes {2 * FEWEST_HELD_BACK} new cases that repeat no older input.")
         return
-    if not _is_better(fitted, promoted, rows, rules, device):
+    if not _is_better(fitted, promoted, rows, pricing, device):
         print(f"The refit is no better, {unchanged}")
         return
     notes: dict[str, Any] = {REFIT_FLAGS: flags}
-    if promise:
-        found = _certificate(promise, fitted, promoted, rules, device)
+    if certification:
+        found = _certificate(certification, fitted, promoted, pricing, device)
         if found.c0 is None:
             print(f"The refit isn't certified, {unchanged} {found.why_not}")
             if found.more_rows:
-                print(promise.traffic_for(found.more_rows))
+                print(certification.traffic_for(found.more_rows))
             return
-        notes["guarantee"] = {"goals": list(map(str, promise.goals)), "confidence": promise.confidence, "c0": found.c0}
+        notes["guarantee"] = {
+            "goals": list(map(str, certification.goals)),
+            "confidence": certification.confidence,
+            "c0": found.c0,
+        }
     bundle = fitted.publish(store, promoted.name, notes)
     if (now := store.promoted(bundle.name)) != promoted.version:
         raise DeferralError(f"{bundle.name}@{now} was promoted meanwhile, so {bundle.reference} is only published")
     store.promote(bundle.name, bundle.version)
     print(f"Promoted {bundle.reference}.")
-    if promise:
-        print(_terms(promise, found, rules))
+    if certification:
+        print(_certified_notice(certification, found, pricing))
 
 
 def _with_added_classes(flags: dict[str, Any], classes: Sequence[str], cases: Path) -> dict[str, Any]:
-    """Stated classes would refuse a case of another. Those that come from the labels grow by themselves."""
+    """Returns the flags with the cases' new classes added to any that are stated, which would refuse those cases.
+
+    Classes that come from the labels grow by themselves.
+    """
     if not flags["data"].get("classes"):
         return flags
     known = set(map(fold, classes))
@@ -99,35 +112,39 @@ def _with_added_classes(flags: dict[str, Any], classes: Sequence[str], cases: Pa
     return flags | {"data": flags["data"] | {"classes": [*classes, *added]}}
 
 
-def _certificate(promise: Promise, fitted: Fitted, promoted: Bundle, rules: Rules, device: Device) -> Certificate:
+def _certificate(
+    certification: Certification, fitted: Fitted, promoted: Bundle, pricing: Pricing, device: Device
+) -> Certificate:
     with tempfile.TemporaryDirectory(prefix="deferral-refit-") as folder:
         refit, attempt = fitted.publish(Store(folder), promoted.name), begin_attempt(promoted)
         print(
             f"\nThis is try {attempt} at a certificate to replace {promoted.reference}. So that all tries together"
-            f" keep {100 * promise.confidence:g}% confidence, it is tested at"
-            f" {100 * confidence_of(attempt, promise.confidence):.5g}%."
+            f" keep {100 * certification.confidence:g}% confidence, it is tested at"
+            f" {100 * confidence_of(attempt, certification.confidence):.5g}%."
         )
-        return promise.certificate(fitted, refit, rules, attempt, device)
+        return certification.certificate(fitted, refit, pricing, attempt, device)
 
 
-def _terms(promise: Promise, found: Certificate, rules: Rules) -> str:
+def _certified_notice(certification: Certification, found: Certificate, pricing: Pricing) -> str:
     assert found.c0 is not None
-    lines = [f"\nCertified with {100 * promise.confidence:g}% confidence, for such traffic, at c0 = {found.c0:g}:"]
+    lines = [
+        f"\nCertified with {100 * certification.confidence:g}% confidence, for such traffic, at c0 = {found.c0:g}:"
+    ]
     lines += [f"  {each.goal} ({each.misses:,} misses in {each.rows:,})" for each in found.evidence]
     lines.append(f"It then defers about {found.deferral_rate:.1%}.")
-    if found.c0 == rules.c0:
+    if found.c0 == pricing.c0:
         return "\n".join([*lines, "The policy has that c0 already."])
     return "\n".join(
         [
             *lines,
-            f"\nACTION NEEDED: the policy's c0 is {rules.c0:g}, and nothing is promised until it is {found.c0:g}."
+            f"\nACTION NEEDED: the policy's c0 is {pricing.c0:g}, and nothing is promised until it is {found.c0:g}."
             " Run this, with your service's address and key:",
-            f"  curl -X PATCH -d {shlex.quote(policy_change(rules, found.c0))} localhost:8000/policy",
+            f"  curl -X PATCH -d {shlex.quote(policy_change(pricing, found.c0))} localhost:8000/policy",
         ]
     )
 
 
-def _is_better(fitted: Fitted, promoted: Bundle, cases: NDArray[np.intp], rules: Rules, device: Device) -> bool:
+def _is_better(fitted: Fitted, promoted: Bundle, cases: NDArray[np.intp], pricing: Pricing, device: Device) -> bool:
     assert fitted.rows is not None
     dataset, manifest, rows = fitted.rows.dataset, promoted.manifest, cases
     if lost := [name for name in manifest.classes if fold(name) not in map(fold, fitted.classes)]:
@@ -136,27 +153,25 @@ def _is_better(fitted: Fitted, promoted: Bundle, cases: NDArray[np.intp], rules:
         rows = np.union1d(rows, dataset.rows("test"))
     if fitted.channels is None:  # Then nothing can estimate a missing answer.
         rows = rows[(dataset.answers[rows] != NOT_ASKED).any(axis=1)]
-    refit = Entrant(fitted.classes, fitted.channels, fitted.score(rows))
-    entrants = {promoted.reference: bundle_entrant(promoted, dataset.inputs, rows, device), "the refit": refit}
-    panel = known_outcomes(refit, dataset, rows, rules)
+    scores, tuning = fitted.score(rows), fitted.rows.tuning
+    versions = {
+        promoted.reference: AssessedVersion.of_bundle(promoted, pricing, dataset.inputs, rows, device),
+        "the refit": AssessedVersion.of_scores(Rule(fitted.classes, fitted.channels, pricing), scores),
+    }
+    known = known_outcomes(dataset, rows, pricing, fitted.channels, scores)
+    disagreement = disagreement_cost(dataset, tuning, fitted.tuning_scores.labels) if len(tuning) else 1
     weights = dataset.weights[rows] if dataset.weights is not None and dataset.weights[rows].any() else None
-    mistakes, stake = "disagreements with the expert" if dataset.labels_are_answers else "mistakes", _stake(fitted)
+    mistakes = "disagreements with the expert" if dataset.labels_are_answers else "mistakes"
     print(f"\nOn {len(rows):,} rows that neither was fitted on ({mistakes} plus c0 for each consultation, per 100):")
     totals = []
-    for name, entrant in entrants.items():
-        deferred, costs = result(entrant, panel, dataset, rows, rules, stake)
+    for name, version in versions.items():
+        deferred, costs = row_costs(version, known, dataset, rows, disagreement)
         totals.append(100 * np.average(costs, weights=weights))
         print(f"  {name} costs {totals[-1]:.1f}, and defers {np.average(deferred, weights=weights):.1%}")
     if by_expert := int(dataset.expert_labelled[rows].sum()):
-        print(f"On the {by_expert:,} with no truth, a disagreement counts as {stake:.2f} of a mistake.")
+        print(f"On the {by_expert:,} with no truth, a disagreement counts as {disagreement:.2f} of a mistake.")
     if weights is not None:
         print("An audit is weighted by the number of requests that it stands for.")
     elif manifest.held_out:
         print("Caution: with no audits, the cases say nothing of the inputs that the model answers. Set audit_rate.")
     return bool(totals[1] < totals[0])
-
-
-def _stake(fitted: Fitted) -> float:
-    assert fitted.rows is not None
-    dataset, tuning = fitted.rows.dataset, fitted.rows.tuning
-    return stake_of(dataset, tuning, fitted.tuning_scores.labels) if len(tuning) else 1

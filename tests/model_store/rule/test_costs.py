@@ -1,6 +1,6 @@
 import pytest
 
-from model_store.costs import CostsError, cost_matrix, read_costs
+from model_store.rule.costs import CostsError, cost_matrix, read_costs
 
 CLASSES = ("high", "low")
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_store.channels import Beliefs, Channels, Dependence
-from model_store.rule import NOBODY, OUTSIDE, assess, defers, play, system_cost
+from model_store.rule import NOBODY, OUTSIDE, assess, defers, run_chains, system_cost
+from model_store.rule.channels import Beliefs, Channels, Dependence
 
 
 @given(st.floats(0, 2))
@@ -122,7 +122,7 @@ def test_a_batch_gives_each_input_what_it_gets_alone(classes):
 def test_with_one_expert_and_equal_costs_it_defers_when_the_difference_in_accuracy_is_above_c0(seed, classes, c0):
     beliefs, channels, logs, _, answers = world(seed, classes, experts=1)
     gain = np.einsum("njyy->n", joint(beliefs, logs)) - beliefs.probabilities.max(1)
-    played, clear = play(beliefs, channels, answers, c0), np.abs(gain - c0) > 1e-6
+    played, clear = run_chains(beliefs, channels, answers, c0), np.abs(gain - c0) > 1e-6
     assert ((played.asked[:, 0] == 0) == defers(gain, c0))[clear].all()
     assert (played.labels == np.where(gain > c0, answers[:, 0], beliefs.probabilities.argmax(1)))[clear].all()
 
@@ -145,7 +145,7 @@ def test_scaling_every_cost_changes_no_decision(seed, classes, combine, scale):
     beliefs, channels, _, costs, answers = world(seed, classes)
     c0 = np.array([0.05, 0.1, 0.3])
     one, scaled = (
-        play(beliefs, channels, answers, c0 * by, costs * by, combine=combine, max_experts=3) for by in (1, scale)
+        run_chains(beliefs, channels, answers, c0 * by, costs * by, combine=combine, max_experts=3) for by in (1, scale)
     )
     assert (one.asked == scaled.asked).all()
     assert (one.labels == scaled.labels).all()
@@ -154,16 +154,19 @@ def test_scaling_every_cost_changes_no_decision(seed, classes, combine, scale):
 def test_a_chain_goes_on_only_while_doubt_remains():
     beliefs = Beliefs(np.tile([0.7, 0.3], (2, 1)), np.tile(np.log([9, 999]), (2, 1)), np.zeros((2, 2, 2)))
     channels, answers = Channels(["cheap", "person"], np.zeros((2, 2, 2))), np.array([[0, 0], [1, 0]])
-    played = play(beliefs, channels, answers, [0.01, 0.15], combine=True, max_experts=2)
+    played = run_chains(beliefs, channels, answers, [0.01, 0.15], combine=True, max_experts=2)
     assert (played.asked.tolist(), played.labels.tolist()) == ([[0, NOBODY], [0, 1]], [0, 0])
     assert played.consultation == pytest.approx([0.01, 0.16])
-    assert play(beliefs, channels, answers, [0.01, 0.15], available=[False, True]).asked.tolist() == [[1, NOBODY]] * 2
+    assert (
+        run_chains(beliefs, channels, answers, [0.01, 0.15], available=[False, True]).asked.tolist()
+        == [[1, NOBODY]] * 2
+    )
 
 
 @pytest.mark.parametrize("combine", [False, True])
 def test_an_answer_that_is_no_class_is_paid_for_and_the_next_best_expert_is_asked(combine):
     beliefs = Beliefs(np.tile([0.6, 0.4], (3, 1)), np.tile(np.log([99, 9]), (3, 1)), np.zeros((3, 2, 2)))
     answers = np.array([[OUTSIDE, 1], [OUTSIDE, OUTSIDE], [-1, 1]])
-    played = play(beliefs, Channels("ab", np.zeros((2, 2, 2))), answers, 0.1, combine=combine)
+    played = run_chains(beliefs, Channels("ab", np.zeros((2, 2, 2))), answers, 0.1, combine=combine)
     assert (played.labels.tolist(), played.asked.tolist()) == ([1, 0, -1], [[0, 1], [0, 1], [0, NOBODY]])
     assert played.consultation == pytest.approx([0.2, 0.2, 0.1])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from model_store.channels import DEPENDENCE_FILE, Channels, Dependence
 from model_store.errors import BundleError
+from model_store.rule.channels import DEPENDENCE_FILE, Channels, Dependence
 from model_store.store import Store
 from tests.kit.bundles import publish_team
 

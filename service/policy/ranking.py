@@ -1,0 +1,128 @@
+"""The rule as one version of the model gives it for this service's experts, with an object for each input."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model_store.bundle import Bundle
+from model_store.rule import Assessment, Rule, ranked
+from model_store.rule.channels import DEFAULT_EXPERT, Beliefs, Floats
+from model_store.rule.costs import CostsError
+from model_store.rule.rule import GRAPH_COLUMNS
+from model_store.spelling import fold
+from service.policy.policy import Policy
+from service.policy.team import REFIT, fitted_positions
+
+# Each expert's fitted name and its answer, in the order in which they were asked.
+Chain = Sequence[tuple[str, str]]
+
+
+class Score(NamedTuple):
+    """What the graph gave for one input. The label and gain are for its first expert, with equal costs."""
+
+    model_version: int
+    label: str
+    gain: float
+    outputs: bytes  # A row of `model_store.rule.rule.pack`.
+    truncated: bool | None
+    batch: NDArray[np.float32]  # Its whole batch's probabilities, which only `?top=` reads.
+    row: int
+
+    @property
+    def belief(self) -> bytes | None:
+        """The outputs that the rule needs for any other expert or costs. None for a bundle with no channels."""
+        return self.outputs[4 * GRAPH_COLUMNS :] or None
+
+
+class ExpertRanking(NamedTuple):
+    """One input's label, with each expert's gain and cost, in team order."""
+
+    label: str  # Empty for a blank bundle.
+    confidence: float
+    risk: float
+    accuracies: list[float]
+    risks: list[float]  # Of the final label, after asking each.
+    gains: list[float]
+    c0s: list[float]
+    order: list[int]  # Best first.
+    worth: list[bool]
+    from_channels: bool = False  # Then the gains aren't the graph's own, and a decision records both.
+
+
+class Ranker:
+    """Ranks a team's experts by one version's `Rule`, under whichever policy it is given."""
+
+    def __init__(self, bundle: Bundle, names: Sequence[str]) -> None:
+        self.reference, self.classes, self._channels = bundle.reference, bundle.manifest.classes, bundle.channels
+        self._labels = [""] * len(self.classes) if bundle.manifest.is_blank else self.classes
+        self._positions = fitted_positions(names, bundle)
+        self._team = dict(zip(names, self._positions, strict=True))
+        self._fitted = bundle.manifest.experts or (DEFAULT_EXPERT,)
+        self._indices = {fold(name): index for index, name in enumerate(self.classes)}
+        self._last: tuple[Policy, Rule] | None = None
+
+    def fitted_as(self, member: int) -> str:
+        return self._fitted[self._positions[member]]
+
+    def rule(self, policy: Policy) -> Rule:
+        """Returns the rule under this policy. The last is kept, since each batch asks and a policy seldom changes."""
+        last = self._last
+        if last is None or last[0] is not policy:
+            last = self._last = policy, Rule(self.classes, self._channels, policy.pricing(self._team), self._team)
+        return last[1]
+
+    def objection(self, policy: Policy) -> str | None:
+        """Returns why this version can't follow the policy, or None if it can."""
+        if self._channels is None and policy.needs_channels:
+            return f"costs, combine and max_experts need channels, which {self.reference} doesn't have; {REFIT}"
+        try:
+            self.rule(policy)
+        except CostsError as error:
+            return str(error)
+        return None
+
+    def rank(self, scores: Sequence[Score], policy: Policy, overrides: Sequence[float | None]) -> list[ExpertRanking]:
+        """Returns a ranking for each score. An override is a request's own c0, which holds for every expert."""
+        outputs = np.frombuffer(b"".join([each.outputs for each in scores]), "<f4").reshape(len(scores), -1)
+        return self.rankings(self.rule(policy).assess(outputs), policy, overrides)
+
+    def rankings(self, found: Assessment, policy: Policy, overrides: Sequence[float | None]) -> list[ExpertRanking]:
+        usual, gains = self.rule(policy).c0s.tolist(), found.reported_gains
+        c0s = [usual if override is None else [override] * len(usual) for override in overrides]
+        order, worth = ranked(gains, usual if overrides.count(None) == len(overrides) else c0s)
+        labels = [self._labels[label] for label in found.labels.tolist()]
+        numbers = found.confidence, found.risk, found.expert_accuracy, found.risks_after, gains
+        columns = labels, *[each.tolist() for each in numbers], c0s, order.tolist(), worth.tolist()
+        return list(map(ExpertRanking._make, zip(*columns, [found.beliefs is not None] * len(labels), strict=True)))
+
+    def after(self, belief: bytes, answers: Chain, policy: Policy, override: float | None) -> ExpertRanking | None:
+        """Returns the ranking after these answers, or None if this version has no channel or class for one."""
+        if self._channels is None or any(
+            name not in self._fitted or fold(label) not in self._indices for name, label in answers
+        ):
+            return None
+        last = np.array([self._indices[fold(answers[-1][1])]]) if answers else None
+        found = self.rule(policy).assess_beliefs(self.beliefs(belief, answers), last)
+        return self.rankings(found, policy, [override])[0]
+
+    def answer_chances(self, belief: bytes, answers: Chain, member: int) -> Floats:
+        """Returns the chance of each class as what this member would say next."""
+        assert self._channels is not None
+        chances: Floats = self._channels.answer_chances(self.beliefs(belief, answers))[0, self._positions[member]]
+        return chances
+
+    def beliefs(self, stored: bytes, answers: Chain = ()) -> Beliefs:
+        """Returns stored beliefs as arrays: those of any number of inputs, or of one input after some answers."""
+        assert self._channels is not None
+        beliefs = self._channels.unpacked(np.frombuffer(stored, "<f4"))
+        for name, label in answers:
+            expert, answer = self._fitted.index(name), self._indices[fold(label)]
+            beliefs = self._channels.after(beliefs, np.array([expert]), np.array([answer]))
+        return beliefs
+
+    outlooks = rank  # SHIM
+
+    def is_plain(self, policy: Policy) -> bool:  # SHIM
+        return not self.rule(policy).uses_channels
