@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, PositiveFloat, model_validator
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from model_store.errors import DeferralError
 from model_store.flags import flag, flag_name
@@ -15,35 +15,10 @@ from training.gain.rules import RULES
 from training.input_kinds import TRAINING_KINDS
 from training.losses import LOSSES
 from training.networks import BUILT_IN, is_pretrained
-from training.networks.onnx_base.options import BaseOptions as _BaseOptions
-from training.networks.onnx_base.options import is_onnx
+from training.networks.onnx_base.options import BaseOptions, is_onnx
 from training.trainer.recipes import PRESETS, TrainerOptions
 
 SCORES = "scores"  # As a base.
-
-
-class BaseOptions(_BaseOptions):  # SHIM
-    base_classes: tuple[str, ...] | None = flag(
-        None,
-        "its classes in order, or a .txt file with one on each line (default: the file's own)",
-        "NAME",
-        section="with --base FILE.onnx",
-    )
-    base_features: tuple[str, ...] | None = flag(
-        None, "its features in order, or a .txt file with one on each line (default: the table's)", "COLUMN"
-    )
-    base_output: str | None = flag(None, "the output with a score for each class, if there are several", "NAME")
-    base_scores: Literal["logits", "probabilities"] | None = flag(
-        None, "how to read its scores, also with --base scores (default: judged from their values)"
-    )
-    base_scale: Literal[1, 255] | None = flag(None, "the value of white, before mean and std (default: 1)")
-    base_mean: tuple[float, ...] | None = flag(None, "subtracted from pixels; one, or one for each channel", "X")
-    base_std: tuple[PositiveFloat, ...] | None = flag(
-        None, "pixels are then divided by it; one, or one for each channel", "X"
-    )
-    base_resize: int | None = flag(
-        None, "scale the short side to N and cut out the centre (default: stretch the whole image)", "N", ge=1, le=4096
-    )
 
 
 class ClassifierOptions(BaseModel):

@@ -16,6 +16,7 @@ from model_store.inputs import InputSpec, ScoreSpec
 from model_store.spelling import fold
 from training.data import DataOptions, Dataset, encoded_batches
 from training.data.dataset import LEFT_OUT
+from training.data.splits import assign_folds
 from training.fitting.one_feature import COMMON, FOLDS, NO_GUESS, Guesses, by_nearness, by_value, value_codes
 
 _ROWS_SAMPLED = 3_000
@@ -76,7 +77,7 @@ def find_leaks(dataset: Dataset, spec: InputSpec, known: Set[str]) -> dict[str, 
     # Copies of a row would give each other away, so they share a fold.
     groups = np.unique(dataset.groups[rows], return_inverse=True)[1]
     groups = groups if groups.max() + 1 >= _FEWEST_ROWS else np.arange(len(rows))
-    folds = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % FOLDS
+    folds = assign_folds(groups, np.zeros_like(groups), FOLDS, seed=0)
     for target in _targets(dataset, rows):
         has = target.classes >= 0
         for suspicion in _leaks(values[has], target.classes[has], folds[has], spec, tried):
