@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from model_store.inputs import KINDS, Input
-from service.ledger import Ledger, Leftovers, decisions, erasure, inputs
+from service.ledger import Ledger, Leftovers, decisions, inputs, retention
 from service.ledger.schema import prepare
 from tests.kit.decisions import answered_by_model
 
@@ -46,9 +46,9 @@ def main() -> None:
 
         megabytes, started = Path(folder, "ledger.db").stat().st_size / 1e6, time.perf_counter()
         with ledger.read() as transaction:
-            ids = erasure.matching(transaction, erasure.Selection(None, None, "7/"))
+            ids = retention.matching(transaction, retention.ErasureSelection(None, None, "7/"))
         with ledger.write() as transaction:
-            erasure.erase(transaction, ids)
+            retention.erase(transaction, ids)
             ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
         erased = time.perf_counter()
         ledger.rewrite_file()

@@ -11,8 +11,9 @@ from model_store.flags import Parser
 from model_store.rule import MAX_C0
 from model_store.spelling import tidy
 from service.api.callers import Role, create_key
-from service.ledger import Transaction, keys, quotas
-from service.ledger.quotas import Account, Quota
+from service.ledger import Transaction, keys
+from service.ledger.caps import QuotaUsage
+from service.ledger.keys import Quota
 from service.ledger.schema import open_ledger, served_model
 from service.policy.policy import Period
 from service.scheduling.clock import to_datetime
@@ -47,18 +48,18 @@ def _limit(transaction: Transaction, arguments: argparse.Namespace) -> str:
         raise DeferralError(f"no key of the role client or admin has the name {name!r}")
     if arguments.limits:
         _change_limits(transaction, name, arguments.limits)
-    return _described(transaction, name, quotas.every(transaction).get(name, Quota()))
+    return _described(transaction, name, keys.quotas_by_client(transaction).get(name, Quota()))
 
 
 def _change_limits(transaction: Transaction, name: str, changes: list[dict[str, Any]]) -> None:
-    quota = quotas.every(transaction).get(name, Quota())
+    quota = keys.quotas_by_client(transaction).get(name, Quota())
     for change in changes:
         quota = quota._replace(**change)
-    quotas.put(transaction, name, quota)
+    keys.set_quota(transaction, name, quota)
 
 
 def _described(transaction: Transaction, name: str, quota: Quota) -> str:
-    used, limits = Account(transaction, name, quota), []
+    used, limits = QuotaUsage(transaction, name, quota), []
     if quota.inputs_per_minute is not None:
         limits.append(f"{quota.inputs_per_minute:,} inputs a minute")
     if quota.min_c0 is not None:
@@ -76,7 +77,7 @@ def _list(transaction: Transaction, _arguments: argparse.Namespace) -> str:
         f"{'revoked' if key.revoked_at else 'active':<7}  {key.name}{f' (team {key.expert})' if key.expert else ''}"
         for key in keys.every(transaction)
     ]
-    if limited := sorted(quotas.every(transaction).items()):
+    if limited := sorted(keys.quotas_by_client(transaction).items()):
         lines += ["", "Limits:", *(_described(transaction, name, quota) for name, quota in limited)]
     return "\n".join(lines) or "There are no keys, so the service is open."
 

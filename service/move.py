@@ -6,8 +6,7 @@ from contextlib import closing
 from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser
 from service.ledger import Ledger
-from service.ledger.copying import copy_whole
-from service.ledger.schema import require_database
+from service.ledger.schema import copy_whole, require_database
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -19,7 +19,7 @@ _Z = 1.959964
 
 
 @dataclass(slots=True)
-class Evidence:
+class WeightedCounts:
     """The sums from which a weighted share and its interval follow."""
 
     observed: int = 0
@@ -27,6 +27,10 @@ class Evidence:
     weight_squared: float = 0.0
     hits: float = 0.0
     hits_squared: float = 0.0
+
+    @classmethod
+    def unweighted(cls, rows: int, hits: int) -> Self:
+        return cls(rows, rows, rows, hits, hits)
 
     def count(self, hit: float, weight: float, sign: int = 1) -> None:
         self.observed += sign
@@ -82,7 +86,7 @@ class Estimate(BaseModel):
     rows: int = Field(description="The decisions that it rests on.")
 
 
-def share(evidence: Evidence) -> Estimate | None:
+def share(evidence: WeightedCounts) -> Estimate | None:
     """Wilson's interval, on the number of equally weighted rows that would tell as much."""
     if evidence.observed == 0:
         return None
@@ -96,7 +100,7 @@ def share(evidence: Evidence) -> Estimate | None:
     return Estimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=evidence.observed)
 
 
-def mean_cost(evidence: Mapping[Finding, Evidence], finding: Finding, dearest: float) -> Estimate | None:
+def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dearest: float) -> Estimate | None:
     """Of mistakes, for each decision. `finding` counts the labels that were right.
 
     Mistakes that all cost E[cost²] ÷ E[cost] would have the same mean and variance, so it is a share of that.
@@ -108,13 +112,13 @@ def mean_cost(evidence: Mapping[Finding, Evidence], finding: Finding, dearest: f
     scale = squares / total if total > 1e-9 and squares > 0 else dearest
     hits = total / scale
     hits_squared = (right.weight_squared - right.hits_squared) * (hits / wrong if wrong > 1e-9 else 0)
-    found = share(Evidence(right.observed, right.weight, right.weight_squared, hits, hits_squared))
+    found = share(WeightedCounts(right.observed, right.weight, right.weight_squared, hits, hits_squared))
     return found and Estimate(
         value=scale * found.value, low=scale * found.low, high=scale * found.high, rows=found.rows
     )
 
 
-def stratified(strata: Sequence[tuple[int, Evidence]]) -> Estimate | None:
+def stratified(strata: Sequence[tuple[int, WeightedCounts]]) -> Estimate | None:
     """One share over groups of known size."""
     return combined([(size, share(evidence)) for size, evidence in strata], most=1)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from model_store.spelling import fold
-from service.accounting.accuracy import Estimate, Evidence, share
+from service.accounting.accuracy import Estimate, WeightedCounts, share
 from service.scheduling.clock import to_text
 
 _CONFUSIONS_SHOWN = 20
@@ -177,6 +177,6 @@ def _share_of(outcomes: Iterable[bool]) -> Estimate | None:
 
 
 def _counted(hits: int, rows: int) -> Estimate:
-    found = share(Evidence(rows, rows, rows, hits, hits))
+    found = share(WeightedCounts.unweighted(rows, hits))
     assert found is not None
     return found

@@ -9,14 +9,14 @@ from pydantic import BaseModel, Field
 
 from model_store.paired import paired_difference
 from model_store.spelling import same
-from service.accounting.accuracy import Estimate, Evidence, share
+from service.accounting.accuracy import Estimate, WeightedCounts, share
 from service.policy.rulebook import Outlook
 
 # In standard errors. The console asks every few seconds, so a fair sample must seldom reach it.
 _UNEVEN = 3
 
 
-class Verdict(NamedTuple):
+class RuleChoice(NamedTuple):
     """What the rule says of an input before any limit. Limits depend on all that a model has deferred so far."""
 
     label: str
@@ -24,11 +24,11 @@ class Verdict(NamedTuple):
     cost: float
 
 
-def verdict(outlook: Outlook) -> Verdict:
+def rule_choice(outlook: Outlook) -> RuleChoice:
     best = outlook.order[0]
     if outlook.worth[best]:
-        return Verdict(outlook.label, True, outlook.c0s[best] + outlook.risks[best])
-    return Verdict(outlook.label, False, outlook.risk)
+        return RuleChoice(outlook.label, True, outlook.c0s[best] + outlook.risks[best])
+    return RuleChoice(outlook.label, False, outlook.risk)
 
 
 class Pair(NamedTuple):
@@ -41,7 +41,7 @@ class Pair(NamedTuple):
 
 
 @dataclass(slots=True)
-class Tally:
+class ShadowTotals:
     """Everything after the first three is of the requests that were scored."""
 
     scored: int = 0
@@ -54,7 +54,7 @@ class Tally:
     served_cost: float = 0.0
     shadow_cost: float = 0.0
 
-    def count(self, served: Verdict, shadow: Verdict) -> None:
+    def count(self, served: RuleChoice, shadow: RuleChoice) -> None:
         self.scored += 1
         self.labels_differ += not same(served.label, shadow.label)
         self.decisions_differ += served.deferred != shadow.deferred
@@ -63,15 +63,15 @@ class Tally:
         self.served_cost += served.cost
         self.shadow_cost += shadow.cost
 
-    def add(self, other: "Tally") -> None:
-        for name in TALLY_FIELDS:
+    def add(self, other: "ShadowTotals") -> None:
+        for name in SHADOW_FIELDS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
-TALLY_FIELDS: dict[str, object] = {field.name: field.type for field in fields(Tally)}
+SHADOW_FIELDS: dict[str, object] = {field.name: field.type for field in fields(ShadowTotals)}
 
 
-class Checked(NamedTuple):
+class TruthGroup(NamedTuple):
     """Requests with truth that are alike in all of this."""
 
     served_label: str
@@ -115,47 +115,49 @@ class Comparison(BaseModel):
     paired: PairedAccuracy | None = Field(description="Null until a scored request has truth.")
 
 
-def compare(served_version: int, tally: Tally, checked: list[Checked], changes: Iterable[Change]) -> Comparison:
+def compare(
+    served_version: int, totals: ShadowTotals, checked: list[TruthGroup], changes: Iterable[Change]
+) -> Comparison:
     rows = sum(each.rows for each in checked)
 
     def side(deferred: int, cost: float, right: int) -> Side:
         return Side(
-            deferral_rate=deferred / tally.scored if tally.scored else None,
-            expected_cost=cost / tally.scored if tally.scored else None,
-            accuracy=share(Evidence(rows, rows, rows, right, right)),
+            deferral_rate=deferred / totals.scored if totals.scored else None,
+            expected_cost=cost / totals.scored if totals.scored else None,
+            accuracy=share(WeightedCounts.unweighted(rows, right)),
         )
 
     served_right = sum(each.rows for each in checked if same(each.served_label, each.truth))
     shadow_right = sum(each.rows for each in checked if same(each.label, each.truth))
     return Comparison(
         served_version=served_version,
-        scored=tally.scored,
-        dropped=tally.dropped,
-        failed=tally.failed,
-        labels_differ=tally.labels_differ,
-        decisions_differ=tally.decisions_differ,
+        scored=totals.scored,
+        dropped=totals.dropped,
+        failed=totals.failed,
+        labels_differ=totals.labels_differ,
+        decisions_differ=totals.decisions_differ,
         common_changes=list(changes),
-        served=side(tally.served_deferred, tally.served_cost, served_right),
-        shadow=side(tally.shadow_deferred, tally.shadow_cost, shadow_right),
-        paired=_paired(tally, checked, rows) if rows else None,
+        served=side(totals.served_deferred, totals.served_cost, served_right),
+        shadow=side(totals.shadow_deferred, totals.shadow_cost, shadow_right),
+        paired=_paired(totals, checked, rows) if rows else None,
     )
 
 
-def _paired(tally: Tally, checked: list[Checked], rows: int) -> PairedAccuracy:
+def _paired(totals: ShadowTotals, checked: list[TruthGroup], rows: int) -> PairedAccuracy:
     differing = [each for each in checked if not same(each.label, each.served_label)]
     wins = sum(each.rows for each in differing if same(each.label, each.truth))
     losses = sum(each.rows for each in differing if same(each.served_label, each.truth))
     differ = sum(each.rows for each in differing)
     deferred = sum(each.rows for each in checked if each.served_deferred)
-    found, unknown = paired_difference(rows, wins, losses), tally.labels_differ - differ
+    found, unknown = paired_difference(rows, wins, losses), totals.labels_differ - differ
     return PairedAccuracy(
         difference=Estimate(value=found.value, low=found.low, high=found.high, rows=rows),
         only_shadow_right=wins,
         only_served_right=losses,
-        at_worst=(wins - losses - unknown) / tally.scored,
-        at_best=(wins - losses + unknown) / tally.scored,
-        uneven=_uneven("the served model would defer", deferred, rows, tally.served_deferred, tally.scored)
-        or _uneven("the labels differ on", differ, rows, tally.labels_differ, tally.scored),
+        at_worst=(wins - losses - unknown) / totals.scored,
+        at_best=(wins - losses + unknown) / totals.scored,
+        uneven=_uneven("the served model would defer", deferred, rows, totals.served_deferred, totals.scored)
+        or _uneven("the labels differ on", differ, rows, totals.labels_differ, totals.scored),
     )
 
 
@@ -167,3 +169,8 @@ def _uneven(what: str, among_checked: int, checked: int, among_all: int, scored:
     if abs(among_checked - checked * usual) <= _UNEVEN * spread + 1:
         return None
     return f"{what} {among_checked / checked:.1%} of the requests with truth, and {usual:.1%} of all"
+
+
+Tally = ShadowTotals  # SHIM
+Verdict = RuleChoice  # SHIM
+verdict = rule_choice  # SHIM

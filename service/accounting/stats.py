@@ -6,7 +6,16 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from model_store.rule import per_hundred
-from service.accounting.accuracy import Estimate, Evidence, Finding, Stratum, combined, mean_cost, share, stratified
+from service.accounting.accuracy import (
+    Estimate,
+    Finding,
+    Stratum,
+    WeightedCounts,
+    combined,
+    mean_cost,
+    share,
+    stratified,
+)
 from service.accounting.totals import ExpertTotals, Totals
 
 # Sums of floats gather noise in their last digits, which has no place on a bill.
@@ -87,7 +96,7 @@ def expected_system_cost(tally: Totals) -> float | None:
     return per_hundred(tally.cost_so_far.expected, tally.requests) if tally.requests else None
 
 
-def figures(tally: Totals, evidence: Mapping[Finding, Evidence], dearest: float = 1) -> Figures:
+def figures(tally: Totals, evidence: Mapping[Finding, WeightedCounts], dearest: float = 1) -> Figures:
     """`dearest` is the most that a mistake can cost."""
     held, unreached = evidence["held"].observed, evidence["unreached"].observed
     sizes: dict[Stratum, int] = {"answered": tally.requests - tally.deferred - held, "held": held}
@@ -96,10 +105,10 @@ def figures(tally: Totals, evidence: Mapping[Finding, Evidence], dearest: float 
     on_model = [(sizes[stratum], finding) for stratum, (_, finding) in samples.items()]
     model_right = [(size, evidence[finding]) for size, finding in on_model]
 
-    def audited(found: str) -> list[tuple[int, Evidence]]:
+    def audited(found: str) -> list[tuple[int, WeightedCounts]]:
         return [(size, evidence[f"{stratum}_audit_{found}"]) for stratum, size in sizes.items()]
 
-    def overall(on_answered: list[tuple[int, Evidence]], found: str) -> Estimate | None:
+    def overall(on_answered: list[tuple[int, WeightedCounts]], found: str) -> Estimate | None:
         return stratified([*on_answered, (tally.deferred, evidence[f"deferred_{found}"])])
 
     # A deferral that never reached the expert kept the model's label.
@@ -143,7 +152,7 @@ def figures(tally: Totals, evidence: Mapping[Finding, Evidence], dearest: float 
 
 
 def _fair_sample(
-    stratum: Stratum, size: int, evidence: Mapping[Finding, Evidence]
+    stratum: Stratum, size: int, evidence: Mapping[Finding, WeightedCounts]
 ) -> tuple[Literal["audits", "truth"] | None, Finding]:
     """Audits are a random sample, while other truth may be mostly complaints.
 
@@ -152,7 +161,7 @@ def _fair_sample(
     audited, known = evidence[f"{stratum}_audit_model_right"], evidence[f"{stratum}_model_right"]
     # Every one that was drawn, answered or not. The draws of decisions that 0.1.0 deleted are unknown.
     drawn = max(evidence[f"{stratum}_audit"].observed, audited.observed)
-    checked = share(Evidence(drawn, drawn, drawn, audited.observed, audited.observed))
+    checked = share(WeightedCounts.unweighted(drawn, audited.observed))
     if checked and audited.observed and checked.low * (size - drawn) > 2 * (known.observed - audited.observed):
         return "audits", f"{stratum}_audit_model_right"
     return "truth" if known.observed else None, f"{stratum}_model_right"
@@ -167,7 +176,7 @@ def _realized(tally: Totals, mistakes: Estimate) -> Estimate:
 
 
 def expert_figures(totals: ExpertTotals) -> ExpertFigures:
-    checked = Evidence(totals.checked, totals.checked, totals.checked, totals.correct, totals.correct)
+    checked = WeightedCounts.unweighted(totals.checked, totals.correct)
     return ExpertFigures(
         consultations=totals.consultations,
         audits=totals.audits,

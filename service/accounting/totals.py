@@ -1,15 +1,20 @@
 """What decisions add up to. A change to a decision moves every total by its new share less its old one."""
 
+from collections import defaultdict
 from dataclasses import dataclass, fields
 
 from model_store.rule import Cost
 from model_store.spelling import same
+from service.accounting.accuracy import Finding, WeightedCounts, findings
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
+from service.scheduling.clock import HOUR, MINUTE
 
 
 @dataclass(slots=True)
 class Totals:
+    """The sums over some decisions."""
+
     requests: int = 0
     deferred: int = 0
     pending: int = 0
@@ -34,7 +39,7 @@ class Totals:
 
     @property
     def cost_so_far(self) -> Cost:
-        """With pending decisions at their provisional cost."""
+        """The settled cost, plus the provisional cost of pending decisions."""
         return Cost(
             self.cost_consultation + self.pending_consultation, self.cost_expected_error + self.pending_expected_error
         )
@@ -58,6 +63,8 @@ class Totals:
 
 @dataclass(slots=True)
 class ExpertTotals:
+    """The sums over some consultations of one expert."""
+
     pending: int = 0
     open_cases: int = 0
     failed: int = 0  # Those that ended with no usable answer.
@@ -97,6 +104,38 @@ class ExpertTotals:
             self.checked += sign
             self.correct += sign * same(consultation.label, truth)
         _bill(self, consultation, sign)
+
+
+class TotalsDelta:
+    """What one transaction adds to the totals. Each key starts with the start of a minute, unless it says otherwise."""
+
+    def __init__(self) -> None:
+        self.by_version: defaultdict[tuple[int, int], Totals] = defaultdict(Totals)
+        self.by_expert: defaultdict[tuple[int, str], ExpertTotals] = defaultdict(ExpertTotals)
+        self.findings: defaultdict[tuple[int, int, Finding], WeightedCounts] = defaultdict(WeightedCounts)
+        self.reserved_by_client: defaultdict[tuple[int, str], int] = defaultdict(int)  # By the start of the hour.
+        self.stored_by_client: defaultdict[str, int] = defaultdict(int)  # Bytes, for all time.
+        self.written: list[Decision] = []  # As they now are, for the log.
+
+    changes = property(lambda self: self.by_version)  # SHIM
+
+    def count(self, decision: Decision, sign: int = 1) -> None:
+        """Adds a decision's share of every total, or takes it back with a `sign` of -1."""
+        if sign > 0:
+            self.written.append(decision)
+        minute = decision.created_at - decision.created_at % MINUTE
+        self.by_version[minute, decision.model_version].count(decision, sign)
+        for each in decision.consultations:
+            self.by_expert[minute, each.expert].count(each, decision.truth, sign)
+            opened = each.opened_at - each.opened_at % MINUTE
+            self.by_version[opened, decision.model_version].reserved += sign * each.reserved
+            self.by_expert[opened, each.expert].reserved += sign * each.reserved
+            self.by_expert[opened, each.expert].money_reserved += sign * each.reserved * each.money
+            self.by_expert[opened, each.expert].money_at_most += sign * each.worst_case
+            self.reserved_by_client[opened - opened % HOUR, decision.client] += sign * each.reserved
+        if decision.truth or decision.audit or decision.decision == "defer" or decision.held_back:
+            for finding, hit, weight in findings(decision):
+                self.findings[minute, decision.model_version, finding].count(hit, weight, sign)
 
 
 def _bill(totals: Totals | ExpertTotals, consultation: Consultation, sign: int) -> None:

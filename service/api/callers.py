@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from service.api.limits import Limits
 from service.errors import UnauthorizedError, UnavailableError
-from service.ledger import Ledger, Transaction, keys, quotas
+from service.ledger import Ledger, Transaction, keys
 from service.ledger.database import DATABASE_AWAY
 from service.ledger.keys import Key
 
@@ -101,7 +101,7 @@ class Keyring:
     def _load(self) -> None:
         with self._ledger.read() as transaction:
             stored = keys.every(transaction)
-            limited = quotas.every(transaction) if stored else {}
+            limited = keys.quotas_by_client(transaction) if stored else {}
         unchanged = {name: each for name, each in self._limits.items() if each.quota == limited.get(name)}
         self._limits = {name: Limits(self._ledger, name, quota) for name, quota in limited.items()} | unchanged
         self._callers = {

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
 
 from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Prefix, Text
 from service.ledger import Ledger, Leftovers
-from service.ledger.erasure import Selection
+from service.ledger.retention import ErasureSelection
 from service.review import erasing
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,9 @@ class Erasure(Body):
             raise ValueError("give exactly one of ids, references and reference_prefix")
         return self
 
-    def selection(self) -> Selection:
+    def selection(self) -> ErasureSelection:
         references = None if self.references is None else list(map(str, self.references))
-        return Selection(self.ids, references, self.reference_prefix)
+        return ErasureSelection(self.ids, references, self.reference_prefix)
 
 
 class Erased(BaseModel):

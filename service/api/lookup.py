@@ -14,7 +14,7 @@ from service.accounting.decision import Decision
 from service.api.context import Body, CurrentDecoder, CurrentDispatcher, CurrentLedger, CurrentModel, Id, Text, Time
 from service.api.decisions import ConsultationReply, DecisionReply
 from service.errors import InvalidError, NotFoundError
-from service.ledger import actions, decisions, inputs, search
+from service.ledger import cases, decisions, inputs, search
 from service.scheduling.clock import from_datetime, to_text
 
 router = APIRouter(tags=["decisions"])
@@ -49,7 +49,7 @@ class Page(BaseModel):
 class CaseAction(BaseModel):
     at: Time
     expert: str
-    action: actions.Kind
+    action: cases.ActionKind
     reviewer: str | None
     label: str | None
     note: str | None
@@ -110,7 +110,7 @@ def get_decision_details(id: Id, ledger: CurrentLedger, model: CurrentModel, dis
         history = [
             done._asdict() | {"at": to_text(done.at), "expert": each.expert}
             for each in decision.consultations
-            for done in actions.history(transaction, id, each.step)
+            for done in cases.history(transaction, id, each.step)
         ]
     context = orjson.loads(kept.context) if kept and kept.context else None
     stored = "kept" if kept else "gone" if dispatcher.needs_input(decision) else "not_kept"

@@ -22,7 +22,7 @@ from service.api.context import (
     Time,
 )
 from service.errors import ForbiddenError, InvalidError, NotFoundError
-from service.ledger import actions, cases, inputs
+from service.ledger import cases, inputs
 from service.review.leases import Ended, Hold
 from service.scheduling.clock import to_text
 
@@ -109,7 +109,7 @@ class Ending(BaseModel):
 
 class Step(BaseModel):
     at: Time
-    action: actions.Kind
+    action: cases.ActionKind
     reviewer: str | None
     label: str | None
     note: str | None
@@ -223,5 +223,5 @@ def mark_unanswerable(id: Id, body: Noted, reviews: CurrentReviews, caller: Curr
 def get_history(id: Id, ledger: CurrentLedger) -> list[Step]:
     """What was done to the case, oldest first."""
     with ledger.read() as transaction:
-        steps = actions.history(transaction, cases.of_decision(transaction, id)[0].id)
+        steps = cases.history(transaction, cases.of_decision(transaction, id)[0].id)
     return [Step.model_validate(each._asdict() | {"at": to_text(each.at)}) for each in steps]

@@ -16,7 +16,7 @@ from service.api.context import (
     Time,
 )
 from service.errors import InvalidError
-from service.ledger import activity, answers, policies, totals
+from service.ledger import policies, search, totals
 from service.ledger.totals import ALL_TIME, Window
 from service.monitoring import metrics
 from service.monitoring.status import Status, status
@@ -112,7 +112,7 @@ def get_stats(
         ]
         reviewers = [
             Reviewer(name=each.reviewer, per_hour=60 * each.answered / each.active_minutes, **each._asdict())
-            for each in activity.by_reviewer(transaction, window)
+            for each in totals.by_reviewer(transaction, window)
         ]
     since, until = (None if end == open_end else to_text(end) for end, open_end in zip(window, ALL_TIME, strict=True))
     experts = {name: expert_figures(each) for name, each in by_expert.items()}
@@ -146,7 +146,10 @@ def get_breakdown(ledger: CurrentLedger, model: CurrentModel, window: RequestedW
     It reads the window's latest 20,000 decisions with truth, and its latest 20,000 consultations.
     """
     with ledger.read() as transaction:
-        truths, answered = answers.with_truth(transaction, window), answers.with_answers(transaction, window)
+        truths, answered = (
+            search.sample_with_truth(transaction, window),
+            search.sample_with_answers(transaction, window),
+        )
     return breakdown(truths, answered, model.bundle.manifest.classes)
 
 

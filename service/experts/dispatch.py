@@ -19,8 +19,9 @@ from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Transaction, cases, decisions, events, inputs, policies, quotas, totals
-from service.ledger.quotas import Account, Quota
+from service.ledger import Transaction, caps, cases, decisions, events, inputs, keys, policies
+from service.ledger.caps import QuotaUsage
+from service.ledger.keys import Quota
 from service.policy.limits import Observation
 from service.policy.policy import Policy, PolicyVersion
 from service.policy.routing import Capacity, Router
@@ -46,7 +47,7 @@ class Dispatch:
         self.in_reply, self._now, self._given = in_reply, transaction.now, current
         self._policies: dict[int, Policy] = {}
         self._with_input: set[str] | None = None
-        self._accounts: dict[str, Account] = {}
+        self._accounts: dict[str, QuotaUsage] = {}
         self.observed: list[Observation] = []
 
     @cached_property
@@ -68,21 +69,21 @@ class Dispatch:
     def together(self, ids: Collection[str]) -> Iterator[None]:
         """For moving several decisions on, each once, in as many round trips as one would take."""
         stored = inputs.stored_among(self._transaction, ids) if self._team.can_pass_on else set()
-        self._with_input, self._transaction.gathered = set(stored), []
+        self._with_input, self._transaction.buffers_inserts = set(stored), True
         yield
         inputs.delete(self._transaction, *stored - self._with_input)
 
     @cached_property
     def capacity(self) -> Capacity:
-        return totals.capacity(self._transaction, self.policy, self._team)
+        return caps.capacity(self._transaction, self.policy, self._team)
 
-    def account(self, client: str, quota: Quota | None) -> Account | None:
+    def account(self, client: str, quota: Quota | None) -> QuotaUsage | None:
         """None, at no cost, for a client with no limit on what it uses. Otherwise `asking` counts against it."""
         if client not in self._accounts and quota and quota.is_metered:
-            self._accounts[client] = Account(self._transaction, client, quota)
+            self._accounts[client] = QuotaUsage(self._transaction, client, quota)
         return self._accounts.get(client)
 
-    def capacity_for(self, account: Account | None, unstored_bytes: int | None = None) -> Capacity:
+    def capacity_for(self, account: QuotaUsage | None, unstored_bytes: int | None = None) -> Capacity:
         if account and not account.can_consult:
             return replace(self.capacity, barred=dict.fromkeys(self._team.everyone, "key_budget_spent"))
         if account and unstored_bytes is not None and not account.has_room(unstored_bytes):
@@ -106,11 +107,11 @@ class Dispatch:
         error: float,
     ) -> Decision:
         """With a new consultation, which has taken its place under the caps. Nothing is written yet."""
-        totals.reserve(self._transaction, capacity, member.name)
+        caps.reserve(self._transaction, capacity, member.name)
         quote = capacity.quotes[member.name]
         if account := self._accounts.get(decision.client):
             account.consult()
-        self._transaction.policy_version = self._current.version
+        self._transaction.conditions.policy_version = self._current.version
         consultation = Consultation(
             step=len(decision.consultations),
             expert=member.name,
@@ -260,7 +261,7 @@ class Dispatch:
 
     @cached_property
     def _quotas(self) -> dict[str, Quota]:
-        return quotas.every(self._transaction)
+        return keys.quotas_by_client(self._transaction)
 
     def _policy_of(self, decision: Decision) -> Policy:
         if (version := decision.policy_version) not in self._policies:

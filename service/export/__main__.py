@@ -9,8 +9,8 @@ from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser
 from service.export.accounts import export_consultations, export_ledger
 from service.export.cases import export_cases
-from service.ledger.buckets import ALL_TIME, Window
 from service.ledger.schema import open_ledger
+from service.ledger.totals import ALL_TIME, Window
 from service.scheduling.clock import MINUTE, from_datetime
 from service.settings import DatabaseSettings
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from service.accounting.decision import Decision
 from service.export.sheet import drafting, sheet
-from service.ledger import Transaction, exports, totals
-from service.ledger.buckets import Window
+from service.ledger import Transaction, decisions, totals
+from service.ledger.totals import Window
 from service.scheduling.clock import to_text
 
 
@@ -39,7 +39,7 @@ def export_consultations(transaction: Transaction, window: Window, out: Path) ->
     rows, values = 0, attrgetter(*_STEP_FIELDS)
     with drafting(out) as folder, sheet(folder / out.name) as add:
         add(["decision_id", "opened_at", "ended_at", *_STEP_FIELDS, "truth", "reference", "calls", "unconfirmed_calls"])
-        for decision in exports.asked_or_known(transaction, window):
+        for decision in decisions.asked_or_known(transaction, window):
             for each in decision.consultations:
                 times = to_text(each.opened_at), to_text(each.ended_at)
                 add(
@@ -68,7 +68,7 @@ def export_ledger(transaction: Transaction, window: Window, out: Path) -> list[s
     rows, charged, waiting, spent = 0, 0, 0, 0.0
     with drafting(out) as folder, sheet(folder / out.name) as add:
         add(_COLUMNS)
-        for decision in exports.every(transaction, window):
+        for decision in decisions.every(transaction, window):
             add(value(decision) for value in _COLUMNS.values())
             rows += 1
             charged += sum(each.charged for each in decision.consultations)

@@ -16,8 +16,8 @@ from model_store.manifest import Manifest
 from model_store.private import PRIVATE_FOLDER, write_private
 from service.accounting.decision import Decision
 from service.export.sheet import drafting, sheet
-from service.ledger import Transaction, exports, inputs, totals
-from service.ledger.buckets import Window
+from service.ledger import Transaction, decisions, inputs, totals
+from service.ledger.totals import Window
 
 _OR_ERASED = "(see --keep-inputs), or that was erased"
 
@@ -36,15 +36,15 @@ def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: 
     for path in (out, out.parent / files):
         if path.exists():
             raise DeferralError(f"{path} exists, and may hold inputs that the ledger no longer has; use another name")
-    newest = exports.newest_labelled_input(transaction, window)
+    newest = decisions.newest_labelled_input(transaction, window)
     example = inputs.get(transaction, newest) if newest else None
     columns = _columns(transaction, window, example, to_refit) if example else []
-    named = [name for name in exports.fitted_names(transaction, window) if name != DEFAULT_EXPERT]
+    named = [name for name in decisions.fitted_names(transaction, window) if name != DEFAULT_EXPERT]
     sources: Counter[str] = Counter()
     left_out: Counter[str] = Counter()
     with drafting(out) as folder, sheet(folder / out.name) as add:
         add([*BOOKKEEPING, *(EXPERT_PREFIX + name for name in named), *columns])
-        for decision in exports.asked_or_known(transaction, window):
+        for decision in decisions.asked_or_known(transaction, window):
             try:
                 label, source = _label(decision)
                 if to_refit and beyond([label, *dict(decision.answers).values()], to_refit.classes):
@@ -61,7 +61,7 @@ def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: 
             add([*bookkeeping, *map(answers.get, named), *cells])
             sources[source] += 1
         reasons = [f"Left out: {count:,} {reason}." for reason, count in left_out.most_common()]
-        if pruned := totals.overall(transaction, window).requests - exports.count(transaction, window):
+        if pruned := totals.overall(transaction, window).requests - decisions.count(transaction, window):
             reasons.append(f"Left out: any among the {pruned:,} decisions that --keep-decisions-days deleted.")
         if not sources:
             raise NoCasesError(" ".join(["there is no reviewed case with a stored input to export.", *reasons]))
@@ -78,7 +78,7 @@ def _columns(transaction: Transaction, window: Window, example: Input, to_refit:
     def others() -> Iterator[RawInput]:
         if to_refit:
             yield dict.fromkeys(each.name for each in to_refit.input.features)
-        for decision in exports.asked_or_known(transaction, window):
+        for decision in decisions.asked_or_known(transaction, window):
             with suppress(_LeftOutError):
                 _label(decision)
                 if (stored := _input(transaction, decision)).kind is example.kind:

@@ -4,8 +4,8 @@ import hashlib
 from typing import NamedTuple
 
 from service.accounting.decision import Decision
-from service.ledger import Transaction, audit_chances, exports
-from service.ledger.buckets import ALL_TIME
+from service.ledger import Transaction, decisions
+from service.ledger.totals import ALL_TIME
 
 # The other audits are left for the fit and its comparison.
 _SHARE_TAKEN = 0.5
@@ -21,12 +21,12 @@ class FairSample(NamedTuple):
 
 def fair_sample(transaction: Transaction, first_id: str) -> FairSample | None:
     """Of the requests since then. None if some of the latest had no chance of reaching an expert."""
-    if (start := audit_chances.audited_since(transaction, first_id)) is None:
+    if (start := decisions.audited_since(transaction, first_id)) is None:
         return None
-    chance = _SHARE_TAKEN * audit_chances.least_chance(transaction, start)
+    chance = _SHARE_TAKEN * decisions.least_audit_chance(transaction, start)
     taken: list[Decision] = []
     left: dict[str, float] = {}
-    for decision in exports.asked_or_known(transaction, ALL_TIME):
+    for decision in decisions.asked_or_known(transaction, ALL_TIME):
         if decision.id <= start or (decision.decision == "predict" and decision.audit is None):
             continue
         if _draw(decision.id) < chance / decision.sampling_probability:

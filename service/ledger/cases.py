@@ -1,4 +1,4 @@
-"""The review queue: a case for each input that waits for a person."""
+"""The review queue: a case for each input that waits for a person, with its leases and its history."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -11,10 +11,12 @@ import sqlalchemy as sa
 from model_store.spelling import fold
 from service.accounting.decision import Decision
 from service.errors import NotFoundError
+from service.ledger import totals
 from service.ledger.tables import actions, cases, leases
 from service.ledger.transaction import Transaction
 
 Order = Literal["oldest", "gain"]
+ActionKind = Literal["skipped", "answered", "corrected", "unanswerable", "expired", "cancelled"]
 
 _OPEN = cases.c.closed_at.is_(None)
 # Each has a partial index, so a claim reads past only the cases that are leased or that its reviewer has dealt with.
@@ -37,26 +39,37 @@ class Case:
     earlier_reviewers: str | None
 
     def follows_answer_by(self, reviewer: str) -> bool:
-        return listed([reviewer]) in (self.earlier_reviewers or "")
+        return reviewer_list([reviewer]) in (self.earlier_reviewers or "")
 
 
 class Lease(NamedTuple):
-    """One that was given out, whether or not it still holds its case."""
+    """A lease that was given out, whether or not it still holds its case."""
 
     case_number: int
     lease: str
     reviewer: str
 
 
-def listed(reviewers: Iterable[str]) -> str:
-    """Each name between line breaks, so that SQL can find one. Letter case and spacing don't make another person."""
+class Action(NamedTuple):
+    """One entry in a case's history: who did what to it, and when."""
+
+    at: int
+    action: ActionKind
+    reviewer: str | None
+    label: str | None
+    note: str | None
+
+
+def reviewer_list(reviewers: Iterable[str]) -> str:
+    """Puts each name between line breaks, so that SQL can find one. Case and spacing don't make another person."""
     return "".join(f"\n{' '.join(fold(name).split())}\n" for name in reviewers)
 
 
 def open_for(transaction: Transaction, waiting: Sequence[Decision], gain: float | None = None) -> None:
-    """For each one's last consultation. `gain` is for a later step, whose gain isn't the decision's."""
+    """Opens a case for each decision's last consultation. `gain` is for a later step, which has its own."""
+    now = transaction.now
     rows = [
-        (each.id, last.step, last.expert, -(each.gain if gain is None else gain), transaction.now, 0, _earlier(each))
+        (each.id, last.step, last.expert, -(each.gain if gain is None else gain), now, 0, _earlier_reviewers(each))
         for each in waiting
         for last in each.consultations[-1:]
     ]
@@ -65,9 +78,9 @@ def open_for(transaction: Transaction, waiting: Sequence[Decision], gain: float 
 
 
 def of_decision(transaction: Transaction, decision_id: str) -> list[Case]:
-    """Oldest first. In a chain, each team that is asked has a case of its own under the decision's id."""
+    """Returns a decision's cases, oldest first. In a chain, each team that is asked has one of its own."""
     query = sa.select(cases).where(cases.c.id == decision_id).order_by(cases.c.step)
-    query = query.with_for_update(key_share=True) if transaction.writes else query
+    query = query.with_for_update(key_share=True) if transaction.locks_rows else query
     if not (rows := transaction.connection.execute(query).all()):
         raise NotFoundError("there is no case with this id")
     return [Case(**row._asdict()) for row in rows]
@@ -82,7 +95,7 @@ def next_free(
     only: str | None = None,
     skipped: bool = False,
 ) -> Case | None:
-    """The first that this reviewer may take. One that they skipped comes only by its id, or with `skipped`."""
+    """Locks the first case that this reviewer may take. One that they skipped comes only by id, or with `skipped`."""
     query = sa.select(cases).where(_OPEN, ~_leased(transaction.now), ~_follows_answer_by(reviewer))
     if only is not None:
         query = query.where(cases.c.id == only)
@@ -112,7 +125,7 @@ def leases_of(transaction: Transaction, steps: Collection[Case]) -> list[Lease]:
 
 
 def set_holder(transaction: Transaction, lease: Lease, expires_at: int) -> None:
-    """With an `expires_at` of 0 the case is free, and still says who had it last."""
+    """Gives the case to a lease. With an `expires_at` of 0 it is free, and still says who had it last."""
     change = cases.update().values(
         lease=lease.lease, reviewer=lease.reviewer, leased_at=transaction.now, lease_expires_at=expires_at
     )
@@ -131,7 +144,7 @@ def oldest_opened_at(transaction: Transaction, expert: str) -> int | None:
 
 
 def taken_by_expert(transaction: Transaction, open_to: str | None = None) -> Counter[str]:
-    """With `open_to`, only those that this reviewer may take once they are free."""
+    """Counts the leased cases; with `open_to`, only those that this reviewer may take once they are free."""
     allowed = sa.true() if open_to is None else ~_follows_answer_by(open_to)
     return _count_open(transaction, _leased(transaction.now) & allowed)
 
@@ -146,18 +159,49 @@ def skipped_by_expert(transaction: Transaction, reviewer: str) -> Counter[str]:
 
 
 def for_others_by_expert(transaction: Transaction, reviewer: str) -> Counter[str]:
-    """Those that follow an answer by this reviewer."""
+    """Counts the open cases that follow an answer by this reviewer."""
     query = sa.select(cases.c.expert, sa.func.count()).where(_OPEN, _follows_answer_by(reviewer))
     return Counter(dict(transaction.connection.execute(query.group_by(cases.c.expert)).all()))
 
 
-def _earlier(decision: Decision) -> str | None:
-    return listed(each.reviewer for each in decision.consultations if each.reviewer and each.label is not None) or None
+def add_action(
+    transaction: Transaction,
+    case_id: str,
+    step: int,
+    action: ActionKind,
+    reviewer: str | None,
+    label: str | None = None,
+    *,
+    note: str | None = None,
+) -> None:
+    row = Action(transaction.now, action, reviewer, label, note)._asdict()
+    transaction.connection.execute(actions.insert(), {"id": case_id, "step": step, **row})
+    if reviewer is not None and action != "cancelled":  # That is an operator's doing, and no review.
+        totals.count_review(transaction, reviewer, action)
+
+
+def annotate_last_action(transaction: Transaction, case_id: str, step: int, note: str) -> None:
+    last = sa.select(sa.func.max(actions.c.number)).filter_by(id=case_id, step=step).scalar_subquery()
+    transaction.connection.execute(actions.update().where(actions.c.number == last).values(note=note))
+
+
+def history(transaction: Transaction, case_id: str, step: int | None = None) -> list[Action]:
+    query = sa.select(*actions.c[Action._fields]).where(actions.c.id == case_id).order_by(actions.c.number)
+    if step is not None:
+        query = query.where(actions.c.step == step)
+    return [Action(*row) for row in transaction.connection.execute(query)]
+
+
+def _earlier_reviewers(decision: Decision) -> str | None:
+    return (
+        reviewer_list(each.reviewer for each in decision.consultations if each.reviewer and each.label is not None)
+        or None
+    )
 
 
 def _follows_answer_by(reviewer: str) -> sa.ColumnElement[bool]:
     names = cases.c.earlier_reviewers
-    return names.is_not(None) & names.contains(listed([reviewer]), autoescape=True)
+    return names.is_not(None) & names.contains(reviewer_list([reviewer]), autoescape=True)
 
 
 def _leased(now: int) -> sa.ColumnElement[bool]:

@@ -4,24 +4,23 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial, wraps
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
 from model_store.errors import DeferralError
-from service.accounting.decision import Decision
+from service.accounting.totals import TotalsDelta
 from service.errors import OvertakenError, UnavailableError
-from service.ledger import decisions, opening, totals, urls
-from service.ledger.clock_steps import ClockSteps, steady
-from service.ledger.engines.postgresql import Postgresql
-from service.ledger.engines.sqlite import Leftovers, Sqlite
-from service.ledger.opening import Opening
+from service.ledger import totals
+from service.ledger.engines import Begun, Engine, Leftovers
+from service.ledger.engines.driver import Query
+from service.ledger.engines.sqlite import Sqlite
 from service.ledger.tables import identity
 from service.ledger.transaction import Transaction
-from service.scheduling import clock
+from service.scheduling.clock_steps import ClockSteps, steady
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ Result = TypeVar("Result")
 
 
 def retried(write: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function of one transaction, which starts again when another writer took what it counted on."""
+    """Makes a function of one transaction start again when another writer took what it counted on."""
 
     @wraps(write)
     def retrying(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
@@ -49,109 +48,64 @@ def retried(write: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return retrying
 
 
-@contextmanager
-def _undone_on_failure() -> Iterator[ExitStack]:
-    with ExitStack() as undo:
-        yield undo
-        undo.pop_all()
-
-
 class Ledger:
-    """On SQLite writers take turns. On PostgreSQL they run side by side, and lock the rows that they will change.
+    """The database, with its three kinds of transaction: `read`, `write` and `optimistic`.
 
-    One that is `serving` gives up on a stuck database, and tells the log why rather than the caller.
+    A ledger that is `serving` gives up on a stuck database, and tells the log why rather than the caller.
     """
 
     def __init__(
-        self, url: str, *, serving: bool = False, on_commit: Callable[[Transaction], None] = lambda _: None
+        self, url: str, *, serving: bool = False, on_commit: Callable[[TotalsDelta], None] = lambda _: None
     ) -> None:
-        parsed, self.name = urls.parse(url)
-        self._backend: Sqlite | Postgresql
-        match parsed.get_backend_name():
-            case "sqlite":
-                self._backend = Sqlite(parsed)
-            # Such a password would be split, and its end shown as the host's name.
-            case "postgresql" | "postgres" if "@" in (parsed.host or ""):
-                raise DeferralError("in --database, write a password's @ as %40, or give the password in PGPASSWORD")
-            case "postgresql" | "postgres":
-                self._backend = Postgresql(parsed, time_limits=serving)
-            case _:
-                raise DeferralError("--database must start with sqlite:/// or postgresql://")
-        self._driver = self._backend.engine.dialect.loaded_dbapi
+        self._engine = _engine_for(url, serving)
+        self.name = self._engine.name
         self._serving, self._on_commit = serving, on_commit
         self._checked_at = self._logged_at = -math.inf
         self._steps = ClockSteps()
 
-    @contextmanager
-    def read(self) -> Iterator[Transaction]:
-        asked_at = steady()
-        with self._unavailable_on_failure(), self._backend.reading() as (connection, now):
-            yield Transaction(connection, now, former_clocks=self._steps.note(now, asked_at))
+    def read(self) -> AbstractContextManager[Transaction]:
+        """Begins a transaction that sees one snapshot, and waits for no writer."""
+        return self._transaction(self._engine.read())
 
-    @contextmanager
-    def write(self, *, alone: bool = False) -> Iterator[Transaction]:
-        """Those that are `alone` take turns with each other, across replicas: for rare changes, as of policy."""
-        asked_at = steady()
-        with _undone_on_failure() as undo, self._unavailable_on_failure(), self._backend.writing(alone) as opened:
-            connection, now = opened
-            former_clocks = self._steps.note(now, asked_at)
-            transaction = Transaction(connection, now, writes=True, former_clocks=former_clocks, undo=undo)
-            yield transaction
-            self._backend.finish(transaction, totals.changes(transaction))
-        self._on_commit(transaction)
+    def write(self, *, alone: bool = False) -> AbstractContextManager[Transaction]:
+        """Begins a transaction that locks what it will change: those rows on PostgreSQL, and everything on SQLite.
 
-    @contextmanager
-    def stepwise(self) -> Iterator[Transaction]:
-        """For a row that every replica wants. On PostgreSQL each statement commits alone, so no lock waits for us."""
-        with self._unavailable_on_failure(), self._backend.stepwise() as (connection, now):
-            yield Transaction(connection, now)
-
-    @contextmanager
-    def decide(self, keys: Collection[tuple[str, str]], *, at_once: bool) -> Iterator[tuple[Transaction, Opening]]:
-        """For new decisions, by one thread at a time. It may only insert.
-
-        On PostgreSQL, and `at_once` on SQLite, it holds no lock until it commits, and so may be overtaken.
+        Those that are `alone` take turns with each other, across replicas. That suits rare changes, as of the policy.
         """
-        backend, asked_at = self._backend, steady()
-        deciding = backend.deciding_at_once if at_once and isinstance(backend, Sqlite) else backend.deciding
-        first = partial(opening.read, now=backend.NOW, keys=keys)
-        with _undone_on_failure() as undo, self._unavailable_on_failure(), deciding(first) as (connection, opened):
-            now = opened.now or clock.now()
-            former_clocks = self._steps.note(now, asked_at)
-            transaction = Transaction(
-                connection, now, at_once=at_once, former_clocks=former_clocks, gathered=[], undo=undo
-            )
-            yield transaction, opened
-            self._backend.finish(transaction, totals.changes(transaction))
-        self._on_commit(transaction)
+        return self._transaction(self._engine.write(alone=alone), locks_rows=True)
 
-    def earlier(self, transaction: Transaction, opened: Opening) -> list[Decision]:
-        """Within `decide`: those that already have its keys. On its connection, since every other may be busy."""
-        if not opened.earlier:
-            return []
-        with self._backend.snapshot(transaction.connection):  # In which a decision and its consultations agree.
-            return decisions.get_many(transaction, opened.earlier)
+    def optimistic(
+        self, prefetch: Query | None = None, *, at_once: bool = False
+    ) -> AbstractContextManager[Transaction]:
+        """Begins a transaction that holds no lock for another replica to wait on, and so may be overtaken.
+
+        Its inserts commit together at the end, if its conditions still hold. Any other statement may commit by itself.
+        `prefetch` is for a batch of new decisions: it is read in the same round trip as the time, on the connection
+        that is kept for them, and must give a row. One that is `at_once` is on the event loop, and raises
+        WouldWaitError rather than wait long to commit.
+        """
+        return self._transaction(self._engine.optimistic(prefetch, at_once=at_once), buffers_inserts=True)
+
+    stepwise = optimistic  # SHIM
 
     def would_write_quickly(self) -> bool:
-        """Whether there is no network to wait for, the disk is quick, and no recent write was held up for long."""
-        return isinstance(self._backend, Sqlite) and self._backend.would_write_quickly()
+        """Returns whether there is no network to wait for, the disk is quick, and no recent write was held up."""
+        return self._engine.would_write_quickly()
 
     def note_leftovers(self, transaction: Transaction, where: Leftovers) -> None:
-        """For a transaction that deletes people's data. PostgreSQL's copies are beyond our reach."""
-        if isinstance(self._backend, Sqlite):
-            self._backend.note_leftovers(transaction.connection, where)
+        """Records that the transaction deletes people's data, for `rewrite_file` and `empty_wal` to finish the job."""
+        self._engine.note_leftovers(transaction.connection, where)
 
     def empty_wal(self) -> Leftovers:
-        """If it holds deleted data. Returns where some may still be. With nothing to do, it takes no lock."""
+        """Empties the WAL if it holds deleted data, and returns where some may remain. Otherwise it takes no lock."""
         with self._unavailable_on_failure():
-            return self._backend.empty_wal() if isinstance(self._backend, Sqlite) else Leftovers(0)
+            return self._engine.empty_wal()
 
     def rewrite_file(self) -> None:
-        """If it may hold erased data. A failure changes nothing, and leaves it to be done next time."""
+        """Rewrites the file if it may hold erased data. A failure changes nothing, and leaves it for next time."""
         try:
-            if isinstance(self._backend, Sqlite):
-                self._backend.rewrite_file()
-        except (self._driver.Error, sa.exc.DBAPIError) as error:
+            self._engine.rewrite_file()
+        except (self._engine.dbapi.Error, sa.exc.DBAPIError) as error:
             log.error("%s couldn't be rewritten, so it may hold copies of deleted data: %s", self.name, error)
 
     def check(self) -> None:
@@ -165,15 +119,32 @@ class Ledger:
         self._checked_at = time.monotonic()
 
     def close(self) -> None:
-        self._backend.close()
+        self._engine.close()
+
+    @contextmanager
+    def _transaction(
+        self, beginning: AbstractContextManager[Begun], *, locks_rows: bool = False, buffers_inserts: bool = False
+    ) -> Iterator[Transaction]:
+        asked_at = steady()
+        with ExitStack() as undo:
+            with self._unavailable_on_failure(), beginning as (connection, now, prefetched):
+                former_clocks = self._steps.note(now, asked_at)
+                transaction = Transaction(
+                    connection, now, prefetched, locks_rows, former_clocks, undo=undo, buffers_inserts=buffers_inserts
+                )
+                yield transaction
+                sums = totals.additions(transaction.delta)
+                self._engine.finish(connection, transaction.buffered(), sums, transaction.conditions)
+            undo.pop_all()
+        self._on_commit(transaction.delta)
 
     @contextmanager
     def _unavailable_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.IntegrityError, self._driver.IntegrityError):
+        except (sa.exc.IntegrityError, self._engine.dbapi.IntegrityError):
             raise  # A bug of ours, which a retry won't cure.
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._driver.Error) as error:
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._engine.dbapi.Error) as error:
             self._checked_at = -math.inf
             # PostgreSQL's further lines may quote a row.
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
@@ -183,3 +154,15 @@ class Ledger:
                 self._logged_at = time.monotonic()
                 log.error("the database can't be used: %s", cause)
             raise UnavailableError(DATABASE_AWAY) from None
+
+
+def _engine_for(url: str, serving: bool) -> Engine:
+    if url.startswith("sqlite:"):
+        return Sqlite(url)
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise DeferralError("--database must be a URL, and must start with sqlite:/// or postgresql://")
+    try:
+        from service.ledger.engines.postgresql import Postgresql
+    except ImportError:
+        raise DeferralError("PostgreSQL needs the postgres extra: `pip install '.[postgres]'`") from None
+    return Postgresql(url, time_limits=serving)

@@ -26,7 +26,7 @@ def any_due(transaction: Transaction) -> bool:
 
 
 def take(transaction: Transaction, limit: int, held_for: int) -> list[Event]:
-    """Those due longest, less any that another transaction is taking. They fall due again after `held_for`."""
+    """Returns the events due longest that nobody else is taking. They fall due again after `held_for`."""
     due = sa.select(*events.c[Event._fields]).where(events.c.due_at <= transaction.now).order_by(events.c.due_at)
     taken = [Event(*row) for row in transaction.connection.execute(due.limit(limit).with_for_update(skip_locked=True))]
     postpone(transaction, {event.id: held_for for event in taken}, failed=False)

@@ -15,21 +15,23 @@ _SIZE = sa.func.length(inputs.c.content) + sa.func.coalesce(sa.func.length(input
 
 
 class Outline(NamedTuple):
-    """All but the content, which may be large."""
+    """A stored input without its content, which may be large."""
 
     kind: str
     context: bytes | None
 
 
 def size(sent: Input) -> int:
-    """What it counts for against a client's limit."""
+    """Returns the bytes that an input counts for against a client's quota."""
     return len(sent.kind.stored(sent.raw)) + len(sent.context or b"")
 
 
 def insert(transaction: Transaction, by_id: Mapping[str, Input], client: str = "") -> None:
     rows = [(case_id, kind.name, kind.stored(raw), context) for case_id, (kind, raw, context) in by_id.items()]
     transaction.insert(inputs, rows)
-    transaction.stored_by_client[client] += sum(len(content) + len(context or b"") for _, _, content, context in rows)
+    transaction.delta.stored_by_client[client] += sum(
+        len(content) + len(context or b"") for _, _, content, context in rows
+    )
 
 
 def get(transaction: Transaction, case_id: str) -> Input | None:
@@ -41,7 +43,7 @@ def delete(transaction: Transaction, *ids: str) -> None:
     if ids:
         deleting = inputs.delete().where(inputs.c.id.in_(ids)).returning(_CLIENT, _SIZE)
         for client, length in transaction.connection.execute(deleting):
-            transaction.stored_by_client[client] -= length
+            transaction.delta.stored_by_client[client] -= length
 
 
 def exists(transaction: Transaction, decision_id: str) -> bool:

@@ -1,6 +1,6 @@
-"""The policy's versions. The newest is in force."""
+"""The policy's versions, of which the newest is in force, and the experts file's values that were last seen."""
 
-import json
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 
@@ -8,19 +8,19 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from service.errors import NewerPolicyError, NotFoundError
-from service.ledger.engines import direct
-from service.ledger.tables import policies
+from service.ledger.tables import file_values, policies
 from service.ledger.transaction import Transaction
-from service.policy.policy import Policy, PolicyVersion
+from service.policy.policy import ExpertPolicy, Policy, PolicyVersion
+
+FILE_FIELDS = ("c0", "price")
 
 _NEWEST = sa.select(policies).order_by(policies.c.version.desc()).limit(1)
-_CURRENT = "SELECT version, created_at, author, policy FROM policies ORDER BY version DESC LIMIT 1"
 
 
 @lru_cache(8)  # Every batch reads the policy, and it seldom changes.
 def parsed(version: int, created_at: int, author: str, policy: str) -> PolicyVersion:
     try:
-        return PolicyVersion(version, created_at, author, Policy.model_validate_json(_without_unset(policy)))
+        return PolicyVersion(version, created_at, author, Policy.model_validate_json(policy))
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise NewerPolicyError(
@@ -28,13 +28,8 @@ def parsed(version: int, created_at: int, author: str, policy: str) -> PolicyVer
         ) from None
 
 
-def _without_unset(policy: str) -> str:
-    """A newer replica may know more fields. Those that it left unset change nothing."""
-    return json.dumps(json.loads(policy, object_hook=lambda fields: {k: v for k, v in fields.items() if v is not None}))
-
-
 def current(transaction: Transaction) -> PolicyVersion:
-    return parsed(*direct.execute(transaction.connection, _CURRENT).fetchone())
+    return parsed(*transaction.connection.execute(_NEWEST).one())
 
 
 def get(transaction: Transaction, version: int) -> PolicyVersion:
@@ -45,7 +40,7 @@ def get(transaction: Transaction, version: int) -> PolicyVersion:
 
 
 def history(transaction: Transaction, limit: int) -> list[PolicyVersion]:
-    """Without those that only a newer release can read, which would otherwise hide the rest for good."""
+    """Returns the newest versions. It skips those that only a newer release can read, or they would hide the rest."""
     versions = []
     for row in transaction.connection.execute(_NEWEST.limit(limit)):
         with suppress(NewerPolicyError):
@@ -54,7 +49,7 @@ def history(transaction: Transaction, limit: int) -> list[PolicyVersion]:
 
 
 def seed(transaction: Transaction, policy: Policy, author: str) -> PolicyVersion:
-    """The policy in force, which is this one only in a new database."""
+    """Stores this policy if the database has none, and returns the one in force."""
     if transaction.connection.execute(_NEWEST).first() is None:
         return _insert(transaction, 1, policy, author)
     return current(transaction)
@@ -65,11 +60,23 @@ def change(transaction: Transaction, policy: Policy, author: str) -> PolicyVersi
     return before if policy == before.policy else _insert(transaction, before.version + 1, policy, author)
 
 
+def last_file_values(transaction: Transaction) -> dict[str, ExpertPolicy]:
+    """Returns the c0 and price that the experts file gave each expert, when a service last started."""
+    rows = transaction.connection.execute(file_values.select())
+    return {row.expert: ExpertPolicy(c0=row.c0, price=row.price) for row in rows}
+
+
+def set_file_values(transaction: Transaction, values: Mapping[str, ExpertPolicy]) -> None:
+    transaction.connection.execute(file_values.delete())
+    transaction.insert(file_values, [(name, its.c0, its.price) for name, its in values.items()])
+
+
 def _insert(transaction: Transaction, version: int, policy: Policy, author: str) -> PolicyVersion:
     row = {
         "version": version,
         "created_at": transaction.now,
         "author": author,
+        # With no defaults, so that an older replica can follow a version that sets nothing new to it.
         "policy": policy.model_dump_json(exclude_defaults=True),
     }
     transaction.connection.execute(policies.insert(), row)

@@ -1,4 +1,4 @@
-"""Brings a database to this version's schema, and ties it to one model."""
+"""Whole databases: opening one, migrating it, tying it to one model, and copying it."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,12 +11,16 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from model_store.errors import DeferralError
+from service.errors import UnavailableError
 from service.ledger import Ledger, Leftovers, Transaction
-from service.ledger.tables import identity
+from service.ledger.engines import driver
+from service.ledger.tables import identity, inputs, metadata
+
+_ROWS_HELD = 1024
 
 
 def require_database(url: str, advice: str = "") -> None:
-    """SQLite would make an empty one out of a misspelt name."""
+    """Raises if a SQLite file is missing, since SQLite would make an empty one out of a misspelt name."""
     file = url.removeprefix("sqlite:///")
     if file != url and not Path(file).exists():
         raise DeferralError(f"there is no database {file}{advice}")
@@ -24,7 +28,7 @@ def require_database(url: str, advice: str = "") -> None:
 
 @contextmanager
 def open_ledger(url: str, *, create: bool = False) -> Iterator[Ledger]:
-    """For a command that works beside a service."""
+    """Opens and migrates a database, for a command that works beside a service."""
     if not create:
         require_database(url, "; give the service's --model or --database")
     with closing(Ledger(url)) as ledger:
@@ -33,7 +37,10 @@ def open_ledger(url: str, *, create: bool = False) -> Iterator[Ledger]:
 
 
 def prepare(ledger: Ledger, model_name: str | None = None) -> None:
-    """One transaction, taken alone, so a failed migration changes nothing and two starts can't collide."""
+    """Migrates the database, and ties it to the model.
+
+    That is one transaction, taken alone, so a failed migration changes nothing and two starts can't collide.
+    """
     with ledger.write(alone=True) as transaction:
         if _migrate(transaction):  # Whatever wrote it may have deleted rows without overwriting them.
             ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
@@ -53,23 +60,56 @@ def prepare(ledger: Ledger, model_name: str | None = None) -> None:
 
 
 def served_model(transaction: Transaction) -> str | None:
-    """None until a service has started on this database."""
+    """Returns the model's name, or None until a service has started on this database."""
     name: str | None = transaction.connection.scalar(sa.select(identity.c.name))
     return name
 
 
-def alembic_config(connection: sa.Connection) -> Config:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    return config
+def copy_whole(source: Ledger, target: Ledger) -> dict[str, int]:
+    """Copies a SQLite database into an empty PostgreSQL one, in one transaction. Returns each table's row count."""
+    _shut_others_out(source)
+    prepare(source)
+    prepare(target)
+    with source.read() as old, target.write(alone=True) as new:
+        if any(new.connection.scalar(sa.select(table.select().exists())) for table in metadata.sorted_tables):
+            raise DeferralError(
+                f"{target.name} is already in use; give a new database, on which no service has started"
+            )
+        return {table.name: _copy(table, old.connection, new.connection) for table in metadata.sorted_tables}
 
 
 def _migrate(transaction: Transaction) -> bool:
-    """Whether it had an older schema."""
-    config = alembic_config(transaction.connection)
+    """Migrates the database, and returns whether it had an older schema."""
+    config = Config(attributes={"connection": transaction.connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]  # Newest first.
     found = MigrationContext.configure(transaction.connection).get_current_revision()
     if found is not None and found not in known:
         raise DeferralError(f"the database has schema {found}, newer than this Deferral's; upgrade Deferral")
     command.upgrade(config, "head")
     return found in known[1:]
+
+
+def _shut_others_out(source: Ledger) -> None:
+    """Locks the old database, since a service that went on using it would take cases that the new one never sees."""
+    with source.read() as transaction:
+        transaction.connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+        transaction.connection.exec_driver_sql("PRAGMA locking_mode = EXCLUSIVE")
+    try:
+        with source.write():  # It takes the lock, which this connection then keeps.
+            pass
+    except UnavailableError as error:
+        raise DeferralError(f"stop the service that uses {source.name} first ({error})") from error
+
+
+def _copy(table: sa.Table, old: sa.Connection, new: sa.Connection) -> int:
+    copied = 0
+    # Inputs go one at a time, since each may be as large as a request.
+    for rows in old.execute(table.select()).partitions(1 if table is inputs else _ROWS_HELD):
+        driver.insert(new, driver.Rows(table, rows))
+        copied += len(rows)
+    if (serial := table.autoincrement_column) is not None:
+        sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
+        new.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
+    new.exec_driver_sql(f"ANALYZE {table.name}")
+    return copied

@@ -1,23 +1,35 @@
-"""Finds decisions, with a bounded amount of work for each page however large the ledger is."""
+"""Finds decisions and cases, and samples their labels. A page or a sample costs the same in a ledger of any size."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import sqlalchemy as sa
 
 from model_store.spelling import same
+from service.accounting.breakdown import Labels, Reviewed, Sample
 from service.accounting.decision import Decision, first_id_at
-from service.ledger.decisions import whole
+from service.ledger import totals
+from service.ledger.decisions import from_rows
 from service.ledger.tables import cases, consultations, decisions
+from service.ledger.totals import Window
 from service.ledger.transaction import Transaction
+from service.scheduling.clock import MINUTE
 
 ROWS_SEARCHED = 20_000
+ROWS_SAMPLED = 20_000
+
 _Condition = sa.ColumnElement[bool]
+_HAS_LABEL = decisions.c.model_label != ""  # A blank bundle's decisions have none to compare.
+_MODELS_OWN: list[sa.ColumnElement[Any]] = [
+    *decisions.c["id", "created_at", "model_label"],
+    (decisions.c.reason != "gain_below_threshold").label("hard"),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
-    """A decision must meet all that isn't None."""
+    """Filters for decisions. One must meet all that aren't None."""
 
     reference: str | None = None
     since: int | None = None
@@ -31,7 +43,7 @@ class Search:
 
 @dataclass(frozen=True, kw_only=True)
 class CaseSearch:
-    """A case must meet all that isn't None."""
+    """Filters for open cases. One must meet all that aren't None."""
 
     ids: Sequence[str] | None
     reference: str | None
@@ -42,7 +54,7 @@ class CaseSearch:
 
 
 def open_cases(transaction: Transaction, search: CaseSearch) -> list[tuple[str, int]]:
-    """Each one's id and step."""
+    """Returns the id and step of each open case that matches."""
     row = cases.c
     conditions: list[_Condition | None] = [
         None if search.ids is None else row.id.in_(search.ids),
@@ -58,14 +70,17 @@ def open_cases(transaction: Transaction, search: CaseSearch) -> list[tuple[str, 
 
 
 def with_reference(transaction: Transaction, reference: str, client: str | None, limit: int) -> dict[str, str]:
-    """Each decision's id and client, oldest first."""
+    """Returns the id and client of each decision with this reference, oldest first."""
     query = sa.select(decisions.c.id, decisions.c.client).filter_by(reference=reference).order_by(decisions.c.id)
     query = query if client is None else query.filter_by(client=client)
     return {row.id: row.client for row in transaction.connection.execute(query.limit(limit))}
 
 
 def page(transaction: Transaction, search: Search, before: str | None, limit: int) -> tuple[list[Decision], str | None]:
-    """Newest first, and where the next page starts. A page may be short or empty, and is the last only with None."""
+    """Returns matches, newest first, and where the next page starts.
+
+    A page may be short or empty, and is the last only when that start is None.
+    """
     ids, newest_first = decisions.c.id, decisions.c.id.desc()
     # One bound at each end, or SQLite may seek to the looser of two.
     ends = [each for each in (before, _id_at(search.until)) if each is not None]
@@ -75,8 +90,55 @@ def page(transaction: Transaction, search: Search, before: str | None, limit: in
     last = transaction.connection.scalar(ahead.offset(ROWS_SEARCHED).limit(1))
     query = sa.select(decisions).where(*stretch, ids >= (last or first), *_conditions(search)).order_by(newest_first)
     rows = transaction.connection.execute(query.limit(limit + 1)).all()
-    found = [each for each in whole(transaction, rows[:limit]) if _labels_match(search, each)]
+    found = [each for each in from_rows(transaction, rows[:limit]) if _labels_match(search, each)]
     return found, rows[limit - 1].id if len(rows) > limit else last
+
+
+def sample_with_truth(transaction: Transaction, window: Window) -> Sample:
+    """Returns the labels of the window's latest decisions whose truth is known."""
+    known = sa.select(*_MODELS_OWN, *decisions.c["truth", "label"]).where(decisions.c.truth.is_not(None), _HAS_LABEL)
+    latest = _latest(known, decisions.c.id, window)
+    query = sa.select(*latest.c, *consultations.c["status", "reviewer", "label"])
+    rows = transaction.connection.execute(query.outerjoin(consultations, consultations.c.id == latest.c.id)).all()
+    labels, reviewed = {}, []
+    for key, _, model, hard, truth, final, status, reviewer, answer in rows:
+        # Under `--expert none`, the final label is the one that the caller reported.
+        if key not in labels or status == "unanswered":
+            labels[key] = Labels(truth, model, answer if status == "unanswered" else final, hard)
+        if reviewer is not None and answer is not None:
+            reviewed.append(Reviewed(reviewer, answer, model, truth))
+    oldest = min(row[1] for row in rows) if len(labels) == ROWS_SAMPLED else None
+    return _sample(transaction, window, oldest, list(labels.values()), reviewed)
+
+
+def sample_with_answers(transaction: Transaction, window: Window) -> Sample:
+    """Returns the labels of the window's latest consultations. In a chain, the last answer is the reference."""
+    latest = _latest(sa.select(*consultations.c["id", "reviewer", "label"]), consultations.c.id, window)
+    query = sa.select(*_MODELS_OWN, decisions.c.expert_label, *latest.c["reviewer", "label"])
+    joined = query.join_from(latest, decisions, latest.c.id == decisions.c.id).where(_HAS_LABEL)
+    rows: Sequence[Sequence[Any]] = transaction.connection.execute(joined).all()
+    labels, reviewed = {}, []
+    for key, _, model, hard, last, reviewer, answer in rows:
+        if last is not None:
+            labels[key] = Labels(last, model, None, hard)
+        if reviewer is not None and answer is not None:
+            reviewed.append(Reviewed(reviewer, answer, model, None))
+    oldest = min(row[1] for row in rows) if len(rows) == ROWS_SAMPLED else None
+    return _sample(transaction, window, oldest, list(labels.values()), reviewed)
+
+
+def _latest(query: sa.Select[*tuple[Any, ...]], ids: sa.ColumnElement[str], window: Window) -> sa.Subquery:
+    within = query.where(ids >= first_id_at(window.since), ids < first_id_at(window.until))
+    return within.order_by(ids.desc()).limit(ROWS_SAMPLED).subquery()
+
+
+def _sample(
+    transaction: Transaction, window: Window, oldest: int | None, labels: list[Labels], reviewed: list[Reviewed]
+) -> Sample:
+    """Adds the traffic that the rows cover. `oldest` is where the bound cut the window short, if it did."""
+    covered = window if oldest is None else Window(oldest - oldest % MINUTE, window.until)
+    sums, held = totals.overall(transaction, covered), totals.evidence(transaction, covered)["held"].observed
+    return Sample(labels, reviewed, sums.requests, sums.deferred + held, oldest)
 
 
 def _id_at(moment: int | None) -> str | None:
@@ -84,7 +146,7 @@ def _id_at(moment: int | None) -> str | None:
 
 
 def _narrowest_index(search: Search) -> _Condition:
-    """Only the rows in it count towards ROWS_SEARCHED, so a reference is found at once, however old."""
+    """Selects the index to walk. Only its rows count towards ROWS_SEARCHED, so an old reference is found at once."""
     if search.reference is not None:
         return decisions.c.reference == search.reference
     if search.wrong is not None:
@@ -111,6 +173,6 @@ def _may_differ(one: sa.ColumnElement[str], other: sa.ColumnElement[str], differ
 
 
 def _labels_match(search: Search, decision: Decision) -> bool:
-    """The database can't tell two spellings of one class from two classes."""
+    """Checks the labels again, since the database can't tell two spellings of one class from two classes."""
     disagreed = not same(decision.expert_label, decision.model_label)
     return search.wrong in (None, decision.wrong) and search.disagreed in (None, disagreed)

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from model_store.spelling import same
 from service.accounting.decision import first_id_at
-from service.accounting.shadow import TALLY_FIELDS, Change, Checked, Comparison, Pair, Tally, compare
+from service.accounting.shadow import SHADOW_FIELDS, Change, Comparison, Pair, ShadowTotals, TruthGroup, compare
+from service.ledger.engines.driver import upsert
 from service.ledger.tables import decisions, shadow_pairs, shadow_totals, shadows
 from service.ledger.transaction import Transaction
 
@@ -19,12 +20,12 @@ _VERSIONS_SHOWN = 3
 _CHANGES_SHOWN = 5
 
 _NEWEST = sa.select(shadows).order_by(shadows.c.number.desc()).limit(1)
-_ADDING = "ON CONFLICT (shadow, served_version) DO UPDATE SET updated_at = excluded.updated_at, " + ", ".join(
-    f"{name} = shadow_totals.{name} + excluded.{name}" for name in TALLY_FIELDS
-)
+_ADDING = upsert(shadow_totals, added=tuple(SHADOW_FIELDS))
 
 
-class Choice(NamedTuple):
+class ShadowChoice(NamedTuple):
+    """One setting of a candidate as the shadow."""
+
     number: int
     reference: str  # Always with its version.
     set_at: int
@@ -34,10 +35,10 @@ class Choice(NamedTuple):
     problem_at: int | None = None
 
 
-def newest(transaction: Transaction) -> Choice | None:
-    """It is in force unless it has been cleared."""
+def newest(transaction: Transaction) -> ShadowChoice | None:
+    """Returns the newest choice, which is in force unless it has been cleared."""
     row = transaction.connection.execute(_NEWEST).first()
-    return Choice(*row) if row else None
+    return ShadowChoice(*row) if row else None
 
 
 def last_from_flag(transaction: Transaction) -> str | None:
@@ -45,19 +46,19 @@ def last_from_flag(transaction: Transaction) -> str | None:
     return row.reference if row else None
 
 
-def choose(transaction: Transaction, reference: str, set_by: str | None) -> Choice:
-    """Choosing the shadow that is in force keeps its figures."""
+def choose(transaction: Transaction, reference: str, set_by: str | None) -> ShadowChoice:
+    """Makes a candidate the shadow. Choosing the one that is in force keeps its figures."""
     before = newest(transaction)
     if before and before.cleared_at is None and before.reference == reference:
         if set_by is None:  # The flag has now been seen, and mustn't undo a later change.
             _update(transaction, before.number, set_by=None)
         return before
-    choice = Choice(before.number + 1 if before else 1, reference, transaction.now, set_by)
+    choice = ShadowChoice(before.number + 1 if before else 1, reference, transaction.now, set_by)
     transaction.connection.execute(shadows.insert(), choice._asdict())
     return choice
 
 
-def clear(transaction: Transaction) -> Choice | None:
+def clear(transaction: Transaction) -> ShadowChoice | None:
     if (before := newest(transaction)) and before.cleared_at is None:
         _update(transaction, before.number, cleared_at=transaction.now)
     return newest(transaction)
@@ -71,25 +72,31 @@ def _update(transaction: Transaction, number: int, **values: object) -> None:
     transaction.connection.execute(shadows.update().where(shadows.c.number == number).values(values))
 
 
-def append(transaction: Transaction, number: int, pairs: Sequence[Pair], tallies: Mapping[int, Tally]) -> None:
-    """`tallies` go by the served version."""
+def append(
+    transaction: Transaction, number: int, pairs: Sequence[Pair], by_version: Mapping[int, ShadowTotals]
+) -> None:
+    """Stores a shadow's labels, and adds to its totals beside each served version."""
     transaction.insert(shadow_pairs, [(*each, number) for each in pairs])
-    sums = [(number, version, transaction.now, *astuple(tallies[version])) for version in sorted(tallies)]
+    sums = [(number, version, transaction.now, *astuple(by_version[version])) for version in sorted(by_version)]
     transaction.insert(shadow_totals, sums, on_conflict=_ADDING)
 
 
-def comparisons(transaction: Transaction, choice: Choice) -> list[Comparison]:
-    """With each version that has been served beside this shadow, the latest first."""
+def comparisons(transaction: Transaction, choice: ShadowChoice) -> list[Comparison]:
+    """Compares the shadow with each version that has been served beside it, the latest first."""
     latest_first = shadow_totals.c.updated_at.desc(), shadow_totals.c.served_version.desc()
     query = sa.select(shadow_totals).filter_by(shadow=choice.number).order_by(*latest_first).limit(_VERSIONS_SHOWN)
     found = []
     for _, version, updated_at, *sums in transaction.connection.execute(query).all():
-        stretch = _Stretch(choice.number, version, first_id_at(choice.set_at), first_id_at(updated_at + 1))
-        found.append(compare(version, Tally(*sums), _checked(transaction, stretch), _changes(transaction, stretch)))
+        scored = _IdRange(choice.number, version, first_id_at(choice.set_at), first_id_at(updated_at + 1))
+        found.append(
+            compare(version, ShadowTotals(*sums), _checked(transaction, scored), _changes(transaction, scored))
+        )
     return found
 
 
-class _Stretch(NamedTuple):
+class _IdRange(NamedTuple):
+    """The decisions that one shadow may have scored beside one served version."""
+
     shadow: int
     served_version: int
     first_id: str
@@ -99,10 +106,10 @@ class _Stretch(NamedTuple):
         return sa.and_(ids >= self.first_id, ids < self.last_id)
 
 
-def _checked(transaction: Transaction, stretch: _Stretch) -> list[Checked]:
+def _checked(transaction: Transaction, scored: _IdRange) -> list[TruthGroup]:
     truths = (
         sa.select(*decisions.c["id", "truth", "model_version"])
-        .where(decisions.c.truth.is_not(None), stretch.holds(decisions.c.id))
+        .where(decisions.c.truth.is_not(None), scored.holds(decisions.c.id))
         .order_by(decisions.c.id.desc())
         .limit(_TRUTHS_READ)
         .subquery()
@@ -111,16 +118,16 @@ def _checked(transaction: Transaction, stretch: _Stretch) -> list[Checked]:
     query = (
         sa.select(*alike, sa.func.count())
         .join_from(truths, shadow_pairs, truths.c.id == shadow_pairs.c.id)
-        .where(shadow_pairs.c.shadow == stretch.shadow, truths.c.model_version == stretch.served_version)
+        .where(shadow_pairs.c.shadow == scored.shadow, truths.c.model_version == scored.served_version)
         .group_by(*alike)
     )
-    return [Checked._make(row) for row in transaction.connection.execute(query)]
+    return [TruthGroup._make(row) for row in transaction.connection.execute(query)]
 
 
-def _changes(transaction: Transaction, stretch: _Stretch) -> list[Change]:
+def _changes(transaction: Transaction, scored: _IdRange) -> list[Change]:
     recent = (
         sa.select(shadow_pairs)
-        .where(stretch.holds(shadow_pairs.c.id))
+        .where(scored.holds(shadow_pairs.c.id))
         .order_by(shadow_pairs.c.id.desc())
         .limit(_PAIRS_READ)
         .subquery()
@@ -129,10 +136,13 @@ def _changes(transaction: Transaction, stretch: _Stretch) -> list[Change]:
     query = (
         sa.select(*labels, sa.func.count())
         .join_from(recent, decisions, recent.c.id == decisions.c.id)
-        .where(recent.c.served_label != recent.c.label, recent.c.shadow == stretch.shadow)
-        .where(decisions.c.model_version == stretch.served_version)
+        .where(recent.c.served_label != recent.c.label, recent.c.shadow == scored.shadow)
+        .where(decisions.c.model_version == scored.served_version)
         .group_by(*labels)
         .order_by(sa.func.count().desc(), *labels)
     )
     rows = [row for row in transaction.connection.execute(query) if not same(row[0], row[1])]
     return [Change(served=served, shadow=shadow, requests=count) for served, shadow, count in rows[:_CHANGES_SHOWN]]
+
+
+Choice = ShadowChoice  # SHIM

@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from service.accounting.accuracy import Evidence
-from service.accounting.shadow import TALLY_FIELDS
+from service.accounting.accuracy import WeightedCounts
+from service.accounting.shadow import SHADOW_FIELDS
 from service.accounting.totals import EXPERT_FIELDS, TOTALS_FIELDS
 
 # SQLite alters a table by rebuilding it, which loses any constraint that has no name.
@@ -147,7 +147,7 @@ cases = sa.Table(
     sa.Column("step", sa.Integer, nullable=False, server_default="0"),
     sa.Column("expert", sa.Text, nullable=False, server_default="default"),
     sa.Column("leased_at", sa.BigInteger, nullable=False, server_default="0"),  # Or last renewed.
-    # Those who answered an earlier step of its chain, and so can't take it. See `cases.listed`.
+    # Those who answered an earlier step of its chain, and so can't take it. See `cases.reviewer_list`.
     sa.Column("earlier_reviewers", sa.Text),
     sa.Index("ix_cases_step", "id", "step", unique=True),
     _partial_index("ix_cases_oldest", "expert", "number", where="closed_at IS NULL"),
@@ -268,7 +268,7 @@ shadow_totals = sa.Table(
     sa.Column("updated_at", sa.BigInteger, nullable=False),
     *(
         sa.Column(name, sa.BigInteger if kind is int else sa.Double, nullable=False)
-        for name, kind in TALLY_FIELDS.items()
+        for name, kind in SHADOW_FIELDS.items()
     ),
 )
 
@@ -276,9 +276,10 @@ shadow_totals = sa.Table(
 def _bucketed(
     name: str, key: dict[str, type[sa.Integer | sa.Text]], sums: dict[str, object], *, sharded: bool = True
 ) -> sa.Table:
-    """Everything counts in three rows: its minute's, its hour's, and all time's, whose span and start are 0.
+    """Returns a table of sums, in which everything counts in three rows: its minute's, its hour's and all time's.
 
-    Writers that commit at the same moment add to different shards, so none waits for another. Readers sum them.
+    The span and start of the last are 0. Writers that commit at the same moment add to different shards, so none
+    waits for another. Readers sum them.
     """
     key = {"span": sa.Integer, "start": sa.BigInteger} | key
     shard = [sa.Column("shard", sa.Integer, primary_key=True, autoincrement=False, server_default="0")]
@@ -296,7 +297,7 @@ def _bucketed(
 
 totals = _bucketed("totals", {"model_version": sa.Integer}, dict(TOTALS_FIELDS))
 expert_totals = _bucketed("expert_totals", {"expert": sa.Text}, dict(EXPERT_FIELDS))
-evidence = _bucketed("evidence", {"model_version": sa.Integer, "finding": sa.Text}, Evidence.__annotations__)
+evidence = _bucketed("evidence", {"model_version": sa.Integer, "finding": sa.Text}, WeightedCounts.__annotations__)
 # Consultations by the hour, and bytes for all time. Every client counts, so that a new limit knows what is used.
 client_totals = _bucketed("client_totals", {"client": sa.Text}, {"reserved": int, "stored_bytes": int})
 activity = _bucketed(

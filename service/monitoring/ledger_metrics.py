@@ -9,7 +9,7 @@ from service.accounting.accuracy import Estimate
 from service.accounting.stats import expert_figures, figures
 from service.accounting.totals import ExpertTotals
 from service.errors import NewerPolicyError
-from service.ledger import Ledger, Transaction, activity, events, policies, totals
+from service.ledger import Ledger, Transaction, events, policies, totals
 from service.monitoring.status import ExpertStatus, Status, status
 from service.policy.policy import PolicyVersion
 from service.policy.rulebook import dearest_mistake
@@ -163,6 +163,6 @@ def _by_version(transaction: Transaction, dearest: float) -> Iterator[Metric]:
 
 def _reviewers(transaction: Transaction) -> Metric:
     gauge = GaugeMetricFamily("deferral_reviewer_answers", "Cases answered so far.", labels=["reviewer"])
-    for each in activity.by_reviewer(transaction, totals.ALL_TIME):
+    for each in totals.by_reviewer(transaction, totals.ALL_TIME):
         gauge.add_metric([each.reviewer], each.answered)
     return gauge

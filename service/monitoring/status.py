@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import BaseModel, Field
 
 from model_store.bundle import Bundle
-from service.ledger import Transaction, cases, decisions, policies, totals
+from service.ledger import Transaction, caps, cases, decisions, policies, totals
 from service.monitoring.drift import Drift, drift
 from service.policy.budget import period_of
 from service.policy.holds import Hold, holds
@@ -87,7 +87,7 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
         recent_deferral_rate=statistics.fmean(each.decision == "defer" for each in recent) if recent else None,
         budget=_budget(transaction, policy.max_consultations),
         spend_budget=_spend_budget(transaction, policy.max_spend),
-        holds=holds(totals.capacity(transaction, policy, team), policy, transaction.now),
+        holds=holds(caps.capacity(transaction, policy, team), policy, transaction.now),
         queue=QueueState(
             open=sum(each.open for each in queues.values()),
             taken=sum(each.taken for each in queues.values()),
@@ -126,7 +126,7 @@ def _queues(transaction: Transaction) -> dict[str, QueueState]:
 def _budget(transaction: Transaction, cap: Cap | None, expert: str | None = None) -> Budget | None:
     if cap is None:
         return None
-    now = totals.allowance(transaction, cap, expert)
+    now = caps.allowance(transaction, cap, expert)
     resets_at = to_text(period_of(transaction.now, cap.per)[1])
     return Budget(
         count=cap.count, per=cap.per, used=int(now.used), allowed_so_far=int(now.allowed), resets_at=resets_at
@@ -136,7 +136,7 @@ def _budget(transaction: Transaction, cap: Cap | None, expert: str | None = None
 def _spend_budget(transaction: Transaction, cap: SpendCap | None, expert: str | None = None) -> SpendBudget | None:
     if cap is None:
         return None
-    now = replace(totals.allowance(transaction, cap, expert), each=0)
+    now = replace(caps.allowance(transaction, cap, expert), each=0)
     resets_at = to_text(period_of(transaction.now, cap.per)[1])
     return SpendBudget(
         amount=cap.amount, per=cap.per, used=round(now.used, 9), allowed_so_far=now.allowed, resets_at=resets_at

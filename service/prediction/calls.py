@@ -10,7 +10,7 @@ from typing import NamedTuple
 from model_store.remote.answers import ExpertError, Quote
 from service.accounting.decision import Decision
 from service.errors import UnavailableError
-from service.ledger import Ledger, Transaction, decisions, policies, retried, totals
+from service.ledger import Ledger, Transaction, caps, decisions, policies, retried
 from service.policy.policy import PolicyVersion
 from service.prediction.decide import MAX_COMMIT
 from service.scheduling.batching import Batcher
@@ -52,9 +52,9 @@ class CallLog:
     def _record_all(self, batch: list[_Call]) -> list[Exception | None]:
         with self._ledger.write() as transaction:
             latest = {each.id: each for each in decisions.get_many(transaction, (each.decision_id for each in batch))}
-            current, transaction.gathered = policies.current(transaction), []
+            current, transaction.buffers_inserts = policies.current(transaction), True
             results = [_record(transaction, current, latest.get(call.decision_id), call) for call in batch]
-            transaction.written.clear()  # No decision has changed in a way that the log tells of.
+            transaction.delta.written.clear()  # No decision has changed in a way that the log tells of.
         return results
 
 
@@ -67,7 +67,7 @@ def _record(transaction: Transaction, current: PolicyVersion, before: Decision |
     if was.calls >= call.number:  # It was recorded, though we never heard so.
         return None
     after = before.with_step(call.step, **was.calling(call.quote, last_was_free=call.last_was_free))
-    if totals.reserve_call(transaction, current, was, after.consultations[call.step]):
+    if caps.reserve_call(transaction, current, was, after.consultations[call.step]):
         decisions.update(transaction, before, after)
         return None
     may_have_been_billed = was.unconfirmed_calls - call.last_was_free

@@ -89,7 +89,7 @@ class Consultations:
 
         def hold(steps: list[tuple[str, int]]) -> None:
             with self._ledger.write() as transaction:
-                decisions.hold(transaction, steps, transaction.now + self._dispatcher.hold_length)
+                decisions.extend_deadlines(transaction, steps, transaction.now + self._dispatcher.hold_length)
 
         since = time.monotonic() - self._dispatcher.hold_length / SECOND / 5
         if steps := [step for step, started in self._held_since.items() if started < since]:

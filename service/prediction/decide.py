@@ -20,7 +20,7 @@ from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
 from service.experts.guard import Guard
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
-from service.ledger.quotas import Quota
+from service.ledger.keys import Quota
 from service.monitoring import metrics
 from service.policy.policy import PolicyVersion
 from service.policy.routing import Capacity, Route
@@ -95,9 +95,9 @@ class Decider:
     def _decide(self, scored: list[tuple[Question, Score]], *, at_once: bool) -> list[Outcome | Exception]:
         fingerprints = [question.idempotency_key and question.fingerprint() for question, _ in scored]
         keys = {(each.client, each.idempotency_key) for each, _ in scored if each.idempotency_key is not None}
-        with metrics.LEDGER_SECONDS.time(), self.ledger.decide(keys, at_once=at_once) as (transaction, opening):
-            earlier = self.ledger.earlier(transaction, opening)
-            batch = _Batch(self.dispatcher, self._guards, transaction, opening.policy, earlier)
+        prefetch = decisions.batch_prefetch(keys)
+        with metrics.LEDGER_SECONDS.time(), self.ledger.optimistic(prefetch, at_once=at_once) as transaction:
+            batch = _Batch(self.dispatcher, self._guards, transaction, *decisions.batch_start(transaction))
             outcomes = [
                 batch.add(*each, outlook, fingerprint)
                 for each, outlook, fingerprint in zip(scored, batch.outlooks(scored), fingerprints, strict=True)

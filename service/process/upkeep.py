@@ -9,7 +9,7 @@ from service.accounting.decision import Decision
 from service.errors import UnavailableError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, Leftovers, actions, decisions, retention, retried
+from service.ledger import Ledger, Leftovers, cases, decisions, retention, retried
 from service.scheduling.clock import DAY
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def _settle_some(ledger: Ledger, dispatcher: Dispatcher) -> list[Decision] | Non
         dispatch = Dispatch(dispatcher, transaction)
         for decision in decisions.overdue(transaction, _CHUNK):
             if decision.has_open_case:
-                actions.add(transaction, decision.id, decision.consultations[-1].step, "expired", None)
+                cases.add_action(transaction, decision.id, decision.consultations[-1].step, "expired", None)
                 given_up.append(dispatch.give_up(decision, "expired"))
             elif held := dispatch.resume(decision):
                 resumed.append(held)

@@ -7,7 +7,7 @@ from service.accounting.decision import Decision
 from service.errors import InvalidError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, Transaction, actions, decisions, retried, search, totals
+from service.ledger import Ledger, Transaction, cases, decisions, retried, search, totals
 
 
 def matching(ledger: Ledger, dispatcher: Dispatcher, wanted: search.CaseSearch) -> list[tuple[str, int]]:
@@ -35,5 +35,5 @@ def end_as_cancelled(transaction: Transaction, dispatcher: Dispatcher, waiting: 
     """Each must have an open case, and have been read in this transaction."""
     dispatch = Dispatch(dispatcher, transaction)
     for decision in waiting:
-        actions.add(transaction, decision.id, decision.consultations[-1].step, "cancelled", by)
+        cases.add_action(transaction, decision.id, decision.consultations[-1].step, "cancelled", by)
         dispatch.give_up(decision, "cancelled")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, Leftovers, decisions, erasure, inputs, retried
+from service.ledger import Ledger, Leftovers, decisions, inputs, retention, retried
 from service.review.cancelling import end_as_cancelled
 
 
@@ -14,9 +14,9 @@ class Counts(NamedTuple):
     cancelled: int
 
 
-def matching(ledger: Ledger, wanted: erasure.Selection) -> list[str]:
+def matching(ledger: Ledger, wanted: retention.ErasureSelection) -> list[str]:
     with ledger.read() as transaction:
-        return erasure.matching(transaction, wanted)
+        return retention.matching(transaction, wanted)
 
 
 def count(ledger: Ledger, ids: Sequence[str]) -> Counts:
@@ -36,6 +36,6 @@ def erase(ledger: Ledger, dispatcher: Dispatcher, ids: Sequence[str], by: str | 
         found = decisions.get_many(transaction, ids)
         stored, still_open = inputs.stored_among(transaction, ids), [each for each in found if each.has_open_case]
         end_as_cancelled(transaction, dispatcher, still_open, by)
-        erasure.erase(transaction, ids)
+        retention.erase(transaction, ids)
         ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
     return Counts(len(found), len(stored), len(still_open))

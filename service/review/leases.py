@@ -18,7 +18,7 @@ from service.accounting.decision import Decision
 from service.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, Transaction, actions, cases, decisions, inputs, retried, totals
+from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried, totals
 from service.ledger.cases import Case, Lease
 from service.monitoring import metrics
 from service.scheduling.clock import SECOND
@@ -131,7 +131,7 @@ class Reviews:
             _require_holder(transaction, case, lease)
             if case.lease_expires_at:
                 cases.set_holder(transaction, lease, 0)
-                actions.add(transaction, case.id, case.step, "skipped", lease.reviewer, note=note)
+                cases.add_action(transaction, case.id, case.step, "skipped", lease.reviewer, note=note)
 
     @retried
     def answer(self, hold: Hold, given: str | int, note: str | None = None) -> Ended:
@@ -148,7 +148,7 @@ class Reviews:
                 return _as_it_ended(transaction, decision, case)
             _require_first_say(case, lease)
             cases.set_holder(transaction, lease, 0)
-            actions.add(transaction, case.id, case.step, "answered", lease.reviewer, label, note=note)
+            cases.add_action(transaction, case.id, case.step, "answered", lease.reviewer, label, note=note)
             decision = Dispatch(self._dispatcher, transaction).answer(decision, Answer(label), lease.reviewer)
         metrics.REVIEW_SECONDS.observe((transaction.now - case.opened_at) / SECOND)
         return Ended(case.id, decision.consultations[case.step], transaction.now)
@@ -160,10 +160,10 @@ class Reviews:
             if case.closed_at is None:
                 raise ConflictError("the case has no answer to correct yet", case=case.id, reason="not_answered")
             if not same(_own_answer(decision, case, lease), label):
-                actions.add(transaction, case.id, case.step, "corrected", case.reviewer, label, note=note)
+                cases.add_action(transaction, case.id, case.step, "corrected", case.reviewer, label, note=note)
                 decision = Dispatch(self._dispatcher, transaction).correct(decision, case.step, label)
             elif note:
-                actions.annotate_last(transaction, case.id, case.step, note)
+                cases.annotate_last_action(transaction, case.id, case.step, note)
             return _as_it_ended(transaction, decision, case)
 
     @retried
@@ -173,7 +173,7 @@ class Reviews:
             if case.closed_at is None:
                 _require_first_say(case, lease)
                 cases.set_holder(transaction, lease, 0)
-                actions.add(transaction, case.id, case.step, "unanswerable", lease.reviewer, note=note)
+                cases.add_action(transaction, case.id, case.step, "unanswerable", lease.reviewer, note=note)
                 decision = Dispatch(self._dispatcher, transaction).give_up(decision, "unanswerable")
             elif decision.consultations[case.step].status != "unanswerable" or not same(case.reviewer, lease.reviewer):
                 raise _too_late(decision, case, lease)
@@ -213,7 +213,7 @@ class Reviews:
 
 
 def _as_it_ended(transaction: Transaction, decision: Decision, case: Case) -> Ended:
-    return Ended(case.id, decision.consultations[case.step], actions.history(transaction, case.id, case.step)[-1].at)
+    return Ended(case.id, decision.consultations[case.step], cases.history(transaction, case.id, case.step)[-1].at)
 
 
 def _require_holder(transaction: Transaction, case: Case, lease: Lease) -> None:

@@ -5,18 +5,21 @@ Nothing here outlives a transaction, so it also suits a pooler in transaction mo
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from typing import Any, TypeVar
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import chain, count, islice, repeat, zip_longest
+from typing import Any
 
+import psycopg
 import sqlalchemy as sa
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from model_store.errors import DeferralError
 from service.errors import OvertakenError
-from service.ledger.engines import direct, one_trip
-from service.ledger.engines.direct import Rows
-from service.ledger.transaction import Transaction
+from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
+from service.ledger.engines.driver import Query, Rows
 
 _CONNECTIONS = 5
 _POOL_SECONDS = 5
@@ -31,7 +34,7 @@ _NETWORK = {
 }
 _NOW = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 # The number is arbitrary. With the schema in the key, services that share a database don't wait for each other.
-_LOCK_THEN_NOW = f"SELECT {_NOW} FROM pg_advisory_xact_lock(1684366962, hashtext(coalesce(current_schema(), '')))"
+_LOCK = "pg_advisory_xact_lock(1684366962, hashtext(coalesce(current_schema(), '')))"
 # A replica that freezes while it holds a lock loses it before those who wait for it give up.
 _LIMITS = "SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL lock_timeout = '10s'"
 _LOCK_TIMED_OUT, _CONDITION_FAILED, _DEADLOCK = "55P03", "40001", "40P01"
@@ -41,137 +44,166 @@ _END_FROZEN_HOLDERS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     AND application_name = current_setting('application_name')
     AND pid IN (SELECT pid FROM pg_locks WHERE granted AND locktype IN ('advisory', 'transactionid'))
     AND state = 'active' AND wait_event = 'ClientRead' AND state_change < clock_timestamp() - interval '5s'"""
-# Longer than the wait for the lock. A server that hangs still answers keepalives, and so needs a limit on our side.
+# Longer than the wait for the lock.
 _SILENT_SECONDS = 15
 
 
-Opened = TypeVar("Opened")
-
-
 class Postgresql:
-    NOW = _NOW
+    """The engine for a PostgreSQL server. With `time_limits`, it gives up on one that is stuck."""
 
-    def __init__(self, url: sa.URL, *, time_limits: bool) -> None:
-        self.engine = _engine(url, _CONNECTIONS, time_limits)
+    def __init__(self, url: str, *, time_limits: bool) -> None:
+        parameters, self.name = parse_url(url)
+        self.dbapi: Any = psycopg
+        self._pool = _pool(parameters, _CONNECTIONS, time_limits)
         # A connection apart, so that no flood of reviews, truth or reports can keep decisions waiting for one.
-        self._for_decisions = _engine(url, 1, time_limits)
+        self._pool_for_decisions = _pool(parameters, 1, time_limits)
         self._time_limits = time_limits
 
-    @contextmanager
-    def reading(self) -> Iterator[tuple[sa.Connection, int]]:
-        first = partial(_time_after, f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT {_NOW}")
-        with self._connected(self.engine, first) as opened:
-            yield opened
+    def read(self) -> AbstractContextManager[Begun]:
+        return self._begin(self._pool, Query(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT {_NOW}"))
 
-    @contextmanager
-    def writing(self, alone: bool) -> Iterator[tuple[sa.Connection, int]]:
+    def write(self, *, alone: bool) -> AbstractContextManager[Begun]:
         # A writer must see what was committed while it waited for a lock.
         begin = ["BEGIN ISOLATION LEVEL READ COMMITTED", *([_LIMITS] if self._time_limits else [])]
-        first = partial(_time_after, "; ".join([*begin, _LOCK_THEN_NOW if alone else f"SELECT {_NOW}"]))
-        with self._connected(self.engine, first) as opened:
-            yield opened
+        now = f"SELECT {_NOW} FROM {_LOCK}" if alone else f"SELECT {_NOW}"
+        return self._begin(self._pool, Query("; ".join([*begin, now])))
 
-    @contextmanager
-    def stepwise(self) -> Iterator[tuple[sa.Connection, int]]:
-        with self._connected(self.engine, partial(_time_after, f"SELECT {_NOW}")) as opened:
-            yield opened
+    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> AbstractContextManager[Begun]:
+        if prefetch is None:
+            return self._begin(self._pool, Query(f"SELECT {_NOW}"))
+        with_time = Query(f"SELECT {_NOW}, * FROM ({prefetch.sql}) AS prefetched", prefetch.values)
+        return self._begin(self._pool_for_decisions, with_time)
 
-    @contextmanager
-    def deciding(self, first: Callable[[sa.Connection], Opened]) -> Iterator[tuple[sa.Connection, Opened]]:
-        with self._connected(self._for_decisions, first) as opened:
-            yield opened
-
-    @contextmanager
-    def snapshot(self, connection: sa.Connection) -> Iterator[None]:
-        """Within `deciding`, which rolls it back on a failure."""
-        direct.execute(connection, "BEGIN ISOLATION LEVEL REPEATABLE READ")
-        yield
-        direct.execute(connection, "COMMIT")
-
-    def finish(self, transaction: Transaction, sums: Sequence[Rows]) -> None:
-        """The totals' locks are taken and freed within one message, so they are never held over a wait for us."""
-        from psycopg import ClientCursor, RawCursor
-
-        driver: Any = transaction.connection.connection.driver_connection
-        plain = transaction.take_gathered()
-        ceilings = [meter._asdict() | {"ceiling": most} for meter, most in transaction.ceilings.items()]
-        conditions = transaction.policy_version, json.dumps(ceilings) if ceilings else None
-        if not transaction.writes:
-            if plain:
-                RawCursor(driver).execute(*one_trip.statement(one_trip.numbered(), plain, sums, conditions))
+    def finish(
+        self, connection: sa.Connection, rows: Sequence[Rows], sums: Sequence[Rows], conditions: CommitConditions
+    ) -> None:
+        """Takes and frees the totals' locks within one message, so that they are never held over a wait for us."""
+        own = driver.unwrapped(connection)
+        # Numbered values travel apart from the statement, which keeps inputs out of the server's log.
+        numbered = (f"${number}" for number in count(1))
+        if own.info.transaction_status == TransactionStatus.IDLE:  # An optimistic one: the statement commits itself.
+            if rows or sums:
+                psycopg.RawCursor(own).execute(*_one_statement(numbered, rows, sums, conditions))
             return
-        if plain:
-            RawCursor(driver).execute(*one_trip.statement(one_trip.numbered(), plain))
-        if sums:
-            statement, values = one_trip.statement(one_trip.written_in(), (), sums, conditions)
-            ClientCursor(driver).execute(f"{statement}; COMMIT", values)
+        if rows:
+            psycopg.RawCursor(own).execute(*_one_statement(numbered, rows, (), conditions))
+        if sums:  # Only a statement with its values written in can share a message with the COMMIT.
+            statement, values = _one_statement(repeat("%s"), (), sums, conditions)
+            psycopg.ClientCursor(own).execute(f"{statement}; COMMIT", values)
+
+    def would_write_quickly(self) -> bool:
+        return False
+
+    def note_leftovers(self, connection: sa.Connection, where: Leftovers) -> None:
+        """Does nothing, since the server's copies of deleted rows are beyond our reach."""
+
+    def rewrite_file(self) -> None:
+        """Does nothing, since no leftovers are noted."""
+
+    def empty_wal(self) -> Leftovers:
+        return Leftovers(0)
 
     def close(self) -> None:
-        self.engine.dispose()
-        self._for_decisions.dispose()
+        self._pool.dispose()
+        self._pool_for_decisions.dispose()
 
     @contextmanager
-    def _connected(
-        self, engine: sa.Engine, first: Callable[[sa.Connection], Opened]
-    ) -> Iterator[tuple[sa.Connection, Opened]]:
-        """With what `first` read. That doubles as the check that a pooled connection still works."""
+    def _begin(self, pool: sa.Engine, first: Query) -> Iterator[Begun]:
+        """Runs `first`, whose last result starts with the time. It also checks that a pooled connection still works."""
         try:
             for may_retry in (True, False):
-                with engine.begin() as connection, _dropped_if_broken(connection):
+                with pool.begin() as connection, _dropped_if_broken(connection):
                     try:
-                        opened = first(connection)
-                    except engine.dialect.loaded_dbapi.OperationalError:
+                        rows = driver.execute(connection, *first).set_result(-1).fetchall()
+                    except psycopg.OperationalError:
                         if may_retry and _is_broken(connection):
                             connection.invalidate()
                             connection.rollback()
-                            engine.dispose()  # The others have most likely met the same end.
+                            pool.dispose()  # The others have most likely met the same end.
                             continue
                         raise
-                    yield connection, opened
+                    yield Begun(connection, rows[0][0], [row[1:] for row in rows])
                     return
-        except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
+        except (sa.exc.DBAPIError, psycopg.Error) as error:
             cause: Any = getattr(error, "orig", error)
             if cause.sqlstate in (_CONDITION_FAILED, _DEADLOCK) or cause.diag.constraint_name == "ix_decisions_retry":
                 raise OvertakenError from None
             if cause.sqlstate == _LOCK_TIMED_OUT:
-                with self.engine.begin() as connection:
-                    connection.exec_driver_sql(_END_FROZEN_HOLDERS)
+                with self._pool.begin() as connection:
+                    driver.execute(connection, _END_FROZEN_HOLDERS)
             raise
 
 
-def _engine(url: sa.URL, connections: int, time_limits: bool) -> sa.Engine:
+def parse_url(url: str) -> tuple[dict[str, str], str]:
+    """Returns libpq's parameters, and a name to show the database by. Neither that nor an error holds a password."""
+    # Such a password would be split, and its end shown as the name of the host or of the database.
+    if re.match(r"\w+://[^/@]*[/@][^?]*@", url):
+        raise DeferralError("in --database, write a password's @ as %40 and its / as %2F, or give it in PGPASSWORD")
     try:
-        engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg", query={**_NETWORK, **url.query}),
-            connect_args={"prepare_threshold": None, "client_encoding": "utf8"},
-            isolation_level="AUTOCOMMIT",
-            hide_parameters=True,
-            pool_size=connections,
-            max_overflow=0,
-            pool_timeout=_POOL_SECONDS,
-        )
-    except ImportError:
-        raise DeferralError("PostgreSQL needs the postgres extra: `pip install '.[postgres]'`") from None
-    sa.event.listen(engine, "first_connect", _require_unicode)
+        given = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    except psycopg.ProgrammingError as error:
+        cause = re.sub(r'".*"', '"…"', str(error).strip(), flags=re.DOTALL)  # What it quotes may be the password.
+        raise DeferralError(f"--database isn't a valid URL ({cause})") from None
+    if not re.fullmatch(r"[0-9,]*", given.get("port", "")):
+        raise DeferralError("in --database, write a host as HOST:PORT, and several hosts as HOST:PORT,HOST:PORT")
+    hosts = [f"[{each}]" if ":" in each else each for each in given.get("host", "").split(",")]
+    places = zip_longest(hosts, given.get("port", "").split(","), fillvalue="")
+    user = f"{given['user']}{':***' * ('password' in given)}@" if "user" in given else ""
+    name = f"postgresql://{user}{','.join(':'.join(filter(None, each)) for each in places)}/{given.get('dbname', '')}"
+    # libpq's own default would settle on a standby that is listed first.
+    failover = {"target_session_attrs": "read-write"} if len(hosts) > 1 else {}
+    return _NETWORK | failover | given, name
+
+
+def _pool(parameters: dict[str, str], connections: int, time_limits: bool) -> sa.Engine:
+    pool = sa.create_engine(
+        "postgresql+psycopg://",
+        connect_args={**parameters, "prepare_threshold": None, "client_encoding": "utf8"},
+        isolation_level="AUTOCOMMIT",
+        hide_parameters=True,
+        pool_size=connections,
+        max_overflow=0,
+        pool_timeout=_POOL_SECONDS,
+    )
+    sa.event.listen(pool, "first_connect", _require_unicode)
     if time_limits:
-        sa.event.listen(engine, "connect", _limit_silence, insert=True)
-    return engine
+        sa.event.listen(pool, "connect", _limit_silence, insert=True)
+    return pool
 
 
-def _time_after(statements: str, connection: sa.Connection) -> int:
-    """The last of them selects it."""
-    now: int = direct.execute(connection, statements).set_result(-1).fetchone()[0]
-    return now
+def _one_statement(
+    marks: Iterator[str], rows: Sequence[Rows], sums: Sequence[Rows], conditions: CommitConditions
+) -> tuple[str, list[object]]:
+    """Returns one statement that writes to several tables, and its values. `marks` are the values' placeholders.
+
+    The server runs it with no wait for its client, so a replica that is slow, far away or frozen holds no lock that
+    another's decisions need. `sums` go last, into the shard that `take_shard` gives: see the migration to schema 2.
+    """
+    values: list[object] = []
+
+    def inserting(each: Rows, *last: str) -> str:
+        values.extend(chain.from_iterable(each.values))
+        return each.statement(", ".join(f"({', '.join([*islice(marks, len(row)), *last])})" for row in each.values))
+
+    parts = [f"rows_{at} AS ({inserting(each)} RETURNING 1)" for at, each in enumerate(rows)]
+    if sums:
+        # Counting makes those inserts run first, so that the locks aren't held while a large input is stored.
+        stored = " + ".join(["0", *(f"(SELECT count(*) FROM rows_{at})" for at in range(len(rows)))])
+        parts.append(f"own AS MATERIALIZED (SELECT take_shard({next(marks)}, {next(marks)}) WHERE {stored} >= 0)")
+        ceilings = [meter._asdict() | {"ceiling": most} for meter, most in conditions.ceilings.items()]
+        values += [conditions.policy_version, json.dumps(ceilings) if ceilings else None]
+        for at, each in enumerate(sums):
+            parts.append(f"sums_{at} AS ({inserting(each._replace(columns=(*each.columns, 'shard')), '(TABLE own)')})")
+    return f"WITH {', '.join(parts)} SELECT 1", values
 
 
 def _is_broken(connection: sa.Connection) -> bool:
-    driver: Any = None if connection.invalidated else connection.connection.driver_connection
-    return driver is not None and driver.closed
+    return not connection.invalidated and driver.unwrapped(connection).closed
 
 
 @contextmanager
 def _dropped_if_broken(connection: sa.Connection) -> Iterator[None]:
-    """SQLAlchemy doesn't see the failures of statements that go straight to the driver."""
+    """Takes a broken connection out of the pool. SQLAlchemy doesn't see failures of the driver's own statements."""
     try:
         yield
     except Exception:
@@ -186,14 +218,18 @@ def _require_unicode(connection: Any, _record: object) -> None:
 
 
 def _limit_silence(connection: Any, _record: object) -> None:
-    """Every exchange of psycopg's with the server goes through `wait`."""
+    """Puts a time limit on `wait`, through which every exchange of psycopg's with the server goes.
+
+    No setting does that. The machine of a server that hangs still acknowledges keepalives and data, so
+    `tcp_user_timeout` never runs out, and `statement_timeout` is kept by the very process that hangs.
+    """
     wait = connection.wait
 
     def limited(exchange: Any, **options: Any) -> Any:
         try:
             return wait(exchange, **options | {"timeout": _SILENT_SECONDS})
-        except connection.OperationalError:
-            if connection.info.transaction_status.name == "ACTIVE":
+        except psycopg.OperationalError:
+            if connection.info.transaction_status == TransactionStatus.ACTIVE:
                 connection.close()  # Its reply may yet come, and would be taken for the next statement's.
             raise
 

@@ -6,21 +6,18 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from enum import IntFlag
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import sqlalchemy as sa
 
 from model_store.errors import DeferralError
 from model_store.private import PRIVATE_FILE, close_to_others, create_private
 from service.errors import OvertakenError, WouldWaitError
-from service.ledger import meters, policies
-from service.ledger.engines import direct
-from service.ledger.engines.direct import Rows
-from service.ledger.transaction import Transaction
+from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
+from service.ledger.engines.driver import Query, Rows
 from service.scheduling import clock
 
 _QUICK_SECONDS = 0.002
@@ -32,29 +29,24 @@ _KEY_IS_TAKEN = "decisions.client, decisions.idempotency_key"
 # For readers to leave the WAL. Writers wait meanwhile, so it is short, and another try follows.
 _READERS_MILLISECONDS = 50
 
-Opened = TypeVar("Opened")
-
-
-class Leftovers(IntFlag):
-    """Where copies of deleted rows may be. It is kept in the file's `user_version`, so it commits with the deletion."""
-
-    IN_WAL = 1
-    # `secure_delete` zeroes a row, but not the copy that about 1 in 1,000 left when it was moved to another page.
-    IN_FILE = 2
-    ANYWHERE = IN_WAL | IN_FILE
-
 
 class Sqlite:
-    NOW = "0"  # It has no clock of its own, so the machine's is used.
+    """The engine for a SQLite file. It has no clock of its own, so the machine's is used."""
 
-    def __init__(self, url: sa.URL) -> None:
+    def __init__(self, text: str) -> None:
+        try:
+            url = sa.make_url(text)
+        except (sa.exc.ArgumentError, ValueError):
+            raise DeferralError("--database must be a URL, such as sqlite:///deferral.db") from None
         if url.database in (None, "", ":memory:"):
             raise DeferralError("--database needs a file, such as sqlite:///deferral.db: memory would lose every case")
+        self.name = str(url.set(query={}))
+        self.dbapi: Any = sqlite3
         # The driver's own transaction handling is off, since it can't begin an IMMEDIATE one.
-        self.engine = sa.create_engine(
+        self._pool = sa.create_engine(
             url, connect_args={"isolation_level": None}, hide_parameters=True, max_overflow=-1
         )
-        sa.event.listen(self.engine, "connect", _configure)
+        sa.event.listen(self._pool, "connect", _configure)
         self._threads = threading.Lock()
         self._commit_seconds = deque([_QUICK_SECONDS], maxlen=8)
         try:
@@ -63,69 +55,56 @@ class Sqlite:
             raise DeferralError(f"can't open the database {url.database}: {error.strerror}") from error
 
     @contextmanager
-    def reading(self) -> Iterator[tuple[sa.Connection, int]]:
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN")
-            yield connection, clock.now()
+    def read(self) -> Iterator[Begun]:
+        with self._pool.begin() as connection:
+            driver.execute(connection, "BEGIN")
+            yield Begun(connection, clock.now())
 
     @contextmanager
-    def writing(self, _alone: bool = True) -> Iterator[tuple[sa.Connection, int]]:
-        with self._turn():
-            with self.engine.begin() as connection:
-                self._begin(connection)
-                yield connection, clock.now()
-                committing = time.perf_counter()
-            self._commit_seconds.append(time.perf_counter() - committing)
-
-    stepwise = writing
+    def write(self, *, alone: bool = True) -> Iterator[Begun]:
+        """Holds the turn throughout, so every write is alone."""
+        with self._turn(), self._pool.begin() as connection, self._writing(connection):
+            yield Begun(connection, clock.now())
 
     @contextmanager
-    def deciding(self, first: Callable[[sa.Connection], Opened]) -> Iterator[tuple[sa.Connection, Opened]]:
-        """It has its turn throughout, and so can't be overtaken."""
-        with self.writing() as (connection, _):
-            yield connection, first(connection)
+    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> Iterator[Begun]:
+        """Takes the turn only in `finish` if `at_once`, so that workers apply the rule side by side.
 
-    @contextmanager
-    def deciding_at_once(self, first: Callable[[sa.Connection], Opened]) -> Iterator[tuple[sa.Connection, Opened]]:
-        """It takes its turn only in `finish`, so that workers apply the rule side by side."""
-        with self.engine.connect() as connection:
-            yield connection, first(connection)
+        Otherwise it holds the turn throughout, and so can't be overtaken.
+        """
+        with ExitStack() as stack:
+            if at_once:
+                connection = stack.enter_context(self._pool.connect())
+            else:
+                connection = stack.enter_context(self.write()).connection
+            rows = driver.execute(connection, *prefetch).fetchall() if prefetch else ()
+            yield Begun(connection, clock.now(), rows)
 
-    @contextmanager
-    def snapshot(self, connection: sa.Connection) -> Iterator[None]:
-        """Within either way of deciding, which rolls it back on a failure."""
-        direct.execute(connection, "SAVEPOINT snapshot")  # Unlike BEGIN, it may stand inside a transaction.
-        yield
-        direct.execute(connection, "RELEASE snapshot")
-
-    def finish(self, transaction: Transaction, sums: Sequence[Rows]) -> None:
-        connection, tables = transaction.connection, [*transaction.take_gathered(), *sums]
-        if not transaction.at_once:  # It has had its turn since it began, so what it counted on still holds.
-            _insert(connection, tables)
-        elif tables:
-            driver: Any = connection.connection.driver_connection
-            with self._turn(at_once=True):
-                self._begin(connection)
-                with driver:  # It commits, or rolls back.
-                    _check(transaction)
-                    _insert(connection, tables)
-                    committing = time.perf_counter()
-                self._commit_seconds.append(time.perf_counter() - committing)
+    def finish(
+        self, connection: sa.Connection, rows: Sequence[Rows], sums: Sequence[Rows], conditions: CommitConditions
+    ) -> None:
+        if driver.unwrapped(connection).in_transaction:  # Nobody has written since it began, so the conditions hold.
+            _insert(connection, [*rows, *sums])
+        elif rows or sums:
+            # The driver's connection rolls back a failure, before the turn ends.
+            with self._turn(at_once=True), driver.unwrapped(connection), self._writing(connection):
+                _check(connection, conditions)
+                _insert(connection, [*rows, *sums])
 
     def note_leftovers(self, connection: sa.Connection, where: Leftovers) -> None:
         _set_leftovers(connection, _leftovers(connection) | where)
 
     def rewrite_file(self) -> None:
-        with self.engine.connect() as connection, self._turn():
+        with self._pool.connect() as connection, self._turn():
             if Leftovers.IN_FILE in _leftovers(connection):
-                direct.execute(connection, "VACUUM")
+                driver.execute(connection, "VACUUM")
                 _set_leftovers(connection, Leftovers.IN_WAL)
 
     def empty_wal(self) -> Leftovers:
-        with self.engine.connect() as connection:
+        with self._pool.connect() as connection:
             if Leftovers.IN_WAL in _leftovers(connection):
                 with self._turn():
-                    if _emptied_wal(connection):
+                    if _truncate_wal(connection):
                         _set_leftovers(connection, _leftovers(connection) & ~Leftovers.IN_WAL)
             return _leftovers(connection)
 
@@ -133,6 +112,10 @@ class Sqlite:
         # The quickest shows what the disk can do, since the others may include a checkpoint or a busy CPU.
         recent = self._commit_seconds.copy()
         return min(recent) < _QUICK_SECONDS and max(recent) < _STALLED_SECONDS
+
+    def close(self) -> None:
+        self._pool.dispose()
+        self._processes.close()
 
     @contextmanager
     def _turn(self, *, at_once: bool = False) -> Iterator[None]:
@@ -152,22 +135,27 @@ class Sqlite:
             self._commit_seconds.append(_STALLED_SECONDS)
             raise
 
-    def _begin(self, connection: sa.Connection) -> None:
+    @contextmanager
+    def _writing(self, connection: sa.Connection) -> Iterator[None]:
+        """Begins a write, commits it unless the block fails, and notes how long the disk took."""
         started = time.perf_counter()
         try:
-            direct.execute(connection, "BEGIN IMMEDIATE")
+            driver.execute(connection, "BEGIN IMMEDIATE")
         finally:
             # Another program, which knows nothing of our lock, may be holding SQLite's.
             if (waited := time.perf_counter() - started) > _STALLED_SECONDS:
                 self._commit_seconds.append(waited)
-
-    def close(self) -> None:
-        self.engine.dispose()
-        self._processes.close()
+        yield
+        committing = time.perf_counter()
+        driver.unwrapped(connection).commit()
+        self._commit_seconds.append(time.perf_counter() - committing)
 
 
 def _private_files(database: str) -> Path:
-    """Returns the lock's. SQLite gives a new -wal or -shm the mode of the database, and puts it by the real file."""
+    """Closes the database's files to other users, and returns the lock file's path.
+
+    SQLite gives a new -wal or -shm the mode of the database, and puts it by the real file.
+    """
     file, lock = Path(os.path.realpath(database)), Path(f"{database}-lock")
     create_private(file)
     for suffix in ("-wal", "-shm"):
@@ -179,21 +167,22 @@ def _private_files(database: str) -> Path:
 
 
 def _leftovers(connection: sa.Connection) -> Leftovers:
-    return Leftovers(direct.execute(connection, "PRAGMA user_version").fetchone()[0])
+    """Reads the note from the file's `user_version`, where it commits together with the deletion."""
+    return Leftovers(driver.execute(connection, "PRAGMA user_version").fetchone()[0])
 
 
 def _set_leftovers(connection: sa.Connection, where: Leftovers) -> None:
-    direct.execute(connection, f"PRAGMA user_version = {int(where)}")
+    driver.execute(connection, f"PRAGMA user_version = {int(where)}")
 
 
-def _emptied_wal(connection: sa.Connection) -> bool:
-    """It can't while a reader, such as an export, is still on an older snapshot."""
-    (usual,) = direct.execute(connection, "PRAGMA busy_timeout").fetchone()
-    direct.execute(connection, f"PRAGMA busy_timeout = {_READERS_MILLISECONDS}")
+def _truncate_wal(connection: sa.Connection) -> bool:
+    """Returns whether the WAL could be emptied. It can't while a reader, such as an export, is on an older snapshot."""
+    (usual,) = driver.execute(connection, "PRAGMA busy_timeout").fetchone()
+    driver.execute(connection, f"PRAGMA busy_timeout = {_READERS_MILLISECONDS}")
     try:
-        return not direct.execute(connection, "PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        return not driver.execute(connection, "PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     finally:
-        direct.execute(connection, f"PRAGMA busy_timeout = {usual}")
+        driver.execute(connection, f"PRAGMA busy_timeout = {usual}")
 
 
 def _lock(file: IO[str], deadline: float | None) -> None:
@@ -206,19 +195,19 @@ def _lock(file: IO[str], deadline: float | None) -> None:
             time.sleep(_LOOK_SECONDS)  # flock has no time limit of its own.
 
 
-def _check(transaction: Transaction) -> None:
-    """That the room which its new consultations counted on is still there, under the same policy."""
-    used, version = meters.read(transaction.connection, list(transaction.ceilings)), transaction.policy_version
-    if any(used[meter] > most for meter, most in transaction.ceilings.items()):
+def _check(connection: sa.Connection, conditions: CommitConditions) -> None:
+    """Raises unless the room that new consultations counted on is still there, under the same policy."""
+    used, version = driver.read_meters(connection, list(conditions.ceilings)), conditions.policy_version
+    if any(used[meter] > most for meter, most in conditions.ceilings.items()):
         raise OvertakenError
-    if version is not None and version < policies.current(transaction).version:
+    if version is not None and version < driver.execute(connection, "SELECT max(version) FROM policies").fetchone()[0]:
         raise OvertakenError
 
 
 def _insert(connection: sa.Connection, tables: Sequence[Rows]) -> None:
     try:
         for rows in tables:
-            direct.insert(connection, rows)
+            driver.insert(connection, rows)
     except sqlite3.IntegrityError as error:
         if _KEY_IS_TAKEN in str(error):
             raise OvertakenError from None

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from service.accounting.shadow import Checked, Tally, Verdict, compare
+from service.accounting.shadow import RuleChoice, ShadowTotals, TruthGroup, compare
 
 
 def traffic(random, chance_of_truth):
@@ -12,12 +12,12 @@ def traffic(random, chance_of_truth):
     served, shadow = (np.where(random.random(400) < right, truth, random.integers(3, size=400)) for right in (0.7, 0.8))
     deferred = random.random(400) < 0.2
     known = random.random(400) < chance_of_truth(deferred, served != shadow)
-    tally, checked = Tally(), Counter()
+    tally, checked = ShadowTotals(), Counter()
     for one, other, defers, right, is_known in zip(served, shadow, deferred.tolist(), truth, known, strict=True):
-        tally.count(Verdict(str(one), defers, 0), Verdict(str(other), defers, 0))
+        tally.count(RuleChoice(str(one), defers, 0), RuleChoice(str(other), defers, 0))
         if is_known:
             checked[str(one), str(other), defers, str(right)] += 1
-    found = compare(1, tally, [Checked(*alike, rows) for alike, rows in checked.items()], [])
+    found = compare(1, tally, [TruthGroup(*alike, rows) for alike, rows in checked.items()], [])
     return found.paired, ((shadow == truth).sum() - (served == truth).sum()) / 400
 
 

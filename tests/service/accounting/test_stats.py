@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from service.accounting.accuracy import Evidence, findings
+from service.accounting.accuracy import WeightedCounts, findings
 from service.accounting.stats import figures
 from service.accounting.totals import Totals
 from tests.kit.decisions import answered_by_model, asking
@@ -13,7 +13,7 @@ _USUAL = answered_by_model(0)
 
 
 def figures_of(decisions):
-    tally, evidence = Totals(), defaultdict(Evidence)
+    tally, evidence = Totals(), defaultdict(WeightedCounts)
     for decision, times in decisions:
         tally.count(decision, times)
         for finding, hit, weight in findings(decision):

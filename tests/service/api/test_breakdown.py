@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from service.accounting.breakdown import Labels, Sample, breakdown
-from service.ledger import answers, decisions
+from service.ledger import decisions, search
 from service.scheduling import clock
 from service.scheduling.clock import DAY, HOUR, to_text
 from tests.kit.bundles import EASY, HARD
@@ -62,7 +62,7 @@ def test_classes_confusions_and_reviewers_are_counted_against_the_truth_and_the_
 
 
 def test_only_the_latest_rows_are_read_and_the_reply_says_from_when(serve, ledger, monkeypatch):
-    monkeypatch.setattr(answers, "MOST_ROWS", 3)
+    monkeypatch.setattr(search, "ROWS_SAMPLED", 3)
     server, now = serve(), clock.now()
     times = [now - hours * HOUR for hours in range(5)]
     record(ledger, [pending(then, truth="dog").answered("dog", then, "ann") for then in times])

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from model_store.inputs import KINDS, Input
-from service.ledger import Ledger, Leftovers, decisions, inputs, quotas
+from service.ledger import Ledger, Leftovers, caps, decisions, inputs, keys
 from service.ledger.schema import prepare
 from service.ledger.tables import metadata
 from service.scheduling.clock import DAY
@@ -71,7 +71,7 @@ def test_nothing_of_a_customer_is_left_and_the_bill_is_whole(serve, ledger, key,
     assert server.get(f"/decisions/{answered}") == before | {"reference": None}
     assert server.get("/stats")["money"].items() >= {"spent": 2, "committed": 2}.items()
     with ledger.read() as transaction:
-        assert quotas.Account(transaction, "ada", quotas.Quota()).stored_bytes == kept
+        assert caps.QuotaUsage(transaction, "ada", keys.Quota()).stored_bytes == kept
     assert server.get(f"/decisions/{claimed}")["reason"] == "cancelled"
     late = server.http.post(f"/reviews/{claimed}/answer", json={"lease": second["lease"], "label": "dog"})
     assert (late.status_code, server.review("cat")["id"]) == (409, other)

@@ -9,10 +9,11 @@ import pytest
 import sqlalchemy as sa
 
 from model_store.errors import DeferralError
-from service import keys
+from service import keys as keys_command
 from service.errors import OvertakenError
-from service.ledger import quotas, retention, tables
-from service.ledger.quotas import Account, Quota
+from service.ledger import keys, retention, tables
+from service.ledger.caps import QuotaUsage
+from service.ledger.keys import Quota
 from service.scheduling.clock import HOUR, MINUTE, SECOND
 from tests.kit.bundles import EASY, HARD, publish_team, team_row
 from tests.kit.server import eventually
@@ -21,7 +22,7 @@ from tests.kit.server import eventually
 @pytest.fixture
 def command(ledger):
     def run(*line):
-        arguments = keys._parser().parse_args(map(str, line))
+        arguments = keys_command._parser().parse_args(map(str, line))
         with ledger.write(alone=True) as transaction:
             return arguments.run(transaction, arguments)
 
@@ -52,7 +53,7 @@ def batch(server, headers, count):
 
 def used(ledger, name):
     with ledger.read() as transaction:
-        account = Account(transaction, name, Quota(per="month"))
+        account = QuotaUsage(transaction, name, Quota(per="month"))
     return account.consultations, account.stored_bytes
 
 
@@ -80,28 +81,28 @@ def test_a_rate_counts_inputs_over_every_replica_and_key_of_the_name(start, clie
 
 @pytest.mark.databases("postgresql")
 def test_a_replica_that_stalls_while_it_counts_a_rate_holds_up_no_other(start, client, monkeypatch):
-    shop, take = client("shop", "--inputs-per-minute", 4), quotas.take_inputs
+    shop, take = client("shop", "--inputs-per-minute", 4), keys.take_inputs
     first, second, meanwhile = start(), start(), []
 
     def stalling(*arguments):
-        monkeypatch.setattr(quotas, "take_inputs", take)
+        monkeypatch.setattr(keys, "take_inputs", take)
         taken = take(*arguments)
         meanwhile.extend(batch(second, shop, count).status_code for count in (1, 2))
         return taken
 
-    monkeypatch.setattr(quotas, "take_inputs", stalling)
+    monkeypatch.setattr(keys, "take_inputs", stalling)
     assert (batch(first, shop, 2).status_code, meanwhile) == (200, [200, 429])
 
 
 def test_workers_that_race_for_a_rate_share_exactly_one_minutes_worth(ledger):
     with ledger.write() as transaction:
-        quotas.put(transaction, "shop", Quota(inputs_per_minute=30))
+        keys.set_quota(transaction, "shop", Quota(inputs_per_minute=30))
         moment = transaction.now
 
     def take(_):
-        with ledger.stepwise() as transaction:
+        with ledger.optimistic() as transaction:
             transaction.now = moment
-            return quotas.take_inputs(transaction, "shop", 30, 1, 4)[0]
+            return keys.take_inputs(transaction, "shop", 30, 1, 4)[0]
 
     with ThreadPoolExecutor(5) as threads:
         assert sum(threads.map(take, range(20))) == 30
@@ -109,11 +110,11 @@ def test_workers_that_race_for_a_rate_share_exactly_one_minutes_worth(ledger):
 
 def test_a_worker_that_read_the_clock_a_little_earlier_forgives_nothing(ledger):
     with ledger.write() as transaction:
-        quotas.put(transaction, "shop", Quota(inputs_per_minute=600))
+        keys.set_quota(transaction, "shop", Quota(inputs_per_minute=600))
         taken = []
         for step in (0, -SECOND, SECOND):
             transaction.now += step
-            taken.append(quotas.take_inputs(transaction, "shop", 600, 1, 600)[0])
+            taken.append(keys.take_inputs(transaction, "shop", 600, 1, 600)[0])
     assert taken == [600, 0, 0]
 
 
@@ -134,11 +135,11 @@ def test_a_batch_is_told_to_wait_for_all_its_inputs_when_not_even_one_fits(start
 
 def test_room_returns_evenly_and_a_clock_that_steps_back_costs_no_more_than_a_minutes_worth(ledger):
     with ledger.write() as transaction:
-        quotas.put(transaction, "shop", Quota(inputs_per_minute=7))
+        keys.set_quota(transaction, "shop", Quota(inputs_per_minute=7))
 
         def take(after):
             transaction.now += after
-            return quotas.take_inputs(transaction, "shop", 7, 1, 100)[0]
+            return keys.take_inputs(transaction, "shop", 7, 1, 100)[0]
 
         steps = [0, 8 * SECOND, SECOND, 17 * SECOND, HOUR, -5 * HOUR, MINUTE]
         assert list(map(take, steps)) == [7, 0, 1, 2, 7, 0, 7]
@@ -197,7 +198,7 @@ def test_replicas_that_race_stop_exactly_at_a_clients_limit(start, client, ledge
 @pytest.mark.parametrize("quota", [Quota(max_consultations=1, per="month"), Quota(max_stored_bytes=10)])
 def test_of_two_writers_that_saw_the_last_room_only_the_first_commits(ledger, quota):
     def take(transaction):
-        account = Account(transaction, "shop", quota)
+        account = QuotaUsage(transaction, "shop", quota)
         assert (account.can_consult, account.has_room(10)) == (True, True)
         account.consult()
         account.store(10)
@@ -302,5 +303,5 @@ def test_the_command_changes_only_the_limits_that_it_names(command, client):
 )
 def test_a_bad_limit_is_named(flag, capsys):
     with pytest.raises(SystemExit):
-        keys._parser().parse_args(["limit", "shop", flag])
+        keys_command._parser().parse_args(["limit", "shop", flag])
     assert f"{flag.partition('=')[0]}: must be" in capsys.readouterr().err

@@ -13,7 +13,7 @@ from model_store.formulas import from_cell, to_cell
 from model_store.inputs import KINDS, Feature, Input, RowSpec
 from model_store.spelling import fold
 from service.export.__main__ import main
-from service.ledger import decisions, exports, inputs, retention, totals
+from service.ledger import decisions, inputs, retention, totals
 from service.scheduling.clock import DAY, from_datetime
 from tests.kit.bundles import EASY, HARD, picture
 from tests.kit.decisions import answered_by_model, asking, pending
@@ -142,7 +142,7 @@ def test_an_export_that_fails_leaves_the_last_one_whole(record, export, tmp_path
         yield reviewed()
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(exports, "every", full_disk)
+    monkeypatch.setattr(decisions, "every", full_disk)
     with pytest.raises(SystemExit, match="No space left"):
         export("ledger")
     assert (tmp_path / "out.csv").read_bytes() == before

@@ -2,12 +2,12 @@
 
 import pytest
 
-from service.ledger import Transaction, clock_steps, quotas
-from service.ledger.clock_steps import ClockSteps, FormerClock
+from service.ledger import Transaction, caps, keys
 from service.ledger.engines import postgresql
-from service.ledger.quotas import Quota
-from service.scheduling import clock
+from service.ledger.keys import Quota
+from service.scheduling import clock, clock_steps
 from service.scheduling.clock import DAY, HOUR, MINUTE
+from service.scheduling.clock_steps import ClockSteps, FormerClock
 from tests.kit.bundles import HARD
 
 
@@ -16,15 +16,13 @@ class Clocks:
 
     def __init__(self, monkeypatch):
         self._patch, self._now, self._sql = monkeypatch, clock.now, postgresql._NOW
-        self._locking, self._ahead = postgresql._LOCK_THEN_NOW, 0
+        self._ahead = 0
         self.step(12 * HOUR - clock.now() % DAY)
 
     def step(self, by):
         self._ahead += by
         self._patch.setattr(clock, "now", lambda: self._now() + self._ahead)
         self._patch.setattr(postgresql, "_NOW", f"({self._sql} + {self._ahead})")
-        self._patch.setattr(postgresql.Postgresql, "NOW", postgresql._NOW)
-        self._patch.setattr(postgresql, "_LOCK_THEN_NOW", self._locking.replace(self._sql, postgresql._NOW))
 
 
 @pytest.fixture
@@ -40,7 +38,7 @@ def deferred(server, tries):
 def test_a_cap_holds_through_steps_each_way(clocks, serve, ledger, key, limit):
     if limit == "key":
         with ledger.write() as transaction:
-            quotas.put(transaction, "shop", Quota(max_consultations=3, per="day"))
+            keys.set_quota(transaction, "shop", Quota(max_consultations=3, per="day"))
         headers = key("shop", "client")
     server, period = serve(), {"per": "day", "pace": "none"}
     if limit == "count":
@@ -85,7 +83,7 @@ def test_a_step_of_over_a_lease_frees_its_case_and_the_answer_still_counts(clock
 def test_a_former_clock_counts_only_until_its_period_ends():
     def periods(hours_later):
         former = FormerClock(left_at=12 * HOUR, now=(12 + hours_later) * HOUR)
-        return Transaction(None, former.now + 7 * DAY, former_clocks=[former]).periods("day")
+        return caps.periods(Transaction(None, former.now + 7 * DAY, former_clocks=[former]), "day")
 
     assert periods(11) == [(7 * DAY, 8 * DAY), (0, DAY)]
     assert periods(12) == [(8 * DAY, 9 * DAY)]

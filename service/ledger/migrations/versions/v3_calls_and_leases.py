@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from service.ledger.cases import listed
+from service.ledger.cases import reviewer_list
 
 revision = "3"
 down_revision = "2"
@@ -125,5 +125,5 @@ def _note_earlier_reviewers(connection: sa.Connection) -> None:
     by_case = defaultdict(list)
     for number, reviewer in connection.execute(answers).all():
         by_case[number].append(reviewer)
-    if rows := [{"number": number, "names": listed(names)} for number, names in by_case.items()]:
+    if rows := [{"number": number, "names": reviewer_list(names)} for number, names in by_case.items()]:
         connection.execute(sa.text("UPDATE cases SET earlier_reviewers = :names WHERE number = :number"), rows)

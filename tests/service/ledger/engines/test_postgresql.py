@@ -7,7 +7,7 @@ import pytest
 
 from service.errors import UnavailableError
 from service.ledger import Ledger
-from service.ledger.engines.postgresql import _LOCK_THEN_NOW
+from service.ledger.engines.postgresql import _LOCK
 
 pytestmark = pytest.mark.databases("postgresql")
 
@@ -45,7 +45,7 @@ def test_a_writer_frozen_in_the_middle_of_sending_loses_its_turn(ledger, databas
         closing(psycopg.connect(database, application_name="deferral")) as frozen,
         closing(Ledger(database, serving=True)) as other,
     ):
-        frozen.execute(_LOCK_THEN_NOW)
+        frozen.execute(f"SELECT {_LOCK}")
         frozen.pgconn.enter_pipeline_mode()
         frozen.pgconn.send_query_params(b"SELECT 1", None)  # With no Sync after it, the server waits for more.
         frozen.pgconn.send_flush_request()

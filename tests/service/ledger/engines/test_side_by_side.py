@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from service.ledger import cases
+from service.ledger import Ledger, cases
 from service.ledger.engines.postgresql import _CONNECTIONS, Postgresql
 from service.ledger.engines.sqlite import Sqlite
 from service.policy.limits import Limiter
@@ -35,11 +35,11 @@ def overtake(monkeypatch, database):
     def run(slow, quick):
         reached, passed = threading.Event(), threading.Event()
 
-        def held(self, transaction, sums):
+        def held(self, connection, rows, sums, conditions):
             if sums and not reached.is_set():
                 reached.set()
                 assert passed.wait(20)
-            finish(self, transaction, sums)
+            finish(self, connection, rows, sums, conditions)
 
         monkeypatch.setattr(engine, "finish", held)
         with ThreadPoolExecutor(1) as thread:
@@ -106,14 +106,14 @@ def test_a_new_cap_counts_a_consultation_that_was_still_committing(serve, databa
 
 @postgresql
 def test_a_retry_is_answered_while_other_work_has_every_connection(serve, monkeypatch):
-    backends, deciding = set(), Postgresql.deciding
-    monkeypatch.setattr(Postgresql, "deciding", lambda self, first: backends.add(self) or deciding(self, first))
+    ledgers, optimistic = set(), Ledger.optimistic
+    monkeypatch.setattr(Ledger, "optimistic", lambda self, *a, **k: ledgers.add(self) or optimistic(self, *a, **k))
     server, key = serve(), {"idempotency-key": "order-1"}
     first = server.predict(HARD, key)
-    (backend,) = backends
+    (ledger,) = ledgers
     with ExitStack() as busy:
         for _ in range(_CONNECTIONS):
-            busy.enter_context(backend.reading())
+            busy.enter_context(ledger.read())
         assert server.predict(HARD, key) == first
 
 

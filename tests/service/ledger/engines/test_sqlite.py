@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 from service.errors import UnavailableError, WouldWaitError
-from service.ledger import Ledger, policies
+from service.ledger import Ledger
 from service.ledger.engines.sqlite import Sqlite
 from service.ledger.schema import prepare
 from service.ledger.tables import identity
-from service.policy.policy import Policy
 from service.prediction.decide import Decider
 from tests.kit.bundles import HARD
 
@@ -20,12 +19,10 @@ from tests.kit.bundles import HARD
 @pytest.mark.parametrize("holder", ["a thread", "another worker"])
 def test_the_event_loop_gives_up_its_turn_behind_a_long_write(ledger, database, monkeypatch, holder):
     def decide():
-        with ledger.decide((), at_once=True) as (transaction, _):
+        with ledger.optimistic(at_once=True) as transaction:
             transaction.insert(identity, [("ours",)])
 
     monkeypatch.setattr("service.ledger.engines.sqlite._QUICK_SECONDS", 60)
-    with ledger.write() as transaction:
-        policies.seed(transaction, Policy(c0=0.1), "test")
     with closing(Ledger(database)) as other, (ledger if holder == "a thread" else other).write():
         with pytest.raises(WouldWaitError):
             decide()

@@ -17,11 +17,13 @@ _STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def steady() -> int:
-    """Milliseconds on a clock that nobody can set."""
+    """Returns milliseconds on a clock that nobody can set."""
     return time.clock_gettime_ns(_STEADY) // 1_000_000
 
 
 class FormerClock(NamedTuple):
+    """The database's clock as it ran before a step."""
+
     left_at: int  # What it read when it was set,
     now: int  # and what it would read now.
 
@@ -34,7 +36,10 @@ class ClockSteps:
         self._former: list[tuple[int, int]] = []  # For each step: how far ahead it was before, and the steady time.
 
     def note(self, now: int, asked_at: int) -> list[FormerClock]:
-        """Oldest first. `now` was read at some moment since `asked_at`, so no wait or freeze is taken for a step."""
+        """Checks the database's time for a step, and returns the former clocks, oldest first.
+
+        `now` was read at some moment since `asked_at`, so no wait or freeze is taken for a step.
+        """
         moment = steady()
         least, most = now - moment, now - asked_at
         with self._lock:
