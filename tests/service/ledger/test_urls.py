@@ -40,7 +40,7 @@ def test_the_urls_own_parameters_replace_the_defaults():
         ("me:1/secret@a/db", "%2F"),
         ("me:secret%zz@a/db", "percent-encoded"),
         ("me:secret word@a/db", "spaces"),
-        ("me:secret@[::1/db", "IPv6"),
+        ("me:secret@[::1/db", "end of string"),
         ("a/db?sslmod=require", "query parameter"),
     ],
 )
