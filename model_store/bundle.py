@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from model_store.channels import CHANNELS_FILE, DEPENDENCE_FILE, Channels
-from model_store.durable import file_digest, flush_to_disk
 from model_store.errors import BundleError
+from model_store.files import file_digest, flush_to_disk
 from model_store.manifest import FORMAT_VERSION, Manifest, upgraded
 
 MODEL_FILE = "model.onnx"

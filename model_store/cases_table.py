@@ -1,31 +1,11 @@
-"""How the table of reviewed cases is spelt. The service writes it, and training reads it."""
-
-import re
-
-from model_store.formulas import to_cell
-from model_store.spelling import fold
-
-ID, LABEL, EXPERT, IMAGE, LABEL_SOURCE = "decision_id", "label", "expert", "image", "label_source"
-TEXT = "text"  # Not reserved: beside other columns, it is a feature like any other.
-SAMPLING_PROBABILITY = "sampling_probability"
-BOOKKEEPING = (ID, LABEL, EXPERT, LABEL_SOURCE, SAMPLING_PROBABILITY)
-RESERVED = frozenset({*BOOKKEEPING, IMAGE, "split"})
-
-EXPERT_PREFIX = f"{EXPERT}:"
-_FEATURE = "feature:"
-
-
-def role(column: str) -> str | None:
-    """Which reserved column this is, however it has been retyped. None for a feature."""
-    name = re.sub(r"[- ]", "_", fold(column))
-    return name if name in RESERVED else None
-
-
-def to_column(feature: str) -> str:
-    """A feature keeps its name, unless that would be taken for something else."""
-    taken = role(feature) or fold(feature).startswith((_FEATURE, EXPERT_PREFIX)) or to_cell(feature) != feature
-    return _FEATURE + feature if taken else feature
-
-
-def from_column(column: str) -> str:
-    return column[len(_FEATURE) :] if column.lower().startswith(_FEATURE) else column
+from model_store.table_format import BOOKKEEPING as BOOKKEEPING  # SHIM
+from model_store.table_format import EXPERT_PREFIX as EXPERT_PREFIX  # SHIM
+from model_store.table_format import ID as ID  # SHIM
+from model_store.table_format import LABEL as LABEL  # SHIM
+from model_store.table_format import LABEL_SOURCE as LABEL_SOURCE  # SHIM
+from model_store.table_format import RESERVED as RESERVED  # SHIM
+from model_store.table_format import SAMPLING_PROBABILITY as SAMPLING_PROBABILITY  # SHIM
+from model_store.table_format import TEXT as TEXT  # SHIM
+from model_store.table_format import from_column as from_column  # SHIM
+from model_store.table_format import role as role  # SHIM
+from model_store.table_format import to_column as to_column  # SHIM

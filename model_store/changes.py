@@ -6,13 +6,11 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from model_store.connected import connected
 from model_store.inputs import ScoreSpec
 from model_store.inputs.kind import Leeway
+from model_store.inputs.row import connected
 from model_store.manifest import Manifest
-from model_store.spelling import fold
-
-_SHOWN = 5
+from model_store.spelling import fold, quoted
 
 
 class Interface(NamedTuple):
@@ -33,18 +31,20 @@ class Interface(NamedTuple):
         return cls(spec.kind, manifest.classes, tuple(each.name for each in spec.features))
 
 
-class Change(NamedTuple):
+class VersionChange(NamedTuple):
     notes: list[str]  # What an operator should know, though nothing stands in the way.
     obstacle: str | None  # Why no running service can follow it.
     caution: str | None  # Which services can't, for the sake of their experts or their policy.
 
 
-def compare(before: Manifest, after: Manifest, promoted: Iterable[Interface] = ()) -> Change:
+def compare(before: Manifest, after: Manifest, promoted: Iterable[Interface] = ()) -> VersionChange:
     """`promoted` are the versions that the name has meant. A service that lags may skip over some of them."""
     old, new = Interface.of(before), Interface.of(after)
     if old not in lineage(new, promoted, old):
-        return Change([], _obstacle(old, new), None)
-    return Change(_notes(old, new) + _notes_on_values(before, after), None, _caution(before.experts, after.experts))
+        return VersionChange([], _obstacle(old, new), None)
+    return VersionChange(
+        _notes(old, new) + _notes_on_values(before, after), None, _caution(before.experts, after.experts)
+    )
 
 
 def lineage(own: Interface, promoted: Iterable[Interface], *more: Interface) -> list[Interface]:
@@ -64,7 +64,7 @@ def mismatch(one: Interface, other: Interface) -> str | None:
         return obstacle
     for what, ours, theirs in [("classes", one.classes, other.classes), ("features", one.features, other.features)]:
         if unshared := beyond(ours, theirs) + beyond(theirs, ours):
-            return f"their {what} differ: only one of them has {listed(unshared)}"
+            return f"their {what} differ: only one of them has {quoted(unshared)}"
     return None
 
 
@@ -74,9 +74,7 @@ def beyond(names: Iterable[str], others: Iterable[str]) -> list[str]:
     return [name for name in names if fold(name) not in known]
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-    return ", ".join(repr(name[:60]) for name in names[:_SHOWN]) + more
+listed = quoted  # SHIM
 
 
 def _keys(names: Iterable[str]) -> frozenset[str]:
@@ -91,11 +89,11 @@ def _obstacle(old: Interface, new: Interface) -> str | None:
         return f"one takes {old.reading} and the other {new.reading}"
     # No gap can stand for a score, and the other scores don't mean the same without it.
     if unshared := beyond(old.scores, new.scores) + beyond(new.scores, old.scores):
-        return f"their scores differ: only one of them takes a score for {listed(unshared)}"
+        return f"their scores differ: only one of them takes a score for {quoted(unshared)}"
     for what, ours, theirs in [("classes", old.classes, new.classes), ("features", old.features, new.features)]:
         # It may be a new name for the same thing, which callers and costs would go on knowing by the old one.
         if (lost := beyond(ours, theirs)) and (gained := beyond(theirs, ours)):
-            return f"their {what} differ: only one has {listed(lost)}, and only the other {listed(gained)}"
+            return f"their {what} differ: only one has {quoted(lost)}, and only the other {quoted(gained)}"
     return None
 
 
@@ -109,7 +107,7 @@ def _notes(old: Interface, new: Interface) -> list[str]:
         ),
         (beyond(old.features, new.features), "Features that it lacks: {}. A request may still send them."),
     ]
-    return [note.format(listed(names)) for names, note in found if names]
+    return [note.format(quoted(names)) for names, note in found if names]
 
 
 def _notes_on_values(before: Manifest, after: Manifest) -> list[str]:
@@ -121,16 +119,16 @@ def _notes_on_values(before: Manifest, after: Manifest) -> list[str]:
         (grown, "Features with new categories: {}."),
         (numeric, "Features that are now numeric: {}. A request that sends a category for one is refused."),
     ]
-    return [note.format(listed(names)) for names, note in found if names]
+    return [note.format(quoted(names)) for names, note in found if names]
 
 
 def _caution(old: Sequence[str], new: Sequence[str]) -> str | None:
     # A lone expert suits a bundle that has at most one, whatever their names.
     if max(len(old), len(new)) > 1:
         if lost := beyond(old, new):
-            return f"it wasn't fitted on {listed(lost)}, so a service that asks them needs a restart with other experts"
+            return f"it wasn't fitted on {quoted(lost)}, so a service that asks them needs a restart with other experts"
         if not old:
-            return f"it was fitted on {listed(new)}, so a service whose expert has another name needs a restart"
+            return f"it was fitted on {quoted(new)}, so a service whose expert has another name needs a restart"
     if old and not new:
         return "it has no channels, so a service won't follow while its policy has costs, combine or max_experts"
     return None

@@ -13,7 +13,7 @@ _HALVINGS = 50
 
 
 @dataclass(frozen=True)
-class Difference:
+class PairedDifference:
     """A's accuracy minus B's, and the ends of its 95% interval."""
 
     value: float
@@ -21,13 +21,13 @@ class Difference:
     high: float
 
 
-def paired_difference(cases: int, only_a_right: int, only_b_right: int) -> Difference:
+def paired_difference(cases: int, only_a_right: int, only_b_right: int) -> PairedDifference:
     """Compare A with B on `cases` independent cases with known truth. With no cases, the interval is -1 to 1."""
     if min(only_a_right, only_b_right) < 0 or only_a_right + only_b_right > cases:
         raise ValueError(f"{cases} cases cannot hold {only_a_right} wins for A and {only_b_right} for B")
     if cases == 0:
-        return Difference(0.0, -1.0, 1.0)
-    return Difference(
+        return PairedDifference(0.0, -1.0, 1.0)
+    return PairedDifference(
         value=(only_a_right - only_b_right) / cases,
         low=-_upper_end(cases, only_b_right, only_a_right),
         high=_upper_end(cases, only_a_right, only_b_right),

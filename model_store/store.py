@@ -12,8 +12,8 @@ from pathlib import Path
 
 from model_store.bundle import Bundle, peek_manifest, read_bundle, write_bundle
 from model_store.changes import Interface, compare
-from model_store.durable import flush_to_disk, replacing
 from model_store.errors import BundleError
+from model_store.files import flush_to_disk, replacing
 from model_store.manifest import Manifest
 
 log = logging.getLogger(__name__)

@@ -17,10 +17,10 @@ from deferral_client import Client
 from model_store.channels import DEFAULT_EXPERT
 from model_store.costs import cost_matrix
 from model_store.errors import DeferralError, exit_on_error
+from model_store.files import write_private
 from model_store.flags import Parser
 from model_store.inputs import KINDS, InputSpec
 from model_store.manifest import FittedRows
-from model_store.private import write_private
 from training.command_line import needs_extra
 from training.service_client import connect, explained, readable_policy, served_model
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import PositiveInt
 
-from model_store import cases_table
+from model_store import table_format
 from model_store.errors import InputError
 from model_store.inputs.kind import Body, InputKind, RawInput, SaveFile, Spec, Tensor
 from model_store.inputs.pixels import bare_png, for_display, load_upright, open_image, to_rgb
@@ -147,7 +147,7 @@ class ImageKind(InputKind[bytes]):
         return image.width * image.height > _LARGE_PIXELS
 
     def columns(self, example: bytes) -> list[str]:
-        return [cases_table.IMAGE]
+        return [table_format.IMAGE]
 
     def cells(self, raw: bytes, columns: Sequence[str], save: SaveFile) -> list[object]:
         """Saves the bytes as they were sent, so that training decodes what the service did."""

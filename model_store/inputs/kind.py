@@ -34,7 +34,7 @@ class Leeway(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Allowance:
+class _LeewaySource:
     # Two specs that differ only in this give the same tensor for any input that both take.
     ask: Callable[[], Leeway] = field(default=Leeway, compare=False)
 
@@ -45,7 +45,7 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
     dtype: ClassVar[type[np.generic]]
     file_names: ClassVar[tuple[str, ...]] = ()  # What is too large for a manifest lies beside it.
-    _allowance: _Allowance = _Allowance()
+    _leeway: _LeewaySource = _LeewaySource()
 
     @property
     @abstractmethod
@@ -75,7 +75,7 @@ class Spec(BaseModel):
     def with_leeway(self, ask: Callable[[], Leeway]) -> Self:
         """`ask` is called for each input whose features aren't just its own, since the answer may change."""
         copy = self.model_copy()
-        copy._allowance = _Allowance(ask)
+        copy._leeway = _LeewaySource(ask)
         return copy
 
     def identity(self, raw: RawInput) -> bytes:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from model_store.cases_table import IMAGE, TEXT
 from model_store.errors import InputError
 from model_store.inputs import KINDS, InputSpec, RawInput
 from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each, plain_value
 from model_store.inputs.scores import missing_scores_hint
 from model_store.manifest import Manifest
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
+from model_store.table_format import IMAGE, TEXT
 
 
 def input_columns(manifest: Manifest) -> list[str]:
@@ -113,7 +113,7 @@ def _cells(manifest: Manifest, names: Sequence[str], given: object, position: in
             return [given]
         if isinstance(given, list | tuple | np.ndarray) and np.shape(np.array(given, object)) == (len(names),):
             return list(given)
-        raise InputError(f"input {position} must be a dict of {_listed(names)}, or a list of their values")
+        raise InputError(f"input {position} must be a dict of {quoted(names, most=10)}, or a list of their values")
     if all(name in given for name in names):
         return [given[name] for name in names]
     return [given[key] for key in _matched(names, list(given), f"input {position}")]
@@ -125,9 +125,9 @@ def _matched(names: Sequence[str], keys: Sequence[Any], what: str) -> list[Any]:
         found.get(fold(str(key)), []).append(key)
     if missing := [name for name in names if not found[fold(name)]]:
         advice = missing_scores_hint(missing) or "; give None for a value that isn't known"
-        raise InputError(f"{what} lacks {_listed(missing)}{advice}")
+        raise InputError(f"{what} lacks {quoted(missing, most=10)}{advice}")
     if twice := [name for name in names if len(found[fold(name)]) > 1]:
-        raise InputError(f"{what} has {_listed(twice)} more than once")
+        raise InputError(f"{what} has {quoted(twice)} more than once")
     return [found[fold(name)][0] for name in names]
 
 
@@ -135,7 +135,3 @@ def _encoded(spec: InputSpec, columns: Sequence[Cells]) -> Encoded:
     if spec.features:
         return encode_columns(spec, columns)
     return encode_each(spec, columns[0], cell_reader(spec))
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")

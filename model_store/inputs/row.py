@@ -2,24 +2,23 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from model_store.cases_table import from_column, to_column
-from model_store.connected import connected
 from model_store.errors import InputError
 from model_store.inputs.kind import Body, InputKind, Leeway, RawInput, SaveFile, Spec, Tensor
-from model_store.inputs.numbers import GAPS, DecimalMark, point_may_be_thousands, read_number
-from model_store.spelling import LONGEST_NAME, fold
+from model_store.spelling import GAPS, LONGEST_NAME, DecimalMark, fold, point_may_be_thousands, read_number
+from model_store.table_format import from_column, to_column
 
 Row = Mapping[str, object]
+_Node = TypeVar("_Node")
 
 UNSEEN = -1.0
 OTHER_INPUTS = "from a version that took other inputs than the newest case's"
@@ -141,7 +140,7 @@ class RowSpec(Spec):
         if len(values) < len(raw):
             raise InputError("a feature is given twice, in spellings that differ only in case or spaces")
         if values.keys() != self._by_key.keys():
-            values = dict(self.allowing(values, self._allowance.ask()))
+            values = dict(self.allowing(values, self._leeway.ask()))
             if values.keys() != self._by_key.keys():
                 raise InputError(self._mismatch(values))
         return np.array([feature.encode(values[key]) for key, feature in self._by_key.items()], np.float32)
@@ -226,6 +225,16 @@ class RowKind(InputKind[Row]):
         if any(len(str(value)) >= _LONGEST_EXPORTED for value in values.values()):
             raise InputError("with a value too long for a CSV cell")
         return [_marked_as_text(values.get(name)) for name in wanted]
+
+
+def connected(start: _Node, others: Iterable[_Node], linked: Callable[[_Node, _Node], bool]) -> list[_Node]:
+    """Returns `start`, and each of the `others` that a path of links leads to, such as the shapes of a model's rows."""
+    found, left = [start], [each for each in dict.fromkeys(others) if each != start]
+    for reached in found:
+        near = [each for each in left if linked(reached, each)]
+        left = [each for each in left if each not in near]
+        found += near
+    return found
 
 
 def _marked_as_text(value: object) -> object:

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 from model_store.errors import InputError
 from model_store.inputs.kind import Body, RawInput, SaveFile, Spec, Tensor
 from model_store.inputs.row import OTHER_INPUTS, Feature, Row, RowKind, RowSpec, has_usual_names
-from model_store.spelling import fold, tidy
+from model_store.spelling import fold, quoted, tidy
 
 Reading = Literal["probabilities", "logits"]
 
 PREFIX = "score:"
 ROUNDING = 1e-3
 _LARGEST_LOGIT = 1e30
-_NAMES_SHOWN = 5
 
 
 def scored_class(column: str) -> str | None:
@@ -41,16 +40,11 @@ def sum_slack(classes: int) -> float:
     return min(0.005 * classes, 0.1) + ROUNDING
 
 
-def _parted(raw: Row) -> tuple[dict[str, Any], dict[str, object]]:
+def _scores_and_features(raw: Row) -> tuple[dict[str, Any], dict[str, object]]:
     """The scores by class, and the features."""
     names = {column: scored_class(column) for column in raw}
     scores = {name: raw[column] for column, name in names.items() if name is not None}
     return scores, {column: raw[column] for column, name in names.items() if name is None}
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + more
 
 
 class ScoreSpec(Spec):
@@ -80,7 +74,7 @@ class ScoreSpec(Spec):
     def encode(self, raw: RawInput) -> NDArray[np.float32]:
         if len(raw) > 2 * len(self.features) + 1000:
             raise InputError(f"there are {len(raw):,} scores and features, and this model takes {len(self.features):,}")
-        scores, features = _parted(raw)
+        scores, features = _scores_and_features(raw)
         by_key = {fold(name): self._number(name, value) for name, value in scores.items()}
         total = sum(by_key.values())
         given = len(by_key)
@@ -96,9 +90,9 @@ class ScoreSpec(Spec):
             if total <= 0:
                 raise InputError("every score is 0, so none of the classes is the likeliest")
         if not self.others.has_just(features):
-            features = dict(self.others.allowing(features, self._allowance.ask()))
+            features = dict(self.others.allowing(features, self._leeway.ask()))
         if features and not self.others.features:
-            raise InputError(f"this model takes scores alone, and not the features {_listed(list(features))}")
+            raise InputError(f"this model takes scores alone, and not the features {quoted(features)}")
         return np.concatenate([[by_key[key] for key in self.scored], self.others.encode(features)], dtype=np.float32)
 
     def doubtful(self, scores: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -125,11 +119,9 @@ class ScoreSpec(Spec):
     def _mismatch(self, given: Mapping[str, float]) -> str:
         missing = [name for key, name in self.scored.items() if key not in given]
         unknown = [key for key in given if key not in self.scored]
-        problems = [f"there is no score for {_listed(missing)}"] if missing else []
+        problems = [f"there is no score for {quoted(missing)}"] if missing else []
         if unknown:
-            problems.append(
-                f"this model takes none for {_listed(unknown)}, only for {_listed([*self.scored.values()])}"
-            )
+            problems.append(f"this model takes none for {quoted(unknown)}, only for {quoted(self.scored.values())}")
         return "; ".join(problems)
 
 
@@ -153,28 +145,30 @@ class ScoreKind(RowKind):
         if not isinstance(beside, dict):
             raise InputError(f'"features" must be an object, as {RowKind.json_shape}')
         if misplaced := [name for name in beside if scored_class(name) is not None]:
-            raise InputError(f'{_listed(misplaced)} can\'t be a feature; scores go in "scores", by their class')
+            raise InputError(f'{quoted(misplaced)} can\'t be a feature; scores go in "scores", by their class')
         return {**raw, **beside}
 
     def as_request(self, raw: Row) -> Body:
-        scores, features = _parted(raw)
+        scores, features = _scores_and_features(raw)
         document = {self.json_field: scores} | ({RowKind.json_field: features} if features else {})
         return Body(orjson.dumps(document), "application/json")
 
     def for_reviewer(self, raw: Row) -> Body:
         """The scores are the model's guess, which would sway an answer. They are shown only for want of features."""
-        return RowKind().as_request(_parted(raw)[1] or raw)
+        return RowKind().as_request(_scores_and_features(raw)[1] or raw)
 
     def beside_context(self, raw: Row) -> Body:
-        return RowKind().as_request(_parted(raw)[1])
+        return RowKind().as_request(_scores_and_features(raw)[1])
 
     def widened(self, columns: Sequence[str], others: Iterable[Row]) -> list[str]:
         features = [each for each in columns if scored_class(each) is None]
-        return list(dict.fromkeys([*columns, *super().widened(features, (_parted(each)[1] for each in others))]))
+        return list(
+            dict.fromkeys([*columns, *super().widened(features, (_scores_and_features(each)[1] for each in others))])
+        )
 
     def cells(self, raw: Row, columns: Sequence[str], save: SaveFile) -> list[object]:
         """With two classes, one caller may send both probabilities and another only one."""
-        scores, features = _parted(raw)
+        scores, features = _scores_and_features(raw)
         given = {fold(name): score for name, score in scores.items()}
         wanted = {column: fold(name) for column in columns if (name := scored_class(column)) is not None}
         if {len(given), len(wanted)} == {1, 2} and all(-ROUNDING <= each <= 1 + ROUNDING for each in given.values()):

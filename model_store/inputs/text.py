@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 from pydantic.json_schema import SkipJsonSchema
 from tokenizers import Tokenizer
 
-from model_store import cases_table
+from model_store import table_format
 from model_store.errors import InputError, InputTooLargeError
 from model_store.inputs.kind import Body, InputKind, RawInput, SaveFile, Spec, Tensor
 
@@ -68,7 +68,7 @@ class TextSpec(Spec):
 
     def encode(self, raw: RawInput) -> NDArray[np.int32]:
         most = _READ_FOR_EACH_TOKEN * self.max_tokens
-        read = checked(raw)[:most] if self.truncation_side == "right" else checked(raw)[-most:]
+        read = checked_text(raw)[:most] if self.truncation_side == "right" else checked_text(raw)[-most:]
         text = self.prefix + read
         tokens = self._tokenizer.encode(text.lower() if self.lower_case else text)
         ids, row = tokens.ids, np.zeros(self.shape, np.int32)
@@ -83,7 +83,7 @@ class TextSpec(Spec):
         return bool(encoded[0] < 0)
 
     def identity(self, raw: RawInput) -> bytes:
-        return checked(raw).strip().encode()
+        return checked_text(raw).strip().encode()
 
     def blank(self) -> Tensor:
         """Of a usual length, since a service times its model on this."""
@@ -95,7 +95,7 @@ class TextSpec(Spec):
         return batch
 
 
-def checked(text: str) -> str:
+def checked_text(text: str) -> str:
     if len(text) > MAX_CHARACTERS:
         raise _too_long()
     if not text or text.isspace():
@@ -124,13 +124,13 @@ class TextKind(InputKind[str]):
     json_example = "My new card hasn't arrived yet."
 
     def from_json(self, value: str) -> str:
-        return checked(value)
+        return checked_text(value)
 
     def from_file(self, content: bytes) -> str:
         if len(content) > 4 * (MAX_CHARACTERS + 1):  # UTF-8 takes up to four bytes for each.
             raise _too_long()
         try:
-            return checked(content.decode("utf-8-sig"))
+            return checked_text(content.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise self.refusal() from None
 
@@ -147,7 +147,7 @@ class TextKind(InputKind[str]):
         return self.as_request(raw)
 
     def columns(self, example: str) -> list[str]:
-        return [cases_table.TEXT]
+        return [table_format.TEXT]
 
     def cells(self, raw: str, columns: Sequence[str], save: SaveFile) -> list[object]:
         return [raw]

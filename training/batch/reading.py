@@ -11,19 +11,18 @@ import pyarrow
 from joblib import cpu_count
 
 from model_store.errors import InputError
-from model_store.formulas import from_cell
 from model_store.inputs import KINDS, Feature, ImageSpec, InputSpec
 from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each, plain_value
-from model_store.inputs.numbers import DECIMAL_MARKS, DecimalMark
 from model_store.inputs.python_values import cell_reader, file_bytes, input_columns
 from model_store.inputs.scores import missing_scores_hint
 from model_store.manifest import Manifest
-from training.data.classes import quoted
+from model_store.spelling import DECIMAL_MARKS, DecimalMark, quoted
+from model_store.table_format import from_cell
 from training.data.dataset import DataError
-from training.data.folders import files_in
 from training.data.images import IMAGE_SUFFIXES
 from training.data.options import DataOptions
 from training.data.sources import TABLE_FORMATS, open_table
+from training.data.sources.folders import files_in
 from training.data.tables.column_survey import ColumnSurvey
 from training.data.tables.exported_cases import holds_cases
 from training.data.tables.parquet_table import ParquetTable
@@ -171,10 +170,10 @@ class FolderInputs:
             raise InputError("it is not UTF-8 text") from None
 
 
-Inputs = TableInputs | FolderInputs
+FileInputs = TableInputs | FolderInputs
 
 
-def open_inputs(path: Path, manifest: Manifest, column: str | None, decimal: DecimalMark | None) -> Inputs:
+def open_inputs(path: Path, manifest: Manifest, column: str | None, decimal: DecimalMark | None) -> FileInputs:
     if column and manifest.input.features:
         raise DataError("--column names a column of images or texts, and this model takes its features by their names")
     options = DataOptions(data=str(path), expected_columns=tuple([column] if column else input_columns(manifest)))

@@ -11,25 +11,24 @@ import pyarrow
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from model_store.durable import replacing
 from model_store.errors import DeferralError
+from model_store.files import replacing
 from model_store.inputs.in_bulk import Encoded
 from model_store.inputs.row import UNSEEN, Feature
-from model_store.spelling import fold
-from training.batch.reading import Inputs
+from model_store.spelling import fold, quoted
+from training.batch.reading import FileInputs
 from training.batch.writing import can_hold, format_of
-from training.data.classes import quoted
 from training.data.tables.parquet_table import parquet_parts
 
 ERROR = "error"
 _TYPES = {str: pyarrow.string(), float: pyarrow.float64(), bool: pyarrow.bool_()}
 _ERRORS_SHOWN = 3
-_FEWEST_TELLING = 10
+_FEWEST_ROWS_TO_WARN = 10
 _USUAL_UNSEEN_SHARE = 0.1
 
 
 @dataclass
-class Tally:
+class ScoringTotals:
     rows: int = 0
     failed: int = 0
     deferred: Counter[str] = field(default_factory=Counter)  # By expert.
@@ -47,7 +46,7 @@ class Tally:
 
     def warnings(self, features: Sequence[Feature]) -> list[str]:
         """A column that is spelt in another way than in the fit would be ignored without a word."""
-        if not features or self.rows < _FEWEST_TELLING:
+        if not features or self.rows < _FEWEST_ROWS_TO_WARN:
             return []
         unseen = zip(features, self.unseen / self.rows, strict=True)
         empty = [each.name for each, count in zip(features, self.empty, strict=True) if count == self.rows]
@@ -72,12 +71,12 @@ def check_output(source: Path, out: Path) -> None:
 
 
 def score_file(
-    inputs: Inputs,
+    inputs: FileInputs,
     out: Path,
     added: dict[str, type],
     decide: Callable[[Encoded], dict[str, NDArray[Any]]],
     notify: Callable[[str], None],
-) -> Tally:
+) -> ScoringTotals:
     """`decide` gives the `added` columns, less the inputs that fail. The file appears whole or not at all."""
     theirs = list(inputs.schema or [pyarrow.field(name, pyarrow.string()) for name in inputs.columns])
     kept = [position for position, each in enumerate(theirs) if can_hold(out, each.type)]
@@ -85,9 +84,9 @@ def score_file(
         notify(notice)
     if left_out := [each.name for position, each in enumerate(theirs) if position not in kept]:
         notify(f"Only a .parquet output can hold the bytes in {quoted(left_out)}, so that is left out.")
-    names = _beside(inputs.columns, [*added, ERROR], notify)
+    names = _free_names(inputs.columns, [*added, ERROR], notify)
     ours = [pyarrow.field(name, _TYPES[kind]) for name, kind in zip(names, [*added.values(), str], strict=True)]
-    schema, tally = pyarrow.schema([*(theirs[position] for position in kept), *ours]), Tally()
+    schema, totals = pyarrow.schema([*(theirs[position] for position in kept), *ours]), ScoringTotals()
     try:
         with (
             replacing(out, private=True) as file,
@@ -95,21 +94,21 @@ def score_file(
             tqdm(total=len(inputs), unit=" rows", unit_scale=True, disable=None, leave=False) as progress,
         ):
             for batch in inputs.batches():
-                encoded = inputs.encode(batch, tally.rows)
+                encoded = inputs.encode(batch, totals.rows)
                 columns, count = decide(encoded), len(encoded.tensors)
-                decided = [_spread(columns[name], _TYPES[kind], encoded) for name, kind in added.items()]
+                decided = [_with_gaps(columns[name], _TYPES[kind], encoded) for name, kind in added.items()]
                 errors = list(map(encoded.errors.get, range(count)))
                 write([*(batch[position] for position in kept), *decided, errors])
-                _count(tally, inputs, encoded, columns)
+                _count(totals, inputs, encoded, columns)
                 progress.update(count)
     except OSError as error:
         raise DeferralError(f"can't write {out} ({error.strerror or error})") from error
-    for warning in tally.warnings(inputs.features):
+    for warning in totals.warnings(inputs.features):
         notify(warning)
-    return tally
+    return totals
 
 
-def _spread(values: NDArray[Any], kind: pyarrow.DataType, encoded: Encoded) -> Any:
+def _with_gaps(values: NDArray[Any], kind: pyarrow.DataType, encoded: Encoded) -> Any:
     """With an empty cell for each input that failed."""
     if encoded.errors:
         cells = np.full(len(encoded.tensors), None)
@@ -118,7 +117,7 @@ def _spread(values: NDArray[Any], kind: pyarrow.DataType, encoded: Encoded) -> A
     return values.tolist() if kind == pyarrow.string() else pyarrow.array(values, kind)
 
 
-def _beside(theirs: Sequence[str], ours: Sequence[str], notify: Callable[[str], None]) -> list[str]:
+def _free_names(theirs: Sequence[str], ours: Sequence[str], notify: Callable[[str], None]) -> list[str]:
     """The caller's columns keep their names."""
     taken, names = set(map(fold, theirs)), []
     for name in ours:
@@ -130,12 +129,12 @@ def _beside(theirs: Sequence[str], ours: Sequence[str], notify: Callable[[str], 
     return names
 
 
-def _count(tally: Tally, inputs: Inputs, encoded: Encoded, columns: dict[str, Any]) -> None:
-    shown = sorted(encoded.errors)[: _ERRORS_SHOWN - len(tally.first_errors)]
-    tally.first_errors += [f"{inputs.describe(tally.rows + each)}: {encoded.errors[each]}" for each in shown]
-    tally.rows += len(encoded.tensors)
-    tally.failed += len(encoded.errors)
+def _count(totals: ScoringTotals, inputs: FileInputs, encoded: Encoded, columns: dict[str, Any]) -> None:
+    shown = sorted(encoded.errors)[: _ERRORS_SHOWN - len(totals.first_errors)]
+    totals.first_errors += [f"{inputs.describe(totals.rows + each)}: {encoded.errors[each]}" for each in shown]
+    totals.rows += len(encoded.tensors)
+    totals.failed += len(encoded.errors)
     if inputs.features:
-        tally.unseen = tally.unseen + (encoded.tensors == UNSEEN).sum(axis=0)
-        tally.empty = tally.empty + np.isnan(encoded.tensors).sum(axis=0)
-    tally.deferred.update(columns["expert_name"][columns["decision"] == "defer"].tolist())
+        totals.unseen = totals.unseen + (encoded.tensors == UNSEEN).sum(axis=0)
+        totals.empty = totals.empty + np.isnan(encoded.tensors).sum(axis=0)
+    totals.deferred.update(columns["expert_name"][columns["decision"] == "defer"].tolist())

@@ -16,9 +16,9 @@ import pyarrow
 from pyarrow import parquet
 
 from model_store.errors import DeferralError
-from model_store.formulas import may_need_marks, to_cell
 from model_store.inputs.in_bulk import Cells
-from model_store.inputs.numbers import read_number
+from model_store.spelling import read_number
+from model_store.table_format import may_need_marks, to_cell
 from training.batch.reading import Batch, cells_of
 
 Write = Callable[[Batch], None]

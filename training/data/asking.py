@@ -59,11 +59,11 @@ def remote_answers(
     kind, gaps = KINDS[dataset.inputs.kind], np.flatnonzero((known == NOT_ASKED) & (dataset.splits != LEFT_OUT))
     digests = [hashlib.sha256(kind.fingerprint(raw)).hexdigest()[:32] for raw in dataset.inputs.raw(gaps)]
     sample = np.random.default_rng([seed, _STREAM]).permutation(len(gaps))[:most_rows]
-    with _kept(entry, options, dataset.classes) as (answers, log):
+    with _answer_cache(entry, options, dataset.classes) as (answers, log):
         if wanted := {digests[at]: int(gaps[at]) for at in sample.tolist() if digests[at] not in answers}:
             with naming(file, entry.name):
-                asking = _Asking(entry, options, dataset, answers, log)
-            _run(asking.all({row: digest for digest, row in sorted(wanted.items(), key=lambda each: each[1])}))
+                questioner = _Questioner(entry, options, dataset, answers, log)
+            _run(questioner.ask_all({row: digest for digest, row in sorted(wanted.items(), key=lambda each: each[1])}))
     if most_rows and (left := sum(digest not in answers for digest in digests)):
         _say(
             f"{entry.name} has no answer for {left:,} rows. --max-calls is {most_rows:,}; a rerun asks failures again."
@@ -87,7 +87,9 @@ def _entry(file: Path, name: str) -> Entry:
 
 
 @contextmanager
-def _kept(entry: Entry, options: RemoteOptions, classes: Sequence[str]) -> Iterator[tuple[dict[str, str], TextIO]]:
+def _answer_cache(
+    entry: Entry, options: RemoteOptions, classes: Sequence[str]
+) -> Iterator[tuple[dict[str, str], TextIO]]:
     """The answers so far by their input's digest, empty where one was unusable, and the file that takes more."""
     asked = [entry.kind, options.url.get_secret_value(), options.model_dump_json(exclude=_INCIDENTAL), sorted(classes)]
     path = private_cache("answers") / f"{hashlib.sha256(json.dumps(asked).encode()).hexdigest()}.jsonl"
@@ -101,7 +103,7 @@ def _kept(entry: Entry, options: RemoteOptions, classes: Sequence[str]) -> Itera
         raise DataError(f"can't keep answers in {path.parent} ({error.strerror}); DEFERRAL_CACHE moves it") from error
 
 
-class _Seeds(BaseModel):
+class _Price(BaseModel):
     price: NonNegativeFloat = 0
 
 
@@ -115,7 +117,7 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
             loop.call_soon_threadsafe(task.cancel)  # An interruption must stop the spending.
 
 
-class _CallJournal:
+class _CallEstimates:
     """The journal of one question: the estimate of each call that may be on the provider's bill."""
 
     def __init__(self) -> None:
@@ -128,7 +130,7 @@ class _CallJournal:
         self.estimates.pop()
 
 
-class _Asking:
+class _Questioner:
     def __init__(
         self, entry: Entry, options: RemoteOptions, dataset: Dataset, answers: dict[str, str], log: TextIO
     ) -> None:
@@ -137,12 +139,12 @@ class _Asking:
         self._client = _CLIENTS[entry.kind](self._options, dataset.classes)
         self._client.tries = _TRIES
         self._name, self._inputs, self._answers, self._log = entry.name, dataset.inputs, answers, log
-        self._price = validated(_Seeds, entry.seeds).price
+        self._price = validated(_Price, entry.seeds).price
         self._spent, self._usable, self._unusable, self._lost, self._failures = 0.0, 0, 0, 0, 0
         self._last_failure: ExpertError | None = None
         self._stopped_by: ExpertError | None = None
 
-    async def all(self, digests: Mapping[int, str]) -> None:
+    async def ask_all(self, digests: Mapping[int, str]) -> None:
         """By row, ascending."""
         kind, rows = KINDS[self._inputs.kind], list(digests)
         examples = self._inputs.raw(rows[:: max(1, len(rows) // _ESTIMATED_ON)])
@@ -155,7 +157,7 @@ class _Asking:
             for digest, raw in questions:
                 if self._stopped_by:
                     return
-                await self._one(digest, Input(kind, raw))
+                await self._ask_one(digest, Input(kind, raw))
                 bar.update()
 
         try:
@@ -167,8 +169,8 @@ class _Asking:
         if self._stopped_by:
             raise DeferralError(f"stopped asking {self._name}: {self._stopped_by}. Its answers are kept for a rerun")
 
-    async def _one(self, digest: str, asked: Input) -> None:
-        calls, usable_before = _CallJournal(), self._usable
+    async def _ask_one(self, digest: str, asked: Input) -> None:
+        calls, usable_before = _CallEstimates(), self._usable
         try:
             # With the cache's name, so that a server can't take a changed prompt for a retry of the old one.
             label, usage = await self._client.ask(asked, f"{Path(self._log.name).stem[:16]}-{digest}", calls)
@@ -182,7 +184,7 @@ class _Asking:
         self._lost += len(calls.estimates)
         self._spent += sum(self._price + estimate for estimate in calls.estimates)
 
-    def _keep(self, digest: str, label: str, usage: Usage | None, calls: _CallJournal) -> None:
+    def _keep(self, digest: str, label: str, usage: Usage | None, calls: _CallEstimates) -> None:
         self._answers[digest] = label
         self._log.write(f"\n{json.dumps([digest, label])}\n")  # On a line of its own, even after one that a kill cut.
         estimate = calls.estimates.pop()

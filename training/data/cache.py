@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from model_store.durable import replacing
-from model_store.private import PRIVATE_FOLDER, close_to_others
+from model_store.files import PRIVATE_FOLDER, close_to_others, replacing
 from training.data.dataset import DataError
 
 _LARGEST_KEPT_MAPPED = 32 << 20

@@ -3,17 +3,17 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.spelling import fold, tidy
+from model_store.spelling import quoted as quoted  # SHIM
 from training.data.dataset import NOT_ASKED, OUTSIDE, DataError
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
-_NAMES_SHOWN = 5
 _LOOKALIKES_SHOWN = 20
 # A sign or a mark within a number changes its value.
 _IN_A_NUMBER = re.compile(r"((?<!\w)[-.](?=\d)|(?<=\d)\W(?=\d))")
@@ -61,13 +61,6 @@ def class_indices(cells: Sequence[str], classes: Sequence[str], *, by_index: boo
     known[""] = NOT_ASKED
     indices = {cell: known.get(fold(cell), OUTSIDE) for cell in set(cells)}
     return np.fromiter((indices[cell] for cell in cells), np.int64, len(cells))
-
-
-def quoted(names: Iterable[str], *, whole: bool = False) -> str:
-    """The first few, for a message. Experts' names are given `whole`, since they often differ only at the end."""
-    names = list(names)
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(repr(name if whole else name[:60]) for name in names[:_NAMES_SHOWN]) + more
 
 
 def _lookalike_notices(classes: Sequence[str]) -> list[str]:

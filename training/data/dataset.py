@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from model_store import rule
 from model_store.channels import DEFAULT_EXPERT
 from model_store.errors import DeferralError, InputError
-from model_store.inputs import InputSpec, RawInput
+from model_store.inputs import InputSpec, RawInput, RowSpec
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -48,6 +48,62 @@ class Inputs(Protocol):
     def default_spec(self) -> InputSpec: ...
 
 
+class InputSubset:
+    """Some of another's rows, in their order."""
+
+    def __init__(self, inputs: Inputs, rows: NDArray[np.intp]) -> None:
+        self._inputs, self._rows = inputs, rows
+
+    @property
+    def kind(self) -> str:
+        return self._inputs.kind
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._inputs.fingerprint.encode() + self._rows.tobytes()).hexdigest()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def raw(self, indices: Indices) -> Iterator[RawInput]:
+        return self._inputs.raw(self._rows[np.asarray(indices, np.intp)])
+
+    def describe(self, index: int) -> str:
+        return self._inputs.describe(int(self._rows[index]))
+
+    def default_spec(self) -> InputSpec:
+        return self._inputs.default_spec()
+
+
+class JoinedInputs:
+    def __init__(self, parts: Sequence[Inputs], spec: RowSpec | None) -> None:
+        self._parts, self._spec = parts, spec
+        self._starts = np.cumsum([0, *map(len, parts)])
+
+    @property
+    def kind(self) -> str:
+        return self._parts[0].kind
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(" ".join(part.fingerprint for part in self._parts).encode()).hexdigest()
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def raw(self, indices: Indices) -> Iterator[RawInput]:
+        wanted = np.asarray(indices, np.intp)
+        for part, start in zip(self._parts, self._starts, strict=False):
+            yield from part.raw(wanted[(start <= wanted) & (wanted < start + len(part))] - start)
+
+    def describe(self, index: int) -> str:
+        part = int(self._starts.searchsorted(index, "right")) - 1
+        return self._parts[part].describe(index - int(self._starts[part]))
+
+    def default_spec(self) -> InputSpec:
+        return self._spec or self._parts[0].default_spec()
+
+
 @dataclass(frozen=True)
 class Source:
     """One cell of text for each row, "" where it is empty. None stands for a column that the data lacks."""
@@ -68,6 +124,22 @@ class Source:
     def by_expert(self) -> NDArray[np.bool_]:
         """Whether each row's label is only the expert's answer."""
         return np.full(len(self.labels), False) if self.expert_labelled is None else self.expert_labelled
+
+    def subset(self, rows: NDArray[np.intp]) -> "Source":
+        """Returns some rows of a source that is no export. The indices must ascend."""
+
+        def kept(cells: Sequence[str]) -> list[str]:
+            return [cells[row] for row in rows.tolist()]
+
+        return replace(
+            self,
+            inputs=self.inputs if len(rows) == len(self.labels) else InputSubset(self.inputs, rows),
+            labels=kept(self.labels),
+            answers={name: kept(cells) for name, cells in self.answers.items()},
+            answered_by=self.answered_by and kept(self.answered_by),
+            splits=self.splits and kept(self.splits),
+            groups=self.groups and kept(self.groups),
+        )
 
 
 @dataclass(frozen=True, eq=False)

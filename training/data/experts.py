@@ -15,15 +15,15 @@ from model_store.errors import DeferralError
 from model_store.inputs import KINDS
 from model_store.manifest import FittedExpert
 from model_store.runtime import Device, Runtime
-from model_store.spelling import fold, same, tidy
+from model_store.spelling import fold, quoted, same, tidy
 from model_store.store import Store
 from training.data.asking import remote_answers
 from training.data.cache import cached_array
-from training.data.classes import class_indices, quoted
+from training.data.classes import class_indices
 from training.data.dataset import NOT_ASKED, DataError, Dataset
 from training.data.encoding import encoded_batches, encoding_key, with_progress
 from training.data.options import DataOptions
-from training.data.tables.expert_columns import names_expert
+from training.data.tables.label_columns import names_expert
 
 # Keeps the specialist's draws apart from the split's, which have the same seed.
 _SPECIALIST_STREAM = 1

@@ -1,28 +1,35 @@
-"""From --data, given once or more, to a Dataset."""
+"""Loads --data, given once or more, as one Dataset. Each source keeps the split that it would have by itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
 from model_store.inputs import Feature, RowSpec
-from model_store.spelling import fold
-from training.data.answer_notices import FLAWLESS_ANSWERS, flawless_notices, outside_notices
-from training.data.classes import class_indices, find_classes, quoted
-from training.data.dataset import NOT_ASKED, DataError, Dataset, Source
-from training.data.groups import Ties, find_ties, joined_ties
-from training.data.joining import joined, without_held_out_copies, without_parted_groups
+from model_store.spelling import fold, quoted
+from training.data.answers import (
+    FLAWLESS_ANSWERS,
+    agreement_notices,
+    flawless_notices,
+    labelled_by_answers,
+    lacks_truth,
+    outside_notices,
+    to_wide_form,
+    unify_experts,
+)
+from training.data.classes import class_indices, find_classes
+from training.data.dataset import LEFT_OUT, NOT_ASKED, DataError, Dataset, Indices, JoinedInputs, Source
+from training.data.encoding import digests
 from training.data.options import DataOptions
 from training.data.score_log import LoggedScores, without_unknown_rows
 from training.data.sources import Reader
-from training.data.splits import SPLIT_NAMES, assign_splits
+from training.data.splits import SPLIT_NAMES, GroupKeys, assign_splits, group_keys, joined_keys
 from training.data.tables.class_labels import in_stated_order, with_names
 from training.data.tables.feature_columns import TableRows, with_categories_of
-from training.data.teams import as_one_team, one_row_an_input
-from training.data.unlabelled import agreement_notices, labelled_by_answers, lacks_truth
 
 # Among classes of at least this size, one with a single row stands out.
 _USUAL_CLASS_ROWS = 5
@@ -55,8 +62,8 @@ def load_dataset(
         classes = options.classes
     read = _read(readers, features)
     known = list(map(without_unknown_rows, read)) if options.scores else read
-    wide = [one_row_an_input(source, scores=options.scores) for source in known]
-    experts, sources = as_one_team(list(map(labelled_by_answers, wide)))
+    wide = [to_wide_form(source, scores=options.scores) for source in known]
+    experts, sources = unify_experts(list(map(labelled_by_answers, wide)))
     agreement = lacks_truth(sources)
     if classes is None:
         stated = next((reader.stated_classes for reader in readers if reader.stated_classes), ())
@@ -70,11 +77,11 @@ def load_dataset(
     notices += agreement_notices(sources)
     if options.group_column and all(source.groups is None for source in sources):
         notices.append(f"Warning: the data has no column {options.group_column!r} to take its groups from.")
-    found = (find_ties(source, copies=not options.scores) for source in sources)
-    ties, tie_notices = zip(*found, strict=True)
+    found = (group_keys(source, copies=not options.scores) for source in sources)
+    keys, group_notices = zip(*found, strict=True)
     parts = [
         # Beside other data an export gives no test rows, so the figures compare with those of a fit without it.
-        _part(
+        _as_dataset(
             source,
             each,
             tuple(classes),
@@ -84,20 +91,22 @@ def load_dataset(
             tested=only_exports or not source.exported,
             agreement=agreement,
         )
-        for source, each in zip(sources, ties, strict=True)
+        for source, each in zip(sources, keys, strict=True)
     ]
     if len(classes) < 2:
         raise DataError(f"{readers[0].name} has only the class {quoted(classes)}; a classifier needs two or more")
     dataset = parts[0]
     if only_exports or len(parts) > 1:
-        dataset = joined(parts, None if fixed_features else _row_spec(read), joined_ties(ties))
-        dataset = dataset.without(_superseded(sources), "cases are in a later export too, and count once.")
-        dataset = without_held_out_copies(dataset)
+        dataset = _joined(parts, None if fixed_features else _row_spec(read), joined_keys(keys))
+        dataset = dataset.without(_superseded_cases(sources), "cases are in a later export too, and count once.")
+        dataset = _without_held_out_copies(dataset)
     if options.scores:
         dataset = replace(dataset, inputs=LoggedScores(dataset.inputs, classes, read[0]))
-    dataset = without_parted_groups(dataset)
-    on_copies = [notice for each in tie_notices for notice in each]
-    return replace(dataset, notices=(*_lone_notices(dataset.labels, classes), *notices, *dataset.notices, *on_copies))
+    dataset = _without_parted_groups(dataset)
+    on_copies = [notice for each in group_notices for notice in each]
+    return replace(
+        dataset, notices=(*_rare_label_notices(dataset.labels, classes), *notices, *dataset.notices, *on_copies)
+    )
 
 
 def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list[Source]:
@@ -124,9 +133,9 @@ def _row_spec(sources: Sequence[Source]) -> RowSpec | None:
     return with_categories_of(sources[0].inputs.default_spec().features, tables) if tables else None
 
 
-def _part(
+def _as_dataset(
     source: Source,
-    ties: Ties,
+    keys: GroupKeys,
     classes: tuple[str, ...],
     experts: tuple[str, ...],
     by_index: bool,
@@ -139,7 +148,7 @@ def _part(
     _check_labels(source, labels, classes)
     cells = [source.answers.get(name) or [""] * len(labels) for name in experts]
     answers = np.stack([class_indices(each, classes, by_index=by_index) for each in cells], axis=1)
-    groups, near_groups = ties.groups(), ties.near_groups()
+    groups, near_groups = keys.groups(), keys.near_groups()
     # When the answers are the measure, it is the few true labels that can judge nobody.
     splitting = replace(source, expert_labelled=~source.by_expert) if agreement else source
     splits, held_out = assign_splits(splitting, labels, options.seed, groups, near_groups, tested=tested)
@@ -169,7 +178,7 @@ def _part(
     )
 
 
-def _superseded(sources: Sequence[Source]) -> NDArray[np.intp]:
+def _superseded_cases(sources: Sequence[Source]) -> NDArray[np.intp]:
     """Where exports overlap, the later one may have a correction or the truth."""
     ids = [each for source in sources for each in source.ids or [""] * len(source.labels)]
     last = {each: row for row, each in enumerate(ids)}
@@ -188,9 +197,54 @@ def _check_labels(source: Source, labels: NDArray[np.int64], classes: Sequence[s
     raise DataError(f"{where} has the label {label}{others}, but the model's classes are {quoted(classes)}")
 
 
-def _lone_notices(labels: NDArray[np.int64], classes: Sequence[str]) -> list[str]:
+def _rare_label_notices(labels: NDArray[np.int64], classes: Sequence[str]) -> list[str]:
     counts = np.bincount(labels)
     lone = [classes[index] for index in np.flatnonzero(counts == 1).tolist()]
     if not lone or np.median(counts[counts > 0]) < _USUAL_CLASS_ROWS:
         return []
     return [f"Each of these labels is on a single row, and may be a typo: {quoted(lone)}."]
+
+
+def _joined(parts: Sequence[Dataset], spec: RowSpec | None, keys: GroupKeys) -> Dataset:
+    """They have the same classes, experts and kind of input. Images take their default size from the first."""
+    names = ("labels", "answers", "splits", "exported", "expert_labelled")
+    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    weights = [np.ones(len(part.labels)) if part.weights is None else part.weights for part in parts]
+    return replace(
+        parts[0],
+        inputs=JoinedInputs([part.inputs for part in parts], spec),
+        notices=tuple(notice for part in parts for notice in part.notices),
+        groups=keys.groups(),
+        near_groups=keys.near_groups(),
+        weights=np.concatenate(weights) if any(part.weights is not None for part in parts) else None,
+        labels_are_answers=any(part.labels_are_answers for part in parts),
+        **columns,
+    )
+
+
+def _without_held_out_copies(dataset: Dataset) -> Dataset:
+    """A held-out row that was sent to the service, as a replay does, must not come back in an export to be learnt."""
+    cases = np.flatnonzero(dataset.exported & (dataset.splits != LEFT_OUT))
+    if not len(cases) or dataset.exported.all():
+        return dataset
+    spec = dataset.inputs.default_spec()
+
+    def originals(rows: Indices) -> Iterator[bytes]:
+        return digests(dataset.inputs, spec, np.setdiff1d(rows, np.flatnonzero(dataset.exported)))
+
+    held_out = set(originals(np.union1d(dataset.rows("validation"), dataset.rows("test"))))
+    # An input that the original data trains on too is a common one, and a new case of it gives nothing away.
+    held_out.difference_update(originals(dataset.rows("train")))
+    copies = cases[[digest in held_out for digest in digests(dataset.inputs, spec, cases)]]
+    notice = "exported cases repeat a validation or test row of the other data, and are left out."
+    return dataset.without(copies, notice)
+
+
+def _without_parted_groups(dataset: Dataset) -> Dataset:
+    """A group that spans several data sets keeps the split that it has in the first, whose rows so never move."""
+    used = np.flatnonzero(dataset.splits != LEFT_OUT)
+    _, firsts, group = np.unique(dataset.groups[used], return_index=True, return_inverse=True)
+    parted = used[dataset.splits[used] != dataset.splits[used[firsts]][group]]
+    return dataset.without(
+        parted, "rows have a copy or their group in another split of earlier data, and are left out."
+    )

@@ -6,10 +6,9 @@ from typing import Any, Self
 import pyarrow
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
-from model_store.cases_table import TEXT
 from model_store.flags import flag
-from model_store.inputs.numbers import DecimalMark
-from model_store.spelling import fold
+from model_store.spelling import DecimalMark, fold
+from model_store.table_format import TEXT
 
 
 class DataOptions(BaseModel):

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from model_store.inputs import Feature, RawInput
 from model_store.inputs.scores import ROUNDING, Reading, ScoreSpec, scored_class, sum_slack
-from model_store.spelling import fold
-from training.data.classes import quoted
+from model_store.spelling import fold, quoted
 from training.data.dataset import DataError, Indices, Inputs, Source
-from training.data.teams import Chosen
 
 # A log in which this share of the rows are probabilities holds probabilities, and the other rows are faults.
 _NEARLY_ALL = 0.95
@@ -65,21 +63,8 @@ def without_unknown_rows(source: Source) -> Source:
         return source
     if not len(kept := np.flatnonzero(known)):
         raise DataError(_NOTHING_KNOWN)
-
-    def of_kept(cells: Sequence[str]) -> list[str]:
-        return [cells[row] for row in kept.tolist()]
-
     notice = f"{len(known) - len(kept):,} of {len(known):,} rows have no label and no answer, and are left out."
-    return replace(
-        source,
-        inputs=Chosen(source.inputs, kept),
-        labels=of_kept(source.labels),
-        answers={name: of_kept(cells) for name, cells in source.answers.items()},
-        answered_by=source.answered_by and of_kept(source.answered_by),
-        splits=source.splits and of_kept(source.splits),
-        groups=source.groups and of_kept(source.groups),
-        notices=(*source.notices, notice),
-    )
+    return replace(source.subset(kept), notices=(*source.notices, notice))
 
 
 class LoggedScores:

@@ -6,7 +6,7 @@ import pytest
 
 from model_store.inputs import Feature
 from training.data import NOT_ASKED, OUTSIDE, DataError, DataOptions, load_dataset
-from training.data.teams import MOST_EXPERTS
+from training.data.answers import MOST_EXPERTS
 
 NO = NOT_ASKED
 

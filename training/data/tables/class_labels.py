@@ -8,9 +8,8 @@ from dataclasses import replace
 from model_store.spelling import fold, tidy
 from training.data.dataset import DataError, Indices, Source
 from training.data.options import DataOptions
-from training.data.tables.expert_columns import names_expert
-from training.data.tables.label_cells import label_cells
-from training.data.tables.parquet_table import ParquetTable, Part
+from training.data.tables.label_columns import label_cells, names_expert
+from training.data.tables.parquet_table import ParquetPart, ParquetTable
 from training.data.tables.table import Table, TableView, require_column
 
 _NO_CLASS = "-1"
@@ -67,7 +66,7 @@ def class_names(table: Table) -> dict[str, list[str]]:
     parts = table.parts if isinstance(table, ParquetTable) else []
     found: dict[str, list[str]] = {}
     for part in parts:
-        for column, names in _stated(part).items():
+        for column, names in _stated_names(part).items():
             if found.setdefault(column, names) != names:
                 raise DataError(f"{part.path} has other class names for {column!r} than the parts before it")
     return found
@@ -91,7 +90,7 @@ def in_stated_order(classes: Sequence[str], stated: Sequence[str]) -> tuple[str,
     return tuple(sorted(classes, key=lambda name: places.get(fold(name), len(places))))
 
 
-def _stated(part: Part) -> dict[str, list[str]]:
+def _stated_names(part: ParquetPart) -> dict[str, list[str]]:
     try:
         metadata = json.loads((part.schema.metadata or {}).get(b"huggingface", b"{}"))
         features = metadata.get("info", {}).get("features") or {}

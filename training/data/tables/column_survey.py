@@ -1,14 +1,14 @@
-"""What one pass over a column shows, in memory that doesn't grow with the rows."""
+"""What one pass shows of a column, in memory that doesn't grow with the rows: its type, categories and units."""
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from model_store.errors import InputError
 from model_store.inputs import Feature
-from model_store.inputs.numbers import MISSING, USUAL_GAPS, plain_signs, read_number
-from model_store.spelling import fold, tidy
+from model_store.spelling import GAPS, MISSING, USUAL_GAPS, DecimalMark, fold, plain_signs, read_number, tidy
 
 _MOST_COUNTED = 5_000
 _MOST_CATEGORIES = 1_000
@@ -18,6 +18,14 @@ _NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
 # Four words, or a run in one of the scripts that put no spaces between words: Thai, kana and Han.
 _SENTENCE = re.compile(r"[^\W\d]\S{0,40}(\s+\S{1,40}){2}\s+\S|[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{6}")
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id|uuid|guid)|.*[a-z]I[dD]|(?i:index|unnamed: \d+)")
+
+# With fewer distinct values than this, as in "36 months" and "60 months", categories lose little.
+_MANY_VALUES = 10
+_MOST_OWN_MARKERS = 3
+_WITH_UNIT = re.compile(r"([-+]?[0-9.,][0-9.,' ]{0,30})((?:[^\W\d_]|[°‰])(?:[^\W\d]|[ /.°]){0,20}|[cmk]?m[23])")
+_AMOUNT = re.compile(r"(?:[^\w\s]{1,2}|USD|EUR|GBP|CHF|INR|Rs\.?|R\$|kr\.?)? ?[0-9][0-9.,' ]{0,30}\D{0,20}")
+
+_TRUE_AND_FALSE = (("true", "false"), ("1", "0"), ("yes", "no"), ("t", "f"), ("y", "n"))
 
 
 def plain_cell(cell: object) -> str | float | None:
@@ -130,3 +138,74 @@ class ColumnSurvey:
         self.counts[cell] += 1
         if len(self.counts) > 2 * _MOST_COUNTED:
             self.counts = Counter(dict(self.counts.most_common(_MOST_COUNTED)))
+
+
+class HiddenNumbers:
+    """The distinct cells of a column in which a survey found words."""
+
+    def __init__(self, survey: ColumnSurvey) -> None:
+        self._survey = survey
+        cells = [cell for cell in survey.counts if cell.casefold() not in GAPS]
+        self._words = [cell for cell in cells if not _is_number(cell)]
+        self._values = len(cells) - len(self._words)
+
+    def unit(self) -> str | None:
+        """What follows the number in every one of the words, if they are many."""
+        units = set(map(_unit, self._words))
+        return units.pop() if len(units) == 1 and self._values + len(self._words) >= _MANY_VALUES else None
+
+    def as_numeric(self) -> Feature | None:
+        """The feature that reads the column as numbers, if that is what it holds."""
+        survey, name = self._survey, self._survey.column.strip()
+        if unit := self.unit():
+            return Feature(name=name, unit=unit)
+        if survey.numbers and (survey.numeric or not self._words):
+            return Feature(name=name)
+        markers = sorted({word.casefold() for word in self._words})
+        if self._values >= _MANY_VALUES and len(markers) <= _MOST_OWN_MARKERS:
+            return Feature(name=name, gaps=tuple(markers))
+        return None
+
+    def doubtful(self) -> bool:
+        """Many of its values are numbers or amounts, which as categories have no order."""
+        if self._survey.numbers >= sum(self._survey.counts[word] for word in self._words) > 0:
+            return True
+        return self._values + sum(bool(_AMOUNT.fullmatch(plain_signs(word))) for word in self._words) >= _MANY_VALUES
+
+
+def _is_number(text: str) -> bool:
+    return read_number(text, "point") is not None or read_number(text, "comma") is not None
+
+
+def _unit(text: str) -> str | None:
+    match = _WITH_UNIT.fullmatch(plain_signs(text))
+    return match[2] if match and _is_number(match[1].strip()) else None
+
+
+def aliases(categories: Sequence[str], mark: DecimalMark, null: str | None = None) -> tuple[tuple[str, str], ...]:
+    """A spelling that is itself a category, or that could stand for two, is no alias."""
+    by_key = {fold(category): category for category in categories}
+    meanings: defaultdict[str, set[str]] = defaultdict(set)
+    for spelling, key in (*_numbers(list(by_key), mark), *_booleans(set(by_key) - MISSING)):
+        meanings[spelling].add(by_key[key])
+    if null is not None and fold(null) in by_key:
+        meanings[""].add(by_key[fold(null)])
+    return tuple(
+        (each, meant.pop()) for each, meant in sorted(meanings.items()) if len(meant) == 1 and each not in by_key
+    )
+
+
+def _numbers(keys: Sequence[str], mark: DecimalMark) -> Iterator[tuple[str, str]]:
+    for key in keys:
+        if key.isascii() and key.isdigit():
+            yield key.lstrip("0") or "0", key  # A long code would lose digits as a float.
+        elif (number := read_number(key, mark)) is not None:
+            yield fold(str(number)), key
+
+
+def _booleans(keys: set[str]) -> Iterator[tuple[str, str]]:
+    for pair in _TRUE_AND_FALSE:
+        # A lone F or N is more likely a sex or a direction.
+        if keys == set(pair) or (keys < set(pair) and len(pair[0]) > 1):
+            for sent in _TRUE_AND_FALSE[:2]:
+                yield from ((spelling, key) for spelling, key in zip(sent, pair, strict=True) if key in keys)

@@ -1,26 +1,35 @@
-"""A CSV file as people save it: any usual separator, lines above the header, empty rows, and stray quotes."""
+"""A CSV file as people save it: any usual separator, lines above the header, empty rows, and stray quotes.
+
+A quoted cell of several lines and the rows between two stray quotes are both valid CSV, so their content decides.
+"""
 
 import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from model_store.cases_table import LABEL_SOURCE, role
-from model_store.formulas import from_cell
+from model_store.table_format import LABEL_SOURCE, from_cell, role
 from training.data.dataset import DataError
 from training.data.options import DataOptions
-from training.data.tables.record_table import LINES_SEARCHED, RecordTable, header_score, open_text
-from training.data.tables.stray_quotes import Spans, find_spans, line_as_row, records
+from training.data.tables.table import LINES_SEARCHED, RecordTable, header_score, open_text
 
 # Without any limit, a quote that is never closed would bring the rest of the file into memory.
 _LONGEST_CELL = 1 << 24
 # By these, the output of `deferral score` is known.
 _SCORED = {"model_label", "expert_accuracy", "expected_cost"}
 
+_ROWS_SAMPLED = 200
+# No text has a row's number of separators on this many lines running.
+_LONG_RUN = 10
+_ENCLOSED = re.compile(r'^"([^"]*)"$')
+_DIGIT = re.compile(r"\d")
 
-class _Header(NamedTuple):
+
+class _CsvHeader(NamedTuple):
     cells: list[str]
     separator: str
     start: int
@@ -54,12 +63,12 @@ class CsvTable(RecordTable):
             return False, []
         start, separator = self._header.start, self._header.separator
         try:
-            spans, broken = find_spans(self._below(start), separator), False
+            spans, broken = _multiline_records(self._below(start), separator), False
         except csv.Error:
-            spans, broken = Spans({}, {}), True
+            spans, broken = _MultilineRecords({}, {}), True
         stray, lines = spans.first_stray(), self._below(self._header.end)
         needs_choice = broken or bool(spans.like_rows or spans.like_texts)
-        lines_are_rows = needs_choice and all(line_as_row(each, separator, self._width) is not None for each in lines)
+        lines_are_rows = needs_choice and all(_line_as_row(each, separator, self._width) is not None for each in lines)
         # A stray of 0 is in the header.
         if lines_are_rows and (broken or stray):
             return True, [f"Each line of {self.path} is a row, so quotes that enclose no cell are plain characters."]
@@ -78,9 +87,9 @@ class CsvTable(RecordTable):
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         width, separator, line = self._width, self._header.separator, self._header.end + 1
         lines = self._below(self._header.end)
-        by_line = enumerate((line_as_row(each, separator, width) or [] for each in lines), 1)
+        by_line = enumerate((_line_as_row(each, separator, width) or [] for each in lines), 1)
         try:
-            for read, record in by_line if self._row_per_line else records(lines, separator):
+            for read, record in by_line if self._row_per_line else _csv_records(lines, separator):
                 if len(record) > width and "".join(record[width:]).strip():
                     raise DataError(
                         f"line {line} of {self.path} has {len(record)} cells, but the header has {width};"
@@ -98,13 +107,13 @@ class CsvTable(RecordTable):
         return [from_cell(cell, self._header.separator) for cell in cells] if self._has_marks else cells
 
 
-def _find_header(lines: Sequence[str], options: DataOptions) -> _Header:
+def _find_header(lines: Sequence[str], options: DataOptions) -> _CsvHeader:
     """Returns the line and separator that show the most of the expected columns.
 
     Sniffers don't know those names, and so take a title for the header, or commas in a text for separators.
     """
 
-    def rank(header: _Header) -> tuple[bool, bool, int, int]:
+    def rank(header: _CsvHeader) -> tuple[bool, bool, int, int]:
         named, cells = header_score(header.cells, options)
         # Spaces come last, since they would make a header of a title such as "Pets by label and expert".
         return named > 0, header.separator != " ", named, cells
@@ -113,16 +122,16 @@ def _find_header(lines: Sequence[str], options: DataOptions) -> _Header:
     return max((_record_at(lines, start, separator) for start in starts for separator in ",;\t| "), key=rank)
 
 
-def _record_at(lines: Sequence[str], start: int, separator: str) -> _Header:
+def _record_at(lines: Sequence[str], start: int, separator: str) -> _CsvHeader:
     """It runs on to the next lines only if its quotes close properly there."""
     with suppress(csv.Error):
-        count, cells = next(records(lines[start:], separator))
-        return _Header(cells, separator, start, start + count)
+        count, cells = next(_csv_records(lines[start:], separator))
+        return _CsvHeader(cells, separator, start, start + count)
     cells = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
-    return _Header(cells, separator, start, start + 1)
+    return _CsvHeader(cells, separator, start, start + 1)
 
 
-def _has_row_names(lines: Sequence[str], header: _Header) -> bool:
+def _has_row_names(lines: Sequence[str], header: _CsvHeader) -> bool:
     """R's write.table starts each row with its name, and gives that column no cell in the header."""
     below = lines[header.end :]
     rows = [row for row in csv.reader(below, delimiter=header.separator, skipinitialspace=True) if row]
@@ -134,3 +143,72 @@ def _has_row_names(lines: Sequence[str], header: _Header) -> bool:
     as_r_writes = header.separator == "\t" or (lines[header.start].startswith('"') and below[0].startswith('"'))
     numbered = header.separator == " " and [row[0] for row in rows] == [str(n + 1) for n in range(len(rows))]
     return (as_r_writes or numbered) and len({row[0] for row in rows}) == len(rows)
+
+
+def _csv_records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yields each record with the number of lines read so far."""
+    # Strict, or a quote that is never closed would swallow the rest of the file.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    return ((reader.line_num, record) for record in reader)
+
+
+def _line_as_row(line: str, separator: str, width: int) -> list[str] | None:
+    """Returns a line's `width` cells, with its quotes as plain characters if it takes that, or else None."""
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True, quoting=quoting))
+            if (len(cells) >= width and not "".join(cells[width:]).strip()) or not "".join(cells).strip():
+                return [_ENCLOSED.sub(r"\1", cell) for cell in cells] if quoting == csv.QUOTE_NONE else cells
+    return None
+
+
+class _MultilineRecords(NamedTuple):
+    """The records of several lines, each as the number of lines above it and its own number of lines."""
+
+    like_rows: dict[int, int]
+    like_texts: dict[int, int]
+
+    def first_stray(self) -> int | None:
+        """Among many texts, a short one may look like rows by chance."""
+        if sum(self.like_rows.values()) > sum(self.like_texts.values()):
+            return next(iter(self.like_rows))
+        return next((above for above, lines in self.like_rows.items() if lines >= _LONG_RUN), None)
+
+
+def _multiline_records(lines: Iterable[str], separator: str) -> _MultilineRecords:
+    """Sorts the records of several lines. It raises csv.Error if the lines are no valid CSV."""
+    found = _csv_records(lines, separator)
+    sample = list(islice(found, _ROWS_SAMPLED))
+    first = [record for _, record in sample]
+    widths = set(map(len, first))
+    spans, above, before = _MultilineRecords({}, {}), 0, list[str]()
+    for end, record in chain(sample, found):
+        if end > above + 1:
+            # In a sorted table, only the neighbours have this row's label.
+            like_rows = _holds_rows(record, separator, widths, chain(first, [before, record]))
+            (spans.like_rows if like_rows else spans.like_texts)[above] = end - above
+        above, before = end, record
+    return spans
+
+
+def _holds_rows(record: Sequence[str], separator: str, widths: set[int], usual: Iterable[Sequence[str]]) -> bool:
+    """Whether most of the record's lines are as wide as a row, and hold values that the `usual` rows do."""
+    full, count = [], 0
+    for column, cell in enumerate(record):
+        if len(lines := [line.split(separator) for line in re.split(r"[\r\n]+", cell)]) > 1:
+            lines[0][:0] = [""] * column
+            lines[-1] += [""] * (len(record) - column - 1)
+            full += [[*line[:column], "", *line[column + 1 :]] for line in lines if len(line) in widths - {1}]
+            count += len(lines)
+    if 2 * len(full) <= count:
+        return False
+    seen = Counter(chain.from_iterable(map(_shapes, usual)))
+    alike = sum(not seen.keys().isdisjoint(_shapes(line)) for line in full)
+    # Where few values repeat, as with names, a new one shows nothing, and the separators must do.
+    repeats = 5 * sum(times - 1 for times in seen.values()) > len(seen)
+    return 2 * alike >= count or len(full) == count >= (_LONG_RUN if repeats and not alike else 3)
+
+
+def _shapes(cells: Sequence[str]) -> set[tuple[int, str]]:
+    """Each column with its value, where one number is as good as another of its length."""
+    return {(column, _DIGIT.sub("0", cell.strip()[:100])) for column, cell in enumerate(cells) if cell.strip()}

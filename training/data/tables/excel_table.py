@@ -14,11 +14,11 @@ from zipfile import BadZipFile
 
 import openpyxl
 
-from model_store.private import draft_folder
-from training.data.classes import quoted
+from model_store.files import draft_folder
+from model_store.spelling import quoted
 from training.data.dataset import DataError
 from training.data.options import DataOptions
-from training.data.tables.record_table import LINES_SEARCHED, RecordTable, header_score
+from training.data.tables.table import LINES_SEARCHED, RecordTable, header_score
 
 
 class ExcelTable(RecordTable):

@@ -8,35 +8,33 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.cases_table import (
+from model_store.errors import InputError
+from model_store.inputs import Feature
+from model_store.inputs.row import sent_as_text
+from model_store.spelling import fold, point_may_be_thousands
+from model_store.table_format import (
     EXPERT,
     ID,
     IMAGE,
     LABEL,
     LABEL_SOURCE,
     SAMPLING_PROBABILITY,
+    from_cell,
     from_column,
     role,
 )
-from model_store.errors import InputError
-from model_store.formulas import from_cell
-from model_store.inputs import Feature
-from model_store.inputs.numbers import point_may_be_thousands
-from model_store.inputs.row import sent_as_text
-from model_store.spelling import fold
 from training.data.dataset import DataError, Indices, Inputs, Source
 from training.data.options import DataOptions
-from training.data.tables.expert_columns import by_expert, expert_columns
+from training.data.tables.cell_inputs import TableImages, TableTexts, is_lone_text
 from training.data.tables.feature_columns import TableRows
-from training.data.tables.image_column import TableImages
+from training.data.tables.label_columns import by_expert, expert_columns
 from training.data.tables.table import Table, TableView, find_column, require_column, text_column
-from training.data.tables.text_column import TableTexts, is_lone_text
 
 _BOOLEANS = {"True": "1", "False": "0"}
 _LEAST_CHANCE = 1e-9  # Keeps every sum of weights finite.
 
 
-class _Decoded(TableView):
+class _DecodedCases(TableView):
     """Some of a table's columns, with names and cells as the service was sent them."""
 
     def __init__(self, table: Table, columns: Sequence[str], features: Sequence[Feature] = ()) -> None:
@@ -86,7 +84,7 @@ def holds_cases(table: Table, options: DataOptions) -> bool:
 def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
     """Its columns have fixed names, so flags that were meant for the original data do no harm here."""
     ignored = set(map(fold, options.ignore))
-    own = _Decoded(table, [column for column in table.columns if role(column)])
+    own = _DecodedCases(table, [column for column in table.columns if role(column)])
 
     def optional(name: str) -> list[str] | None:
         column = find_column(own, name)
@@ -104,11 +102,11 @@ def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] |
         inputs = TableImages(own, image_column)
     elif not features and is_lone_text(columns, options):
         # A category is the one sort of feature that is read just as it was sent.
-        inputs = TableTexts(_Decoded(table, columns, [Feature(name=columns[0], categories=())]), columns[0])
+        inputs = TableTexts(_DecodedCases(table, columns, [Feature(name=columns[0], categories=())]), columns[0])
     else:
         chosen = set(map(fold, options.categorical))
         categorical = tuple(name for name in map(_feature_name, columns) if fold(name) in chosen)
-        rest = _Decoded(table, columns, features or [Feature(name=name, categories=()) for name in categorical])
+        rest = _DecodedCases(table, columns, features or [Feature(name=name, categories=()) for name in categorical])
         reading = DataOptions(categorical=categorical, decimal=None if features else options.decimal)
         inputs = rows = TableRows(rest, reading, features, ignored)
         notices = rows.notices

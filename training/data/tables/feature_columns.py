@@ -10,18 +10,14 @@ from typing import Literal
 
 from model_store.errors import InputError
 from model_store.inputs import Feature, Row, RowSpec
-from model_store.inputs.numbers import DECIMAL_MARKS, DecimalMark
 from model_store.inputs.scores import missing_scores_hint
-from model_store.spelling import fold
-from training.data.classes import quoted
+from model_store.spelling import DECIMAL_MARKS, DecimalMark, fold, quoted
 from training.data.dataset import DataError, Indices
 from training.data.images import IMAGE_SUFFIXES
 from training.data.options import DataOptions
-from training.data.tables.category_aliases import aliases
-from training.data.tables.column_survey import ColumnSurvey, plain_cell
-from training.data.tables.hidden_numbers import HiddenNumbers
+from training.data.tables.cell_inputs import INDEX_COLUMNS
+from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, aliases, plain_cell
 from training.data.tables.table import Table, find_column, require_column
-from training.data.tables.text_column import INDEX_COLUMNS
 
 
 class TableRows:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from training.data.dataset import DataError
 from training.data.options import DataOptions
-from training.data.tables.record_table import RecordTable, open_text
+from training.data.tables.table import RecordTable, open_text
 
 # An array is held in memory, where it takes several times its length.
 _LONGEST_ARRAY = 100_000_000

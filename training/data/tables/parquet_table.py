@@ -15,9 +15,8 @@ import numpy as np
 import pyarrow
 from pyarrow import parquet
 
-from model_store.durable import file_digest
-from model_store.spelling import fold
-from training.data.classes import quoted
+from model_store.files import file_digest
+from model_store.spelling import fold, quoted
 from training.data.dataset import DataError, Indices
 from training.data.images import IMAGE_SUFFIXES
 from training.data.splits import SPLIT_NAMES
@@ -29,7 +28,7 @@ _BATCH_ROWS = 128
 _BUFFER_BYTES = 1 << 20
 
 
-class Part(NamedTuple):
+class ParquetPart(NamedTuple):
     path: Path
     content: pyarrow.Buffer | None  # Of a table in memory, whose path is only a name.
     schema: pyarrow.Schema
@@ -129,7 +128,7 @@ class ParquetTable:
 
     def _batches(
         self, rows: int, columns: Sequence[str] | None = None, wanted: np.ndarray | None = None
-    ) -> Iterator[tuple[Part, int, pyarrow.RecordBatch]]:
+    ) -> Iterator[tuple[ParquetPart, int, pyarrow.RecordBatch]]:
         """Yields the row groups that hold a `wanted` row in batches, each with the index of its first row."""
         for part, end in zip(self.parts, self._starts.tolist(), strict=False):
             stored = columns and [name for name in columns if name not in part.from_path]
@@ -142,7 +141,7 @@ class ParquetTable:
                             start += len(batch)
 
 
-def _part(path: Path, root: Path, content: pyarrow.Buffer | None) -> Part:
+def _part(path: Path, root: Path, content: pyarrow.Buffer | None) -> ParquetPart:
     with _opened(path, content) as file:
         schema, sizes = file.schema_arrow, [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
     steps = path.relative_to(root).parts
@@ -153,7 +152,7 @@ def _part(path: Path, root: Path, content: pyarrow.Buffer | None) -> Part:
         cells["split"] = splits[-1]
     stored = set(map(fold, schema.names))
     from_path = {column: cell for column, cell in cells.items() if fold(column) not in stored}
-    return Part(path, content, schema, sizes, from_path)
+    return ParquetPart(path, content, schema, sizes, from_path)
 
 
 @contextmanager

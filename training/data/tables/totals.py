@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.inputs.numbers import DECIMAL_MARKS, read_number
-from model_store.spelling import fold
+from model_store.spelling import DECIMAL_MARKS, fold, read_number
 from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table
 
@@ -22,7 +21,7 @@ _ROUNDING = 0.005
 _TITLE = re.compile(r"(grand |sub-?)?(totals?|sum|average|mean)( ?\(.*\))? ?:?", re.IGNORECASE)
 
 
-class _Figures:
+class _ColumnSums:
     """Some rows' figures as [column, decimal mark], since the table's mark isn't known yet, and their titles."""
 
     def __init__(self, rows: Sequence[Sequence[Any]]) -> None:
@@ -58,9 +57,9 @@ def total_rows(table: Table) -> list[int]:
     near = max(body - _LAST_ROWS, 0)
     ending = list(table.cells(columns, range(near, len(table))))
     last, rows = ending[body - near :], table.cells(columns, range(body))
-    above = _Figures(head := list(islice(rows, _BATCH_ROWS)))
+    above = _ColumnSums(head := list(islice(rows, _BATCH_ROWS)))
     # Most tables needn't be read through: their last rows are like the first, or like their neighbours.
-    usual, own = _Figures(head + ending[: body - near]), [_Figures([row]) for row in last]
+    usual, own = _ColumnSums(head + ending[: body - near]), [_ColumnSums([row]) for row in last]
     if body > len(head) and not any(
         each.titles - usual.titles or each.most(each.largest > 2 * usual.largest) for each in own
     ):
@@ -76,7 +75,7 @@ def total_rows(table: Table) -> list[int]:
     return found
 
 
-def _sums_up(row: _Figures, above: _Figures, filled: int) -> bool:
+def _sums_up(row: _ColumnSums, above: _ColumnSums, filled: int) -> bool:
     """A title alone shows nothing, since Total is also a brand. With none that we know, the sums must show it."""
     means = above.sums / np.maximum(above.counts, 1)
     is_mean = np.isclose(row.sums, means, rtol=_ROUNDING) & (row.sums != 0)

@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from model_store.errors import InputError
 from model_store.inputs import Feature, RowSpec
-from model_store.inputs.numbers import read_number
+from model_store.spelling import read_number
 from training.data import DataError, DataOptions, encoded_array, load_dataset
 
 CLEAN = "size,region,label\n1234.5,NA,a\n,EU,b\n-0.25,NA,a\n7,,b\n"

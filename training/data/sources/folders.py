@@ -8,8 +8,7 @@ from pathlib import Path
 
 from model_store.errors import InputError
 from model_store.inputs.python_values import file_bytes
-from model_store.spelling import fold
-from training.data.classes import quoted
+from model_store.spelling import fold, quoted
 from training.data.dataset import DataError, Indices, Source, Split
 from training.data.images import IMAGE_SUFFIXES, Images
 from training.data.splits import SPLIT_NAMES
@@ -52,7 +51,7 @@ def read_folders(root: Path) -> Source:
         rows, splits, notices = _split_rows(root, images, files)
     else:
         rows = {file: file.parts[0] for file in images if len(file.parts) > 1}
-        splits, notices = None, _doubts(images)
+        splits, notices = None, _unnamed_split_warnings(images)
     if not rows:
         raise DataError(f"{root} has no images in subfolders; make one for each class, or pass a table to --data")
     read = {file.parent / _LABELS_FILE for file in rows} if splits else set()
@@ -147,7 +146,7 @@ def _listed_classes(path: Path) -> dict[str, str]:
     return classes
 
 
-def _doubts(images: Sequence[Path]) -> list[str]:
+def _unnamed_split_warnings(images: Sequence[Path]) -> list[str]:
     """Splits under names that mean nothing to us, as in another language, still show by their shape."""
     tops = _subfolders(images)
     inner = {top: names for top, names in tops.items() if "" not in names and len(names) > 1}

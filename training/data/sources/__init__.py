@@ -1,4 +1,4 @@
-"""From one value of --data to its rows."""
+"""Reads one value of --data, be it a table, a folder or a built-in name, as a Source."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,28 +6,23 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from model_store.cases_table import BOOKKEEPING, LABEL_SOURCE, role
 from model_store.inputs import Feature
 from model_store.spelling import fold
-from training.data.built_in.cifar import read_cifar
-from training.data.built_in.digits import read_digits
-from training.data.built_in.synthetic import read_synthetic
+from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, role
 from training.data.dataset import DataError, Source
-from training.data.folders import read_folders
 from training.data.options import DataOptions
+from training.data.sources.built_in import read_cifar, read_digits, read_synthetic
+from training.data.sources.folders import read_folders
+from training.data.tables.cell_inputs import TableImages, find_texts
 from training.data.tables.class_labels import NamedClasses, class_names
 from training.data.tables.csv_table import CsvTable
 from training.data.tables.excel_table import ExcelTable
-from training.data.tables.expert_columns import by_expert, expert_columns, names_expert
 from training.data.tables.exported_cases import holds_cases, read_cases
 from training.data.tables.feature_columns import TableRows
-from training.data.tables.image_column import TableImages
 from training.data.tables.json_table import JsonTable
-from training.data.tables.label_cells import label_cells
+from training.data.tables.label_columns import by_expert, expert_columns, label_cells, names_expert
 from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
-from training.data.tables.record_table import COMPRESSIONS
-from training.data.tables.table import Table, TableView, find_column, require_column, text_column
-from training.data.tables.text_column import find_texts
+from training.data.tables.table import COMPRESSIONS, Table, TableView, find_column, require_column, text_column
 from training.data.tables.totals import total_rows
 
 _BUILT_IN: dict[str, Callable[[DataOptions], Source]] = {

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from model_store.private import write_private
+from model_store.files import replacing, write_private
 from tests.kit.server import eventually
 
 WRITING = """
 import pathlib, signal, sys, time
-from model_store.durable import replacing
-from model_store.private import draft_folder
+from model_store.files import replacing
+from model_store.files import draft_folder
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with draft_folder(out := pathlib.Path(sys.argv[1])) as folder, replacing(out / "scored.csv", private=True):
@@ -19,6 +19,21 @@ with draft_folder(out := pathlib.Path(sys.argv[1])) as folder, replacing(out / "
     print(flush=True)
     time.sleep(60)
 """
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
+    path = tmp_path / "new/file"
+    with replacing(path) as file:
+        file.write(b"old")
+
+    def fail():
+        with replacing(path) as file:
+            file.write(b"half")
+            raise OSError("the disk is full")
+
+    with pytest.raises(OSError, match="full"):
+        fail()
+    assert [(each, each.read_bytes()) for each in path.parent.iterdir()] == [(path, b"old")]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

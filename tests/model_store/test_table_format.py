@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from model_store.formulas import from_cell, may_need_marks, to_cell
+from model_store.table_format import from_cell, may_need_marks, to_cell
 
 
 @pytest.mark.parametrize("own", ",\t")

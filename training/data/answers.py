@@ -1,25 +1,28 @@
-"""Who gave which answer: a column for each expert, or the long form, with a row for each answer."""
+"""The experts' answers in the data: who gave each, the rows that they alone label, and notices of what is odd."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.channels import DEFAULT_EXPERT
-from model_store.inputs import InputSpec, RawInput
-from model_store.spelling import fold, tidy
-from training.data.dataset import DataError, Indices, Inputs, Source
-from training.data.groups import input_keys
-from training.data.splits import SPLIT_NAMES
+from model_store.spelling import fold, quoted, tidy
+from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Source
+from training.data.splits import SPLIT_NAMES, input_keys
 
 # Each has a channel, and a column of answers as long as the data.
 MOST_EXPERTS = 500
 _LONGEST_NAME = 200
 # If more of a log's rows than this repeat another, down to who answered, its scores are too coarse to name a case.
 _MOST_REPEATS = 0.01
+
+# A fifth of them is held out for calibration, which needs five.
+FEWEST_TRUE_ROWS = 25
+
+# On fewer answers than this, a good expert may well make no mistake.
+FLAWLESS_ANSWERS = 50
 
 
 def checked_name(text: str, where: str) -> str:
@@ -38,7 +41,7 @@ def check_size(experts: int, where: object) -> None:
         )
 
 
-def one_row_an_input(source: Source, *, scores: bool = False) -> Source:
+def to_wide_form(source: Source, *, scores: bool = False) -> Source:
     """The long form as the wide one. An expert's second answer to an input starts a second row, so none is lost."""
     if source.answered_by is None:
         return source
@@ -62,10 +65,6 @@ def one_row_an_input(source: Source, *, scores: bool = False) -> Source:
     if coarse := scores and source.groups is None and rows - len(given) > _MOST_REPEATS * rows:
         places = list(range(rows))
     kept = np.unique(places, return_index=True)[1]
-
-    def of_kept(column: Sequence[str]) -> list[str]:
-        return [column[row] for row in kept.tolist()]
-
     answers = {name: [""] * len(kept) for name in names.values()}
     for place, name, cell in zip(places, who, cells, strict=True):
         if name:
@@ -82,16 +81,8 @@ def one_row_an_input(source: Source, *, scores: bool = False) -> Source:
         notices.append("Many rows have the same scores, so each is a case. --group-column joins a case's answers.")
     elif disputed := sum(count > 1 for count in labelled.values()):
         notices.append(f"{disputed:,} inputs have more than one label, and keep a row for each.")
-    return replace(
-        source,
-        inputs=source.inputs if len(kept) == rows else Chosen(source.inputs, kept),
-        labels=of_kept(source.labels),
-        answers=answers | {name: of_kept(each) for name, each in wide.items()},
-        answered_by=None,
-        splits=source.splits and of_kept(source.splits),
-        groups=source.groups and of_kept(source.groups),
-        notices=(*source.notices, *notices),
-    )
+    subset = replace(source, answers=wide, answered_by=None).subset(kept)
+    return replace(subset, answers={**answers, **subset.answers}, notices=(*source.notices, *notices))
 
 
 def _spellings(source: Source, who: Sequence[str]) -> dict[str, str]:
@@ -105,7 +96,7 @@ def _spellings(source: Source, who: Sequence[str]) -> dict[str, str]:
     return dict(sorted(names.items()))
 
 
-def as_one_team(sources: Sequence[Source]) -> tuple[tuple[str, ...], list[Source]]:
+def unify_experts(sources: Sequence[Source]) -> tuple[tuple[str, ...], list[Source]]:
     """Everyone who answers in any of them, and the sources with those names. The first spelling is kept."""
     names: dict[str, str] = {}
     for source in sources:
@@ -124,28 +115,65 @@ def as_one_team(sources: Sequence[Source]) -> tuple[tuple[str, ...], list[Source
     return experts, [replace(source, answers=renamed(source.answers)) for source in sources]
 
 
-class Chosen:
-    """Some of another's rows, in their order."""
+def labelled_by_answers(source: Source) -> Source:
+    """An empty label becomes the row's commonest answer, and is marked as no more than that."""
+    labels, filled = list(source.labels), np.full(len(source.labels), False)
+    for row, label in enumerate(source.labels):
+        if not fold(label) and (given := [cells[row] for cells in source.answers.values() if fold(cells[row])]):
+            votes = Counter(map(fold, given))
+            labels[row], filled[row] = max(given, key=lambda answer: votes[fold(answer)]), True
+    if not filled.any():
+        return source
+    notices = [f"{filled.sum():,} of {len(labels):,} rows have an answer and no label, so the answer is learnt."]
+    true = set(map(fold, source.labels)) - {""}
+    if true and (novel := list(dict.fromkeys(each for each in labels if fold(each) and fold(each) not in true))):
+        notices.append(
+            f"These are answers and never a label: {quoted(novel)}. Empty the cells of any that is no class."
+        )
+    if source.expert_labelled is not None:
+        filled |= source.expert_labelled
+    return replace(source, labels=labels, expert_labelled=filled, notices=(*source.notices, *notices))
 
-    def __init__(self, inputs: Inputs, rows: NDArray[np.intp]) -> None:
-        self._inputs, self._rows = inputs, rows
 
-    @property
-    def kind(self) -> str:
-        return self._inputs.kind
+def true_rows(sources: Sequence[Source]) -> int:
+    return sum(int((~source.by_expert).sum()) for source in sources)
 
-    @property
-    def fingerprint(self) -> str:
-        return hashlib.sha256(self._inputs.fingerprint.encode() + self._rows.tobytes()).hexdigest()
 
-    def __len__(self) -> int:
-        return len(self._rows)
+def lacks_truth(sources: Sequence[Source]) -> bool:
+    """Whether there is too little truth to measure anyone by, so that the aim is to agree with the expert."""
+    return true_rows(sources) < min(FEWEST_TRUE_ROWS, sum(int(source.by_expert.sum()) for source in sources))
 
-    def raw(self, indices: Indices) -> Iterator[RawInput]:
-        return self._inputs.raw(self._rows[np.asarray(indices, np.intp)])
 
-    def describe(self, index: int) -> str:
-        return self._inputs.describe(int(self._rows[index]))
+def agreement_notices(sources: Sequence[Source]) -> list[str]:
+    if not (lacks_truth(sources) and (true := true_rows(sources))):
+        return []
+    return [f"The truth is known for {true:,} rows, which are trained on. To measure by it takes {FEWEST_TRUE_ROWS}."]
 
-    def default_spec(self) -> InputSpec:
-        return self._inputs.default_spec()
+
+def outside_notices(experts: Sequence[str], cells: Sequence[Sequence[str]], answers: NDArray[np.int64]) -> list[str]:
+    """`cells` has each expert's texts, and `answers` [N, J] their classes."""
+    outside = answers == OUTSIDE
+    texts = Counter(cells[expert][row] for row, expert in np.argwhere(outside).tolist())
+    if not texts:
+        return []
+    counts = outside.sum(axis=0)
+    names = [experts[each] for each in np.argsort(-counts, kind="stable").tolist() if counts[each]]
+    who = f" They are from {quoted(names, whole=True)}." if len(experts) > 1 else ""
+    return [
+        f"{texts.total():,} of {(answers != NOT_ASKED).sum():,} answers are outside the classes, and count as failed"
+        f" consultations: {quoted(text for text, _ in texts.most_common())}.{who} Leave a cell empty where the expert"
+        " wasn't asked."
+    ]
+
+
+def flawless_notices(experts: Sequence[str], labels: NDArray[np.int64], answers: NDArray[np.int64]) -> list[str]:
+    counts, right = (answers != NOT_ASKED).sum(axis=0), (answers == labels[:, None]).sum(axis=0)
+    flawless = np.flatnonzero((counts >= FLAWLESS_ANSWERS) & (right == counts))
+    if not len(flawless):
+        return []
+    names = quoted((experts[each] for each in flawless.tolist()), whole=True)
+    whose = f"the answers from {names}" if len(experts) > 1 else "the expert's answers"
+    return [
+        f"Warning: all {counts[flawless].sum():,} of {whose} equal the label. If those labels were copied from the"
+        " answers, an expert's accuracy is only agreement with itself, and every system cost is too low."
+    ]

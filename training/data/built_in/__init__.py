@@ -1,1 +1,0 @@
-"""The data sets that --data knows by name."""
