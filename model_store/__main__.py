@@ -1,4 +1,4 @@
-"""python -m model_store list|show|promote|rollback|verify"""
+"""The `deferral models` command: list, show, promote, rollback and verify."""
 
 import argparse
 import logging
@@ -12,7 +12,7 @@ from model_store.store import Store, default_root, parse_reference
 
 
 def _references(store: Store, reference: str | None) -> Iterator[tuple[str, int]]:
-    """One version, every version of one name, or everything."""
+    """Yields one version, every version of one name, or everything."""
     name, version = parse_reference(reference) if reference else (None, None)
     for each in [name] if name else store.names():
         for number in [version] if version else store.versions(each) or [store.promoted(each)]:

@@ -21,6 +21,8 @@ MANIFEST_FILE = "manifest.json"
 
 @dataclass(frozen=True)
 class Bundle:
+    """One version of a model in a store: its folder and its manifest."""
+
     name: str
     version: int
     path: Path

@@ -14,7 +14,7 @@ from model_store.spelling import fold, quoted
 
 
 class Interface(NamedTuple):
-    """As much of a version as its callers and experts depend on. Preprocessing is its own affair."""
+    """The part of a version that its callers and experts depend on, which leaves out its preprocessing."""
 
     kind: str
     classes: tuple[str, ...]
@@ -32,13 +32,18 @@ class Interface(NamedTuple):
 
 
 class VersionChange(NamedTuple):
+    """What it means for a running service to go from one version to another."""
+
     notes: list[str]  # What an operator should know, though nothing stands in the way.
     obstacle: str | None  # Why no running service can follow it.
     caution: str | None  # Which services can't, for the sake of their experts or their policy.
 
 
 def compare(before: Manifest, after: Manifest, promoted: Iterable[Interface] = ()) -> VersionChange:
-    """`promoted` are the versions that the name has meant. A service that lags may skip over some of them."""
+    """Returns what changes between two versions.
+
+    `promoted` are all that the name has meant, since a service that lags may skip some.
+    """
     old, new = Interface.of(before), Interface.of(after)
     if old not in lineage(new, promoted, old):
         return VersionChange([], _obstacle(old, new), None)
@@ -48,18 +53,18 @@ def compare(before: Manifest, after: Manifest, promoted: Iterable[Interface] = (
 
 
 def lineage(own: Interface, promoted: Iterable[Interface], *more: Interface) -> list[Interface]:
-    """`own`, and then those that a service can reach from it with no restart."""
+    """Returns `own`, and then the interfaces that a service can reach from it with no restart."""
     return connected(own, [*promoted, *more], lambda one, other: _obstacle(one, other) is None)
 
 
 def leeway(own: Interface, related: Sequence[Interface]) -> Leeway:
-    """What lets `own` read a request that was written for any of the others."""
+    """Returns the leeway that lets `own` read a request that was written for any of the `related`."""
     ours, theirs = _keys(own.features), [_keys(each.features) for each in related]
     return Leeway(optional=ours - ours.intersection(*theirs), ignored=ours.union(*theirs) - ours)
 
 
 def mismatch(one: Interface, other: Interface) -> str | None:
-    """Why the two don't answer just the same requests with just the same classes, if so."""
+    """Returns why two versions don't answer just the same requests with just the same classes, or None."""
     if obstacle := _obstacle(one, other):
         return obstacle
     for what, ours, theirs in [("classes", one.classes, other.classes), ("features", one.features, other.features)]:
@@ -69,7 +74,7 @@ def mismatch(one: Interface, other: Interface) -> str | None:
 
 
 def beyond(names: Iterable[str], others: Iterable[str]) -> list[str]:
-    """Those of `names` that aren't among `others`, in any spelling."""
+    """Returns the `names` that aren't among the `others`, in any spelling."""
     known = _keys(others)
     return [name for name in names if fold(name) not in known]
 
@@ -82,7 +87,7 @@ def _keys(names: Iterable[str]) -> frozenset[str]:
 
 
 def _obstacle(old: Interface, new: Interface) -> str | None:
-    """There is one in both directions or in neither, so whatever a service follows can be rolled back."""
+    """Returns why a service can't go between two versions. It is symmetric, so any change can be rolled back."""
     if old.kind != new.kind:
         return f"one takes {old.kind}s and the other {new.kind}s"
     if old.reading != new.reading:

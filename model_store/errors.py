@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class DeferralError(Exception):
-    """The message names the cause and, where there is one, the remedy."""
+    """A failure that a user can put right. Its message names the cause and, where there is one, the remedy."""
 
 
 class BundleError(DeferralError):

@@ -1,4 +1,4 @@
-"""Writing files safely: a crash leaves the old content or the new and no draft, and people's data stays private."""
+"""Safe writing of files: a crash leaves the old content or the new and no draft, and people's data stays private."""
 
 import hashlib
 import os
@@ -33,7 +33,7 @@ def flush_to_disk(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """A draft that takes the place of `path` once it is whole. Neither a failure nor a kill leaves it behind."""
+    """Yields a draft that takes the place of `path` once it is whole. Neither a failure nor a kill leaves it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with draft_path(path.parent) as draft:
         if private:
@@ -52,7 +52,10 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def create_private(path: Path) -> None:
-    """One that exists isn't opened, since closing it would drop any lock that SQLite holds on it for this process."""
+    """Creates a file that only its owner may read, or closes an existing one to others.
+
+    An existing one isn't opened, since closing it would drop any lock that SQLite holds on it for this process.
+    """
     try:
         path.touch(PRIVATE_FILE, exist_ok=False)
     except FileExistsError:
@@ -61,7 +64,7 @@ def create_private(path: Path) -> None:
 
 
 def close_to_others(path: Path) -> None:
-    """Leaves to its owner what everybody may use. What is shared with a group alone was shared on purpose."""
+    """Restricts to its owner a file that everybody may use. One shared with a group alone was shared on purpose."""
     with suppress(OSError):  # Only its owner can change it, and some file systems have no modes.
         if (mode := path.stat().st_mode) & stat.S_IRWXO:
             path.chmod(mode & stat.S_IRWXU)
@@ -69,7 +72,7 @@ def close_to_others(path: Path) -> None:
 
 @contextmanager
 def draft_path(parent: Path) -> Iterator[Path]:
-    """A new name. Whatever has it is removed when the block ends, or when this process does, even by SIGKILL.
+    """Yields a new path, which is removed when the block ends, or when this process does, even by SIGKILL.
 
     It isn't hidden, so that what a power cut leaves can be seen.
     """
@@ -89,7 +92,7 @@ def draft_path(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def draft_folder(parent: Path | None = None) -> Iterator[Path]:
-    """By default in the system's temporary folder."""
+    """Yields a private folder that is removed as a draft is, by default in the system's temporary folder."""
     with draft_path(parent or Path(tempfile.gettempdir())) as path:
         path.mkdir(PRIVATE_FOLDER)
         yield path

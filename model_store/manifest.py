@@ -53,6 +53,8 @@ class FittedRows(_Record):
 
 
 class Manifest(_Record):
+    """Everything but the graph that is needed to use a bundle, and how it was fitted."""
+
     format_version: int = FORMAT_VERSION
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     classes: tuple[str, ...] = Field(min_length=2)
@@ -73,7 +75,7 @@ class Manifest(_Record):
 
     @property
     def is_blank(self) -> bool:
-        """It has learnt nothing, and so has no label to give."""
+        """Whether the bundle has learnt nothing, and so has no label to give."""
         return self.recipe.keys() == {"data", "refit_flags"} and self.recipe["data"] is None
 
     @field_validator("classes")

@@ -22,7 +22,7 @@ class PairedDifference:
 
 
 def paired_difference(cases: int, only_a_right: int, only_b_right: int) -> PairedDifference:
-    """Compare A with B on `cases` independent cases with known truth. With no cases, the interval is -1 to 1."""
+    """Compares A with B on `cases` independent cases with known truth. With no cases, the interval is -1 to 1."""
     if min(only_a_right, only_b_right) < 0 or only_a_right + only_b_right > cases:
         raise ValueError(f"{cases} cases cannot hold {only_a_right} wins for A and {only_b_right} for B")
     if cases == 0:
@@ -46,7 +46,7 @@ def _upper_end(cases: int, wins: int, losses: int) -> float:
 
 
 def _spread(cases: int, wins: int, losses: int, difference: float) -> float:
-    """The standard deviation of wins minus losses, at the likeliest chance of a loss given this true difference."""
+    """Returns the standard deviation of wins minus losses, at the likeliest chance of a loss for this difference."""
     linear = (2 * cases - wins + losses) * difference - wins - losses
     constant = -losses * difference * (1 - difference)
     loss_chance = (math.sqrt(max(linear**2 - 8 * cases * constant, 0.0)) - linear) / (4 * cases)

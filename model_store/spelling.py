@@ -25,7 +25,7 @@ _PLAIN = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "’": "'"})
 
 
 def tidy(text: str) -> str:
-    """The spelling to show: no outer spaces, and a whole number without decimals."""
+    """Returns the spelling to show: no outer spaces, and a whole number without decimals."""
     text = text.strip()
     if len(text) > LONGEST_NAME:
         return text
@@ -36,12 +36,12 @@ def tidy(text: str) -> str:
 
 
 def same(one: str | None, other: str | None) -> bool:
-    """Versions of one model may spell a class differently."""
+    """Returns whether two names are one, since versions of a model may spell a class differently."""
     return one == other or (one is not None and other is not None and fold(one) == fold(other))
 
 
 def fold(text: str) -> str:
-    """The key to compare by."""
+    """Returns the key by which a name is compared: tidied and case-folded."""
     text = tidy(text)
     return text if len(text) > LONGEST_NAME else text.casefold()
 
@@ -72,5 +72,5 @@ def read_number(text: str, mark: DecimalMark) -> float | None:
 
 
 def point_may_be_thousands(text: str) -> bool:
-    """As in 2.500."""
+    """Returns whether a number's point could mark either decimals or thousands, as in 2.500."""
     return "." in text and None not in (read_number(text, "point"), read_number(text, "comma"))

@@ -47,6 +47,8 @@ def parse_reference(reference: str) -> tuple[str, int | None]:
 
 
 class Store:
+    """The bundles in one folder, by name and version."""
+
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root)
 
@@ -69,7 +71,7 @@ class Store:
         return versions or [first]
 
     def promotion_stamp(self, name: str) -> object:
-        """It changes with each promotion and rollback, and is quick to get."""
+        """Returns a value that changes with each promotion and rollback, and is quick to get."""
         try:
             status = (self.root / name / _PROMOTIONS_FILE).stat()
         except OSError:
@@ -77,13 +79,13 @@ class Store:
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def interfaces(self, name: str, skipping: Container[int] = ()) -> dict[int, Interface]:
-        """Of each version that has ever been promoted, and whose manifest is still there."""
+        """Returns the interface of each version that has ever been promoted, and whose manifest is still there."""
         wanted = [each for each in sorted({*self.promotions(name), *self._rolled_back(name)}) if each not in skipping]
         manifests = ((each, peek_manifest(self.root / name / str(each))) for each in wanted)
         return {version: Interface.of(manifest) for version, manifest in manifests if manifest}
 
     def open(self, reference: str) -> Bundle:
-        """The bundle NAME@VERSION, or NAME's promoted one, with its checksums verified."""
+        """Returns the bundle NAME@VERSION, or NAME's promoted one, with its checksums verified."""
         name, version = parse_reference(reference)
         versions = self._existing_versions(name)
         version = version or self.promoted(name)
@@ -92,7 +94,7 @@ class Store:
         return read_bundle(name, version, self.root / name / str(version))
 
     def check_writable(self, name: str) -> None:
-        """Before the long work whose result `publish` will take. It leaves nothing behind, not even the store."""
+        """Refuses a store that `publish` couldn't write to, before a long fit. It leaves nothing, even the store."""
         home = self.root / check_name(name)
         nearest = next(folder for folder in (home, *home.absolute().parents) if os.path.lexists(folder))
         try:
@@ -122,7 +124,7 @@ class Store:
         return self.open(f"{name}@{version}")
 
     def promote(self, name: str, version: int) -> None:
-        """It logs what changes, and warns if a running service won't follow."""
+        """Promotes a version, logs what changes, and warns if a running service won't follow."""
         bundle = self.open(f"{name}@{version}")
         self._rolled_back(name)  # If that record is damaged, it is refused before anything changes.
         try:
@@ -145,7 +147,7 @@ class Store:
         return promotions[-1]
 
     def _tell_of_change(self, earlier: list[int], bundle: Bundle) -> None:
-        """`earlier` ends with the version that was promoted. A service that refused it is on the one before."""
+        """Logs the change from the last of `earlier`. A service that refused that version is on the one before."""
         promoted = self.interfaces(bundle.name).values()
         for version in reversed(earlier):
             if (before := peek_manifest(bundle.path.with_name(str(version)))) is None:

@@ -27,13 +27,13 @@ _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def role(column: str) -> str | None:
-    """Which reserved column this is, however it has been retyped. None for a feature."""
+    """Returns which reserved column this is, however it has been retyped, or None for a feature."""
     name = re.sub(r"[- ]", "_", fold(column))
     return name if name in RESERVED else None
 
 
 def to_column(feature: str) -> str:
-    """A feature keeps its name, unless that would be taken for something else."""
+    """Returns a feature's column: its name, with a prefix if that would be taken for something else."""
     taken = role(feature) or fold(feature).startswith((_FEATURE, EXPERT_PREFIX)) or to_cell(feature) != feature
     return _FEATURE + feature if taken else feature
 
@@ -56,7 +56,7 @@ def from_cell(cell: str, separator: str = ",") -> str:
 
 
 def may_need_marks(texts: Iterable[str], separator: str) -> bool:
-    """Whether `to_cell` changes any of these. It is quicker than asking of each."""
+    """Returns whether `to_cell` changes any of the texts. It is quicker than asking of each."""
     distinct = set(texts)
     if any(map(_after_separator(separator).search, distinct)):
         return True
@@ -69,6 +69,9 @@ def _starts_formula(text: str) -> bool:
 
 @cache
 def _after_separator(own: str, mark: str = "") -> re.Pattern[str]:
-    """Quotes do protect the file's own separator. Commas are common in text, so they are spared where that holds."""
+    """Returns the pattern of a formula after a separator.
+
+    Quotes do protect the file's own separator. Commas are common in text, so they are spared where that holds.
+    """
     others = _SEPARATORS.replace(",", "") if own == "," else _SEPARATORS
     return re.compile(rf"""([{others}]){mark}(?='*(?:"|[^\S\t\r\n])*{_SIGN})""")

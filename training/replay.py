@@ -1,4 +1,4 @@
-"""python -m training.replay: sends held-out rows to a running service, and scores its decisions."""
+"""The `deferral replay` command, which sends held-out rows to a running service and scores its decisions."""
 
 import argparse
 import json

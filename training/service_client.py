@@ -43,7 +43,7 @@ def served_model(client: Client) -> dict[str, Any]:
 
 
 def readable_policy(client: Client, *, needed: bool) -> dict[str, Any] | None:
-    """None if it isn't needed, and the key may not read it."""
+    """Returns the service's policy, or None if the key may not read it and it isn't `needed`."""
     try:
         return client.policy()
     except ServiceError as error:
@@ -58,7 +58,7 @@ def predict(client: Client, body: Body) -> Decision:
 
 
 def answer_case(client: Client, decision_id: str, label_of: Callable[[str], str | None], turn: int) -> bool:
-    """As the expert whose case it is. False if there is no open case, a reviewer has it, or there is no label."""
+    """Answers a case as its expert. Returns False if none is open, a reviewer has it, or there is no label."""
     try:
         # No reviewer may answer two steps of a chain, so each later turn is played under another name.
         case = client.claim(reviewer=f"replay-{turn + 1}" if turn else "replay", id=decision_id)

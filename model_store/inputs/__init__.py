@@ -1,4 +1,4 @@
-"""From what a user sends to the graph's input. Training, evaluation and serving share this one preprocessing.
+"""The preprocessing from what a user sends to the graph's input, which training, evaluation and serving share.
 
 A new kind is one file here, with its `Spec` and its `InputKind`, and a place in `InputSpec` and `KINDS`.
 """

@@ -69,7 +69,7 @@ class ImageSpec(Spec):
         return blank
 
     def decode(self, image: Image.Image) -> NDArray[np.uint8]:
-        """The rest of `encode`, for a caller that has looked at the header first."""
+        """Decodes and resizes an opened image, for a caller that has looked at its header first."""
         return self.fit(to_rgb(load_upright(image, at_least=self.short_side or max(self.height, self.width))))
 
     def fit(self, image: Image.Image) -> NDArray[np.uint8]:
@@ -80,7 +80,7 @@ class ImageSpec(Spec):
         return np.frombuffer(image.tobytes(), np.uint8).reshape(self.shape)
 
     def _crop(self, image: Image.Image) -> tuple[float, float, float, float] | None:
-        """The centre crop in the source's coordinates, so that only the pixels which are kept get resampled."""
+        """Returns the centre crop in the source's coordinates, so that only the kept pixels get resampled."""
         if self.short_side is None:
             return None
         short = min(image.size)

@@ -23,16 +23,18 @@ _EMPTY_TYPES = ("NAType", "NaTType")
 
 
 class Encoded(NamedTuple):
+    """A batch of encoded inputs, with the error of each that failed."""
+
     tensors: Tensor  # One for each input. That of a failed one means nothing.
     errors: dict[int, str]  # By position.
 
     def good(self) -> NDArray[np.intp]:
-        """The positions of the others."""
+        """Returns the positions of the inputs that didn't fail."""
         return np.delete(np.arange(len(self.tensors)), list(self.errors))
 
 
 def encode_each(spec: InputSpec, sources: Cells, read: Callable[[Any], RawInput], threads: int = 1) -> Encoded:
-    """`read` gives a source's raw input, or raises an InputError."""
+    """Encodes inputs one by one. `read` gives a source's raw input, or raises an InputError."""
     encoded = Encoded(np.zeros((len(sources), *spec.shape), spec.dtype), {})
 
     def encode(position: int) -> None:
@@ -50,7 +52,7 @@ def encode_each(spec: InputSpec, sources: Cells, read: Callable[[Any], RawInput]
 
 
 def encode_columns(spec: InputSpec, columns: Sequence[Cells], readers: Sequence[Feature] | None = None) -> Encoded:
-    """What `spec.encode` gives for each row, from a column for each feature.
+    """Returns what `spec.encode` gives for each row, from a column for each feature.
 
     `readers` stand in for the features, where a table writes its numbers in a way of its own.
     """
@@ -69,7 +71,7 @@ def encode_columns(spec: InputSpec, columns: Sequence[Cells], readers: Sequence[
 
 
 def plain_value(cell: Any) -> object:
-    """A cell of a table or a DataFrame, as a request would send it."""
+    """Returns a cell of a table or a DataFrame, as a request would send it."""
     if isinstance(cell, np.number | np.bool_):
         cell = cell.item()
     if isinstance(cell, float | Decimal):
@@ -98,7 +100,7 @@ def _column(feature: Feature, cells: Cells, errors: dict[int, str]) -> NDArray[n
 
 
 def _plain_numbers(feature: Feature, cells: Cells, types: set[type]) -> NDArray[np.float64] | None:
-    """None unless the feature would read each cell just as Python does."""
+    """Returns a column's numbers, or None unless the feature would read each cell just as Python does."""
     try:
         if types <= {int, float, NoneType}:
             numbers = np.array(cells, np.float64)

@@ -1,4 +1,4 @@
-"""What a kind of input must know. Nothing outside its own file looks at a raw input's Python type."""
+"""The base classes of a kind of input. Nothing outside a kind's own file looks at a raw input's Python type."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -55,15 +55,15 @@ class Spec(BaseModel):
     def encode(self, raw: RawInput) -> Tensor: ...
 
     def encode_if_tiny(self, raw: RawInput) -> Tensor | None:
-        """None if it would hold up an event loop."""
+        """Encodes an input, or returns None if that would hold up an event loop."""
         return self.encode(raw)
 
     def encode_unless_large(self, raw: RawInput) -> Tensor | Callable[[], Tensor]:
-        """For an input that needs much memory, the rest of the work, which the caller does one at a time."""
+        """Encodes an input. If that needs much memory, returns the work instead, for the caller to do in turn."""
         return self.encode(raw)
 
     def truncated(self, encoded: Tensor) -> bool | None:
-        """Whether the model saw only a part of this input. None for a kind that is never cut."""
+        """Returns whether the model saw only a part of this input, or None for a kind that is never cut."""
         return None
 
     def files(self) -> dict[str, bytes]:
@@ -73,21 +73,21 @@ class Spec(BaseModel):
         return self
 
     def with_leeway(self, ask: Callable[[], Leeway]) -> Self:
-        """`ask` is called for each input whose features aren't just its own, since the answer may change."""
+        """Returns a copy that calls `ask` for each input with other features, since the answer may change."""
         copy = self.model_copy()
         copy._leeway = _LeewaySource(ask)
         return copy
 
     def identity(self, raw: RawInput) -> bytes:
-        """Equal for copies of one input."""
+        """Returns bytes that are equal for copies of one input."""
         return self.encode(raw).tobytes()
 
     def blank(self) -> Tensor:
-        """An input that any working graph can score."""
+        """Returns an input that any working graph can score."""
         return np.zeros(self.shape, self.dtype)
 
     def noise(self, rows: int, random: np.random.Generator) -> Tensor:
-        """A batch on which to try a graph when there is no data."""
+        """Returns a batch on which to try a graph when there is no data."""
         return random.integers(256, size=(rows, *self.shape)).astype(self.dtype)
 
 
@@ -110,18 +110,18 @@ class InputKind(ABC, Generic[Raw]):
 
     @abstractmethod
     def from_json(self, value: Any) -> Raw:
-        """`value` is a `json_type`."""
+        """Returns the input in a request's `json_field`, whose `value` is a `json_type`."""
 
     def joined(self, raw: Raw, beside: object) -> Raw:
-        """With the value of the field `json_beside`."""
+        """Returns the input with the value of the field `json_beside` added."""
         return raw
 
     def from_file(self, content: bytes) -> Raw:
-        """A bare body, or a form's file."""
+        """Returns the input in a bare body, or in a form's file."""
         raise self.refusal()
 
     def refusal(self) -> InputError:
-        """For an input of another kind."""
+        """Returns the error for an input of another kind."""
         return InputError(f"this model takes {self.expected}")
 
     @abstractmethod
@@ -131,42 +131,44 @@ class InputKind(ABC, Generic[Raw]):
     def restored(self, content: bytes) -> Raw: ...
 
     def fingerprint(self, raw: Raw) -> bytes:
-        """The same however the input was sent. Ledgers hold hashes of it, so it must never change."""
+        """Returns the same bytes however an input was sent. Ledgers hold their hashes, so they must never change."""
         return self.stored(raw)
 
     @abstractmethod
     def as_request(self, raw: Raw) -> Body:
-        """What to send to another service's /predict."""
+        """Returns what to send to another service's /predict."""
 
     @abstractmethod
     def for_reviewer(self, raw: Raw) -> Body: ...
 
     def is_large(self, raw: Raw) -> bool:
-        """Whether `for_reviewer` needs so much memory that a service does it for one input at a time."""
+        """Returns whether `for_reviewer` needs so much memory that a service does it for one input at a time."""
         return False
 
     def as_json(self, raw: Raw) -> dict[str, object]:
-        """As a request that can have other fields beside it."""
+        """Returns the input as a request's JSON, to which other fields can be added."""
         return dict(orjson.loads(self.as_request(raw).content))
 
     def beside_context(self, raw: Raw) -> Body:
-        """For a reviewer who is shown a context too."""
+        """Returns what a reviewer sees of an input when a context is shown too."""
         return self.for_reviewer(raw)
 
     @abstractmethod
     def columns(self, example: Raw) -> list[str]:
-        """Those that hold inputs like this one, in a table of cases."""
+        """Returns the columns that hold inputs like this one, in a table of cases."""
 
     def widened(self, columns: Sequence[str], others: Iterable[Raw]) -> list[str]:
-        """With those that `others` add. A kind whose columns never vary doesn't read them."""
+        """Returns the columns with any that `others` add. A kind whose columns never vary doesn't read them."""
         return list(columns)
 
     @abstractmethod
     def cells(self, raw: Raw, columns: Sequence[str], save: SaveFile) -> list[object]:
-        """An InputError says why it can't be exported, in words that follow a count of such cases."""
+        """Returns an input's cells in a table of cases. An InputError's words follow a count of such cases."""
 
 
 class Input(NamedTuple):
+    """A raw input with its kind, and any context that was sent beside it."""
+
     kind: InputKind[Any]
     raw: RawInput
     context: bytes | None = None  # A JSON object, for reviewers and remote experts. A model is given `raw` alone.
@@ -178,5 +180,5 @@ class Input(NamedTuple):
         return Body(orjson.dumps(document), "application/json")
 
     def for_reviewer(self) -> Body:
-        """Without the context."""
+        """Returns what a reviewer sees of the input, apart from its context."""
         return self.kind.for_reviewer(self.raw) if self.context is None else self.kind.beside_context(self.raw)

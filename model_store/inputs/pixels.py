@@ -1,4 +1,4 @@
-"""Encoded image bytes → upright RGB pixels, for a model or for a person."""
+"""Decoding of an image's bytes to upright RGB pixels, for a model or for a person."""
 
 import io
 import math
@@ -102,7 +102,7 @@ def load_upright(image: Image.Image, at_least: int) -> Image.Image:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Transparency shows white."""
+    """Converts an image to RGB, in which transparency shows white."""
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey to white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
@@ -117,7 +117,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def for_display(upload: bytes) -> tuple[bytes, str]:
-    """The image and its media type. It is always encoded afresh, so no byte of an upload reaches a browser."""
+    """Returns an image and its media type. It is encoded afresh, so no byte of an upload reaches a browser."""
     image = to_rgb(_brightened(load_upright(open_image(upload), at_least=_MAX_SHOWN_SIDE // 2)))
     image.thumbnail((_MAX_SHOWN_SIDE, _MAX_SHOWN_SIDE))
     image.info.clear()
@@ -128,7 +128,7 @@ def for_display(upload: bytes) -> tuple[bytes, str]:
 
 
 def _brightened(image: Image.Image) -> Image.Image:
-    """Instruments write 10 or 12 bits into 16-bit grey files, which on the full scale look black."""
+    """Stretches a 16-bit grey image that has only 10 or 12 bits, as instruments write. It would look black."""
     if not image.mode.startswith("I"):
         return image
     pixels = np.asarray(image)
@@ -138,7 +138,10 @@ def _brightened(image: Image.Image) -> Image.Image:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    """Not `ImageOps.exif_transpose`, which writes the EXIF again and so fails on a bad tag that we have no use for."""
+    """Returns the turn that makes an image upright.
+
+    `ImageOps.exif_transpose` writes the EXIF again, and so fails on a bad tag that we have no use for.
+    """
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, struct.error):
@@ -155,7 +158,7 @@ def _open_with_pillow(data: bytes) -> Image.Image:
 
 
 class _RationedFile(io.BytesIO):
-    """Pillow searches a damaged header byte by byte, which in a large file would take many seconds."""
+    """A file that allows only so many reads. Pillow searches a damaged header byte by byte, for many seconds."""
 
     reads_left: float = _MAX_HEADER_READS
 
@@ -167,7 +170,7 @@ class _RationedFile(io.BytesIO):
 
 
 def _is_heic(data: bytes) -> bool:
-    """AVIF has the same container. The brands that open the file tell them apart."""
+    """Returns whether a file is HEIC. AVIF has the same container, and only the opening brands differ."""
     return data[4:8] == b"ftyp" and _HEIC_BRAND.search(data[8 : min(int.from_bytes(data[:4]), 256)]) is not None
 
 

@@ -21,7 +21,7 @@ from model_store.table_format import IMAGE, TEXT
 
 
 def input_columns(manifest: Manifest) -> list[str]:
-    """Those that hold a bundle's inputs, in a table like the one that it was fitted on."""
+    """Returns the columns that hold a bundle's inputs, in a table like the one that it was fitted on."""
     spec, data = manifest.input, manifest.recipe.get("data")
     if spec.features:
         return [each.name for each in spec.features]
@@ -30,7 +30,7 @@ def input_columns(manifest: Manifest) -> list[str]:
 
 
 def is_frame(data: object) -> bool:
-    """Whether it is a DataFrame of pandas or polars, or an Arrow table. None of those need be installed."""
+    """Returns whether the data is a DataFrame of pandas or polars, or an Arrow table. None need be installed."""
     return hasattr(data, "shape") and hasattr(data, "columns")
 
 
@@ -43,7 +43,7 @@ def column_cells(column: Any) -> list[Any]:
 
 
 def encoded_values(manifest: Manifest, inputs: Any) -> Iterator[Encoded]:
-    """In batches. Columns and keys that the bundle has no use for are passed over."""
+    """Yields the encoded inputs in batches. Columns and keys that the bundle has no use for are passed over."""
     spec, names = manifest.input, input_columns(manifest)
     size = KINDS[spec.kind].batch_rows
     if is_frame(inputs):
@@ -59,13 +59,13 @@ def encoded_values(manifest: Manifest, inputs: Any) -> Iterator[Encoded]:
 
 
 def cell_reader(spec: InputSpec, folder: Path = Path()) -> Callable[[object], RawInput]:
-    """For a kind of input that takes one cell. Paths start from `folder`."""
+    """Returns the function from a cell to a raw input, for a kind that takes one. Paths start from `folder`."""
     readers: dict[str, Callable[[object], RawInput]] = {"image": partial(image_bytes, folder=folder), "text": _text}
     return readers[spec.kind]
 
 
 def image_bytes(cell: object, folder: Path = Path()) -> bytes:
-    """From a file's content, its path from `folder`, a struct of the two, or a Pillow image."""
+    """Returns an image's file, from its content, its path in `folder`, a struct of the two, or a Pillow image."""
     if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
         cell = cell.get("bytes") or cell.get("path")
     if isinstance(cell, bytes):
@@ -90,14 +90,14 @@ def file_bytes(path: Path) -> bytes:
 
 
 def _text(cell: object) -> str:
-    """A spreadsheet makes a number of a message that is only digits."""
+    """Returns a cell as a text, even a number: a spreadsheet makes one of a message that is only digits."""
     if (value := plain_value(cell)) is not None and not isinstance(value, str | int | float):
         raise InputError("a text must be one string")
     return "" if value is None else str(value)
 
 
 def _as_png(image: Image.Image) -> bytes:
-    """With its EXIF, so that it is turned upright as its file would be."""
+    """Encodes an image with its EXIF, so that it is turned upright as its file would be."""
     file = io.BytesIO()
     try:
         in_png = image if image.mode in ("1", "L", "LA", "I;16", "P", "RGB", "RGBA") else image.convert("RGB")

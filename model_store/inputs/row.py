@@ -57,7 +57,7 @@ class Feature(BaseModel):
         return {category: self._encode(category) for category in self.categories or ()}
 
     def read(self, value: object) -> str | float | None:
-        """What a table's cell or a request's value stands for: a number, a category's name, or None for a gap."""
+        """Returns what a cell or a request's value stands for: a number, a category's name, or None for a gap."""
         if isinstance(value, str):
             value = value.strip() or None
         elif value is not None and not isinstance(value, int | float):
@@ -67,13 +67,13 @@ class Feature(BaseModel):
         return self._number(value) if isinstance(value, str) else value
 
     def bare(self, text: str) -> str | None:
-        """A numeric feature's text without its unit, or None for a gap."""
+        """Returns a numeric feature's text without its unit, or None for a gap."""
         if len(text) <= LONGEST_NAME and ((key := text.casefold()) in GAPS or key in self.gaps):
             return None
         return text.removesuffix(self.unit).rstrip()
 
     def encode(self, value: object) -> float:
-        """A number as it is; a category as its index, or UNSEEN; a gap as NaN."""
+        """Returns a number as it is, a category as its index or UNSEEN, and a gap as NaN."""
         # These two are most values in most requests, for which `read` has nothing to do.
         if type(value) is str:
             if (index := self._as_spelt.get(value)) is not None:
@@ -107,7 +107,7 @@ class Feature(BaseModel):
 
 
 def has_usual_names(raw: Row, features: Sequence[Feature]) -> bool:
-    """Folding takes time by the character, so a batch with many long names would hold up an event loop."""
+    """Returns whether a row's names are few and short. Folding many long ones would hold up an event loop."""
     return len(raw) <= len(features) + _SURPLUS_EXPLAINED and sum(map(len, raw)) <= _USUAL_NAME * (len(features) + 10)
 
 
@@ -149,7 +149,7 @@ class RowSpec(Spec):
         return self.encode(raw) if has_usual_names(raw, self.features) else None
 
     def allowing(self, raw: Row, leeway: Leeway) -> Row:
-        """Without the features that are ignored, and with a gap for each optional one that was left out."""
+        """Returns a row without the ignored features, and with a gap for each optional one that was left out."""
         kept = {name: value for name, value in raw.items() if fold(name) not in leeway.ignored}
         return kept | dict.fromkeys(leeway.optional - set(map(fold, raw)))
 
@@ -206,7 +206,7 @@ class RowKind(InputKind[Row]):
         return [to_column(name.strip()) for name in example]
 
     def widened(self, columns: Sequence[str], others: Iterable[Row]) -> list[str]:
-        """Rows may leave out a feature that a version added. Those with other features altogether add nothing."""
+        """Adds the features that some rows leave out. Rows with other features altogether add nothing."""
         own = frozenset(fold(from_column(each)) for each in columns)
         shapes = {frozenset(map(fold, names)): names for names in dict.fromkeys(map(tuple, others))}
         found = {fold(from_column(each)): each for each in columns}
@@ -238,10 +238,10 @@ def connected(start: _Node, others: Iterable[_Node], linked: Callable[[_Node, _N
 
 
 def _marked_as_text(value: object) -> object:
-    """In a CSV cell the text "2.125" would pass for the number, which a feature with decimal commas reads otherwise."""
+    """Marks a text such as "2.125". In CSV it would pass for the number, which decimal commas read otherwise."""
     return f"'{value}" if isinstance(value, str) and point_may_be_thousands(value.lstrip("'").strip()) else value
 
 
 def sent_as_text(cell: str) -> str | None:
-    """The text of an exported cell that is marked as text."""
+    """Returns the text of an exported cell that is marked as text, or None for another cell."""
     return cell[1:] if _marked_as_text(cell[1:]) == cell else None

@@ -24,24 +24,24 @@ _LARGEST_LOGIT = 1e30
 
 
 def scored_class(column: str) -> str | None:
-    """Whose score this column holds. None for any other column."""
+    """Returns the class whose score a column holds, or None for any other column."""
     before, colon, name = column.partition(":")
     return tidy(name) if colon and fold(before) == "score" else None
 
 
 def missing_scores_hint(missing: Iterable[str]) -> str:
-    """Ends a message about `missing` columns. Whoever lacks a score may have given their own model's columns."""
+    """Returns the end of a message about `missing` columns. Whoever lacks a score may have given features."""
     lacks_score = any(scored_class(column) is not None for column in missing)
     return ". This bundle holds no classifier: it takes the scores of yours" if lacks_score else ""
 
 
 def sum_slack(classes: int) -> float:
-    """How far from 1 probabilities may add up to, once they are rounded to two decimals."""
+    """Returns how far from 1 probabilities may add up to, once they are rounded to two decimals."""
     return min(0.005 * classes, 0.1) + ROUNDING
 
 
 def _scores_and_features(raw: Row) -> tuple[dict[str, Any], dict[str, object]]:
-    """The scores by class, and the features."""
+    """Returns the scores by class, and the features."""
     names = {column: scored_class(column) for column in raw}
     scores = {name: raw[column] for column, name in names.items() if name is not None}
     return scores, {column: raw[column] for column, name in names.items() if name is None}
@@ -96,7 +96,7 @@ class ScoreSpec(Spec):
         return np.concatenate([[by_key[key] for key in self.scored], self.others.encode(features)], dtype=np.float32)
 
     def doubtful(self, scores: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Of a row of scores for each input: `encode` takes all the others, so only these need be put to it."""
+        """Returns which rows of scores `encode` might refuse. It takes all the others, which need no check."""
         if self.reading == "logits":
             return np.asarray(~(np.abs(scores) <= _LARGEST_LOGIT).all(axis=1))
         usual, totals = ((scores >= 0) & (scores <= 1)).all(axis=1), scores.sum(axis=1)
@@ -154,7 +154,7 @@ class ScoreKind(RowKind):
         return Body(orjson.dumps(document), "application/json")
 
     def for_reviewer(self, raw: Row) -> Body:
-        """The scores are the model's guess, which would sway an answer. They are shown only for want of features."""
+        """Returns the features, or the scores if there are none. The model's guess would sway an answer."""
         return RowKind().as_request(_scores_and_features(raw)[1] or raw)
 
     def beside_context(self, raw: Row) -> Body:
@@ -167,7 +167,7 @@ class ScoreKind(RowKind):
         )
 
     def cells(self, raw: Row, columns: Sequence[str], save: SaveFile) -> list[object]:
-        """With two classes, one caller may send both probabilities and another only one."""
+        """Returns a case's cells. With two classes, one caller may send both probabilities and another one."""
         scores, features = _scores_and_features(raw)
         given = {fold(name): score for name, score in scores.items()}
         wanted = {column: fold(name) for column in columns if (name := scored_class(column)) is not None}

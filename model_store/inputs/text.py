@@ -86,7 +86,7 @@ class TextSpec(Spec):
         return checked_text(raw).strip().encode()
 
     def blank(self) -> Tensor:
-        """Of a usual length, since a service times its model on this."""
+        """Returns a text of a usual length, since a service times its model on this."""
         return self.encode("a " * _USUAL_TOKENS)
 
     def noise(self, rows: int, random: np.random.Generator) -> Tensor:

@@ -48,6 +48,8 @@ def cells_of(column: Any) -> Cells:
 
 
 class TableInputs:
+    """A table to score, whose columns are passed through beside the decisions."""
+
     def __init__(self, table: Table, manifest: Manifest, column: str | None, decimal: DecimalMark | None) -> None:
         self._table, self._spec, self._decimal = table, manifest.input, decimal
         self.columns, self.notices, self.features = list(table.columns), list(table.notices), self._spec.features
@@ -78,7 +80,7 @@ class TableInputs:
             yield list(zip(*batch, strict=True))
 
     def encode(self, batch: Batch, start: int) -> Encoded:
-        """`start` is the index of the batch's first row."""
+        """Encodes a batch, whose first row has the index `start`."""
         columns = [cells_of(batch[position]) for position in self._positions]
         if self._spec.features:
             encoded = encode_columns(self._spec, columns, self._readers)
@@ -100,7 +102,7 @@ class TableInputs:
 
     @cached_property
     def _readers(self) -> list[Feature]:
-        """The flag says how numbers are written, else the first rows do. Else it is as in the table of the fit."""
+        """The features with this table's decimal marks: by the flag, else by the first rows, else as fitted."""
         features = self._spec.features
         numeric = {
             self.columns[position]: feature
@@ -130,7 +132,7 @@ class TableInputs:
 
 
 class FolderInputs:
-    """Its one column is each file's path within the folder."""
+    """A folder of images or texts to score. Its one column is each file's path within the folder."""
 
     schema = None
     features = ()
@@ -189,7 +191,7 @@ def _is_empty(cell: object) -> bool:
 
 
 def _threads(spec: InputSpec) -> int:
-    """Only Pillow lets threads work at once, and a tiny image costs less than its trip to one."""
+    """Returns how many threads should decode. Only Pillow gains by them, and only on images that aren't tiny."""
     if not isinstance(spec, ImageSpec) or spec.height * spec.width < _THREADED_PIXELS:
         return 1
     return min(int(cpu_count()), _MOST_THREADS)

@@ -29,6 +29,8 @@ _USUAL_UNSEEN_SHARE = 0.1
 
 @dataclass
 class ScoringTotals:
+    """The counts of one pass through a file, and the messages that they give."""
+
     rows: int = 0
     failed: int = 0
     deferred: Counter[str] = field(default_factory=Counter)  # By expert.
@@ -45,7 +47,7 @@ class ScoringTotals:
         return f"Wrote {self.rows:,} rows to {out}. Of {scored:,} decisions, {deferred:,}{share} defer{whom}."
 
     def warnings(self, features: Sequence[Feature]) -> list[str]:
-        """A column that is spelt in another way than in the fit would be ignored without a word."""
+        """Returns warnings of columns that are spelt otherwise than in the fit, which the model would ignore."""
         if not features or self.rows < _FEWEST_ROWS_TO_WARN:
             return []
         unseen = zip(features, self.unseen / self.rows, strict=True)
@@ -77,7 +79,7 @@ def score_file(
     decide: Callable[[Encoded], dict[str, NDArray[Any]]],
     notify: Callable[[str], None],
 ) -> ScoringTotals:
-    """`decide` gives the `added` columns, less the inputs that fail. The file appears whole or not at all."""
+    """Writes the inputs beside the `added` columns that `decide` gives. The file appears whole or not at all."""
     theirs = list(inputs.schema or [pyarrow.field(name, pyarrow.string()) for name in inputs.columns])
     kept = [position for position, each in enumerate(theirs) if can_hold(out, each.type)]
     for notice in inputs.notices:
@@ -109,7 +111,7 @@ def score_file(
 
 
 def _with_gaps(values: NDArray[Any], kind: pyarrow.DataType, encoded: Encoded) -> Any:
-    """With an empty cell for each input that failed."""
+    """Returns a column of results, with an empty cell for each input that failed."""
     if encoded.errors:
         cells = np.full(len(encoded.tensors), None)
         cells[encoded.good()] = values
@@ -118,7 +120,7 @@ def _with_gaps(values: NDArray[Any], kind: pyarrow.DataType, encoded: Encoded) -
 
 
 def _free_names(theirs: Sequence[str], ours: Sequence[str], notify: Callable[[str], None]) -> list[str]:
-    """The caller's columns keep their names."""
+    """Returns names for our columns that none of the caller's has, since those keep theirs."""
     taken, names = set(map(fold, theirs)), []
     for name in ours:
         while fold(name) in taken:

@@ -37,7 +37,7 @@ def _text(cell: Any) -> str | None:
 
 
 def _sheet_cell(cell: Any, separator: str) -> object:
-    """A negative number with a decimal comma is no formula, and must stay a number."""
+    """Returns a cell with any formula escaped. A negative number with a decimal comma is none, and stays."""
     if type(cell) in _NUMBERS:
         return cell
     text = _text(cell) or ""
@@ -143,7 +143,7 @@ def format_of(out: Path) -> Format:
 
 
 def can_hold(out: Path, kind: pyarrow.DataType) -> bool:
-    """Only Parquet holds bytes, such as those of an image."""
+    """Returns whether an output can hold a type. Only Parquet holds bytes, such as those of an image."""
     types = pyarrow.types
     if types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind):
         return format_of(out) is _as_parquet

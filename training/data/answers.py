@@ -42,7 +42,7 @@ def check_size(experts: int, where: object) -> None:
 
 
 def to_wide_form(source: Source, *, scores: bool = False) -> Source:
-    """The long form as the wide one. An expert's second answer to an input starts a second row, so none is lost."""
+    """Turns a row for each answer into a column for each expert. An expert's second answer starts a second row."""
     if source.answered_by is None:
         return source
     rows, blank = len(source.labels), [""] * len(source.labels)
@@ -86,7 +86,7 @@ def to_wide_form(source: Source, *, scores: bool = False) -> Source:
 
 
 def _spellings(source: Source, who: Sequence[str]) -> dict[str, str]:
-    """Each name as it is shown, by its folded form, and in an order that the order of the rows doesn't change."""
+    """Returns each expert's name as shown, by its folded form, in an order that the rows' order doesn't change."""
     cells = source.answered_by or ()
     check_size(len(set(who) - {""}), "--expert-name-column")
     names: dict[str, str] = {}
@@ -97,7 +97,7 @@ def _spellings(source: Source, who: Sequence[str]) -> dict[str, str]:
 
 
 def unify_experts(sources: Sequence[Source]) -> tuple[tuple[str, ...], list[Source]]:
-    """Everyone who answers in any of them, and the sources with those names. The first spelling is kept."""
+    """Returns the experts of all the sources, and the sources with those names. The first spelling is kept."""
     names: dict[str, str] = {}
     for source in sources:
         for name in source.answers:
@@ -116,7 +116,7 @@ def unify_experts(sources: Sequence[Source]) -> tuple[tuple[str, ...], list[Sour
 
 
 def labelled_by_answers(source: Source) -> Source:
-    """An empty label becomes the row's commonest answer, and is marked as no more than that."""
+    """Fills each empty label with the row's commonest answer, and marks it as no more than that."""
     labels, filled = list(source.labels), np.full(len(source.labels), False)
     for row, label in enumerate(source.labels):
         if not fold(label) and (given := [cells[row] for cells in source.answers.values() if fold(cells[row])]):
@@ -140,7 +140,7 @@ def true_rows(sources: Sequence[Source]) -> int:
 
 
 def lacks_truth(sources: Sequence[Source]) -> bool:
-    """Whether there is too little truth to measure anyone by, so that the aim is to agree with the expert."""
+    """Returns whether there is too little truth to measure anyone by, so that the aim is agreement."""
     return true_rows(sources) < min(FEWEST_TRUE_ROWS, sum(int(source.by_expert.sum()) for source in sources))
 
 
@@ -151,7 +151,7 @@ def agreement_notices(sources: Sequence[Source]) -> list[str]:
 
 
 def outside_notices(experts: Sequence[str], cells: Sequence[Sequence[str]], answers: NDArray[np.int64]) -> list[str]:
-    """`cells` has each expert's texts, and `answers` [N, J] their classes."""
+    """Returns a notice of answers that are no class. `cells` has each expert's texts, and `answers` is [N, J]."""
     outside = answers == OUTSIDE
     texts = Counter(cells[expert][row] for row, expert in np.argwhere(outside).tolist())
     if not texts:

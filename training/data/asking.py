@@ -52,7 +52,7 @@ _UNUSABLE = ""
 def remote_answers(
     dataset: Dataset, file: Path, name: str, known: NDArray[np.int64], most_rows: int, seed: int
 ) -> NDArray[np.int64]:
-    """`known` with its gaps filled: from the cache, and by asking about a seeded sample of up to `most_rows` rows."""
+    """Fills the gaps in `known` from the cache, and by asking about a seeded sample of up to `most_rows` rows."""
     entry = _entry(file, name)
     with naming(file, entry.name):
         options = validated(_CLIENTS[entry.kind].Options, entry.options)
@@ -90,7 +90,7 @@ def _entry(file: Path, name: str) -> Entry:
 def _answer_cache(
     entry: Entry, options: RemoteOptions, classes: Sequence[str]
 ) -> Iterator[tuple[dict[str, str], TextIO]]:
-    """The answers so far by their input's digest, empty where one was unusable, and the file that takes more."""
+    """Yields the answers so far by their input's digest, "" where unusable, and the file that takes more."""
     asked = [entry.kind, options.url.get_secret_value(), options.model_dump_json(exclude=_INCIDENTAL), sorted(classes)]
     path = private_cache("answers") / f"{hashlib.sha256(json.dumps(asked).encode()).hexdigest()}.jsonl"
     try:
@@ -131,6 +131,8 @@ class _CallEstimates:
 
 
 class _Questioner:
+    """One run of questions to a remote expert, with its spending and its failures."""
+
     def __init__(
         self, entry: Entry, options: RemoteOptions, dataset: Dataset, answers: dict[str, str], log: TextIO
     ) -> None:
@@ -145,7 +147,7 @@ class _Questioner:
         self._stopped_by: ExpertError | None = None
 
     async def ask_all(self, digests: Mapping[int, str]) -> None:
-        """By row, ascending."""
+        """Asks about the rows that are the keys of `digests`, which must ascend."""
         kind, rows = KINDS[self._inputs.kind], list(digests)
         examples = self._inputs.raw(rows[:: max(1, len(rows) // _ESTIMATED_ON)])
         each = self._price + float(np.mean([self._client.quote(Input(kind, raw)).estimate for raw in examples]))
@@ -192,7 +194,7 @@ class _Questioner:
         self._usable, self._unusable = self._usable + bool(label), self._unusable + (not label)
 
     def _failed(self, error: ExpertError, *, others_answered: bool) -> None:
-        """A failure about one input counts only until some row has an answer, since the settings may be at fault."""
+        """Counts a failure. One about an input counts until some row has an answer: the settings may be wrong."""
         self._last_failure = error
         self._failures += not others_answered if error.broken else not any(self._answers.values())
         if isinstance(error, AccountError) or self._failures >= _FAILURES_IN_A_ROW:

@@ -26,7 +26,7 @@ def cache_folder() -> Path:
 
 
 def private_cache(name: str) -> Path:
-    """A folder of the cache, for what is made from the user's data."""
+    """Returns a folder of the cache, for what is made from the user's data."""
     folder = cache_folder() / name
     with contextlib.suppress(OSError):  # Whoever writes to it will say what is wrong.
         folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
@@ -35,7 +35,7 @@ def private_cache(name: str) -> Path:
 
 
 def cached_array(key_parts: Sequence[str], rows: int, batches: Callable[[], Iterable[NDArray[Any]]]) -> NDArray[Any]:
-    """The batches joined into one read-only array. `key_parts` must name everything that they depend on."""
+    """Returns the batches as one read-only array. `key_parts` must name everything that they depend on."""
     path = private_cache("arrays") / f"{_key(key_parts, rows)}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):  # Missing or cut short: compute it again.
         return _map(path)
@@ -47,7 +47,7 @@ def cached_array(key_parts: Sequence[str], rows: int, batches: Callable[[], Iter
 def temporary_array(
     owner: object, key_parts: Sequence[str], rows: int, batches: Callable[[], Iterable[NDArray[Any]]]
 ) -> NDArray[Any]:
-    """As `cached_array`, in a file with no name, which goes with `owner` or with the process.
+    """Returns the batches as one array in a file with no name, which goes with `owner` or with the process.
 
     It is for a service's cases. They may be erased or expire there, and the service can't reach this cache.
     """
@@ -91,7 +91,7 @@ def _mapped(file: BinaryIO) -> NDArray[Any]:
 
 
 class _RowsOnDisk(np.memmap[Any, Any]):
-    """Reads a list of rows from the file. Through the map, every page once touched would count as our memory."""
+    """A mapped array that reads a list of rows from its file. Pages touched through the map count as our memory."""
 
     descriptor: int | None = None  # Stays so for views, whose rows lie elsewhere in the file.
 

@@ -1,4 +1,4 @@
-"""From the text of labels and answers to classes and their indices."""
+"""The classes that the text of labels and answers gives, and their indices."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ _IN_A_NUMBER = re.compile(r"((?<!\w)[-.](?=\d)|(?<=\d)\W(?=\d))")
 
 
 def find_classes(labels: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
-    """The sorted classes, each in its commonest spelling, and a notice for each that had several."""
+    """Returns the sorted classes, each in its commonest spelling, and a notice for each that had several."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for cell, count in Counter(labels).items():
         if key := fold(cell):
@@ -34,7 +34,7 @@ def find_classes(labels: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
 
 
 def read_classes(given: Sequence[str]) -> tuple[str, ...]:
-    """The values of --classes: names, or one file with a name on each line."""
+    """Returns the classes from the values of --classes: names, or one file with a name on each line."""
     if len(given) == 1:
         try:
             given = Path(given[0]).expanduser().read_text(encoding="utf-8-sig").splitlines()
@@ -51,7 +51,7 @@ def read_classes(given: Sequence[str]) -> tuple[str, ...]:
 
 
 def class_indices(cells: Sequence[str], classes: Sequence[str], *, by_index: bool) -> NDArray[np.int64]:
-    """Each cell's class, NOT_ASKED for an empty cell, or OUTSIDE. With `by_index`, a number may stand for a class."""
+    """Returns each cell's class, NOT_ASKED if empty, or OUTSIDE. With `by_index`, a number may stand for a class."""
     known = {fold(name): index for index, name in enumerate(classes)}
     # Among classes called 1, 2 and 3, reading 0 as an index would hide that every label is off by one.
     if by_index and not any(map(_INTEGER.fullmatch, known)):
@@ -64,7 +64,7 @@ def class_indices(cells: Sequence[str], classes: Sequence[str], *, by_index: boo
 
 
 def _lookalike_notices(classes: Sequence[str]) -> list[str]:
-    """They stay apart, since C and C# or A and A- may well be different."""
+    """Returns a warning of classes that look alike. They stay apart, since C and C# or A and A- may differ."""
     alike = defaultdict(list)
     for name in classes:
         alike[_without_punctuation(fold(name)) or name].append(name)
@@ -78,7 +78,7 @@ def _lookalike_notices(classes: Sequence[str]) -> list[str]:
 
 
 def _without_punctuation(name: str) -> str:
-    """Symbols such as < and + are no punctuation."""
+    """Returns a name without punctuation or spaces. Symbols such as < and + stay."""
     parts = _IN_A_NUMBER.split(name)
     parts[::2] = ["".join(each for each in part if unicodedata.category(each)[0] not in "PZC") for part in parts[::2]]
     return "".join(parts)

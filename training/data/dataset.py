@@ -30,26 +30,28 @@ class DataError(DeferralError):
 
 
 class Inputs(Protocol):
+    """A data set's inputs, which are read by row when they are needed."""
+
     @property
     def kind(self) -> str: ...
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the content does."""
+        """A digest that changes when the content does."""
 
     def __len__(self) -> int: ...
 
     def raw(self, indices: Indices) -> Iterator[RawInput]:
-        """What a client would send the service for each of these rows. The indices must ascend."""
+        """Yields what a client would send the service for each of these rows. The indices must ascend."""
 
     def describe(self, index: int) -> str:
-        """Where a user finds this row."""
+        """Returns where a user finds this row."""
 
     def default_spec(self) -> InputSpec: ...
 
 
 class InputSubset:
-    """Some of another's rows, in their order."""
+    """Some rows of other inputs, in their order."""
 
     def __init__(self, inputs: Inputs, rows: NDArray[np.intp]) -> None:
         self._inputs, self._rows = inputs, rows
@@ -76,6 +78,8 @@ class InputSubset:
 
 
 class JoinedInputs:
+    """Several sources' inputs, end to end. `spec` has the categories of them all."""
+
     def __init__(self, parts: Sequence[Inputs], spec: RowSpec | None) -> None:
         self._parts, self._spec = parts, spec
         self._starts = np.cumsum([0, *map(len, parts)])
@@ -106,7 +110,7 @@ class JoinedInputs:
 
 @dataclass(frozen=True)
 class Source:
-    """One cell of text for each row, "" where it is empty. None stands for a column that the data lacks."""
+    """One value of --data as it was read, with a cell of text for each row. None stands for a column it lacks."""
 
     inputs: Inputs
     labels: Sequence[str]
@@ -144,6 +148,8 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """The rows of a fit or a report: their inputs, labels, experts' answers and splits."""
+
     classes: tuple[str, ...]
     labels: NDArray[np.int64]
     answers: NDArray[np.int64]  # [row, expert]: a class index, NOT_ASKED or OUTSIDE.
@@ -165,12 +171,12 @@ class Dataset:
 
     @property
     def drawn_groups(self) -> NDArray[np.int64]:
-        """Those that stay whole when rows are drawn for a split or a fold."""
+        """The groups that stay whole when rows are drawn for a split or a fold."""
         return self.groups if self.near_groups is None else self.near_groups
 
     @property
     def expert_answers(self) -> NDArray[np.int64]:
-        """Those of the first expert, for what knows of only one."""
+        """The first expert's answers, for code that knows of only one."""
         return self.answers[:, 0]
 
     @property
@@ -181,26 +187,26 @@ class Dataset:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with anything that a fit learns from, but not with where the data lies."""
+        """A digest that changes with anything that a fit learns from, but not with where the data lies."""
         columns = (self.labels, self.answers, self.splits, self.exported, self.expert_labelled)
         names = b"" if self.experts == (DEFAULT_EXPERT,) else repr(self.experts).encode()
         content = b"".join(each.tobytes() for each in columns) + names
         return self.inputs.fingerprint + hashlib.sha256(content).hexdigest()
 
     def answered_by_one(self, answers: NDArray[np.int64]) -> "Dataset":
-        """With these answers in place of its own."""
+        """Returns the data set with one expert's answers in place of its own."""
         return replace(self, answers=answers[:, None], experts=(DEFAULT_EXPERT,), labels_are_answers=False)
 
     def rows(self, split: Split) -> NDArray[np.intp]:
         return np.flatnonzero(self.splits == SPLITS.index(split))
 
     def untested_truth(self) -> NDArray[np.intp]:
-        """The train and validation rows whose label is the truth."""
+        """Returns the train and validation rows whose label is the truth."""
         rows = np.union1d(self.rows("train"), self.rows("validation"))
         return rows[~self.expert_labelled[rows]]
 
     def without(self, rows: NDArray[np.intp], why: str) -> "Dataset":
-        """`why` follows their count in a notice."""
+        """Returns the data set with some rows in no split. `why` follows their count in a notice."""
         if not len(rows):
             return self
         splits = self.splits.copy()

@@ -1,4 +1,4 @@
-"""Rows through a bundle's preprocessing, the same one that the service applies."""
+"""Encoding of rows by a bundle's preprocessing, the same one that the service applies."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ _BATCH_ROWS = 64
 
 
 def encoded_batches(inputs: Inputs, spec: InputSpec, indices: Indices, batch_size: int) -> Iterator[NDArray[Any]]:
-    """The indices must ascend."""
+    """Yields some rows as batches of the graph's input. The indices must ascend."""
     batch: list[NDArray[Any]] = []
     for index, raw in zip(indices, inputs.raw(indices), strict=True):
         with naming_row(inputs, index):
@@ -31,7 +31,7 @@ def encoded_batches(inputs: Inputs, spec: InputSpec, indices: Indices, batch_siz
 
 
 def encoded_array(dataset: Dataset, spec: InputSpec) -> NDArray[Any]:
-    """Every row, encoded once and mapped from disk, for reading in any order."""
+    """Returns every row, encoded once and mapped from disk, for reading in any order."""
     inputs, rows = dataset.inputs, len(dataset.inputs)
     keep = partial(temporary_array, inputs) if dataset.exported.any() else cached_array
     return keep(
@@ -42,7 +42,7 @@ def encoded_array(dataset: Dataset, spec: InputSpec) -> NDArray[Any]:
 
 
 def digests(inputs: Inputs, spec: InputSpec, indices: Indices) -> Iterator[bytes]:
-    """Equal for exact copies of an input. The indices must ascend."""
+    """Yields a digest of each row, which is equal for exact copies of an input. The indices must ascend."""
     for index, raw in zip(indices, inputs.raw(indices), strict=True):
         with naming_row(inputs, index):
             content = spec.identity(raw)
@@ -50,7 +50,7 @@ def digests(inputs: Inputs, spec: InputSpec, indices: Indices) -> Iterator[bytes
 
 
 def encoding_key(inputs: Inputs, spec: InputSpec) -> list[str]:
-    """All that the encoded rows depend on. Another Pillow may decode or resize a little differently."""
+    """Returns all that the encoded rows depend on. Another Pillow may decode or resize a little differently."""
     return [inputs.fingerprint, spec.model_dump_json(), PIL.__version__]
 
 

@@ -69,7 +69,7 @@ def with_expert(
 
 
 def with_experts_of(dataset: Dataset, channels: Sequence[str], options: DataOptions) -> tuple[Dataset, list[str]]:
-    """A column for each expert that a bundle has a channel for, in its order, and notices of those who don't match."""
+    """Returns the data set with a column for each of a bundle's channels, and notices of experts who don't match."""
     wanted, found = tuple(channels) or (DEFAULT_EXPERT,), dataset.experts
     if len(wanted) == len(found) == 1:
         return replace(dataset, experts=wanted), []
@@ -89,7 +89,7 @@ def with_experts_of(dataset: Dataset, channels: Sequence[str], options: DataOpti
 
 
 def with_remote_expert(dataset: Dataset, name: str, options: DataOptions) -> Dataset:
-    """It joins the data's named experts, or fills the gaps in its own column. It replaces one that has no name."""
+    """Adds a remote expert to the named ones, or fills the gaps in its column. It replaces one that has no name."""
     answered = zip(dataset.experts, dataset.answers.T, strict=True)
     team = {each: answers for each, answers in answered if each != DEFAULT_EXPERT or same(each, name)}
     copied = dataset.labels_are_answers and bool(team)  # The answers that gave the labels are still among them.
@@ -103,7 +103,7 @@ def with_remote_expert(dataset: Dataset, name: str, options: DataOptions) -> Dat
 
 
 def with_specialist(dataset: Dataset, classes: int, accuracy: float, seed: int) -> Dataset:
-    """A simulated expert: right with probability `accuracy` on the first `classes` classes, guessing on the rest."""
+    """Gives the rows a simulated expert, who has `accuracy` on the first `classes` classes and else guesses."""
     labels, count = dataset.labels, len(dataset.classes)
     if not 0 <= classes <= count:
         raise DataError(f"a specialist can know 0 to {count} of the data's classes, not {classes}")
@@ -116,7 +116,7 @@ def with_specialist(dataset: Dataset, classes: int, accuracy: float, seed: int) 
 
 
 def with_model_expert(dataset: Dataset, bundle: Bundle, device: Device = "cpu") -> Dataset:
-    """The bundle's label for every row, as the service would get it."""
+    """Makes a bundle the expert, with its label for every row as the service would get it."""
     _check_expert(dataset, bundle)
     inputs, spec, rows = dataset.inputs, bundle.manifest.input, len(dataset.labels)
 

@@ -1,4 +1,4 @@
-"""What all sources of images share."""
+"""The base class of all sources of images, and the one for pixels in memory."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -25,6 +25,8 @@ _ROWS_MEASURED = 33
 
 
 class Images(ABC):
+    """Inputs that are encoded images."""
+
     kind: Literal["image"] = "image"
 
     @abstractmethod
@@ -38,14 +40,14 @@ class Images(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the images alone, so that a corrected label or a moved folder keeps what is cached."""
+        """A digest of the images alone, so that a corrected label or a moved folder keeps what is cached."""
         digest = hashlib.sha256()
         for image in self.raw(range(len(self))):
             digest.update(hashlib.sha256(image).digest())
         return digest.hexdigest()
 
     def default_spec(self) -> ImageSpec:
-        """The median size of a sample, scaled down if it is large."""
+        """Returns a spec with the median size of a sample, scaled down if it is large."""
         sample = np.linspace(0, len(self) - 1, min(len(self), _ROWS_MEASURED)).astype(int)
         sizes = []
         for index, image in zip(sample, self.raw(sample), strict=True):

@@ -42,8 +42,9 @@ def load_dataset(
     features: Sequence[Feature] | None = None,
     predecessor: Callable[[], Bundle | None] = lambda: None,
 ) -> Dataset:
-    """With `classes`, their order is kept, and labels and answers may be their names or their indices.
+    """Reads, groups and splits the data that the options name.
 
+    With `classes`, their order is kept, and labels and answers may be their names or their indices.
     With `features`, those of a model, a table gives just these columns, each read as the model takes it.
     Exports alone may lack a class or hide a feature's type, so they take both from the `predecessor`, if there is one.
     """
@@ -110,7 +111,7 @@ def load_dataset(
 
 
 def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list[Source]:
-    """The first settles the kind of input, and the features unless they are given."""
+    """Reads every source. The first settles the kind of input, and the features unless they are given."""
     first = readers[0].read(features)
     sources = [first]
     for reader in readers[1:]:
@@ -122,7 +123,7 @@ def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list
 
 
 def _added_classes(sources: Sequence[Source], classes: Sequence[str]) -> tuple[str, ...]:
-    """They come last, so that the others keep their places."""
+    """Returns the classes that only exported cases have. They go last, so that the others keep their places."""
     known = set(map(fold, classes))
     labels = [label for source in sources if source.exported for label in source.labels]
     return find_classes([label for label in labels if fold(label) not in known])[0]
@@ -179,7 +180,7 @@ def _as_dataset(
 
 
 def _superseded_cases(sources: Sequence[Source]) -> NDArray[np.intp]:
-    """Where exports overlap, the later one may have a correction or the truth."""
+    """Returns the cases that a later export has too, perhaps with a correction or the truth."""
     ids = [each for source in sources for each in source.ids or [""] * len(source.labels)]
     last = {each: row for row, each in enumerate(ids)}
     return np.flatnonzero([bool(each) and last[each] != row for row, each in enumerate(ids)])
@@ -206,7 +207,7 @@ def _rare_label_notices(labels: NDArray[np.int64], classes: Sequence[str]) -> li
 
 
 def _joined(parts: Sequence[Dataset], spec: RowSpec | None, keys: GroupKeys) -> Dataset:
-    """They have the same classes, experts and kind of input. Images take their default size from the first."""
+    """Joins data sets that have the same classes, experts and kind. Images take their default size from the first."""
     names = ("labels", "answers", "splits", "exported", "expert_labelled")
     columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     weights = [np.ones(len(part.labels)) if part.weights is None else part.weights for part in parts]
@@ -223,7 +224,7 @@ def _joined(parts: Sequence[Dataset], spec: RowSpec | None, keys: GroupKeys) -> 
 
 
 def _without_held_out_copies(dataset: Dataset) -> Dataset:
-    """A held-out row that was sent to the service, as a replay does, must not come back in an export to be learnt."""
+    """Leaves out exported cases that repeat a held-out row, as a replay sends, so that those aren't learnt."""
     cases = np.flatnonzero(dataset.exported & (dataset.splits != LEFT_OUT))
     if not len(cases) or dataset.exported.all():
         return dataset
@@ -241,7 +242,7 @@ def _without_held_out_copies(dataset: Dataset) -> Dataset:
 
 
 def _without_parted_groups(dataset: Dataset) -> Dataset:
-    """A group that spans several data sets keeps the split that it has in the first, whose rows so never move."""
+    """Leaves out rows whose group has another split in an earlier data set, whose own rows so never move."""
     used = np.flatnonzero(dataset.splits != LEFT_OUT)
     _, firsts, group = np.unique(dataset.groups[used], return_index=True, return_inverse=True)
     parted = used[dataset.splits[used] != dataset.splits[used[firsts]][group]]

@@ -81,7 +81,7 @@ def near_duplicates(inputs: Inputs, labels: Sequence[str], copies: NDArray[np.in
 
 
 def _pairs(inputs: Inputs, rows: NDArray[np.int64], largest: int) -> _Pairs:
-    """As places in `rows`."""
+    """Returns the pairs of rows that are near each other, as places in `rows`."""
     if inputs.kind == "text":
         return _similar_texts(text[:_CHARACTERS_READ] for text in inputs.raw(rows))
     if inputs.kind == "image":
@@ -137,7 +137,7 @@ def _thumbnails(inputs: Inputs) -> NDArray[np.float64]:
 
 
 def _table_points(inputs: Inputs, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Each number moves a row along its column's direction, and each category along one of its own."""
+    """Projects rows to points. A number moves one along its column's direction, and a category along its own."""
     spec, points = inputs.default_spec(), np.zeros((len(rows), _DIMENSIONS))
     table = np.concatenate(list(encoded_batches(inputs, spec, rows, _BATCH_ROWS)))
     for feature, column in zip(spec.features, table.T.astype(np.float64), strict=True):
@@ -152,5 +152,5 @@ def _table_points(inputs: Inputs, rows: NDArray[np.int64]) -> NDArray[np.float64
 
 
 def _directions(seed: int, count: int) -> NDArray[np.float64]:
-    """Projecting on random directions keeps a small distance small, and a large one large."""
+    """Returns random directions. Projecting on them keeps a small distance small, and a large one large."""
     return np.random.default_rng(seed).normal(size=(count, _DIMENSIONS))

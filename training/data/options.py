@@ -1,4 +1,4 @@
-"""What names a data set and its split. A bundle's recipe keeps it, so that the same rows can be found again."""
+"""The options that name a data set and its split. A bundle's recipe keeps them, so its rows can be found again."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -63,13 +63,13 @@ class DataOptions(BaseModel):
         return (self.data, *self.more_data)
 
     def for_kind(self, kind: str) -> Self:
-        """A model of texts takes the column of that name, whatever other columns there are."""
+        """Returns the options for a model of this kind. One of texts takes `text`, whatever else the table has."""
         if kind == "score":
             return self.model_copy(update={"scores": True})
         return self.model_copy(update={"text_column": self.text_column or TEXT}) if kind == "text" else self
 
     def after_fit(self, given: Mapping[str, Any]) -> Self:
-        """How to read rows for the bundle that was fitted with these options, where `given` overrides them.
+        """Returns the options for reading rows for a bundle that was fitted with these. `given` overrides them.
 
         A remote expert's answers come from the cache: only an explicit --max-calls spends more.
         """

@@ -19,7 +19,7 @@ _NOTHING_KNOWN = "no row of the log has a label or an expert's answer, so there 
 
 
 def scored_classes(columns: Sequence[str], where: str) -> tuple[str, ...]:
-    """In the order of the columns."""
+    """Returns the classes that have a column of scores, in the order of the columns."""
     names = tuple(name for column in columns if (name := scored_class(column)) is not None)
     if not names:
         found = f"; its columns are {quoted(columns)}" if columns else ""
@@ -34,7 +34,7 @@ def scored_classes(columns: Sequence[str], where: str) -> tuple[str, ...]:
 
 
 def with_unscored(scored: str, labels: Sequence[str]) -> tuple[str, str]:
-    """The two classes of a log with one column. Its class comes second, since a band is of the second's score."""
+    """Returns the two classes of a log with one column. Its class is second, since a band is of that one's score."""
     others = [name for name in labels if fold(name) != fold(scored)]
     if not labels:
         raise DataError(_NOTHING_KNOWN)
@@ -57,7 +57,7 @@ def _cells(source: Source) -> Iterator[tuple[str, ...]]:
 
 
 def without_unknown_rows(source: Source) -> Source:
-    """Most of a log may be rows that the model answered and nobody checked."""
+    """Leaves out the rows with no label or answer. Most of a log may be rows that nobody checked."""
     known = [any(map(fold, cells)) for cells in _cells(source)]
     if all(known) or source.exported:
         return source
@@ -101,12 +101,12 @@ class LoggedScores:
         return self._rows.describe(index)
 
     def default_spec(self) -> ScoreSpec:
-        """Any finite number may be a logit."""
+        """Returns a spec that takes logits, since any finite number may be one."""
         unscored = self._classes[0] if len(self._scores) == 1 else None
         return ScoreSpec(features=(*self._scores, *self._others), reading="logits", unscored=unscored)
 
     def spec(self, asked: Reading | None) -> tuple[ScoreSpec, list[str]]:
-        """As the scores look, unless a reading is `asked` for; and what to say of it."""
+        """Returns the spec that suits the scores, or the reading that is `asked` for, and notices of it."""
         scores = self._sample()
         bounded = _mostly(((scores >= -ROUNDING) & (scores <= 1 + ROUNDING)).all(1))
         add_up = bounded and len(self._scores) > 1 and _add_up(scores, 1)
@@ -153,7 +153,7 @@ class LoggedScores:
 
 
 def score_hint(features: Sequence[Feature]) -> list[str]:
-    """For a fit that takes such columns for features like any other."""
+    """Returns a hint for a fit that takes columns of scores for features like any other."""
     if not (names := [each.name for each in features if scored_class(each.name)]):
         return []
     return [

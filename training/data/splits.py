@@ -116,7 +116,7 @@ def _near_notices(splits: NDArray[np.int8], near_groups: NDArray[np.int64]) -> l
 
 
 def leaked_rows(splits: NDArray[np.int8], groups: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Held-out rows whose group is also in a split that the fit uses earlier."""
+    """Returns the held-out rows whose group is also in a split that the fit uses earlier."""
     used = splits != LEFT_OUT
     earliest = np.full(len(splits), len(SPLITS), np.int8)
     np.minimum.at(earliest, groups[used], splits[used])
@@ -139,7 +139,7 @@ def _given_splits(source: Source) -> NDArray[np.int8]:
 
 
 def _stratified_order(labels: NDArray[np.int64], seed: int) -> NDArray[np.intp]:
-    """A shuffle in which every stretch holds each class in proportion, after one row of each class.
+    """Returns a shuffle in which every stretch holds each class in proportion, after one row of each class.
 
     So a class with a single row is trained on. How the classes are numbered has no effect.
     """
@@ -154,12 +154,12 @@ def _stratified_order(labels: NDArray[np.int64], seed: int) -> NDArray[np.intp]:
 
 
 def untrained_rows(dataset: Dataset, *, kept_classifier: bool) -> NDArray[np.intp]:
-    """Those that are neither tested nor trained on. A classifier that is kept as it is leaves both splits free."""
+    """Returns the rows that are neither tested nor trained on. A kept classifier leaves the train rows free too."""
     return dataset.untested_truth() if kept_classifier else dataset.rows("validation")
 
 
 def tuning_rows(dataset: Dataset, untrained: NDArray[np.intp], seed: int) -> NDArray[np.intp]:
-    """Those that a rule, a calibration and the rival threshold are fitted on."""
+    """Returns the rows that a rule, a calibration and the rival threshold are fitted on."""
     if len(untrained) <= _MOST_TUNING_ROWS:
         return untrained
     shuffled = np.random.default_rng(seed).permutation(untrained)
@@ -168,18 +168,18 @@ def tuning_rows(dataset: Dataset, untrained: NDArray[np.intp], seed: int) -> NDA
 
 
 class GroupKeys(NamedTuple):
-    """Keys for each row. Rows that share one are tied, and so are the rows tied to those."""
+    """Keys for each row: of its input, its --group-column and its near-duplicates. A shared key joins groups."""
 
     inputs: Keys
     names: Keys
     near: Keys
 
     def groups(self) -> NDArray[np.int64]:
-        """Each row's group, which is known by its first row."""
+        """Returns each row's group, which is known by its first row."""
         return _connected([self.inputs, self.names])
 
     def near_groups(self) -> NDArray[np.int64]:
-        """The groups, joined where they hold near-duplicates."""
+        """Returns the groups, joined where they hold near-duplicates."""
         return _connected(self)
 
 
@@ -191,7 +191,7 @@ def _connected(columns: Sequence[Keys]) -> NDArray[np.int64]:
 
 
 def group_keys(source: Source, *, copies: bool = True) -> tuple[GroupKeys, list[str]]:
-    """Without `copies`, equal inputs aren't tied: two cases may well get the same scores."""
+    """Returns a source's keys, and notices. Without `copies`, equal inputs stay apart, as equal scores should."""
     rows = len(source.labels)
     none = np.full(rows, _NO_KEY, np.uint64)
     inputs = input_keys(source.inputs) if copies else np.arange(1, rows + 1, dtype=np.uint64)

@@ -107,7 +107,7 @@ def coverage_warnings(dataset: Dataset, spec: InputSpec) -> list[str]:
 
 
 def _measured(dataset: Dataset, spec: ScoreSpec) -> NDArray[np.float64]:
-    """What a rule of the user's own would cut: the second of two probabilities, or else the largest."""
+    """Returns the score that a user's own rule would cut: the second of two probabilities, or else the largest."""
     scores = encoded_array(dataset, spec)[:, : len(spec.scored)].astype(np.float64)
     if spec.unscored:
         scores = np.column_stack([1 - scores if spec.reading == "probabilities" else 0 * scores, scores])
@@ -123,7 +123,7 @@ def _unlike(known: NDArray[np.float64], scores: NDArray[np.float64]) -> bool:
 
 
 def _gaps(scores: NDArray[np.float64], known: NDArray[np.float64], dataset: Dataset) -> Iterator[_Gap]:
-    """At each end, if far more rows lie beyond the `known` scores than a random sample of them would leave."""
+    """Yields each end at which far more rows lie beyond the `known` scores than a random sample would leave."""
     most_strays = _MOST_UNCHECKED_STRAYS if dataset.labels_are_answers else _MOST_STRAYS
     for side, sign in (("under", -1), ("over", 1)):
         ours, theirs = np.sort(sign * scores), np.sort(sign * known)

@@ -46,7 +46,7 @@ _CHOICES = f"--data takes {', '.join(_BUILT_IN)}, a folder of class folders or o
 
 
 def open_table(path: Path, options: DataOptions, choices: str = _CHOICES) -> Table | None:
-    """None for a folder that holds no Parquet table. `choices` ends an error."""
+    """Opens a table, or returns None for a folder that holds no Parquet parts. `choices` ends an error."""
     if options.data in options.tables:
         return ParquetTable.in_memory(options.data, options.tables[options.data])
     if not options.data or not path.exists():
@@ -62,7 +62,7 @@ def open_table(path: Path, options: DataOptions, choices: str = _CHOICES) -> Tab
 
 
 class Reader:
-    """Opens `name`, so that an export is known for one before any features are settled. `classes` are a model's."""
+    """One value of --data, opened so that an export is known before features are settled. `classes` are a model's."""
 
     def __init__(self, name: str, options: DataOptions, classes: Sequence[str] | None = None) -> None:
         self.name, self._options = name, options.model_copy(update={"data": name})
@@ -152,7 +152,7 @@ def _read_table(
 
 
 def _named_column(table: Table, name: str | None, flag: str, *, required: bool) -> list[str] | None:
-    """New rows for a fitted model needn't have the column."""
+    """Returns the cells of the column that a flag names. New rows for a fitted model needn't have it."""
     if name is None or not (required or find_column(table, name)):
         return None
     return text_column(table, require_column(table, name, flag))

@@ -64,14 +64,14 @@ def read_folders(root: Path) -> Source:
 
 
 def _split_of(folder: str) -> Split | None:
-    """The split that a name such as training_set, seg_test, valImages or test1 speaks of."""
+    """Returns the split that a name such as training_set, seg_test, valImages or test1 speaks of."""
     words = _WORD.findall(folder)
     named = {_FOLDER_WORDS.get(_ENDING.sub("", word.lower())) for word in words} - {None}
     return named.pop() if len(named) == 1 else None
 
 
 def _subfolders(images: Sequence[Path]) -> dict[str, set[str]]:
-    """For each top folder, the folders in it that hold images, and "" if it holds some itself."""
+    """Returns, for each top folder, the folders in it that hold images, and "" if it holds some itself."""
     found: dict[str, set[str]] = {}
     for file in images:
         if len(file.parts) > 1:
@@ -80,7 +80,10 @@ def _subfolders(images: Sequence[Path]) -> dict[str, set[str]]:
 
 
 def _holds_splits(images: Sequence[Path]) -> bool:
-    """A class may be called "train" or "test tube" too, but then others aren't, and no folders of classes lie in it."""
+    """Returns whether the top folders are splits.
+
+    A class may be called "train" or "test tube" too, but then others aren't, and no folders of classes lie in it.
+    """
     tops = _subfolders(images)
     named = {top: split for top in tops if (split := _split_of(top))}
     deep = {top for top in named if tops[top] != {""}}
@@ -95,7 +98,7 @@ def _holds_splits(images: Sequence[Path]) -> bool:
 
 
 def _split_rows(root: Path, images: list[Path], files: list[Path]) -> tuple[dict[Path, str], list[str], list[str]]:
-    """Each labelled image's class, their splits, and notices."""
+    """Returns each labelled image's class, their splits, and notices."""
     tops = _subfolders(images)
     labelled = {top: _labelled(root, Path(top), _within(images, top), files) for top in tops}
     named = {top: split for top in tops if (split := _split_of(top))}
@@ -116,7 +119,7 @@ def _split_rows(root: Path, images: list[Path], files: list[Path]) -> tuple[dict
 
 
 def _labelled(root: Path, folder: Path, images: list[Path], files: list[Path]) -> dict[Path, str]:
-    """The classes of one split's images, whose paths start below its `folder`."""
+    """Returns the classes of one split's images, whose paths start below its `folder`."""
     inner, split = _only_folder(images), _split_of(folder.parts[0])
     # An archive that is unpacked into a folder of its own name gives train/train.
     if inner and (inner == folder.name or fold(inner) in _WRAPPERS or (split and _split_of(inner) == split)):
@@ -127,7 +130,7 @@ def _labelled(root: Path, folder: Path, images: list[Path], files: list[Path]) -
 
 
 def _listed_classes(path: Path) -> dict[str, str]:
-    """Roboflow's list: a file's name, then a column of 0 or 1 for each class."""
+    """Reads Roboflow's list of classes: a file's name, then a column of 0 or 1 for each class."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             header, *lines = filter(None, csv.reader(file, skipinitialspace=True))
@@ -147,7 +150,7 @@ def _listed_classes(path: Path) -> dict[str, str]:
 
 
 def _unnamed_split_warnings(images: Sequence[Path]) -> list[str]:
-    """Splits under names that mean nothing to us, as in another language, still show by their shape."""
+    """Returns a warning of classes that are shaped like splits, as those named in another language would be."""
     tops = _subfolders(images)
     inner = {top: names for top, names in tops.items() if "" not in names and len(names) > 1}
     alike = Counter(map(frozenset, inner.values()))
@@ -170,7 +173,7 @@ def _within(files: Sequence[Path], folder: str) -> list[Path]:
 
 
 def files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Relative paths, sorted, through linked folders but not round a loop of them."""
+    """Yields a folder's files as sorted relative paths, through linked folders but not round a loop of them."""
     if (real := folder.resolve()) in above:
         return
     for path in sorted(folder.iterdir()):

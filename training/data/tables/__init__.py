@@ -1,1 +1,1 @@
-"""CSV and Parquet files, and their columns as inputs."""
+"""The table formats, and their columns as inputs, labels and answers."""

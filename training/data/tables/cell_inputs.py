@@ -22,6 +22,8 @@ INDEX_COLUMNS = frozenset({"", "__index_level_0__"})
 
 
 class TableTexts:
+    """A table's column of free text."""
+
     kind: Literal["text"] = "text"
 
     def __init__(self, table: Table, column: str) -> None:
@@ -29,7 +31,7 @@ class TableTexts:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the texts alone, so that a corrected label keeps what is cached."""
+        """A digest of the texts alone, so that a corrected label keeps what is cached."""
         digest = hashlib.sha256()
         for text in self.raw(range(len(self))):
             digest.update(hashlib.sha256(text.encode()).digest())
@@ -48,7 +50,7 @@ class TableTexts:
         return self._table.describe(index)
 
     def default_spec(self) -> TextSpec:
-        """It has no tokenizer, which comes with a network."""
+        """Returns a spec with no tokenizer, since that comes with a network."""
         return TextSpec()
 
     def _text(self, cell: object) -> str:
@@ -59,7 +61,7 @@ class TableTexts:
 
 
 def find_texts(table: Table, options: DataOptions, taken: Set[str]) -> tuple[TableTexts, list[str]] | None:
-    """The table's texts and what to say of them, unless it holds rows. `taken` has the folded names of its roles."""
+    """Returns a table's texts and notices, or None if it holds rows. `taken` has the folded names of its roles."""
     spare = [column for column in table.columns if fold(column) not in taken | INDEX_COLUMNS]
     if options.text_column is None:
         return (TableTexts(table, spare[0]), []) if is_lone_text(spare, options) else None
@@ -76,6 +78,8 @@ def is_lone_text(columns: Sequence[str], options: DataOptions) -> bool:
 
 
 class TableImages(Images):
+    """A table's column of images: paths relative to the table, encoded bytes, or {bytes, path} structs."""
+
     def __init__(self, table: Table, column: str) -> None:
         self._table = table
         self._column = column

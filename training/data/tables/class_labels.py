@@ -16,7 +16,7 @@ _NO_CLASS = "-1"
 
 
 class NamedClasses(TableView):
-    """Labels and answers by name, without the rows that have no label.
+    """A table with its labels and answers by name, and without the rows that have no label.
 
     A model whose `classes` have none of these names was fitted on the integers, and gets those.
     """
@@ -62,7 +62,7 @@ def _named(cell: object, names: dict[str, str | None]) -> object:
 
 
 def class_names(table: Table) -> dict[str, list[str]]:
-    """By column. Nothing for a table that has no such metadata."""
+    """Returns the class names of each column that has some in the table's metadata."""
     parts = table.parts if isinstance(table, ParquetTable) else []
     found: dict[str, list[str]] = {}
     for part in parts:
@@ -73,7 +73,7 @@ def class_names(table: Table) -> dict[str, list[str]]:
 
 
 def with_names(source: Source, stated: Sequence[str]) -> Source:
-    """Other data beside such a file, as an export from a model of the integers, may have those and not the names."""
+    """Gives the `stated` names to a source that has only their integers, as an export from such a model does."""
     if not stated or any(name.isdigit() for name in stated):
         return source
     names = {str(index): name for index, name in enumerate(stated)}
@@ -106,6 +106,6 @@ def _stated_names(part: ParquetPart) -> dict[str, list[str]]:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """ImageNet has two classes called crane, the bird and the machine."""
+    """Numbers the names that occur twice. ImageNet has two classes called crane, the bird and the machine."""
     counts = Counter(map(fold, names))
     return [name if counts[fold(name)] == 1 else f"{name} ({index})" for index, name in enumerate(names)]

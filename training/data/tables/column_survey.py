@@ -29,7 +29,7 @@ _TRUE_AND_FALSE = (("true", "false"), ("1", "0"), ("yes", "no"), ("t", "f"), ("y
 
 
 def plain_cell(cell: object) -> str | float | None:
-    """Text without outer spaces, a number from a typed column, or None for an empty cell."""
+    """Returns text without outer spaces, a number from a typed column, or None for an empty cell."""
     if isinstance(cell, str):
         return cell.strip() or None
     if isinstance(cell, list | dict | bytes):
@@ -42,7 +42,7 @@ def plain_cell(cell: object) -> str | float | None:
 
 
 class ColumnSurvey:
-    """With a `feature`, the column's type is settled, and its cells are read as that feature reads them."""
+    """The counts of one column's cells. With a `feature`, its type is settled, and that feature reads the cells."""
 
     def __init__(self, column: str, feature: Feature | None = None) -> None:
         self.column, self.feature = column, feature
@@ -84,12 +84,12 @@ class ColumnSurvey:
         return not self.categorical and (self.feature is not None or self.numbers >= self.words)
 
     def stand_in_for_null(self) -> str | None:
-        """In a column with no empty cell, the commonest category such as NA."""
+        """Returns the commonest category such as NA, if the column has no empty cell."""
         marks = (tidy(cell) for cell, _ in self.counts.most_common() if fold(cell) in MISSING)
         return None if self.empty else next(marks, None)
 
     def categories(self) -> tuple[str, ...]:
-        """The commonest. One that occurs once teaches nothing, and may be someone's name or number."""
+        """Returns the commonest categories. One that occurs once teaches nothing, and may be someone's name."""
         totals: Counter[str] = Counter()
         spellings: dict[str, str] = {}
         for cell, count in sorted(self.counts.items(), key=lambda each: (-each[1], each[0])):
@@ -98,7 +98,7 @@ class ColumnSurvey:
         return tuple(sorted(spellings[key] for key, count in totals.most_common(_MOST_CATEGORIES) if count > 1))
 
     def looks_like_prose(self) -> bool:
-        """Most cells differ, and are sentences."""
+        """Returns whether most cells differ, and are sentences."""
         if (
             self.numeric
             or self.categorical
@@ -141,7 +141,7 @@ class ColumnSurvey:
 
 
 class HiddenNumbers:
-    """The distinct cells of a column in which a survey found words."""
+    """A second look at a column of words, which may be numbers with a unit or with markers for a gap."""
 
     def __init__(self, survey: ColumnSurvey) -> None:
         self._survey = survey
@@ -150,12 +150,12 @@ class HiddenNumbers:
         self._values = len(cells) - len(self._words)
 
     def unit(self) -> str | None:
-        """What follows the number in every one of the words, if they are many."""
+        """Returns what follows the number in every one of the words, if they are many."""
         units = set(map(_unit, self._words))
         return units.pop() if len(units) == 1 and self._values + len(self._words) >= _MANY_VALUES else None
 
     def as_numeric(self) -> Feature | None:
-        """The feature that reads the column as numbers, if that is what it holds."""
+        """Returns the feature that reads the column as numbers, if that is what it holds."""
         survey, name = self._survey, self._survey.column.strip()
         if unit := self.unit():
             return Feature(name=name, unit=unit)
@@ -167,7 +167,7 @@ class HiddenNumbers:
         return None
 
     def doubtful(self) -> bool:
-        """Many of its values are numbers or amounts, which as categories have no order."""
+        """Returns whether many values are numbers or amounts, which as categories have no order."""
         if self._survey.numbers >= sum(self._survey.counts[word] for word in self._words) > 0:
             return True
         return self._values + sum(bool(_AMOUNT.fullmatch(plain_signs(word))) for word in self._words) >= _MANY_VALUES
@@ -183,7 +183,10 @@ def _unit(text: str) -> str | None:
 
 
 def aliases(categories: Sequence[str], mark: DecimalMark, null: str | None = None) -> tuple[tuple[str, str], ...]:
-    """A spelling that is itself a category, or that could stand for two, is no alias."""
+    """Returns other ways in which a request may spell the categories, since JSON has types that a cell lacks.
+
+    A spelling that is itself a category, or that could stand for two, is no alias.
+    """
     by_key = {fold(category): category for category in categories}
     meanings: defaultdict[str, set[str]] = defaultdict(set)
     for spelling, key in (*_numbers(list(by_key), mark), *_booleans(set(by_key) - MISSING)):

@@ -123,7 +123,7 @@ def _find_header(lines: Sequence[str], options: DataOptions) -> _CsvHeader:
 
 
 def _record_at(lines: Sequence[str], start: int, separator: str) -> _CsvHeader:
-    """It runs on to the next lines only if its quotes close properly there."""
+    """Returns the record at a line. It runs on to the next lines only if its quotes close properly there."""
     with suppress(csv.Error):
         count, cells = next(_csv_records(lines[start:], separator))
         return _CsvHeader(cells, separator, start, start + count)
@@ -132,7 +132,7 @@ def _record_at(lines: Sequence[str], start: int, separator: str) -> _CsvHeader:
 
 
 def _has_row_names(lines: Sequence[str], header: _CsvHeader) -> bool:
-    """R's write.table starts each row with its name, and gives that column no cell in the header."""
+    """Returns whether each row starts with a name that has no cell in the header, as R's write.table gives."""
     below = lines[header.end :]
     rows = [row for row in csv.reader(below, delimiter=header.separator, skipinitialspace=True) if row]
     # The last may have been cut short inside its quotes.
@@ -169,7 +169,7 @@ class _MultilineRecords(NamedTuple):
     like_texts: dict[int, int]
 
     def first_stray(self) -> int | None:
-        """Among many texts, a short one may look like rows by chance."""
+        """Returns where stray quotes begin, if any. Among many texts, a short one may look like rows by chance."""
         if sum(self.like_rows.values()) > sum(self.like_texts.values()):
             return next(iter(self.like_rows))
         return next((above for above, lines in self.like_rows.items() if lines >= _LONG_RUN), None)
@@ -192,7 +192,7 @@ def _multiline_records(lines: Iterable[str], separator: str) -> _MultilineRecord
 
 
 def _holds_rows(record: Sequence[str], separator: str, widths: set[int], usual: Iterable[Sequence[str]]) -> bool:
-    """Whether most of the record's lines are as wide as a row, and hold values that the `usual` rows do."""
+    """Returns whether most of a record's lines are as wide as a row, and hold values that the `usual` rows do."""
     full, count = [], 0
     for column, cell in enumerate(record):
         if len(lines := [line.split(separator) for line in re.split(r"[\r\n]+", cell)]) > 1:
@@ -210,5 +210,5 @@ def _holds_rows(record: Sequence[str], separator: str, widths: set[int], usual: 
 
 
 def _shapes(cells: Sequence[str]) -> set[tuple[int, str]]:
-    """Each column with its value, where one number is as good as another of its length."""
+    """Returns each column with its value, where one number is as good as another of its length."""
     return {(column, _DIGIT.sub("0", cell.strip()[:100])) for column, cell in enumerate(cells) if cell.strip()}

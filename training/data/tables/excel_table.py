@@ -22,7 +22,7 @@ from training.data.tables.table import LINES_SEARCHED, RecordTable, header_score
 
 
 class ExcelTable(RecordTable):
-    """A workbook is slow to parse and a fit makes many passes, so its rows are copied once to a temporary file."""
+    """A sheet, copied once to a temporary file, since a workbook is slow to parse and a fit makes many passes."""
 
     _unit = "row"
 

@@ -60,7 +60,7 @@ def _feature_name(column: str) -> str:
 
 
 def _value(feature: Feature | None, cell: str) -> object:
-    """A number that was sent as one has a decimal point, whatever the feature's mark is for text."""
+    """Returns a cell as it was sent. A number sent as one has a decimal point, whatever the feature's mark is."""
     marked = sent_as_text(cell := from_cell(cell))
     text = marked or cell
     if feature and feature.categories is not None:
@@ -82,7 +82,7 @@ def holds_cases(table: Table, options: DataOptions) -> bool:
 
 
 def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] | None) -> Source:
-    """Its columns have fixed names, so flags that were meant for the original data do no harm here."""
+    """Reads an export. Its columns have fixed names, so flags that were meant for the original data do no harm."""
     ignored = set(map(fold, options.ignore))
     own = _DecodedCases(table, [column for column in table.columns if role(column)])
 
@@ -119,8 +119,10 @@ def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] |
 
 
 def _weights(chances: Sequence[str], answers: Iterable[Sequence[str]]) -> NDArray[np.float64] | None:
-    """An answer of the model's that wasn't audited is here because its truth was sent, and nothing says how likely
-    that was. The audits stand for it already, so it gets no weight, unless most such requests are here in person.
+    """Returns how many requests each case stands for, or None if they count alike.
+
+    An answer of the model's that wasn't audited is here because its truth was sent, and nothing says how likely that
+    was. The audits stand for it already, so it gets no weight, unless most such requests are here themselves.
     """
     weights = np.ones(len(chances))
     for row, (chance, *given) in enumerate(zip(chances, *answers, strict=False)):

@@ -21,7 +21,7 @@ from training.data.tables.table import Table, find_column, require_column
 
 
 class TableRows:
-    """With `features`, those of a model, the columns and their types are given rather than found.
+    """A table's rows of features. With `features`, those of a model, the columns and their types are given.
 
     Without, they are all columns but those whose folded names are `taken`.
     """
@@ -181,7 +181,7 @@ class TableRows:
         return Feature(name=name, decimal=self._mark(survey, given, in_table), unit=known.unit, gaps=known.gaps)
 
     def _mark(self, survey: ColumnSurvey, given: DecimalMark | None, in_table: set[DecimalMark]) -> DecimalMark | None:
-        """The flag decides, else the column's own cells, else the other columns if they agree."""
+        """Returns a column's decimal mark: by the flag, else its own cells, else the other columns if they agree."""
         own = {mark for mark in DECIMAL_MARKS if mark in survey.first}
         if given:
             if others := own - {given}:
@@ -216,7 +216,7 @@ def with_categories_of(features: Sequence[Feature], tables: Sequence[TableRows])
 
 
 def _with_mark(given: Feature, found: Feature) -> Feature:
-    """A classifier from elsewhere names its features, but only the table shows how their numbers are written."""
+    """Gives a feature the table's decimal mark. A classifier from elsewhere names its features, but has no mark."""
     return given.model_copy(update={"decimal": given.decimal or found.decimal})
 
 

@@ -52,7 +52,7 @@ def label_cells(table: Table, column: str, classes: Iterable[str] = (), truth: S
 
 
 def _items(cell: object) -> list[object] | None:
-    """Label Studio puts its list under the key `choices`."""
+    """Returns the items of a cell that is a list, or else None. Label Studio puts its list under `choices`."""
     items = cell["choices"] if isinstance(cell, dict) and cell.keys() == {"choices"} else cell
     return items if isinstance(items, list) else None
 
@@ -111,7 +111,7 @@ def expert_columns(table: Table, features: Sequence[Feature] | None, ignored: It
 def by_expert(
     table: Table, plain: Sequence[str] | None, named: Mapping[str, Sequence[str]]
 ) -> dict[str, Sequence[str]]:
-    """The answers under each expert's name, from the plain column and the `named` ones. An empty column is nobody's."""
+    """Returns each expert's answers, from the plain column and the `named` ones. An empty column is nobody's."""
     answers: dict[str, Sequence[str]] = {DEFAULT_EXPERT: plain} if plain and any(map(fold, plain)) else {}
     for column, cells in named.items():
         if any(map(fold, cells)):

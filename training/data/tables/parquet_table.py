@@ -29,6 +29,8 @@ _BUFFER_BYTES = 1 << 20
 
 
 class ParquetPart(NamedTuple):
+    """One file of a Parquet table."""
+
     path: Path
     content: pyarrow.Buffer | None  # Of a table in memory, whose path is only a name.
     schema: pyarrow.Schema
@@ -108,7 +110,7 @@ class ParquetTable:
 
     @property
     def plain_columns(self) -> list[str]:
-        """Those of numbers or text, with a name of their own. Others, such as images, may be slow to read."""
+        """The columns of numbers or text that have a name of their own. Others, such as images, may be slow."""
         schema = self.parts[0].schema
         plain = (each.name for each in schema if _PLAIN_TYPE.match(str(each.type)))
         return [name for name in plain if len(schema.get_all_field_indices(name)) == 1]

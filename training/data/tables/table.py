@@ -30,6 +30,8 @@ _LAST_KEPT = 8
 
 
 class Table(Protocol):
+    """Named columns, whose rows are read by index."""
+
     path: Path
     columns: Sequence[str]
     notices: Sequence[str]
@@ -37,7 +39,7 @@ class Table(Protocol):
     def __len__(self) -> int: ...
 
     def cells(self, columns: Sequence[str], indices: Indices) -> Iterator[tuple[object, ...]]:
-        """These columns of these rows, read from disk a few at a time. The indices must ascend."""
+        """Yields these columns of these rows, read from disk a few at a time. The indices must ascend."""
 
     def describe(self, index: int) -> str: ...
 
@@ -88,7 +90,7 @@ def text_column(table: Table, column: str) -> list[str]:
 
 
 def as_text(table: Table, index: int, column: str, cell: object) -> str:
-    """Only a null or NaN is empty: NA and None may be classes."""
+    """Returns a cell as text. Only a null or NaN is empty: NA and None may be classes."""
     if isinstance(cell, list | dict | bytes):
         raise DataError(f"{table.describe(index)}: {column!r} must be one name or number")
     if isinstance(cell, str) and "\0" in cell:
@@ -98,6 +100,8 @@ def as_text(table: Table, index: int, column: str, cell: object) -> str:
 
 
 class RecordTable(ABC):
+    """A table in a format that can only be read from the start, a row at a time."""
+
     _unit = "line"
 
     def __init__(self, path: Path, columns: Sequence[str], notices: Sequence[str] = ()) -> None:
@@ -133,11 +137,11 @@ class RecordTable(ABC):
 
     @abstractmethod
     def _records(self) -> Iterator[tuple[int, Sequence[object]]]:
-        """Each row that isn't empty, as wide as the header, with the line on which it starts."""
+        """Yields each row that isn't empty, as wide as the header, with the line on which it starts."""
 
 
 def header_score(cells: Sequence[str], options: DataOptions) -> tuple[int, int]:
-    """A header shows the most of the expected columns, else simply the most columns."""
+    """Ranks a line as a header: by how many of the expected columns it has, and then by how many columns."""
     names = (options.label_column, options.image_column, options.expert_column, options.text_column)
     expected = {fold(name) for name in (*names, *options.expected_columns) if name}
     return len(expected.union(BOOKKEEPING) & set(map(fold, cells))), sum(map(bool, cells))

@@ -22,7 +22,7 @@ _TITLE = re.compile(r"(grand |sub-?)?(totals?|sum|average|mean)( ?\(.*\))? ?:?",
 
 
 class _ColumnSums:
-    """Some rows' figures as [column, decimal mark], since the table's mark isn't known yet, and their titles."""
+    """Some rows' sums and titles. Each is [column, decimal mark], since the table's mark isn't known yet."""
 
     def __init__(self, rows: Sequence[Sequence[Any]]) -> None:
         self.rows, self.titles = 0, set[tuple[int, str]]()
@@ -45,7 +45,7 @@ class _ColumnSums:
             self.largest[column] = np.maximum(self.largest[column], np.abs(numbers).max(axis=0))
 
     def most(self, hold: NDArray[np.bool_]) -> bool:
-        """Whether this holds for most of the columns that have a number."""
+        """Returns whether this holds for most of the columns that have a number."""
         return bool(2 * hold.any(axis=1).sum() > self.counts.any(axis=1).sum())
 
 
@@ -76,7 +76,7 @@ def total_rows(table: Table) -> list[int]:
 
 
 def _sums_up(row: _ColumnSums, above: _ColumnSums, filled: int) -> bool:
-    """A title alone shows nothing, since Total is also a brand. With none that we know, the sums must show it."""
+    """Returns whether a row totals those above. A title alone shows nothing, since Total is also a brand."""
     means = above.sums / np.maximum(above.counts, 1)
     is_mean = np.isclose(row.sums, means, rtol=_ROUNDING) & (row.sums != 0)
     is_sum = np.isclose(row.sums, above.sums, rtol=_ROUNDING, atol=_ROUNDING * above.largest) & (row.sums != 0)

@@ -31,6 +31,8 @@ Rows = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Trial:
+    """A bundle's scored validation and test rows, with what is known of where they came from."""
+
     bundle: Bundle
     data: str
     dataset: Dataset
@@ -61,7 +63,10 @@ def prepare(
     device: Device,
     terms: Terms | None = None,
 ) -> Trial:
-    """`given` holds the fields of DataOptions that differ from the bundle's recipe. The terms default to its own."""
+    """Loads and scores the rows for a report.
+
+    `given` holds the fields of DataOptions that differ from the bundle's recipe. The terms default to its own.
+    """
     if expert is not None:
         check_choice(expert, given.get("experts"))
     recipe = bundle.manifest.recipe.get("data")
@@ -104,7 +109,7 @@ def prepare(
 
 
 def seen_by(other: Bundle, trial: Trial, device: object = None) -> RowMatch:  # SHIM: `device` goes
-    """The trial's data as another bundle takes it, in its classes, and the rows that it wasn't fitted on."""
+    """Returns the data as another bundle takes it, in its classes, and the rows that it wasn't fitted on."""
     dataset, recipe = _as_taken_by(other, trial), other.manifest.recipe.get("data")
     if not recipe:
         return RowMatch(dataset, own=False, unseen=np.full(len(dataset.labels), True))
