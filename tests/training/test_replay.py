@@ -5,19 +5,19 @@ import sys
 import threading
 import time
 from contextlib import redirect_stdout
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
 
 from model_store.manifest import FittedExpert
+from model_store.rule import Pricing
 from model_store.store import Store
 from tests.kit.bundles import CLASSES, HARD, picture, publish, publish_team
 from tests.kit.in_process import InProcess
 from training.data import DataOptions
+from training.evaluation.pricing import bundle_rule
 from training.evaluation.report.row_choice import prepare as prepare_trial
-from training.evaluation.terms import bundle_terms
 from training.replay import main
 
 # The model says "cat" to every image, and defers the hard ones at c0 = 0.1.
@@ -181,8 +181,8 @@ def test_a_team_is_played_to_the_cost_that_the_service_and_the_report_give(tmp_p
         lines.append(",".join(map(str, [*p, *skills, truth, *answers, "test" if index < 40 else "validation"])))
     (data := tmp_path / "team.csv").write_text("\n".join(lines))
     bundle, costs = publish_team(tmp_path / "models"), {"dog": {"cat": 6}}
-    terms = replace(bundle_terms(bundle, costs, combine=True, max_experts=2), surcharges={1: 0.06})
-    work = prepare_trial(bundle, Store(tmp_path), {"data": str(data)}, None, "cpu", terms).test.panel.by_rule(0.02)
+    rule = bundle_rule(bundle, Pricing(0.02, costs, True, 2, {bundle.manifest.experts[1]: 0.08}))
+    work = prepare_trial(bundle, Store(tmp_path), {"data": str(data)}, None, "cpu", rule).test.routed.by_rule(0.02)
     assert work.asked.sum() > work.deferred.sum() > 0
     policy = {"c0": 0.02, "costs": costs, "combine": True, "max_experts": 2, "experts": {"senior": {"c0": 0.08}}}
     with InProcess(tmp_path) as server:

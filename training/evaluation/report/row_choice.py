@@ -12,6 +12,7 @@ from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.inputs import ScoreSpec
 from model_store.manifest import FittedExpert
+from model_store.rule import Rule
 from model_store.runtime import Device
 from model_store.store import Store
 from training.data import NOT_ASKED, DataError, DataOptions, Dataset, load_dataset
@@ -19,10 +20,10 @@ from training.data.classes import class_indices
 from training.data.experts import check_choice, with_expert, with_experts_of
 from training.data.splits import tuning_rows, untrained_rows
 from training.evaluation.fitted_rows import FitRecord, RowMatch, match_rows, out_of_fold
+from training.evaluation.pricing import bundle_rule, without_silent_experts
 from training.evaluation.representativeness import bias_warning
 from training.evaluation.score_coverage import whole_log
 from training.evaluation.scoring import Scored, score, scored
-from training.evaluation.terms import Terms, bundle_terms
 
 _VALIDATION_SHARE = 0.3
 
@@ -61,11 +62,11 @@ def prepare(
     given: Mapping[str, Any],
     expert: str | None,
     device: Device,
-    terms: Terms | None = None,
+    rule: Rule | None = None,
 ) -> Trial:
     """Loads and scores the rows for a report.
 
-    `given` holds the fields of DataOptions that differ from the bundle's recipe. The terms default to its own.
+    `given` holds the fields of DataOptions that differ from the bundle's recipe. The rule defaults to its own.
     """
     if expert is not None:
         check_choice(expert, given.get("experts"))
@@ -95,14 +96,14 @@ def prepare(
     answered, who = with_expert(dataset, choice, options, store, device)
     dataset, on_experts = with_experts_of(answered, bundle.manifest.experts, options)
     notices += on_experts
-    terms = (terms or bundle_terms(bundle)).on(dataset)
-    chosen_on, judged_on = (score(bundle, dataset, rows, device, terms) for rows in (validation, test))
+    rule = without_silent_experts(rule or bundle_rule(bundle), dataset)
+    chosen_on, judged_on = (score(bundle, dataset, rows, device, rule) for rows in (validation, test))
     tuning = (
         chosen_on.where(np.isin(validation, tuning_rows(dataset, validation, options.seed))) if own_data else chosen_on
     )
     if own_data and (kept := out_of_fold(bundle, dataset, dataset.untested_truth())):
-        chosen_on = tuning = scored(dataset, *kept, terms)
-    rows = (chosen_on, tuning, judged_on, _scored_log(bundle, dataset, device, terms))
+        chosen_on = tuning = scored(dataset, *kept, rule)
+    rows = (chosen_on, tuning, judged_on, _scored_log(bundle, dataset, device, rule))
     return Trial(
         bundle, options.data, dataset, who, *rows, notices, doubts, options, answered, own_data, known.overlaps
     )
@@ -160,9 +161,9 @@ def _fit_record(bundle: Bundle, options: DataOptions) -> FitRecord:
     return FitRecord(bundle.reference, options, manifest.input, manifest.fitted_rows, partial(_load, bundle))
 
 
-def _scored_log(bundle: Bundle, dataset: Dataset, device: Device, terms: Terms) -> Scored | None:
+def _scored_log(bundle: Bundle, dataset: Dataset, device: Device, rule: Rule) -> Scored | None:
     log = whole_log(dataset)
-    return score(bundle, *log, device, terms) if log else None
+    return score(bundle, *log, device, rule) if log else None
 
 
 def _other_rows(dataset: Dataset, unseen: NDArray[np.bool_], seed: int, notices: list[str]) -> tuple[Rows, Rows]:
