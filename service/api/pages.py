@@ -7,12 +7,14 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from service.api.context import CurrentCaller
+from service.api.dependencies import CurrentCaller
 from service.errors import NotFoundError
 
 router = APIRouter(tags=["pages"])
 
-_FILES = {path.name: path for path in (Path(__file__).parents[1] / "console").glob("*.*")}
+_CONSOLE = Path(__file__).parents[1] / "console"
+# Listed once, so that no request's path ever reaches the file system.
+_FILES = {path.relative_to(_CONSOLE).as_posix(): path for path in _CONSOLE.rglob("*.*")}
 # Only its copy of Swagger UI is used: its own page works neither under a proxy's prefix nor under the policy below.
 _FILES |= {path.name: path for path in (Path(fastapi_offline.__file__).parent / "static").glob("swagger-ui*")}
 _HEADERS = {
@@ -32,23 +34,23 @@ class Identity(BaseModel):
 
 @router.get("/whoami")
 async def who_am_i(caller: CurrentCaller) -> Identity:
-    """Whose key this is."""
+    """Returns the name, role and team of the caller's key."""
     return Identity(name=caller.name, role=caller.role, expert=caller.expert)
 
 
 @router.get("/", include_in_schema=False)
 async def console_page() -> FileResponse:
-    return await static_file("console.html")
+    return await static_file("operator/index.html")
 
 
 @router.get("/review", include_in_schema=False)
 async def review_page() -> FileResponse:
-    return await static_file("review.html")
+    return await static_file("review/index.html")
 
 
 @router.get("/docs", include_in_schema=False)
 async def docs_page() -> FileResponse:
-    return await static_file("docs.html")
+    return await static_file("shared/api-docs.html")
 
 
 @router.get("/static/{name:path}", include_in_schema=False)

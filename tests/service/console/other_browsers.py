@@ -25,7 +25,7 @@ def sign_in(window, server, headers, path):
 def look(window, words):
     """Waits until the case has been on screen for long enough to be answered."""
     window.see(words)
-    window.find('//*[@id="stage"][@aria-busy="false"]')
+    window.find('//*[@id="case-body"][@aria-busy="false"]')
 
 
 def wait_for_answer(server, case, label):
@@ -37,7 +37,7 @@ def test_a_reviewer_answers_and_corrects_and_loses_nothing_to_an_outage_and_a_re
     cases = [server.predict(HARD, headers)["id"] for _ in range(3)]
     sign_in(window, server, headers, "/review")
     look(window, cases[0])
-    assert window.driver.execute_script("return document.querySelector('#stage img').naturalWidth") > 0
+    assert window.driver.execute_script("return document.querySelector('#case-body img').naturalWidth") > 0
     window.press("2")
     wait_for_answer(server, cases[0], "dog")
 

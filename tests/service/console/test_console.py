@@ -5,10 +5,10 @@ from playwright.sync_api import expect
 
 from model_store.manifest import HeldOut
 from tests.kit.browser import PHONE
-from tests.kit.bundles import publish
-from tests.kit.console import ENGLISH, MARKUP, button, expect_row, field, rows, send_traffic
+from tests.kit.bundles import EASY, HARD, publish
+from tests.kit.console import ENGLISH, MARKUP, button, expect_row, field, refresh, rows, send_traffic
+from tests.service.shadow.test_shadow import settled
 
-# The routes behind the page have their own tests, on both.
 pytestmark = pytest.mark.databases("sqlite")
 
 
@@ -17,7 +17,7 @@ def test_an_empty_console_fills_with_live_figures_and_says_when_the_service_is_a
     page.goto(server.url)
     expect(page.get_by_role("heading", name="No requests yet")).to_be_visible()
     expect(page.locator("#curve")).to_have_text("The curve appears with the first requests.")
-    expect(page.locator("#board")).not_to_contain_text(re.compile("NaN|null|undefined"))
+    expect(page.locator("#dashboard")).not_to_contain_text(re.compile("NaN|null|undefined"))
 
     budget = {"count": 8, "per": "month", "pace": "none"}
     server.set_policy(price=0.25, max_consultations=budget)
@@ -36,6 +36,7 @@ def test_an_empty_console_fills_with_live_figures_and_says_when_the_service_is_a
     for decision, truth in zip(decisions, ["dog"] * 3 + ["cat"] * 7, strict=True):
         server.http.put(f"/decisions/{decision}/truth", json={"label": truth}).raise_for_status()
     server.set_policy(max_deferral_rate=0.25)
+    refresh(page)
     # Two consultations at 0.1, and one wrong answer that the model didn't expect.
     expect(page.locator("#tile-cost")).to_contain_text("2.00 expected12.00 realised95% interval")
     expect(page.locator("#tile-rate")).to_contain_text("20.0% target 25%")
@@ -53,6 +54,7 @@ def test_an_empty_console_fills_with_live_figures_and_says_when_the_service_is_a
         field(page, "Time window").select_option("Last hour")
 
     server.stop()
+    refresh(page)
     expect(page.locator("#connection")).to_contain_text("the service can't be reached. These figures are from")
     expect(page.locator("#pulse")).to_have_text("Not live")
     field(page, "c0").fill("0.3")
@@ -73,14 +75,14 @@ def test_an_admin_filters_decisions_and_a_monitor_only_looks(serve, store, key, 
     server = serve("--model", "default@2")
     decisions = [decision for _ in range(10) for decision in send_traffic(server, admin)]
 
-    def sign_in(header, **options):
+    def open_with(header, **options):
         page = new_page(**ENGLISH, **options)
         page.goto(server.url)
         page.get_by_label("API key").fill(header["authorization"].split()[1])
         page.keyboard.press("Enter")
         return page
 
-    page = sign_in(admin, **PHONE)
+    page = open_with(admin, **PHONE)
     expect(page.locator("#decisions code")).to_have_text(decisions[::-1][:10])
     expect(rows(page, "decisions").first).to_contain_text(MARKUP)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
@@ -95,7 +97,7 @@ def test_an_admin_filters_decisions_and_a_monitor_only_looks(serve, store, key, 
     button(page, "Apply").click()
     expect(rows(page, "history").first).to_contain_text("ada")
 
-    page = sign_in(monitor)
+    page = open_with(monitor)
     expect(page.locator("#warnings")).to_contain_text("Recent gains differ")
     expect(page.locator("#model")).to_contain_text("With a plain confidence threshold3.00lower than this model's")
     field(page, "c0").fill("0.7")
@@ -127,3 +129,54 @@ def test_a_model_that_learnt_with_no_truth_is_shown_by_its_agreement(serve, new_
     page.goto(server.url)
     expect(page.locator("#model")).to_contain_text(re.compile(r"Held-out agreement\s*80.0%"))
     expect(page.locator("#model")).not_to_contain_text("Held-out cost")
+
+
+def test_a_shadow_is_set_compared_and_cleared(serve, store, new_page):
+    publish(store, classes=(MARKUP, "dog", "fox"))
+    server, page = serve(), new_page(**ENGLISH)
+    page.goto(server.url)
+    field(page, "Candidate").fill("default@9")
+    button(page, "Set").click()
+    expect(page.locator("#shadow-refusal")).to_contain_text("default has no version 9")
+    field(page, "Candidate").fill("default@2")
+    button(page, "Set").click()
+    expect(page.locator("#shadow-state")).to_contain_text(re.compile("Scoringdefault@2.* nothing yet"))
+
+    for decision in [server.predict(each) for each in [HARD] * 10 + [EASY] * 30][:10]:
+        server.http.put(f"/decisions/{decision['id']}/truth", json={"label": "cat"}).raise_for_status()
+    settled(server, 40)
+    button(page, "Clear").click()
+    expect(page.locator("#shadow-state")).to_contain_text("Cleared")
+    expect_row(rows(page, "shadow-sides").last, "Shadowdefault@2", "25.0%", "8.00", "0.0%0.0% to 27.8% · 10 rows")
+    expect(page.locator("#shadow-facts")).to_contain_text(f"40 (100.0%)most often cat → {MARKUP}")
+    expect(page.locator("#shadow-facts")).to_contain_text("-100.0 to +50.0, whatever the missing truth is")
+    expect(page.locator("#shadow-uneven")).to_contain_text("would defer 100.0% of the requests with truth, and 25.0%")
+
+
+def test_the_docs_send_a_request_under_a_prefix_and_ask_nothing_of_any_other_site(serve, key, page):
+    secret = key("ops", "admin")["authorization"].removeprefix("Bearer ")
+    server, strays = serve(), []
+    base = f"{server.url}/team/deferral"
+
+    def forward(route):
+        """As a proxy does, that takes the prefix off and tells the service nothing of it."""
+        if route.request.url.startswith(f"{base}/"):
+            route.fulfill(response=route.fetch(url=server.url + route.request.url.removeprefix(base)))
+        else:
+            strays.append(route.request.url)
+            route.abort()
+
+    page.route("**/*", forward)
+    page.goto(f"{base}/docs")
+    expect(page.get_by_role("heading", name="Deferral")).to_be_visible()
+    expect(page.locator(".opblock")).to_have_count(sum(map(len, server.get("/openapi.json")["paths"].values())))
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    page.get_by_role("textbox").fill(secret)
+    page.get_by_role("button", name="Apply credentials").click()
+    page.get_by_role("button", name="Close", exact=True).last.click()
+    page.get_by_text("Who Am I").click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text('"name": "ops"')
+    expect(page.locator(".curl-command")).to_contain_text(f"{base}/whoami")
+    assert strays == []

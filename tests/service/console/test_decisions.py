@@ -6,22 +6,19 @@ from playwright.sync_api import expect
 from model_store.inputs import KINDS, Input
 from service.ledger import decisions, inputs, search
 from tests.kit.bundles import EASY, HARD
+from tests.kit.console import (
+    MARKUP,
+    button,
+    field,
+    refresh,
+)
 from tests.kit.decisions import answered_by_model, asking
 from training import fit
 
 pytestmark = pytest.mark.databases("sqlite")
 
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 NOON = 1_700_049_600_000  # 2023-11-15T12:00Z
 NARROW = {"viewport": {"width": 390, "height": 800}, "locale": "en-US"}
-
-
-def field(page, label):
-    return page.get_by_label(label, exact=True)
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_a_decision_is_found_and_opened_at_a_link_that_survives_reload_and_back(serve, new_page):
@@ -57,6 +54,7 @@ def test_a_decision_is_found_and_opened_at_a_link_that_survives_reload_and_back(
     expect(view).to_contain_text("The input wasn't kept")
     page.keyboard.press("Escape")
     newest = server.predict(EASY)["id"]
+    refresh(page)
     expect(listed).to_have_text([newest, other, wanted])
 
 

@@ -7,9 +7,17 @@ import pytest
 from playwright.sync_api import expect
 
 from service.review.leases import Reviews
+from tests.kit.console import (
+    defer,
+    labels,
+    look,
+    press,
+    see,
+    sign_in,
+    wait_until_taken,
+)
 from tests.kit.gateway import REPLIES, Gateway
 from tests.kit.server import eventually
-from tests.service.console.test_review import defer, labels, look, press, see, sign_in, wait_until_taken
 
 pytestmark = pytest.mark.databases("sqlite")
 

@@ -8,59 +8,21 @@ from playwright.sync_api import expect
 from model_store.inputs import Feature, RowSpec
 from model_store.store import Store
 from tests.kit.browser import PHONE
-from tests.kit.bundles import HARD, ROW, encoded, publish, row
+from tests.kit.bundles import ROW, encoded, publish, row
+from tests.kit.console import (
+    MARKUP,
+    defer,
+    labels,
+    look,
+    press,
+    see,
+    sign_in,
+    submit,
+    wait_until_taken,
+)
 from tests.kit.server import eventually
 
-# The routes behind the page have their own tests, on both.
 pytestmark = pytest.mark.databases("sqlite")
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-
-
-def defer(server, count=1, content=HARD, headers=None):
-    return [server.predict(content, headers)["id"] for _ in range(count)]
-
-
-def sign_in(page, server, text="ada", field="Your name"):
-    page.goto(f"{server.url}/review")
-    submit(page, field, text)
-
-
-def submit(page, field, text):
-    expect(page.get_by_label(field)).to_be_focused()
-    page.keyboard.insert_text(text)
-    page.keyboard.press("Enter")
-
-
-def look(page, case=None):
-    """Waits until the case has been on screen for long enough to be answered."""
-    if case:
-        expect(page.locator("#case-note")).to_contain_text(case)
-    expect(page.locator("#stage")).to_have_attribute("aria-busy", "false")
-
-
-def press(page, case, key):
-    look(page, case)
-    page.keyboard.press(key)
-
-
-def see(page, title):
-    expect(page.get_by_role("heading", name=title, exact=True)).to_be_visible()
-
-
-def labels(server, cases):
-    """None for a case that no reviewer has answered."""
-    decisions = [server.get(f"/decisions/{case}") for case in cases]
-    return [each["label"] if each["answered_by"] == "expert" else None for each in decisions]
-
-
-def wait_until_taken(server, count):
-    eventually(lambda: server.get("/reviews/queue", reviewer="bob")["taken"] == count)
-
-
-def keys(database, *arguments):
-    command = [sys.executable, "-m", "service.keys", *arguments, "--database", database]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
 def test_images_are_answered_corrected_skipped_and_marked_by_keyboard(serve, page):
@@ -150,7 +112,7 @@ def test_markup_in_classes_features_and_names_stays_text(serve, store, page):
     sign_in(page, server, MARKUP)
     press(page, cases[0], "1")
     look(page, cases[1])
-    for place in ("#account", "#picker", "#stage", "#guess", "#progress"):
+    for place in ("#account", "#picker", "#case-body", "#guess", "#progress"):
         expect(page.locator(place)).to_contain_text(MARKUP)
         expect(page.locator(place).locator("img, b")).to_have_count(0)
     assert labels(server, cases) == [MARKUP, None]
@@ -249,10 +211,8 @@ def test_cases_go_back_when_the_tab_idles_or_leaves(serve, new_page):
     look(first, cases[0])
 
 
-def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, database, page):
-    reviewer, client = (
-        keys(database, "create", name, "--role", role) for name, role in [("grace", "reviewer"), ("shop", "client")]
-    )
+def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, key, database, page):
+    reviewer, client = (key(*each)["authorization"].split()[1] for each in [("grace", "reviewer"), ("shop", "client")])
     server = serve()
     cases = defer(server, 2, headers={"Authorization": f"Bearer {client}"})
     urls = []
@@ -270,7 +230,7 @@ def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, database, p
 
     page.reload()
     expect(page.locator("#account")).to_contain_text("grace")
-    keys(database, "revoke", "grace")
+    subprocess.run([sys.executable, "-m", "service.keys", "revoke", "grace", "--database", database], check=True)
     expect(page.get_by_text("has been revoked")).to_be_visible()
     assert not [url for url in urls if reviewer in url]
 

@@ -10,11 +10,22 @@ from model_store.store import Store
 from service.api.callers import create_key
 from tests.kit.browser import PHONE
 from tests.kit.bundles import CLASSES, HARD, publish_team, team_row
-from tests.kit.console import ENGLISH, MARKUP, button, expect_row, field, rows
+from tests.kit.console import (
+    ENGLISH,
+    MARKUP,
+    apply,
+    button,
+    expect_row,
+    field,
+    press,
+    refresh,
+    rows,
+    see,
+    submit,
+    unfold,
+)
 from tests.kit.server import eventually
-from tests.service.console.test_review import press, see, submit
 
-# The routes behind the pages have their own tests, on both.
 pytestmark = pytest.mark.databases("sqlite")
 
 # One is markup, and the other a property of every JavaScript object.
@@ -32,17 +43,6 @@ def team(serve, store, tmp_path):
         return serve("--model", "default@2", "--experts", tmp_path / "experts.toml")
 
     return start
-
-
-def unfold(page, title):
-    page.locator("summary", has_text=title).click()
-
-
-def apply(page):
-    with page.expect_response(lambda response: response.request.method == "PATCH") as reply:
-        button(page, "Apply").click()
-    expect(page.locator("#policy-message")).to_contain_text("Applied")
-    return reply.value.request.post_data_json
 
 
 def test_a_teams_policy_is_previewed_applied_and_rolled_back(team, new_page):
@@ -69,6 +69,7 @@ def test_a_teams_policy_is_previewed_applied_and_rolled_back(team, new_page):
 
     # Someone else's change to the same expert arrives, and isn't undone.
     server.set_policy(experts={SENIOR: {"c0": 0.3}})
+    refresh(page)
     expect(field(page, f"{SENIOR}, c0")).to_have_value("0.3")
     unfold(page, "Costs and combining")
     field(page, "Mistake costs").select_option("By table")
@@ -104,7 +105,7 @@ def test_a_teams_policy_is_previewed_applied_and_rolled_back(team, new_page):
     button(page, "Roll back").click()
     expect(field(page, "Mistake costs")).to_have_value("")
     expect(field(page, f"{JUNIOR}, paused")).not_to_be_checked()
-    expect(page.locator("#board img")).to_have_count(0)
+    expect(page.locator("#dashboard img")).to_have_count(0)
 
 
 def test_many_classes_have_a_list_of_exceptions(team, new_page):
@@ -179,6 +180,7 @@ def test_apply_undoes_no_cost_that_was_set_since_the_last_refresh(team, new_page
     field(page, "Cost of taking “dog” for “cat”").fill("2")
     with page.expect_request("**/policy/history"):
         page.route("**/policy/history", lambda _: None)
+        refresh(page)
     server.set_policy(costs={"fox": {"cat": 3}})
     button(page, "Apply").click()
     expect(page.locator("#policy-message")).to_contain_text("Not applied")
@@ -197,6 +199,7 @@ def test_one_expert_with_no_channel_has_no_team_controls_until_it_has_settings_o
     for part in ("#experts-card", "#expert-settings", "#expert-effects", "#chain"):
         expect(page.locator(part)).to_be_hidden()
     server.set_policy(experts={"default": {"paused": True}})
+    refresh(page)
     expect(page.locator("#expert-settings summary")).to_contain_text("defaultPaused")
     expect(button(page, "Discard")).to_be_disabled()
 

@@ -1,0 +1,207 @@
+// The form that tries out a change to the policy, and applies it. Only the fields that were edited are ever sent.
+
+import { call } from "../../shared/api.js";
+import { byId, setText } from "../../shared/dom.js";
+import { explainFailedChange } from "../failures.js";
+import { asFieldText, numberIn, validateNumber } from "../number-input.js";
+import { differences, hasUnequalCosts, isSame, roundOff, withChange } from "./changes.js";
+import { CostSettings } from "./cost-settings.js";
+import { ExpertSettings, expertsToShow } from "./expert-settings.js";
+import { changeOf, fixedFields, valueIn } from "./fields.js";
+import { Preview } from "./preview.js";
+
+const describeNewer = ({ changed_by, version }) => `${changed_by} has since put version ${version} in force. Your edits are kept.`;
+
+export class PolicyEditor {
+  #form = byId("policy-form");
+  #controls = this.#form.elements;
+  #preview = new Preview(() => {
+    this.#placeSlider();
+    this.#offerApply();
+  });
+  #costs = new CostSettings();
+  #formula = new Formula(this.#controls);
+  #experts = new ExpertSettings();
+  #fields = [...fixedFields(), this.#costs];
+  #names = [];
+  #policy = null;
+  #applying = false;
+
+  /** Sets the form up. `applied` is called once a change is in force. */
+  constructor({ mayApply, applied }) {
+    byId("apply").hidden = !mayApply;
+    byId("read-only").hidden = mayApply;
+    this.#form.addEventListener("input", ({ target }) => this.#edited(target));
+    byId("discard").addEventListener("click", () => {
+      this.#controls.mistake.value = "";
+      this.#startFrom(this.#policy, "");
+    });
+    // Enter ends a number, out of habit. It must never change what live traffic gets.
+    this.#form.addEventListener("keydown", ({ key, target }) => {
+      const ready = mayApply && this.#form.checkValidity() && this.#edits().size > 0;
+      if (key === "Enter" && target.matches("input") && ready) this.#say("Not applied yet. Check the preview, then press Apply.");
+    });
+    byId("apply").addEventListener("click", async () => {
+      if (mayApply && (await this.#apply())) applied();
+    });
+  }
+
+  /** Takes the policy in force, and the model that is served. Fields that are being edited keep what was typed. */
+  follow(policy, model, requests) {
+    const reshaped = this.#adaptControls(model, policy);
+    if (!this.#policy) this.#startFrom(policy, "");
+    else if (policy.version !== this.#policy.version && !this.#applying) this.#catchUp(policy);
+    else if (reshaped) {
+      // What was wrong with a field may have gone with the old classes.
+      if (byId("policy-message").className === "error") this.#say("");
+      this.#update();
+    } else this.#preview.refreshIfDue(requests);
+  }
+
+  /** Gives the form the controls that this model and its experts call for. Returns whether it has new ones. */
+  #adaptControls(model, policy) {
+    this.#names = Object.keys(model.experts);
+    byId("no-channels").hidden = model.channels.length > 0;
+    byId("channel-fields").disabled = byId("chain").disabled = !model.channels.length;
+    byId("chain").hidden = this.#names.length < 2 && policy.max_experts === 1;
+    const added = this.#experts.add(expertsToShow(model, policy));
+    for (const field of added) field.write(valueIn(this.#policy ?? policy, field));
+    this.#fields.push(...added);
+    const costs = this.#policy ? this.#costs.read() : policy.costs;
+    const newClasses = this.#costs.takeClasses(model.classes);
+    if (newClasses) this.#costs.write(costs);
+    return newClasses || added.length > 0;
+  }
+
+  #catchUp(policy) {
+    const edits = this.#edits();
+    for (const [field, value] of edits) field.merge?.(valueIn(this.#policy, field), value, valueIn(policy, field));
+    this.#startFrom(policy, edits.size ? describeNewer(policy) : "", edits);
+  }
+
+  #startFrom(policy, message, kept = new Map()) {
+    this.#policy = policy;
+    this.#costs.takeInForce(policy.costs);
+    for (const field of this.#fields) if (!kept.has(field)) field.write(valueIn(policy, field));
+    this.#formula.follow(policy.c0, [...kept.keys()].some(({ name, expert }) => name === "c0" && expert === undefined));
+    setText(byId("policy-version"), `Version ${policy.version} is in force`);
+    this.#say(message);
+    this.#update();
+  }
+
+  #edited(control) {
+    this.#formula.edited(control);
+    this.#say("");
+    this.#update();
+  }
+
+  /** Returns a Map from each field that differs from `policy` to its value. */
+  #edits(policy = this.#policy) {
+    const values = this.#fields.map((field) => [field, field.read()]);
+    // Text that is no number reads as NaN, which equals nothing, so it counts as an edit.
+    return new Map(values.filter(([field, value]) => !(field.same ?? isSame)(value, valueIn(policy, field))));
+  }
+
+  #update() {
+    const { mistake, price } = this.#controls;
+    const edits = this.#edits();
+    this.#costs.update();
+    this.#form.querySelectorAll("input[inputmode]").forEach(validateNumber);
+    const invalid = this.#form.querySelector("input:invalid");
+    const change = invalid ? {} : changeOf(edits);
+    const proposed = withChange(this.#policy, change);
+    this.#placeSlider();
+    for (const field of this.#fields) field.control.classList.toggle("edited", edits.has(field));
+    if (!invalid) this.#experts.show(proposed);
+    setText(byId("c0-unit"), hasUnequalCosts(proposed) ? "mistakes that cost 1" : "wrong answers");
+    byId("discard").disabled = !invalid && !edits.size;
+    setText(byId("changes"), differences(this.#policy, proposed).join("\n"));
+    if (invalid) this.#say(`${invalid.getAttribute("aria-label") ?? invalid.labels[0].textContent}: ${invalid.validationMessage}`, "error");
+    else if (mistake.value && !numberIn(price)) this.#say("Give a price too, and c0 follows from the two.");
+    else if (numberIn(mistake) === 0) this.#say("Give a mistake a value above 0, and c0 follows from it.");
+    this.#preview.show(this.#policy, change, this.#names);
+    this.#offerApply();
+  }
+
+  /** Fits the slider to the curve's axis, which runs past 1 when a mistake can cost more. */
+  #placeSlider() {
+    const { c0, slider } = this.#controls;
+    [slider.max, slider.step] = [this.#preview.reach, this.#preview.reach / 100];
+    if (c0.validity.valid) slider.value = numberIn(c0);
+  }
+
+  #offerApply() {
+    byId("apply").disabled = !this.#edits().size || !this.#form.checkValidity() || this.#applying || this.#preview.awaited;
+  }
+
+  async #apply() {
+    const edits = this.#edits();
+    if (this.#applying || !edits.size) return false;
+    const change = changeOf(edits);
+    this.#applying = byId("apply").disabled = true;
+    try {
+      // With no version, it would undo what someone has done to the same fields since the last refresh.
+      const policy = await call("PATCH", `/policy?if_version=${this.#policy.version}`, change);
+      this.#applying = false;
+      const typedSince = this.#edits(withChange(this.#policy, change));
+      this.#startFrom(policy, "", typedSince);
+      this.#say(`Applied as version ${policy.version}.`, "good");
+      return true;
+    } catch (error) {
+      const newer = error.status === 409 && (await call("GET", "/policy").catch(() => null));
+      this.#applying = false;
+      if (newer) this.#catchUp(newer);
+      else this.#update();
+      if (newer) this.#say(`Not applied. ${describeNewer(newer)} Check the preview, then press Apply again.`);
+      else this.#say(explainFailedChange("Not applied", error), "error");
+      return false;
+    }
+  }
+
+  #say(text, tone = "caution") {
+    setText(byId("policy-message"), text);
+    byId("policy-message").className = tone;
+  }
+}
+
+/** The form's equation, price ÷ the value of a mistake = c0. It is kept true whenever all three are filled in. */
+class Formula {
+  #controls;
+  // What c0 returns to when the other two no longer give one: as it was typed, or else the policy's.
+  #typed = null;
+  #inForce = null;
+
+  constructor(controls) {
+    this.#controls = controls;
+  }
+
+  edited(control) {
+    const { c0, slider, price, mistake } = this.#controls;
+    if (control === slider) c0.value = asFieldText(slider.valueAsNumber);
+    if (control === slider || control === c0) [mistake.value, this.#typed] = ["", c0.value];
+    else if (control === mistake || (control === price && mistake.value)) this.#derive();
+  }
+
+  /**
+   * Updates the equation after the fields have taken a new policy.
+   * A c0 that is being tried follows its price; any other is the policy's.
+   */
+  follow(inForce, beingTried) {
+    const { c0, mistake } = this.#controls;
+    this.#inForce = inForce;
+    if (beingTried && mistake.value) this.#derive();
+    if (beingTried) return;
+    this.#typed = null;
+    if (!isSame(this.#quotient(), numberIn(c0))) mistake.value = "";
+  }
+
+  #derive() {
+    const quotient = this.#quotient();
+    this.#controls.c0.value = quotient === null ? (this.#typed ?? asFieldText(roundOff(this.#inForce))) : asFieldText(quotient);
+  }
+
+  #quotient() {
+    const [price, mistake] = [this.#controls.price, this.#controls.mistake].map(numberIn);
+    return price > 0 && mistake > 0 ? Number((price / mistake).toPrecision(4)) : null;
+  }
+}

@@ -1,0 +1,103 @@
+// The cases that this page holds under lease: the one on screen, and the next, already loaded.
+
+import { ApiError, call, describeFailure, throwIfGeneral } from "../shared/api.js";
+
+const SIZE = 2;
+
+export class LeasedCases {
+  #cases = [];
+  #who;
+
+  /** Starts with no cases. `who` is the reviewer and their team, as a claim gives them. */
+  constructor(who) {
+    this.#who = who;
+  }
+
+  /** The case to show, once its input has arrived. */
+  get first() {
+    return this.#cases[0]?.input ? this.#cases[0] : null;
+  }
+
+  get full() {
+    return this.#cases.length >= SIZE;
+  }
+
+  remove(held) {
+    this.#cases = this.#cases.filter((each) => each !== held);
+  }
+
+  /** Claims another case, and resolves to whether one was free. */
+  async claim(skipped) {
+    const claimed = await this.#claim({ skipped });
+    if (!claimed) return false;
+    // While this browser was cut off, a lease of our own may have run out and come back to us.
+    // The same id for another team is the decision's next step, which is a new case.
+    const held = this.#cases.find((each) => each.id === claimed.id && each.expert === claimed.expert);
+    if (held) held.lease = claimed.lease;
+    else this.#cases.push({ ...claimed, renewedAt: Date.now() });
+    return true;
+  }
+
+  /** Puts the case with this id ahead of the others. Resolves to whether it was free. */
+  async takeBack(id) {
+    const held = this.#cases.find((each) => each.id === id) ?? (await this.#claim({ id }));
+    if (!held) return false;
+    held.renewedAt ??= Date.now();
+    this.#cases = [held, ...this.#cases.filter((each) => each !== held)];
+    return true;
+  }
+
+  /** Gives each case its `input`: {image}, {features}, {text} or {problem}. */
+  async load() {
+    for (const held of this.#cases) held.input ??= await fetchInput(held);
+  }
+
+  /** Renews each lease that is a third spent or that `queue` doesn't list, and drops those that are no longer ours. */
+  async renew(queue, onLost) {
+    for (const held of this.#cases) {
+      const fresh = Math.abs(Date.now() - held.renewedAt) < (queue.lease_seconds * 1000) / 3;
+      if ((fresh && queue.held.includes(held.id)) || !this.#cases.includes(held)) continue;
+      try {
+        await call("POST", `/reviews/${held.id}/renew`, { lease: held.lease }, { expect: (reply) => reply?.expires_at });
+        held.renewedAt = Date.now();
+      } catch (error) {
+        if (error.problem?.case !== held.id) throw error;
+        if (held === this.first) onLost(held, error);
+        this.remove(held);
+      }
+    }
+  }
+
+  /** Hands every case back. A release that fails costs only time, since the lease runs out. */
+  release() {
+    const release = ({ id, lease }) => call("POST", `/reviews/${id}/release`, { lease }, { keepalive: true });
+    return Promise.allSettled(this.#cases.splice(0).map(release));
+  }
+
+  #claim(which) {
+    return call("POST", "/reviews/claim", { ...this.#who, ...which }, { expect: (reply) => reply === null || reply.lease });
+  }
+}
+
+export async function fetchInput({ input_url, input_kind }) {
+  try {
+    const content = await call("GET", input_url, undefined, { expect: isInput });
+    return input_kind === "image" ? { image: await decode(content) } : content;
+  } catch (error) {
+    if (!(error instanceof ApiError)) return { problem: error.message };
+    // An input that makes the service fail would fail again, and block every case behind it.
+    await throwIfGeneral(error);
+    return { problem: error.status === 404 ? "it is no longer stored" : describeFailure(error) };
+  }
+}
+
+const isInput = (reply) => reply instanceof Blob || reply?.features !== undefined || reply?.text !== undefined;
+
+function decode(blob) {
+  const image = new Image();
+  image.src = URL.createObjectURL(blob);
+  return new Promise((resolve, reject) => {
+    image.onload = () => resolve(image);
+    image.onerror = () => reject(new Error("the browser can't read the image"));
+  }).finally(() => URL.revokeObjectURL(image.src));
+}
