@@ -26,14 +26,14 @@ def attribute(node: onnx.NodeProto, name: str, default: object) -> Any:
 
 
 def input_axis(layer: onnx.NodeProto, weights: onnx.TensorProto) -> int | None:
-    """The axis of its weights that meets its input's channels. None unless each output sums over them all."""
+    """Returns the weights' axis that meets the input's channels, or None unless each output sums over them all."""
     if layer.op_type == "Conv":
         return 1 if len(weights.dims) == 4 and attribute(layer, "group", 1) == 1 else None
     return attribute(layer, "transB", 0) if len(weights.dims) == 2 and not attribute(layer, "transA", 0) else None
 
 
 def inner_values(model: onnx.ModelProto, names: Iterable[str], sample: NDArray[Any]) -> Iterator[dict[str, Floats]]:
-    """For one row at a time, so that no text is padded."""
+    """Yields the named values inside a graph for one row at a time, so that no text is padded."""
     if not (wanted := list(dict.fromkeys(names))):
         return
     watched = onnx.ModelProto()

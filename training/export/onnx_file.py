@@ -1,4 +1,4 @@
-"""Writes a fitted model as one ONNX file, and proves that onnxruntime computes what torch did."""
+"""The export of a fitted model as one ONNX file, and the check that onnxruntime computes what torch did."""
 
 import logging
 import warnings
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnx_ir
 import torch
 from numpy.typing import NDArray
@@ -20,12 +21,11 @@ from model_store.inputs import InputSpec
 from model_store.rule import assess
 from model_store.runtime import CHANNEL_OUTPUTS, INPUT, OUTPUTS, OWN_OUTPUT, Runtime, Scores
 from training.data.cache import cached_array
-from training.export.text_graph import with_trimming
 from training.gain.gain_head import GainHead
 from training.networks import Network
 from training.networks.onnx_base.classifier import OnnxBackbone
-from training.networks.onnx_graphs import OPSET, chained
-from training.networks.text_backbone import TextBackbone
+from training.networks.onnx_graphs import IR_VERSION, OPSET, chained
+from training.networks.pretrained import TextBackbone
 
 # Calibration takes the logit of values near 1, which magnifies float32's rounding.
 _TOLERANCE = 1e-3
@@ -44,7 +44,7 @@ def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
 
 
 def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module | None]:
-    """With the module that turns the graph's output into the embedding, where it needs one."""
+    """Returns the backbone's graph, and the module that turns its output into the embedding, if it needs one."""
     backbone, spec = network.backbone, network.spec
     if isinstance(backbone, OnnxBackbone):
         return backbone.graph, backbone.reading
@@ -58,7 +58,7 @@ def export(graph: nn.Module, spec: InputSpec, path: Path, outputs: Sequence[str]
 
 
 def _frozen_graph(backbone: nn.Module, key: str, spec: InputSpec) -> onnx.ModelProto:
-    """Cached, since exporting a backbone takes longer than all the rest of a fit from its cached features."""
+    """Returns a frozen backbone's graph, cached since its export takes longer than all the rest of a second fit."""
 
     def content() -> list[NDArray[np.uint8]]:
         return [np.frombuffer(_embedding_graph(backbone, spec).SerializeToString(), np.uint8)[None]]
@@ -73,6 +73,28 @@ def _embedding_graph(backbone: nn.Module, spec: InputSpec) -> onnx.ModelProto:
         encoder = _exported(backbone.trimmed, _example(spec)[:, :-1].copy(), ["pooled"], ("batch", "columns"))
         return with_trimming(encoder, *spec.shape)
     return _exported(backbone, _example(spec), ["embedding"])
+
+
+def with_trimming(encoder: onnx.ModelProto, columns: int) -> onnx.ModelProto:
+    """Returns a text encoder's graph, after a step that drops the padding that no row of a batch needs.
+
+    `encoder` takes any number of columns. The result takes a fixed number, as every other bundle's graph does.
+    """
+    trimming = onnx.parser.parse_model(f"""
+        <ir_version: {IR_VERSION}, opset_import: ["": {OPSET}]>
+        trimming (int32[batch, {columns}] {INPUT}) => (int32[batch, columns] trimmed)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}>
+        {{
+            signed = Slice({INPUT}, zero, one, one)
+            wide = Cast<to = {onnx.TensorProto.INT64}>(signed)
+            counts = Abs(wide)
+            longest = ReduceMax<keepdims = 0>(counts, zero)
+            tokens = Max(longest, one)
+            end = Add(tokens, one)
+            trimmed = Slice({INPUT}, zero, end, one)
+        }}
+    """)
+    return chained(trimming, encoder)
 
 
 def _example(spec: InputSpec) -> NDArray[Any]:
@@ -106,7 +128,7 @@ def _exported(
 
 
 def check_export(path: Path, inputs: NDArray[Any], expected: Scores, channels: Channels | None = None) -> None:
-    """Runs several batch sizes, since a size that was baked into the graph shows only at another."""
+    """Raises unless the graph gives `expected` at several batch sizes, since a baked-in size shows only at another."""
     runtime = Runtime(path, "cpu")
     for size in (1, 3, len(inputs)):
         found = runtime.score(inputs[:size])
@@ -121,9 +143,10 @@ def check_export(path: Path, inputs: NDArray[Any], expected: Scores, channels: C
 
 
 def _check_against_rule(scores: Scores, channels: Channels) -> None:
-    """With one expert and equal costs, the service takes the graph's word for what the rule would find.
+    """Raises unless the graph's own estimates are those that the rule would find.
 
-    Its gain alone may differ, where that is a threshold's.
+    With one expert and equal costs, the service takes the graph's word for them. Its gain alone may differ, where that
+    is a threshold's.
     """
     assert scores.beliefs is not None
     rule = assess(scores.beliefs, channels, None, combine=False)

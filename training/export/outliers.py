@@ -1,6 +1,6 @@
-"""Shrinks the few channels that would use up an activation's 256 steps, and widens the weights that read them to match.
+"""SmoothQuant (Xiao and others, 2023), which shrinks the few channels that would use up an activation's 256 steps.
 
-The graph computes what it did. The balance between the two is SmoothQuant's (Xiao and others, 2023).
+The weights that read those channels are widened to match, so the graph computes what it did.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ _TRANSPARENT = ("Add", "AveragePool", "MaxPool", "Relu")
 _WORTH_A_STEP = 1.5
 
 
-class _Stream(NamedTuple):
+class _ChannelGroup(NamedTuple):
     """Values that have their channels in common."""
 
     values: list[str]
@@ -32,26 +32,26 @@ class _Stream(NamedTuple):
 def shrink_outliers(model: onnx.ModelProto, sample: NDArray[Any]) -> None:
     graph = model.graph
     weights = {each.name: each for each in graph.initializer}
-    streams = list(_streams(graph))
-    for stream, peaks in zip(streams, _peaks(model, streams, sample), strict=True):
-        axes = [(weights[each.input[1]], input_axis(each, weights[each.input[1]]) or 0) for each in stream.readers]
+    groups = list(_channel_groups(graph))
+    for group, peaks in zip(groups, _peaks(model, groups, sample), strict=True):
+        axes = [(weights[each.input[1]], input_axis(each, weights[each.input[1]]) or 0) for each in group.readers]
         widest = np.max([_largest(numpy_helper.to_array(tensor), axis) for tensor, axis in axes], axis=0)
         if not (live := (peaks > 0) & (widest > 0)).any():
             continue
         balance = np.sqrt(peaks / np.maximum(widest, np.median(widest[live])))
         factors = np.maximum(balance / np.median(balance[live]), 1)
-        if not stream.writers:
+        if not group.writers:
             if peaks.max() < _WORTH_A_STEP * (peaks / factors).max():
                 continue
-            _insert_scaling(graph, stream, 1 / factors)
-        for name in (name for writer in stream.writers for name in writer.input[1:] if name):
+            _insert_scaling(graph, group, 1 / factors)
+        for name in (name for writer in group.writers for name in writer.input[1:] if name):
             _scale(weights[name], 0, 1 / factors)
         for tensor, axis in axes:
             _scale(tensor, axis, factors)
 
 
-def _streams(graph: onnx.GraphProto) -> Iterator[_Stream]:
-    """Only those that nothing else would notice being scaled."""
+def _channel_groups(graph: onnx.GraphProto) -> Iterator[_ChannelGroup]:
+    """Yields the groups of values that can be scaled with nothing else noticing."""
     weights = {each.name: each for each in graph.initializer}
     uses = Counter(name for each in graphs_in(graph) for node in each.node for name in node.input)
     uses.update(output.name for each in graphs_in(graph) for output in each.output)
@@ -62,7 +62,7 @@ def _streams(graph: onnx.GraphProto) -> Iterator[_Stream]:
     for layer in layers:
         if input_axis(layer, weights[layer.input[1]]) is not None:
             readers[layer.input[0], layer.op_type in DENSE].append(layer)
-    yield from (_Stream([name], [], dense) for (name, is_dense), dense in list(readers.items()) if is_dense)
+    yield from (_ChannelGroup([name], [], dense) for (name, is_dense), dense in list(readers.items()) if is_dense)
 
     writers = {layer.output[0]: layer for layer in layers if layer.op_type == "Conv"}
     linked, passed_on = {name: [name] for name in writers}, Counter[str]()
@@ -72,23 +72,23 @@ def _streams(graph: onnx.GraphProto) -> Iterator[_Stream]:
             linked |= dict.fromkeys(joined, joined)
             passed_on.update(node.input)
     for values in {each[0]: each for each in linked.values()}.values():
-        stream = _Stream(
+        group = _ChannelGroup(
             values,
             [writers[name] for name in values if name in writers],
             [layer for name in values for layer in readers[name, False]],
         )
-        is_closed = sum(uses[name] - passed_on[name] for name in values) == len(stream.readers) > 0
-        if is_closed and len({weights[writer.input[1]].dims[0] for writer in stream.writers}) == 1:
-            yield stream
+        is_closed = sum(uses[name] - passed_on[name] for name in values) == len(group.readers) > 0
+        if is_closed and len({weights[writer.input[1]].dims[0] for writer in group.writers}) == 1:
+            yield group
 
 
-def _peaks(model: onnx.ModelProto, streams: list[_Stream], sample: NDArray[Any]) -> list[Floats]:
-    """Of each channel, where a layer reads it."""
-    peaks: list[Floats] = [np.zeros(1, np.float32) for _ in streams]
-    for values in inner_values(model, (layer.input[0] for each in streams for layer in each.readers), sample):
-        for index, stream in enumerate(streams):
-            for layer in stream.readers:
-                peaks[index] = np.maximum(peaks[index], _largest(values[layer.input[0]], 1 if stream.writers else -1))
+def _peaks(model: onnx.ModelProto, groups: list[_ChannelGroup], sample: NDArray[Any]) -> list[Floats]:
+    """Returns each channel's largest magnitude where a layer reads it."""
+    peaks: list[Floats] = [np.zeros(1, np.float32) for _ in groups]
+    for values in inner_values(model, (layer.input[0] for each in groups for layer in each.readers), sample):
+        for index, group in enumerate(groups):
+            for layer in group.readers:
+                peaks[index] = np.maximum(peaks[index], _largest(values[layer.input[0]], 1 if group.writers else -1))
     return peaks
 
 
@@ -102,11 +102,11 @@ def _scale(tensor: onnx.TensorProto, axis: int, factors: Floats) -> None:
     tensor.CopyFrom(numpy_helper.from_array(scaled.astype(np.float32), tensor.name))
 
 
-def _insert_scaling(graph: onnx.GraphProto, stream: _Stream, factors: Floats) -> None:
-    first, (value,) = stream.readers[0], stream.values
+def _insert_scaling(graph: onnx.GraphProto, group: _ChannelGroup, factors: Floats) -> None:
+    first, (value,) = group.readers[0], group.values
     name = f"{first.name}/shrunk"
     graph.initializer.append(numpy_helper.from_array(factors.astype(np.float32), f"{name}/by"))
-    for reader in stream.readers:
+    for reader in group.readers:
         reader.input[0] = name
     position = next(index for index, node in enumerate(graph.node) if node.name == first.name)
     graph.node.insert(position, helper.make_node("Mul", [value, f"{name}/by"], [name], name))

@@ -1,4 +1,4 @@
-"""Swaps a trained network's backbone for its graph in a lower precision, unless that loses too much accuracy."""
+"""A trained network's backbone in a lower precision, and the check that this loses little accuracy."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ _RANGE_ROWS = 128
 
 @dataclass(frozen=True)
 class Accuracies:
-    """On the same rows, in percent."""
+    """A classifier's accuracy in fp32 and in a lower precision, on the same rows, in percent."""
 
     rows: int
     fp32: float
@@ -36,7 +36,10 @@ class Accuracies:
 def lowered(
     network: Network, precision: Precision, dataset: Dataset | None, rows: NDArray[np.intp], seed: int
 ) -> Network:
-    """The head stays in float32. `rows`, which mustn't be test rows, give int8 its ranges."""
+    """Returns the network with its backbone in `precision`, and its head still in float32.
+
+    `rows`, which mustn't be test rows, give int8 its ranges.
+    """
     spec, random = network.spec, np.random.default_rng(seed)
     graph, reading = backbone_graph(network)
     if precision == "int8":

@@ -1,4 +1,4 @@
-"""Restates a float32 ONNX graph in a lower precision. Its input and output keep their types."""
+"""The conversion of a float32 ONNX graph to a lower precision. Its input and output keep their types."""
 
 import copy
 import logging
@@ -41,7 +41,10 @@ def as_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def as_int8(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:
-    """Each activation's range is its extremes in a batch of `sample`, averaged so that no one input stretches it."""
+    """Returns the graph in int8.
+
+    Each activation's range is its extremes in a batch of `sample`, averaged so that no one input stretches it.
+    """
     with _converting("int8"), tempfile.TemporaryDirectory() as folder:
         model, path = _simplified(model), Path(folder, "int8.onnx")
         _require_layers(model.graph, "int8")
@@ -78,7 +81,7 @@ class _Batches:
 
 
 def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Constants and batch norms folded, in standard operators, and every node named."""
+    """Returns the graph with constants and batch norms folded, in standard operators, and every node named."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -105,7 +108,10 @@ def _require_layers(graph: onnx.GraphProto, precision: str) -> None:
 
 
 def _batch_norms_to_convolutions(graph: onnx.GraphProto) -> None:
-    """One that follows a sum can't be folded away, and has no integer kernel. A 1×1 depthwise convolution has."""
+    """Restates batch norms as 1×1 depthwise convolutions.
+
+    One that follows a sum can't be folded away, and unlike a convolution it has no integer kernel.
+    """
     weights = {each.name: each for each in graph.initializer}
     replaced: set[str] = set()
     ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in graph.value_info}
@@ -144,7 +150,7 @@ def _widen_normalisation(graph: onnx.GraphProto) -> None:
 
 
 def _integer_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The layers, and what works on convolutions' outputs alone. The rest, such as attention, is spoilt by 8 bits."""
+    """Returns the layers, and what works on convolutions' outputs alone. 8 bits spoil the rest, such as attention."""
     nodes = layers_of(graph)
     integers = {node.output[0] for node in nodes if node.op_type == "Conv"}
     for node in graph.node:

@@ -1,4 +1,4 @@
-"""Rounds a layer's weights so that their errors cancel on real inputs, as GPTQ does (Frantar and others, 2023)."""
+"""GPTQ (Frantar and others, 2023), which rounds a layer's weights so that their errors cancel on real inputs."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ _STEP = 32
 
 
 def round_again(rounded: onnx.GraphProto, model: onnx.ModelProto, sample: NDArray[Any]) -> None:
-    """`rounded` is `model` with its layers' weights at their nearest integers. It keeps its scales and its bits."""
+    """Chooses new integers for the weights of `rounded`, which is `model` with each at its nearest.
+
+    The graph keeps its scales and its bits.
+    """
     floats, integers = ({each.name: each for each in graph.initializer} for graph in (model.graph, rounded))
     makers, nodes = {node.output[0]: node for node in rounded.node}, {node.name: node for node in rounded.node}
     layers = [
@@ -33,18 +36,18 @@ def round_again(rounded: onnx.GraphProto, model: onnx.ModelProto, sample: NDArra
     for values in inner_values(model, (layer.input[0] for layer in layers), sample):
         for layer in layers:
             kernel = tuple(floats[layer.input[1]].dims[2:])
-            seen[layer.name].append(_drawn(values[layer.input[0]], kernel, each_row, random))
+            seen[layer.name].append(_sampled_inputs(values[layer.input[0]], kernel, each_row, random))
     for layer in layers:
         stored, scale = (integers[name] for name in makers[nodes[layer.name].input[1]].input[:2])
         weights, turned = numpy_helper.to_array(floats[layer.input[1]]), input_axis(layer, floats[layer.input[1]])
         steps = (weights.reshape(len(weights), -1).T if turned else weights) / numpy_helper.to_array(scale)
         limit = np.abs(numpy_helper.to_array(stored).astype(int)).max()
-        chosen = cancelling(steps, np.concatenate(seen.pop(layer.name)), limit)
+        chosen = _gptq_round(steps, np.concatenate(seen.pop(layer.name)), limit)
         stored.CopyFrom(numpy_helper.from_array((chosen.T if turned else chosen).reshape(weights.shape), stored.name))
 
 
-def cancelling(weights: Floats, inputs: Floats, limit: int) -> NDArray[np.int8]:
-    """Integers within ±`limit` that keep `inputs @ weights` close. Each row's error is passed on to those after it."""
+def _gptq_round(weights: Floats, inputs: Floats, limit: int) -> NDArray[np.int8]:
+    """Returns integers within ±`limit` that keep `inputs @ weights` close. Later rows make up for each one's error."""
     weights = np.array(weights, np.float32, order="C")
     for start in range(0, len(weights), _BLOCK):
         block, seen = weights[start : start + _BLOCK], inputs[:, start : start + _BLOCK].astype(np.float32)
@@ -62,8 +65,8 @@ def cancelling(weights: Floats, inputs: Floats, limit: int) -> NDArray[np.int8]:
     return weights.astype(np.int8)
 
 
-def _drawn(value: Floats, kernel: tuple[int, ...], count: int, random: np.random.Generator) -> Floats:
-    """Some of the rows, or windows, that a layer multiplies by its weights."""
+def _sampled_inputs(value: Floats, kernel: tuple[int, ...], count: int, random: np.random.Generator) -> Floats:
+    """Returns some of the rows, or windows, that a layer multiplies by its weights."""
     if not kernel:
         return random.permutation(value.reshape(-1, value.shape[-1]))[:count]
     padded = np.pad(value, [(0, 0), (0, 0), *((size // 2, size // 2) for size in kernel)])

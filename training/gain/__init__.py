@@ -1,1 +1,1 @@
-"""From a classifier's logits to a calibrated gain."""
+"""The steps from a classifier's logits to a calibrated gain."""

@@ -1,21 +1,25 @@
-"""From raw estimates to calibrated probabilities and a channel for each expert. Gain follows from those."""
+"""Calibration, which gives class probabilities and a channel for each expert. Gain follows from those."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from sklearn.decomposition import PCA
 from torch import Tensor, nn
 
 from model_store.runtime import Scores
-from training.gain.channels.learning import Evidence, learn_channels
-from training.gain.channels.team import Answers, Team
-from training.gain.expert_accuracy import accuracy_by_class
-from training.gain.probabilities import Probabilities
+from training.gain.answers import CheckedAnswers, TeamAnswers, accuracy_by_class
+from training.gain.channels.learning import Predictors, learn_channels
+from training.gain.probabilities import ProbabilityCalibration
 from training.gain.softmax import Indices
-from training.gain.traits import Traits
 from training.gain.tuning_rows import TuningRows
 from training.losses.loss import Estimates
+from training.networks.network import Standardiser
 
+_MOST_COMPONENTS = 128
+_PCA_ROWS = 5_000
+# Wider inputs are raw pixels, which would add a large matrix to the graph and tell a linear model little.
+_WIDEST_INPUT = 4096
 # Added to both sides of the odds. It bounds a logit's slope, so float32's rounding near 0 and 1 stays small.
 _SOFTENING = 2e-3
 
@@ -36,22 +40,20 @@ class Calibrated(NamedTuple):
 
 
 class Calibration(nn.Module):
-    """Fitted on `sample`, whose raw estimates are `raw` and whose inputs `described` describes.
+    """The layers that calibrate raw estimates, fitted on `sample`, whose own are `raw`.
 
-    The `team` has its answers on those rows and on any others that may be learnt from. With no answers at all, an
-    expert is taken to be right.
+    `input_features` describe the sample's inputs. The `team` has its answers on those rows and on any others that may
+    be learnt from. With no answers at all, an expert is taken to be right.
     """
 
     class_accuracy: Tensor
-    centre: Tensor
-    spread: Tensor
 
     def __init__(
         self,
         sample: TuningRows,
         raw: Estimates,
-        described: Tensor,
-        team: Team,
+        input_features: Tensor,
+        team: TeamAnswers,
         *,
         reads_gain: bool = False,
         may_relabel: bool = False,
@@ -64,45 +66,62 @@ class Calibration(nn.Module):
         by_class = torch.empty_like(raw.confidence)
         for fold in sample.folds():
             by_class[fold] = raw.probabilities[fold] @ _class_accuracy(answers, classes, sample.rows[fold.numpy()])
-        signs = self._signs(raw, by_class)
-        self.register_buffer("centre", signs.mean(0))
-        # Scaling up a sign that barely varies would make its rounding errors count.
-        self.register_buffer("spread", signs.std(0).clamp(min=0.25))
-        signs = (signs - self.centre) / self.spread
+        signals = self._signals(raw, by_class)
+        self.standardiser = Standardiser(signals, least_spread=0.25)
+        signals = self.standardiser(signals)
 
-        self.probabilities = Probabilities(
-            raw.probabilities, signs, sample.labels.numpy(), folds, sample.worth, may_relabel=may_relabel
+        self.probabilities = ProbabilityCalibration(
+            raw.probabilities, signals, sample.labels.numpy(), folds, sample.sample_weight, may_relabel=may_relabel
         )
-        traits = Traits(described, sample.seed) if len(answers.rows) and Traits.suits(described) else None
-        evidence = Evidence(
+        reads_input = len(answers.rows) and input_features.shape[1] <= _WIDEST_INPUT
+        pca = _PrincipalComponents(input_features, sample.seed) if reads_input else None
+        predictors = Predictors(
             sample.rows,
             folds,
-            self.probabilities(raw.probabilities, signs),
-            signs,
-            traits(described) if traits else None,
-            sample.worth,
+            self.probabilities(raw.probabilities, signals),
+            signals,
+            pca(input_features) if pca else None,
+            sample.sample_weight,
         )
-        self.learnt = learn_channels(team.names, answers, evidence, sample.seed)
-        self.layer, self.traits = self.learnt.layer, traits if self.learnt.layer.reads_traits else None
+        self.learnt = learn_channels(team.names, answers, predictors, sample.seed)
+        self.layer, self.pca = self.learnt.layer, pca if self.learnt.layer.reads_input else None
 
-    def forward(self, raw: Estimates, described: Tensor) -> Calibrated:
-        signs = (self._signs(raw, (raw.probabilities * self.class_accuracy).sum(1)) - self.centre) / self.spread
-        probabilities = self.probabilities(raw.probabilities, signs)
-        accuracy, skill, lean = self.layer(probabilities, signs, self.traits(described) if self.traits else None)
+    def forward(self, raw: Estimates, input_features: Tensor) -> Calibrated:
+        signals = self.standardiser(self._signals(raw, (raw.probabilities * self.class_accuracy).sum(1)))
+        probabilities = self.probabilities(raw.probabilities, signals)
+        accuracy, skill, lean = self.layer(probabilities, signals, self.pca(input_features) if self.pca else None)
         confidence = probabilities.amax(1)
         return Calibrated(probabilities, confidence, accuracy, accuracy - confidence, skill, lean, raw.probabilities)
 
-    def _signs(self, raw: Estimates, by_class: Tensor) -> Tensor:
-        """A few numbers that tell whether the model, or an expert, is right."""
+    def _signals(self, raw: Estimates, by_class: Tensor) -> Tensor:
+        """Returns a few numbers for each row that tell whether the model, or an expert, is right."""
         p = torch.stack([raw.confidence, raw.expert_accuracy, raw.probabilities.amax(1), by_class], 1)
         logits = softened_logit(p)
         return torch.cat([logits, raw.gain[:, None]], 1) if self._reads_gain else logits
+
+
+class _PrincipalComponents(nn.Module):
+    """The main directions of standardised features. They are uncorrelated, which makes a regression on them quick."""
+
+    directions: Tensor
+
+    def __init__(self, features: Tensor, seed: int) -> None:
+        super().__init__()
+        sample = features[torch.randperm(len(features), generator=torch.Generator().manual_seed(seed))[:_PCA_ROWS]]
+        self.standardiser = Standardiser(sample, least_spread=1e-2, least_share=1.0)
+        pca = PCA(min(_MOST_COMPONENTS, *sample.shape), random_state=seed)
+        with np.errstate(invalid="ignore"):  # Its shares of the variance, which go unused, are 0/0 if nothing varies.
+            pca.fit(self.standardiser(sample).double().numpy())
+        self.register_buffer("directions", torch.from_numpy(pca.components_.T.astype(np.float32, order="C")))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.standardiser.forward(features) @ self.directions
 
 
 def softened_logit(p: Tensor) -> Tensor:
     return (p + _SOFTENING).log() - (1 - p + _SOFTENING).log()
 
 
-def _class_accuracy(answers: Answers, classes: int, without: Indices) -> Tensor:
+def _class_accuracy(answers: CheckedAnswers, classes: int, without: Indices) -> Tensor:
     right = (answers.given == answers.truths).astype(np.float32)
     return torch.from_numpy(accuracy_by_class(answers.truths, right, classes, ~np.isin(answers.rows, without)))

@@ -1,16 +1,17 @@
-"""Everything in the graph after the backbone."""
+"""The part of the graph that follows the backbone."""
 
 from torch import Tensor, nn
 
 from training.gain.calibration import Calibrated, Calibration
-from training.gain.rules import Rule
+from training.gain.rules import GainRule
 from training.losses import Loss
 from training.losses.loss import Estimates
 
 
 class GainHead(nn.Module):
-    """Embedding → logits → the loss's read-out → the rule's raw estimates → calibrated ones.
+    """The layers from an embedding to the graph's outputs.
 
+    Embedding → logits → the loss's read-out → the rule's raw estimates → calibrated ones.
     The two slices are the parts of the embedding that the rule and the calibration read.
     """
 
@@ -19,7 +20,7 @@ class GainHead(nn.Module):
         head: nn.Module,
         loss: Loss,
         train_c0: float,
-        rule: Rule,
+        rule: GainRule,
         for_rule: slice = slice(None),
         for_calibration: slice = slice(None),
     ) -> None:

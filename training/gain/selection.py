@@ -1,62 +1,66 @@
-"""Held-out cases choose which terms a softmax regression has, and how firmly each is held toward zero."""
+"""Cross-validation that chooses a softmax regression's effects, and how firmly each is held toward zero."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from training.gain.softmax import Cases, Floats, Indices, Part, Penalties, Weights, fit_softmax
+from training.gain.softmax import Effect, Indices, Observations, Penalties, Weights, fit_softmax
 
-# More held-out cases than this would change no choice that matters, so further folds are skipped.
+# More held-out observations than this would change no choice that matters, so further folds are skipped.
 _ENOUGH_HELD_OUT = 6_000
 # A richer model must lead by this many standard errors, or noise would often pass for a pattern.
 _STANDARD_ERRORS = 1.0
-_FEWEST_CASES = 30
+_FEWEST_OBSERVATIONS = 30
 _STEP = 4
 
 
-class Candidate(NamedTuple):
-    """Parts that are tried together, from a firm penalty down to a loose one for as long as that helps."""
+class PenaltyPath(NamedTuple):
+    """Optional effects that are tried together, from a firm penalty down to a loose one for as long as that helps."""
 
-    parts: tuple[Part, ...]
+    effects: tuple[Effect, ...]
     firmest: float
     loosest: float = 1.0
 
 
-class Selection(NamedTuple):
-    weights: Weights  # Fitted on all the cases.
-    without_fold: dict[int, Weights]  # For each fold that was held out. With too few cases, none was.
+class SelectedWeights(NamedTuple):
+    """The weights of the chosen regression."""
+
+    weights: Weights  # Fitted on all the observations.
+    without_fold: dict[int, Weights]  # For each fold that was held out. With too few observations, none was.
 
 
-class _Trial(NamedTuple):
+class _FoldFits(NamedTuple):
     penalties: Penalties
     weights: list[Weights]  # For each fold.
-    surprise: Floats  # Of each held-out case.
+    log_losses: Tensor  # One for each held-out observation.
 
 
-def select(cases: Cases, folds: Indices, always: Penalties, candidates: Sequence[Candidate]) -> Selection:
-    """Tries the candidates in turn, and fits those that it keeps on all the cases. `folds` has each case's fold."""
+def select(observed: Observations, folds: Indices, always: Penalties, paths: Sequence[PenaltyPath]) -> SelectedWeights:
+    """Tries the paths in turn, and fits the effects that it keeps on all the observations, whose folds are `folds`."""
     numbers, sizes = np.unique(folds, return_counts=True)
-    if len(cases) < _FEWEST_CASES or len(numbers) < 2:
-        return Selection(fit_softmax(cases, always, {}), {})
+    if len(observed) < _FEWEST_OBSERVATIONS or len(numbers) < 2:
+        return SelectedWeights(fit_softmax(observed, always, {}), {})
     used = numbers[: sizes.cumsum().searchsorted(_ENOUGH_HELD_OUT) + 1]
-    splits = [(cases.where(folds != fold), cases.where(folds == fold)) for fold in used]
+    splits = [(observed.where(folds != fold), observed.where(folds == fold)) for fold in used]
 
-    def tried(penalties: Penalties, starts: Sequence[Weights]) -> _Trial:
+    def cross_validate(penalties: Penalties, starts: Sequence[Weights]) -> _FoldFits:
         weights = [fit_softmax(seen, penalties, start) for (seen, _), start in zip(splits, starts, strict=True)]
-        surprise = [unseen.surprise(each) for (_, unseen), each in zip(splits, weights, strict=True)]
-        return _Trial(penalties, weights, np.concatenate(surprise))
+        losses = [unseen.log_losses(each) for (_, unseen), each in zip(splits, weights, strict=True)]
+        return _FoldFits(penalties, weights, torch.cat(losses))
 
-    best = tried(always, [{}] * len(splits))
-    for parts, penalty, loosest in candidates:
+    best = cross_validate(always, [{}] * len(splits))
+    for effects, penalty, loosest in paths:
         richer = best
         while penalty >= loosest:
-            trial = tried({**best.penalties, **dict.fromkeys(parts, penalty)}, richer.weights)
-            if trial.surprise.sum() >= richer.surprise.sum():
+            tried = cross_validate({**best.penalties, **dict.fromkeys(effects, penalty)}, richer.weights)
+            if tried.log_losses.sum() >= richer.log_losses.sum():
                 break
-            richer, penalty = trial, penalty / _STEP
-        lead = best.surprise - richer.surprise
+            richer, penalty = tried, penalty / _STEP
+        lead = (best.log_losses - richer.log_losses).numpy()
         if lead.mean() > _STANDARD_ERRORS * lead.std() / np.sqrt(len(lead)):
             best = richer
     without_fold = dict(zip(used.tolist(), best.weights, strict=True))
-    return Selection(fit_softmax(cases, best.penalties, best.weights[0]), without_fold)
+    return SelectedWeights(fit_softmax(observed, best.penalties, best.weights[0]), without_fold)

@@ -1,24 +1,29 @@
-"""A penalised softmax regression over the classes, in which each case has one special class: its anchor.
+"""A penalised softmax regression over the classes, in which each observation has one special class: its anchor.
 
 For an expert's answer the anchor is the truth, and for the truth it is the classifier's label. Every weight is the
-team's plus the member's own, so a member with few cases stays near the team.
+team's plus the expert's own, so an expert with few answers stays near the team.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
+from torch import Tensor
+
+from training.gain.logistic import IN_DOUBT, minimise
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
 
+# In float32, a probability can come no nearer than this to 1.
+_ROUNDING = 1e-7
+
 
 class Term(NamedTuple):
-    """F numbers for each of M cases, which come last in every array, since there may be only two classes.
+    """F features of each of M observations. M is the last axis of every array, since there may be only two classes.
 
     anchor    values [F, M], weights [F]: adds to the anchor's logit
     shared    values [F, K, M], weights [F]: each class has its own values
@@ -26,141 +31,115 @@ class Term(NamedTuple):
     """
 
     kind: Literal["anchor", "shared", "separate"]
-    values: Floats
+    values: Tensor
 
 
-class Part(NamedTuple):
-    """The weights of a term that the whole team shares, or what each member adds to them."""
+class Effect(NamedTuple):
+    """The name of a block of weights: those of a term that the team shares, or what each expert adds to them."""
 
     term: str
-    own: bool = False
+    per_expert: bool = False
 
 
-# The L2 weight of each part that is in use.
-Penalties = Mapping[Part, float]
-# With a first axis of members, whose length is 1 for the team's.
-Weights = dict[Part, Floats]
+# The L2 weight of each effect that is in use.
+Penalties = Mapping[Effect, float]
+# Each has a first axis of experts, whose length is 1 for the team's.
+Weights = dict[Effect, Tensor]
 
 
 @dataclass(frozen=True)
-class Cases:
+class Observations:
+    """The data of a softmax regression."""
+
     anchors: Indices
     outcomes: Indices  # A negative one says only that it wasn't the anchor.
-    members: Indices  # Ascending.
+    experts: Indices  # Ascending.
     team_size: int
-    offsets: Floats  # [K, M]: the logits when every weight is 0.
+    offsets: Tensor  # [K, M]: the logits when every weight is 0.
     terms: Mapping[str, Term]
-    worth: Floats | None = None  # How much each case counts, if they differ.
+    sample_weight: Floats | None = None
+    _blocks: dict[str, list[Tensor]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.anchors)
 
-    def where(self, kept: NDArray[np.bool_]) -> "Cases":
-        terms = {name: Term(kind, values.compress(kept, -1)) for name, (kind, values) in self.terms.items()}
-        chosen = self.anchors[kept], self.outcomes[kept], self.members[kept]
-        worth = None if self.worth is None else self.worth[kept]
-        return Cases(*chosen, self.team_size, self.offsets.compress(kept, -1), terms, worth)
+    def where(self, kept: NDArray[np.bool_]) -> "Observations":
+        def chosen(values: Tensor) -> Tensor:
+            return torch.from_numpy(values.numpy().compress(kept, -1))
 
-    def shape(self, part: Part) -> tuple[int, ...]:
-        kind, values = self.terms[part.term]
-        return (self.team_size if part.own else 1, len(values), *([len(self.offsets)] if kind == "separate" else []))
+        terms = {name: Term(kind, chosen(values)) for name, (kind, values) in self.terms.items()}
+        indices = self.anchors[kept], self.outcomes[kept], self.experts[kept]
+        sample_weight = None if self.sample_weight is None else self.sample_weight[kept]
+        return Observations(*indices, self.team_size, chosen(self.offsets), terms, sample_weight)
 
-    def spans(self, own: bool) -> Iterator[slice]:
-        edges = self._edges if own else [0, len(self)]
-        return map(slice, edges, edges[1:])
+    def shape(self, effect: Effect) -> tuple[int, ...]:
+        """Returns the shape of an effect's weights."""
+        kind, values = self.terms[effect.term]
+        classes = [len(self.offsets)] if kind == "separate" else []
+        return (self.team_size if effect.per_expert else 1, len(values), *classes)
 
-    @cached_property
-    def _edges(self) -> list[int]:
-        return [int(edge) for edge in self.members.searchsorted(np.arange(self.team_size + 1))]
-
-    def surprise(self, weights: Weights) -> Floats:
-        """Each case's negative log-likelihood."""
-        return self._surprise_and_slope(weights)[0]
-
-    def objective(self, weights: Weights) -> tuple[float, Weights]:
-        """The total surprise, and its gradient."""
-        surprise, slope = self._surprise_and_slope(weights)
-        at_anchor = slope[self.anchors, np.arange(len(self))]
-        gradient: Weights = {}
+    def logits(self, weights: Weights) -> tuple[Tensor, Tensor]:
+        """Returns each class's logits [K, M], and what each observation's anchor gets besides [M]."""
+        logits, at_anchor = self.offsets.clone(), torch.zeros(len(self))
         for name, total in by_term(weights).items():
             kind, values = self.terms[name]
-            each = np.empty_like(total)
-            for member, span in enumerate(self.spans(len(total) > 1)):
-                if kind == "shared":
-                    each[member] = np.einsum("fkm,km->f", values[..., span], slope[:, span])
-                else:
-                    each[member] = values[:, span] @ (at_anchor[span] if kind == "anchor" else slope[:, span].T)
-            gradient |= {Part(name, own=True): each, Part(name): each.sum(0, keepdims=True)}
-        return float(surprise.sum(dtype=np.float64)), gradient
-
-    def logits(self, weights: Weights) -> tuple[Floats, Floats]:
-        """Those of each class as [K, M], and what each case's anchor gets besides."""
-        logits, at_anchor = self.offsets.copy(), np.zeros(len(self), np.float32)
-        for name, total in by_term(weights).items():
-            kind, values = self.terms[name]
-            for weight, span in zip(total, self.spans(len(total) > 1), strict=True):
-                if kind == "anchor":
-                    at_anchor[span] += weight @ values[:, span]
-                elif kind == "shared":
-                    logits[:, span] += np.einsum("f,fkm->km", weight, values[..., span])
-                else:
-                    logits[:, span] += weight.T @ values[:, span]
+            if len(total) == 1:
+                product = _product(total[0], values)
+            else:
+                product = torch.cat(list(map(_product, total, self._by_expert(name))), -1)
+            (at_anchor if kind == "anchor" else logits).add_(product)
         return logits, at_anchor
 
-    def _surprise_and_slope(self, weights: Weights) -> tuple[Floats, Floats]:
-        (logits, at_anchor), cases = self.logits(weights), np.arange(len(self))
-        logits[self.anchors, cases] += at_anchor
-        logits -= logits.max(0)
-        chances = np.exp(logits.clip(-60, None, out=logits), out=logits)
-        chances /= chances.sum(0)
-        likelihood, vague = chances[self.outcomes.clip(0), cases], np.flatnonzero(self.outcomes < 0)
-        others = chances[:, vague]
-        others[self.anchors[vague], np.arange(len(vague))] = 0
-        likelihood[vague] = others.sum(0)
-        chances[self.outcomes.clip(0), cases] -= self.outcomes >= 0
-        chances[:, vague] -= others / likelihood[vague]
-        if self.worth is not None:
-            return -np.log(likelihood) * self.worth, chances * self.worth
-        return -np.log(likelihood), chances
+    def log_losses(self, weights: Weights) -> Tensor:
+        """Returns each observation's negative log-likelihood, times its sample weight."""
+        logits, at_anchor = self.logits(weights)
+        logits.scatter_add_(0, torch.from_numpy(self.anchors[None]), at_anchor[None])
+        vague = self.outcomes < 0
+        classes = torch.from_numpy(np.where(vague, self.anchors, self.outcomes)[None])
+        logs = logits.log_softmax(0).gather(0, classes)[0]
+        if vague.any():
+            logs = torch.where(torch.from_numpy(vague), (-logs.clamp(max=-_ROUNDING).expm1()).log(), logs)
+        return -logs if self.sample_weight is None else -logs * torch.from_numpy(self.sample_weight)
+
+    def curvature(self, effect: Effect) -> Tensor:
+        """Returns a rough second derivative of the log loss in each of an effect's weights."""
+        kind, values = self.terms[effect.term]
+        blocks = self._by_expert(effect.term) if effect.per_expert else [values]
+        if kind == "shared":  # Only the differences between classes count.
+            squares = [(block - block.mean(1, keepdim=True)).square_().mean(1) for block in blocks]
+        else:
+            squares = [block.square() for block in blocks]
+        sums = IN_DOUBT * torch.stack([each.sum(1) for each in squares])
+        return sums[..., None] * (2 / len(self.offsets)) if kind == "separate" else sums
+
+    def _by_expert(self, term: str) -> list[Tensor]:
+        """Returns each expert's part of a term's values. They are copied once, or each step of a fit would do it."""
+        if term not in self._blocks:
+            counts = np.bincount(self.experts, minlength=self.team_size).tolist()
+            self._blocks[term] = [block.contiguous() for block in self.terms[term].values.split_with_sizes(counts, -1)]
+        return self._blocks[term]
 
 
-def by_term(weights: Weights) -> dict[str, Floats]:
-    """The team's and the members' own, added up."""
-    totals: dict[str, Floats] = {}
-    for part, weight in weights.items():
-        totals[part.term] = totals[part.term] + weight if part.term in totals else weight
+def _product(weights: Tensor, values: Tensor) -> Tensor:
+    """Sums weights times values over their first axes, which are the features."""
+    if weights.dim() == 2:
+        return weights.T @ values
+    return weights @ values if values.dim() == 2 else (weights @ values.flatten(1)).view(values.shape[1:])
+
+
+def by_term(weights: Weights) -> dict[str, Tensor]:
+    """Returns each term's weights, with the team's and the experts' own added up."""
+    totals: dict[str, Tensor] = {}
+    for effect, weight in weights.items():
+        totals[effect.term] = totals[effect.term] + weight if effect.term in totals else weight
     return totals
 
 
-def fit_softmax(cases: Cases, penalties: Penalties, start: Weights) -> Weights:
-    """`start` may lack parts, or have others."""
-    shapes = {part: cases.shape(part) for part in penalties}
-    ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
-
-    def flat(parts: Mapping[Part, Floats | float]) -> NDArray[np.float64]:
-        each = [np.broadcast_to(parts.get(part, 0), shape).ravel() for part, shape in shapes.items()]
-        return np.concatenate(each, dtype=np.float64)
-
-    def parted(values: NDArray[np.float64]) -> Weights:
-        pieces = np.split(values.astype(np.float32), ends[:-1])
-        return {part: piece.reshape(shape) for (part, shape), piece in zip(shapes.items(), pieces, strict=True)}
-
-    penalty = flat(penalties)
-    # In these units every weight has about the same curvature, so the search ends in a few dozen steps.
-    unit = (penalty + flat({part: _curvature(cases, part) for part in penalties})) ** -0.5
-
-    def objective(scaled: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        weights = unit * scaled
-        surprise, gradient = cases.objective(parted(weights))
-        return surprise + float(penalty @ weights**2) / 2, unit * (flat(gradient) + penalty * weights)
-
-    options = {"maxiter": 100, "ftol": 2e-6, "gtol": 1e-2}
-    return parted(unit * minimize(objective, flat(start) / unit, jac=True, method="L-BFGS-B", options=options).x)
-
-
-def _curvature(cases: Cases, part: Part) -> Floats:
-    """Roughly, as if a tenth of the outcomes were in doubt."""
-    kind, values = cases.terms[part.term]
-    squares = values.var(1) if kind == "shared" else values**2
-    sums: Floats = 0.1 * np.stack([squares[:, span].sum(1) for span in cases.spans(part.own)])
-    return sums[..., None] * (2 / len(cases.offsets)) if kind == "separate" else sums
+def fit_softmax(observed: Observations, penalties: Penalties, start: Weights) -> Weights:
+    """Returns the fitted weights of the effects in `penalties`. `start` may lack some of those, or have others."""
+    return minimise(
+        lambda weights: observed.log_losses(weights).sum(dtype=torch.float64),
+        {effect: start.get(effect, torch.zeros(observed.shape(effect))) for effect in penalties},
+        penalties,
+        {effect: observed.curvature(effect) for effect in penalties},
+    )

@@ -17,7 +17,8 @@ _MARGIN = 1e-4
 class Threshold(nn.Module):
     """Replaces the gain by a line in the model's doubt, which is over `c0` just where the top score is under `cut`.
 
-    The arrays are of tuning rows that the expert answered. The doubt is Platt's scaling of the top score.
+    The arrays are of tuning rows that the expert answered, and `saved` is what asking it saved on each. The doubt is
+    Platt's scaling of the top score.
     """
 
     def __init__(
@@ -28,10 +29,9 @@ class Threshold(nn.Module):
         cut: float,
         c0: float,
     ) -> None:
-        """`saved` is what asking the expert saved on each row."""
         super().__init__()
-        scores = torch.from_numpy(top)
-        self.platt = fit_logistic(softened_logit(scores)[:, None], torch.from_numpy(model_right), 1.0)
+        scores, right = torch.from_numpy(top), torch.from_numpy(model_right).float()
+        self.platt = fit_logistic(softened_logit(scores)[:, None], right, 1 - right, penalty=1.0)
         self.platt.weight.clamp_(min=_LEAST_WEIGHT)
         doubt = self._doubt(scores).double().numpy()
         # A cut beyond every score says only which side of c0 the line is on, so it passes through the means instead.
@@ -50,4 +50,4 @@ class Threshold(nn.Module):
         return found._replace(gain=self.gain(found.own_probabilities.amax(1)))
 
     def _doubt(self, top: Tensor) -> Tensor:
-        return 1 - self.platt.forward(softened_logit(top)[:, None])
+        return 1 - self.platt.forward(softened_logit(top)[:, None]).sigmoid()

@@ -9,12 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from training.data.splits import assign_folds
+
 _FOLDS = 5
 
 
 @dataclass(frozen=True)
 class TuningRows:
-    """Rows, each scored by a classifier that didn't train on it. On its own training rows one is hardly ever wrong."""
+    """Rows, each scored by a classifier that didn't train on it, since one is hardly ever wrong on its own rows."""
 
     embeddings: Tensor
     labels: Tensor
@@ -22,29 +24,27 @@ class TuningRows:
     seed: int
     rows: NDArray[np.int64]  # In the data set, ascending.
     groups: NDArray[np.int64]
-    worth: NDArray[np.float32] | None = None  # How much each counts in calibration, if they differ.
+    sample_weight: NDArray[np.float32] | None = None  # How much each counts in calibration, if they differ.
 
     @property
     def asked(self) -> Tensor:
         return ~self.expert_right.isnan()
 
+    @property
+    def expert_accuracy(self) -> float:
+        """Returns the expert's mean accuracy, or 1 if it was never asked."""
+        return float(self.expert_right[self.asked].mean()) if self.asked.any() else 1.0
+
     @cached_property
     def fold_numbers(self) -> NDArray[np.int64]:
-        """Each fold has an even share of the answers. Groups stay whole, unless too few of them have one."""
+        """Returns folds that share the answers evenly. Groups stay whole, unless too few of them have an answer."""
         asked = self.asked.numpy()
         enough = len(np.unique(self.groups[asked] if asked.any() else self.groups)) >= _FOLDS
-        return dealt(self.groups if enough else self.rows, asked, _FOLDS, self.seed)
+        return assign_folds(self.groups if enough else self.rows, asked, _FOLDS, self.seed)
 
     def folds(self) -> Iterator[Tensor]:
+        """Yields each fold as a mask of the rows."""
         return (torch.from_numpy(self.fold_numbers == fold) for fold in range(_FOLDS))
 
 
-def dealt(groups: NDArray[np.int64], kinds: NDArray[np.generic], folds: int, seed: int) -> NDArray[np.int64]:
-    """Each row's fold. Whole groups are dealt out in turn, so that every fold has its share of each of the `kinds`."""
-    names, group_of = np.unique(groups, return_inverse=True)
-    kind = np.zeros(len(names), np.int64)
-    np.maximum.at(kind, group_of, kinds.astype(np.int64))
-    shuffled = np.random.default_rng(seed).permutation(len(names))
-    fold_of = np.empty_like(shuffled)
-    fold_of[shuffled[np.argsort(kind[shuffled], kind="stable")]] = np.arange(len(names)) % folds
-    return fold_of[group_of]
+dealt = assign_folds  # SHIM

@@ -1,4 +1,4 @@
-"""What a bundle of logged scores says where its log has no evidence, as above an old system's threshold."""
+"""The estimates for logged scores in a range that nobody checked, such as above an old system's threshold."""
 
 import numpy as np
 import torch
@@ -47,6 +47,7 @@ class UncheckedScores(nn.Module):
 
 
 def _gain_for_doubt(edge: float, c0: float, tuning: Calibrated) -> float:
+    """Returns the ratio of gain to doubt on the tuning rows nearest to `edge`, with the gain capped at `c0`."""
     nearest = (_cut_score(tuning.own_probabilities) - edge).abs().argsort(stable=True)[:_EDGE_ROWS]
     doubt = min(edge, 1 - edge) if tuning.own_probabilities.shape[1] == 2 else 1 - edge
     return float(np.clip(min(c0, float(tuning.gain[nearest].mean())) / max(doubt, _ROUNDING), -1, 1))

@@ -9,7 +9,7 @@ from PIL import Image
 
 from model_store.inputs import ImageSpec
 from training.data import Dataset
-from training.input_kinds.kind import Blueprint, Picture, TrainingKind
+from training.input_kinds.kind import NetworkOptions, Picture, TrainingKind
 
 if TYPE_CHECKING:
     from training.networks import Network
@@ -24,21 +24,21 @@ class ImageTraining(TrainingKind[ImageSpec]):
     augments = True
 
     def new_network(
-        self, blueprint: Blueprint, spec: ImageSpec, dataset: Dataset, trained_on: NDArray[np.intp]
+        self, options: NetworkOptions, spec: ImageSpec, dataset: Dataset, trained_on: NDArray[np.intp]
     ) -> "Network":
         from training.networks import new_network
 
         return new_network(
-            blueprint.arch,
+            options.arch,
             spec,
             len(dataset.classes),
-            defer_logit=blueprint.defer_logit,
-            freeze=blueprint.freeze,
-            image_size=blueprint.image_size,
+            defer_logit=options.defer_logit,
+            freeze=options.freeze,
+            image_size=options.image_size,
         )
 
     def thumbnail(self, raw: bytes, spec: ImageSpec) -> Picture:
-        """As the model saw it."""
+        """Returns the image as the model saw it."""
         image, file = Image.fromarray(spec.encode(raw)), BytesIO()
         image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         image.save(file, "PNG")

@@ -1,4 +1,4 @@
-"""What a kind of input must tell a fit and a report.
+"""The interface through which a fit and a report handle each kind of input.
 
 A report needs no torch, which takes seconds to import, so each kind imports its networks only when it builds one.
 """
@@ -22,7 +22,7 @@ Spec = TypeVar("Spec")
 _MOST_SCALING_ROWS = 10_000
 
 
-class Blueprint(NamedTuple):
+class NetworkOptions(NamedTuple):
     """The network that was asked for."""
 
     arch: str
@@ -30,7 +30,7 @@ class Blueprint(NamedTuple):
     freeze: bool
     image_size: int | None
     seed: int
-    ramps: bool = True  # Whether a table's network may have them.
+    ramps: bool = True  # SHIM
 
 
 class Picture(NamedTuple):
@@ -42,6 +42,8 @@ class Excerpt(NamedTuple):
 
 
 class TrainingKind(ABC, Generic[Spec]):
+    """One kind of input's defaults, network and thumbnail."""
+
     plural: ClassVar[str]  # It ends the sentence "the data is …".
     default_arch: ClassVar[str]
     default_is_frozen: ClassVar[bool] = False
@@ -52,17 +54,17 @@ class TrainingKind(ABC, Generic[Spec]):
 
     @abstractmethod
     def new_network(
-        self, blueprint: Blueprint, spec: Spec, dataset: Dataset, trained_on: NDArray[np.intp]
+        self, options: NetworkOptions, spec: Spec, dataset: Dataset, trained_on: NDArray[np.intp]
     ) -> "Network":
-        """`spec` is the data's own. Nothing may be learnt from rows other than `trained_on`."""
+        """Returns an untrained network for the data's own `spec`. Nothing may be learnt from rows but `trained_on`."""
 
     @abstractmethod
     def thumbnail(self, raw: RawInput, spec: Spec) -> Picture | Excerpt | Mapping[str, object]:
-        """For an example in the report: a picture, some text, or a few named values."""
+        """Returns an input as the report shows it: a picture, some text, or a few named values."""
 
 
 def scaling_sample(spec: InputSpec, dataset: Dataset, trained_on: NDArray[np.intp], seed: int) -> Tensor:
-    """Encoded rows, for a network to take its features' scales from."""
+    """Returns encoded rows, for a network to take its features' scales from."""
     chosen = np.sort(np.random.default_rng(seed).permutation(trained_on)[:_MOST_SCALING_ROWS])
     sample: Tensor = encoded_array(dataset, spec)[chosen]
     return sample

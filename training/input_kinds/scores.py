@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from model_store.inputs import Row, ScoreSpec
 from training.data import Dataset
-from training.input_kinds.kind import Blueprint, TrainingKind, scaling_sample
+from training.input_kinds.kind import NetworkOptions, TrainingKind, scaling_sample
 
 if TYPE_CHECKING:
     from training.networks import Network
@@ -22,14 +22,14 @@ class ScoreTraining(TrainingKind[ScoreSpec]):
     precision_obstacle = "has nothing to speed up, since the classifier runs elsewhere"
 
     def new_network(
-        self, blueprint: Blueprint, spec: ScoreSpec, dataset: Dataset, trained_on: NDArray[np.intp]
+        self, options: NetworkOptions, spec: ScoreSpec, dataset: Dataset, trained_on: NDArray[np.intp]
     ) -> "Network":
         from training.networks.logged_scores import score_network
 
-        return score_network(spec, scaling_sample(spec, dataset, trained_on, blueprint.seed), len(dataset.classes))
+        return score_network(spec, scaling_sample(spec, dataset, trained_on, options.seed), len(dataset.classes))
 
     def thumbnail(self, raw: Any, spec: ScoreSpec) -> Row:
-        """The highest scores, and the first features."""
+        """Returns the highest scores, and the first features."""
         names = [feature.name for feature in spec.features]
         highest = sorted(names[: len(spec.scored)], key=lambda name: -raw[name])[:_SHOWN]
         others = islice(names[len(spec.scored) :], _SHOWN)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from model_store.inputs import TextSpec
 from training.data import Dataset
-from training.input_kinds.kind import Blueprint, Excerpt, TrainingKind
+from training.input_kinds.kind import Excerpt, NetworkOptions, TrainingKind
 
 if TYPE_CHECKING:
     from training.networks import Network
@@ -21,12 +21,12 @@ class TextTraining(TrainingKind[TextSpec]):
     default_is_frozen = True
 
     def new_network(
-        self, blueprint: Blueprint, spec: TextSpec, dataset: Dataset, trained_on: NDArray[np.intp]
+        self, options: NetworkOptions, spec: TextSpec, dataset: Dataset, trained_on: NDArray[np.intp]
     ) -> "Network":
         from training.networks import text_network
 
         classes = len(dataset.classes)
-        return text_network(blueprint.arch, classes, defer_logit=blueprint.defer_logit, freeze=blueprint.freeze)
+        return text_network(options.arch, classes, defer_logit=options.defer_logit, freeze=options.freeze)
 
     def thumbnail(self, raw: str, spec: TextSpec) -> Excerpt:
         return Excerpt(raw[:_CHARACTERS_SHOWN] + "…" * (len(raw) > _CHARACTERS_SHOWN))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 
-class Base(NamedTuple):
+class BaseLoss(NamedTuple):
     psi: Callable[[Tensor], Tensor]
     q: Callable[[Tensor], Tensor]
     # Whether deferral takes its probability from the classes, which changes the read-out.
@@ -30,13 +30,13 @@ def _asm_q(g: Tensor) -> Tensor:
 
 
 def _defer_margin(g: Tensor) -> Tensor:
-    """The defer logit less the logsumexp of every class logit but the largest."""
+    """Returns the defer logit less the logsumexp of every class logit but the largest."""
     classes = g[:, :-1]
     largest = torch.arange(classes.shape[1], device=g.device) == classes.argmax(1, keepdim=True)
     # Subtracting the largest from a sum would lose all precision, and onnxruntime's logsumexp underflows beside −inf.
     return g[:, -1:] - classes.masked_fill(largest, torch.finfo(g.dtype).min).logsumexp(1, keepdim=True)
 
 
-CE = Base(psi=lambda g: -g.log_softmax(1), q=lambda g: g.softmax(1), shared_softmax=True)
-OVA = Base(psi=_ova_psi, q=torch.sigmoid, one_vs_all=True)
-ASM = Base(psi=_asm_psi, q=_asm_q)
+CE = BaseLoss(psi=lambda g: -g.log_softmax(1), q=lambda g: g.softmax(1), shared_softmax=True)
+OVA = BaseLoss(psi=_ova_psi, q=torch.sigmoid, one_vs_all=True)
+ASM = BaseLoss(psi=_asm_psi, q=_asm_q)

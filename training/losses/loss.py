@@ -1,4 +1,4 @@
-"""What every loss offers.
+"""The interface of a loss.
 
 The notation is the papers': logits g [N, K+1] whose last column is the defer logit, labels y, the chance e that the
 expert is right on each row, and the training cost c in [0, 1).
@@ -26,6 +26,8 @@ class Estimates(NamedTuple):
 
 
 class Loss(ABC):
+    """A training objective, with the way to read probabilities back from the logits that it trains."""
+
     has_defer_logit = True
     # Whether each logit has a sigmoid of its own.
     one_vs_all = False
@@ -33,12 +35,12 @@ class Loss(ABC):
     smooths_labels = False
 
     def __call__(self, logits: Tensor, labels: Tensor, expert_right: Tensor, c: float) -> Tensor:
-        """Each row's loss."""
+        """Returns each row's loss."""
         g = _widened(logits)
         return self._value(g, labels, expert_right.to(g.dtype), c)
 
     def read_out(self, logits: Tensor, c: float) -> Estimates:
-        """The probabilities for which these logits would minimise the loss."""
+        """Returns the probabilities for which these logits would minimise the loss."""
         return self._read_out(_widened(logits), c)
 
     @abstractmethod
@@ -53,16 +55,16 @@ def at_label(values: Tensor, y: Tensor) -> Tensor:
 
 
 def inverted(g: Tensor, q: Tensor, c: float, *, a: Tensor, xi: Tensor | float, s: Tensor | float) -> Estimates:
-    """The read-out of any loss whose minimiser has q = (P(class) + s) / ξ. `a` is the expert's accuracy."""
+    """Returns the read-out of any loss whose minimiser has q = (P(class) + s) / ξ. `a` is the expert's accuracy."""
     t, u = q[:, :-1].amax(1), q[:, -1]
     return Estimates(g[:, :-1].softmax(1), (xi * t - s).clamp(0, 1), a, c + xi * (u - t))
 
 
 def capped_ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
-    """min(1, numerator / denominator), without dividing by the zero that saturated logits give."""
+    """Returns min(1, numerator / denominator), without dividing by the zero that saturated logits give."""
     return numerator / torch.maximum(numerator, denominator)
 
 
 def _widened(logits: Tensor) -> Tensor:
-    """Autocast's half precision overflows in the sums."""
+    """Returns the logits in at least float32, since autocast's half precision overflows in the sums."""
     return logits.to(torch.promote_types(logits.dtype, torch.float32))

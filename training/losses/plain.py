@@ -13,7 +13,7 @@ class Plain(Loss):
         return -at_label(g.log_softmax(1), y)
 
     def _read_out(self, g: Tensor, c: float) -> Estimates:
-        """Takes the expert to be right."""
+        """Returns the softmax's estimates, with the expert taken to be right."""
         probabilities = g.softmax(1)
         confidence = probabilities.amax(1)
         return Estimates(probabilities, confidence, torch.ones_like(confidence), 1 - confidence)

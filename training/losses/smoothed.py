@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from training.losses.bases import Base
+from training.losses.bases import BaseLoss
 from training.losses.loss import Estimates, Loss, at_label, capped_ratio, inverted
 
 
 class Smoothed(Loss):
-    def __init__(self, base: Base, *, plus: bool) -> None:
+    def __init__(self, base: BaseLoss, *, plus: bool) -> None:
         self.base, self.plus = base, plus
         self.one_vs_all, self.smooths_labels = base.one_vs_all, not plus
 

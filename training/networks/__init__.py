@@ -1,4 +1,4 @@
-"""Builds the network that --arch or --base names."""
+"""The networks that --arch and --base name."""
 
 import importlib
 from dataclasses import replace
@@ -7,7 +7,6 @@ from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
-from training.networks import frozen_head
 from training.networks.built_in import BUILT_IN
 from training.networks.network import Network, Pixels, Schedule, logit_layer
 from training.networks.pretrained import Pretrained
@@ -21,6 +20,8 @@ SOURCES = {
 _FINE_TUNING = Schedule(10, 3e-4, batch_size=32)
 # A transformer forgets what it knew at the rate that suits a convolutional network.
 _TEXT_FINE_TUNING = Schedule(4, 5e-5, batch_size=32)
+# The head that is trained on a frozen backbone.
+_FROZEN, _HIDDEN, _DROPOUT = Schedule(12, 1e-3), 512, 0.3
 
 __all__ = ["BUILT_IN", "Network", "base_network", "is_pretrained", "new_network", "takes_texts", "text_network"]
 
@@ -58,15 +59,24 @@ def text_network(arch: str, classes: int, *, defer_logit: bool, freeze: bool) ->
 
 
 def _with_head(pretrained: Pretrained, classes: int, defer_logit: bool, fine_tuning: Schedule | None) -> Network:
+    """Puts a new head on a pretrained backbone, which is frozen unless it has a schedule for `fine_tuning`."""
     spec = pretrained.spec
     if fine_tuning:
         return Network(spec, pretrained.backbone, logit_layer(pretrained.width(), classes, defer_logit), fine_tuning)
-    hidden = frozen_head.frozen_head(pretrained.width(), classes, defer_logit)
-    return Network(spec, pretrained.backbone, hidden, frozen_head.SCHEDULE, pretrained.key())
+    width = pretrained.width()
+    head = nn.Sequential(
+        # The features never move, so the statistics that scale them are a plain average over all that it has seen.
+        nn.BatchNorm1d(width, affine=False, momentum=None),
+        nn.Linear(width, _HIDDEN),
+        nn.ReLU(),
+        nn.Dropout(_DROPOUT),
+        logit_layer(_HIDDEN, classes, defer_logit),
+    )
+    return Network(spec, pretrained.backbone, head, _FROZEN, pretrained.key())
 
 
 def base_network(base: str, image_size: int | None) -> tuple[Network, tuple[str, ...]]:
-    """A classifier as it was published, and its classes."""
+    """Returns a classifier as it was published, and its classes."""
     pretrained = _load(base, image_size, **({"classifies": True} if base.startswith("hf:") else {}))
     if pretrained.classifier is None or pretrained.classifier.in_features != pretrained.width():
         raise DeferralError(f"{base} doesn't end in one linear layer over its classes, so it can't be a --base")

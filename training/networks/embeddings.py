@@ -19,6 +19,8 @@ _CACHED_BATCH_SIZE = 2048
 
 
 class Embeddings:
+    """A data set's embeddings under one network."""
+
     def __init__(self, network: Network, dataset: Dataset, device: torch.device) -> None:
         self._network, self._dataset, self._device = network, dataset, device
 
@@ -27,14 +29,17 @@ class Embeddings:
         return torch.from_numpy(self.cached[rows] if frozen else np.concatenate(list(self._batches(rows))))
 
     def batches(self, rows: NDArray[np.integer]) -> Iterator[torch.Tensor]:
-        """`of`, a part at a time."""
+        """Returns the rows' embeddings a batch at a time."""
         if self._network.frozen_key is None:
             return map(torch.from_numpy, self._batches(rows))
         return (self.of(rows[start : start + _CACHED_BATCH_SIZE]) for start in range(0, len(rows), _CACHED_BATCH_SIZE))
 
     @cached_property
     def cached(self) -> NDArray[np.float32]:
-        """Every row, memory-mapped. The key leaves out labels, expert, split and seed, so that fits share it."""
+        """Returns every row's embedding, memory-mapped.
+
+        The key leaves out labels, expert, split and seed, so that fits share it.
+        """
         network, count = self._network, len(self._dataset.labels)
         assert network.frozen_key is not None
         key = ["features", network.frozen_key, *encoding_key(self._dataset.inputs, network.spec)]
@@ -43,7 +48,10 @@ class Embeddings:
         return cached_array(key, count, lambda: self._batches(np.arange(count)))
 
     def _with_cases(self, key: list[str]) -> Iterator[NDArray[np.float32]]:
-        """The original rows, which come before the first case and are the same in every refit, are still cached."""
+        """Yields the embeddings of a data set that has exported cases.
+
+        The original rows, which come before the first case and are the same in every refit, are still cached.
+        """
         inputs, first_case = self._dataset.inputs, int(self._dataset.exported.argmax())
         if first_case:
             original = np.arange(first_case)

@@ -1,9 +1,11 @@
-"""Joins ONNX graphs that were made apart."""
+"""Tools that build ONNX graphs, and join those that were made apart."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
-from onnx import helper, version_converter
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper, version_converter
 
 from model_store.errors import DeferralError
 from model_store.runtime import INPUT
@@ -12,12 +14,26 @@ IR_VERSION = 10
 OPSET = 20
 
 
+class GraphBuilder:
+    """A graph that is built a call at a time. An argument is a value's name, or an array, which becomes a constant."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self.nodes: list[onnx.NodeProto] = []
+
+    def __call__(self, operator: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
+        names = [x if isinstance(x, str) else self("Constant", value=numpy_helper.from_array(x)) for x in inputs]
+        output = f"{self._prefix}/{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+
 def opset_of(model: onnx.ModelProto) -> int | None:
     return max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=None)
 
 
 def at_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
-    """One graph has one version of the operators, so an older graph is restated in the newer one."""
+    """Returns the model restated in another version of the operators, since one graph can have only one."""
     if opset_of(model) not in (None, version):
         try:
             model = version_converter.convert_version(model, version)
@@ -31,7 +47,7 @@ def at_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """It, and the bodies of its loops and branches."""
+    """Yields the graph, and the bodies of its loops and branches."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
@@ -40,7 +56,7 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def prefixed(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
-    """A copy with every name prefixed. onnx.compose misses the weights that a loop's body takes from outside it."""
+    """Returns a copy with every name prefixed. onnx.compose misses weights that a loop's body takes from outside it."""
     copy = onnx.GraphProto()
     copy.CopyFrom(graph)
     for each in graphs_in(copy):

@@ -1,20 +1,24 @@
-"""A published classifier, taken apart into the embedding and the layer that turns it into logits."""
+"""Published networks, in the one form that every source gives them."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
 from model_store.spelling import fold, tidy
+from model_store.text_batches import length_groups
 
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A published classifier, taken apart into the embedding and the layer that turns it into logits."""
+
     name: str
     spec: ImageSpec | TextSpec  # For images, with the centre crop that it was published with.
     backbone: nn.Module
@@ -31,14 +35,50 @@ class Pretrained:
             raise DeferralError(f"{self.name} can't take {inputs}: {error}") from error
 
     def key(self) -> str:
-        """Covers the weights, because those behind a name can change."""
+        """Returns the key of its cached features, which covers the weights because those behind a name can change."""
         digest = hashlib.sha256(self.variant.encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.numpy().tobytes())
         return f"{self.name}:{digest.hexdigest()}"
 
 
+class TextBackbone(nn.Module):
+    """The layers from texts, as TextSpec encodes them, to embeddings.
+
+    `encoder` takes ids and a mask, each int64 [N, tokens].
+    """
+
+    def __init__(self, encoder: nn.Module, padding_id: int) -> None:
+        super().__init__()
+        self.trimmed = _Trimmed(encoder, padding_id)
+
+    def forward(self, texts: Tensor) -> Tensor:
+        if self.training:
+            return self._to_longest(texts)
+        groups = list(length_groups(texts.cpu().numpy()))
+        return torch.cat([self._to_longest(texts[rows]) for rows in groups])[np.concatenate(groups).argsort()]
+
+    def _to_longest(self, texts: Tensor) -> Tensor:
+        embeddings: Tensor = self.trimmed(texts[:, : 1 + max(1, int(texts[:, 0].abs().max()))])
+        return embeddings
+
+
+class _Trimmed(nn.Module):
+    """A text encoder that takes any number of columns, and is what gets exported."""
+
+    def __init__(self, encoder: nn.Module, padding_id: int) -> None:
+        super().__init__()
+        self.encoder, self.padding_id = encoder, padding_id
+
+    def forward(self, texts: Tensor) -> Tensor:
+        # A row of zeros, which fills up a batch, is read as one token, so that it gives no NaN.
+        counts, ids = texts[:, :1].long().abs().clamp(min=1), texts[:, 1:].long()
+        mask = torch.arange(ids.shape[1], device=ids.device) < counts
+        embeddings: Tensor = self.encoder(torch.where(mask, ids, self.padding_id), mask.long())
+        return embeddings
+
+
 def unique_names(names: Sequence[str]) -> tuple[str, ...]:
-    """A name that repeats, as ImageNet's "crane" does, gains its index."""
+    """Returns the names, with its index after each one that repeats, as ImageNet's "crane" does."""
     counts = Counter(map(fold, names))
     return tuple(tidy(name) + (f" ({index})" if counts[fold(name)] > 1 else "") for index, name in enumerate(names))

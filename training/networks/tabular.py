@@ -1,5 +1,7 @@
 """Networks for rows of features. Gaps, scales and categories are dealt with here, so they travel in the graph."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import RowSpec
-from training.networks.network import Network, Schedule, logit_layer
+from training.networks.network import FirstColumns, Network, Schedule, Standardiser, logit_layer
 
 _MISSING = -2  # Beside a category's index, and -1 for an unseen one.
 _MOST_ONE_HOT = 32
@@ -24,31 +26,29 @@ _LARGEST_KNOT = 1e37  # The gap between two must be finite in float32.
 
 
 class _Numbers(nn.Module):
-    """Standardised and clamped. A gap becomes the mean, with a flag if the training rows had gaps there too."""
+    """Numeric columns, standardised and clamped. A gap becomes the mean, with a flag if training had gaps there too."""
 
     columns: Tensor
-    centre: Tensor
-    spread: Tensor
     gappy: Tensor
 
     def __init__(self, sample: NDArray[np.float32], columns: list[int]) -> None:
         super().__init__()
-        centre, spread = torch.tensor([_scale(sample[:, column]) for column in columns], dtype=torch.float32).T
+        winsorised = np.stack([_winsorised(sample[:, column]) for column in columns], 1)
+        self.standardiser = Standardiser(torch.from_numpy(winsorised), least_spread=1e-30)
         self.register_buffer("columns", torch.tensor(columns))
-        self.register_buffer("centre", centre.clone())
-        self.register_buffer("spread", spread.clone())
         self.register_buffer("gappy", self.columns[torch.tensor(sample[:, columns]).isnan().any(0)])
 
     def forward(self, rows: Tensor) -> Tensor:
         x = rows[:, self.columns]
-        x = ((torch.where(x.isnan(), self.centre, x) - self.centre) / self.spread).clamp(-_FARTHEST, _FARTHEST)
+        x = torch.where(x.isnan(), 0.0, self.standardiser(x)).clamp(-_FARTHEST, _FARTHEST)
         return torch.cat([x, rows[:, self.gappy].isnan().float()], 1) if len(self.gappy) else x
 
 
 class _Ramps(nn.Module):
-    """Each rises from 0 to 1 between two neighbouring knots of a column, less its mean. A gap is all zeros.
+    """A piecewise-linear encoding of numeric columns, in which a gap is all zeros.
 
-    They let a network draw a sharp step, as trees do, which from one standardised number it learns slowly if at all.
+    Each ramp rises from 0 to 1 between two neighbouring knots of a column, less its mean. Ramps let a network draw a
+    sharp step, as trees do, which from one standardised number it learns slowly if at all.
     """
 
     columns: Tensor
@@ -73,7 +73,7 @@ class _Ramps(nn.Module):
 
 
 class _Ranks(nn.Module):
-    """About where each number stands among the training rows', at unit size. A long tail leaves it unmoved."""
+    """Each number's approximate rank among the training rows, at unit size. A long tail leaves it unmoved."""
 
     rises: Tensor
 
@@ -82,7 +82,8 @@ class _Ranks(nn.Module):
         self.ramps = _Ramps(sample, knots)
         below = [np.sort(sample[:, column]).searchsorted(each) for column, each in knots.items()]
         rises = torch.block_diag(*(torch.tensor(np.diff(each)[:, None], dtype=torch.float32) for each in below))
-        self.register_buffer("rises", rises / (self.ramps(torch.tensor(sample)) @ rises).std(0).clamp(min=1e-6))
+        # The ramps are centred already.
+        self.register_buffer("rises", rises / Standardiser(self.ramps(torch.tensor(sample)) @ rises, 1e-6).spread)
 
     def forward(self, rows: Tensor) -> Tensor:
         ranks: Tensor = self.ramps(rows) @ self.rises
@@ -90,7 +91,7 @@ class _Ranks(nn.Module):
 
 
 class _OneHot(nn.Module):
-    """A category that training never saw is all zeros."""
+    """One-hot categories, where one that training never saw is all zeros."""
 
     columns: Tensor
     codes: Tensor
@@ -123,10 +124,10 @@ class _Embedded(nn.Module):
         return vectors.flatten(1)
 
 
-class Columns(nn.Module):
-    """float32 [N, features], as RowSpec encodes them → finite values of about unit size. `sample` is training rows."""
+class _RowEncoder(nn.Module):
+    """The layer from rows, as RowSpec encodes them, to finite values of about unit size. `sample` is training rows."""
 
-    def __init__(self, spec: RowSpec, sample: NDArray[np.float32], *, ramps: bool = False) -> None:
+    def __init__(self, spec: RowSpec, sample: NDArray[np.float32], *, ramps: bool) -> None:
         super().__init__()
         sizes, numeric = _kinds(spec)
         many = {column: size for column, size in sizes.items() if size > _MOST_ONE_HOT}
@@ -145,7 +146,7 @@ class Columns(nn.Module):
         return torch.cat([part(rows) for part in (*self.parts, self.ramps) if part is not None], 1)
 
 
-class _Traits(nn.Module):
+class TableFeatures(nn.Module):
     """The columns with nothing learnt: numbers, their ranks, and the commonest categories."""
 
     def __init__(self, spec: RowSpec, sample: NDArray[np.float32]) -> None:
@@ -161,23 +162,46 @@ class _Traits(nn.Module):
         return torch.cat([part(rows) for part in self.parts], 1)
 
 
-def row_network(
-    arch: str, spec: RowSpec, sample: NDArray[np.float32], classes: int, *, defer_logit: bool, ramps: bool = True
-) -> Network:
-    columns, traits = Columns(spec, sample, ramps=ramps and arch == "mlp"), _Traits(spec, sample)
+class _SideBySide(nn.Module):
+    def __init__(self, left: nn.Module, right: nn.Module) -> None:
+        super().__init__()
+        self.left, self.right = left, right
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.cat([self.left(rows), self.right(rows)], 1)
+
+
+def row_network(arch: str, spec: RowSpec, sample: NDArray[np.float32], classes: int, *, defer_logit: bool) -> Network:
+    columns, features = _RowEncoder(spec, sample, ramps=arch == "mlp"), TableFeatures(spec, sample)
     width = columns(torch.tensor(sample[:1])).shape[1]
     if arch == "linear":
-        return Network(spec, columns, logit_layer(width, classes, defer_logit), Schedule(20, 2e-2), traits=traits)
+        return Network(
+            spec, columns, logit_layer(width, classes, defer_logit), Schedule(20, 2e-2), table_features=features
+        )
     if arch != "mlp":
         raise DeferralError(f"{arch} takes images, and the data is rows of features; use --arch mlp or linear")
     hidden = [nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Dropout(0.1), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()]
     schedule = Schedule(20, 3e-3) if columns.ramps is None else Schedule(10, 3e-3, batch_size=256)
     head = logit_layer(_HIDDEN, classes, defer_logit)
-    return Network(spec, nn.Sequential(columns, *hidden), head, schedule, traits=traits)
+    return Network(spec, nn.Sequential(columns, *hidden), head, schedule, table_features=features)
+
+
+@torch.no_grad()
+def with_table_features(network: Network) -> Network:
+    """Returns the same classifier, with any table features after its embedding.
+
+    An embedding forgets the features that predict only an expert.
+    """
+    if network.table_features is None:
+        return network
+    width = network.backbone.eval()(torch.zeros(2, *network.spec.shape)).shape[1]
+    backbone = _SideBySide(network.backbone, network.table_features)
+    head = nn.Sequential(FirstColumns(width), network.head)
+    return replace(network, backbone=backbone, head=head, table_features=None, table_features_start=width)
 
 
 def _kinds(spec: RowSpec) -> tuple[dict[int, int], list[int]]:
-    """How many categories each categorical column has, and the numeric columns."""
+    """Returns how many categories each categorical column has, and the numeric columns."""
     sizes = {n: len(each.categories) for n, each in enumerate(spec.features) if each.categories is not None}
     return sizes, [column for column in range(len(spec.features)) if column not in sizes]
 
@@ -188,7 +212,7 @@ def _commonest(column: NDArray[np.float32]) -> list[int]:
 
 
 def _ramp_knots(sample: NDArray[np.float32], numeric: list[int]) -> dict[int, NDArray[np.float32]]:
-    """None with few rows, or so many columns that the network would fit noise with them."""
+    """Returns the ramps' knots: none with few rows, or with so many columns that the network would fit noise."""
     for_each = len(sample) // _ROWS_FOR_A_RAMP // max(1, len(numeric))
     if len(sample) < _FEWEST_ROWS_FOR_RAMPS or for_each < _EVEN_RAMPS:
         return {}
@@ -196,7 +220,10 @@ def _ramp_knots(sample: NDArray[np.float32], numeric: list[int]) -> dict[int, ND
 
 
 def _knots(sample: NDArray[np.float32], columns: list[int], even: int, more: int = 0) -> dict[int, NDArray[np.float32]]:
-    """They part each column's rows into `even` shares. Where values repeat, as set amounts do, `more` part those."""
+    """Returns knots that part each column's rows into `even` shares.
+
+    Where values repeat, as set amounts do, `more` knots part the distinct values.
+    """
     found = {}
     for column in columns:
         values = sample[np.abs(sample[:, column]) < _LARGEST_KNOT, column]
@@ -211,12 +238,9 @@ def _codes(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), _MISSING, x).long()
 
 
-def _scale(column: NDArray[np.float32]) -> tuple[float, float]:
-    """The mean and standard deviation with the extremes pulled in, or one wild value would flatten all the rest."""
-    values = column[~np.isnan(column)].astype(np.float64)
-    if not len(values):
-        return 0, np.inf
-    inner = values.clip(np.quantile(values, 0.01, method="higher"), np.quantile(values, 0.99, method="lower"))
-    values = inner if np.ptp(inner) else values
-    # A column that never varied in training has taught nothing, so it stays at zero whatever is sent.
-    return float(values.mean()), max(float(values.std()), 1e-30) if np.ptp(values) else np.inf
+def _winsorised(column: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Returns the column with its extremes pulled in, or one wild value would flatten all the rest once scaled."""
+    if not len(values := column[~np.isnan(column)]):
+        return column
+    low, high = np.quantile(values, 0.01, method="higher"), np.quantile(values, 0.99, method="lower")
+    return column.clip(low, high) if low < high else column

@@ -4,17 +4,16 @@ from typing import Any
 
 import timm
 import torch
-from timm.data.imagenet_info import infer_imagenet_subset
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
-from training.networks.imagenet import imagenet_names
 from training.networks.network import Pixels
 from training.networks.pretrained import Pretrained, unique_names
 
 
-class _Embedding(nn.Module):
+class _PreLogits(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -38,9 +37,15 @@ def load(name: str, image_size: int | None) -> Pretrained:
         short_side=int(min(height, width) / config.get("crop_pct", 0.875)) if cropped else None,
         interpolation="bilinear" if config.get("interpolation") == "bilinear" else "bicubic",
     )
-    backbone = nn.Sequential(Pixels(config["mean"], config["std"]), _Embedding(model)).eval()
+    backbone = nn.Sequential(Pixels(config["mean"], config["std"]), _PreLogits(model)).eval()
     classifier = model.get_classifier() if splits else None
     return Pretrained(f"timm:{name}", spec, backbone, classifier, unique_names(_class_names(model)))
+
+
+def imagenet_names(subset: str = "imagenet-1k") -> list[str]:
+    """Returns ImageNet's class names. torchvision's classifiers use these too, so that the two can work together."""
+    info = ImageNetInfo(subset)
+    return [info.index_to_description(index).split(",")[0] for index in range(info.num_classes())]
 
 
 def _create(name: str, **options: Any) -> Any:
@@ -57,7 +62,7 @@ def _ends_in_one_layer(model: Any) -> bool:
         return False
     # Some heads do more after this layer, and leaving that out would change the labels.
     probe = torch.randn(1, *model.pretrained_cfg["input_size"], generator=torch.Generator().manual_seed(0))
-    embedding = _Embedding(model)(probe)
+    embedding = _PreLogits(model)(probe)
     return embedding.shape[1] == layer.in_features and torch.allclose(layer(embedding), model(probe), atol=1e-4)
 
 

@@ -5,9 +5,9 @@ from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
-from training.networks.imagenet import imagenet_names
 from training.networks.network import Pixels
 from training.networks.pretrained import Pretrained, unique_names
+from training.networks.timm_source import imagenet_names
 
 
 def load(name: str, image_size: int | None) -> Pretrained:

@@ -8,7 +8,7 @@ from model_store.inputs import ImageSpec
 from model_store.runtime import OUTPUTS, Runtime
 from training.export.onnx_file import check_export, export
 from training.gain.gain_head import GainHead
-from training.gain.rules import Rule
+from training.gain.rules import GainRule
 from training.losses import LOSSES
 from training.networks import new_network
 
@@ -20,7 +20,7 @@ def graph(loss, scale=1.0, arch="linear"):
     torch.manual_seed(0)
     network = new_network(arch, SPEC, 3, defer_logit=LOSSES[loss].has_defer_logit, freeze=False, image_size=None)
     network.head.weight.data *= scale
-    return nn.Sequential(network.backbone, GainHead(network.head, LOSSES[loss], 0.2, Rule())).eval()
+    return nn.Sequential(network.backbone, GainHead(network.head, LOSSES[loss], 0.2, GainRule())).eval()
 
 
 @pytest.mark.parametrize(

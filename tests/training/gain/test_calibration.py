@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from training.data.dataset import OUTSIDE
+from training.gain.answers import TeamAnswers
 from training.gain.calibration import Calibration
-from training.gain.channels.team import Team
 from training.gain.rules import RULES
 from training.gain.tuning_rows import TuningRows
 from training.losses import LOSSES
@@ -17,7 +17,7 @@ def tuning(embeddings, labels, right):
 def calibrate(raw, labels, right, **options):
     """A function of raw estimates, for one expert whose wrong answers are no class."""
     sample = tuning(torch.zeros(len(labels), 1), labels, right)
-    team = Team.of(["default"], np.where(right, labels, OUTSIDE)[:, None], labels.numpy(), sample.rows)
+    team = TeamAnswers.of(["default"], np.where(right, labels, OUTSIDE)[:, None], labels.numpy(), sample.rows)
     calibration = Calibration(sample, raw, sample.embeddings, team, **options)
     return lambda estimates: calibration(estimates, torch.zeros(len(estimates.gain), 1))
 

@@ -22,7 +22,7 @@ def top(values):
 
 
 def h(rule, x):
-    return x @ rule.weight + rule.bias
+    return x @ rule.head.weight + rule.head.bias
 
 
 def css_parts(g):
@@ -47,7 +47,7 @@ METHODS = {
               lambda g, rule, x: h(rule, x) + g[:, -1].sigmoid() - top(g[:, :-1].softmax(1))),
     "chow": ({"loss": "plain", "rule": "chow"}, lambda g, *_: 1 - C0 - top(g.softmax(1))),
     "expert confidence": ({"loss": "plain", "rule": "expert_confidence"},
-                          lambda g, rule, x: rule.head(x) - C0 - top(g.softmax(1))),
+                          lambda g, rule, x: h(rule, x).sigmoid() - C0 - top(g.softmax(1))),
 }  # fmt: skip
 
 

@@ -1,55 +1,77 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from training.gain.selection import Candidate, select
-from training.gain.softmax import Cases, Part, Term, fit_softmax
+from training.gain.logistic import fit_logistic
+from training.gain.selection import PenaltyPath, select
+from training.gain.softmax import Effect, Observations, Term, fit_softmax
 
 
 def floats(random, *shape):
-    return random.normal(size=shape).astype(np.float32)
+    return torch.tensor(random.normal(size=shape), dtype=torch.float32)
 
 
-def test_the_gradient_is_the_slope_of_the_surprise():
+def test_the_log_loss_follows_each_kind_of_term_for_the_team_and_for_each_expert():
     random = np.random.default_rng(0)
-    terms = {
-        "a": Term("anchor", floats(random, 2, 50)),
-        "b": Term("shared", floats(random, 2, 4, 50)),
-        "c": Term("separate", floats(random, 2, 50)),
-    }
-    members = np.sort(random.choice([0, 2], 50))  # The one between has no cases.
-    cases = Cases(random.integers(4, size=50), random.integers(-1, 4, 50), members, 3, floats(random, 4, 50), terms)
-    parts = [Part(name, own) for name in terms for own in (False, True)]
-    weights = {part: 0.3 * floats(random, *cases.shape(part)) for part in parts}
-    gradient = cases.objective(weights)[1]
-    for part in parts:
-        step = 0.01 * floats(random, *cases.shape(part))
-        up, down = (cases.objective(weights | {part: weights[part] + sign * step})[0] for sign in (1, -1))
-        assert (up - down) / 2 == pytest.approx((gradient[part] * step).sum(), abs=5e-4)
+    a, b, c, offsets = floats(random, 2, 50), floats(random, 2, 4, 50), floats(random, 2, 50), floats(random, 4, 50)
+    terms = {"a": Term("anchor", a), "b": Term("shared", b), "c": Term("separate", c)}
+    experts = np.sort(random.choice([0, 2], 50))  # The one between has no observations.
+    anchors, outcomes = random.integers(4, size=50), random.integers(-1, 4, 50)
+    observed = Observations(anchors, outcomes, experts, 3, offsets, terms)
+    effects = [Effect(name, per_expert) for name in terms for per_expert in (False, True)]
+    weights = {effect: 0.3 * floats(random, *observed.shape(effect)) for effect in effects}
+    for m, found in enumerate(observed.log_losses(weights)):
+        w = {name: weights[Effect(name)][0] + weights[Effect(name, True)][experts[m]] for name in terms}
+        p = (
+            offsets[:, m] + torch.eye(4)[anchors[m]] * (w["a"] @ a[:, m]) + w["b"] @ b[..., m] + c[:, m] @ w["c"]
+        ).softmax(0)
+        assert float((-found).exp()) == pytest.approx(
+            float(p[outcomes[m]] if outcomes[m] >= 0 else 1 - p[anchors[m]]), abs=1e-5
+        )
 
 
 def two_classes(x, outcomes):
     zeros = np.zeros(len(x), int)
-    terms = {"one": Term("anchor", np.ones((1, len(x)), np.float32)), "x": Term("anchor", x.T)}
-    return Cases(zeros + 1, outcomes.astype(int), zeros, 1, np.zeros((2, len(x)), np.float32), terms)
+    terms = {"one": Term("anchor", torch.ones(1, len(x))), "x": Term("anchor", x.T)}
+    return Observations(zeros + 1, outcomes.astype(int), zeros, 1, torch.zeros(2, len(x)), terms)
 
 
 def test_with_two_classes_it_is_logistic_regression():
     random = np.random.default_rng(0)
     x = floats(random, 400, 3)
-    outcomes = x @ [2, -1, 0] > random.logistic(size=400)
-    expected = LogisticRegression(C=1 / 4, fit_intercept=False, tol=1e-8).fit(x, outcomes).coef_
-    np.testing.assert_allclose(
-        fit_softmax(two_classes(x, outcomes), {Part("x"): 4}, {})[Part("x")], expected, atol=0.01
-    )
+    outcomes = x.numpy() @ [2, -1, 0] > random.logistic(size=400)
+    expected = LogisticRegression(C=1 / 4, fit_intercept=False, tol=1e-8).fit(x.numpy(), outcomes).coef_
+    found = fit_softmax(two_classes(x, outcomes), {Effect("x"): 4}, {})[Effect("x")]
+    np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+def test_a_logistic_layer_is_scikit_learns_fit_on_standardised_features():
+    random = np.random.default_rng(0)
+    x = 100 + floats(random, 400, 3) * torch.tensor([1, 5, 0])
+    outcomes = x.numpy() @ [2, -0.2, -1.8] > random.logistic(size=400)
+    expected = make_pipeline(StandardScaler(), LogisticRegression(C=1 / 4, tol=1e-8)).fit(x.numpy(), outcomes)
+    positive = torch.tensor(outcomes).float()
+    found = fit_logistic(x, positive, 1 - positive, penalty=4, prior_rows=0)(x)
+    np.testing.assert_allclose(found, expected.decision_function(x.numpy()), atol=0.02)
+
+
+def test_a_logistic_layer_that_saw_one_outcome_stays_short_of_certainty():
+    x = floats(np.random.default_rng(0), 49, 3)
+    np.testing.assert_allclose(fit_logistic(x, torch.ones(49), torch.zeros(49), 1)(x).sigmoid(), 0.99, atol=1e-3)
 
 
 @pytest.mark.parametrize(("slope", "kept"), [(0, range(3)), (1.5, [10])])
-def test_held_out_cases_keep_a_real_term_and_seldom_a_false_one(slope, kept):
+def test_held_out_observations_keep_a_real_term_and_seldom_a_false_one(slope, kept):
     def is_kept(seed):
         random = np.random.default_rng(seed)
         x = floats(random, 200, 10)
-        cases = two_classes(x, slope * x[:, 0] > random.logistic(size=200))
-        return Part("x") in select(cases, np.arange(200) % 5, {Part("one"): 1}, [Candidate((Part("x"),), 256)]).weights
+        observed = two_classes(x, slope * x[:, 0].numpy() > random.logistic(size=200))
+        return (
+            Effect("x")
+            in select(observed, np.arange(200) % 5, {Effect("one"): 1}, [PenaltyPath((Effect("x"),), 256)]).weights
+        )
 
     assert sum(map(is_kept, range(10))) in kept

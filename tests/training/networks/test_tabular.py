@@ -4,8 +4,7 @@ import torch
 from model_store.inputs import Feature, RowSpec
 from training.export.onnx_file import backbone_graph
 from training.networks.onnx_base.classifier import OnnxBackbone
-from training.networks.table_traits import with_traits
-from training.networks.tabular import row_network
+from training.networks.tabular import row_network, with_table_features
 
 SPEC = RowSpec(features=tuple(Feature(name=name) for name in ("skewed", "amount", "constant", "empty")))
 
@@ -22,8 +21,8 @@ def network(rows):
     return row_network("mlp", SPEC, sample(rows), 2, defer_logit=True)
 
 
-def test_ramps_and_traits_stay_finite_and_are_exported_as_they_are():
-    described = with_traits(network(5_000))
+def test_ramps_and_table_features_stay_finite_and_are_exported_as_they_are():
+    described = with_table_features(network(5_000))
     rows = np.concatenate([sample(20), np.float32([[-3e38] * 4, [3e38] * 4, [np.nan] * 4])])
     expected = described.backbone(torch.from_numpy(rows)).detach()
     assert expected.abs().max() < 10
@@ -31,8 +30,8 @@ def test_ramps_and_traits_stay_finite_and_are_exported_as_they_are():
     np.testing.assert_allclose(exported.outputs(rows), expected, atol=1e-4)
 
 
-def test_a_trait_follows_the_rank_of_a_skewed_number():
+def test_a_table_feature_follows_the_rank_of_a_skewed_number():
     rows = sample(1_000)[1::2]
-    traits = network(1_000).traits(torch.from_numpy(rows)).numpy()
+    features = network(1_000).table_features(torch.from_numpy(rows)).numpy()
     ranks = rows[:, 0].argsort().argsort()
-    assert max(np.corrcoef(trait, ranks)[0, 1] for trait in traits.T if trait.std()) > 0.99
+    assert max(np.corrcoef(feature, ranks)[0, 1] for feature in features.T if feature.std()) > 0.99

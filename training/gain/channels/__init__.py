@@ -1,1 +1,1 @@
-"""Learns each expert's channel, P(answer | truth, input), from its past answers."""
+"""The fit of each expert's channel, P(answer | truth, input), from its past answers."""

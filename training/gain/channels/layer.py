@@ -15,25 +15,27 @@ _WIDEST_LEAN = 15.0
 _SOFTENING = 2e-3
 
 
-def hints(probabilities: Tensor) -> list[Tensor]:
-    """What the model thinks of each answer. An expert tends to err toward the classes that the model finds likely."""
+def score_features(probabilities: Tensor) -> list[Tensor]:
+    """Returns what the model thinks of each answer, since an expert tends to err toward classes that look likely."""
     return [(probabilities + _SOFTENING).log(), 4 * probabilities]
 
 
 class ChannelLayer(nn.Module):
-    """Gives `skill` and `lean`, and the first expert's accuracy as `model_store.rule.assess` would find it."""
+    """The layer that gives `skill` and `lean`, and the first expert's accuracy as the served rule would find it.
+
+    Each of the `weights` starts with an axis of experts. All but `skill` may be absent.
+    """
 
     skill: Tensor
     diagonal: Tensor
     off_diagonal: Tensor
     bias: Tensor
-    hints: Tensor | None
-    signs: Tensor | None
-    strengths: Tensor | None
-    leanings: Tensor | None
+    score_lean: Tensor | None
+    signal_skill: Tensor | None
+    input_skill: Tensor | None
+    input_lean: Tensor | None
 
     def __init__(self, channels: Channels, log_confusion: Floats, weights: Mapping[str, Floats]) -> None:
-        """Each of the `weights` starts with an axis of experts. All but `skill` may be absent."""
         super().__init__()
         self._experts = experts = len(channels.names)
         self._classes = classes = channels.classes
@@ -43,10 +45,10 @@ class ChannelLayer(nn.Module):
             "off_diagonal": (first * (1 - np.eye(classes))).T,
             "skill": weights["skill"][:, 0],
             "bias": weights["bias"][:, 0] if "bias" in weights else np.zeros((experts, classes)),
-            "hints": weights["hints"].T[..., None] if "hints" in weights else None,
-            "signs": weights["signs"].T if "signs" in weights else None,
-            "strengths": weights["strengths"].T if "strengths" in weights else None,
-            "leanings": np.hstack(list(weights["leanings"])) if "leanings" in weights else None,
+            "score_lean": weights["score_lean"].T[..., None] if "score_lean" in weights else None,
+            "signal_skill": weights["signal_skill"].T if "signal_skill" in weights else None,
+            "input_skill": weights["input_skill"].T if "input_skill" in weights else None,
+            "input_lean": np.hstack(list(weights["input_lean"])) if "input_lean" in weights else None,
         }
         for name, values in buffers.items():
             self.register_buffer(
@@ -54,21 +56,23 @@ class ChannelLayer(nn.Module):
             )
 
     @property
-    def reads_traits(self) -> bool:
-        return self.strengths is not None or self.leanings is not None
+    def reads_input(self) -> bool:
+        return self.input_skill is not None or self.input_lean is not None
 
-    def forward(self, probabilities: Tensor, signs: Tensor, traits: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, probabilities: Tensor, signals: Tensor, components: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         nothing = 0 * probabilities[:, :1]  # It gives the constants their axis of inputs.
         skill, lean = self.skill + nothing, self.bias + nothing[:, None]
-        if self.signs is not None:
-            skill = skill + signs @ self.signs
-        if self.hints is not None:
-            for hint, weight in zip(hints(probabilities), self.hints, strict=True):
-                lean = lean + hint[:, None] * weight
-        if traits is not None and self.strengths is not None:
-            skill = skill + traits @ self.strengths
-        if traits is not None and self.leanings is not None:
-            lean = lean + (traits @ self.leanings).reshape(-1, self._experts, self._classes)
+        if self.signal_skill is not None:
+            skill = skill + signals @ self.signal_skill
+        if self.score_lean is not None:
+            for feature, weight in zip(score_features(probabilities), self.score_lean, strict=True):
+                lean = lean + feature[:, None] * weight
+        if components is not None and self.input_skill is not None:
+            skill = skill + components @ self.input_skill
+        if components is not None and self.input_lean is not None:
+            lean = lean + (components @ self.input_lean).reshape(-1, self._experts, self._classes)
         skill, lean = skill.clamp(-SUREST, SUREST), (lean - lean.amax(2, keepdim=True)).clamp(min=-2 * _WIDEST_LEAN)
         odds = lean[:, 0].exp()
         right = self.diagonal * odds * skill[:, :1].exp()

@@ -1,134 +1,178 @@
-"""Fits the channels, as rich as held-out answers support.
+"""The regression that fits the channels, as rich as held-out answers support.
 
-    log P(m | y, x) = [m = y]·(skill + signs(x) + strengths(x)) + bias[m] + hints(x)[m] + leanings(x)[m] + counts[y, m]
+    log P(m | y, x) = [m = y]·(skill + signal_skill(x) + input_skill(x))
+                      + bias[m] + score_lean(x)[m] + input_lean(x)[m] + counts[y, m]
 
 The counts come from every answer whose truth is known. The other terms need scores from a classifier that never saw
 the row, so they come from the answers on tuning rows.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from model_store.channels import Channels
-from training.gain.channels.confusion import Confusion
-from training.gain.channels.dependence import learn_dependence
-from training.gain.channels.layer import SUREST, ChannelLayer, hints
-from training.gain.channels.team import Answers
-from training.gain.channels.unseen_answers import unseen_answers
-from training.gain.selection import Candidate, select
-from training.gain.softmax import Cases, Floats, Indices, Part, Term, Weights, by_term
+from model_store.channels import Beliefs, Channels
+from training.gain.answers import CheckedAnswers
+from training.gain.channels.confusion import ConfusionCounts
+from training.gain.channels.dependence import OutOfFoldAnswers, learn_dependence
+from training.gain.channels.layer import SUREST, ChannelLayer, score_features
+from training.gain.selection import PenaltyPath, SelectedWeights, select
+from training.gain.softmax import Effect, Floats, Indices, Observations, Term, Weights, by_term
 
 # Answers times classes, which is what a step of the fit costs in time and memory.
 _MOST_CELLS = 2_000_000
 _MOST_ANSWERS = 100_000
 _MOST_WEIGHTS = 200_000
-_ALWAYS = {Part("skill"): 1.0, Part("counts"): 16.0}
+_ALWAYS = {Effect("skill"): 1.0, Effect("counts"): 16.0}
+# The other terms, from the plainest to the richest, in groups that are tried together, with their firmest penalties.
+_OPTIONAL = {
+    ("skill", "bias", "score_lean"): 64,
+    ("signal_skill",): 64,
+    ("input_lean",): 1024,
+    ("input_skill",): 4096,
+}
 _MEANINGS = {
     "bias": "the class",
-    "hints": "the model's doubt",
-    "signs": "the model's doubt",
-    "strengths": "the input",
-    "leanings": "the input",
+    "score_lean": "the model's doubt",
+    "signal_skill": "the model's doubt",
+    "input_skill": "the input",
+    "input_lean": "the input",
 }
 
 
-class Evidence(NamedTuple):
-    """What is known of each tuning row."""
+class Predictors(NamedTuple):
+    """The values of each tuning row from which an expert's answer is predicted."""
 
     rows: Indices  # In the data set, ascending.
     folds: Indices
     probabilities: Tensor
-    signs: Tensor
-    traits: Tensor | None
-    worth: Floats | None = None
+    signals: Tensor
+    components: Tensor | None  # The input's principal components.
+    sample_weight: Floats | None = None
 
 
-class Learnt(NamedTuple):
+class LearntChannels(NamedTuple):
+    """Fitted channels, with their layer of the graph and what a fit reports of them."""
+
     channels: Channels
     layer: ChannelLayer
-    answers: Answers
+    answers: CheckedAnswers
     shared: tuple[str, ...]  # What the answers were found to depend on, in words.
     own: tuple[str, ...]  # Those of them in which the experts differ.
 
 
-def learn_channels(names: Sequence[str], answers: Answers, evidence: Evidence, seed: int) -> Learnt:
-    experts, classes = len(names), evidence.probabilities.shape[1]
+Learnt = LearntChannels  # SHIM
+
+
+def learn_channels(names: Sequence[str], answers: CheckedAnswers, predictors: Predictors, seed: int) -> LearntChannels:
+    experts, classes = len(names), predictors.probabilities.shape[1]
     log_confusion = np.zeros((experts, classes, classes), np.float32)
     if not len(answers.rows):
         channels = Channels(names, log_confusion)
         always_right = {"skill": np.full((experts, 1), SUREST, np.float32)}
-        return Learnt(channels, ChannelLayer(channels, log_confusion, always_right), answers, (), ())
+        return LearntChannels(channels, ChannelLayer(channels, log_confusion, always_right), answers, (), ())
 
-    confusion = Confusion(answers, experts, classes)
-    scored = np.flatnonzero(np.isin(answers.rows, evidence.rows))
+    confusion = ConfusionCounts(answers, experts, classes)
+    scored = np.flatnonzero(np.isin(answers.rows, predictors.rows))
     kept = np.sort(np.random.default_rng(seed).permutation(scored)[: min(_MOST_ANSWERS, _MOST_CELLS // classes)])
-    at = evidence.rows.searchsorted(answers.rows[kept])
-    cases = _cases(answers.where(kept), at, confusion, evidence, experts)
-    chosen = select(cases, evidence.folds[at], _ALWAYS, _candidates(cases))
-    weights = chosen.weights
+    used, at = answers.where(kept), predictors.rows.searchsorted(answers.rows[kept])
+    observed, folds = _observations(used, at, confusion, predictors, experts), predictors.folds[at]
+    chosen = select(observed, folds, _ALWAYS, _penalty_paths(observed))
 
-    totals = {name: np.broadcast_to(each, (experts, *each.shape[1:])) for name, each in by_term(weights).items()}
+    totals = {name: each.expand(experts, *each.shape[1:]).numpy() for name, each in by_term(chosen.weights).items()}
     every = np.arange(classes)
-    for expert, (on_class, on_slips) in enumerate(1 + totals["counts"]):
+    for expert, (on_class, on_mistakes) in enumerate(1 + totals["counts"]):
         overall, for_class = confusion.odds(np.full(classes, expert), every)
-        log_confusion[expert] = on_slips * confusion.slips(np.full(classes, expert), every)
+        log_confusion[expert] = on_mistakes * confusion.mistakes(np.full(classes, expert), every)
         log_confusion[expert, every, every] = overall + np.log(classes - 1) + on_class * for_class
-    probabilities = evidence.probabilities.numpy()[at]
-    unseen = unseen_answers(answers.where(kept), cases, probabilities, evidence.folds[at], chosen, log_confusion)
+    unseen = _out_of_fold(used, observed, predictors.probabilities.numpy()[at], folds, chosen, log_confusion)
     channels = Channels(names, log_confusion, learn_dependence(unseen, answers, confusion.error_rates, seed))
     counted = ["the class"] if confusion.by_class else []
-    layer = ChannelLayer(channels, log_confusion, totals)
-    return Learnt(
-        channels, layer, answers, tuple(dict.fromkeys(counted + _words(weights))), tuple(_words(weights, own=True))
-    )
+    shared, own = dict.fromkeys(counted + _meanings(chosen.weights)), _meanings(chosen.weights, per_expert=True)
+    return LearntChannels(channels, ChannelLayer(channels, log_confusion, totals), answers, tuple(shared), tuple(own))
 
 
-def _cases(answers: Answers, at: Indices, confusion: Confusion, evidence: Evidence, experts: int) -> Cases:
+def _observations(
+    answers: CheckedAnswers, at: Indices, confusion: ConfusionCounts, predictors: Predictors, experts: int
+) -> Observations:
+    """Returns the regression's data. `at` has the position of each answer's row among the predictors."""
     j, _, y, given = answers
-    slips, cases = confusion.slips(j, y, answers).T, np.arange(len(y))
+    mistakes, each_answer = confusion.mistakes(j, y, answers).T, np.arange(len(y))
     overall, for_class = confusion.odds(j, y, answers)
-    counts = np.stack([np.zeros_like(slips), slips])
-    counts[0, y, cases] = for_class
+    counts = np.array([np.zeros_like(mistakes), mistakes], order="C")
+    counts[0, y, each_answer] = for_class
     offsets = counts.sum(0)
-    offsets[y, cases] += overall + np.log(len(slips) - 1)
+    offsets[y, each_answer] += overall + np.log(len(mistakes) - 1)
 
-    def across(values: Tensor) -> Floats:
-        return np.ascontiguousarray(values.numpy()[at].T)
+    def by_answer(values: Tensor) -> Tensor:
+        return values[at].T.contiguous()
 
-    ones = np.ones((1, len(y)), np.float32)
+    ones, scores = torch.ones(1, len(y)), score_features(predictors.probabilities)
     terms = {
         "skill": Term("anchor", ones),
-        "counts": Term("shared", np.ascontiguousarray(counts)),
+        "counts": Term("shared", torch.from_numpy(counts)),
         "bias": Term("separate", ones),
-        "hints": Term("shared", np.stack([across(hint) for hint in hints(evidence.probabilities)])),
-        "signs": Term("anchor", across(evidence.signs)),
+        "score_lean": Term("shared", torch.stack([by_answer(each) for each in scores])),
+        "signal_skill": Term("anchor", by_answer(predictors.signals)),
     }
-    if evidence.traits is not None:
-        traits = across(evidence.traits)
-        terms |= {"strengths": Term("anchor", traits), "leanings": Term("separate", traits)}
-    worth = None if evidence.worth is None else evidence.worth[at]
-    return Cases(y, given, j, experts, np.ascontiguousarray(offsets), terms, worth)
+    if predictors.components is not None:
+        components = by_answer(predictors.components)
+        terms |= {"input_skill": Term("anchor", components), "input_lean": Term("separate", components)}
+    sample_weight = None if predictors.sample_weight is None else predictors.sample_weight[at]
+    return Observations(y, given, j, experts, torch.from_numpy(offsets), terms, sample_weight)
 
 
-def _candidates(cases: Cases) -> list[Candidate]:
-    """From the plainest to the richest. Each is tried for the whole team, and then for each expert."""
-    candidates = []
-    for terms, firmest in [
-        (("skill", "bias", "hints"), 64),
-        (("signs",), 64),
-        (("leanings",), 1024),
-        (("strengths",), 4096),
-    ]:
-        for own in (False, True)[: cases.team_size]:
-            parts = tuple(part for term in terms if term in cases.terms and (part := Part(term, own)) not in _ALWAYS)
-            if parts and sum(np.prod(cases.shape(part)) for part in parts) <= _MOST_WEIGHTS:
-                candidates.append(Candidate(parts, firmest))
-    return candidates
+def _penalty_paths(observed: Observations) -> list[PenaltyPath]:
+    """Returns a path for each group of optional terms: first for the whole team, and then for each expert."""
+    paths = []
+    for terms, firmest in _OPTIONAL.items():
+        for per_expert in (False, True)[: observed.team_size]:
+            effects = [Effect(term, per_expert) for term in terms if term in observed.terms]
+            optional = tuple(effect for effect in effects if effect not in _ALWAYS)
+            if optional and sum(np.prod(observed.shape(effect)) for effect in optional) <= _MOST_WEIGHTS:
+                paths.append(PenaltyPath(optional, firmest))
+    return paths
 
 
-def _words(weights: Weights, *, own: bool = False) -> list[str]:
-    found = {part.term for part in weights if part.own or not own}
+def _out_of_fold(
+    answers: CheckedAnswers,
+    observed: Observations,
+    probabilities: Floats,
+    folds: Indices,
+    chosen: SelectedWeights,
+    log_confusion: Floats,
+) -> OutOfFoldAnswers:
+    """Returns the answers as they look to channels that never saw their rows.
+
+    The first four arguments have an entry for each answer. With too few for folds, the whole fit's weights serve.
+    """
+    by_fold = chosen.without_fold or dict.fromkeys(np.unique(folds).tolist(), chosen.weights)
+    kept = np.isin(folds, list(by_fold)) & (answers.given >= 0)
+    skill, lean, log_losses = np.zeros(len(observed)), np.zeros(probabilities.shape), np.zeros(len(observed))
+    for fold, weights in by_fold.items():
+        held_out = replace(observed.where(at := folds == fold), sample_weight=None)
+        log_losses[at] = held_out.log_losses(weights).numpy()
+        # The counts, which are in the offsets too, go by the truth. For the other truths, `log_confusion` has them.
+        of_input = {effect: each for effect, each in weights.items() if effect.term != "counts"}
+        logits, at_anchor = replace(held_out, offsets=torch.zeros_like(held_out.offsets)).logits(of_input)
+        skill[at], lean[at] = at_anchor.numpy(), logits.T.numpy()
+
+    likelihoods = np.zeros(probabilities.shape)
+    for expert, table in enumerate(log_confusion):
+        at = kept & (answers.experts == expert)
+        beliefs, given = Beliefs(probabilities[at], skill[at, None], lean[at, None]), answers.given[at]
+        likelihoods[at] = Channels([""], table[None]).likelihoods(beliefs, np.zeros_like(given), given)
+    # Only the true class's counts have the row in them, and the observations have those without it.
+    likelihoods[np.arange(len(observed)), answers.truths] = np.exp(-log_losses)
+    sample_weight = None if observed.sample_weight is None else observed.sample_weight[kept]
+    return OutOfFoldAnswers(answers.where(kept), folds[kept], probabilities[kept], likelihoods[kept], sample_weight)
+
+
+def _meanings(weights: Weights, *, per_expert: bool = False) -> list[str]:
+    """Returns, in words, what the chosen terms depend on: all of them, or only those in which experts differ."""
+    found = {effect.term for effect in weights if effect.per_expert or not per_expert}
     return list(dict.fromkeys(words for term, words in _MEANINGS.items() if term in found))

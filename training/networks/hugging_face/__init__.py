@@ -8,13 +8,13 @@ from training.networks.pretrained import Pretrained
 
 
 def takes_texts(name: str) -> bool:
-    """Told from its config, with no weights loaded. One that pairs images with captions is used for its images."""
+    """Returns whether a model takes texts, with no weights loaded. One that also takes images is used for those."""
     config = Repository(name).config
     return hasattr(config, "vocab_size") and not hasattr(config, "vision_config")
 
 
 def load(name: str, image_size: int | None, *, classifies: bool = False) -> Pretrained:
-    """An encoder, or with `classifies` the whole classifier. It is refused unless it gives what its library does."""
+    """Returns an encoder, or with `classifies` a whole classifier, once it is seen to give what its library does."""
     repository = Repository(name)
     model = repository.classifier() if classifies else repository.encoder()
     if model.network.main_input_name == "pixel_values":

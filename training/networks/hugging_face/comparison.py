@@ -1,4 +1,4 @@
-"""Refuses a model unless Deferral's preprocessing and network give what the model's own library does."""
+"""The checks that Deferral's preprocessing and network give what the model's own library does."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ _TEXTS = ("My new card hasn't arrived yet.", " WHY was I charged £12.50\ttwice?
 
 
 def compare_texts(ours: Pretrained, tokenizer: Any, library: str, theirs: Callable[[str], Tensor]) -> None:
-    """`theirs` gives a text's embedding, or a classifier's logits."""
+    """Raises unless `ours` agrees with `theirs`, which gives a text's embedding, or a classifier's logits."""
     spec = ours.spec
     assert isinstance(spec, TextSpec)
     # Of its own words, since a model reads all unknown ones alike, and would hide which of them were cut off.
@@ -62,14 +62,14 @@ def compare_images(ours: Pretrained, pixels: nn.Module, network: nn.Module, proc
 
 
 def _picture(size: tuple[int, int]) -> Image.Image:
-    """Blobs of colour, which show another crop, with a fine grain, which shows a much sharper or softer filter."""
+    """Returns blobs of colour, which show another crop, with a grain, which shows a much sharper or softer filter."""
     random = np.random.default_rng(0)
     blobs = Image.fromarray(random.integers(256, size=(12, 12, 3), dtype=np.uint8)).resize(size)
     return Image.blend(blobs, Image.fromarray(random.integers(256, size=(*size[::-1], 3), dtype=np.uint8)), 0.15)
 
 
 def _alike(found: Tensor, wanted: Tensor) -> bool:
-    """Libraries round a crop's corner differently, so one may be a pixel off the other."""
+    """Returns whether two images match to within a pixel's shift, as libraries round a crop's corner differently."""
     if found.shape != wanted.shape:
         return False
     shifts = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1)]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
 from training.networks.hugging_face.comparison import compare_images
-from training.networks.hugging_face.repository import Model, Repository
+from training.networks.hugging_face.repository import LoadedModel, Repository
 from training.networks.network import Pixels
 from training.networks.pretrained import Pretrained
 
@@ -18,8 +18,8 @@ from training.networks.pretrained import Pretrained
 _SMALLEST_STRETCHED = 384
 
 
-class _Embedding(nn.Module):
-    def __init__(self, model: Model) -> None:
+class _ImageEmbedding(nn.Module):
+    def __init__(self, model: LoadedModel) -> None:
         super().__init__()
         self.network, self.has_pooler, self.classifies = model.network, model.has_pooler, model.last_layer is not None
 
@@ -35,21 +35,21 @@ class _Embedding(nn.Module):
         return embedding.flatten(1)
 
 
-class _Reversed(nn.Module):
-    """From RGB to BGR."""
+class _ToBgr(nn.Module):
+    """The layer from RGB to BGR."""
 
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels.flip(3)
 
 
-def image_model(repository: Repository, model: Model, image_size: int | None) -> Pretrained:
+def image_model(repository: Repository, model: LoadedModel, image_size: int | None) -> Pretrained:
     processor = repository.read(transformers.AutoImageProcessor)
     height, width, short_side = _sizes(repository, processor)
     bilinear = processor.resample == Image.Resampling.BILINEAR
     spec = ImageSpec(
         height=height, width=width, short_side=short_side, interpolation="bilinear" if bilinear else "bicubic"
     )
-    pixels, network = _pixels(repository, processor, spec), _Embedding(model)
+    pixels, network = _pixels(repository, processor, spec), _ImageEmbedding(model)
     variant = f"{'classifier' if network.classifies else 'encoder'}{' bgr' * isinstance(pixels, nn.Sequential)}"
     backbone = nn.Sequential(pixels, network).eval()
     ours = Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, variant)
@@ -63,7 +63,7 @@ def image_model(repository: Repository, model: Model, image_size: int | None) ->
 
 
 def _pixels(repository: Repository, processor: Any, spec: ImageSpec) -> nn.Module:
-    """Scales colours as the processor is seen to, on plain images. Each family has its own settings for that."""
+    """Returns a layer that scales colours as the processor does on plain images, as each family's settings differ."""
     with repository.reading():
         plain = [Image.new("RGB", (spec.width, spec.height), colour) for colour in ("black", "white", "red")]
         processed = processor(plain, return_tensors="pt").pixel_values
@@ -72,11 +72,11 @@ def _pixels(repository: Repository, processor: Any, spec: ImageSpec) -> nn.Modul
     black, white, red = processed[:, :, processed.shape[2] // 2, processed.shape[3] // 2].double()
     std = 1 / (white - black)
     pixels = Pixels((-black * std).tolist(), std.tolist())
-    return nn.Sequential(_Reversed(), pixels) if red[2] > black[2] else pixels
+    return nn.Sequential(_ToBgr(), pixels) if red[2] > black[2] else pixels
 
 
 def _sizes(repository: Repository, processor: Any) -> tuple[int, int, int | None]:
-    """The height and width, and the shorter side before the centre is cut out, if it is."""
+    """Returns the height and width, and the shorter side before the centre is cut out, if it is."""
     size = {name: value for name, value in dict(processor.size).items() if value}
     crop = dict(processor.crop_size) if getattr(processor, "do_center_crop", False) else None
     short = size.get("shortest_edge")

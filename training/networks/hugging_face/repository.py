@@ -1,4 +1,4 @@
-"""Reads a model's files as data. Code that comes with them is never run, and neither is a pickle's."""
+"""A model's files, read as data. Code that comes with them is never run, and neither is a pickle's."""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +17,9 @@ from training.networks.pretrained import unique_names
 _WEIGHTS = {"dtype": torch.float32, "weights_only": True}
 
 
-class Model(NamedTuple):
+class LoadedModel(NamedTuple):
+    """A transformers network, with what loading it found out."""
+
     network: Any
     # False where the files have no weights for that layer, whose output is then noise.
     has_pooler: bool = True
@@ -27,6 +29,8 @@ class Model(NamedTuple):
 
 
 class Repository:
+    """A model's repository on the hub, or its folder."""
+
     def __init__(self, name: str) -> None:
         self.reference = f"hf:{name}"
         folder = Path(name).expanduser()
@@ -40,7 +44,7 @@ class Repository:
             return reader.from_pretrained(self._name, trust_remote_code=False, **options)
 
     def sentence_transformer(self) -> Any:
-        """The model as sentence-transformers runs it, or None if it wasn't published for that library."""
+        """Returns the model as sentence-transformers runs it, or None if it wasn't published for that library."""
         if not (modules := self._json("modules.json")):
             return None
         steps = {each["type"].rpartition(".")[2] for each in modules}
@@ -53,18 +57,18 @@ class Repository:
             return SentenceTransformer(self._name, device="cpu", trust_remote_code=False, model_kwargs={**_WEIGHTS})
 
     def pipeline(self, task: Any, **preprocessor: Any) -> Any:
-        """The classifier as transformers runs it, loaded afresh, since `classifier` takes its own copy apart."""
+        """Returns the classifier as transformers runs it, loaded afresh since `classifier` takes its own copy apart."""
         network = self.read(self._classifier_reader, **_WEIGHTS)
         with self.reading():
             return transformers.pipeline(task, network, device="cpu", trust_remote_code=False, **preprocessor)
 
     def _json(self, file: str) -> Any:
-        """None if there is no such file."""
+        """Returns a JSON file's content, or None if there is no such file."""
         with self.reading():
             path = cached_file(self._name, file, _raise_exceptions_for_missing_entries=False)
             return json.loads(Path(path).read_bytes()) if path else None
 
-    def encoder(self) -> Model:
+    def encoder(self) -> LoadedModel:
         texts = type(self.config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         network, missing = self._weights(transformers.AutoModelForTextEncoding if texts else transformers.AutoModel)
         if lacking := [name for name in missing if "pooler" not in name]:
@@ -73,9 +77,9 @@ class Repository:
             network.state_dict()[name].zero_()  # Left random, these unused weights would defeat the cache of features.
         # One that pairs images with captions, such as CLIP, is used for its images.
         network = getattr(network, "vision_model", network)
-        return Model(network.get_encoder() if self.config.is_encoder_decoder else network, has_pooler=not missing)
+        return LoadedModel(network.get_encoder() if self.config.is_encoder_decoder else network, has_pooler=not missing)
 
-    def classifier(self) -> Model:
+    def classifier(self) -> LoadedModel:
         config = self.config
         network, missing = self._weights(self._classifier_reader)
         if missing or any(
@@ -89,7 +93,7 @@ class Repository:
             raise DeferralError(f"{self.reference} doesn't end in one linear layer, so it can't be a --base")
         network.set_submodule(name, nn.Identity())
         classes = unique_names([str(config.id2label[index]) for index in range(config.num_labels)])
-        return Model(network, last_layer=layer, classes=classes)
+        return LoadedModel(network, last_layer=layer, classes=classes)
 
     @property
     def _classifier_reader(self) -> Any:
@@ -98,7 +102,7 @@ class Repository:
         return transformers.AutoModelForSequenceClassification
 
     def _weights(self, reader: Any) -> tuple[Any, list[str]]:
-        """With the names of those that the files lack."""
+        """Returns the loaded network, and the names of the weights that the files lack."""
         network, found = self.read(reader, **_WEIGHTS, attn_implementation="eager", output_loading_info=True)
         network.config.use_cache = False
         return network.eval(), sorted(found["missing_keys"])

@@ -12,9 +12,8 @@ from model_store.errors import DeferralError
 from model_store.inputs import TextSpec
 from model_store.inputs.text import TOKENIZER_FILE
 from training.networks.hugging_face.comparison import compare_texts
-from training.networks.hugging_face.repository import Model, Repository
-from training.networks.pretrained import Pretrained
-from training.networks.text_backbone import TextBackbone
+from training.networks.hugging_face.repository import LoadedModel, Repository
+from training.networks.pretrained import Pretrained, TextBackbone
 
 # Attention's time and memory grow with the square of this.
 _MOST_TOKENS = 512
@@ -63,7 +62,7 @@ class _BeforeLastLayer(nn.Module):
         return embedding
 
 
-def text_model(repository: Repository, model: Model) -> Pretrained:
+def text_model(repository: Repository, model: LoadedModel) -> Pretrained:
     tokenizer = repository.read(transformers.AutoTokenizer)
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise DeferralError(f"{repository.reference} has no tokenizer that the tokenizers library can run")
@@ -76,7 +75,7 @@ def text_model(repository: Repository, model: Model) -> Pretrained:
     return _plain_encoder(repository, model, tokenizer)
 
 
-def _classifier(repository: Repository, model: Model, tokenizer: Any) -> Pretrained:
+def _classifier(repository: Repository, model: LoadedModel, tokenizer: Any) -> Pretrained:
     spec = _spec(model, tokenizer, tokenizer.model_max_length, tokenizer.truncation_side)
     backbone = TextBackbone(_BeforeLastLayer(model.network), model.network.config.pad_token_id).eval()
     ours = Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, "classifier")
@@ -89,7 +88,7 @@ def _classifier(repository: Repository, model: Model, tokenizer: Any) -> Pretrai
     return ours
 
 
-def _plain_encoder(repository: Repository, model: Model, tokenizer: Any) -> Pretrained:
+def _plain_encoder(repository: Repository, model: LoadedModel, tokenizer: Any) -> Pretrained:
     spec = _spec(model, tokenizer, tokenizer.model_max_length, tokenizer.truncation_side, _e5_prefix(repository))
     ours = _encoder(repository, model, spec, _Pooling())
 
@@ -101,8 +100,8 @@ def _plain_encoder(repository: Repository, model: Model, tokenizer: Any) -> Pret
     return ours
 
 
-def _sentence_encoder(repository: Repository, model: Model, published: Any) -> Pretrained:
-    """`published` is the SentenceTransformer, which is asked what it does, as its files say so in many ways."""
+def _sentence_encoder(repository: Repository, model: LoadedModel, published: Any) -> Pretrained:
+    """Returns an encoder like the SentenceTransformer `published`, which is asked since its files vary in form."""
     steps, tokenizer = {type(each).__name__: each for each in published}, published.tokenizer
     stated = steps["Pooling"].pooling_mode if "Pooling" in steps else "no step"
     if (mode := stated if isinstance(stated, str) else " and ".join(stated)) not in _POOLINGS:
@@ -128,19 +127,19 @@ def _sentence_encoder(repository: Repository, model: Model, published: Any) -> P
     return ours
 
 
-def _encoder(repository: Repository, model: Model, spec: TextSpec, pooling: _Pooling) -> Pretrained:
+def _encoder(repository: Repository, model: LoadedModel, spec: TextSpec, pooling: _Pooling) -> Pretrained:
     backbone = TextBackbone(_Pooled(model.network, pooling), model.network.config.pad_token_id).eval()
     # The weights alone don't say how they are pooled.
     return Pretrained(repository.reference, spec, backbone, None, (), repr(pooling))
 
 
-def _spec(model: Model, tokenizer: Any, limit: int, side: Any, prefix: str = "") -> TextSpec:
+def _spec(model: LoadedModel, tokenizer: Any, limit: int, side: Any, prefix: str = "") -> TextSpec:
     spec = TextSpec(max_tokens=min(limit, _positions(model.network)), prefix=prefix, truncation_side=side)
     return spec.with_files({TOKENIZER_FILE: tokenizer.backend_tokenizer.to_str().encode()})
 
 
 def _positions(network: Any) -> int:
-    """RoBERTa and its like count positions from after their padding id."""
+    """Returns how many tokens a network takes. RoBERTa and its like count positions from after their padding id."""
     positions = getattr(network.config, "max_position_embeddings", _MOST_TOKENS)
     skipped = getattr(getattr(network.base_model, "embeddings", None), "padding_idx", -1) + 1
     return min(_MOST_TOKENS, positions - skipped) if positions > 0 else _MOST_TOKENS

@@ -1,4 +1,4 @@
-"""Finds the words that a classifier knows for each of its columns of text."""
+"""The words that a classifier knows for each of its columns of text."""
 
 from dataclasses import dataclass
 
@@ -18,15 +18,18 @@ _GAP_WORDS = ("", "nan", "None")
 
 
 @dataclass(frozen=True)
-class Words:
-    """In the graph's own spelling."""
+class Vocabulary:
+    """A column's categories and its word for a gap, in the graph's own spelling."""
 
     known: tuple[str, ...]
     gap: str
 
 
-def words_by_column(file: OnnxFile) -> dict[tuple[str, int], Words]:
-    """By input and position in it. Each column is sent a word of its own, to see which encoders that reaches."""
+def vocabularies(file: OnnxFile) -> dict[tuple[str, int], Vocabulary]:
+    """Returns each text column's vocabulary, by its input and its position in that.
+
+    Each column is sent a word of its own, to see which encoders that reaches.
+    """
     texts = [each for each in file.inputs if each.used and each.type == TensorProto.STRING]
     if not texts:
         return {}
@@ -54,14 +57,14 @@ def words_by_column(file: OnnxFile) -> dict[tuple[str, int], Words]:
             known = list(dict.fromkeys(word for _, words in met for word in words))
             imputed = [words[0] for node, words in met if len(words) == 1 and node.output[0] in flags]
             gap = next((word for word in (*imputed, *_GAP_WORDS) if word in known), "")
-            found[each.name, position] = Words(_distinct(file, each.name, known), gap)
+            found[each.name, position] = Vocabulary(_distinct(file, each.name, known), gap)
         if not any(words.known for (name, _), words in found.items() if name == each.name):
             raise DeferralError(f"{file.path} takes text in {each.name!r}, but lists no categories for it")
     return found
 
 
 def allow_unseen(graph: onnx.GraphProto) -> None:
-    """An encoder that raises at an unseen category would fail every request in the batch. It gives zeros instead."""
+    """Makes each encoder give zeros for an unseen category, since raising would fail every request in the batch."""
     for node in (node for each in graphs_in(graph) for node in each.node if node.op_type == "OneHotEncoder"):
         for attribute in node.attribute:
             if attribute.name == "zeros":

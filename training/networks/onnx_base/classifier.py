@@ -20,21 +20,20 @@ from model_store.spelling import fold, tidy
 from model_store.text_batches import by_length
 from training.data import Dataset
 from training.data.classes import quoted
-from training.networks.network import Network
+from training.networks.network import FirstColumns, Network
 from training.networks.onnx_base.columns import ColumnFeed
-from training.networks.onnx_base.feed import Feed
 from training.networks.onnx_base.file import OnnxFile, cpu_session, running
 from training.networks.onnx_base.images import ImageFeed
 from training.networks.onnx_base.options import BaseOptions
-from training.networks.onnx_base.original import Original
-from training.networks.onnx_base.reading import Reading, find_form
-from training.networks.onnx_base.wrapping import wrapped
+from training.networks.onnx_base.original import ReferenceRun
+from training.networks.onnx_base.reading import ScoreReader, find_format
+from training.networks.onnx_base.wrapping import Feed, wrapped
 
 _USUAL_UNSEEN_SHARE = 0.1
 
 
 class OnnxBackbone(nn.Module):
-    """torch can't export this module: a bundle joins `graph` to the export of `reading`."""
+    """A backbone that onnxruntime runs. torch can't export it, so a bundle joins `graph` to the export of `reading`."""
 
     def __init__(self, graph: onnx.ModelProto, reading: nn.Module) -> None:
         super().__init__()
@@ -50,14 +49,10 @@ class OnnxBackbone(nn.Module):
         return embeddings
 
 
-class _Logits(nn.Module):
-    def forward(self, embeddings: Tensor) -> Tensor:
-        return embeddings[:, : embeddings.shape[1] // 2]
+class OnnxClassifier:
+    """The classifier of --base FILE.onnx.
 
-
-class OwnClassifier:
-    """Its classes and features are needed to read the data, and the data may be needed for its `network`.
-
+    Its classes and features are needed to read the data, and the data may be needed for its `network`.
     `header` gives the names of the table's columns, if there is one.
     """
 
@@ -88,16 +83,17 @@ class OwnClassifier:
     def network(
         self, dataset: Dataset | None, notify: Callable[[str], None], examples: NDArray[Any] | None = None
     ) -> Network:
-        """With no dataset, it is checked on the encoded `examples`, or else on generated inputs."""
+        """Returns the network, checked against the file on the dataset, the encoded `examples` or generated inputs."""
         file, spec = self._file, self._feed.spec(dataset.inputs.default_spec() if dataset else None)
-        original = Original(file, self._feed, spec, dataset, len(self.classes), examples)
-        form, warnings = find_form(file, *original.usual_answers(), len(self.classes), self._asked)
+        original = ReferenceRun(file, self._feed, spec, dataset, len(self.classes), examples)
+        form, warnings = find_format(file, *original.usual_answers(), len(self.classes), self._asked)
         graph = wrapped(file, self._feed, spec, form)
         with running(file.path):
-            backbone = OnnxBackbone(graph, Reading(form, file.has_label))
+            backbone = OnnxBackbone(graph, ScoreReader(form, file.has_label))
         outputs = np.concatenate([backbone.outputs(batch) for batch in original.batches()])
+        head = FirstColumns(len(self.classes))
         # This is all the check that a lower precision gets, since that may change labels, within its own limit.
-        labels = _Logits()(backbone.reading(torch.from_numpy(outputs))).argmax(1).numpy()
+        labels = head(backbone.reading(torch.from_numpy(outputs))).argmax(1).numpy()
         original.check(labels, form, self.classes)
         # Scores far from 1 carry rounding to match.
         slack = 1e-3 * np.abs(np.nan_to_num(original.scores, posinf=0, neginf=0)).max(1, keepdims=True, initial=1)
@@ -125,13 +121,11 @@ class OwnClassifier:
                 " value or an unseen category. The bundle answers them, but they couldn't be compared."
             )
         key = f"onnx:{form!r}:{hashlib.sha256(graph.SerializeToString()).hexdigest()}"
-        return Network(
-            spec, backbone, _Logits(), None, key, partial(original.check_bundle, form=form, classes=self.classes)
-        )
+        return Network(spec, backbone, head, None, key, partial(original.check_bundle, form=form, classes=self.classes))
 
 
-def _unseen_warnings(spec: InputSpec, original: Original) -> list[str]:
-    """A column that the table spells in another way would be ignored without a word."""
+def _unseen_warnings(spec: InputSpec, original: ReferenceRun) -> list[str]:
+    """Returns a warning for each column that the table spells in another way, and that would be ignored silently."""
     return [
         f"Warning: on {share:.0%} of the rows that were tried, {feature.name!r} holds none of the classifier's"
         f" categories, {quoted(feature.categories)}."
@@ -168,3 +162,6 @@ def _names(what: str, given: Sequence[str]) -> tuple[str, ...]:
         if count > 1:
             raise DeferralError(f"{name!r} is among the {what} {count} times; give distinct names with --base-{what}")
     return names
+
+
+OwnClassifier = OnnxClassifier  # SHIM

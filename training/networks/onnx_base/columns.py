@@ -1,4 +1,4 @@
-"""Feeds a row of features to a classifier, which may have an input for each column, each of its own type."""
+"""The feed of rows to a classifier, which may have an input for each column, each of its own type."""
 
 import math
 import re
@@ -15,9 +15,9 @@ from model_store.inputs import Feature, InputSpec, RawInput, RowSpec
 from model_store.spelling import fold, tidy
 from training.data.classes import quoted
 from training.data.tables.category_aliases import aliases
-from training.networks.onnx_base.categories import allow_unseen, words_by_column
-from training.networks.onnx_base.feed import Nodes, Tensors
-from training.networks.onnx_base.file import FLOATS, Input, OnnxFile
+from training.networks.onnx_base.categories import allow_unseen, vocabularies
+from training.networks.onnx_base.file import FLOATS, GraphInput, OnnxFile, Tensors
+from training.networks.onnx_graphs import GraphBuilder
 
 _TRUTHS = {"False": False, "True": True}
 UNSEEN_WORD = "<unseen>"
@@ -25,14 +25,17 @@ _GENERATED = 256
 
 
 class ColumnFeed:
-    """`features` is empty where the file has one input of numbers and no names were given: the table's then serve."""
+    """The `Feed` for rows of features.
+
+    `features` is empty where the file has one input of numbers and no names were given: the table's then serve.
+    """
 
     checked_rows = 1000
 
     def __init__(self, file: OnnxFile, names: Sequence[str], header: Callable[[], Sequence[str]]) -> None:
         self._file = file
         self._used = [each for each in file.inputs if each.used]
-        self._words = words_by_column(file)
+        self._words = vocabularies(file)
         self._whole = len(file.inputs) == 1 and self._used[0].type not in (TensorProto.STRING, TensorProto.BOOL)
         if self._whole:
             self.features = [Feature(name=name) for name in names]
@@ -62,7 +65,7 @@ class ColumnFeed:
                     )
         return data_spec or RowSpec(features=features)
 
-    def connect(self, add: Nodes, x: str, theirs: onnx.GraphProto) -> str | None:
+    def connect(self, add: GraphBuilder, x: str, theirs: onnx.GraphProto) -> str | None:
         allow_unseen(theirs)
         usable, start = [], 0
         for each, declared in zip(self._file.inputs, theirs.input, strict=True):
@@ -106,7 +109,7 @@ class ColumnFeed:
         return rows.astype(np.float32)
 
     def for_original(self, spec: InputSpec, encoded: NDArray[Any], raw: RawInput | None) -> Tensors:
-        """Raises ValueError for a row that the file's types can't hold."""
+        """Returns one row as the file takes it, or raises ValueError if the file's types can't hold it."""
         cells = raw if isinstance(raw, Mapping) else {}
         values = iter([_value(feature, code, cells) for feature, code in zip(spec.features, encoded, strict=True)])
         fed = {}
@@ -117,7 +120,7 @@ class ColumnFeed:
             fed[each.name] = np.array([row] if len(each.shape) == 2 else row, each.dtype)
         return fed
 
-    def _typed(self, value: Any, given: Input, position: int) -> object:
+    def _typed(self, value: Any, given: GraphInput, position: int) -> object:
         if given.type == TensorProto.STRING:
             words = self._words[given.name, position]
             if value is None:
@@ -131,14 +134,14 @@ class ColumnFeed:
             return int(value)
         raise ValueError(f"its input {given.name!r} takes {given.dtype}, and a row has {value or 'a missing value'}")
 
-    def _as_words(self, add: Nodes, codes: str, given: Input) -> str:
+    def _as_words(self, add: GraphBuilder, codes: str, given: GraphInput) -> str:
         columns = []
         for position in range(_width(given)):
             words, column = self._words[given.name, position], add("Gather", codes, np.array([position]), axis=1)
             columns.append(_looked_up(add, column, words.known, words.gap, UNSEEN_WORD))
         return add("Concat", *columns, axis=1)
 
-    def _feature(self, name: str, given: Input, position: int) -> Feature:
+    def _feature(self, name: str, given: GraphInput, position: int) -> Feature:
         if given.type not in (TensorProto.STRING, TensorProto.BOOL):
             return Feature(name=name)
         words = _TRUTHS if given.type == TensorProto.BOOL else self._words[given.name, position].known
@@ -161,12 +164,15 @@ class ColumnFeed:
         return given
 
 
-def _width(given: Input) -> int:
+def _width(given: GraphInput) -> int:
     return (*given.shape, 1)[1] or 1
 
 
 def _column_for(name: str, columns: Sequence[str]) -> str | None:
-    """scikit-learn's converter writes `capital-gain` as `capital_gain`, and `2nd` as `_2nd`."""
+    """Returns the one column that an input is named after, if there is one.
+
+    scikit-learn's converter writes `capital-gain` as `capital_gain`, and `2nd` as `_2nd`.
+    """
     for key in (fold, lambda text: re.sub(r"[\W_]+", "_", fold(text)).strip("_")):
         if len(found := [column for column in columns if key(column) == key(name)]) == 1:
             return found[0].strip()
@@ -174,7 +180,7 @@ def _column_for(name: str, columns: Sequence[str]) -> str | None:
 
 
 def _value(feature: Feature, code: np.float32, cells: Mapping[str, object]) -> object:
-    """The cell as the table has it, where it can be: the code has lost a number's last digits, and an unseen word."""
+    """Returns the cell as the table has it, if it can: the code has lost a number's last digits, and an unseen word."""
     cell = cells.get(feature.name)
     if np.isnan(code):
         return None
@@ -183,8 +189,8 @@ def _value(feature: Feature, code: np.float32, cells: Mapping[str, object]) -> o
     return feature.categories[int(code)] if code >= 0 else str(cell or UNSEEN_WORD)
 
 
-def _looked_up(add: Nodes, codes: str, values: Sequence[object], gap: object, unseen: object) -> str:
-    """An unseen category's code is -1, which Gather counts from the end."""
+def _looked_up(add: GraphBuilder, codes: str, values: Sequence[object], gap: object, unseen: object) -> str:
+    """Adds the nodes that turn codes into `values`. An unseen category's is -1, which Gather counts from the end."""
     codes = add(
         "Where", add("GreaterOrEqual", codes, np.array(len(values), np.float32)), np.array(-1, np.float32), codes
     )

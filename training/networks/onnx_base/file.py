@@ -1,6 +1,6 @@
-"""Reads a classifier's ONNX file, and finds its inputs, its scores and its own labels."""
+"""A classifier's ONNX file, with its inputs, its scores and its own labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, inliner, numpy_helper
 
 from model_store.errors import DeferralError
 from model_store.runtime import session_options
 from training.data.classes import quoted
 from training.networks.onnx_graphs import graphs_in
+
+Tensors = Mapping[str, NDArray[Any]]
 
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _LABEL_TYPES = (TensorProto.STRING, TensorProto.INT64, TensorProto.INT32)
@@ -23,7 +26,7 @@ _GIVE_INDICES = ("ArgMax", "Greater", "GreaterOrEqual", "Round")
 _FATAL_ONLY = 4
 
 
-class Input(NamedTuple):
+class GraphInput(NamedTuple):
     name: str
     type: int
     shape: tuple[int | None, ...]  # None for a size that the file leaves open.
@@ -35,7 +38,7 @@ class Input(NamedTuple):
 
 
 class OnnxFile:
-    """`model` keeps only the outputs that are used: the scores and, where `has_label`, its own label."""
+    """A loaded classifier, whose `model` keeps only the outputs in use: the scores and, if `has_label`, its label."""
 
     def __init__(self, path: Path, output: str | None) -> None:
         self.path = path
@@ -75,10 +78,10 @@ class OnnxFile:
             graph.node.remove(node)
 
     def label_values(self, classes: int) -> list[Any]:
-        """What its label is for each class."""
+        """Returns the value that the file's label has for each class."""
         return list(range(classes)) if self._label_is_index else self.labels
 
-    def _keep_inputs(self, graph: onnx.GraphProto) -> list[Input]:
+    def _keep_inputs(self, graph: onnx.GraphProto) -> list[GraphInput]:
         weights = {weight.name for weight in graph.initializer}
         given = [each for each in graph.input if each.name not in weights]
         used = {name for each in graphs_in(graph) for node in each.node for name in node.input}
@@ -90,7 +93,7 @@ class OnnxFile:
         graph.input.extend(given)
         self.model.ir_version = max(self.model.ir_version, 4)  # Before 4, weights had to be inputs too.
         return [
-            Input(
+            GraphInput(
                 each.name,
                 each.type.tensor_type.elem_type,
                 tuple(dim.dim_value if dim.dim_value > 0 else None for dim in each.type.tensor_type.shape.dim),
@@ -113,7 +116,7 @@ class OnnxFile:
         return helper.make_empty_tensor_value_info(zipped[name].input[0]) if name in zipped else chosen[0]
 
     def _labels(self, graph: onnx.GraphProto, label: onnx.ValueInfoProto | None) -> tuple[list[Any], str | None]:
-        """Its classes, and the value whose largest entry picks among them, if the graph shows one.
+        """Returns the file's classes, and the value whose largest entry picks among them, if the graph shows one.
 
         They come from the step that makes the label, since an ensemble's members number their classes from 0.
         """
@@ -133,7 +136,7 @@ class OnnxFile:
         return [] if of_a_member else last, None
 
     def _maker(self, name: str) -> onnx.NodeProto | None:
-        """The step that works out these values, before any that only recast or reshape them."""
+        """Returns the step that works out these values, before any that only recast or reshape them."""
         node = self._makers.get(name)
         return self._maker(node.input[0]) if node and node.op_type in _KEEP_VALUES else node
 
@@ -150,6 +153,7 @@ def cpu_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
 
 @contextmanager
 def running(what: object) -> Iterator[None]:
+    """Turns any error inside the block into one that says that onnxruntime can't run `what`."""
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no base class.
@@ -160,9 +164,10 @@ def running(what: object) -> Iterator[None]:
 
 
 def _ignores_gaps(node: onnx.NodeProto) -> bool:
-    """skl2onnx sends every missing value to the right in scikit-learn's trees, wherever the model sent it.
+    """Returns whether a node holds trees that have lost the way that a missing value goes.
 
-    XGBoost's trees may well do so too, but they split with BRANCH_LT.
+    skl2onnx sends every one to the right in scikit-learn's trees, wherever the model sent it. XGBoost's trees
+    may well do so too, but they split with BRANCH_LT.
     """
     found = {each.name: each for each in node.attribute}
     tracks = found.get("nodes_missing_value_tracks_true")

@@ -1,4 +1,4 @@
-"""Feeds pixels to a classifier, in its own layout and scale."""
+"""The feed of pixels to a classifier, in its own layout and scale."""
 
 from typing import Any
 
@@ -9,15 +9,17 @@ from onnx import TensorProto, helper
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, InputSpec, RawInput
-from training.networks.onnx_base.feed import Nodes, Tensors
-from training.networks.onnx_base.file import FLOATS, OnnxFile, cpu_session, running
+from training.networks.onnx_base.file import FLOATS, OnnxFile, Tensors, cpu_session, running
 from training.networks.onnx_base.options import BaseOptions
+from training.networks.onnx_graphs import GraphBuilder
 
 _LUMA = np.array((0.299, 0.587, 0.114), np.float32)[:, None]
 _GENERATED = 16
 
 
 class ImageFeed:
+    """The `Feed` for images."""
+
     checked_rows = 64
 
     def __init__(self, file: OnnxFile, options: BaseOptions, image_size: int | None) -> None:
@@ -38,7 +40,7 @@ class ImageFeed:
             raise DeferralError(f"{self._file.path} takes images, but the data holds {data_spec.kind}s")
         return self._spec
 
-    def connect(self, add: Nodes, x: str, theirs: onnx.GraphProto) -> None:
+    def connect(self, add: GraphBuilder, x: str, theirs: onnx.GraphProto) -> None:
         x = add("Cast", x, to=TensorProto.FLOAT)
         if self._channels == 1:
             x = add("Round", add("MatMul", x, _LUMA))
@@ -62,7 +64,7 @@ class ImageFeed:
         return {self._input.name: np.moveaxis(x, 3, self._axis).astype(self._input.dtype, order="C")}
 
     def _layout(self, image_size: int | None) -> tuple[int, int]:
-        """The axis of the channels, and their number. Where the file leaves that open, only running it can tell."""
+        """Returns the channels' axis and number. Where the file leaves those open, only running it can tell."""
         shape = self._input.shape
         layouts = [(axis, count) for axis in (1, 3) for count in (1, 3) if shape[axis] == count]
         if not layouts:

@@ -1,4 +1,4 @@
-"""What the classifier's own file says of some rows, which a bundle must say too."""
+"""The answers of the classifier's own file on some rows, which a bundle must give too."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -14,9 +14,9 @@ from model_store.inputs import InputSpec, RawInput
 from model_store.inputs.row import UNSEEN
 from model_store.runtime import Runtime
 from training.data import Dataset, encoded_batches
-from training.networks.onnx_base.feed import Feed
 from training.networks.onnx_base.file import OnnxFile, cpu_session, running
-from training.networks.onnx_base.reading import Form
+from training.networks.onnx_base.reading import ScoreFormat
+from training.networks.onnx_base.wrapping import Feed
 
 _BATCH_ROWS = 16
 # Two logits this close may swap places when a batch is summed in another order.
@@ -25,15 +25,15 @@ _TIE = 1e-5
 _MOST_COPIED, _ALL_COPIED = 16, 256
 
 
-class _Row(NamedTuple):
+class _Probe(NamedTuple):
     position: int
     encoded: NDArray[Any]
     raw: RawInput | None
     change: str = ""  # What was done to it, for a message.
 
 
-class Original:
-    """Runs the graph with none of a bundle's changes, a row at a time. Rows that it fails on are left out.
+class ReferenceRun:
+    """A run of the graph with none of a bundle's changes, a row at a time. Rows that it fails on are left out.
 
     `inputs` are the others as a bundle takes them, with their `scores` and, if it gives any, its own `labels`. The
     first `usual` of them are as they came. The rest are copies with a missing value or an unseen category.
@@ -58,11 +58,11 @@ class Original:
         else:
             inputs = feed.generated(spec, np.random.default_rng(0)) if examples is None else examples
             rows, raws = np.arange(len(inputs)), [None] * len(inputs)
-        tried = [_Row(int(row), encoded, raw) for row, encoded, raw in zip(rows, inputs, raws, strict=True)]
+        tried = [_Probe(int(row), encoded, raw) for row, encoded, raw in zip(rows, inputs, raws, strict=True)]
         kept, outputs, failure = [], [], None
         with running(file.path):
             session = cpu_session(file.model)
-            for each in (*tried, *_odd_copies(spec, tried)):
+            for each in (*tried, *_edge_cases(spec, tried)):
                 try:
                     output = session.run(None, feed.for_original(spec, each.encoded, each.raw))
                 except Exception as error:  # As at a category that it never saw. Its errors share no base class.
@@ -85,8 +85,8 @@ class Original:
     def usual_answers(self) -> tuple[NDArray[np.float32], NDArray[np.intp] | None]:
         return self.scores[: self.usual], None if self.labels is None else self.labels[: self.usual]
 
-    def check(self, found: NDArray[np.integer], form: Form, classes: tuple[str, ...]) -> None:
-        """`found` are a bundle's labels for `inputs`."""
+    def check(self, found: NDArray[np.integer], form: ScoreFormat, classes: tuple[str, ...]) -> None:
+        """Raises unless `found`, a bundle's labels for `inputs`, are the file's own."""
         logits, rows = form.logits(torch.from_numpy(self.scores)).numpy(), np.arange(len(found))
         expected = logits.argmax(1) if self.labels is None else self.labels
         differs = (found != expected) & ~np.isclose(logits[rows, found], logits[rows, expected], _TIE, _TIE)
@@ -104,7 +104,7 @@ class Original:
                 " depend on more digits, on chance or on the other rows of a batch"
             )
 
-    def check_bundle(self, path: Path, form: Form, classes: tuple[str, ...]) -> None:
+    def check_bundle(self, path: Path, form: ScoreFormat, classes: tuple[str, ...]) -> None:
         runtime = Runtime(path, "cpu")
         self.check(np.concatenate([runtime.score(batch).labels for batch in self.batches()]), form, classes)
 
@@ -112,8 +112,8 @@ class Original:
         return [self.inputs[start : start + _BATCH_ROWS] for start in range(0, len(self.inputs), _BATCH_ROWS)]
 
 
-def _odd_copies(spec: InputSpec, rows: Sequence[_Row]) -> Iterator[_Row]:
-    """Requests will bring these values, whether or not the data has any."""
+def _edge_cases(spec: InputSpec, rows: Sequence[_Probe]) -> Iterator[_Probe]:
+    """Yields copies of rows with a missing or unseen value, which requests will bring even if the data has none."""
     for index, feature in enumerate(spec.features):
         changes = {"a missing": np.nan} | ({} if feature.categories is None else {"an unseen": UNSEEN})
         count = np.clip(_ALL_COPIED // len(spec.features), 1, _MOST_COPIED)
@@ -121,7 +121,7 @@ def _odd_copies(spec: InputSpec, rows: Sequence[_Row]) -> Iterator[_Row]:
             encoded = row.encoded.copy()
             encoded[index] = code
             raw = {**(row.raw if isinstance(row.raw, Mapping) else {}), feature.name: None}
-            yield _Row(row.position, encoded, raw, f", with {what} value in {feature.name!r},")
+            yield _Probe(row.position, encoded, raw, f", with {what} value in {feature.name!r},")
 
 
 def _indices(file: OnnxFile, classes: int, labels: list[Any]) -> NDArray[np.intp]:

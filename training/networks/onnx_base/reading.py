@@ -1,4 +1,4 @@
-"""Turns a classifier's scores, in whichever form it gives them, into probabilities."""
+"""The reading of a classifier's scores as probabilities, in whichever form it gives them."""
 
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -21,7 +21,9 @@ _AGREEMENT = 0.8
 
 
 @dataclass(frozen=True)
-class Form:
+class ScoreFormat:
+    """The meaning of a classifier's scores."""
+
     classes: int
     width: int  # A score for each class, or for each pair of them, or one for the second of two.
     probabilities: bool
@@ -37,7 +39,7 @@ class Form:
         return -logits if self.reversed else logits
 
     def _narrowest_wins(self, margins: Tensor) -> Tensor:
-        """For each class, its margin over its closest rival. Halved, since that rival's falls as it rises."""
+        """Returns each class's margin over its closest rival, halved since that rival's falls as it rises."""
         pairs, both_ways = list(combinations(range(self.classes), 2)), torch.cat([margins, -margins], 1)
         winners = [first for first, _ in pairs] + [second for _, second in pairs]
         return both_ways[:, torch.from_numpy(np.argsort(winners).reshape(self.classes, -1))].amin(2) / 2
@@ -51,10 +53,10 @@ class Form:
         return f"{kind}, with the lowest for the likeliest class" if self.reversed else kind
 
 
-class Reading(nn.Module):
-    """Scores and any one-hot label → log-probabilities, probabilities, and the largest of them."""
+class ScoreReader(nn.Module):
+    """The layer from scores and any one-hot label to log-probabilities, probabilities, and the largest of them."""
 
-    def __init__(self, form: Form, has_label: bool) -> None:
+    def __init__(self, form: ScoreFormat, has_label: bool) -> None:
         super().__init__()
         self._form, self._has_label = form, has_label
 
@@ -74,10 +76,10 @@ class Reading(nn.Module):
         return torch.cat([logits, probabilities, probabilities.amax(1, keepdim=True)], 1)
 
 
-def find_form(
+def find_format(
     file: OnnxFile, scores: NDArray[np.float32], labels: NDArray[np.intp] | None, classes: int, asked: str | None
-) -> tuple[Form, list[str]]:
-    """With any warnings. `labels` are the file's own for the same rows as `scores`, if it gives any."""
+) -> tuple[ScoreFormat, list[str]]:
+    """Returns the scores' format, and any warnings. `labels` are the file's own for the same rows, if it gives any."""
     width, step = scores.shape[1], file.last_step
     pairs = classes > 2 and step is not None and _gives_margins_of_pairs(step)
     if classes < 2 or width not in ((classes * (classes - 1) // 2,) if pairs else (classes, 1 if classes == 2 else 0)):
@@ -102,11 +104,11 @@ def find_form(
         )
     if asked == "logits" and shares:
         warnings.append("Warning: its scores add up as probabilities do, so reading them as logits flattens them.")
-    form = Form(classes, width, asked == "probabilities" if asked else (shares or bounded) and not pairs, pairs)
+    form = ScoreFormat(classes, width, asked == "probabilities" if asked else (shares or bounded) and not pairs, pairs)
     if labels is None:
         return form, warnings
 
-    def agreement(form: Form) -> float:
+    def agreement(form: ScoreFormat) -> float:
         logits = form.logits(torch.from_numpy(scores)).numpy()
         return float(np.mean(logits[np.arange(len(logits)), labels[finite]] >= logits.max(1)))
 
@@ -122,5 +124,5 @@ def find_form(
 
 
 def _gives_margins_of_pairs(step: onnx.NodeProto) -> bool:
-    """With three classes there are three pairs, so the width can't tell."""
+    """Returns whether a step scores pairs of classes. With three classes there are three, so the width can't tell."""
     return step.op_type == "SVMClassifier" and not any(each.name == "prob_a" and each.floats for each in step.attribute)

@@ -1,31 +1,53 @@
-"""Puts a classifier's graph between a bundle's input and one output of a fixed form."""
+"""A classifier's graph, wrapped between a bundle's input and one output of a fixed form."""
+
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from model_store.inputs import InputSpec
+from model_store.inputs import InputSpec, RawInput
 from model_store.runtime import INPUT
-from training.networks.onnx_base.feed import Feed, Nodes
-from training.networks.onnx_base.file import OnnxFile
-from training.networks.onnx_base.reading import Form
-from training.networks.onnx_graphs import IR_VERSION, OPSET, at_opset, opset_of, prefixed
+from training.networks.onnx_base.file import OnnxFile, Tensors
+from training.networks.onnx_base.reading import ScoreFormat
+from training.networks.onnx_graphs import IR_VERSION, OPSET, GraphBuilder, at_opset, opset_of, prefixed
 
 _ML = "ai.onnx.ml"
 _PREFIX = "base/"
 
 
-def wrapped(file: OnnxFile, feed: Feed, spec: InputSpec, form: Form) -> onnx.ModelProto:
-    """The output is float32, with a row for each input: the classifier's scores, then any label of its own, one-hot."""
+class Feed(Protocol):
+    """An adapter from a bundle's one input to a classifier's own inputs."""
+
+    checked_rows: int  # How many the original is run on, a row at a time.
+
+    def spec(self, data_spec: InputSpec | None) -> InputSpec: ...
+
+    def connect(self, add: GraphBuilder, x: str, theirs: onnx.GraphProto) -> str | None:
+        """Makes the inputs of `theirs`, which it may adapt, from `x`.
+
+        If they can't express every row, it returns a value, bool [N, 1], that marks those that they can.
+        """
+
+    def generated(self, spec: InputSpec, random: np.random.Generator) -> NDArray[Any]:
+        """Returns inputs as a bundle takes them, for when there is no data."""
+
+    def for_original(self, spec: InputSpec, encoded: NDArray[Any], raw: RawInput | None) -> Tensors:
+        """Returns one row as the untouched file takes it, made without the nodes of `connect` so as to check them."""
+
+
+def wrapped(file: OnnxFile, feed: Feed, spec: InputSpec, form: ScoreFormat) -> onnx.ModelProto:
+    """Returns the wrapped graph, whose output is float32 rows: the scores, then any label of its own, one-hot."""
     model = at_opset(onnx.ModelProto.FromString(file.model.SerializeToString()), max(OPSET, opset_of(file.model) or 0))
     theirs = prefixed(model.graph, _PREFIX)
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
     width = form.width + file.has_label * form.classes
-    add = Nodes("outer")
+    add = GraphBuilder("outer")
     if all(each.shape[0] is None for each in file.inputs):
         output = _classify(add, INPUT, theirs, file, feed, form)
     else:  # It was exported for one row at a time, so that is how it runs.
-        inner = Nodes("inner")
+        inner = GraphBuilder("inner")
         result = _classify(inner, "row", theirs, file, feed, form)
         body = helper.make_graph(
             inner.nodes,
@@ -47,7 +69,7 @@ def wrapped(file: OnnxFile, feed: Feed, spec: InputSpec, form: Form) -> onnx.Mod
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=max(IR_VERSION, model.ir_version))
 
 
-def _classify(add: Nodes, x: str, theirs: onnx.GraphProto, file: OnnxFile, feed: Feed, form: Form) -> str:
+def _classify(add: GraphBuilder, x: str, theirs: onnx.GraphProto, file: OnnxFile, feed: Feed, form: ScoreFormat) -> str:
     usable = feed.connect(add, x, theirs)
     add.nodes += theirs.node
     scores = add("Reshape", add("Cast", theirs.output[0].name, to=TensorProto.FLOAT), np.array([-1, form.width]))

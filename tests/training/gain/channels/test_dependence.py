@@ -8,10 +8,10 @@ from model_store.channels import Beliefs, Channels
 from model_store.rule import NOBODY, assess, play
 from training.data import NOT_ASKED
 from training.fitting.channel_report import channel_report
-from training.gain.channels.confusion import Confusion
+from training.gain.answers import TeamAnswers
+from training.gain.channels.confusion import ConfusionCounts
 from training.gain.channels.dependence import USUAL_SHARE
-from training.gain.channels.learning import Evidence, learn_channels
-from training.gain.channels.team import Team
+from training.gain.channels.learning import Predictors, learn_channels
 
 C0 = 0.02
 
@@ -28,8 +28,8 @@ def draw(rows, seed, classes=4, shared=0.0, accuracies=(0.8, 0.8, 0.8)):
 
 def fitted(p, truth, answers):
     rows = np.arange(len(p))
-    evidence = Evidence(rows, rows % 5, torch.tensor(p, dtype=torch.float32), torch.zeros(len(p), 1), None)
-    return learn_channels("abc", Team.of("abc", answers, truth, rows).answers, evidence, 0)
+    predictors = Predictors(rows, rows % 5, torch.tensor(p, dtype=torch.float32), torch.zeros(len(p), 1), None)
+    return learn_channels("abc", TeamAnswers.of("abc", answers, truth, rows).answers, predictors, 0)
 
 
 def beliefs_of(learnt, p):
@@ -114,7 +114,7 @@ def test_an_expert_who_is_seldom_wrong_is_not_assumed_to_repeat_one_who_often_is
 
 def test_mistakes_that_a_team_shares_on_single_rows_are_not_taken_for_its_habits():
     _, truth, answers = draw(600, 0, classes=30, shared=1)
-    assert not Confusion(Team.of("abc", answers, truth, np.arange(600)).answers, 3, 30).by_class
+    assert not ConfusionCounts(TeamAnswers.of("abc", answers, truth, np.arange(600)).answers, 3, 30).by_class
 
 
 def test_an_answer_counts_for_more_where_an_unsure_model_has_not_thought_of_the_truth():

@@ -9,8 +9,8 @@ from model_store.channels import Beliefs, Channels
 from model_store.rule import assess, mistake_costs, play
 from training.data.dataset import NOT_ASKED, OUTSIDE
 from training.fitting.channel_report import channel_report
+from training.gain.answers import TeamAnswers
 from training.gain.calibration import Calibration
-from training.gain.channels.team import Team
 from training.gain.tuning_rows import TuningRows
 from training.losses import LOSSES
 
@@ -47,7 +47,7 @@ class World:
         every, asked = np.arange(rows), self.random.integers(len(self.names), size=(rows, 1))
         answers = edit(answers, labels) if edit else np.where(asked == range(len(self.names)), answers, NOT_ASKED)
         sample = TuningRows(x, torch.tensor(labels), torch.ones(rows), 0, every, every)
-        return Calibration(sample, self.read_out(x), x, Team.of(self.names, answers, labels, every))
+        return Calibration(sample, self.read_out(x), x, TeamAnswers.of(self.names, answers, labels, every))
 
     def scores(self, calibration, x):
         return calibration(self.read_out(x), x).scores()
