@@ -45,6 +45,3 @@ class TuningRows:
     def folds(self) -> Iterator[Tensor]:
         """Yields each fold as a mask of the rows."""
         return (torch.from_numpy(self.fold_numbers == fold) for fold in range(_FOLDS))
-
-
-dealt = assign_folds  # SHIM

@@ -30,7 +30,6 @@ class NetworkOptions(NamedTuple):
     freeze: bool
     image_size: int | None
     seed: int
-    ramps: bool = True  # SHIM
 
 
 class Picture(NamedTuple):

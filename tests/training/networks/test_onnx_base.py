@@ -114,7 +114,7 @@ def test_a_scikit_learn_classifier_keeps_its_labels(labels, tmp_path):
         (["N", 3, 4, 5], "--base-classes a b", "gives 3 scores for a row, and 2 classes"),
         (["N", 3, 4, 5], "--base-classes a,b,A", "'a' is among the classes 2 times"),
         (["N", 3, 4, 5], "--base-classes a b c --base-mean 1 2", "one for each of 3 channels"),
-        (["N", 3, 4, 5], "--base-classes a b c --base-std 0", "--base-std 0.0"),
+        (["N", 3, 4, 5], "--base-classes a b c --base-std 0", "--base-std 0: input should be greater than 0"),
         (["N", 3, 4, 5], "--base-classes a b c --base-output x", "outputs of floats are 'probabilities'"),
         (["N", 3, "H", "W"], "--base-classes a b c", "choose one with --image-size"),
         ([8, 3, 4, 5], "--base-classes a b c", "N left open or 1"),

@@ -1,6 +1,5 @@
 """The --base-* options, which say what an ONNX file doesn't say of itself."""
 
-import argparse
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat
@@ -36,31 +35,3 @@ class BaseOptions(BaseModel):
 
 def is_onnx(base: str | None) -> bool:
     return base is not None and base.lower().endswith(".onnx")
-
-
-def add_base_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("with --base FILE.onnx").add_argument
-    listed = "in order, or a .txt file with one on each line"
-    add("--base-classes", nargs="+", metavar="NAME", help=f"its classes {listed} (default: the file's own)")
-    add("--base-features", nargs="+", metavar="COLUMN", help=f"its features {listed} (default: the table's)")
-    add("--base-output", metavar="NAME", help="the output with a score for each class, if there are several")
-    add(
-        "--base-scores",
-        choices=["logits", "probabilities"],
-        help="how to read its scores, also with --base scores (default: judged from their values)",
-    )
-    add("--base-scale", type=int, choices=[1, 255], help="the value of white, before mean and std (default: 1)")
-    add("--base-mean", nargs="+", type=float, metavar="X", help="subtracted from pixels; one, or one for each channel")
-    add(
-        "--base-std",
-        nargs="+",
-        type=float,
-        metavar="X",
-        help="pixels are then divided by it; one, or one for each channel",
-    )
-    add(
-        "--base-resize",
-        type=int,
-        metavar="N",
-        help="scale the short side to N and cut out the centre (default: stretch the whole image)",
-    )
