@@ -7,6 +7,7 @@ from pathlib import Path
 
 from model_store.cases_table import ID, SAMPLING_PROBABILITY
 from model_store.errors import DeferralError
+from model_store.flags import validated
 from model_store.rule import Pricing
 from model_store.spelling import same
 from model_store.store import Store
@@ -14,13 +15,14 @@ from service.accounting.decision import first_id_at
 from service.export.cases import NoCasesError, export_cases
 from service.export.fair_sample import FairSample, fair_sample
 from service.ledger import Transaction, decisions, policies
-from service.ledger.buckets import ALL_TIME
 from service.ledger.schema import open_ledger
+from service.ledger.totals import ALL_TIME
 from service.policy.policy import Policy
 from service.scheduling.clock import from_datetime, to_text
 from service.settings import DatabaseSettings
-from training.evaluation.goal_flags import goals_from
+from training.command_line import GoalOptions
 from training.evaluation.guarantees import Goal
+from training.evaluation.run import goals_from
 from training.learning.certification import Certification, SampledRequest
 from training.learning.refit import learn
 
@@ -84,9 +86,11 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
     if settings.model != settings.model_name:
         raise DeferralError(f"a service of {settings.model} follows no promotion; give the model's name alone")
     promoted = store.open(settings.model)
-    if flags.guarantee is None and (flags.accuracy, flags.agreement, flags.recall) != (None, None, []):
-        flags.guarantee = _USUAL_CONFIDENCE
-    goals = goals_from(flags, promoted.manifest.classes)
+    options = validated(GoalOptions, vars(flags))
+    confidence = options.guarantee or _USUAL_CONFIDENCE
+    if options != GoalOptions():
+        options = options.model_copy(update={"guarantee": confidence})
+    goals = goals_from(options, promoted.manifest.classes)
     first_new = first_id_at(from_datetime(promoted.manifest.created_at))
     with open_ledger(settings.database_url) as ledger, ledger.read() as transaction:
         try:
@@ -110,7 +114,7 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
             " an expert who is neither paused nor at a cap, and run this again after more traffic."
         )
         return
-    certification = _certification(goals, flags.guarantee, sample, cases) if sample else None
+    certification = _certification(goals, confidence, sample, cases) if sample else None
     new = [each >= first_new for each in _ids(cases)]
     if goals and (policy.has_caps or policy.max_deferral_rate is not None):
         print("Warning: the policy has a cap or a max_deferral_rate. While one holds requests back, no promise holds.")

@@ -2,18 +2,20 @@
 
 import argparse
 from collections.abc import Sequence
-from contextlib import suppress
 
 from model_store.errors import exit_on_error
 from model_store.flags import Parser
 from model_store.private import draft_folder
 from model_store.store import default_root
 from service.settings import DatabaseSettings
-from training.command_line import needs_extra
+from training.command_line import GoalOptions, needs_extra
 
 
 def _parser() -> argparse.ArgumentParser:
-    summary = "Refit on a service's cases, and promote the result if it does better on cases that neither has seen."
+    summary = (
+        "Refit on a service's cases, and promote the result if it does better on cases that neither has seen. With a"
+        " goal, a refit is promoted only if it is certified to meet it, by default at 0.95."
+    )
     parser = Parser(prog="deferral learn", description=summary)
     DatabaseSettings.add_flags(parser)
     add = parser.add_argument
@@ -25,23 +27,15 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="where the model runs; auto uses CUDA if it can (default: auto)",
     )
-    goals = parser.add_argument_group(
-        "goals", "With a goal, a refit is promoted only if it is certified to meet it, by default at 0.95."
-    )
-    # The help works without the train extra, and a run then says what to install.
-    with suppress(ModuleNotFoundError):
-        from training.evaluation.goal_flags import add_goal_flags
-
-        add_goal_flags(goals.add_argument)
+    parser.add_config(GoalOptions)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    _parser().parse_known_args(arguments)  # Answers --help before the slow imports.
+    flags = _parser().parse_args(arguments)  # Answers --help before the slow imports.
     with exit_on_error(), needs_extra("train"):
         from deferral.from_ledger import learn_from_ledger
 
-    flags = _parser().parse_args(arguments)
     with exit_on_error(), draft_folder() as folder:
         learn_from_ledger(flags, folder / "cases.csv")
 

@@ -66,7 +66,10 @@ def read_policy(path: Path) -> dict[str, Any]:
 
 
 def policy_for(bundle: Bundle, given: Mapping[str, Any], **overrides: Any) -> Policy:
-    """What is left out is as in a new service of this bundle. A `c0` among the overrides holds for every expert."""
+    """Returns the policy with what is left out as in a new service of this bundle.
+
+    A `c0` among the overrides holds for every expert.
+    """
     overrides = {name: value for name, value in overrides.items() if value is not None}
     fields = {"c0": min(bundle.manifest.c0, MAX_C0), "costs": bundle.manifest.costs, **given, **overrides}
     if fields["costs"] is not None:
@@ -86,7 +89,7 @@ def policy_for(bundle: Bundle, given: Mapping[str, Any], **overrides: Any) -> Po
 
 
 def unapplied(policy: Policy) -> list[str]:
-    """What the policy asks for that needs a ledger."""
+    """Returns a warning for whatever the policy asks for that needs a ledger."""
     caps = "the policy's max_consultations and max_spend count a service's use, so they aren't applied here"
     return [caps] * policy.has_caps
 
@@ -97,7 +100,10 @@ class OfflineModel:
         self._runtime = Runtime(bundle.model_path, device)
 
     def scores(self, encoded: Encoded) -> Scores | None:
-        """Of the inputs that aren't among the errors, if any. One that can't be scored joins those."""
+        """Scores the inputs that aren't among the errors, if there are any.
+
+        One that can't be scored joins the errors.
+        """
         if not len(rows := encoded.good()):
             return None
         try:
@@ -126,7 +132,7 @@ class OfflineModel:
 
 
 class OfflineDecider:
-    """One pass over some inputs. A max_deferral_rate holds across it, as it does across one worker's traffic."""
+    """Decides one pass over some inputs. A max_deferral_rate holds across it, as across one worker's traffic."""
 
     def __init__(self, model: OfflineModel, policy: Policy) -> None:
         self._model, self._policy, self._spec = model, policy, model.bundle.manifest.input
@@ -140,12 +146,12 @@ class OfflineDecider:
 
     @property
     def column_types(self) -> dict[str, type]:
-        """Of the decisions as a table."""
+        """The columns of the decisions as a table, with their types."""
         gains = {f"gain:{name}": float for name in self._names if len(self._names) > 1}
         return _COLUMNS | gains | ({"truncated": bool} if self._may_be_cut else {})
 
     def columns(self, encoded: Encoded) -> dict[str, NDArray[Any]]:
-        """The decisions on the inputs that aren't among the errors, once those that can't be scored have joined."""
+        """Returns the decisions on the inputs that aren't among the errors, which those that can't be scored join."""
         if (scores := self._model.scores(encoded)) is None:
             return {name: np.array([], object) for name in self.column_types}
         found = self._rule.assess(self._rule.pack(scores))
@@ -171,7 +177,7 @@ class OfflineDecider:
         return columns | {f"gain:{name}": its for name, its in zip(self._names, gains.T, strict=True)}
 
     def decisions(self, batches: Iterable[Encoded]) -> list[Decision]:
-        """It raises for the first input that can't be scored."""
+        """Returns a decision for each input, or raises for the first that can't be scored."""
         decisions: list[Decision] = []
         for encoded in batches:
             columns = {name: each.tolist() for name, each in self.columns(encoded).items()}
@@ -199,7 +205,7 @@ class OfflineDecider:
 
 
 def _expert_names(bundle: Bundle, policy: Policy) -> list[str]:
-    """The bundle's, as the policy spells them. A service may call its only expert anything."""
+    """Returns the bundle's experts as the policy spells them. A service may call its only expert anything."""
     fitted = bundle.manifest.experts or (DEFAULT_EXPERT,)
     if len(fitted) == len(policy.experts) == 1:
         return list(policy.experts)

@@ -19,7 +19,9 @@ _POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReplayedRow:
+    """What became of one row, and what it cost."""
+
     deferred: bool
     cases: int  # Those that it queued, a step of a chain being one.
     answered: int  # Of those, by this replay.
@@ -34,7 +36,9 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Player:
+class RowReplayer:
+    """Sends rows to a service, and answers their cases from the data."""
+
     client: Client
     dataset: Dataset  # With a column for each of the bundle's experts.
     kinds: dict[str, str]  # Of the service's experts.
@@ -44,7 +48,7 @@ class Player:
     answer_audits: bool
     truth: bool
 
-    def play(self, row: int, raw: RawInput) -> Outcome:
+    def play(self, row: int, raw: RawInput) -> ReplayedRow:
         with explained(f"{self.dataset.inputs.describe(row)}: "):
             reply = predict(self.client, KINDS[self.dataset.inputs.kind].as_request(raw))
             if self.truth:
@@ -61,7 +65,7 @@ class Player:
         estimated = label == NOT_ASKED
         mistake = decision.cost.expected_error if estimated else mistakes(truth, np.intp(label), self.costs)
         paid = [each for each in decision.consultations if each.label is not None or each.status == decision.status]
-        return Outcome(
+        return ReplayedRow(
             deferred=reply.decision == "defer",
             cases=cases,
             answered=answered,
@@ -76,7 +80,10 @@ class Player:
         )
 
     def _followed(self, row: int, decision: Decision) -> tuple[Decision, int, int]:
-        """As far as it goes, with how many cases it queued and how many of them were answered here."""
+        """Follows a decision as far as it goes.
+
+        Returns it, how many cases it queued, and how many were answered here.
+        """
         cases, answered, deadline = 0, 0, time.monotonic() + PATIENCE_SECONDS
         while decision.status == "pending" and time.monotonic() < deadline:
             expert = _last_expert(decision)
@@ -97,7 +104,7 @@ class Player:
         return answerable and answer_case(self.client, decision_id, partial(self._label, row), turn)
 
     def _answer(self, row: int, expert: str) -> int:
-        """A service may give any name to a bundle's only expert."""
+        """Returns the expert's answer in the data. A service may give any name to a bundle's only expert."""
         names, answers = self.dataset.experts, self.dataset.answers[row].tolist()
         given = dict(zip(map(fold, names), answers, strict=True))
         return int(answers[0] if len(names) == 1 else given.get(fold(expert), NOT_ASKED))
@@ -109,3 +116,7 @@ class Player:
 
 def _last_expert(decision: Decision) -> str:
     return decision.consultations[-1].expert
+
+
+Outcome = ReplayedRow  # SHIM
+Player = RowReplayer  # SHIM

@@ -18,12 +18,12 @@ from service.api.context import (
 )
 from service.errors import ConflictError, InvalidError
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Transaction, decisions, policies, totals
-from service.models.labels import ClassNames
-from service.policy import preview, pricing
+from service.ledger import Transaction, caps, decisions, policies
+from service.models.lineage import ClassNames
+from service.policy import preview
 from service.policy.holds import Hold, holds
 from service.policy.policy import C0, Cap, ExpertPolicy, MaxExperts, Policy, PolicyVersion, Price, Share, SpendCap
-from service.policy.team import Team
+from service.policy.team import Team, uncounted_spending, unusable_cap
 from service.scheduling.clock import to_text
 
 router = APIRouter(tags=["policy"], prefix="/policy")
@@ -44,7 +44,7 @@ class PolicyReply(Policy):
 
 
 class ExpertChange(Body, strict=True):
-    """A field that is left out keeps its value, and null clears it."""
+    """A change to one expert's policy. A field that is left out keeps its value, and null clears it."""
 
     c0: C0 | None = None
     price: Price | None = None
@@ -54,7 +54,7 @@ class ExpertChange(Body, strict=True):
 
 
 class PolicyChange(Body, strict=True):
-    """A field that is left out keeps its value. Null clears any but c0."""
+    """A change to the policy. A field that is left out keeps its value, and null clears any but c0."""
 
     c0: C0 = Field(default_factory=float)
     price: Price | None = None
@@ -121,7 +121,10 @@ def change_policy(
     caller: CurrentCaller,
     if_version: IfVersion = None,
 ) -> PolicyReply:
-    """Every decision made after this replies follows the new policy, on every worker. It survives a restart."""
+    """Changes the policy.
+
+    Every decision made after the reply follows it, on every worker, and it survives a restart.
+    """
     with ledger.write(alone=True) as transaction:
         current = _to_replace(transaction, if_version)
         policy = change.applied_to(current, dispatcher.team)
@@ -131,7 +134,7 @@ def change_policy(
 
 @router.get("/history")
 def get_policy_history(ledger: CurrentLedger, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> list[PolicyReply]:
-    """Every version, newest first."""
+    """Every version of the policy, newest first."""
     with ledger.read() as transaction:
         return [PolicyReply.of(stored) for stored in policies.history(transaction, limit)]
 
@@ -160,9 +163,9 @@ def preview_policy(change: PolicyChange, ledger: CurrentLedger, dispatcher: Curr
         proposed = change.applied_to(current, team)
         _check(proposed, change, current, dispatcher)
         recent = decisions.recent(transaction, preview.PREVIEW_ROWS)
-        capacities = [totals.capacity(transaction, policy, team) for policy in (current, proposed)]
-        traffic = list(preview.replayable(recent, dispatcher.rulebook, (current, proposed)))
-        closed = totals.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
+        capacities = [caps.capacity(transaction, policy, team) for policy in (current, proposed)]
+        traffic = list(preview.replayable(recent, dispatcher.ranker, (current, proposed)))
+        closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
     held = holds(capacities[1], proposed, transaction.now)
     if not traffic:
         return Preview(requests=0, holds=held)
@@ -190,14 +193,14 @@ def _put_in_force(transaction: Transaction, policy: Policy, caller: Caller) -> P
 def _check(policy: Policy, given: Policy | PolicyChange, current: Policy, dispatcher: Dispatcher) -> None:
     if given.audit_rate and not dispatcher.team.can_audit:
         raise InvalidError("audit_rate: under --expert none there is no expert to send an audit to")
-    if flaw := pricing.uncounted_spending(policy, dispatcher.team):
+    if flaw := uncounted_spending(policy, dispatcher.team):
         raise InvalidError(flaw)
     # One that the policy already has mustn't block every other change.
-    flaw = pricing.unusable_cap(policy, dispatcher.team)
-    if flaw and flaw != pricing.unusable_cap(current, dispatcher.team):
+    flaw = unusable_cap(policy, dispatcher.team)
+    if flaw and flaw != unusable_cap(current, dispatcher.team):
         raise InvalidError(flaw)
-    rulebook = dispatcher.rulebook(dispatcher.model.bundle.version)
-    if objection := rulebook and rulebook.objection(policy):
+    ranker = dispatcher.ranker(dispatcher.model.bundle.version)
+    if objection := ranker and ranker.objection(policy):
         raise InvalidError(objection)
     if isinstance(given.costs, dict):
         dispatcher.model.lineage.latest()

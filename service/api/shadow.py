@@ -10,7 +10,7 @@ from service.accounting.shadow import Comparison
 from service.api.context import Body, CurrentCaller, CurrentLedger, CurrentModel, CurrentShadow, Text, Time
 from service.errors import InvalidError
 from service.ledger import policies, shadows
-from service.ledger.shadows import Choice
+from service.ledger.shadows import ShadowChoice
 from service.scheduling.clock import to_text
 from service.shadow.following import check_candidate
 
@@ -22,7 +22,7 @@ class Candidate(Body):
 
 
 class NoFields(Body):
-    """A body isn't needed, and any field in one is refused."""
+    """An optional body, in which any field is refused."""
 
 
 class ShadowReply(BaseModel):
@@ -44,7 +44,10 @@ class ShadowStats(BaseModel):
 def set_shadow(
     body: Candidate, ledger: CurrentLedger, model: CurrentModel, shadow: CurrentShadow, caller: CurrentCaller
 ) -> ShadowReply:
-    """Every worker starts on it within about a second. It takes the place of any other, and survives a restart."""
+    """Sets the shadow, in place of any other.
+
+    Every worker starts on it within about a second, and it survives a restart.
+    """
     with ledger.read() as transaction:
         policy = policies.current(transaction).policy
     try:
@@ -62,7 +65,7 @@ def set_shadow(
 
 @router.delete("/shadow", status_code=204)
 def clear_shadow(ledger: CurrentLedger, shadow: CurrentShadow, _no_fields: NoFields | None = None) -> None:
-    """Its figures stay until another is set."""
+    """Clears the shadow. Its figures stay until another is set."""
     with ledger.write(alone=True) as transaction:
         choice = shadows.clear(transaction)
     shadow.follow(choice)
@@ -78,7 +81,7 @@ def get_shadow_stats(ledger: CurrentLedger, model: CurrentModel) -> ShadowStats:
     return ShadowStats(shadow=_reply(choice, model.bundle.reference), comparisons=comparisons)
 
 
-def _reply(choice: Choice, served: str) -> ShadowReply:
+def _reply(choice: ShadowChoice, served: str) -> ShadowReply:
     return ShadowReply(
         model=choice.reference,
         state="cleared" if choice.cleared_at else "promoted" if choice.reference == served else "on",

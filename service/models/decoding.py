@@ -20,8 +20,8 @@ _SHOWING_THREADS = 2
 _AGAIN_SECONDS = 0.1
 
 
-class _Lane:
-    """Threads that refuse what has waited too long. A batch is admitted whole, so only that bounds its time."""
+class _ThreadQueue:
+    """Threads that refuse work that has waited too long. A batch is admitted whole, so only that bounds its time."""
 
     def __init__(self, threads: int, max_waiting: int, max_wait_seconds: float) -> None:
         self._threads = ThreadPoolExecutor(threads, "decode")
@@ -42,15 +42,18 @@ class _Lane:
 
 class Decoder:
     def __init__(self, threads: int, max_waiting: int, max_wait_seconds: float) -> None:
-        self._ordinary = _Lane(threads, max_waiting, max_wait_seconds)
-        # One at a time, in a lane of their own: that bounds their memory, and no ordinary photo waits behind them.
-        self._large = _Lane(1, max_waiting, max_wait_seconds)
+        self._ordinary = _ThreadQueue(threads, max_waiting, max_wait_seconds)
+        # One at a time, in a queue of their own: that bounds their memory, and no ordinary photo waits behind them.
+        self._large = _ThreadQueue(1, max_waiting, max_wait_seconds)
         self._turn, self._experts_turns = asyncio.Lock(), asyncio.Semaphore(threads)
-        self._showing = _Lane(_SHOWING_THREADS, max_waiting, max_wait_seconds)
+        self._showing = _ThreadQueue(_SHOWING_THREADS, max_waiting, max_wait_seconds)
         self._waiting_to_show = Admission(max_waiting, max_wait_seconds, "decoding")
 
     def at_once(self, spec: InputSpec, raw: RawInput) -> Tensor | Exception | None:
-        """None for an input that needs a thread. A failure is returned, so that the rest of its group goes on."""
+        """Decodes a tiny input, or returns None for one that needs a thread.
+
+        A failure is returned, so that the rest of its group goes on.
+        """
         try:
             return spec.encode_if_tiny(raw)
         except Exception as error:
@@ -62,7 +65,7 @@ class Decoder:
             return await self._large.run(result) if callable(result) else result
 
     async def for_expert(self, spec: InputSpec, raw: RawInput) -> Tensor:
-        """A few at a time, so that a deferred batch doesn't fill the lane."""
+        """Decodes a deferred input. Only a few go at a time, so that a deferred batch doesn't fill the queue."""
         async with self._experts_turns:
             return await _until_admitted(partial(self.on_a_thread, spec, raw))
 
@@ -70,7 +73,10 @@ class Decoder:
         return await _until_admitted(partial(self._in_turn, work))
 
     async def shown(self, read: Callable[[], Input], show: Callable[[Input], Body]) -> Body:
-        """A stored input, for a person. A large one is read again when its turn comes, so none waits in memory."""
+        """Returns a stored input as a person is to see it.
+
+        A large one is read again when its turn comes, so that none waits in memory.
+        """
 
         def unless_large() -> Body | None:
             stored = read()
@@ -82,13 +88,13 @@ class Decoder:
             return await self._in_turn(lambda: show(read()))
 
     async def _in_turn(self, work: Callable[[], T]) -> T:
-        """Other work on a large input. It enters the lane singly, so a prediction waits behind one piece at most."""
+        """Runs other work on a large input. Each enters the queue alone, so a prediction waits behind one at most."""
         async with self._turn:
             return await self._large.run(work)
 
 
 async def _until_admitted(decode: Callable[[], Awaitable[T]]) -> T:
-    """An input that has been deferred can no longer be refused."""
+    """Tries again for as long as decoding is refused, since a deferred input can no longer be turned away."""
     while True:
         with suppress(UnavailableError):
             return await decode()

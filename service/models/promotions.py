@@ -16,8 +16,7 @@ from model_store.inputs import KINDS
 from model_store.inputs.kind import Leeway
 from model_store.spelling import fold
 from model_store.store import Store, parse_reference
-from service.models.labels import ClassNames
-from service.models.lineage import Lineage
+from service.models.lineage import ClassNames, Lineage
 from service.models.scoring import Compute, Scorer
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,10 @@ _RETRY_SECONDS = 30
 
 
 class ServedModel:
-    """`scorer` changes only to one that is already warm. A request that holds the old one finishes on it."""
+    """The version of a model that a worker serves, which follows the store's promotions.
+
+    `scorer` changes only to one that is already warm. A request that holds the old one finishes on it.
+    """
 
     def __init__(
         self,
@@ -38,9 +40,9 @@ class ServedModel:
         stage: str,
         vet: Callable[[Bundle], object] = lambda _: None,
     ) -> None:
-        """`first` is what the reference meant when the service started. `stage` labels its time in the metrics.
+        """Starts from `first`, which is what the reference meant when the service started.
 
-        `vet` raises a DeferralError for a later version that mustn't be served.
+        `stage` labels its time in the metrics. `vet` raises a DeferralError for a later version that mustn't be served.
         """
         self._vet, self._bundles = vet, {first.version: first}
         self._store, self._compute, self._stage = store, compute, stage
@@ -60,16 +62,16 @@ class ServedModel:
 
     @property
     def classes(self) -> ClassNames:
-        """Those that an answer or a truth may name: the served version's, and then the rest of its lineage's."""
+        """The classes that an answer or a truth may name: the served version's, and then the rest of its lineage's."""
         return _class_names(self.bundle.manifest.classes, self.lineage.last.related)
 
     def named(self, label: str | int, version: int | None) -> str:
-        """The class that a label means, for a decision that `version` made."""
+        """Returns the class that a label means, for a decision that `version` made."""
         self.lineage.latest()
         return ClassNames(self.classes.every, () if version is None else self.classes_of(version)).named(label)
 
     def classes_of(self, version: int) -> tuple[str, ...]:
-        """Empty for a version that is gone."""
+        """Returns a version's classes, or none for a version that is gone."""
         if version in self._bundles:
             return self._bundles[version].manifest.classes
         found = self.lineage.last.promoted.get(version) or peek_manifest(self._first.path.with_name(str(version)))
@@ -79,11 +81,11 @@ class ServedModel:
         return _leeway(own, tuple(each for lineage in self._lineages for each in lineage.latest().related))
 
     def read_requests_of(self, other: "ServedModel") -> None:
-        """An expert is sent whatever the served model has taken."""
+        """Accepts whatever requests the `other` does, since an expert is sent whatever the served model has taken."""
         self._lineages.append(other.lineage)
 
     def bundle_of(self, version: int) -> Bundle:
-        """A decision outlives a promotion, and goes on under the version that made it."""
+        """Returns any version's bundle. A decision outlives a promotion, and goes on under the version that made it."""
         if version not in self._bundles:
             self._bundles[version] = self._store.open(f"{self.name}@{version}")
         return self._bundles[version]
@@ -111,7 +113,7 @@ class ServedModel:
             self.warning, self._failed = warning, (version, time.monotonic() + _RETRY_SECONDS)
 
     def _promoted_since_start(self) -> Scorer | None:
-        """The last that works, which is where the others are when this worker replaces one that died."""
+        """Loads the last promotion that works, which is where the other workers are when this one replaces another."""
         with suppress(DeferralError, OSError):
             promotions = [] if self._pinned else self._store.promotions(self._first.name)
             for version in takewhile(lambda each: each != self._first.version, reversed(promotions)):
@@ -146,7 +148,10 @@ _leeway = lru_cache(8)(leeway)
 
 
 def _require_gaps_work(scorer: Scorer, optional: frozenset[str]) -> None:
-    """A wrapped model may not take a gap, and would fail every caller who doesn't yet send the feature."""
+    """Raises if the model can't take a gap, as a wrapped one may not.
+
+    It would fail every caller who doesn't yet send the feature.
+    """
     features, tensor = scorer.spec.features, scorer.spec.blank()
     if not (gaps := [index for index, each in enumerate(features) if fold(each.name) in optional]):
         return

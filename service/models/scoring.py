@@ -16,7 +16,7 @@ from model_store.rule.rule import GRAPH_COLUMNS, pack
 from model_store.runtime import Device, Runtime
 from model_store.text_batches import holds_texts, next_batch
 from service.errors import ModelError, UnavailableError
-from service.models.labels import ClassNames
+from service.models.lineage import ClassNames
 from service.monitoring import metrics
 from service.policy.ranking import Score
 from service.scheduling.batching import Batcher
@@ -38,7 +38,7 @@ class Compute(NamedTuple):
 
 
 class Scorer:
-    """It has scored a blank input by the time it exists, so the first request finds it warm and working."""
+    """Runs one bundle's graph. It scores a blank input when it is made, so the first request finds it warm."""
 
     def __init__(self, bundle: Bundle, compute: Compute, stage: str) -> None:
         self.bundle, self.spec = bundle, bundle.manifest.input
@@ -66,11 +66,11 @@ class Scorer:
         return self._batcher.submit(tensors)
 
     def score_here(self, tensors: list[Tensor]) -> list[Score | Exception]:
-        """As one batch, for a caller that has no event loop."""
+        """Scores the tensors as one batch, for a caller that has no event loop."""
         return self._score_batch(tensors)
 
     def likeliest(self, score: Score, count: int) -> list[tuple[str, float]]:
-        """Classes and their probabilities. Equals keep the classes' order, as the label does."""
+        """Returns the likeliest classes and their probabilities. Equals keep the classes' order, as the label does."""
         chances, classes = score.batch[score.row], self.bundle.manifest.classes
         return [(classes[index], float(chances[index])) for index in np.argsort(-chances, kind="stable")[:count]]
 
@@ -84,7 +84,7 @@ class Scorer:
 
     @property
     def broken_seconds(self) -> float:
-        """For how long its session has been unable to run even a blank input."""
+        """The time for which the session has been unable to run even a blank input."""
         return 0 if self._broken_since is None else time.monotonic() - self._broken_since
 
     def _time_one_input(self) -> float:
@@ -116,7 +116,7 @@ class Scorer:
         ]
 
     def _after_failure(self, tensors: list[Tensor], error: Exception) -> list[Score | Exception]:
-        """A session that still runs a blank input failed on one of these, which must not fail the others."""
+        """Scores a failed batch's inputs singly, so that one can't fail the rest, unless the session is broken."""
         reference = self.bundle.reference
         try:
             self.runtime.score(self.spec.blank()[None])

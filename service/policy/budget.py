@@ -13,7 +13,7 @@ _OPENING_BURST = 0.05
 
 
 def period_of(now: int, per: Period) -> tuple[int, int]:
-    """Its start, and the next one's."""
+    """Returns the start of the period that `now` is in, and that of the next."""
     if per == "month":
         return _month_of(now - now % DAY)
     length = HOUR if per == "hour" else DAY
@@ -28,7 +28,7 @@ def _month_of(day: int) -> tuple[int, int]:
 
 @dataclass(slots=True)
 class Allowance:
-    """In consultations or in money, as its cap is.
+    """How much of a cap is used and how much may be by now, in consultations or in money as the cap is.
 
     The pace goes by what calls should cost, and the cap itself by the most that they can. Pacing by the worst case
     would hold back most of a batch, and leave the money unspent.
@@ -57,7 +57,7 @@ class Allowance:
 
     @property
     def allowed(self) -> float:
-        """Since the period began, so what went unused carries forward."""
+        """The most that may be used by now. It counts from the period's start, so what went unused carries forward."""
         if self.cap.pace == "none":
             return self.cap.amount
         return self._burst + (self.cap.amount - self._burst) * (1 - self.left)
@@ -70,7 +70,7 @@ class Allowance:
 
     @property
     def share(self) -> float:
-        """Of the inputs worth deferring, the share that the pace admits, largest gains first.
+        """The share of the inputs worth deferring that the pace admits, largest gains first.
 
         It falls as the unspent allowance does, and so settles where spending equals earning, whatever the traffic.
         """
@@ -88,5 +88,8 @@ class Allowance:
 
 
 def audit_chance(rate: float, allowance: Allowance | None) -> float:
-    """Under a paced cap audits give way in step with deferrals, so that neither starves the other."""
+    """Returns the chance of an audit.
+
+    Under a paced cap, audits give way in step with deferrals, so that neither starves the other.
+    """
     return rate * allowance.share if allowance else rate

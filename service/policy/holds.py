@@ -17,7 +17,7 @@ _SO_FAR = {"hour": "this hour", "day": "today", "month": "this month"}
 
 
 class Hold(BaseModel):
-    """Its times suppose that nothing more is used meanwhile."""
+    """A cap that is holding deferrals back. Its times suppose that nothing more is used meanwhile."""
 
     cap: Literal["max_consultations", "max_spend"]
     expert: str | None = Field(description="Whose cap it is. Null for the one that covers them all.")
@@ -39,7 +39,7 @@ def holds(capacity: Capacity, policy: Policy, now: int) -> list[Hold]:
 
 
 def _caps(capacity: Capacity, policy: Policy) -> Iterator[tuple[Allowance, str | None, str | None]]:
-    """Each with whose it is, and whose price it is judged at. A paused expert's own are beside the point."""
+    """Yields each cap with whose it is, and whose price it is judged at. A paused expert's own are left out."""
     prices = {name: its.estimate for name, its in capacity.quotes.items() if not policy.of_expert(name).paused}
     if capacity.overall:
         yield capacity.overall, None, None
@@ -77,7 +77,10 @@ def _hold(allowance: Allowance, expert: str | None, dearest: str | None, now: in
 
 
 def _first(allowance: Allowance, now: int, reached: Callable[[Allowance], bool]) -> int | None:
-    """The first such second, up to the start of the next period. While nothing is used, a hold only ever eases."""
+    """Returns the first second at which the allowance has `reached` a state, up to the start of the next period.
+
+    Bisection works because a hold only ever eases while nothing is used.
+    """
     seconds = range(now - now % SECOND + SECOND, period_of(now, allowance.cap.per)[1] + 1, SECOND)
     found = bisect_left(seconds, True, key=lambda then: reached(allowance.later(then)))
     return seconds[found] if found < len(seconds) else None
@@ -107,5 +110,5 @@ def _explanation(hold: Hold, change: str) -> str:
 
 
 def _number(value: float) -> str:
-    """A model's price may be a fraction of a cent, which must not read as free."""
+    """Formats an amount so that a fraction of a cent, as a model's price may be, doesn't read as free."""
     return f"{value:.2g}" if 0 < value < 0.1 else f"{value:,.2f}".removesuffix(".00")

@@ -22,6 +22,8 @@ _MAX_CREDIT = 5
 
 
 class Ruling(NamedTuple):
+    """Whether the limits let one input be deferred, at what threshold, and why."""
+
     deferred: bool
     threshold: float
     reason: str
@@ -37,7 +39,7 @@ class Observation(NamedTuple):
 
 
 class Limiter:
-    """One for each worker. If each holds the rate on its own traffic, so do they all."""
+    """One worker's threshold under the limits. If each worker holds the rate on its own traffic, so do they all."""
 
     def __init__(self, recent_gains: Iterable[float] = ()) -> None:
         self._arrivals = deque(recent_gains, WINDOW)
@@ -52,7 +54,7 @@ class Limiter:
         allowance: Allowance | None,
         observed: list[Observation] | None = None,
     ) -> Ruling:
-        """`observed` gets what `forget` needs."""
+        """Rules on an input, and counts it among the recent ones. `observed` gets what `forget` needs."""
         displaced, debt = self._observe(gain), self._debt
         ruling = self.would_rule(gain, c0, max_rate, allowance)
         self._debt = 0.0 if max_rate is None else max(debt + ruling.deferred - max_rate, -_MAX_CREDIT)
@@ -61,7 +63,7 @@ class Limiter:
         return ruling
 
     def forget(self, observation: Observation) -> None:
-        """For an input that wasn't recorded after all, and may come again."""
+        """Takes back the ruling on an input that wasn't recorded after all, and may come again."""
         self._debt -= observation.added_debt
         newest_first = range(len(self._arrivals) - 1, -1, -1)
         if (at := next((at for at in newest_first if self._arrivals[at] == observation.gain), None)) is None:
@@ -72,7 +74,7 @@ class Limiter:
             insort(self._sorted, observation.displaced)
 
     def would_rule(self, gain: float, c0: float, max_rate: float | None, allowance: Allowance | None) -> Ruling:
-        """It leaves no trace."""
+        """Returns the ruling on an input without remembering it."""
         threshold, reason = c0, "rate_limited"
         if max_rate is not None:
             share = max_rate * (1 - self._debt / _MAX_DEBT)
@@ -84,7 +86,7 @@ class Limiter:
             worthwhile = len(self._sorted) - bisect_right(self._sorted, c0)
             threshold = max(threshold, self._cut(allowance.share * worthwhile, gain, ties_defer=True))
 
-        if defers(gain, threshold):
+        if gain > threshold and defers(gain, threshold):  # Most inputs fail the first test, which is far quicker.
             return Ruling(True, threshold, "gain_above_threshold")
         return Ruling(False, threshold, reason if threshold > c0 and defers(gain, c0) else "gain_below_threshold")
 
@@ -97,7 +99,7 @@ class Limiter:
         return displaced
 
     def _cut(self, above: float, gain: float, *, ties_defer: bool) -> float:
-        """The threshold that this many recent gains exceed."""
+        """Returns the threshold that this many recent gains exceed."""
         if above >= len(self._sorted) or not self._sorted:
             return -np.inf
         cut = self._sorted[-1 - max(0, int(above))]

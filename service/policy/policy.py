@@ -44,7 +44,10 @@ class SpendCap(_Strict):
 
 
 class ExpertPolicy(_Strict):
-    """An expert with no c0 or price of its own has the policy's. Its caps hold beside the policy's."""
+    """One expert's part of the policy.
+
+    With no c0 or price of its own it has the policy's, and its caps hold beside the policy's.
+    """
 
     c0: C0 | None = None
     price: Price | None = None

@@ -106,7 +106,7 @@ def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking
 def effect(
     policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, capacity: Capacity, closed: Mapping[str, int]
 ) -> Effect:
-    """If `traffic`, which is oldest first, came again from `now` at the same pace.
+    """Returns what the policy would do if `traffic`, which is oldest first, came again from `now` at the same pace.
 
     `capacity` is what is left at `now`. Every consultation is taken to be answered. Each team of people works at its
     recent pace, at which it has `closed` this many cases since the traffic began.
@@ -167,7 +167,10 @@ class _Replay:
                 self._capacity.room[each.name] = min(room, each.max_cases)
 
     def _chain(self, replayed: Replayed, ranking: ExpertRanking, member: int) -> Cost:
-        """Whether a chain goes on depends on the answers, so those are drawn from the experts' channels."""
+        """Returns a deferral's cost.
+
+        Whether a chain goes on depends on the answers, which are drawn from the channels.
+        """
         ranker, belief, policy = replayed.ranker, replayed.belief, self._policy
         answers: list[tuple[str, str]] = []
         passed_over, paid = set(), 0.0
@@ -199,7 +202,10 @@ class _Replay:
 
 
 def curve(policy: Policy, team: Team, traffic: Sequence[Replayed]) -> list[CurvePoint]:
-    """With no limits or chains, and one c0 for every expert that isn't paused: from 0 to 1, or to the largest gain."""
+    """Returns the deferral rate and error at each c0, from 0 to 1 or to the largest gain.
+
+    There are no limits or chains, and one c0 holds for every expert that isn't paused.
+    """
     seen = _rankings(policy, traffic)
     gains, risks = np.array([each.gains for each in seen]), np.array([each.risk for each in seen])
     after = np.array([each.risks for each in seen])

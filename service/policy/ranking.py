@@ -89,9 +89,10 @@ class Ranker:
         return self.rankings(self.rule(policy).assess(outputs), policy, overrides)
 
     def rankings(self, found: Assessment, policy: Policy, overrides: Sequence[float | None]) -> list[ExpertRanking]:
-        usual, gains = self.rule(policy).c0s.tolist(), found.reported_gains
+        rule, gains = self.rule(policy), found.reported_gains
+        usual = rule.c0s.tolist()
         c0s = [usual if override is None else [override] * len(usual) for override in overrides]
-        order, worth = ranked(gains, usual if overrides.count(None) == len(overrides) else c0s)
+        order, worth = ranked(gains, rule.c0s if overrides.count(None) == len(overrides) else c0s)
         labels = [self._labels[label] for label in found.labels.tolist()]
         numbers = found.confidence, found.risk, found.expert_accuracy, found.risks_after, gains
         columns = labels, *[each.tolist() for each in numbers], c0s, order.tolist(), worth.tolist()

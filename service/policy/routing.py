@@ -18,7 +18,7 @@ from service.policy.team import Handover, Member, Team
 
 @dataclass
 class Capacity:
-    """What is left, at one moment."""
+    """What is left of the caps and of the queues' room, at one moment."""
 
     overall: Allowance | None
     allowances: dict[str, Allowance]
@@ -33,7 +33,10 @@ class Capacity:
         return self.spend_caps
 
     def tightest(self, name: str) -> Allowance | None:
-        """Of the caps that hold for this expert in particular: a cap in money does, since prices differ."""
+        """Returns the tightest of the caps on this expert in particular.
+
+        Any cap in money is one, since prices differ.
+        """
         found = [each.for_call(self.quotes[name]) for each in self._spend_caps_on(name)]
         found += filter(None, [self.allowances.get(name)])
         return min(found, key=lambda allowance: allowance.share) if found else None
@@ -53,7 +56,7 @@ class Capacity:
             self.room[name] -= count
 
     def adjust(self, name: str, opened_at: float, count: float, money: Quote) -> None:
-        """A consultation counts in the period in which it was opened."""
+        """Adds to what is used of the caps. A consultation counts in the period in which it was opened."""
         for allowance in filter(None, [self.overall, self.allowances.get(name)]):
             allowance.used += count * (opened_at >= allowance.since)
         for allowance in self._spend_caps_on(name):
@@ -71,6 +74,8 @@ class Capacity:
 
 
 class Route(NamedTuple):
+    """Where one input goes, and why."""
+
     member: int  # The one to ask, or else the one that came nearest.
     deferred: bool
     threshold: float
@@ -78,13 +83,13 @@ class Route(NamedTuple):
 
 
 class Router:
-    """One for each worker, since its limiters remember that worker's traffic.
+    """Chooses each input's expert within the limits. Each worker has one, since its limiters remember its traffic.
 
     What they learn from a route is added to `observed`, so that `forget` can take it back.
     """
 
     def __init__(self, team: Team, recent: Iterable[tuple[float, float]] = ()) -> None:
-        """`recent` is the gain and the c0 of each recent decision."""
+        """Starts from the gain and the c0 of each `recent` decision."""
         self._members = team.members
         self._overall = Limiter(gain + self._shift(c0) for gain, c0 in recent)
         self._by_expert: defaultdict[str, Limiter] = defaultdict(Limiter)
@@ -93,7 +98,7 @@ class Router:
     def first(
         self, ranking: ExpertRanking, policy: Policy, capacity: Capacity, observed: list[Observation] | None = None
     ) -> Route:
-        """A route with the reason `queue_full` is a deferral that nobody has room for."""
+        """Routes a new input. A route with the reason `queue_full` is a deferral that nobody has room for."""
         with self._lock:
             return self._first(ranking, policy, capacity, observed)
 
@@ -127,7 +132,10 @@ class Router:
         passed_over: Collection[str],
         observed: list[Observation] | None = None,
     ) -> int | None:
-        """After an answer or a failure. The input is already deferred, so only caps can hold it back."""
+        """Returns whom to ask after an answer or a failure.
+
+        The input is already deferred, so only caps can hold it back.
+        """
         with self._lock:
             member, _, obstacle = self._best_open(ranking, policy, capacity, passed_over, observed)
             gain, c0 = (each[member] + self._shift(ranking.c0s[member]) for each in (ranking.gains, ranking.c0s))
@@ -135,13 +143,16 @@ class Router:
         return member if admitted and not obstacle else None
 
     def auditors(self, policy: Policy, capacity: Capacity) -> dict[int, float]:
-        """The chance that each member is asked to check an answer of the model's. They share the audits evenly."""
+        """Returns the chance that each member is asked to check an answer of the model's.
+
+        They share the audits evenly.
+        """
         able = {index: each for index, each in enumerate(self._members) if _can_audit(each, policy, capacity)}
         chance = audit_chance(policy.audit_rate, capacity.overall)
         return {index: audit_chance(chance / len(able), capacity.tightest(each.name)) for index, each in able.items()}
 
     def _shift(self, c0: float) -> float:
-        """The limits on a whole team compare what is gained beyond each expert's own c0."""
+        """Returns what to add to a gain, since the limits on a whole team compare gains beyond each expert's own c0."""
         return -c0 if len(self._members) > 1 else 0.0
 
     def _best_open(
@@ -152,7 +163,7 @@ class Router:
         passed_over: Collection[str],
         observed: list[Observation] | None,
     ) -> tuple[int, float, str | None]:
-        """The member, how far its own cap raised its threshold, and why nobody can be asked, if so."""
+        """Returns the member to ask, how far its own cap raised its threshold, and why nobody can be asked, if so."""
         names = [each.name for each in self._members]
         wanted = [each for each in ranking.order if ranking.worth[each] and names[each] not in passed_over]
         if not wanted:

@@ -10,6 +10,7 @@ from model_store.errors import DeferralError
 from model_store.inputs import Input
 from model_store.remote.answers import Quote
 from model_store.spelling import fold
+from service.policy.policy import Policy
 
 REFIT = "refit it with this version of Deferral, on data, with the default --calibration"
 
@@ -26,6 +27,8 @@ class Handover(Enum):
 
 @dataclass(frozen=True)
 class Member:
+    """One expert of the service's team."""
+
     name: str
     kind: str
     handover: Handover
@@ -62,7 +65,7 @@ class Team:
 
 
 def fitted_positions(names: Sequence[str], bundle: Bundle) -> list[int]:
-    """Where each of these experts is among the bundle's."""
+    """Returns where each of these experts is among the bundle's."""
     fitted = bundle.manifest.experts
     if len(names) == 1 and len(fitted) <= 1:
         return [0]
@@ -76,3 +79,34 @@ def fitted_positions(names: Sequence[str], bundle: Bundle) -> list[int]:
                 " use those names in --experts FILE"
             )
     return [positions[fold(name)] for name in names]
+
+
+def uncounted_spending(policy: Policy, team: Team) -> str | None:
+    """Returns why a cap in money would be passed unseen, if so."""
+    for name, member in team.everyone.items():
+        if member.lacks_prices and not policy.price_of(name) and (policy.max_spend or policy.of_expert(name).max_spend):
+            return (
+                f"max_spend: it can't hold, since {name} has no price; give that expert price_per_million in the"
+                " experts file, with zeros if it is free"
+            )
+    return None
+
+
+def unusable_cap(policy: Policy, team: Team) -> str | None:
+    """Returns why a cap in money could never be reached, or never be used, if so."""
+
+    def is_free(member: Member) -> bool:
+        return not (member.is_paid_by_use or policy.price_of(member.name))
+
+    if policy.max_spend and all(map(is_free, team.everyone.values())):
+        return "max_spend: it would never be reached, since no expert has a price; set one too"
+    for name, member in team.everyone.items():
+        if (own := policy.of_expert(name).max_spend) and is_free(member):
+            return f"experts.{name}.max_spend: it would never be reached, since {name} has no price; set one too"
+        worst_case = member.quote(None).plus(policy.price_of(name)).worst_case
+        if member.is_paid_by_use and any(cap and 0 < cap.amount < worst_case for cap in (own, policy.max_spend)):
+            return (
+                f"max_spend: it has no room for one call to {name}, which may cost {worst_case:.2g}; raise it, or lower"
+                " max_tokens in the experts file"
+            )
+    return None

@@ -1,4 +1,4 @@
-"""The worker's end of the shadow's process. A process, so that no crash, hang or hold on Python's lock is shared."""
+"""The worker's end of the shadow's process, which shares no crash, hang or hold on Python's lock with it."""
 
 import os
 import subprocess
@@ -8,18 +8,18 @@ import time
 from multiprocessing import Pipe
 
 from model_store.errors import DeferralError
-from service.shadow.scoring import Batch, Results, Setup
+from service.shadow.scoring import ShadowBatch, ShadowResults, ShadowSetup
 
 _SILENT_SECONDS = 120
 _PROGRAM = "from service.shadow.scoring import main; main()"
 
 
 class ChildError(DeferralError):
-    """The process is of no more use."""
+    """The shadow's process is of no more use."""
 
 
 class Child:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ShadowSetup) -> None:
         # Without that variable, its batches stay out of the served model's metrics.
         env = {name: value for name, value in os.environ.items() if name != "PROMETHEUS_MULTIPROC_DIR"}
         env |= {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
@@ -34,22 +34,22 @@ class Child:
     def is_free(self) -> bool:
         return self._asked_at is None
 
-    def send(self, message: Setup | Batch) -> None:
-        """A process that has died is found out by the next `reply`."""
+    def send(self, message: ShadowSetup | ShadowBatch) -> None:
+        """Sends a message. A process that has died is found out by the next `reply`."""
         self._asked_at = time.monotonic()
         try:
             self._pipe.send(message)
         except OSError:
             self.kill()
 
-    def reply(self) -> Results | None:
-        """None unless a batch has been finished."""
+    def reply(self) -> ShadowResults | None:
+        """Returns a finished batch's results, or None if there are none yet."""
         if not self._pipe.poll():
             if self._asked_at is not None and time.monotonic() > self._asked_at + _SILENT_SECONDS:
                 raise ChildError(f"its process gave no reply for {_SILENT_SECONDS} s")
             return None
         try:
-            reply: Results | str | None = self._pipe.recv()
+            reply: ShadowResults | str | None = self._pipe.recv()
         except (EOFError, OSError):
             raise ChildError("its process ended; it may have run out of memory") from None
         if isinstance(reply, str):
@@ -58,7 +58,7 @@ class Child:
         return reply
 
     def kill(self) -> None:
-        """From any thread. It also ends a `send` that is waiting."""
+        """Kills the process, from any thread. That also ends a `send` that is waiting."""
         self._process.kill()
 
     def close(self) -> None:

@@ -11,19 +11,19 @@ from model_store.errors import DeferralError
 from model_store.inputs import Input
 from model_store.store import Store
 from service.accounting.decision import Decision
-from service.accounting.shadow import verdict
+from service.accounting.shadow import rule_choice
 from service.errors import UnavailableError
 from service.ledger import Ledger, shadows
-from service.ledger.shadows import Choice
+from service.ledger.shadows import ShadowChoice
 from service.models.promotions import ServedModel
 from service.policy.policy import Policy
 from service.policy.ranking import ExpertRanking, Ranker
-from service.shadow.scoring import Setup
-from service.shadow.trial import Trial
+from service.shadow.scoring import ShadowSetup
+from service.shadow.trial import ShadowTrial
 
 
 def check_candidate(candidate: Bundle, served: Bundle, experts: Sequence[str], policy: Policy) -> None:
-    """Raises for one that could score none of this service's requests. Its classes may differ."""
+    """Raises for a candidate that could score none of this service's requests. Its classes may differ."""
     theirs, ours = candidate.manifest.input.kind, served.manifest.input.kind
     if theirs != ours:
         raise DeferralError(f"{candidate.reference} takes the input kind {theirs}, and {served.reference} {ours}")
@@ -35,15 +35,15 @@ class Shadow:
     def __init__(self, store: Path, model: ServedModel, experts: Sequence[str], ledger: Ledger, cpus: int) -> None:
         self.store, self.experts = Store(store), experts
         self._model, self._ledger, self._cpus = model, ledger, cpus
-        self.trial: Trial | None = None
-        self._ended: list[Trial] = []
+        self.trial: ShadowTrial | None = None
+        self._ended: list[ShadowTrial] = []
         self._known = (0, True)
         self._changing, self._stepping = threading.Lock(), threading.Lock()
         with suppress(UnavailableError):
             self.refresh()
 
     def offer(self, decided: Iterable[tuple[Input, Decision, ExpertRanking]]) -> None:
-        """All that the shadow adds to the path of a reply."""
+        """Queues these requests for the candidate, which is all that a shadow adds to the path of a reply."""
         if (trial := self.trial) is None:
             return
         name, _, version = trial.reference.partition("@")
@@ -56,7 +56,7 @@ class Shadow:
                     each.c0_override,
                     each.policy_version,
                     each.model_version,
-                    *verdict(ranking),
+                    *rule_choice(ranking),
                 )
                 for sent, each, ranking in decided
                 if each.model_version != itself
@@ -67,7 +67,7 @@ class Shadow:
         with self._ledger.read() as transaction:
             self.follow(shadows.newest(transaction))
 
-    def follow(self, choice: Choice | None) -> None:
+    def follow(self, choice: ShadowChoice | None) -> None:
         with self._changing:
             # A read that began before a route's change may end after it.
             if choice is None or (stage := (choice.number, choice.cleared_at is not None)) <= self._known:
@@ -76,8 +76,8 @@ class Shadow:
             if ended:
                 self._ended.append(ended)
             if choice.cleared_at is None:
-                setup = Setup(self.store.root, choice.reference, self._model.input_kind.name, self.experts)
-                self.trial = Trial(choice.number, setup, self._model.lineage, self._ledger, self._cpus)
+                setup = ShadowSetup(self.store.root, choice.reference, self._model.input_kind.name, self.experts)
+                self.trial = ShadowTrial(choice.number, setup, self._model.lineage, self._ledger, self._cpus)
 
     async def step(self) -> None:
         if self.trial or self._ended:

@@ -19,7 +19,7 @@ from model_store.errors import DeferralError
 from model_store.inputs import KINDS, Tensor
 from model_store.inputs.kind import Leeway
 from model_store.store import Store
-from service.accounting.shadow import Pair, Tally, Verdict, verdict
+from service.accounting.shadow import Pair, RuleChoice, ShadowTotals, rule_choice
 from service.models.scoring import Compute, Scorer
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
@@ -30,49 +30,53 @@ _CHUNK_SECONDS = 0.05
 _LONGEST_SECONDS = 10
 
 # The decision's id, the stored input, the request's c0, the policy's version, the served version, and then the served
-# model's verdict. A plain tuple, which the worker pickles several times faster than a named one.
-Request = tuple[str, bytes, float | None, int, int, str, bool, float]
+# model's choice. A plain tuple, which the worker pickles several times faster than a named one.
+ShadowRequest = tuple[str, bytes, float | None, int, int, str, bool, float]
 
 
-class Setup(NamedTuple):
+class ShadowSetup(NamedTuple):
     store: Path
     reference: str
     input_kind: str
     experts: Sequence[str]
 
 
-class Batch(NamedTuple):
-    requests: list[Request]
+class ShadowBatch(NamedTuple):
+    requests: list[ShadowRequest]
     policies: dict[int, Policy]
     cpu_seconds: float  # What is left when these are spent is dropped.
     related: tuple[Interface, ...] = ()  # The versions whose requests the service takes.
 
 
 @dataclass
-class Results:
+class ShadowResults:
     pairs: list[Pair] = field(default_factory=list)
-    tallies: defaultdict[int, Tally] = field(default_factory=lambda: defaultdict(Tally))  # By served version.
+    totals_by_version: defaultdict[int, ShadowTotals] = field(
+        default_factory=lambda: defaultdict(ShadowTotals)
+    )  # The served one.
     problem: str | None = None
     cpu_seconds: float = 0.0
 
-    def fail(self, requests: Sequence[Request], problem: str) -> None:
+    def fail(self, requests: Sequence[ShadowRequest], problem: str) -> None:
         self.problem = problem
         for request in requests:
-            self.tallies[request[4]].failed += 1
+            self.totals_by_version[request[4]].failed += 1
 
-    def drop(self, requests: Sequence[Request]) -> None:
+    def drop(self, requests: Sequence[ShadowRequest]) -> None:
         for request in requests:
-            self.tallies[request[4]].dropped += 1
+            self.totals_by_version[request[4]].dropped += 1
 
-    def add(self, other: "Results") -> None:
+    def add(self, other: "ShadowResults") -> None:
         self.pairs += other.pairs
         self.problem = other.problem or self.problem
-        for version, tally in other.tallies.items():
-            self.tallies[version].add(tally)
+        for version, totals in other.totals_by_version.items():
+            self.totals_by_version[version].add(totals)
 
 
-class Candidate:
-    def __init__(self, setup: Setup) -> None:
+class ShadowScorer:
+    """The candidate bundle, which scores a batch of requests and compares itself with the served model."""
+
+    def __init__(self, setup: ShadowSetup) -> None:
         bundle = Store(setup.store).open(setup.reference)
         self._kind, self._ranker = KINDS[setup.input_kind], Ranker(bundle, setup.experts)
         # On the CPU, since a GPU has no priorities, and its memory is the served model's.
@@ -81,8 +85,8 @@ class Candidate:
         self._spec = self._scorer.spec.with_leeway(lambda: self._leeway)
         self._chunk = max(1, min(_CHUNK, int(_CHUNK_SECONDS / self._scorer.seconds_each)))
 
-    def score(self, batch: Batch) -> Results:
-        results, started, deadline = Results(), time.process_time(), time.monotonic() + _LONGEST_SECONDS
+    def score(self, batch: ShadowBatch) -> ShadowResults:
+        results, started, deadline = ShadowResults(), time.process_time(), time.monotonic() + _LONGEST_SECONDS
         self._leeway = leeway(self._own, lineage(self._own, batch.related))  # As if it had been promoted.
         for policy, chunk in self._chunks(batch):
             if time.process_time() - started > batch.cpu_seconds or time.monotonic() > deadline:
@@ -94,14 +98,14 @@ class Candidate:
         results.cpu_seconds = time.process_time() - started
         return results
 
-    def _chunks(self, batch: Batch) -> Iterator[tuple[Policy, list[Request]]]:
+    def _chunks(self, batch: ShadowBatch) -> Iterator[tuple[Policy, list[ShadowRequest]]]:
         for version, group in groupby(batch.requests, lambda request: request[3]):
             requests = list(group)
             for start in range(0, len(requests), self._chunk):
                 yield batch.policies[version], requests[start : start + self._chunk]
 
-    def _score(self, chunk: list[Request], policy: Policy, results: Results) -> None:
-        decoded: list[tuple[Request, Tensor]] = []
+    def _score(self, chunk: list[ShadowRequest], policy: Policy, results: ShadowResults) -> None:
+        decoded: list[tuple[ShadowRequest, Tensor]] = []
         for request in chunk:
             try:
                 decoded.append((request, self._spec.encode(self._kind.restored(request[1]))))
@@ -118,25 +122,25 @@ class Candidate:
                 scores.append(score)
         rankings = self._ranker.rank(scores, policy, [each[2] for each in requests]) if scores else []
         for request, ranking in zip(requests, rankings, strict=True):
-            served = Verdict(*request[5:])
-            results.tallies[request[4]].count(served, verdict(ranking))
+            served = RuleChoice(*request[5:])
+            results.totals_by_version[request[4]].count(served, rule_choice(ranking))
             results.pairs.append(Pair(request[0], served.label, ranking.label, served.deferred))
 
 
 def _in_words(error: Exception) -> str:
-    """Another library's message may quote the input."""
+    """Returns an error as text that is safe to store. Another library's message may quote the input."""
     return str(error) if isinstance(error, DeferralError) else f"it failed with {type(error).__name__}"
 
 
 def main() -> None:
-    """It replies to the setup with None or why it can't start, and then to each batch with its results."""
+    """Replies to the setup with None or why it can't start, and then to each batch with its results."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The worker ends it.
     logging.disable()  # The worker logs its problems, in the service's format.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # The first to go when memory runs out.
     with Connection(int(sys.argv[1])) as worker, suppress(EOFError, ConnectionError):
         try:
-            candidate = Candidate(worker.recv())
+            candidate = ShadowScorer(worker.recv())
         except (DeferralError, OSError) as error:
             return worker.send(str(error))
         _give_way()  # Only now, or on a busy machine it would never finish loading.

@@ -4,15 +4,14 @@ import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
-from model_store.inputs import Feature, RowSpec
-from model_store.manifest import FittedExpert, HeldOut
+from model_store.manifest import FittedExpert
 from model_store.store import Store
 from tests.kit.bundles import CLASSES, IMAGE, ROW, picture, publish
 from training.data import DataOptions, load_dataset
 from training.evaluate import main
+from training.evaluation.fitted_rows import record
 from training.evaluation.report.c0_advice import Goals
 from training.evaluation.report.evaluation import evaluate
 from training.evaluation.report.row_choice import prepare
@@ -107,11 +106,9 @@ def test_costs_leave_out_unasked_rows_and_the_threshold_comes_from_validation(tm
 def fitted(tmp_path):
     """A bundle as if it had been fitted on 100 unsplit rows, and the test rows of that fit."""
     options = DataOptions(data=write(tmp_path / "fitted.csv", distinct(100)))
-    test = load_dataset(options, classes=CLASSES, features=ROW.features).rows("test")
-    percentiles = np.percentile(test / 1000, np.arange(101)).tolist()
-    figures = {"model_accuracy": 1, "expert_accuracy": 1, "deferral_rate": 0, "system_cost": {}}
-    held_out = HeldOut(rows=len(test), gain_percentiles=percentiles, **figures)
-    bundle = publish(tmp_path, spec=ROW, recipe={"data": options.model_dump(mode="json")}, held_out=held_out)
+    dataset = load_dataset(options, classes=CLASSES, features=ROW.features)
+    test, recipe = dataset.rows("test"), {"data": options.model_dump(mode="json")}
+    bundle = publish(tmp_path, spec=ROW, recipe=recipe, fitted_rows=record(dataset, ROW))
     return lambda **given: prepare(bundle, Store(tmp_path), given, None, "cpu"), set(test)
 
 
@@ -260,13 +257,3 @@ def test_evaluating_needs_no_torch():
     subprocess.run(
         [sys.executable, "-c", "import sys, training.evaluate; assert 'torch' not in sys.modules"], check=True
     )
-
-
-def test_a_bundle_of_the_first_release_may_have_a_feature_that_is_named_like_an_expert(tmp_path):
-    names = {"expert_accuracy": "expert:accuracy"}
-    spec = RowSpec(features=tuple(Feature(name=names.get(each.name, each.name)) for each in ROW.features))
-    rows = [{names.get(name, name): cell for name, cell in row.items()} for row in split([EASY] * 150 + [HIDDEN] * 50)]
-    bundle = publish(tmp_path, spec=spec, format_version=1)
-    trial = prepare(bundle, Store(tmp_path), {"data": write(tmp_path / "rows.csv", rows)}, None, "cpu")
-    report = evaluate(trial, Goals(0.1))
-    assert (report.verdict.code, report.experts) == ("deferral_wins", [])

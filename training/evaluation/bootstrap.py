@@ -11,6 +11,8 @@ _MOST_LEVELS = 100
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean per 100 rows, with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -33,7 +35,7 @@ def mean(values: ArrayLike) -> Estimate:
 
 
 def difference(first: ArrayLike, second: ArrayLike, mistake: float = 1) -> Estimate:
-    """Of two strategies on the same rows, which are resampled as pairs.
+    """Returns the mean difference between two strategies on the same rows, which are resampled as pairs.
 
     The pool gets one more wrong answer for each side, which costs `mistake`. Otherwise a few saved consultations,
     among which no mistake happened to fall, would pass for a sure win.

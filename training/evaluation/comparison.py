@@ -25,7 +25,7 @@ _CURVE_POINTS = 21
 
 
 @dataclass(frozen=True)
-class Result:
+class StrategyResult:
     system_cost: Estimate
     accuracy: Estimate
     deferral_rate: float
@@ -36,10 +36,12 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class StrategyComparison:
+    """Every strategy's result at one c0."""
+
     c0: float
     tuned_threshold: float | None  # 0 defers nothing, and 2 everything.
-    results: dict[str, Result]
+    results: dict[str, StrategyResult]
     savings_over_model: dict[str, Estimate]  # Of each strategy that a user could run.
     tuned: dict[str, SimpleRule]
     best_expert: str
@@ -50,35 +52,39 @@ class Comparison:
 
 @dataclass(frozen=True)
 class AtRate:
+    """Each strategy's accuracy when all defer the same share of the rows."""
+
     deferral_rate: float
     accuracy: dict[str, Estimate]
     lead: dict[str, Estimate]  # Deferral's accuracy less each strategy's.
 
 
-def compare(validation: Outcomes, test: Outcomes, c0: float, current: Current | None) -> Comparison:
-    work, tuned, best_expert = strategies(validation, test, c0, current)
-    routed, ours = test.routed, work["deferral"]
+def compare(validation: Outcomes, test: Outcomes, c0: float, current: Current | None) -> StrategyComparison:
+    allocations, tuned, best_expert = strategies(validation, test, c0, current)
+    routed, ours = test.routed, allocations["deferral"]
     watched, mistake = watched_class(routed), routed.rule.dearest_mistake
     results = {
-        name: Result(
+        name: StrategyResult(
             mean(each.costs),
             mean(each.right),
             100 * float(each.deferred.mean()),
             None if each is ours else difference(each.costs, ours.costs, mistake),
             *((None, None) if watched is None else recall_and_precision(routed, each, watched)),
         )
-        for name, each in work.items()
+        for name, each in allocations.items()
     }
-    usable = [name for name in work if name not in ("model_alone", "random", "oracle")]
-    over_model = {name: difference(work["model_alone"].costs, work[name].costs, mistake) for name in usable}
+    usable = [name for name in allocations if name not in ("model_alone", "random", "oracle")]
+    over_model = {
+        name: difference(allocations["model_alone"].costs, allocations[name].costs, mistake) for name in usable
+    }
     threshold = float(np.clip(tuned["confidence_threshold"].high, 0, 2)) if tuned else None
-    return Comparison(
+    return StrategyComparison(
         c0, threshold, results, over_model, tuned, best_expert, 100 * ours.estimated, 100 * ours.unchecked
     )
 
 
-def with_rates_of(traffic: Outcomes, comparison: Comparison, current: Current | None) -> Comparison:
-    """Returns it with each deferral rate as a share of all the `traffic`, and not only of its answered rows."""
+def with_rates_of(traffic: Outcomes, comparison: StrategyComparison, current: Current | None) -> StrategyComparison:
+    """Returns the comparison with each deferral rate as a share of all the `traffic`, not only of its answered rows."""
     deferred = deferred_by(comparison.tuned, traffic, comparison.c0, current)
     rates = {name: 100 * float(rows.mean()) for name, rows in deferred.items()}
     rates["random"] = rates["deferral"]
@@ -91,7 +97,7 @@ def with_rates_of(traffic: Outcomes, comparison: Comparison, current: Current | 
 
 
 def watched_class(routed: RoutedRows) -> int | None:
-    """Of two classes, the one that costs more to miss, or else the rarer."""
+    """Returns the one of two classes that costs more to miss, or else the rarer. None with more classes."""
     if routed.classes != 2:
         return None
     costs = routed.rule.costs
@@ -100,23 +106,23 @@ def watched_class(routed: RoutedRows) -> int | None:
     return int(routed.truth.mean() <= 0.5)
 
 
-def recall_and_precision(routed: RoutedRows, work: Allocation, label: int) -> tuple[float | None, float | None]:
-    found = work.right[routed.truth == label]
+def recall_and_precision(routed: RoutedRows, allocation: Allocation, label: int) -> tuple[float | None, float | None]:
+    found = allocation.right[routed.truth == label]
     recall, precision = (
         float(np.clip(100 * found.sum() / rows, 0, 100)) if rows > 0 else None
-        for rows in (len(found), work.labelled[label])
+        for rows in (len(found), allocation.labelled[label])
     )
     return recall, precision
 
 
-def cost_curve(validation: Outcomes, test: Outcomes, c0: float, current: Current | None) -> list[Comparison]:
-    """The simple rules are tuned afresh at each c0."""
+def cost_curve(validation: Outcomes, test: Outcomes, c0: float, current: Current | None) -> list[StrategyComparison]:
+    """Returns the comparison at a range of c0s, with the simple rules tuned afresh at each."""
     prices = np.union1d(np.linspace(0, max(0.5, 1.25 * c0), _CURVE_POINTS).round(6), [c0])
     return [compare(validation, test, price, current) for price in prices.tolist()]
 
 
 def accuracy_curve(test: Outcomes) -> list[AtRate]:
-    """Each strategy defers the same share, in its own order. Only the oracle's order looks at the truth."""
+    """Returns the accuracies as each strategy defers more, in its own order. Only the oracle's looks at the truth."""
     priorities: dict[str, NDArray[np.floating]] = {
         "deferral": test.gain,
         "confidence_threshold": -test.largest_softmax,
@@ -131,3 +137,9 @@ def accuracy_curve(test: Outcomes) -> list[AtRate]:
         lead = {name: difference(right["deferral"], rows) for name, rows in right.items() if name != "deferral"}
         points.append(AtRate(round(100 * rate, 6), accuracy, lead))
     return points
+
+
+Comparison = StrategyComparison  # SHIM
+
+
+Result = StrategyResult  # SHIM

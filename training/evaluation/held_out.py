@@ -14,30 +14,30 @@ _KEPT = ("deferral", "model_alone", "expert_alone", "confidence_threshold", "sim
 
 
 def held_out(test: Outcomes, tuning: Outcomes | None, c0: float, traffic: Outcomes | None = None) -> HeldOut:
-    """Every strategy is costed on the same rows: those where the expert's answer is known.
+    """Returns the manifest's figures, with every strategy costed on the rows where the expert's answer is known.
 
     The deferral rate and the gains are those of the `traffic`, where the test rows aren't a sample of it.
     """
     asked, traffic = test.where_asked(), traffic or test
     alone = test.routed.sending(np.full(len(test), NOBODY), c0)
-    work = strategies(tuning, asked, c0).work if asked else {"model_alone": alone}
+    allocations = strategies(tuning, asked, c0).allocations if asked else {"model_alone": alone}
     gain = traffic.graph_gain if isinstance(traffic, Scored) else traffic.gain
     return HeldOut(
         rows=len(test),
         model_accuracy=float(test.model_right.mean()),
         expert_accuracy=float(asked.expert_right.mean(dtype=np.float64)) if asked else None,
         deferral_rate=float((traffic.routed.first_asked(c0) != NOBODY).mean()),
-        system_cost={name: float(100 * work[name].costs.mean()) for name in _KEPT if name in work},
+        system_cost={name: float(100 * allocations[name].costs.mean()) for name in _KEPT if name in allocations},
         gain_percentiles=tuple(np.percentile(gain, np.arange(101)).tolist()),
     )
 
 
 def explanations(test: Outcomes, tuning: Outcomes | None, c0: float, classes: tuple[str, ...]) -> list[str]:
-    """What a reader of those figures must be told, when there is a team or mistakes differ."""
+    """Returns what a reader of the held-out figures must be told, when there is a team or mistakes differ."""
     if not (asked := test.where_asked()):
         return []
-    work, tuned, best_expert = strategies(tuning, asked, c0)
-    ours, experts = work["deferral"], test.rule.experts
+    allocations, tuned, best_expert = strategies(tuning, asked, c0)
+    ours, experts = allocations["deferral"], test.rule.experts
     lines = rival_notes(tuned.get("simple_rule"), best_expert, classes, team=len(experts) > 1)
     if len(experts) > 1:
         used = int((ours.asked > 0).sum())
@@ -55,7 +55,7 @@ def rival_notes(rule: SimpleRule | None, best_expert: str, classes: tuple[str, .
 
 
 def estimate_notes(routed: RoutedRows, estimated: float, unchecked: float) -> list[str]:
-    """Those two are percentages of the rows, under Deferral."""
+    """Returns a note on how costs were estimated, if they were. The figures are percentages of Deferral's rows."""
     if routed.complete:
         return []
     note = (

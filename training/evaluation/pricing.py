@@ -34,8 +34,8 @@ def bundle_rule(bundle: Bundle, pricing: Pricing | None = None) -> Rule:
     }
     if not manifest.experts and (flags := [flag for flag, given in needs.items() if given]):
         raise DeferralError(
-            f"{flags[0]} needs a channel for the expert, and {bundle.reference} has none, being from release 0.1.0 or"
-            " fitted with no data or with --calibration none; refit it"
+            f"{flags[0]} needs a channel for the expert, and {bundle.reference} has none; refit it on data, with"
+            " the default --calibration"
         )
     costs = manifest.costs if pricing.costs is None else pricing.costs
     return report_rule(manifest.classes, bundle.channels, replace(pricing, costs=costs))

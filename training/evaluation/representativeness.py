@@ -35,32 +35,32 @@ def bias_warning(dataset: Dataset, test: NDArray[np.intp]) -> str | None:
 def unlike_warning(
     dataset: Dataset, tuning: Outcomes, test: Outcomes | None, embeddings: NDArray[np.float32] | None = None
 ) -> str | None:
-    """If the rows that the expert answered are unlike the rest. Only a fit has `embeddings`, those of `tuning`."""
+    """Returns a warning if the answered rows are unlike the rest. Only a fit has `embeddings`, those of `tuning`."""
     parts: Sequence[Outcomes] = [tuning, test] if test else [tuning]
     asked = np.concatenate([part.asked for part in parts])
     confidence = np.concatenate([part.largest_softmax for part in parts])
     wrong = ~np.concatenate([part.model_right for part in parts])
-    signs = []
+    differences = []
     true = ~dataset.expert_labelled
     if _classes_differ(dataset.labels[true], ~np.isnan(dataset.expert_right[true])):
-        signs.append("their mix of classes differs")
+        differences.append("their mix of classes differs")
     if _differ(confidence, asked) or _differ(wrong, asked, _SMALLEST_ERROR_DIFFERENCE):
-        signs.append(
+        differences.append(
             f"the model is wrong on {wrong[asked].mean():.0%} of them against {wrong[~asked].mean():.0%}, with a"
             f" mean top score of {confidence[asked].mean():.2f} against {confidence[~asked].mean():.2f}"
         )
-    if not signs and embeddings is not None and _inputs_differ(embeddings, tuning.asked):
-        signs.append("their inputs can be told apart")
-    if not signs:
+    if not differences and embeddings is not None and _inputs_differ(embeddings, tuning.asked):
+        differences.append("their inputs can be told apart")
+    if not differences:
         return None
     return (
-        f"The rows that the expert answered are unlike the rest: {'; '.join(signs)}. System costs hold for such rows"
-        " only, and the expert's accuracy on the rest is an extrapolation. Have it answer a random sample."
+        f"The rows that the expert answered are unlike the rest: {'; '.join(differences)}. System costs hold for such"
+        " rows only, and the expert's accuracy on the rest is an extrapolation. Have it answer a random sample."
     )
 
 
 def assignment_warning(routed: RoutedRows) -> str | None:
-    """If who answered a row depends on the row, as in the logs of a team that was already routed."""
+    """Returns a warning if who answered a row depends on the row, as in the logs of a team that was already routed."""
     experts = routed.rule.experts
     if len(experts) == 1:
         return None
@@ -95,7 +95,7 @@ def unsettled_rivals(
     c0: float,
     current: Current | None = None,
 ) -> frozenset[str]:
-    """The strategies that the answered rows can't compare with Deferral. None, if those rows are a fair sample."""
+    """Returns the strategies that the answered rows can't compare with Deferral: none, if those are a fair sample."""
     if not unfair_answers(dataset, tuning, test, traffic):
         return frozenset()
     deferred = deferred_by(strategies(tuning, test.where_asked() or test, c0).tuned, traffic, c0, current)
@@ -133,7 +133,10 @@ def _classes_differ(labels: NDArray[np.integer], asked: NDArray[np.bool_]) -> bo
 
 
 def _inputs_differ(embeddings: NDArray[np.float32], asked: NDArray[np.bool_]) -> bool:
-    """Half of the rows give the direction in which the two groups' means differ, and the other half test it."""
+    """Tests whether the answered rows' embeddings differ from the others'.
+
+    Half of the rows give the direction in which the two groups' means differ, and the other half test it.
+    """
     half = np.random.default_rng(0).random(len(asked)) < 0.5
     if not _enough(asked[half]):
         return False

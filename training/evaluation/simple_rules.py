@@ -19,7 +19,7 @@ Current = float | tuple[float, float]
 
 @dataclass(frozen=True)
 class SimpleRule:
-    """Reviews the rows whose measure is from `low` to `high`.
+    """A rule that sends one expert the rows whose measure is from `low` to `high`.
 
     Outside a band, a row has the first class if it is below and the second if it is above.
     """
@@ -34,7 +34,7 @@ class SimpleRule:
         # As numpy's, since a Python float would be rounded to float32 when it is compared with scores.
         return (np.float64(self.low) <= values) & (values <= np.float64(self.high))
 
-    def work(self, rows: Outcomes, c0: float) -> Allocation:
+    def allocate(self, rows: Outcomes, c0: float) -> Allocation:
         experts = np.where(self.reviews(rows), rows.rule.experts.index(self.expert), NOBODY)
         above = _measured(rows, self.measure) > np.float64(self.high)
         return rows.routed.sending(experts, c0, above.astype(np.intp) if self.measure == "band" else None)
@@ -43,7 +43,7 @@ class SimpleRule:
         return SimpleRule("top_score", -_FAR, -_FAR, self.expert)
 
     def described(self, classes: tuple[str, ...], *, team: bool) -> str:
-        """What it does, to follow "It"."""
+        """Returns what the rule does, as words that can follow "It" in a sentence."""
         verb = f"sends to {self.expert!r}" if team else "reviews"
         if self.measure == "band":
             first, second = (repr(name[:60]) for name in classes)
@@ -67,13 +67,13 @@ _FAR = 1e9
 
 
 def tuned_threshold(rows: Outcomes, c0: float) -> tuple[SimpleRule, float]:
-    """Reviewing under the top score that costs least, with that cost. Of equals, the one that defers least."""
+    """Returns the cheapest threshold on the top score, and its cost. Of equals, it is the one that defers least."""
     cut, expert, cost = _cheapest_cut(rows, rows.largest_softmax, c0)
     return SimpleRule("top_score", -_FAR, cut, expert), cost
 
 
 def strongest(rows: Outcomes, c0: float) -> SimpleRule:
-    """The cheapest on these rows, of a band, a threshold on the model's risk and one on its top score."""
+    """Returns the cheapest on these rows of a band, a threshold on the model's risk and one on its top score."""
     cut, expert, cost = _cheapest_cut(rows, -_measured(rows, "risk"), c0)
     bands = [_tuned_band(rows, c0)] if rows.routed.classes == 2 else []
     rules = [*bands, (SimpleRule("risk", -cut, _FAR, expert), cost), tuned_threshold(rows, c0)]
@@ -81,15 +81,15 @@ def strongest(rows: Outcomes, c0: float) -> SimpleRule:
 
 
 def best_expert(tuning: Outcomes | None, test: Outcomes, c0: float, current: Current | None = None) -> int:
-    """The one to send everything to, or all that the current rule reviews. No test row's truth has a say."""
+    """Returns the expert to send everything to, or all that the current rule reviews. No test row's truth has a say."""
     rows = tuning or test
     rule, chosen = rows.rule, slice(None) if current is None else reviewed(rows, current)
     costs = rows.routed.expert_mistakes if tuning else -rows.routed.gains
     return int(np.where(rule.available, (costs + rule.c0s_at(c0))[chosen].sum(axis=0), np.inf).argmin())
 
 
-def current_work(tuning: Outcomes | None, rows: Outcomes, c0: float, current: Current) -> Allocation:
-    """The user's rule, with the expert who suits it best. `tuning` rows all have an answer."""
+def allocate_current(tuning: Outcomes | None, rows: Outcomes, c0: float, current: Current) -> Allocation:
+    """Costs the user's rule, with the expert who suits it best. The `tuning` rows all have an answer."""
     experts = np.where(reviewed(rows, current), best_expert(tuning, rows, c0, current), NOBODY)
     kept: Indices | None = rows.likeliest if isinstance(rows, Scored) else None
     if isinstance(current, tuple):
@@ -111,7 +111,7 @@ def _measured(rows: Outcomes, measure: str) -> Floats:
 
 
 def _cheapest_cut(rows: Outcomes, values: Floats, c0: float) -> tuple[float, str, float]:
-    """For sending whatever is under a cut to one expert."""
+    """Returns the cut, the expert and the cost, where it is cheapest to send whatever is under a cut to one expert."""
     routed = rows.routed
     alone = routed.mistakes(routed.truth, routed.labels)
     cuts, extra = _totals_under(values, routed.expert_mistakes + routed.rule.c0s_at(c0) - alone[:, None])
@@ -121,7 +121,10 @@ def _cheapest_cut(rows: Outcomes, values: Floats, c0: float) -> tuple[float, str
 
 
 def _tuned_band(rows: Outcomes, c0: float) -> tuple[SimpleRule, float]:
-    """Both ends are free, so this holds every threshold on the risk that the scores imply, and every plain cut."""
+    """Returns the cheapest band and its cost.
+
+    Both ends are free, so the bands include every single cut, and every threshold on the risk that the scores imply.
+    """
     routed, scores = rows.routed, _measured(rows, "band")
     cuts, asking = _totals_under(scores, routed.expert_mistakes + routed.rule.c0s_at(c0))
     first, second = _totals_under(scores, routed.mistakes(routed.truth[:, None], np.array([[0, 1]])))[1].T
@@ -134,7 +137,7 @@ def _tuned_band(rows: Outcomes, c0: float) -> tuple[SimpleRule, float]:
 
 
 def _totals_under(values: Floats, costs: Floats) -> tuple[Floats, Floats]:
-    """Every distinct cut of the values, from under them all to over them all, and the columns' totals under each."""
+    """Returns every distinct cut of the values, from under them all to over them all, and the totals under each."""
     order = np.argsort(values, kind="stable")
     levels, starts = np.unique(values[order].astype(np.float64), return_index=True)
     totals = np.concatenate([np.zeros((1, costs.shape[1])), costs[order].cumsum(axis=0)])

@@ -12,8 +12,8 @@ from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import (
     Current,
     SimpleRule,
+    allocate_current,
     best_expert,
-    current_work,
     reviewed,
     strongest,
     tuned_threshold,
@@ -21,17 +21,20 @@ from training.evaluation.simple_rules import (
 
 
 class Strategies(NamedTuple):
-    work: dict[str, Allocation]
+    allocations: dict[str, Allocation]
     tuned: dict[str, SimpleRule]  # Of those that were.
     best_expert: str  # Who "expert_alone" is.
 
 
 def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Current | None = None) -> Strategies:
-    """All is tuned on answered rows. Under plain terms, a cost is NaN where it needs an answer that wasn't given."""
+    """Returns each strategy's allocation of the test rows, after tuning on answered rows.
+
+    With no channels to draw from, a cost is NaN where it needs an answer that wasn't given.
+    """
     routed, tuning = test.routed, tuning and tuning.where_asked()
-    work, tuned = {"deferral": routed.by_rule(c0)}, {}
+    allocations, tuned = {"deferral": routed.by_rule(c0)}, {}
     if current is not None:
-        work["current_rule"] = current_work(tuning, test, c0, current)
+        allocations["current_rule"] = allocate_current(tuning, test, c0, current)
     if tuning and test.rule.uses_channels:
         tuned["simple_rule"] = strongest(tuning, c0)
     if tuning:
@@ -39,18 +42,18 @@ def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Curr
     best = best_expert(tuning, test, c0)
     model, expert = (routed.unaided(np.full(len(test), who), c0) for who in (NOBODY, best))
     for name, rule in tuned.items():
-        work[name] = rule.work(test, c0)
+        allocations[name] = rule.allocate(test, c0)
         # Anyone would drop a rule that loses to asking nobody, so beating it would be no saving.
-        if work[name].costs.sum() > model.costs.sum():
-            tuned[name], work[name] = rule.reviewing_nothing(), model
-    work |= {"model_alone": model, "expert_alone": expert}
-    work["random"] = model.mixed(expert, float(work["deferral"].deferred.mean()))
+        if allocations[name].costs.sum() > model.costs.sum():
+            tuned[name], allocations[name] = rule.reviewing_nothing(), model
+    allocations |= {"model_alone": model, "expert_alone": expert}
+    allocations["random"] = model.mixed(expert, float(allocations["deferral"].deferred.mean()))
     available = routed.rule.available
     # An oracle needs every answer, and is no limit to a rule that may overrule the model and the expert at once.
     if (routed.complete or routed.draws is None) and not test.rule.pricing.combine:
         saved = np.where(available, model.costs[:, None] - routed.expert_mistakes - routed.rule.c0s_at(c0), -np.inf)
-        work["oracle"] = routed.sending(np.where(saved.max(axis=1) > 0, saved.argmax(axis=1), NOBODY), c0)
-    return Strategies(work, tuned, routed.rule.experts[best])
+        allocations["oracle"] = routed.sending(np.where(saved.max(axis=1) > 0, saved.argmax(axis=1), NOBODY), c0)
+    return Strategies(allocations, tuned, routed.rule.experts[best])
 
 
 def deferred_by(
@@ -64,12 +67,12 @@ def deferred_by(
 
 
 def oracle_gain(rows: Outcomes) -> NDArray[np.float64]:
-    """The gain of one who knows the truth: 1, 0 or −1. No rule can cost less than deferring by it."""
+    """Returns the gain of one who knows the truth: 1, 0 or −1. No rule can cost less than deferring by it."""
     return rows.costs(False, 0) - rows.costs(True, 0)
 
 
 def top_share(priority: NDArray[np.floating], rate: float) -> NDArray[np.float64]:
-    """Each row's chance of being deferred when exactly `rate` of them are, highest priority first.
+    """Returns each row's chance of being deferred when exactly `rate` of them are, highest priority first.
 
     Rows that tie share the places left, so a constant priority is random deferral.
     """

@@ -41,7 +41,7 @@ def cheaper_threshold(fitted: Fitted) -> Threshold | None:
 
 @torch.no_grad()
 def unchecked_scores(fitted: Fitted) -> UncheckedScores | None:
-    """Returns None unless the base is a log of scores, and calibration saw only part of their range."""
+    """Returns a fallback to the logged scores, if the base is a log and calibration saw only part of their range."""
     rows, channels = fitted.rows, fitted.channels
     assert rows is not None
     known = rows.answered if len(rows.answered) else rows.tuning

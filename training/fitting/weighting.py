@@ -15,7 +15,10 @@ _MOST_WEIGHT = 100
 
 
 def calibration_weights(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.float32] | None:
-    """Their mean is 1. Scaled down to the effective number of rows, they let the penalties keep much of the bias."""
+    """Returns the rows' weights with a mean of 1, or None if they aren't sound.
+
+    Scaled down to the effective number of rows, they would let the penalties keep much of the bias.
+    """
     if (weights := _sound_weights(dataset, rows)) is None:
         return None
     weights = np.minimum(weights, _MOST_WEIGHT)
@@ -23,7 +26,7 @@ def calibration_weights(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.
 
 
 def weighting_note(dataset: Dataset, rows: NDArray[np.intp]) -> str | None:
-    """Of a calibration on these rows."""
+    """Returns how a calibration on these rows was weighted, if any of them are exported cases."""
     if not dataset.exported[rows].any():
         return None
     if (weights := _sound_weights(dataset, rows)) is not None:
@@ -61,7 +64,7 @@ def _sound_weights(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.float
 
 
 def _share_with_truth(dataset: Dataset) -> float:
-    """Among audits or among deferrals, whichever is less."""
+    """Returns the share of the audits or of the deferrals that have the truth, whichever is less."""
     assert dataset.weights is not None
     answered = dataset.exported & (dataset.splits != LEFT_OUT) & (dataset.answers != NOT_ASKED).any(axis=1)
     kinds = (answered & (dataset.weights > 1), answered & (dataset.weights <= 1))

@@ -5,7 +5,7 @@ import pytest
 
 from model_store.changes import Interface
 from service.policy.policy import Policy
-from service.shadow.scoring import Batch, Candidate, Setup
+from service.shadow.scoring import ShadowBatch, ShadowScorer, ShadowSetup
 from tests.kit.bundles import CLASSES, ROW, TEAM, graph, publish, publish_team, row, team_row
 
 PLAIN = Policy(c0=0.1)
@@ -15,8 +15,10 @@ def score(store, inputs, policy=PLAIN, experts=("default",), cpu_seconds=10, rel
     requests = [
         (str(index), orjson.dumps(each["features"]), None, 1, 7, "cat", False, 0.5) for index, each in enumerate(inputs)
     ]
-    results = Candidate(Setup(store, "new@1", "row", experts)).score(Batch(requests, {1: policy}, cpu_seconds, related))
-    return results, results.tallies[7]
+    results = ShadowScorer(ShadowSetup(store, "new@1", "row", experts)).score(
+        ShadowBatch(requests, {1: policy}, cpu_seconds, related)
+    )
+    return results, results.totals_by_version[7]
 
 
 @pytest.mark.parametrize(("bad", "problem"), [(row(confidence=None), "gave NaN"), (team_row(), "unknown feature")])

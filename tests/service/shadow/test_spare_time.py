@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from service.shadow.spare_time import SpareTime
+from service.shadow.trial import SpareTime
 
 
 def shadows_share(load, cpus, steps=4000):

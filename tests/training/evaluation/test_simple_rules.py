@@ -8,7 +8,7 @@ from model_store.rule.channels import Channels
 from model_store.runtime import Scores
 from training.data import Dataset
 from training.evaluation.scoring import scored
-from training.evaluation.simple_rules import current_work, strongest, tuned_threshold
+from training.evaluation.simple_rules import allocate_current, strongest, tuned_threshold
 
 
 def rows(seed, classes, own=None):
@@ -38,14 +38,14 @@ def test_no_band_or_threshold_with_any_one_expert_costs_less_than_the_strongest(
         for reviewed, kept in rules
         for answers in found.routed.answers.T
     )
-    assert strongest(found, c0).work(found, c0).costs.sum() == pytest.approx(least)
-    assert tuned_threshold(found, c0)[0].work(found, c0).costs.sum() >= least - 1e-9
+    assert strongest(found, c0).allocate(found, c0).costs.sum() == pytest.approx(least)
+    assert tuned_threshold(found, c0)[0].allocate(found, c0).costs.sum() >= least - 1e-9
 
 
 def test_the_users_rule_is_about_the_classifiers_own_scores_and_a_band_holds_its_ends():
     second = np.resize(np.array([0.05, 0.1, 0.3, 0.35, 0.9], np.float32), 25)
     found = rows(0, 2, own=np.stack([1 - second, second], 1))[0]
-    band = current_work(found, found, 0.1, (0.1, 0.3))
+    band = allocate_current(found, found, 0.1, (0.1, 0.3))
     assert band.deferred[:5].tolist() == [False, True, True, False, False]
     assert (band.right == (found.routed.truth == (second > 0.3)))[~band.deferred].all()
-    assert current_work(found, found, 0.1, 0.8).deferred[:5].tolist() == [False, False, True, True, False]
+    assert allocate_current(found, found, 0.1, 0.8).deferred[:5].tolist() == [False, False, True, True, False]

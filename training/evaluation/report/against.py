@@ -26,8 +26,8 @@ from training.evaluation.scoring import Scored, score
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Percentages, or costs per 100 inputs. The difference is this bundle's less the other's."""
+class PairedFigure:
+    """One figure for two bundles: a percentage, or a cost per 100 inputs. The difference is this less the other."""
 
     this: float
     other: float
@@ -36,21 +36,23 @@ class Pair:
 
 @dataclass(frozen=True)
 class Against:
+    """How the evaluated bundle compares with another."""
+
     bundle: str
     headline: str
     rows: int
     rows_answered: int  # By every expert that either may ask. The last two figures are of these.
     labels_differ: float  # The models' own.
     decisions_differ: float
-    deferral_rate: Pair
-    expected_cost: Pair
-    model_accuracy: Pair
-    accuracy: Pair | None
-    system_cost: Pair | None
+    deferral_rate: PairedFigure
+    expected_cost: PairedFigure
+    model_accuracy: PairedFigure
+    accuracy: PairedFigure | None
+    system_cost: PairedFigure | None
     notes: list[str]
 
-    def table(self, measure: str) -> list[tuple[str, Pair, str, int]]:
-        """Each line's title, figures and unit, and 1 if more is better, −1 if less is, or 0."""
+    def table(self, measure: str) -> list[tuple[str, PairedFigure, str, int]]:
+        """Returns each line's title, figures and unit, and 1 if more is better, −1 if less is, or 0."""
         lines = [
             ("Sent for review", self.deferral_rate, "%", 0),
             ("Cost by its own estimate", self.expected_cost, "", 0),
@@ -61,8 +63,8 @@ class Against:
         return [(title, pair, unit, better) for title, pair, unit, better in lines if pair]
 
 
-class _Side(NamedTuple):
-    """For each row. Labels are indices into the classes of both bundles, this one's first."""
+class _BundleRows(NamedTuple):
+    """What one bundle does with each row. Labels are indices into the classes of both bundles, this one's first."""
 
     labels: Indices
     final: Indices
@@ -73,7 +75,7 @@ class _Side(NamedTuple):
 
 
 def against(trial: Trial, other: Bundle, goals: Goals, device: Device) -> Against:
-    known, classes = seen_by(other, trial, device), trial.dataset.classes
+    known, classes = seen_by(other, trial), trial.dataset.classes
     ours = trial.test.where(known.unseen[trial.test.indices])
     if not len(ours):
         raise DeferralError(f"--against: {other.reference} was fitted on every test row; pass --data with new rows")
@@ -87,7 +89,7 @@ def against(trial: Trial, other: Bundle, goals: Goals, device: Device) -> Agains
     theirs = score(other, dataset, ours.indices, device, rule)
     added, lacked = _missing(other.manifest.classes, classes), _missing(classes, other.manifest.classes)
     order = class_indices(other.manifest.classes, (*classes, *added), by_index=False)
-    one, two = _side(ours, np.arange(len(classes)), goals.c0), _side(theirs, order, goals.c0)
+    one, two = _bundle_rows(ours, np.arange(len(classes)), goals.c0), _bundle_rows(theirs, order, goals.c0)
     truth, both = ours.routed.truth, one.answered & two.answered
     accuracy = system_cost = None
     if both.any():
@@ -133,18 +135,20 @@ def _same_pricing(other: Bundle, goals: Goals) -> Pricing:
     return Pricing(goals.c0, among(goals.costs or {}, other.manifest.classes), goals.combine, goals.max_experts, own)
 
 
-def _side(rows: Scored, order: Indices, c0: float) -> _Side:
+def _bundle_rows(rows: Scored, order: Indices, c0: float) -> _BundleRows:
     routed = rows.routed
     final, deferred, spent = routed.served(c0, c0)
     first, found = routed.first_asked(c0), routed.assessment
     if_asked = found.risks_after[np.arange(len(rows)), first] + rows.rule.c0s_at(c0)[first]
     expected = np.where(first == NOBODY, found.risk, if_asked)
     answered = (routed.answers[:, routed.rule.available] != NOT_ASKED).all(axis=1)
-    return _Side(order[routed.labels], np.where(final < 0, final, order[final]), deferred, spent, expected, answered)
+    return _BundleRows(
+        order[routed.labels], np.where(final < 0, final, order[final]), deferred, spent, expected, answered
+    )
 
 
-def _realized(side: _Side, ours: Scored) -> Floats:
-    """By this bundle's costs, to which a class that only the other has is an answer outside the classes."""
+def _realized(side: _BundleRows, ours: Scored) -> Floats:
+    """Returns each row's cost by this bundle's costs, to which a class that only the other has is no class."""
     routed = ours.routed
     return (
         mistakes(routed.truth, np.where(side.final < routed.classes, side.final, OUTSIDE), routed.rule.costs)
@@ -152,17 +156,17 @@ def _realized(side: _Side, ours: Scored) -> Floats:
     )
 
 
-def _shares(this: NDArray[np.bool_], other: NDArray[np.bool_]) -> Pair:
+def _shares(this: NDArray[np.bool_], other: NDArray[np.bool_]) -> PairedFigure:
     found = paired_difference(len(this), int((this & ~other).sum()), int((other & ~this).sum()))
     estimate = Estimate(*(round(100 * each, 6) for each in (found.value, found.low, found.high)))
-    return Pair(100 * float(this.mean()), 100 * float(other.mean()), estimate)
+    return PairedFigure(100 * float(this.mean()), 100 * float(other.mean()), estimate)
 
 
-def _costs(this: Floats, other: Floats, mistake: float) -> Pair:
-    return Pair(100 * float(this.mean()), 100 * float(other.mean()), difference(this, other, mistake))
+def _costs(this: Floats, other: Floats, mistake: float) -> PairedFigure:
+    return PairedFigure(100 * float(this.mean()), 100 * float(other.mean()), difference(this, other, mistake))
 
 
-def _headline(trial: Trial, other: Bundle, system_cost: Pair | None, model_accuracy: Pair) -> str:
+def _headline(trial: Trial, other: Bundle, system_cost: PairedFigure | None, model_accuracy: PairedFigure) -> str:
     this = trial.bundle.reference
     if system_cost:
         lead, claim = system_cost.difference.negated(), "is clearly cheaper than"

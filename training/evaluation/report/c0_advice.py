@@ -13,14 +13,16 @@ from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.guarantees import Goal, by_estimate
 from training.evaluation.routing import Allocation
 from training.evaluation.scoring import Outcomes
-from training.evaluation.simple_rules import Current, current_work
+from training.evaluation.simple_rules import Current, allocate_current
 
 _PROBES = 16
-_Rule = Callable[[Outcomes], Allocation]
+_Strategy = Callable[[Outcomes], Allocation]
 
 
 @dataclass(frozen=True)
 class Goals:
+    """What the user asked of an evaluation."""
+
     c0: float
     current_threshold: float | None = None
     deferral_rate: float | None = None
@@ -48,7 +50,9 @@ class Goals:
 
 
 @dataclass(frozen=True)
-class Setting:
+class C0Setting:
+    """A c0 to set for one goal, and what it gives on the test rows."""
+
     goal: str
     title: str
     reachable: bool  # On the validation rows. If not, c0 is the nearest that there is.
@@ -62,7 +66,7 @@ class Setting:
     expert_c0: dict[str, float] = field(default_factory=dict)  # What to set for those who have their own.
 
 
-class _Ladder:
+class _C0Steps:
     """Every distinct way that a c0 can part some rows, from deferring the fewest to deferring the most."""
 
     def __init__(self, rows: Outcomes) -> None:
@@ -72,7 +76,10 @@ class _Ladder:
         self.rate: NDArray[np.float64] = self._counts / len(rows)
 
     def accuracy(self, wanted: float) -> NDArray[np.float64]:
-        """At each step. Beyond plain terms each takes a run of the rule, so only those that lead to `wanted` do."""
+        """Returns the accuracy at each step.
+
+        With channels each takes a run of the rule, so only the steps that lead to `wanted` are measured.
+        """
         rows = self._rows
         if not rows.rule.uses_channels:
             return self._means(rows.model_right.astype(np.float64), rows.right_if_deferred.astype(np.float64))
@@ -99,7 +106,7 @@ class _Ladder:
         return means
 
     def shortest(self, step: int) -> float:
-        """The c0 with the fewest digits that parts the rows as this step does, so that it can be typed in."""
+        """Returns the c0 with the fewest digits that parts the rows as this step does, so that it can be typed in."""
         low = float(self.c0[step])
         high = self.c0[step - 1] if step else MAX_C0
         rounded = (round(float(np.ceil(low * 10**digits)) / 10**digits, digits) for digits in range(2, 10))
@@ -108,8 +115,11 @@ class _Ladder:
 
 def recommend(
     validation: Outcomes, test: Outcomes, goals: Goals, calibrated: bool, log: Outcomes | None = None
-) -> list[Setting]:
-    """Rates are shares of the whole `log`, if there is one."""
+) -> list[C0Setting]:
+    """Returns a c0 for the lowest cost, and for each rate or accuracy asked for.
+
+    Rates are shares of the whole `log`, if there is one.
+    """
     asked, theirs, traffic = validation.where_asked(), _current(validation, goals), log or validation
     settings = []
 
@@ -119,9 +129,9 @@ def recommend(
     if calibrated:
         add("lowest_cost", "Reviews only where they should pay", goals.c0)
     elif len(asked):  # An uncalibrated gain is no difference of probabilities, so the price isn't the best cut.
-        ladder = _Ladder(asked)
-        cheapest = ladder.costs(goals.c0).round(12).argmin()
-        add("lowest_cost", "Reviews only where they should pay", ladder.shortest(int(cheapest)))
+        steps = _C0Steps(asked)
+        cheapest = steps.costs(goals.c0).round(12).argmin()
+        add("lowest_cost", "Reviews only where they should pay", steps.shortest(int(cheapest)))
     if theirs and len(validation):
         rate = float(theirs(traffic).deferred.mean())
         add("current_deferral_rate", "Your rule's number of reviews", *_for_rate(traffic, rate))
@@ -137,8 +147,11 @@ def recommend(
     return settings
 
 
-def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> list[Setting]:
-    """For agreement and each recall, and for all goals together. Accuracy alone has a finer search of its own."""
+def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> list[C0Setting]:
+    """Returns a c0 for agreement, for each recall, and for all goals together.
+
+    Accuracy alone has a finer search in `recommend`.
+    """
     wanted = goals.wanted
     asks: list[tuple[str, str, list[Goal]]] = [
         (goal.measure, str(goal)[0].upper() + str(goal)[1:], [goal]) for goal in wanted if goal.measure != "accuracy"
@@ -160,38 +173,38 @@ def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes 
     return settings
 
 
-def never_asking(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> Setting:
+def never_asking(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> C0Setting:
     theirs = _current(validation, goals)
     return _measure("lowest_cost", "No reviews, as none clearly pays", MAX_C0, "", test, log, theirs, None)
 
 
-def _current(validation: Outcomes, goals: Goals) -> _Rule | None:
+def _current(validation: Outcomes, goals: Goals) -> _Strategy | None:
     current = goals.current
-    return None if current is None else lambda rows: current_work(validation.where_asked(), rows, goals.c0, current)
+    return None if current is None else lambda rows: allocate_current(validation.where_asked(), rows, goals.c0, current)
 
 
 def _for_rate(rows: Outcomes, wanted: float) -> tuple[float, str]:
-    """The c0 that defers most without passing the wanted share."""
-    ladder = _Ladder(rows)
-    step = max(0, int(np.searchsorted(ladder.rate, wanted + 1e-12, side="right")) - 1)
-    reached, slack = ladder.rate[step], max(0.02, 1 / len(rows))
+    """Returns the c0 that defers most without passing the wanted share, and why it falls short, if it does."""
+    steps = _C0Steps(rows)
+    step = max(0, int(np.searchsorted(steps.rate, wanted + 1e-12, side="right")) - 1)
+    reached, slack = steps.rate[step], max(0.02, 1 / len(rows))
     if abs(wanted - reached) <= slack:
-        return ladder.shortest(step), ""
-    if step == len(ladder.rate) - 1 and reached < wanted:
+        return steps.shortest(step), ""
+    if step == len(steps.rate) - 1 and reached < wanted:
         why = (
             f"even c0 = 0 defers only {reached:.1%} of the validation rows, as the expert promises no gain on the rest"
         )
     else:
         why = f"no c0 parts the validation rows there, and this one defers {reached:.1%} of them"
-    return ladder.shortest(step), f"Out of reach: {why}."
+    return steps.shortest(step), f"Out of reach: {why}."
 
 
 def _for_accuracy(rows: Outcomes, wanted: float) -> tuple[float, str]:
-    """The c0 that defers least and reaches the wanted accuracy."""
-    ladder = _Ladder(rows)
-    accuracy = ladder.accuracy(wanted)
+    """Returns the c0 that defers least and reaches the wanted accuracy, or the nearest and why it falls short."""
+    steps = _C0Steps(rows)
+    accuracy = steps.accuracy(wanted)
     if (enough := accuracy >= wanted - 1e-12).any():
-        return ladder.shortest(int(enough.argmax())), ""
+        return steps.shortest(int(enough.argmax())), ""
     # Rounded down, or 99.96% would be said to fall short of 100% as "100.0%".
     best, either = (
         np.floor(1000 * share + 1e-9) / 1000
@@ -208,7 +221,7 @@ def _for_accuracy(rows: Outcomes, wanted: float) -> tuple[float, str]:
             f"Out of reach: the best that any c0 gives on the validation rows is {best:.1%}. There the model is right"
             f" on {rows.model_right.mean():.1%}, and the expert on {rows.expert_right.mean():.1%}. {why}"
         )
-    return ladder.shortest(int(accuracy.argmax())), shortfall
+    return steps.shortest(int(accuracy.argmax())), shortfall
 
 
 def _measure(
@@ -218,9 +231,9 @@ def _measure(
     shortfall: str,
     test: Outcomes,
     log: Outcomes | None,
-    theirs: _Rule | None,
+    theirs: _Strategy | None,
     wanted: float | None,
-) -> Setting:
+) -> C0Setting:
     asked, traffic = test.where_asked(), log or test
     deferred, right = traffic.routed.first_asked(c0) != NOBODY, asked.routed.by_rule(c0).right
     accuracy = mean(right) if len(asked) else None
@@ -234,4 +247,4 @@ def _measure(
     if not shortfall and goal == "current_accuracy" and accuracy_change and accuracy_change.negative:
         note = "Reached on the validation rows, but the accuracy on the test rows falls short of it."
     own = test.rule.pricing.expert_c0s_at(c0)
-    return Setting(goal, title, not shortfall, c0, mean(deferred), accuracy, note, rate_change, accuracy_change, own)
+    return C0Setting(goal, title, not shortfall, c0, mean(deferred), accuracy, note, rate_change, accuracy_change, own)

@@ -57,7 +57,7 @@ class Example:
 
 
 def reliability(predicted: NDArray[np.float32], right: NDArray[np.bool_] | NDArray[np.floating]) -> Reliability:
-    """The bins hold about as many rows each. Equal predictions share one."""
+    """Compares predicted and observed accuracy in bins of about as many rows each. Equal predictions share a bin."""
     count = int(np.clip(len(right) // _FEWEST_IN_BIN, 1, _MOST_BINS))
     bin_of = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
     members = (bin_of == each for each in np.unique(bin_of))
@@ -66,7 +66,7 @@ def reliability(predicted: NDArray[np.float32], right: NDArray[np.bool_] | NDArr
 
 
 def by_class(asked: Scored, classes: tuple[str, ...], c0: float) -> list[ClassResult]:
-    """The classes that have rows, from the expert's largest lead to the model's."""
+    """Returns the figures of each class that has rows, from the expert's largest lead to the model's."""
     routed, results = asked.routed, []
     ours, alone = routed.by_rule(c0), routed.sending(np.full(len(asked), NOBODY), c0)
     for label in np.unique(routed.truth).tolist():

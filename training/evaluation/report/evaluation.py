@@ -10,10 +10,17 @@ from model_store.manifest import FittedExpert, Measure
 from model_store.rule import MAX_C0, defers
 from training.data.classes import quoted
 from training.evaluation.bootstrap import Estimate, difference, mean
-from training.evaluation.comparison import AtRate, Comparison, accuracy_curve, cost_curve, watched_class, with_rates_of
+from training.evaluation.comparison import (
+    AtRate,
+    StrategyComparison,
+    accuracy_curve,
+    cost_curve,
+    watched_class,
+    with_rates_of,
+)
 from training.evaluation.held_out import estimate_notes, rival_notes
 from training.evaluation.report.against import Against
-from training.evaluation.report.c0_advice import Goals, Setting, for_goals, never_asking, recommend
+from training.evaluation.report.c0_advice import C0Setting, Goals, for_goals, never_asking, recommend
 from training.evaluation.report.diagnostics import ClassResult, Example, Reliability, by_class, examples, reliability
 from training.evaluation.report.experts import ExpertResult, by_expert
 from training.evaluation.report.guarantee import Guarantee
@@ -29,7 +36,7 @@ _COSTS_SHOWN = 3
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Costs are per 100 inputs. Accuracies and rates are percentages."""
+    """A bundle's report as data. Costs are per 100 inputs, and accuracies and rates are percentages."""
 
     bundle: str
     data: str
@@ -42,9 +49,9 @@ class Evaluation:
     cautions: list[str]
     notices: list[str]
     model_accuracy: Estimate  # On all test rows.
-    comparison: Comparison | None
-    settings: list[Setting]
-    cost_curve: list[Comparison]
+    comparison: StrategyComparison | None
+    settings: list[C0Setting]
+    cost_curve: list[StrategyComparison]
     accuracy_curve: list[AtRate]
     reliability: dict[str, Reliability]
     classes: list[ClassResult]
@@ -60,7 +67,7 @@ class Evaluation:
 
     @property
     def partly_answered(self) -> bool:
-        """Then costs and accuracies are of the answered rows, while deferral rates are of all."""
+        """Whether costs and accuracies are of the answered rows only, while deferral rates are of all."""
         return self.rows["test_answered"] < self.rows["test"] or "whole_log" in self.rows
 
     def as_json(self) -> str:
@@ -151,7 +158,7 @@ def _pricing_notes(trial: Trial, goals: Goals) -> list[str]:
     return lines
 
 
-def _rivals(comparison: Comparison, trial: Trial, goals: Goals) -> list[str]:
+def _rivals(comparison: StrategyComparison, trial: Trial, goals: Goals) -> list[str]:
     experts, rule = trial.test.rule.experts, comparison.tuned.get("simple_rule")
     lines = rival_notes(rule, comparison.best_expert, trial.dataset.classes, team=len(experts) > 1)
     if goals.current is not None and len(experts) > 1:
@@ -160,8 +167,10 @@ def _rivals(comparison: Comparison, trial: Trial, goals: Goals) -> list[str]:
     return lines
 
 
-def _one_advice(found: Verdict, settings: list[Setting], trial: Trial, goals: Goals) -> tuple[Verdict, list[Setting]]:
-    """When asking doesn't pay at the price, the verdict and the table must name the same c0."""
+def _one_advice(
+    found: Verdict, settings: list[C0Setting], trial: Trial, goals: Goals
+) -> tuple[Verdict, list[C0Setting]]:
+    """Makes the verdict and the table name the same c0, when asking doesn't pay at the price."""
     asked, others = trial.test.where_asked(), [each for each in settings if each.goal != "lowest_cost"]
     for each in [] if trial.bundle.manifest.calibrated else settings:
         saving = difference(asked.costs(False, goals.c0), asked.costs(defers(asked.gain, each.c0), goals.c0))
@@ -175,8 +184,8 @@ def _one_advice(found: Verdict, settings: list[Setting], trial: Trial, goals: Go
     ]
 
 
-def _needs_other_answers(setting: Setting, trial: Trial) -> bool:
-    """Whether its goal rests on how the expert does on rows that it never answered."""
+def _needs_other_answers(setting: C0Setting, trial: Trial) -> bool:
+    """Returns whether a setting's goal rests on how the expert does on rows that it never answered."""
     searched = setting.goal == "current_accuracy" or (
         setting.goal == "lowest_cost" and not trial.bundle.manifest.calibrated
     )
@@ -185,7 +194,7 @@ def _needs_other_answers(setting: Setting, trial: Trial) -> bool:
 
 
 def _on_all_rows(test: Outcomes, c0: float) -> list[str]:
-    """Between an expert who is always right where it wasn't asked, and one who never is."""
+    """Bounds the costs, between an expert who is always right where it wasn't asked and one who never is."""
     best, worst = (replace(test, expert_right=np.nan_to_num(test.expert_right, nan=right)) for right in (1, 0))
 
     def span(deferred: NDArray[np.bool_] | bool) -> str:
@@ -239,7 +248,7 @@ def _basis(trial: Trial) -> str:
 
 
 def _cautions(trial: Trial, goals: Goals) -> list[str]:
-    """What a reader must know before trusting the verdict."""
+    """Returns what a reader must know before trusting the verdict."""
     manifest, tuning = trial.bundle.manifest, len(trial.validation.where_asked())
     cautions = [*trial.doubts, *coverage_warnings(trial.dataset, manifest.input)]
     if warning := unlike_warning(trial.dataset, trial.tuning, trial.test):

@@ -41,7 +41,7 @@ class ExpertResult:
 
 
 def by_expert(dataset: Dataset, asked: Scored, c0: float) -> list[ExpertResult]:
-    """From the one who is asked most."""
+    """Returns each expert's figures, starting with the one who is asked most."""
     routed, rule = asked.routed, asked.rule
     ours, first = routed.by_rule(c0), routed.first_asked(c0)
     standing = routed.unaided(first, c0).right

@@ -21,7 +21,7 @@ _CHECKSUM_SHOWN = 16
 
 @dataclass(frozen=True)
 class GoalResult:
-    """`share` repeats the flag. `measured` and `could_certify` are percentages."""
+    """How one goal fared. `share` repeats the flag, and `measured` and `could_certify` are percentages."""
 
     measure: str
     of_class: str | None
@@ -49,9 +49,9 @@ class Guarantee:
     assumptions: list[str] = field(default_factory=list)
 
 
-def guarantee(trial: Trial, goals: Goals, store: Store, device: Device) -> Guarantee:
+def guarantee(trial: Trial, goals: Goals, store: Store, device: Device = "cpu") -> Guarantee:  # SHIM: drop device
     assert goals.guarantee is not None
-    trial = _untouched(trial, store, device)
+    trial = _untouched(trial, store)
     rows = trial.test.routed.for_goals(goals.c0, trial.dataset.groups[trial.test.indices])
     if obstacle := _obstacle(trial, goals):
         found = refused(goals.guarantee, obstacle)
@@ -77,13 +77,13 @@ def guarantee(trial: Trial, goals: Goals, store: Store, device: Device) -> Guara
     )
 
 
-def _untouched(trial: Trial, store: Store, device: Device) -> Trial:
-    """Without test rows that are tied to a fitted one, or that a model which serves as the expert was fitted on."""
+def _untouched(trial: Trial, store: Store) -> Trial:
+    """Drops the test rows that are tied to a fitted one, or that a model which serves as the expert was fitted on."""
     dataset = trial.dataset
     kept = ~np.isin(trial.test.indices, leaked_rows(dataset.splits, dataset.groups) if trial.own_data else [])
     if trial.expert.kind == "model":
         expert = store.open(f"{trial.expert.name}@{trial.expert.version}")
-        known = seen_by(expert, trial, device)
+        known = seen_by(expert, trial)
         kept &= known.unseen[trial.test.indices]
         doubts = [f"Of the expert {expert.reference}: {each}" for each in known.doubts]
         trial = replace(trial, doubts=[*trial.doubts, *doubts], overlaps=trial.overlaps or known.overlaps)
@@ -105,7 +105,7 @@ def _obstacle(trial: Trial, goals: Goals) -> str | None:
 
 
 def _minding_gaps(found: Certificate, rows: GoalRows, goals: Goals) -> Certificate:
-    """Where missing answers counted as misses, they are the first thing to mend, and more such rows won't help."""
+    """Blames a refusal on missing answers where they counted as misses, since more such rows won't help."""
     if found.certified or found.tested_c0 is None:
         return found
     gaps = rows.serve(found.tested_c0).labels == NOT_ASKED
@@ -144,7 +144,7 @@ def _promised(goal: Goal, trial: Trial) -> str:
 
 
 def _policy(rule: Rule, goals: Goals, c0: float) -> dict[str, Any]:
-    """It sets every field that the promise rests on, so that nothing is left over from the policy in force."""
+    """Returns a policy with every field that the promise rests on, so that none is left from the one in force."""
     own = rule.pricing.expert_c0s_at(c0)
     policy: dict[str, Any] = {"c0": c0, "costs": goals.costs, "combine": rule.pricing.combine}
     policy["max_experts"] = rule.max_experts

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Sequence
 
 from training.evaluation.bootstrap import Estimate
-from training.evaluation.comparison import STRATEGIES, Comparison
+from training.evaluation.comparison import STRATEGIES, StrategyComparison
 from training.evaluation.report.against import Against
-from training.evaluation.report.c0_advice import Setting
+from training.evaluation.report.c0_advice import C0Setting
 from training.evaluation.report.evaluation import Evaluation
 from training.evaluation.report.experts import EXPERTS_SHOWN, ExpertResult
 from training.evaluation.report.guarantee import Guarantee
@@ -83,7 +83,7 @@ def _against(found: Against, evaluation: Evaluation) -> list[str]:
     return lines + [_wrap(each, "  ") for each in found.notes]
 
 
-def _table(comparison: Comparison, evaluation: Evaluation) -> list[str]:
+def _table(comparison: StrategyComparison, evaluation: Evaluation) -> list[str]:
     lines = [f"{'':<28}{'system cost':>25}{evaluation.measure:>10}{'deferred':>10}{'Deferral saves':>29}"]
     for name, result in comparison.results.items():
         saving = _span(result.saving, "+.2f") if result.saving else ""
@@ -123,8 +123,11 @@ def _experts(experts: Sequence[ExpertResult], measure: str) -> list[str]:
     return lines + [f"The JSON has the other {more:,}."] * (more > 0)
 
 
-def _setting(setting: Setting, measure: str, *, partly_answered: bool) -> list[str]:
-    """Rates are of all rows and accuracies of the answered ones, so where those differ each has a line of its own."""
+def _setting(setting: C0Setting, measure: str, *, partly_answered: bool) -> list[str]:
+    """Returns a setting's lines.
+
+    Rates are of all rows and accuracies of the answered ones, so where those differ each has a line of its own.
+    """
     start = f"  {setting.title}: {'' if setting.reachable else 'nearest is '}c0 = {setting.c0}"
     rate = f"defers {setting.deferral_rate.value:.1f}%"
     accuracy = f"{measure} {_span(setting.accuracy, '.1f', '%')}" if setting.accuracy else ""
