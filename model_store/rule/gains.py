@@ -124,7 +124,7 @@ def _saved_by_combining(
 def ranked(gains: Floats, c0: ArrayLike) -> tuple[Indices, NDArray[np.bool_]]:
     """Returns each input's experts from best to worst, and whether each expert, by index, is worth asking."""
     gains, c0 = np.asarray(gains, np.float32), np.asarray(c0, np.float32)
-    return (c0 - gains).argsort(kind="stable"), defers(gains, c0)
+    return (c0 - gains).argsort(kind="stable"), gains > c0
 
 
 def choose(gains: Floats, c0: ArrayLike, available: ArrayLike = True) -> Indices:

@@ -103,7 +103,7 @@ class Scorer:
         metrics.BATCH_SIZE.observe(len(tensors))
         outputs = pack(scores, beliefs=bool(self.bundle.manifest.experts))
         # NaN > c0 is false, so an unchecked NaN would be answered as if the model were sure.
-        finite = np.isfinite(scores.probabilities.sum(axis=1) + outputs.sum(axis=1, dtype=np.float64)).tolist()
+        finite = np.isfinite(np.concatenate([scores.probabilities, outputs], axis=1)).all(axis=1).tolist()
         self._failing = not any(finite)
         version, classes, batch = self.bundle.version, self.bundle.manifest.classes, scores.probabilities
         return [

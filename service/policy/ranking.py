@@ -93,10 +93,20 @@ class Ranker:
         usual = rule.c0s.tolist()
         c0s = [usual if override is None else [override] * len(usual) for override in overrides]
         order, worth = ranked(gains, rule.c0s if overrides.count(None) == len(overrides) else c0s)
-        labels = [self._labels[label] for label in found.labels.tolist()]
-        numbers = found.confidence, found.risk, found.expert_accuracy, found.risks_after, gains
-        columns = labels, *[each.tolist() for each in numbers], c0s, order.tolist(), worth.tolist()
-        return list(map(ExpertRanking._make, zip(*columns, [found.beliefs is not None] * len(labels), strict=True)))
+        columns = zip(
+            map(self._labels.__getitem__, found.labels.tolist()),
+            found.confidence.tolist(),
+            found.risk.tolist(),
+            found.expert_accuracy.tolist(),
+            found.risks_after.tolist(),
+            gains.tolist(),
+            c0s,
+            order.tolist(),
+            worth.tolist(),
+            [found.beliefs is not None] * len(c0s),
+            strict=True,
+        )
+        return list(map(ExpertRanking._make, columns))
 
     def after(self, belief: bytes, answers: Chain, policy: Policy, override: float | None) -> ExpertRanking | None:
         """Returns the ranking after these answers, or None if this version has no channel or class for one."""

@@ -37,6 +37,8 @@ class Capacity:
 
         Any cap in money is one, since prices differ.
         """
+        if not self.spend_caps:
+            return self.allowances.get(name)
         found = [each.for_call(self.quotes[name]) for each in self._spend_caps_on(name)]
         found += filter(None, [self.allowances.get(name)])
         return min(found, key=lambda allowance: allowance.share) if found else None
@@ -90,7 +92,7 @@ class Router:
 
     def __init__(self, team: Team, recent: Iterable[tuple[float, float]] = ()) -> None:
         """Starts from the gain and the c0 of each `recent` decision."""
-        self._members = team.members
+        self._members, self._names = team.members, [each.name for each in team.members]
         self._overall = Limiter(gain + self._shift(c0) for gain, c0 in recent)
         self._by_expert: defaultdict[str, Limiter] = defaultdict(Limiter)
         self._lock = threading.Lock()  # New inputs and experts' answers reach the limiters from different threads.
@@ -164,7 +166,7 @@ class Router:
         observed: list[Observation] | None,
     ) -> tuple[int, float, str | None]:
         """Returns the member to ask, how far its own cap raised its threshold, and why nobody can be asked, if so."""
-        names = [each.name for each in self._members]
+        names = self._names
         wanted = [each for each in ranking.order if ranking.worth[each] and names[each] not in passed_over]
         if not wanted:
             return ranking.order[0], 0, "gain_below_threshold"

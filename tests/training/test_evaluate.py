@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from matplotlib.figure import Figure
 
 from model_store.manifest import FittedExpert
 from model_store.store import Store
@@ -144,6 +145,12 @@ def run(folder, rows, *flags):
     return (folder / "out" / "report.html").read_text(), json.loads((folder / "out" / "report.json").read_text())
 
 
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Drawing takes most of a report's time, and the tests that count charts still do it."""
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+
+
 def test_the_report_on_1000_classes_stands_alone_and_keeps_text_as_text(tmp_path, capsys):
     classes = [f"<script>$\\frac{{{index}$ 猫" for index in range(1000)]
     simulated = FittedExpert(kind="specialist", name="specialist:500:0.9", simulated=True)
@@ -186,6 +193,7 @@ def test_a_mistake_is_named(tmp_path, flags, message):
 
 
 @pytest.mark.parametrize("threshold", ["0", "0.09", "0.5"])
+@pytest.mark.usefixtures("no_charts")
 def test_no_win_is_claimed_over_a_rule_that_cannot_review(tmp_path, capsys, threshold):
     publish(tmp_path, spec=ROW, classes=("cat", "dog"))
     rows = [row | {"expert": row["label"]} for row in [EASY] * 150 + [HIDDEN] * 50]
@@ -202,6 +210,7 @@ def test_a_win_over_a_rule_that_happened_to_review_nothing_says_so(tmp_path):
     assert found.rule_verdict.headline.endswith("under 0.4, which reviews none of these rows")
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_a_log_of_hard_rows_never_advises_sending_everything_to_the_expert(tmp_path, capsys):
     publish(tmp_path, spec=ROW)
     rows = [case(0, False, True, None)] * 900 + [HARD] * 60 + [MISSED] * 40
@@ -237,6 +246,7 @@ def test_an_uncalibrated_gain_that_pays_at_another_cut_is_not_turned_off(tmp_pat
 @pytest.mark.parametrize(
     ("hard", "why"), [(case(0.9, True, False, False), "Both are wrong on 25.0%"), (MISSED, "the gain can't tell")]
 )
+@pytest.mark.usefixtures("no_charts")
 def test_an_accuracy_out_of_reach_is_explained(tmp_path, hard, why):
     publish(tmp_path, spec=ROW)
     note = run(tmp_path, split([EASY] * 150 + [hard] * 50), "--accuracy", "0.9")[1]["settings"][-1]["note"]
@@ -245,6 +255,7 @@ def test_an_accuracy_out_of_reach_is_explained(tmp_path, hard, why):
 
 
 @pytest.mark.parametrize(("fitted_c0", "flags", "used"), [(0.1, [], 0.1), (1e300, [], 1000), (5000, ["--c0", "2"], 2)])
+@pytest.mark.usefixtures("no_charts")
 def test_the_report_says_whose_c0_it_used_and_advises_none_that_a_policy_refuses(tmp_path, fitted_c0, flags, used):
     publish(tmp_path, spec=ROW, c0=fitted_c0)
     page, figures = run(tmp_path, split([EASY] * 150 + [HIDDEN] * 50), *flags)

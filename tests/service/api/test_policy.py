@@ -2,7 +2,6 @@ import base64
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from tests.kit.bundles import EASY, HARD, picture, publish
@@ -14,7 +13,7 @@ def test_c0_changes_under_load_on_every_worker_and_outlasts_a_restart(serve):
     c0_of_version = {1: 0.1}
 
     def on_a_new_connection(_):
-        return httpx.post(f"{server.url}/predict", content=HARD, verify=False).raise_for_status().json()
+        return server.predict(HARD, headers={"connection": "close"})
 
     with ThreadPoolExecutor(8) as pool:
         during = pool.map(on_a_new_connection, range(120))
@@ -116,6 +115,7 @@ def test_a_preview_fills_a_queue_that_nobody_works_through_and_not_one_that_is_k
     assert proposed["expected_error"] == pytest.approx((4 * 0.1 + 16 * 0.6) / 20)
 
 
+@pytest.mark.databases("sqlite")
 def test_a_preview_bills_no_audits_once_there_is_no_expert_to_do_them(serve):
     earlier = serve()
     earlier.set_policy(audit_rate=1, price=2)
@@ -126,6 +126,7 @@ def test_a_preview_bills_no_audits_once_there_is_no_expert_to_do_them(serve):
     assert preview["current"]["spend"] == preview["proposed"]["spend"] == server.get("/stats")["money"]["spent"] == 0
 
 
+@pytest.mark.databases("sqlite")
 def test_a_bundle_with_a_c0_past_the_policys_limit_is_served_at_the_limit(serve, store):
     publish(store, "dear", c0=5000)
     assert serve("--model", "dear").predict(HARD)["c0"] == 1000

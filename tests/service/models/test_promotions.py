@@ -11,6 +11,8 @@ from tests.kit.bundles import EASY, HARD, publish
 from tests.kit.server import eventually
 from tests.kit.traffic import steady_traffic
 
+pytestmark = pytest.mark.databases("sqlite")
+
 
 def served(server):
     reply = server.predict(EASY, headers={"connection": "close"})

@@ -10,8 +10,17 @@ from tests.kit.server import eventually
 
 
 @pytest.mark.process
-@pytest.mark.parametrize("expert", ["queue", "model:big"])
-def test_a_cap_is_met_exactly_under_64_clients_audits_overrides_and_a_kill(serve, store, expert):
+def test_a_cap_is_met_exactly_under_64_clients_audits_overrides_and_a_kill(serve, store):
+    meets_the_cap_exactly(serve, store, "queue")
+
+
+@pytest.mark.process
+@pytest.mark.databases("postgresql")
+def test_a_cap_is_met_exactly_when_workers_ask_the_expert_themselves(serve, store):
+    meets_the_cap_exactly(serve, store, "model:big")
+
+
+def meets_the_cap_exactly(serve, store, expert):
     publish(store, "big")
     server = serve("--workers", 2, "--expert", expert)
     server.set_policy(max_consultations={"count": 100, "per": "month", "pace": "none"}, audit_rate=0.5, price=2)
@@ -49,6 +58,7 @@ def test_an_earlier_period_does_not_count_and_a_fallback_gives_its_place_back(se
     assert [server.predict(HARD)["decision"] for _ in range(2)] == ["defer", "predict"]
 
 
+@pytest.mark.databases("sqlite")
 def test_a_case_is_billed_at_the_price_and_c0_of_its_own_time(serve):
     server = serve()
     server.set_policy(price=0.25)

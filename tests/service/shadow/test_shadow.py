@@ -148,6 +148,7 @@ def test_a_burst_is_handed_over_in_small_steps_and_none_of_it_is_lost(serve, mon
     assert [len(batch.requests) for batch in sent[1:]] == [64, 64, 22]
 
 
+@pytest.mark.databases("sqlite")
 def test_scores_that_cannot_be_written_are_counted_as_dropped(serve, store, monkeypatch):
     def away_once(*_):
         monkeypatch.undo()

@@ -43,33 +43,41 @@ def only(answers, who):
 def test_with_every_answer_the_cost_is_that_of_the_services_rule(policy):
     beliefs, truth, answers = world(500, 0)
     rule = priced(expert_c0s={"a": 0.3, "c": 0}, **policy)
-    work = assessed(rule, beliefs, truth, answers).by_rule(C0)
+    found = assessed(rule, beliefs, truth, answers).by_rule(C0)
     played = run_chains(beliefs, CHANNELS, answers, [0.3, C0, 0], COSTS, **policy)
-    assert work.costs == pytest.approx(mistake_costs(truth, played.labels, COSTS) + played.consultation)
-    assert work.asked.tolist() == [(played.asked == expert).sum() for expert in range(3)]
-    assert work.labelled.tolist() == np.bincount(played.labels).tolist()
-    assert (work.estimated, work.unchecked) == (0, 0)
+    assert found.costs == pytest.approx(mistake_costs(truth, played.labels, COSTS) + played.consultation)
+    assert found.asked.tolist() == [(played.asked == expert).sum() for expert in range(3)]
+    assert found.labelled.tolist() == np.bincount(played.labels).tolist()
+    assert (found.estimated, found.unchecked) == (0, 0)
 
 
 @pytest.mark.parametrize("policy", POLICIES[:2])
 @pytest.mark.slow
 def test_one_answer_a_row_gives_the_full_cost_even_when_the_channels_flatter(policy):
-    rule, gaps, held, naive = priced(**policy), [], [], []
+    rule, gaps, held = priced(**policy), [], []
     for seed in range(40):
         beliefs, truth, answers = world(1500, seed, overrated=1.5)
         full = 100 * assessed(rule, beliefs, truth, answers).by_rule(C0).costs.mean()
         who = np.random.default_rng([seed, 1]).choice(3, len(truth), p=[0.5, 0.3, 0.2])
-        work = assessed(rule, beliefs, truth, only(answers, who)).by_rule(C0)
-        estimate = mean(work.costs)
+        found = assessed(rule, beliefs, truth, only(answers, who)).by_rule(C0)
+        estimate = mean(found.costs)
         gaps.append(estimate.value - full)
         held.append(estimate.low <= full <= estimate.high)
-        unanswered = assessed(rule, beliefs, truth, np.full_like(answers, NOT_ASKED)).by_rule(C0)
-        naive.append(100 * unanswered.costs.mean() - full)
-        assert work.estimated > 0.3
-        assert (work.unchecked, unanswered.unchecked) == (0, pytest.approx(unanswered.deferred.mean()))
+        assert found.estimated > 0.3
+        assert found.unchecked == 0
     assert abs(np.mean(gaps)) < 1
-    assert np.mean(naive) < -8
     assert np.mean(held) >= 0.9
+
+
+@pytest.mark.parametrize("policy", POLICIES[:2])
+def test_with_no_real_answers_flattering_channels_go_uncorrected_and_that_is_counted(policy):
+    beliefs, truth, answers = world(5000, 0, overrated=1.5)
+    full, unanswered = (
+        assessed(priced(**policy), beliefs, truth, each).by_rule(C0)
+        for each in (answers, np.full_like(answers, NOT_ASKED))
+    )
+    assert 100 * (unanswered.costs.mean() - full.costs.mean()) < -8
+    assert unanswered.unchecked == pytest.approx(unanswered.deferred.mean())
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -79,10 +87,10 @@ def test_true_channels_give_the_full_cost_even_when_chance_didnt_pick_who_answer
     rule = priced(**policy)
     full = assessed(rule, beliefs, truth, answers).by_rule(C0)
     routed = assessed(rule, beliefs, truth, only(answers, np.digitize(beliefs.probabilities[:, 1], [0.2, 0.4])))
-    work = routed.by_rule(C0)
-    assert work.costs.mean() == pytest.approx(full.costs.mean(), abs=0.012)
-    assert work.asked == pytest.approx(full.asked, rel=0.03)
-    assert (work.unchecked > 0.05) == ("max_experts" in policy)
+    found = routed.by_rule(C0)
+    assert found.costs.mean() == pytest.approx(full.costs.mean(), abs=0.012)
+    assert found.asked == pytest.approx(full.asked, rel=0.03)
+    assert (found.unchecked > 0.05) == ("max_experts" in policy)
     assert "Chance didn't decide" in assignment_warning(routed)
 
 
@@ -92,9 +100,9 @@ def test_a_chains_second_step_is_corrected_too_where_rows_have_two_answers():
     rule = priced(combine=True, max_experts=2)
     missing = np.random.default_rng(3).integers(3, size=len(truth))
     routed = assessed(rule, beliefs, truth, np.where(np.arange(3) == missing[:, None], NOT_ASKED, answers))
-    full, work = assessed(rule, beliefs, truth, answers).by_rule(0.01), routed.by_rule(0.01)
+    full, found = assessed(rule, beliefs, truth, answers).by_rule(0.01), routed.by_rule(0.01)
     assert full.asked.sum() > 1.2 * full.deferred.sum()
-    assert (work.costs.mean(), work.unchecked) == (pytest.approx(full.costs.mean(), abs=0.012), 0)
+    assert (found.costs.mean(), found.unchecked) == (pytest.approx(full.costs.mean(), abs=0.012), 0)
     assert assignment_warning(routed) is None
 
 
