@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from service.ledger import Ledger, Transaction, exports, tables, totals
-from service.ledger.quotas import Account, Quota
+from service.accounting.totals import TotalsDelta
+from service.ledger import Ledger, decisions, tables, totals
+from service.ledger.caps import QuotaUsage
+from service.ledger.keys import Quota
 from service.ledger.schema import prepare
 from tests.kit.in_process import InProcess
 from tests.releases.databases import restored
@@ -47,8 +49,8 @@ def test_every_decision_and_the_bill_are_kept_and_each_question_becomes_a_consul
         assert server.get("/stats")["money"] == {"consultations": 7, "spent": 8.75, "committed": 0}
 
     with closing(Ledger(database)) as ledger, ledger.read() as transaction:
-        recount = Transaction(transaction.connection, 0)
-        for decision in exports.every(transaction, totals.ALL_TIME):
+        recount = TotalsDelta()
+        for decision in decisions.every(transaction, totals.ALL_TIME):
             recount.count(decision)
         for stored, counted in [
             (totals.by_expert(transaction), recount.by_expert),
@@ -66,7 +68,7 @@ def test_what_a_client_had_used_counts_against_its_limits(database):
             transaction.connection.exec_driver_sql("UPDATE decisions SET client = 'shop'")
         prepare(ledger)
         with ledger.read() as transaction:
-            transaction.now = next(iter(exports.every(transaction, totals.ALL_TIME))).created_at
-            account = Account(transaction, "shop", Quota(per="month"))
+            transaction.now = next(iter(decisions.every(transaction, totals.ALL_TIME))).created_at
+            account = QuotaUsage(transaction, "shop", Quota(per="month"))
             stored = sum(len(row.content) for row in transaction.connection.execute(tables.inputs.select()))
     assert (account.consultations, account.stored_bytes) == (7, stored) != (7, 0)

@@ -97,8 +97,6 @@ class GoalRows:
         missed = (labels != (self.answers if goal.measure == "agreement" else self.truth)) | (labels < 0)
         return MissCount(int((missed & counted).sum()), int(counted.sum()))
 
-    tally = count_misses  # SHIM
-
 
 @dataclass(frozen=True)
 class GoalTest:
