@@ -19,7 +19,7 @@ _TEXT = Input(KINDS["text"], "My card hasn't arrived. " * 40)
 
 
 def decide(ledger: Ledger, count: int, first: int = 0) -> float:
-    """One in ten keeps its input. Returns the seconds that it took."""
+    """Records decisions, of which one in ten keeps its input, and returns the seconds that it took."""
     started = time.perf_counter()
     with ledger.write() as transaction:
         made = [answered_by_model(transaction.now, reference=f"{n % 1000}/{n}") for n in range(first, first + count)]

@@ -23,7 +23,7 @@ from service.models.promotions import ServedModel
 from service.models.scoring import Compute
 from service.policy.policy import Policy
 from service.policy.team import Handover, Member, Team
-from service.review.leases import Hold, Reviews
+from service.review.leases import PresentedLease, Reviews
 from service.scheduling import clock
 from tests.kit.bundles import publish
 from tests.kit.decisions import answered_by_model, asking
@@ -34,13 +34,13 @@ _SPAN = 30 * clock.DAY
 
 
 def _decision(now: int, draw: random.Random) -> Decision:
-    """One in twenty is audited, and has its truth."""
+    """Makes up a decision. One in twenty is audited, and has its truth."""
     decision = answered_by_model(now, confidence=draw.betavariate(4, 1), audit_probability=0.05)
     return asking(replace(decision, truth="cat"), "audit").answered("cat", now) if draw.random() < 0.05 else decision
 
 
 def filled(path: Path, rows: int, pending: int) -> Ledger:
-    """The rows are spread evenly over the last 30 days, and the pending cases evenly among them."""
+    """Returns a ledger whose rows are spread evenly over the last 30 days, with the pending cases among them."""
     ledger, draw, start = Ledger(f"sqlite:///{path}"), random.Random(0), clock.now() - _SPAN
     prepare(ledger, "default")
     for first in range(0, rows, _CHUNK):
@@ -61,7 +61,14 @@ def filled(path: Path, rows: int, pending: int) -> Ledger:
     return ledger
 
 
-def _claim(ledger: Ledger, model: ServedModel, order: cases.Order) -> Callable[[], float]:
+def served_model(folder: Path) -> ServedModel:
+    publish(folder / "models")
+    store = Store(folder / "models")
+    return ServedModel(store, "default", store.open("default"), Compute("cpu", 1, 1), "score")
+
+
+def claiming(ledger: Ledger, model: ServedModel, order: cases.Order) -> Callable[[], float]:
+    """Returns a function that claims and answers a case, and gives the seconds that the claim took."""
     team = Team((Member("default", "queue", Handover.QUEUE),))
     dispatcher = Dispatcher(model, team, sends_webhooks=False)
     reviews = Reviews(ledger, dispatcher, lease_seconds=300, order=order, show_model_label=False)
@@ -71,7 +78,7 @@ def _claim(ledger: Ledger, model: ServedModel, order: cases.Order) -> Callable[[
         claim = reviews.claim("reviewer")
         seconds = time.perf_counter() - started
         assert claim is not None
-        reviews.answer(Hold(claim.case.id, str(claim.case.lease)), "cat")
+        reviews.answer(PresentedLease(claim.case.id, str(claim.case.lease)), "cat")
         return seconds
 
     return timed
@@ -94,14 +101,12 @@ def main() -> None:
     flags = parser.parse_args()
     rows = flags.rows
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        publish(Path(folder, "models"))
-        store = Store(Path(folder, "models"))
-        model = ServedModel(store, "default", store.open("default"), Compute("cpu", 1, 1), "score")
+        model = served_model(Path(folder))
         small = filled(Path(folder, "small.db"), 1000, 1000)
         large = filled(Path(folder, "large.db"), rows, rows // 10)
         print(f"Medians with 1,000 rows, all pending, and with {rows:,}, a tenth pending:")
-        _compare("claim, oldest first", _claim(small, model, "oldest"), _claim(large, model, "oldest"), 200)
-        _compare("claim, largest gain first", _claim(small, model, "gain"), _claim(large, model, "gain"), 200)
+        _compare("claim, oldest first", claiming(small, model, "oldest"), claiming(large, model, "oldest"), 200)
+        _compare("claim, largest gain first", claiming(small, model, "gain"), claiming(large, model, "gain"), 200)
 
         medium = filled(Path(folder, "medium.db"), rows // 10, rows // 100)
         servers = [stack.enter_context(Server(folder, "--database", each.name)) for each in (medium, large)]

@@ -1,4 +1,4 @@
-"""python -m service.keys create|limit|list|revoke"""
+"""The command `python -m service.keys create|limit|list|revoke`."""
 
 import argparse
 import math
@@ -48,7 +48,7 @@ def _limit(transaction: Transaction, arguments: argparse.Namespace) -> str:
         raise DeferralError(f"no key of the role client or admin has the name {name!r}")
     if arguments.limits:
         _change_limits(transaction, name, arguments.limits)
-    return _described(transaction, name, keys.quotas_by_client(transaction).get(name, Quota()))
+    return _describe_quota(transaction, name, keys.quotas_by_client(transaction).get(name, Quota()))
 
 
 def _change_limits(transaction: Transaction, name: str, changes: list[dict[str, Any]]) -> None:
@@ -58,7 +58,7 @@ def _change_limits(transaction: Transaction, name: str, changes: list[dict[str, 
     keys.set_quota(transaction, name, quota)
 
 
-def _described(transaction: Transaction, name: str, quota: Quota) -> str:
+def _describe_quota(transaction: Transaction, name: str, quota: Quota) -> str:
     used, limits = QuotaUsage(transaction, name, quota), []
     if quota.inputs_per_minute is not None:
         limits.append(f"{quota.inputs_per_minute:,} inputs a minute")
@@ -78,7 +78,7 @@ def _list(transaction: Transaction, _arguments: argparse.Namespace) -> str:
         for key in keys.every(transaction)
     ]
     if limited := sorted(keys.quotas_by_client(transaction).items()):
-        lines += ["", "Limits:", *(_described(transaction, name, quota) for name, quota in limited)]
+        lines += ["", "Limits:", *(_describe_quota(transaction, name, quota) for name, quota in limited)]
     return "\n".join(lines) or "There are no keys, so the service is open."
 
 
@@ -123,7 +123,7 @@ def _storage(text: str) -> dict[str, object]:
 
 
 class _Limit(argparse.Action):
-    """The limits share one list, but each may be set only once."""
+    """Collects the limits' flags in one list. Each may be given only once."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
         parser.give_once(self, self.option_strings[0], values)

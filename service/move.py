@@ -1,4 +1,4 @@
-"""python -m service.move SOURCE TARGET"""
+"""The command `python -m service.move SOURCE TARGET`."""
 
 import argparse
 from contextlib import closing

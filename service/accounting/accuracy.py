@@ -41,7 +41,7 @@ class WeightedCounts:
 
 
 def findings(decision: Decision) -> Iterator[tuple[Finding, float, float]]:
-    """Each with whether it holds, and how many decisions this one stands for."""
+    """Yields what a decision shows, each with whether it holds and how many decisions this one stands for."""
     model, expert, truth = decision.model_label, decision.expert_label, decision.truth
     pairs = {"model_right": (model, truth), "expert_right": (expert, truth), "agreed": (model, expert)}
     if decision.decision == "defer":
@@ -71,14 +71,14 @@ def findings(decision: Decision) -> Iterator[tuple[Finding, float, float]]:
 
 
 def _excess(finding: Finding, cost: float | None, right: bool, weight: float) -> Iterator[tuple[Finding, float, float]]:
-    """How far a mistake's cost, and its square, are from 1. Under equal costs there is nothing to store."""
+    """Yields how far a mistake's cost, and its square, are from 1. Under equal costs there is nothing to store."""
     if cost is not None and not right:
         yield f"{finding}_excess", cost - 1, weight
         yield f"{finding}_excess_squared", cost**2 - 1, weight
 
 
 class Estimate(BaseModel):
-    """With its 95% interval."""
+    """A figure with its 95% interval."""
 
     value: float
     low: float
@@ -86,22 +86,22 @@ class Estimate(BaseModel):
     rows: int = Field(description="The decisions that it rests on.")
 
 
-def share(evidence: WeightedCounts) -> Estimate | None:
-    """Wilson's interval, on the number of equally weighted rows that would tell as much."""
-    if evidence.observed == 0:
+def share(counts: WeightedCounts) -> Estimate | None:
+    """Returns the share with Wilson's interval, on the number of equally weighted rows that would tell as much."""
+    if counts.observed == 0:
         return None
-    value = min(1, max(0, evidence.hits / evidence.weight))
+    value = min(1, max(0, counts.hits / counts.weight))
     # Kish's number, or fewer when the heavy rows are the ones in doubt, as when audits thin out on hard traffic.
-    misses_squared = evidence.weight_squared - evidence.hits_squared
-    in_doubt = evidence.hits_squared * (1 - value) ** 2 + misses_squared * value**2
-    rows = evidence.weight**2 / max(evidence.weight_squared, in_doubt / max(value * (1 - value), 1e-6))
+    misses_squared = counts.weight_squared - counts.hits_squared
+    in_doubt = counts.hits_squared * (1 - value) ** 2 + misses_squared * value**2
+    rows = counts.weight**2 / max(counts.weight_squared, in_doubt / max(value * (1 - value), 1e-6))
     centre = (rows * value + _Z**2 / 2) / (rows + _Z**2)
     reach = _Z * math.sqrt(rows * value * (1 - value) + _Z**2 / 4) / (rows + _Z**2)
-    return Estimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=evidence.observed)
+    return Estimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=counts.observed)
 
 
 def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dearest: float) -> Estimate | None:
-    """Of mistakes, for each decision. `finding` counts the labels that were right.
+    """Estimates the cost of mistakes for each decision. `finding` counts the labels that were right.
 
     Mistakes that all cost E[cost²] ÷ E[cost] would have the same mean and variance, so it is a share of that.
     Where none has been seen, the next might cost `dearest`.
@@ -119,12 +119,12 @@ def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dear
 
 
 def stratified(strata: Sequence[tuple[int, WeightedCounts]]) -> Estimate | None:
-    """One share over groups of known size."""
-    return combined([(size, share(evidence)) for size, evidence in strata], most=1)
+    """Estimates one share over groups of known size."""
+    return combined([(size, share(counts)) for size, counts in strata], most=1)
 
 
 def combined(strata: Sequence[tuple[int, Estimate | None]], most: float) -> Estimate | None:
-    """None while any group is unobserved: the others say nothing of it."""
+    """Weights the groups' estimates by size. Returns None while any is unobserved: the others say nothing of it."""
     total = sum(size for size, _ in strata)
     parts = [(size / total, part) for size, part in strata if size and part]
     if not total or len(parts) < sum(size > 0 for size, _ in strata):

@@ -19,6 +19,8 @@ Spelling = Callable[[str], str]
 
 
 class Labels(NamedTuple):
+    """One decision's labels, and the one that they are compared with."""
+
     reference: str  # The truth, or the expert's answer.
     model: str
     final: str | None
@@ -26,6 +28,8 @@ class Labels(NamedTuple):
 
 
 class Reviewed(NamedTuple):
+    """One reviewer's answer, beside the model's and the truth."""
+
     reviewer: str
     answer: str
     model: str
@@ -33,6 +37,8 @@ class Reviewed(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """The labels of a window's latest decisions."""
+
     labels: list[Labels]
     reviewed: list[Reviewed]
     # Of all the traffic in the time that it covers.
@@ -41,7 +47,7 @@ class Sample(NamedTuple):
     cut_at: int | None
 
 
-class Confusion(BaseModel):
+class ClassConfusion(BaseModel):
     label: str = Field(description="The truth, or the expert's answer.")
     model_label: str
     count: int
@@ -68,11 +74,11 @@ class ByClass(BaseModel):
         description="Those with any row, by the top of `model`'s interval, lowest first."
     )
     unseen_classes: int = Field(description="The served model's classes that have no row.")
-    confusions: list[Confusion] = Field(description="The 20 commonest.")
+    confusions: list[ClassConfusion] = Field(description="The 20 commonest.")
 
 
 class ReviewerFigures(BaseModel):
-    """Reviewers get mostly hard cases, and not the same ones, so these don't rank them."""
+    """One reviewer's figures. Reviewers get mostly hard cases, and not the same ones, so these don't rank them."""
 
     name: str
     accuracy: Estimate | None = Field(description="On their cases that have truth, after their corrections.")
@@ -91,7 +97,7 @@ def breakdown(truths: Sample, answered: Sample, classes: Sequence[str]) -> Break
 
     @cache
     def spelt(label: str) -> str:
-        """Versions of one model may spell a class differently."""
+        """Returns one spelling for each class, since versions of one model may spell it differently."""
         return names.setdefault(fold(label), label)
 
     return Breakdown(
@@ -138,7 +144,7 @@ def _by_class(sample: Sample, classes: Sequence[str], spelt: Spelling, *, is_tru
         classes=sorted(figures, key=lambda each: (round(each.model.high, 9), each.model.value, each.label)),
         unseen_classes=sum(name not in given for name in classes),
         confusions=[
-            Confusion(
+            ClassConfusion(
                 label=label,
                 model_label=model,
                 count=-minus_count,

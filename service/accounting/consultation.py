@@ -35,17 +35,17 @@ class Consultation:
 
     @property
     def charged(self) -> bool:
-        """Whether it is on the bill."""
+        """Whether the consultation is on the bill."""
         maybe_paid = self.unconfirmed_calls > 0 and self.status != "pending"
         return self.status in ("answered", "unanswered") or self.unusable or maybe_paid
 
     @property
     def reserved(self) -> bool:
-        """Whether it is charged or may yet be. This is what a cap limits."""
+        """Whether the consultation is charged or may yet be. This is what a cap limits."""
         return self.charged or self.status == "pending"
 
     @property
-    def ended_in_vain(self) -> bool:
+    def ended_without_answer(self) -> bool:
         return self.status in ("failed", "withheld", "expired", "unanswerable", "cancelled")
 
     @property
@@ -54,7 +54,7 @@ class Consultation:
 
     @property
     def worst_case(self) -> float:
-        """The most that it can have cost, or can yet. This is what a cap in money limits."""
+        """The most that the consultation can have cost, or can yet. This is what a cap in money limits."""
         unknown = max(self.unconfirmed_calls, self.status == "pending")
         return self.money + unknown * (self.call_worst_case - self.call_estimate) if self.reserved else 0.0
 
@@ -63,7 +63,7 @@ class Consultation:
         return self.kind == "queue"
 
     def calling(self, quote: Quote, *, last_was_free: bool) -> dict[str, Any]:
-        """The changes before a call is sent. It is unconfirmed until we hear what it cost."""
+        """Returns the fields to change before a call is sent. It is unconfirmed until we hear what it cost."""
         earlier, (estimate, worst_case) = self.unconfirmed_calls - last_was_free, quote.plus(self.price)
         return {
             "calls": self.calls + 1,
@@ -74,7 +74,7 @@ class Consultation:
         }
 
     def billed(self, usage: Usage | None) -> dict[str, Any]:
-        """The changes once the expert has done the work. Tokens that it didn't count stay unconfirmed."""
+        """Returns the fields to change once the expert has done the work. Uncounted tokens stay unconfirmed."""
         if usage is None and (self.call_worst_case > self.call_estimate or not self.unconfirmed_calls):
             return {}
         changes = self.unbilled()
@@ -82,7 +82,7 @@ class Consultation:
         return changes | (usage._asdict() if usage else {}) | {"money": money}
 
     def unbilled(self) -> dict[str, Any]:
-        """The changes once its last call is known to have cost nothing."""
+        """Returns the fields to change once the last call is known to have cost nothing."""
         left = max(self.unconfirmed_calls - 1, 0)
         return {"unconfirmed_calls": left, "money": left * self.call_estimate}
 

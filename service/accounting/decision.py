@@ -14,13 +14,13 @@ from service.scheduling.clock import to_text
 
 
 def new_id(now: int) -> str:
-    """A UUID of version 7. It starts with the time, so new rows land at the end of the ledger's index."""
+    """Returns a UUID of version 7. It starts with the time, so new rows land at the end of the ledger's index."""
     noise = f"{random.getrandbits(80):020x}"  # Not os.urandom, which would let go of Python's lock for each.
     return f"{first_id_at(now)}-7{noise[:3]}-{'89ab'[int(noise[3], 16) % 4]}{noise[4:7]}-{noise[7:19]}"
 
 
 def first_id_at(moment: int) -> str:
-    """Sorts after every id made earlier, and before every other."""
+    """Returns a string that sorts after every id made earlier, and before every other."""
     time = f"{moment:012x}"
     return f"{time[:8]}-{time[8:]}"
 
@@ -95,17 +95,17 @@ class Decision:
 
     @property
     def charged(self) -> bool:
-        """Whether it is on the bill."""
+        """Whether any of its consultations is on the bill."""
         return any(each.charged for each in self.consultations)
 
     @property
     def sampling_probability(self) -> float:
-        """The chance that it had of reaching the expert."""
+        """The chance that the input had of reaching the expert."""
         return 1.0 if self.decision == "defer" else self.audit_probability
 
     @property
     def final_label(self) -> str | None:
-        """Under `--expert none`, it is known only if the caller reports it, whoever answered before."""
+        """The label that the decision ends with. Under `--expert none`, it is known only if the caller reports it."""
         return self.consultations[-1].label if self.is_left_to_caller else self.label
 
     @property
@@ -114,7 +114,7 @@ class Decision:
 
     @property
     def fell_back(self) -> bool:
-        """It was deferred and got no answer. So it has the model's label, or none if the model has none."""
+        """Whether the input was deferred and got no answer, so that it has the model's label, if there is one."""
         return self.answered_by == "fallback" or (self.reason != "gain_above_threshold" and self.status == "unanswered")
 
     @property
@@ -131,7 +131,7 @@ class Decision:
 
     @property
     def held_back(self) -> bool:
-        """It was worth asking about, but a limit left it to the model."""
+        """Whether the input was worth asking about, but a limit left it to the model."""
         return self.decision == "predict" and self.reason != "gain_below_threshold"
 
     @property
@@ -140,7 +140,7 @@ class Decision:
 
     @property
     def is_being_consulted(self) -> bool:
-        """By a worker, of a model, a URL or a language model."""
+        """Whether a worker is asking a model, a URL or a language model."""
         return self.awaits_expert and not self.consultations[-1].is_case
 
     @property
@@ -149,7 +149,7 @@ class Decision:
         return [(each.fitted_as, each.label) for each in self.consultations if each.label is not None]
 
     def asking(self, consultation: Consultation, deadline: int | None, expected_error: float) -> Self:
-        """An audit changes nothing that the caller sees."""
+        """Returns the decision with this consultation open. An audit changes nothing that the caller sees."""
         consultations = (*self.consultations, consultation)
         if consultation.purpose == "audit":
             return replace(self, audit="pending", deadline=deadline, consultations=consultations)
@@ -168,7 +168,7 @@ class Decision:
         )
 
     def answered(self, label: str, now: int, reviewer: str | None = None, **bill: Any) -> Self:
-        """The open consultation has its answer, which stands."""
+        """Returns the decision with this answer to its open consultation, as the final label."""
         ended = self.with_step(-1, status="answered", ended_at=now, label=label, reviewer=reviewer, **bill)
         return ended._ended(now)
 
@@ -177,7 +177,7 @@ class Decision:
         return changed if self.awaits_expert else changed._ended(now)
 
     def given_up(self, reason: str, now: int, **bill: Any) -> Self:
-        """What is open ends with no answer. An earlier answer stands, or else the model's label as a fallback."""
+        """Ends the open consultation with no answer. An earlier answer stands, or else the model's as a fallback."""
         status = {"expert_failed": "failed", "budget_spent": "withheld"}.get(reason, reason)
         closed = self.with_step(-1, status=status, ended_at=now, **bill) if self.awaits_expert else self
         if closed.answers:
@@ -222,7 +222,7 @@ class Decision:
         )
 
     def document(self, model_name: str) -> dict[str, Any]:
-        """The decision as callers see it."""
+        """Returns the decision as callers see it."""
         return {
             "id": self.id,
             "reference": self.reference,

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from model_store.paired import paired_difference
 from model_store.spelling import same
 from service.accounting.accuracy import Estimate, WeightedCounts, share
-from service.policy.rulebook import Outlook
+from service.policy.ranking import ExpertRanking
 
 # In standard errors. The console asks every few seconds, so a fair sample must seldom reach it.
 _UNEVEN = 3
@@ -24,14 +24,14 @@ class RuleChoice(NamedTuple):
     cost: float
 
 
-def rule_choice(outlook: Outlook) -> RuleChoice:
-    best = outlook.order[0]
-    if outlook.worth[best]:
-        return RuleChoice(outlook.label, True, outlook.c0s[best] + outlook.risks[best])
-    return RuleChoice(outlook.label, False, outlook.risk)
+def rule_choice(ranking: ExpertRanking) -> RuleChoice:
+    best = ranking.order[0]
+    if ranking.worth[best]:
+        return RuleChoice(ranking.label, True, ranking.c0s[best] + ranking.risks[best])
+    return RuleChoice(ranking.label, False, ranking.risk)
 
 
-class Pair(NamedTuple):
+class LabelPair(NamedTuple):
     """What is kept of one request, for when its truth arrives."""
 
     id: str
@@ -42,7 +42,7 @@ class Pair(NamedTuple):
 
 @dataclass(slots=True)
 class ShadowTotals:
-    """Everything after the first three is of the requests that were scored."""
+    """A shadow's sums beside one served version. All but the first three are over the requests that were scored."""
 
     scored: int = 0
     dropped: int = 0
@@ -72,7 +72,7 @@ SHADOW_FIELDS: dict[str, object] = {field.name: field.type for field in fields(S
 
 
 class TruthGroup(NamedTuple):
-    """Requests with truth that are alike in all of this."""
+    """A count of requests with truth that are alike in all these fields."""
 
     served_label: str
     label: str
@@ -81,13 +81,13 @@ class TruthGroup(NamedTuple):
     rows: int
 
 
-class Side(BaseModel):
+class ModelFigures(BaseModel):
     deferral_rate: float | None = Field(description="Before the policy's limits.")
     expected_cost: float | None = Field(description="For each request, by this model's own estimates.")
     accuracy: Estimate | None = Field(description="Of its own label, on the requests with truth.")
 
 
-class Change(BaseModel):
+class LabelChange(BaseModel):
     served: str
     shadow: str
     requests: int
@@ -102,26 +102,26 @@ class PairedAccuracy(BaseModel):
     uneven: str | None = Field(description="How the requests with truth are unlike the rest, if that can be seen.")
 
 
-class Comparison(BaseModel):
+class ShadowComparison(BaseModel):
     served_version: int
     scored: int
     dropped: int = Field(description="There was no time to spare for them.")
     failed: int = Field(description="The shadow couldn't score them.")
     labels_differ: int
     decisions_differ: int = Field(description="One would defer, and the other wouldn't.")
-    common_changes: list[Change] = Field(description="Among recent requests.")
-    served: Side
-    shadow: Side
+    common_changes: list[LabelChange] = Field(description="Among recent requests.")
+    served: ModelFigures
+    shadow: ModelFigures
     paired: PairedAccuracy | None = Field(description="Null until a scored request has truth.")
 
 
 def compare(
-    served_version: int, totals: ShadowTotals, checked: list[TruthGroup], changes: Iterable[Change]
-) -> Comparison:
+    served_version: int, totals: ShadowTotals, checked: list[TruthGroup], changes: Iterable[LabelChange]
+) -> ShadowComparison:
     rows = sum(each.rows for each in checked)
 
-    def side(deferred: int, cost: float, right: int) -> Side:
-        return Side(
+    def side(deferred: int, cost: float, right: int) -> ModelFigures:
+        return ModelFigures(
             deferral_rate=deferred / totals.scored if totals.scored else None,
             expected_cost=cost / totals.scored if totals.scored else None,
             accuracy=share(WeightedCounts.unweighted(rows, right)),
@@ -129,7 +129,7 @@ def compare(
 
     served_right = sum(each.rows for each in checked if same(each.served_label, each.truth))
     shadow_right = sum(each.rows for each in checked if same(each.label, each.truth))
-    return Comparison(
+    return ShadowComparison(
         served_version=served_version,
         scored=totals.scored,
         dropped=totals.dropped,
@@ -162,7 +162,7 @@ def _paired(totals: ShadowTotals, checked: list[TruthGroup], rows: int) -> Paire
 
 
 def _uneven(what: str, among_checked: int, checked: int, among_all: int, scored: int) -> str | None:
-    """Whether so many could have come from drawing `checked` of the requests at random."""
+    """Describes a count that is unlikely to come from drawing `checked` of the requests at random."""
     usual = among_all / scored
     spread = math.sqrt(checked * usual * (1 - usual) * (scored - checked) / max(scored - 1, 1))
     # The 1 allows for whole counts, and for the skew where few are expected.
@@ -174,3 +174,5 @@ def _uneven(what: str, among_checked: int, checked: int, among_all: int, scored:
 Tally = ShadowTotals  # SHIM
 Verdict = RuleChoice  # SHIM
 verdict = rule_choice  # SHIM
+Pair = LabelPair  # SHIM
+Comparison = ShadowComparison  # SHIM

@@ -32,7 +32,7 @@ class CostTotals(BaseModel):
 
 
 class SystemCost(BaseModel):
-    """Per 100 requests. Pending ones count at their provisional cost, or a long queue would make it look cheap."""
+    """The cost per 100 requests. Pending ones count provisionally, or a long queue would make it look cheap."""
 
     expected: float | None = Field(description="By the model's own estimates.")
     realized: Estimate | None = Field(description="By the truth.")
@@ -45,7 +45,7 @@ class Money(BaseModel):
 
 
 class Accuracy(BaseModel):
-    """Against the truth alone. A figure is null until there is truth for every kind of decision that it covers."""
+    """Accuracy against the truth alone. A figure is null until every kind of decision that it covers has some."""
 
     basis: Literal["audits", "truth"] | None = Field(description="Which of the model's answers stand for them all.")
     model: Estimate | None = Field(description="Of the model's label, over all requests.")
@@ -92,14 +92,14 @@ class ExpertFigures(BaseModel):
     accuracy: Estimate | None = Field(description="On what it was asked, so it doesn't compare one with another.")
 
 
-def expected_system_cost(tally: Totals) -> float | None:
-    return per_hundred(tally.cost_so_far.expected, tally.requests) if tally.requests else None
+def expected_system_cost(totals: Totals) -> float | None:
+    return per_hundred(totals.cost_so_far.expected, totals.requests) if totals.requests else None
 
 
-def figures(tally: Totals, evidence: Mapping[Finding, WeightedCounts], dearest: float = 1) -> Figures:
-    """`dearest` is the most that a mistake can cost."""
+def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest: float = 1) -> Figures:
+    """Turns the sums into figures. `dearest` is the most that a mistake can cost."""
     held, unreached = evidence["held"].observed, evidence["unreached"].observed
-    sizes: dict[Stratum, int] = {"answered": tally.requests - tally.deferred - held, "held": held}
+    sizes: dict[Stratum, int] = {"answered": totals.requests - totals.deferred - held, "held": held}
     samples = {stratum: _fair_sample(stratum, size, evidence) for stratum, size in sizes.items()}
     basis = next((basis for basis, _ in samples.values() if basis), None)
     on_model = [(sizes[stratum], finding) for stratum, (_, finding) in samples.items()]
@@ -109,32 +109,32 @@ def figures(tally: Totals, evidence: Mapping[Finding, WeightedCounts], dearest: 
         return [(size, evidence[f"{stratum}_audit_{found}"]) for stratum, size in sizes.items()]
 
     def overall(on_answered: list[tuple[int, WeightedCounts]], found: str) -> Estimate | None:
-        return stratified([*on_answered, (tally.deferred, evidence[f"deferred_{found}"])])
+        return stratified([*on_answered, (totals.deferred, evidence[f"deferred_{found}"])])
 
     # A deferral that never reached the expert kept the model's label.
-    on_final = [*on_model, (tally.deferred - unreached, "deferred_final_right"), (unreached, "deferred_model_right")]
+    on_final = [*on_model, (totals.deferred - unreached, "deferred_final_right"), (unreached, "deferred_model_right")]
     mistakes = [(size, mean_cost(evidence, finding, dearest)) for size, finding in on_final]
     final = combined(mistakes, most=max([dearest, *(each.high for _, each in mistakes if each)]))
     return Figures(
-        requests=tally.requests,
-        deferred=tally.deferred,
-        pending=tally.pending,
-        fallbacks=tally.fallbacks,
+        requests=totals.requests,
+        deferred=totals.deferred,
+        pending=totals.pending,
+        fallbacks=totals.fallbacks,
         held_back=held,
-        audits=tally.audits,
-        deferral_rate=tally.deferred / tally.requests if tally.requests else None,
+        audits=totals.audits,
+        deferral_rate=totals.deferred / totals.requests if totals.requests else None,
         cost=CostTotals(
-            consultation=round(tally.cost_consultation, _DECIMALS),
-            expected_error=round(tally.cost_expected_error, _DECIMALS),
-            expected=round(tally.settled_cost.expected, _DECIMALS),
-            audit=round(tally.cost_audit, _DECIMALS),
+            consultation=round(totals.cost_consultation, _DECIMALS),
+            expected_error=round(totals.cost_expected_error, _DECIMALS),
+            expected=round(totals.settled_cost.expected, _DECIMALS),
+            audit=round(totals.cost_audit, _DECIMALS),
         ),
-        system_cost=SystemCost(expected=expected_system_cost(tally), realized=final and _realized(tally, final)),
+        system_cost=SystemCost(expected=expected_system_cost(totals), realized=final and _realized(totals, final)),
         money=Money(
-            consultations=tally.consultations,
-            spent=round(tally.money_spent, _DECIMALS),
-            committed=round(tally.money_committed, _DECIMALS)
-            if tally.pending or tally.reserved > tally.consultations
+            consultations=totals.consultations,
+            spent=round(totals.money_spent, _DECIMALS),
+            committed=round(totals.money_committed, _DECIMALS)
+            if totals.pending or totals.reserved > totals.consultations
             else 0,
         ),
         accuracy=Accuracy(
@@ -154,9 +154,10 @@ def figures(tally: Totals, evidence: Mapping[Finding, WeightedCounts], dearest: 
 def _fair_sample(
     stratum: Stratum, size: int, evidence: Mapping[Finding, WeightedCounts]
 ) -> tuple[Literal["audits", "truth"] | None, Finding]:
-    """Audits are a random sample, while other truth may be mostly complaints.
+    """Chooses which of a stratum's decisions with truth stand for them all, and returns their finding.
 
-    So audits are used when truth is gathered for them in particular: clearly at over twice the rate of the others.
+    Audits are a random sample, while other truth may be mostly complaints. So audits are used when truth is gathered
+    for them in particular: clearly at over twice the rate of the others.
     """
     audited, known = evidence[f"{stratum}_audit_model_right"], evidence[f"{stratum}_model_right"]
     # Every one that was drawn, answered or not. The draws of decisions that 0.1.0 deleted are unknown.
@@ -167,9 +168,9 @@ def _fair_sample(
     return "truth" if known.observed else None, f"{stratum}_model_right"
 
 
-def _realized(tally: Totals, mistakes: Estimate) -> Estimate:
+def _realized(totals: Totals, mistakes: Estimate) -> Estimate:
     value, low, high = (
-        per_hundred(tally.cost_so_far.realized(each * tally.requests), tally.requests)
+        per_hundred(totals.cost_so_far.realized(each * totals.requests), totals.requests)
         for each in (mistakes.value, mistakes.low, mistakes.high)
     )
     return Estimate(value=value, low=low, high=high, rows=mistakes.rows)

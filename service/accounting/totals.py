@@ -91,8 +91,8 @@ class ExpertTotals:
         pending = consultation.status == "pending"
         self.pending += sign * pending
         self.open_cases += sign * (pending and consultation.is_case)
-        self.failed += sign * consultation.ended_in_vain
-        self.wasted += sign * (consultation.ended_in_vain and consultation.charged)
+        self.failed += sign * consultation.ended_without_answer
+        self.wasted += sign * (consultation.ended_without_answer and consultation.charged)
         if not pending:
             self.unconfirmed_calls += sign * consultation.unconfirmed_calls
             self.money_unconfirmed += sign * consultation.unconfirmed_calls * consultation.call_estimate

@@ -55,7 +55,7 @@ class Keyring:
             self._load()
 
     async def identify(self, secret: bytes | None, seconds: float | None = None) -> Caller:
-        """If the keys can't be read again within `seconds`, those last seen stay in force."""
+        """Returns who holds this key. If the keys can't be read again within `seconds`, those last seen hold."""
         now, hashed = time.monotonic(), secret and _hash(secret)
         # A key that isn't known may have been made a moment ago.
         fresh_since = now if hashed and hashed not in self._callers else now - _FRESH_SECONDS
@@ -76,16 +76,8 @@ class Keyring:
             raise UnauthorizedError("the API key is unknown or revoked")
         return self._callers[hashed]
 
-    def at_once(self, secret: bytes | None) -> Caller | None:
-        """None unless the key is known, and was read a moment ago."""
-        if (age := time.monotonic() - self._read_at) > _FRESH_SECONDS / 2:
-            self._refreshing()
-        if age > _FRESH_SECONDS or not self._was_read:
-            return None
-        return self._callers.get(_hash(secret)) if secret else ANYONE if self.is_open else None
-
     def _refreshing(self) -> asyncio.Task[None]:
-        """One read that all wait for. Behind a lock they would leave one at a time, and make batches of one."""
+        """Returns the one read that all wait for. Behind a lock they would leave singly, and make batches of one."""
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._refresh())
         return self._reading

@@ -1,25 +1,30 @@
-"""POST /reviews/cancel"""
+"""POST /reviews/cancel: an operator ends open cases with no answer."""
 
 import asyncio
+from dataclasses import replace
 from typing import Self
 
 from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, Field, StrictBool, StrictInt, model_validator
 
+from model_store.spelling import same
 from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Text
+from service.errors import InvalidError
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
+from service.ledger import Ledger, decisions, retried, search, totals
 from service.ledger.search import CaseSearch
-from service.review import cancelling
 from service.scheduling.clock import from_datetime
 
 router = APIRouter(tags=["reviews"], prefix="/reviews")
 
 _CHUNK = 100
 # Between chunks, so that requests get their turn at the ledger.
-_BREATH_SECONDS = 0.01
+_PAUSE_SECONDS = 0.01
 
 
 class Cancellation(Body):
-    """A case must meet every filter that is given."""
+    """The cases to cancel. A case must meet every filter that is given."""
 
     ids: list[Text] | None = Field(None, min_length=1, max_length=1000, examples=[None])
     reference: Text | StrictInt | None = Field(None, examples=["order-1234"])
@@ -31,7 +36,7 @@ class Cancellation(Body):
     dry_run: StrictBool = Field(False, description="Only count the cases.")
 
     @model_validator(mode="after")
-    def _is_meant(self) -> Self:
+    def _require_filter(self) -> Self:
         if not (self.all or self.model_dump(exclude={"all", "dry_run"}, exclude_none=True)):
             raise ValueError('give a filter, or "all": true to cancel every open case')
         if self.since and self.until and self.since > self.until:
@@ -59,12 +64,35 @@ async def cancel_cases(
     body: Cancellation, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
 ) -> Cancelled:
     """Ends the open cases that match, uncharged, as fallbacks. No other expert is asked. It can't be undone."""
-    found = await asyncio.to_thread(cancelling.matching, ledger, dispatcher, body.search())
+    found = await asyncio.to_thread(_matching, ledger, dispatcher, body.search())
     if body.dry_run:
         return Cancelled(cancelled=len(found), dry_run=True)
     cancelled = 0
     for start in range(0, len(found), _CHUNK):
         steps = dict(found[start : start + _CHUNK])
-        cancelled += await asyncio.to_thread(cancelling.cancel, ledger, dispatcher, steps, caller.name)
-        await asyncio.sleep(_BREATH_SECONDS)
+        cancelled += await asyncio.to_thread(_cancel, ledger, dispatcher, steps, caller.name)
+        await asyncio.sleep(_PAUSE_SECONDS)
     return Cancelled(cancelled=cancelled, dry_run=False)
+
+
+def _matching(ledger: Ledger, dispatcher: Dispatcher, wanted: CaseSearch) -> list[tuple[str, int]]:
+    """Returns each open case's id and step. The team may be one that is no longer in the experts file."""
+    with ledger.read() as transaction:
+        if wanted.expert is not None:
+            known = dict.fromkeys([*dispatcher.team.queues, *totals.by_expert(transaction)])
+            if (expert := next((name for name in known if same(name, wanted.expert)), None)) is None:
+                raise InvalidError(f"expert: no team has that name; there are: {', '.join(known) or 'none'}")
+            wanted = replace(wanted, expert=expert)
+        return search.open_cases(transaction, wanted)
+
+
+@retried
+def _cancel(ledger: Ledger, dispatcher: Dispatcher, steps: dict[str, int], by: str | None) -> int:
+    """Cancels those that are still open, and returns how many. One answered meanwhile may be at another step."""
+    with ledger.write() as transaction:
+        found = decisions.get_many(transaction, steps)
+        still_open = [each for each in found if each.has_open_case and each.consultations[-1].step == steps[each.id]]
+        dispatch = Dispatch(dispatcher, transaction)
+        for decision in still_open:
+            dispatch.end_case(decision, "cancelled", by)
+    return len(still_open)

@@ -57,7 +57,7 @@ class ExpertName(BaseModel):
 
 
 class DecisionCost(BaseModel):
-    """In the units of the policy's costs, by default one wrong answer. Provisional while the decision is pending."""
+    """A decision's cost, provisional while it is pending. The unit is the policy's, by default one wrong answer."""
 
     consultation: float = Field(description="The c0 of each expert that is paid, or may yet be.", examples=[0.1])
     expected_error: float = Field(description="The expected cost of a wrong final label.", examples=[0.07])
@@ -107,7 +107,7 @@ class Truth(Body):
 
 
 def reply(model_name: str, decision: Decision) -> Response:
-    """DecisionReply only documents this, since validating each reply is slow. A test holds the two together."""
+    """Returns the decision as JSON. Validating it is slow, so a test holds it to DecisionReply instead."""
     return Response(orjson.dumps(decision.document(model_name)), media_type="application/json")
 
 
@@ -115,8 +115,8 @@ def may_see(caller: Caller, decision: Decision) -> bool:
     return caller.role == "admin" or decision.client == caller.name
 
 
-def visible(transaction: Transaction, decision_id: str, caller: Caller) -> Decision:
-    """Another client's decision looks the same as none at all."""
+def _get_visible(transaction: Transaction, decision_id: str, caller: Caller) -> Decision:
+    """Returns a decision that the caller may see. Another client's looks the same as none at all."""
     decision = decisions.get(transaction, decision_id)
     if not may_see(caller, decision):
         raise NotFoundError(decisions.NOT_FOUND)
@@ -146,7 +146,7 @@ async def get_decision(
 
     def read() -> Decision:
         with ledger.read() as transaction:
-            return visible(transaction, id, caller)
+            return _get_visible(transaction, id, caller)
 
     decision = await asyncio.to_thread(read)
     if wait and decision.status == "pending":
@@ -180,10 +180,10 @@ async def put_truth(
     """Says what was really right. Sending another replaces it."""
 
     def write() -> Decision:
-        truth = dispatcher.named(ledger, id, body.label)
-        final = None if body.final_label is None else dispatcher.named(ledger, id, body.final_label)
+        truth = dispatcher.resolve_label(ledger, id, body.label)
+        final = None if body.final_label is None else dispatcher.resolve_label(ledger, id, body.final_label)
         with ledger.write() as transaction:
-            before = visible(transaction, id, caller)
+            before = _get_visible(transaction, id, caller)
             return Dispatch(dispatcher, transaction).save(before, with_truth(before, truth, final))
 
     return reply(model.name, await asyncio.get_running_loop().run_in_executor(TRUTH_THREADS, write))

@@ -1,17 +1,19 @@
-"""POST /decisions/erase"""
+"""POST /decisions/erase: an operator erases what is stored about some decisions, and ends their open cases."""
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
 
 from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Prefix, Text
-from service.ledger import Ledger, Leftovers
+from service.experts.dispatch import Dispatch
+from service.experts.dispatcher import Dispatcher
+from service.ledger import Ledger, Leftovers, decisions, inputs, retention, retried
 from service.ledger.retention import ErasureSelection
-from service.review import erasing
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +22,15 @@ router = APIRouter(tags=["decisions"])
 _MOST_LISTED = 1000
 _CHUNK = 250
 # Between chunks, so that requests get their turn at the ledger.
-_BREATH_SECONDS = 0.01
+_PAUSE_SECONDS = 0.01
 _WAL_TRIES, _WAL_PAUSE_SECONDS = 10, 0.2
 
 
 class Erasure(Body):
-    """Give one of `ids`, `references` and `reference_prefix`. References match in their letter case, for any client."""
+    """The decisions to erase, by one of `ids`, `references` and `reference_prefix`.
+
+    References match in their letter case, for any client.
+    """
 
     ids: list[Text] | None = Field(None, min_length=1, max_length=_MOST_LISTED, examples=[None])
     references: list[Text | StrictInt] | None = Field(
@@ -53,6 +58,12 @@ class Erased(BaseModel):
     dry_run: bool
 
 
+class _Counts(NamedTuple):
+    decisions: int
+    inputs: int
+    cancelled: int
+
+
 @router.post("/decisions/erase")
 async def erase_decisions(
     body: Erasure, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
@@ -61,14 +72,12 @@ async def erase_decisions(
 
     It can't be undone. On SQLite it also rewrites the database's file, and other writes wait for that.
     """
-    ids = await asyncio.to_thread(erasing.matching, ledger, body.selection())
-    step = (
-        partial(erasing.count, ledger) if body.dry_run else partial(erasing.erase, ledger, dispatcher, by=caller.name)
-    )
+    ids = await asyncio.to_thread(_matching, ledger, body.selection())
+    step = partial(_count, ledger) if body.dry_run else partial(_erase, ledger, dispatcher, by=caller.name)
     counts = []
     for start in range(0, len(ids), _CHUNK):
         counts.append(await asyncio.to_thread(step, ids[start : start + _CHUNK]))
-        await asyncio.sleep(_BREATH_SECONDS)
+        await asyncio.sleep(_PAUSE_SECONDS)
     erased = sum(each.decisions for each in counts)
     if not body.dry_run:
         log.info("%s erased the data of %d decisions", caller.name or "a caller with no key", erased)
@@ -76,16 +85,48 @@ async def erase_decisions(
         erased=erased,
         inputs=sum(each.inputs for each in counts),
         cancelled=sum(each.cancelled for each in counts),
-        copies_remain=not body.dry_run and not await _removed_copies(ledger),
+        copies_remain=not body.dry_run and not await _remove_copies(ledger),
         dry_run=body.dry_run,
     )
 
 
-async def _removed_copies(ledger: Ledger) -> bool:
-    """Also those of an earlier erasure, which is why this is done even if nothing matched."""
+async def _remove_copies(ledger: Ledger) -> bool:
+    """Removes what is left in the database's files, an earlier erasure's too, and returns whether all of it went."""
     await asyncio.to_thread(ledger.rewrite_file)
     for _ in range(_WAL_TRIES):
         if Leftovers.IN_WAL not in (left := await asyncio.to_thread(ledger.empty_wal)):
             return not left
         await asyncio.sleep(_WAL_PAUSE_SECONDS)
     return False
+
+
+def _matching(ledger: Ledger, wanted: ErasureSelection) -> list[str]:
+    with ledger.read() as transaction:
+        return retention.matching(transaction, wanted)
+
+
+def _count(ledger: Ledger, ids: Sequence[str]) -> _Counts:
+    """Returns what `_erase` would, and changes nothing."""
+    with ledger.read() as transaction:
+        found = decisions.get_many(transaction, ids)
+        return _Counts(
+            len(found), len(inputs.stored_among(transaction, ids)), sum(each.has_open_case for each in found)
+        )
+
+
+@retried
+def _erase(ledger: Ledger, dispatcher: Dispatcher, ids: Sequence[str], by: str | None) -> _Counts:
+    """Cancels the decisions' open cases, and erases their data.
+
+    A question that a worker is already asking runs to its end, since it belongs on the bill. With the input gone, no
+    other expert can be asked after it, and no worker can take it over.
+    """
+    with ledger.write() as transaction:
+        found = decisions.get_many(transaction, ids)
+        stored, still_open = inputs.stored_among(transaction, ids), [each for each in found if each.has_open_case]
+        dispatch = Dispatch(dispatcher, transaction)
+        for decision in still_open:
+            dispatch.end_case(decision, "cancelled", by)
+        retention.erase(transaction, ids)
+        ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
+    return _Counts(len(found), len(stored), len(still_open))

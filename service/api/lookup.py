@@ -86,7 +86,7 @@ class Filters(Body):
 def list_decisions(
     filters: Annotated[Filters, Query()], ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher
 ) -> Page:
-    """Newest first. Each page searches 20,000 decisions at most, so a short one may still have a `next`."""
+    """Lists decisions, newest first. A page searches 20,000 at most, so a short one may still have a `next`."""
     if filters.since and filters.until and filters.since > filters.until:
         raise InvalidError("`since` must come before `until`")
     expert = next((name for name in dispatcher.team.everyone if same(name, filters.expert)), filters.expert)

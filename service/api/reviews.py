@@ -23,7 +23,7 @@ from service.api.context import (
 )
 from service.errors import ForbiddenError, InvalidError, NotFoundError
 from service.ledger import cases, inputs
-from service.review.leases import Ended, Hold
+from service.review.leases import EndedCase, PresentedLease
 from service.scheduling.clock import to_text
 
 router = APIRouter(tags=["reviews"], prefix="/reviews")
@@ -66,18 +66,18 @@ class ClaimReply(BaseModel):
     classes: tuple[str, ...] = Field(description="Of the version that made the case. Offer the queue's too.")
 
 
-class Leased(Body):
+class LeaseRequest(Body):
     lease: Text
 
-    def hold(self, case_id: str, caller: Caller) -> Hold:
-        return Hold(case_id, self.lease, caller.name)
+    def presented(self, case_id: str, caller: Caller) -> PresentedLease:
+        return PresentedLease(case_id, self.lease, caller.name)
 
 
-class Noted(Leased):
+class NoteRequest(LeaseRequest):
     note: Note | None = Field(None, description="For operators, in the case's history.", examples=[None])
 
 
-class Answer(Noted):
+class AnswerRequest(NoteRequest):
     label: Label
 
 
@@ -94,7 +94,7 @@ class Ending(BaseModel):
     answered_at: Time
 
     @classmethod
-    def of(cls, ended: Ended) -> "Ending":
+    def of(cls, ended: EndedCase) -> "Ending":
         consultation = ended.consultation
         answered = consultation.label is not None
         return cls(
@@ -184,39 +184,39 @@ async def get_input(id: Id, ledger: CurrentLedger, decoder: CurrentDecoder, call
 
 
 @router.post("/{id}/renew")
-def renew(id: Id, body: Leased, reviews: CurrentReviews, caller: CurrentCaller) -> Renewal:
+def renew(id: Id, body: LeaseRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Renewal:
     """Starts the lease's time again."""
-    return Renewal(expires_at=to_text(reviews.renew(body.hold(id, caller))))
+    return Renewal(expires_at=to_text(reviews.renew(body.presented(id, caller))))
 
 
 @router.post("/{id}/release", status_code=204)
-def release(id: Id, body: Leased, reviews: CurrentReviews, caller: CurrentCaller) -> None:
+def release(id: Id, body: LeaseRequest, reviews: CurrentReviews, caller: CurrentCaller) -> None:
     """Hands the case back, for anyone to claim."""
-    reviews.release(body.hold(id, caller))
+    reviews.release(body.presented(id, caller))
 
 
 @router.post("/{id}/skip", status_code=204)
-def skip(id: Id, body: Noted, reviews: CurrentReviews, caller: CurrentCaller) -> None:
+def skip(id: Id, body: NoteRequest, reviews: CurrentReviews, caller: CurrentCaller) -> None:
     """Hands the case back, for someone else."""
-    reviews.skip(body.hold(id, caller), body.note or None)
+    reviews.skip(body.presented(id, caller), body.note or None)
 
 
 @router.post("/{id}/answer")
-def answer(id: Id, body: Answer, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
+def answer(id: Id, body: AnswerRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
     """Ends the case, under any lease that it has had. The first answer counts, and sent again it counts once."""
-    return Ending.of(reviews.answer(body.hold(id, caller), body.label, body.note or None))
+    return Ending.of(reviews.answer(body.presented(id, caller), body.label, body.note or None))
 
 
 @router.post("/{id}/correct")
-def correct(id: Id, body: Answer, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
+def correct(id: Id, body: AnswerRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
     """Replaces the answer that this lease's reviewer gave. It isn't charged again."""
-    return Ending.of(reviews.correct(body.hold(id, caller), body.label, body.note or None))
+    return Ending.of(reviews.correct(body.presented(id, caller), body.label, body.note or None))
 
 
 @router.post("/{id}/unanswerable")
-def mark_unanswerable(id: Id, body: Noted, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
+def mark_unanswerable(id: Id, body: NoteRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
     """Ends the case with no answer, so the next best expert is asked, or the model's label stands as a fallback."""
-    return Ending.of(reviews.mark_unanswerable(body.hold(id, caller), body.note or None))
+    return Ending.of(reviews.mark_unanswerable(body.presented(id, caller), body.note or None))
 
 
 @router.get("/{id}/history")

@@ -20,7 +20,7 @@ from service.ledger import policies, search, totals
 from service.ledger.totals import ALL_TIME, Window
 from service.monitoring import metrics
 from service.monitoring.status import Status, status
-from service.policy.rulebook import dearest_mistake
+from service.policy.policy import dearest_mistake
 from service.scheduling import clock
 from service.scheduling.clock import HOUR, MINUTE, SECOND, from_datetime, to_text
 
@@ -65,7 +65,7 @@ class Series(BaseModel):
 
 
 class Latency(BaseModel):
-    """Of this replica since it started, estimated from its histogram."""
+    """This replica's latency since it started, estimated from its histogram."""
 
     p50_seconds: float | None
     p99_seconds: float | None
@@ -80,7 +80,7 @@ async def _window(
     until: AwareDatetime | None = None,
     last: Annotated[float | None, Query(gt=0, le=1e9, description="Seconds before now, in place of `since`.")] = None,
 ) -> Window:
-    """Both ends go back to the start of their minute, so windows that meet count nothing twice."""
+    """Reads the window. Both ends go back to the start of their minute, so windows that meet count nothing twice."""
     if since and last:
         raise InvalidError("give `since` or `last`, not both")
     start = from_datetime(since) if since else clock.now() - round(last * SECOND) if last else ALL_TIME.since
@@ -99,16 +99,16 @@ RequestedWindow = Annotated[Window, Depends(_window)]
 def get_stats(
     ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher, window: RequestedWindow
 ) -> Stats:
-    """From the ledger, for the decisions made in the window: all together, by model version and by expert."""
+    """The ledger's figures for the decisions made in the window: all together, by model version and by expert."""
     with ledger.read() as transaction:
         dearest = dearest_mistake(policies.current(transaction).policy, model.bundle.manifest.classes)
         overall = figures(totals.overall(transaction, window), totals.evidence(transaction, window), dearest)
         by_expert = dict.fromkeys(dispatcher.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
         versions = [
             VersionFigures(
-                version=version, **dict(figures(tally, totals.evidence(transaction, window, version), dearest))
+                version=version, **dict(figures(sums, totals.evidence(transaction, window, version), dearest))
             )
-            for version, tally in totals.by_version(transaction, window).items()
+            for version, sums in totals.by_version(transaction, window).items()
         ]
         reviewers = [
             Reviewer(name=each.reviewer, per_hour=60 * each.answered / each.active_minutes, **each._asdict())
@@ -121,7 +121,7 @@ def get_stats(
 
 @router.get("/series")
 def get_series(ledger: CurrentLedger, window: RequestedWindow) -> Series:
-    """By minute for up to six hours, else by hour. Steps with no traffic are left out."""
+    """The totals by minute for up to six hours, else by hour. Steps with no traffic are left out."""
     with ledger.read() as transaction:
         by_hour = totals.by_step(transaction, window, HOUR)
         short = min(window.until, transaction.now) - max(window.since, min(by_hour, default=0)) <= _LONGEST_BY_MINUTE
@@ -129,12 +129,12 @@ def get_series(ledger: CurrentLedger, window: RequestedWindow) -> Series:
     points = [
         Point(
             start=to_text(start),
-            requests=tally.requests,
-            deferred=tally.deferred,
-            expected_system_cost=expected_system_cost(tally),
-            spent=tally.money_spent,
+            requests=sums.requests,
+            deferred=sums.deferred,
+            expected_system_cost=expected_system_cost(sums),
+            spent=sums.money_spent,
         )
-        for start, tally in steps.items()
+        for start, sums in steps.items()
     ]
     return Series(step_seconds=(MINUTE if short else HOUR) // SECOND, points=points)
 
@@ -146,10 +146,8 @@ def get_breakdown(ledger: CurrentLedger, model: CurrentModel, window: RequestedW
     It reads the window's latest 20,000 decisions with truth, and its latest 20,000 consultations.
     """
     with ledger.read() as transaction:
-        truths, answered = (
-            search.sample_with_truth(transaction, window),
-            search.sample_with_answers(transaction, window),
-        )
+        truths = search.sample_with_truth(transaction, window)
+        answered = search.sample_with_answers(transaction, window)
     return breakdown(truths, answered, model.bundle.manifest.classes)
 
 

@@ -48,7 +48,7 @@ class TruthsReply(BaseModel):
     results: list[Recorded | problems.Problem]
 
 
-class _Found(NamedTuple):
+class _ResolvedEntry(NamedTuple):
     ids: list[str]
     truth: str
     final: str | None
@@ -58,7 +58,7 @@ class _Found(NamedTuple):
 async def post_truths(
     body: Truths, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
 ) -> TruthsReply:
-    """For each entry, in order, its decisions' ids or a problem. One that is bad fails alone."""
+    """Records many truths, and returns each entry's decisions or problem, in order. One that is bad fails alone."""
     results: list[Recorded | problems.Problem] = []
     for start in range(0, len(body.truths), _CHUNK):
         chunk = body.truths[start : start + _CHUNK]
@@ -76,12 +76,12 @@ def _record(
 ) -> list[Recorded | RequestError]:
     with ledger.read() as transaction:
         matches = [_ids(transaction, entry, caller) for entry in entries]
-    found = [_named(entry, ids, ledger, dispatcher) for entry, ids in zip(entries, matches, strict=True)]
+    found = [_resolve_labels(entry, ids, ledger, dispatcher) for entry, ids in zip(entries, matches, strict=True)]
     with ledger.write() as transaction:
-        wanted = [decision_id for each in found if isinstance(each, _Found) for decision_id in each.ids]
+        wanted = [decision_id for each in found if isinstance(each, _ResolvedEntry) for decision_id in each.ids]
         latest = {each.id: each for each in decisions.get_many(transaction, wanted) if may_see(caller, each)}
         dispatch = Dispatch(dispatcher, transaction)
-        return [_save(dispatch, latest, each) if isinstance(each, _Found) else each for each in found]
+        return [_save(dispatch, latest, each) if isinstance(each, _ResolvedEntry) else each for each in found]
 
 
 def _ids(transaction: Transaction, entry: Entry, caller: Caller) -> list[str] | RequestError:
@@ -96,20 +96,20 @@ def _ids(transaction: Transaction, entry: Entry, caller: Caller) -> list[str] | 
     return list(clients) or NotFoundError("there is no decision with this reference")
 
 
-def _named(
+def _resolve_labels(
     entry: Entry, ids: list[str] | RequestError, ledger: Ledger, dispatcher: Dispatcher
-) -> _Found | RequestError:
+) -> _ResolvedEntry | RequestError:
     if isinstance(ids, RequestError):
         return ids
     try:
-        final = None if entry.final_label is None else dispatcher.named(ledger, ids[-1], entry.final_label)
-        return _Found(ids, dispatcher.named(ledger, ids[-1], entry.label), final)
+        final = None if entry.final_label is None else dispatcher.resolve_label(ledger, ids[-1], entry.final_label)
+        return _ResolvedEntry(ids, dispatcher.resolve_label(ledger, ids[-1], entry.label), final)
     except InvalidError as error:
         return error
 
 
-def _save(dispatch: Dispatch, latest: dict[str, Decision], found: _Found) -> Recorded | RequestError:
-    """All of an entry's decisions, or none. `latest` follows, since a later entry may name them again."""
+def _save(dispatch: Dispatch, latest: dict[str, Decision], found: _ResolvedEntry) -> Recorded | RequestError:
+    """Saves all of an entry's decisions, or none. It updates `latest`, since a later entry may name them again."""
     try:
         changed = [with_truth(latest[each], found.truth, found.final) for each in found.ids if each in latest]
     except InvalidError as error:

@@ -21,6 +21,7 @@ KINDS: dict[str, type[Expert]] = {
 
 
 def warnings(model: ServedModel, experts: Sequence[Expert]) -> list[str]:
+    """Returns all that an operator should know about how the model and its experts suit each other."""
     # In a team, the names have already shown who is who.
     alone = len(experts) == 1 and len(model.bundle.manifest.experts) <= 1
     found = [_mismatch(experts[0], model.bundle) if alone else None, model.warning, model.costs_warning]
@@ -30,7 +31,7 @@ def warnings(model: ServedModel, experts: Sequence[Expert]) -> list[str]:
 
 
 def _mismatch(expert: Expert, served: Bundle) -> str | None:
-    """A gain says how much better one particular expert is, so it misleads about any other."""
+    """Warns of an expert that the bundle wasn't fitted against, since a gain misleads about any other."""
     fitted = served.manifest.expert
     if fitted.kind == "none":
         return f"{served.reference} was fitted against no expert, so its gain takes the expert to be always right"

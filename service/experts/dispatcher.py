@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from model_store.changes import beyond, listed
 from model_store.costs import named_classes
@@ -13,9 +14,9 @@ from service.errors import NotFoundError, UnavailableError
 from service.ledger import Ledger, Transaction, decisions
 from service.models.promotions import ServedModel
 from service.policy.limits import WINDOW
-from service.policy.policy import Policy
+from service.policy.policy import Policy, mistake_cost
+from service.policy.ranking import Ranker
 from service.policy.routing import Router
-from service.policy.rulebook import Rulebook
 from service.policy.team import Handover, KeepInputs, Member, Team
 from service.scheduling.clock import SECOND
 
@@ -32,32 +33,32 @@ class Dispatcher:
     ) -> None:
         self._keep_inputs = keep_inputs
         self.model, self.team, self.sends_webhooks = model, team, sends_webhooks
-        self._rulebooks: dict[int, Rulebook] = {}
+        self._rankers: dict[int, Ranker] = {}
         self._retry_at: dict[int, float] = {}
         self._router: Router | None = None
         self._costs_seen: object = None
 
     def router(self, transaction: Transaction) -> Router:
-        """Made on first use, since a worker that replaces another must start while the database is away too."""
+        """Returns the router. It is made on first use, since a worker must be able to start with the database away."""
         if self._router is None:
             self._router = Router(self.team, ((each.gain, each.c0) for each in decisions.recent(transaction, WINDOW)))
         return self._router
 
-    def rulebook(self, version: int) -> Rulebook | None:
-        """None for a version that is gone, or that knew other experts."""
-        if version not in self._rulebooks and (
+    def ranker(self, version: int) -> Ranker | None:
+        """Returns a version's ranker, or None if that version is gone or knew other experts."""
+        if version not in self._rankers and (
             version == self.model.bundle.version or time.monotonic() > self._retry_at.get(version, -math.inf)
         ):
             try:
                 names = [each.name for each in self.team.members]
-                self._rulebooks[version] = Rulebook(self.model.bundle_of(version), names)
+                self._rankers[version] = Ranker(self.model.bundle_of(version), names)
             except (DeferralError, OSError) as error:
                 log.warning("decisions of version %d will end with the answers that they get: %s", version, error)
                 self._retry_at[version] = time.monotonic() + _RETRY_SECONDS
-        return self._rulebooks.get(version)
+        return self._rankers.get(version)
 
-    def named(self, ledger: Ledger, decision_id: str, label: str | int) -> str:
-        """The class that a label means. It may be one that only the decision's own version has."""
+    def resolve_label(self, ledger: Ledger, decision_id: str, label: str | int) -> str:
+        """Returns the class that a label means. It may be one that only the decision's own version has."""
         if found := self.model.classes.find(label):
             return found
         version = None
@@ -66,7 +67,7 @@ class Dispatcher:
         return self.model.named(label, version)
 
     def needs_input(self, decision: Decision) -> bool:
-        """For a person to see, for another expert who may yet be asked, or to learn from."""
+        """Returns whether to store the input: for a person to see, for another expert, or to learn from."""
         if self._keep_inputs == "all" or not decision.consultations:
             return self._keep_inputs == "all"
         may_pass_on = decision.awaits_expert and self.team.can_pass_on
@@ -74,31 +75,54 @@ class Dispatcher:
 
     @property
     def hold_length(self) -> int:
-        """For how long a consultation stays with a worker that stops renewing it.
+        """How long a consultation stays with a worker that stops renewing it.
 
         Where no other worker could ask again, ending it early would only lose an answer that may be on its way.
         """
         return HOLD if self.team.can_pass_on else self.team.members[0].patience or HOLD
 
     def cannot_do_without_input(self, member: Member) -> bool:
-        """Whether asking this one means storing the input, whatever is kept to learn from."""
+        """Returns whether asking this expert means storing the input, whatever is kept to learn from."""
         return member.handover is Handover.QUEUE or (member.handover is Handover.IN_REPLY and self.team.can_pass_on)
 
-    def serving(self, version: int, policy: Policy) -> Rulebook:
-        """For a version that this worker has loaded."""
-        rulebook = self.rulebook(version)
-        assert rulebook is not None
-        if objection := rulebook.objection(policy):
+    def usable_ranker(self, version: int, policy: Policy) -> Ranker:
+        """Returns the ranker of a version that this worker has loaded, and raises if it can't follow the policy."""
+        ranker = self.ranker(version)
+        assert ranker is not None
+        if objection := ranker.objection(policy):
             raise UnavailableError(f"the policy can't be followed until PATCH /policy changes it: {objection}")
         if (seen := (version, policy.costs)) != self._costs_seen:
             self._costs_seen = seen
-            self._warn_of_idle_costs(rulebook, policy)
-        return rulebook
+            self._warn_of_unused_costs(ranker, policy)
+        return ranker
 
-    def _warn_of_idle_costs(self, rulebook: Rulebook, policy: Policy) -> None:
-        """They are no reason to stop serving, since a rollback must always work. But the class may have a new name."""
+    rulebook = ranker  # SHIM
+    serving = usable_ranker  # SHIM
+
+    def with_mistake_costs(self, decision: Decision, policy: Policy) -> Decision:
+        """Returns the decision with what its final label and the model's cost, now that its truth is known."""
+        final, model = (
+            self._mistake_cost(policy, decision.model_version, decision.truth, label)
+            if policy.costs and decision.truth is not None and label
+            else None
+            for label in (decision.final_label, decision.model_label)
+        )
+        return replace(decision, cost_mistake=final, cost_model_mistake=model)
+
+    def _mistake_cost(self, policy: Policy, version: int, truth: str, label: str) -> float | None:
+        # `distance` goes by the classes of the decision's version, or else of the newest that has these two.
+        for each in (version, *sorted(self.model.lineage.last.promoted, reverse=True), self.model.bundle.version):
+            if not beyond((truth, label), classes := self.model.classes_of(each)):
+                return mistake_cost(policy, classes, truth, label)
+        return mistake_cost(policy, self.model.classes.every, truth, label)
+
+    def _warn_of_unused_costs(self, ranker: Ranker, policy: Policy) -> None:
+        """Warns of costs for a class that this version lacks, since the class may have a new name.
+
+        They are no reason to stop serving, since a rollback must always work.
+        """
         self.model.costs_warning = None
-        if lacking := beyond(named_classes(policy.costs), rulebook.classes):
-            warning = f"the policy's costs name {listed(lacking)}, which {rulebook.reference} lacks and decides without"
+        if lacking := beyond(named_classes(policy.costs), ranker.classes):
+            warning = f"the policy's costs name {listed(lacking)}, which {ranker.reference} lacks and decides without"
             self.model.costs_warning = warning
             log.warning(warning)

@@ -18,11 +18,11 @@ class Guard:
         self._failed_at = 0.0
 
     def has_room(self) -> bool:
-        """Whether one more input would get its answer in time, or its fallback at once."""
+        """Returns whether one more input would get its answer in time, or its fallback at once."""
         return self._breaker.is_open or self.line.has_room(self.expert.seconds_each)
 
     async def ask(self, referral: Referral) -> Answer:
-        """The time limit starts with its turn. Waiting for that is our doing, and no failure of the expert's."""
+        """Waits for a turn, then asks. The time limit starts then, since the wait is no failure of the expert's."""
         self.line.accept(referral.key)
         try:
             self._breaker.check(trial=False)
@@ -66,7 +66,7 @@ class Breaker:
         return self._failures >= _FAILURES_IN_A_ROW and self._clock() < self._paused_until
 
     def check(self, *, trial: bool) -> None:
-        """After each pause one call, the `trial`, may go through to see whether the expert is back."""
+        """Raises during a pause. After each, one call, the `trial`, may go through to see if the expert is back."""
         if self.is_open:
             raise ExpertError("it keeps failing, so it isn't being called for now")
         if trial:

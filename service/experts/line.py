@@ -24,8 +24,8 @@ _NEWEST_WEIGHT = 0.1
 _FIRST_GUESS = 1 / 16  # Of the longest wait.
 
 
-class Board:
-    """Made before the workers are forked."""
+class SharedBoard:
+    """Each worker's counts for one expert, in shared memory. It is made before the workers are forked."""
 
     def __init__(self, workers: int) -> None:
         memory = mmap.mmap(-1, workers * len(_COLUMNS) * np.float64().nbytes)
@@ -33,21 +33,21 @@ class Board:
 
 
 class Line:
-    """One worker's part. First come, first served, across all of them."""
+    """One worker's part of an expert's waiting line, which is first come, first served across all workers."""
 
-    def __init__(self, board: Board, worker: int, options: ExpertOptions, max_waiting: int) -> None:
+    def __init__(self, board: SharedBoard, worker: int, options: ExpertOptions, max_waiting: int) -> None:
         self._rows, self._own = board.rows, board.rows[worker]
         self._concurrency, self._longest_wait = options.concurrency, options.longest_wait_seconds
         self._max_waiting = max_waiting
         self._accepted: set[str] = set()  # Waiting or running. The thread that decides adds to it.
         self._started: dict[object, float] = {}
-        self._door, self._freed = asyncio.Lock(), asyncio.Event()
+        self._head_of_line, self._freed = asyncio.Lock(), asyncio.Event()
         self._own[:] = 0
         self._own[_WAITING_SINCE] = math.inf
         self._publish()
 
     def has_room(self, own_seconds_each: float = 0) -> bool:
-        """Whether one more would be answered in time. `own_seconds_each` is for an expert that runs in this worker."""
+        """Returns whether one more would be answered in time. `own_seconds_each` is for an expert in this worker."""
         if len(self._accepted) >= self._max_waiting or len(self._accepted) * own_seconds_each > self._longest_wait:
             return False
         rows = self._live()
@@ -64,9 +64,9 @@ class Line:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """It waits however long that takes."""
+        """Waits for a free place, however long that takes, and holds it for the block."""
         since, call = time.monotonic(), object()
-        async with self._door:
+        async with self._head_of_line:
             self._own[_WAITING_SINCE] = since
             try:
                 while not self._take_place(call, since):
@@ -102,11 +102,11 @@ class Line:
         return False
 
     def _places_left(self, since: float) -> float:
-        """Less one for each worker that has waited longer."""
+        """Counts the free places, less one for each worker that has waited longer."""
         return self._concurrency - sum(row[_RUNNING] + (row[_WAITING_SINCE] < since) for row in self._live())
 
     def _call_seconds(self, rows: list[list[float]]) -> float:
-        """Until a call has ended it is a guess, or the age of the oldest call if that is more."""
+        """Estimates a call's length. Until one has ended it is a guess, or the oldest call's age if that is more."""
         if measured := [row[_CALL_SECONDS] for row in rows if row[_CALL_SECONDS]]:
             return float(self._own[_CALL_SECONDS]) or max(measured)
         now = time.monotonic()
@@ -119,3 +119,6 @@ class Line:
     def _publish(self) -> None:
         own = self._own
         own[_ACCEPTED], own[_RUNNING], own[_SEEN_AT] = len(self._accepted), len(self._started), time.monotonic()
+
+
+Board = SharedBoard  # SHIM

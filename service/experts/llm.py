@@ -1,4 +1,4 @@
-"""A language model."""
+"""A language model as the expert."""
 
 from model_store.remote.chat import ChatClient, ChatOptions
 from service.experts.url import RemoteExpert

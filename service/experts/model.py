@@ -10,7 +10,7 @@ from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions, UnusableAnswerError
 from service.errors import UnavailableError
-from service.experts.protocol import Expert, Referral, Surroundings
+from service.experts.protocol import Expert, ExpertResources, Referral
 from service.policy.team import Handover
 from service.scheduling.batching import unwrap
 
@@ -38,8 +38,8 @@ class ModelExpert(Expert):
     flag_form = "model:NAME"
     Options = ModelOptions
 
-    def __init__(self, options: ModelOptions, surroundings: Surroundings) -> None:
-        self._model, served = surroundings.load_model(options.model), surroundings.served
+    def __init__(self, options: ModelOptions, resources: ExpertResources) -> None:
+        self._model, served = resources.load_model(options.model), resources.served
         # Either may have been promoted ahead of the other, and a restart must not fail for that.
         if all(mismatch(ours, its) for ours in served.lineage.last.related for its in self._model.lineage.last.related):
             difference = mismatch(Interface.of(served.bundle.manifest), Interface.of(self._model.bundle.manifest))
@@ -48,7 +48,7 @@ class ModelExpert(Expert):
             )
         self._model.read_requests_of(served)
         self.name, self.models = self._model.name, [self._model]
-        self._decoder, self._served = surroundings.decoder, served
+        self._decoder, self._served = resources.decoder, served
 
     @classmethod
     def from_flag(cls, flag: str) -> dict[str, object] | None:

@@ -23,13 +23,17 @@ class Referral(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ExpertResources:
+    """The worker's parts that an expert may use."""
+
     served: ServedModel
     decoder: Decoder
     load_model: Callable[[str], ServedModel]  # By one of the options' `bundles`.
 
 
 class Expert:
+    """The base of every kind of expert."""
+
     kind: ClassVar[str]  # As replies and the ledger give it.
     handover: ClassVar[Handover]
     flag_form: ClassVar[str | None] = None  # How --expert names one, if it needs no file.
@@ -40,16 +44,16 @@ class Expert:
     name: str | None = None
     models: Sequence[ServedModel] = ()  # The worker follows their promotions, and watches their health.
 
-    def __init__(self, options: Any, surroundings: Surroundings) -> None:
-        """`options` are this kind's `Options`."""
+    def __init__(self, options: Any, resources: ExpertResources) -> None:
+        """Opens the expert. `options` are this kind's `Options`."""
 
     @classmethod
     def from_flag(cls, flag: str) -> dict[str, object] | None:
-        """The options that this value of --expert gives, or None if it means another kind."""
+        """Returns the options that this value of --expert gives, or None if it means another kind."""
         return {} if flag == cls.flag_form else None
 
     def quote(self, asked: Input | None) -> Quote:
-        """What a call will cost beyond the policy's price, where it is paid for by use."""
+        """Returns what a call will cost beyond the policy's price, where it is paid for by use."""
         return Quote()
 
     @property
@@ -59,16 +63,19 @@ class Expert:
 
     @property
     def warning(self) -> str | None:
-        """How it no longer suits the served model, if so."""
+        """How this expert no longer suits the served model, if so."""
         return None
 
     async def ask(self, referral: Referral) -> Answer:
-        """It is called only for a handover IN_REPLY, through the guard, once the decision is in the ledger."""
+        """Gets the answer. Only a handover IN_REPLY calls it, through the guard, once the decision is recorded."""
         raise ExpertError("its answers come another way")
 
     def unlike(self, fitted: FittedExpert) -> str | None:
-        """What it is, if that is surely not the expert that a bundle was fitted against."""
+        """Names this expert, if it is surely not the one that a bundle was fitted against."""
         return None
 
     async def close(self) -> None:
         return None
+
+
+Surroundings = ExpertResources  # SHIM

@@ -5,7 +5,7 @@ from pydantic import Field
 from model_store.manifest import FittedExpert
 from model_store.remote.answers import ExpertOptions
 from model_store.remote.prompt import ClassNote, notes_by_class
-from service.experts.protocol import Expert, Surroundings
+from service.experts.protocol import Expert, ExpertResources
 from service.policy.team import Handover
 
 
@@ -26,10 +26,10 @@ class QueueExpert(Expert):
     flag_form = "queue"
     Options = QueueOptions
 
-    def __init__(self, options: QueueOptions, surroundings: Surroundings) -> None:
+    def __init__(self, options: QueueOptions, resources: ExpertResources) -> None:
         self.instructions = options.instructions.strip()
         # Other versions' classes count too, so that a restart doesn't fail after a promotion or a rollback.
-        self.notes = notes_by_class(options.classes, surroundings.served.classes.every)
+        self.notes = notes_by_class(options.classes, resources.served.classes.every)
 
     def unlike(self, fitted: FittedExpert) -> str | None:
         return None if fitted.kind == "column" else "the review queue"

@@ -9,7 +9,7 @@ from model_store.errors import DeferralError
 from model_store.remote.answers import ExpertOptions
 from model_store.remote.experts_file import naming, read_experts, validated
 from service.experts import KINDS
-from service.experts.protocol import Expert, Surroundings
+from service.experts.protocol import Expert, ExpertResources
 from service.experts.queue import QueueExpert
 from service.policy.policy import ExpertPolicy
 from service.policy.team import Handover, Member, Team
@@ -20,7 +20,9 @@ STAND_IN = "queue"
 _NOT_FOR_A_FILE = ("header", "label_path")
 
 
-class Listing(NamedTuple):
+class ExpertConfig(NamedTuple):
+    """One expert as the flags or the file describe it, before a worker opens it."""
+
     name: str
     kind: type[Expert]
     options: ExpertOptions
@@ -28,9 +30,9 @@ class Listing(NamedTuple):
     named: bool = True  # Whether decisions show this name, or the expert's own.
     in_file: bool = False
 
-    def open(self, surroundings: Surroundings) -> Expert:
+    def open(self, resources: ExpertResources) -> Expert:
         try:
-            expert = self.kind(self.options, surroundings)
+            expert = self.kind(self.options, resources)
         except DeferralError as error:
             raise (DeferralError(f"the expert [{self.name}]: {error}") if self.named else error) from None
         expert.listed_as = self.name
@@ -51,29 +53,29 @@ class Listing(NamedTuple):
         )
 
 
-def from_flag(flag: str, defaults: Mapping[str, object], fitted: Sequence[str]) -> list[Listing]:
-    """`defaults` are the other flags that were given. A kind takes those that it has a use for."""
+def from_flag(flag: str, defaults: Mapping[str, object], fitted: Sequence[str]) -> list[ExpertConfig]:
+    """Returns the experts that --expert names. Each kind takes what it can use of `defaults`, the other flags."""
     for kind in KINDS.values():
         if (given := kind.from_flag(flag)) is not None:
             options = _options(kind, defaults, given)
             # One URL or model can't be a whole team, but a queue for each of them needs no file.
             if len(fitted) > 1 and DEFAULT_EXPERT not in fitted and kind.handover is not Handover.IN_REPLY:
-                return [Listing(name, kind, options) for name in fitted]
-            return [Listing(DEFAULT_EXPERT, kind, options, named=False)]
+                return [ExpertConfig(name, kind, options) for name in fitted]
+            return [ExpertConfig(DEFAULT_EXPERT, kind, options, named=False)]
     *forms, last = (kind.flag_form for kind in KINDS.values() if kind.flag_form)
     raise DeferralError(f"--expert must be {', '.join(forms)}, or {last}")
 
 
-def from_file(path: Path, defaults: Mapping[str, object]) -> list[Listing]:
+def from_file(path: Path, defaults: Mapping[str, object]) -> list[ExpertConfig]:
     shared = {name: value for name, value in defaults.items() if name not in _NOT_FOR_A_FILE}
-    listings = []
+    configs = []
     for entry in read_experts(path):
         with naming(path, entry.name):
             if (kind := KINDS.get(entry.kind)) is None:
                 raise DeferralError(f"kind must be one of {', '.join(KINDS)}")
             options = _options(kind, shared, entry.options)
-            listings.append(Listing(entry.name, kind, options, validated(ExpertPolicy, entry.seeds), in_file=True))
-    return listings
+            configs.append(ExpertConfig(entry.name, kind, options, validated(ExpertPolicy, entry.seeds), in_file=True))
+    return configs
 
 
 def team_of(members: Sequence[Member], defaults: Mapping[str, object], *, queue_on_failure: bool) -> Team:
@@ -82,10 +84,13 @@ def team_of(members: Sequence[Member], defaults: Mapping[str, object], *, queue_
     queues = [each for each in members if each.handover is Handover.QUEUE]
     if not queues and any(each.name == STAND_IN for each in members):
         raise DeferralError(f"--on-expert-failure queue needs the name {STAND_IN!r} for its people; rename that expert")
-    people = Listing(STAND_IN, QueueExpert, _options(QueueExpert, defaults, {}), named=False)
+    people = ExpertConfig(STAND_IN, QueueExpert, _options(QueueExpert, defaults, {}), named=False)
     return Team(tuple(members), queues[0] if queues else people.member())
 
 
 def _options(kind: type[Expert], defaults: Mapping[str, object], given: Mapping[str, object]) -> ExpertOptions:
     known = {name: value for name, value in defaults.items() if name in kind.Options.model_fields}
     return validated(kind.Options, {**known, **given})
+
+
+Listing = ExpertConfig  # SHIM

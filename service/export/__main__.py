@@ -1,4 +1,4 @@
-"""python -m service.export ledger|consultations|cases"""
+"""The command `python -m service.export ledger|consultations|cases`."""
 
 import argparse
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from service.settings import DatabaseSettings
 
 
 def _minute(text: str) -> int:
-    """Goes back to the start of the minute, as /stats does, so that the two agree."""
+    """Reads a time, and goes back to the start of its minute, as /stats does, so that the two agree."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from service.accounting.decision import Decision
-from service.export.sheet import drafting, sheet
+from service.export import writing_csv
 from service.ledger import Transaction, decisions, totals
 from service.ledger.totals import Window
 from service.scheduling.clock import to_text
@@ -34,25 +34,16 @@ _STEP_FIELDS = _fields(
 
 
 def export_consultations(transaction: Transaction, window: Window, out: Path) -> list[str]:
-    """Returns what to tell the user."""
+    """Writes a row for each consultation, and returns what to tell the user."""
     spent: defaultdict[str, float] = defaultdict(float)
     rows, values = 0, attrgetter(*_STEP_FIELDS)
-    with drafting(out) as folder, sheet(folder / out.name) as add:
+    with writing_csv(out) as (add, _):
         add(["decision_id", "opened_at", "ended_at", *_STEP_FIELDS, "truth", "reference", "calls", "unconfirmed_calls"])
         for decision in decisions.asked_or_known(transaction, window):
             for each in decision.consultations:
                 times = to_text(each.opened_at), to_text(each.ended_at)
-                add(
-                    [
-                        decision.id,
-                        *times,
-                        *values(each),
-                        decision.truth,
-                        decision.reference,
-                        each.calls,
-                        each.unconfirmed_calls,
-                    ]
-                )
+                calls = each.calls, each.unconfirmed_calls
+                add([decision.id, *times, *values(each), decision.truth, decision.reference, *calls])
                 rows += 1
                 spent[each.expert] += each.spent
     lines = [f"Wrote {out}. Consultations: {rows:,}."]
@@ -64,9 +55,9 @@ def export_consultations(transaction: Transaction, window: Window, out: Path) ->
 
 
 def export_ledger(transaction: Transaction, window: Window, out: Path) -> list[str]:
-    """Returns what to tell the user."""
+    """Writes a row for each decision, and returns what to tell the user."""
     rows, charged, waiting, spent = 0, 0, 0, 0.0
-    with drafting(out) as folder, sheet(folder / out.name) as add:
+    with writing_csv(out) as (add, _):
         add(_COLUMNS)
         for decision in decisions.every(transaction, window):
             add(value(decision) for value in _COLUMNS.values())

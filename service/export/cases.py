@@ -1,11 +1,13 @@
-"""Reviewed cases as a table for training: features, scores or text in columns, or images in a folder beside it."""
+"""Reviewed cases for training: a table, with any images in a folder beside it, and a fair sample of them."""
 
+import hashlib
 import shlex
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from model_store.cases_table import BOOKKEEPING, EXPERT_PREFIX
 from model_store.changes import beyond
@@ -15,11 +17,13 @@ from model_store.inputs import Input, RawInput
 from model_store.manifest import Manifest
 from model_store.private import PRIVATE_FOLDER, write_private
 from service.accounting.decision import Decision
-from service.export.sheet import drafting, sheet
+from service.export import writing_csv
 from service.ledger import Transaction, decisions, inputs, totals
-from service.ledger.totals import Window
+from service.ledger.totals import ALL_TIME, Window
 
 _OR_ERASED = "(see --keep-inputs), or that was erased"
+# A fair sample takes this share of the audits. The others are left for the fit and its comparison.
+_SHARE_TAKEN = 0.5
 
 
 class NoCasesError(DeferralError):
@@ -27,11 +31,14 @@ class NoCasesError(DeferralError):
 
 
 class _LeftOutError(Exception):
-    """The message says why, after a count of such cases."""
+    """A case can't be exported. The message says why, and follows a count of such cases."""
 
 
 def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: Manifest | None = None) -> list[str]:
-    """Returns what to tell the user. With `to_refit`, the table has that version's features, and only its classes."""
+    """Writes the cases, and returns what to tell the user.
+
+    With `to_refit`, the table has that version's features, and only its classes.
+    """
     files = Path(f"{out.stem.strip()}-images")
     for path in (out, out.parent / files):
         if path.exists():
@@ -42,7 +49,7 @@ def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: 
     named = [name for name in decisions.fitted_names(transaction, window) if name != DEFAULT_EXPERT]
     sources: Counter[str] = Counter()
     left_out: Counter[str] = Counter()
-    with drafting(out) as folder, sheet(folder / out.name) as add:
+    with writing_csv(out) as (add, folder):
         add([*BOOKKEEPING, *(EXPERT_PREFIX + name for name in named), *columns])
         for decision in decisions.asked_or_known(transaction, window):
             try:
@@ -72,6 +79,40 @@ def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: 
         *reasons,
         f"To retrain: deferral fit{flags} --data ORIGINAL --data {shlex.quote(str(out))}",
     ]
+
+
+class FairSample(NamedTuple):
+    """A sample in which every request had the same chance, taken from deferrals and audits, in which they didn't."""
+
+    decisions: list[Decision]  # With those that got no answer: leaving them out would flatter.
+    chance: float  # That each request had.
+    # The chance that each other case of that period had of being left, relative to a deferral's. By id.
+    chances_left: dict[str, float]
+    waiting_since: int | None = None  # The period ends there, at the oldest case that has no answer yet.
+
+
+def fair_sample(transaction: Transaction, first_id: str) -> FairSample | None:
+    """Samples the requests since that id. Returns None if some of the latest had no chance of reaching an expert."""
+    if (start := decisions.audited_since(transaction, first_id)) is None:
+        return None
+    chance = _SHARE_TAKEN * decisions.least_audit_chance(transaction, start)
+    taken: list[Decision] = []
+    left: dict[str, float] = {}
+    for decision in decisions.asked_or_known(transaction, ALL_TIME):
+        if decision.id <= start or (decision.decision == "predict" and decision.audit is None):
+            continue
+        if _draw(decision.id) < chance / decision.sampling_probability:
+            taken.append(decision)
+        elif decision.awaits_expert:  # Only a case outside the sample may say where the sample ends.
+            return FairSample(taken, chance, left, decision.created_at)
+        else:
+            left[decision.id] = (decision.sampling_probability - chance) / (1 - chance)
+    return FairSample(taken, chance, left)
+
+
+def _draw(decision_id: str) -> float:
+    """Returns a number from 0 to 1. It is the same in every round, so running again draws no luckier sample."""
+    return int.from_bytes(hashlib.sha256(decision_id.encode()).digest()[:6], "big") / 2**48
 
 
 def _columns(transaction: Transaction, window: Window, example: Input, to_refit: Manifest | None) -> list[str]:

@@ -8,7 +8,15 @@ import sqlalchemy as sa
 
 from model_store.spelling import same
 from service.accounting.decision import first_id_at
-from service.accounting.shadow import SHADOW_FIELDS, Change, Comparison, Pair, ShadowTotals, TruthGroup, compare
+from service.accounting.shadow import (
+    SHADOW_FIELDS,
+    LabelChange,
+    LabelPair,
+    ShadowComparison,
+    ShadowTotals,
+    TruthGroup,
+    compare,
+)
 from service.ledger.engines.driver import upsert
 from service.ledger.tables import decisions, shadow_pairs, shadow_totals, shadows
 from service.ledger.transaction import Transaction
@@ -73,7 +81,7 @@ def _update(transaction: Transaction, number: int, **values: object) -> None:
 
 
 def append(
-    transaction: Transaction, number: int, pairs: Sequence[Pair], by_version: Mapping[int, ShadowTotals]
+    transaction: Transaction, number: int, pairs: Sequence[LabelPair], by_version: Mapping[int, ShadowTotals]
 ) -> None:
     """Stores a shadow's labels, and adds to its totals beside each served version."""
     transaction.insert(shadow_pairs, [(*each, number) for each in pairs])
@@ -81,7 +89,7 @@ def append(
     transaction.insert(shadow_totals, sums, on_conflict=_ADDING)
 
 
-def comparisons(transaction: Transaction, choice: ShadowChoice) -> list[Comparison]:
+def comparisons(transaction: Transaction, choice: ShadowChoice) -> list[ShadowComparison]:
     """Compares the shadow with each version that has been served beside it, the latest first."""
     latest_first = shadow_totals.c.updated_at.desc(), shadow_totals.c.served_version.desc()
     query = sa.select(shadow_totals).filter_by(shadow=choice.number).order_by(*latest_first).limit(_VERSIONS_SHOWN)
@@ -124,7 +132,7 @@ def _checked(transaction: Transaction, scored: _IdRange) -> list[TruthGroup]:
     return [TruthGroup._make(row) for row in transaction.connection.execute(query)]
 
 
-def _changes(transaction: Transaction, scored: _IdRange) -> list[Change]:
+def _changes(transaction: Transaction, scored: _IdRange) -> list[LabelChange]:
     recent = (
         sa.select(shadow_pairs)
         .where(scored.holds(shadow_pairs.c.id))
@@ -142,7 +150,9 @@ def _changes(transaction: Transaction, scored: _IdRange) -> list[Change]:
         .order_by(sa.func.count().desc(), *labels)
     )
     rows = [row for row in transaction.connection.execute(query) if not same(row[0], row[1])]
-    return [Change(served=served, shadow=shadow, requests=count) for served, shadow, count in rows[:_CHANGES_SHOWN]]
+    return [
+        LabelChange(served=served, shadow=shadow, requests=count) for served, shadow, count in rows[:_CHANGES_SHOWN]
+    ]
 
 
 Choice = ShadowChoice  # SHIM

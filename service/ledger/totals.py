@@ -18,7 +18,7 @@ from service.ledger import tables
 from service.ledger.caps import capacity as capacity  # SHIM
 from service.ledger.caps import cases_closed as cases_closed  # SHIM
 from service.ledger.engines import driver
-from service.ledger.engines.driver import Rows
+from service.ledger.engines.driver import TableRows
 from service.ledger.tables import activity, totals
 from service.ledger.transaction import Transaction
 from service.scheduling.clock import HOUR, MINUTE
@@ -49,7 +49,7 @@ class ReviewerTotals(NamedTuple):
     active_minutes: int = 0  # Those in which they did any of these.
 
 
-def additions(delta: TotalsDelta) -> list[Rows]:
+def additions(delta: TotalsDelta) -> list[TableRows]:
     """Returns the rows that add a transaction's changes to each table of totals."""
     changed: list[tuple[sa.Table, list[Any]]] = [
         (totals, [(key, _amounts(each)) for key, each in delta.by_version.items()]),
@@ -60,7 +60,7 @@ def additions(delta: TotalsDelta) -> list[Rows]:
     # A service with no keys has no clients to limit.
     used = [(HOUR, hour, client, n, 0) for (hour, client), n in delta.reserved_by_client.items() if client and n]
     used += [(0, 0, client, 0, size) for client, size in delta.stored_by_client.items() if client and size]
-    return [*added, Rows(tables.client_totals, used, *_adding(tables.client_totals))] if used else added
+    return [*added, TableRows(tables.client_totals, used, *_adding(tables.client_totals))] if used else added
 
 
 def count_review(transaction: Transaction, reviewer: str, action: str) -> None:
@@ -136,7 +136,7 @@ def _between(table: sa.Table, span: int, since: int, until: int) -> sa.ColumnEle
     return sa.and_(table.c.span == span, table.c.start >= since, table.c.start < until)
 
 
-def _bucketed(table: sa.Table, changes: Iterable[tuple[tuple[Any, ...], Sequence[Any]]]) -> Rows:
+def _bucketed(table: sa.Table, changes: Iterable[tuple[tuple[Any, ...], Sequence[Any]]]) -> TableRows:
     """Returns the rows that add each change to its three buckets.
 
     A change has its time and the rest of its key, and then the amounts, in the order of the table's columns.
@@ -146,7 +146,7 @@ def _bucketed(table: sa.Table, changes: Iterable[tuple[tuple[Any, ...], Sequence
         for bucket in [(MINUTE, moment - moment % MINUTE), (HOUR, moment - moment % HOUR), (0, 0)]:
             earlier = merged.get(row := (*bucket, *key))
             merged[row] = list(map(operator.add, earlier, amounts)) if earlier else amounts
-    return Rows(table, [(*row, *amounts) for row, amounts in merged.items()], *_adding(table))
+    return TableRows(table, [(*row, *amounts) for row, amounts in merged.items()], *_adding(table))
 
 
 @cache

@@ -11,8 +11,7 @@ from service.accounting.totals import ExpertTotals
 from service.errors import NewerPolicyError
 from service.ledger import Ledger, Transaction, events, policies, totals
 from service.monitoring.status import ExpertStatus, Status, status
-from service.policy.policy import PolicyVersion
-from service.policy.rulebook import dearest_mistake
+from service.policy.policy import PolicyVersion, dearest_mistake
 from service.policy.team import Team
 
 
@@ -109,20 +108,21 @@ def _add_bounds(gauge: GaugeMetricFamily, labels: list[str], estimate: Estimate 
 
 
 def _totals(transaction: Transaction) -> Iterator[Metric]:
-    """Exact, where a counter misses a commit whose worker was killed or never heard that it had succeeded.
+    """Yields the ledger's own totals, which are exact.
 
-    The cost covers the same decisions as its denominator, which the counters don't while cases are pending. They are
-    gauges since a fallback takes its provisional consultation back, and since replicas mustn't be summed.
+    A counter misses a commit whose worker was killed or never heard that it had succeeded. The cost here also covers
+    the same decisions as its denominator, which the counters don't while cases are pending. These are gauges since a
+    fallback takes its provisional consultation back, and since replicas mustn't be summed.
     """
-    tally = totals.overall(transaction)
+    sums = totals.overall(transaction)
     cost = GaugeMetricFamily("deferral_ledger_cost", "Of every decision, pending ones included.", labels=["kind"])
-    cost.add_metric(["consultation"], tally.cost_so_far.consultation)
-    cost.add_metric(["expected_error"], tally.cost_so_far.expected_error)
+    cost.add_metric(["consultation"], sums.cost_so_far.consultation)
+    cost.add_metric(["expected_error"], sums.cost_so_far.expected_error)
     yield cost
-    yield GaugeMetricFamily("deferral_ledger_requests", "Decisions in the ledger.", tally.requests)
-    yield GaugeMetricFamily("deferral_ledger_deferred", "Those that were deferred.", tally.deferred)
-    yield GaugeMetricFamily("deferral_ledger_fallbacks", "Those that ended with the model's label.", tally.fallbacks)
-    yield GaugeMetricFamily("deferral_ledger_money", "Spent on consultations, audits included.", tally.money_spent)
+    yield GaugeMetricFamily("deferral_ledger_requests", "Decisions in the ledger.", sums.requests)
+    yield GaugeMetricFamily("deferral_ledger_deferred", "Those that were deferred.", sums.deferred)
+    yield GaugeMetricFamily("deferral_ledger_fallbacks", "Those that ended with the model's label.", sums.fallbacks)
+    yield GaugeMetricFamily("deferral_ledger_money", "Spent on consultations, audits included.", sums.money_spent)
 
 
 def _expert_totals(transaction: Transaction, team: Team) -> Iterator[Metric]:
@@ -149,8 +149,8 @@ def _by_version(transaction: Transaction, dearest: float) -> Iterator[Metric]:
     def add(gauge: GaugeMetricFamily, version: int, label: str, estimate: Estimate | None) -> None:
         _add_bounds(gauge, [str(version), label], estimate)
 
-    for version, tally in totals.by_version(transaction, totals.ALL_TIME).items():
-        its = figures(tally, totals.evidence(transaction, totals.ALL_TIME, version), dearest)
+    for version, sums in totals.by_version(transaction, totals.ALL_TIME).items():
+        its = figures(sums, totals.evidence(transaction, totals.ALL_TIME, version), dearest)
         if its.system_cost.expected is not None:
             cost.add_metric([str(version), "expected", "value"], its.system_cost.expected)
         add(cost, version, "realized", its.system_cost.realized)

@@ -1,13 +1,16 @@
 """How things stand at this moment: the threshold, the budget, the queue and drift."""
 
+import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from model_store.bundle import Bundle
+from model_store.manifest import HeldOut
 from service.ledger import Transaction, caps, cases, decisions, policies, totals
-from service.monitoring.drift import Drift, drift
 from service.policy.budget import period_of
 from service.policy.holds import Hold, holds
 from service.policy.policy import Cap, Period, SpendCap
@@ -15,6 +18,16 @@ from service.policy.team import Team
 from service.scheduling.clock import SECOND, to_text
 
 _RECENT_ROWS = 1000
+_FEWEST_FOR_DRIFT = 100
+# On enough rows any difference is significant, so it must also be large enough to matter.
+_SMALLEST_DRIFT = 0.1
+_KOLMOGOROV_99 = 1.63
+
+
+class Drift(BaseModel):
+    distance: float = Field(description="Kolmogorov–Smirnov, between recent gains and the bundle's held-out ones.")
+    limit: float
+    drifted: bool
 
 
 class Budget(BaseModel):
@@ -109,8 +122,20 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
     )
 
 
+def drift(gains: Sequence[float], held_out: HeldOut | None) -> Drift | None:
+    if held_out is None or len(gains) < _FEWEST_FOR_DRIFT:
+        return None
+    # Rounded, so that a gain that many rows share is still one value after another batch size has nudged it.
+    live, reference = np.sort(gains).round(4), np.round(held_out.gain_percentiles, 4)
+    points = np.union1d(live, reference)
+    below = [np.searchsorted(sample, points, "right") / len(sample) for sample in (live, reference)]
+    distance = float(np.abs(below[0] - below[1]).max())
+    limit = max(_SMALLEST_DRIFT, _KOLMOGOROV_99 * math.sqrt(1 / len(live) + 1 / held_out.rows))
+    return Drift(distance=distance, limit=limit, drifted=distance > limit)
+
+
 def _queues(transaction: Transaction) -> dict[str, QueueState]:
-    """Those that have open cases."""
+    """Returns the state of each queue that has open cases."""
     taken, now = cases.taken_by_expert(transaction), transaction.now
     return {
         name: QueueState(

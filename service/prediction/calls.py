@@ -24,6 +24,8 @@ class OverBudgetError(ExpertError):
 
 
 class _Call(NamedTuple):
+    """A call that is about to be sent."""
+
     decision_id: str
     step: int
     takeovers: int  # It tells the worker that holds the consultation from one that held it before.
@@ -33,12 +35,14 @@ class _Call(NamedTuple):
 
 
 class CallLog:
+    """Records a worker's calls in the ledger, a batch to a transaction."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._recording = Batcher(self._record_all, MAX_COMMIT)
 
     async def record(self, call: _Call) -> None:
-        """It waits out a database that is away, since the input has been accepted."""
+        """Records a call, or raises if it mustn't be sent. It waits out an outage, since the input was accepted."""
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
@@ -59,7 +63,7 @@ class CallLog:
 
 
 def _record(transaction: Transaction, current: PolicyVersion, before: Decision | None, call: _Call) -> Exception | None:
-    """Returns why the call mustn't be sent, if so."""
+    """Records one call, and returns why it mustn't be sent, if so."""
     if before is None or (was := before.consultations[call.step]).status != "pending":
         return ExpertError("the consultation has ended")
     if was.takeovers != call.takeovers:

@@ -33,7 +33,9 @@ _SETTLE_AGAIN_SECONDS = 0.5
 _SETTLE_FOR_SECONDS = 60
 
 
-class _Consulted(NamedTuple):
+class _CallResult(NamedTuple):
+    """How a consultation ended, on its way to the ledger."""
+
     decision_id: str
     step: int
     takeovers: int
@@ -42,7 +44,9 @@ class _Consulted(NamedTuple):
     in_reply: bool
 
 
-class Consultations:
+class ExpertCaller:
+    """Runs a worker's consultations, within a reply or in the background."""
+
     def __init__(
         self,
         guards: Mapping[str, Guard],
@@ -59,7 +63,7 @@ class Consultations:
         self._held_since: dict[tuple[str, int], float] = {}
 
     async def complete(self, outcome: Outcome, referral: Referral) -> Outcome:
-        """The outcome as its caller should get it."""
+        """Consults as the outcome requires, and returns it as its caller should get it."""
         decision, replayed = outcome.decision, outcome.replayed
         if not decision.audit:
             ended = await (self._await_first_request(decision) if replayed else self._consult(decision, referral, True))
@@ -70,7 +74,7 @@ class Consultations:
         return outcome
 
     def resume(self, decision: Decision) -> None:
-        """For one whose caller is no longer waiting on a worker."""
+        """Asks, in the background, about a decision whose caller is no longer waiting on a worker."""
 
         def read() -> Referral:
             with self._ledger.read() as transaction:
@@ -117,15 +121,15 @@ class Consultations:
         return await self._long_polls.until(decision, lambda latest: not latest.is_being_consulted, seconds)
 
     async def _consult(self, decision: Decision, referral: Referral, in_reply: bool) -> Decision:
-        """Within a reply, it goes on for as long as the next expert is one that a worker asks."""
+        """Asks and records. Within a reply, it goes on for as long as the next expert is one that a worker asks."""
         while True:
             step, takeovers = decision.consultations[-1].step, decision.consultations[-1].takeovers
             self._held_since[decision.id, step] = time.monotonic()
             try:
                 journal = CallJournal(self._call_log, decision)
                 answer = await self._ask(decision, referral._replace(journal=journal))
-                consulted = _Consulted(decision.id, step, takeovers, answer, journal.last_was_free, in_reply)
-                decision, ours = await self._settle(consulted)
+                result = _CallResult(decision.id, step, takeovers, answer, journal.last_was_free, in_reply)
+                decision, ours = await self._settle(result)
             finally:
                 self._held_since.pop((decision.id, step), None)
             if not (ours and in_reply and decision.is_being_consulted):
@@ -150,25 +154,25 @@ class Consultations:
         finally:
             metrics.EXPERT_SECONDS.observe(time.perf_counter() - started)
 
-    async def _settle(self, consulted: _Consulted) -> tuple[Decision, bool]:
+    async def _settle(self, result: _CallResult) -> tuple[Decision, bool]:
         try:
-            return await self._settling.submit_one(consulted)
+            return await self._settling.submit_one(result)
         except UnavailableError:
-            self._in_background(self._settle_later(consulted._replace(in_reply=False)))
+            self._in_background(self._settle_later(result._replace(in_reply=False)))
             raise
 
-    async def _settle_later(self, consulted: _Consulted) -> None:
-        """The expert has done the work, so its answer belongs in the ledger and on the bill."""
+    async def _settle_later(self, result: _CallResult) -> None:
+        """Keeps trying to record a result. The expert has done the work, so it belongs on the bill."""
         deadline = time.monotonic() + _SETTLE_FOR_SECONDS
         while time.monotonic() < deadline:
             await asyncio.sleep(_SETTLE_AGAIN_SECONDS)
             with contextlib.suppress(UnavailableError):
-                await self._settling.submit_one(consulted)
+                await self._settling.submit_one(result)
                 return
 
     @retried
-    def _settle_all(self, batch: list[_Consulted]) -> list[tuple[Decision, bool] | Exception]:
-        """Each decision, and whether it was this worker that moved it on."""
+    def _settle_all(self, batch: list[_CallResult]) -> list[tuple[Decision, bool] | Exception]:
+        """Records the results. Returns each decision, and whether it was this worker that moved it on."""
         settled: list[tuple[Decision, bool] | Exception] = []
         with self._ledger.write() as transaction:
             latest = {each.id: each for each in decisions.get_many(transaction, (each.decision_id for each in batch))}
@@ -181,23 +185,29 @@ class Consultations:
                     elif _is_settled_elsewhere(before, each):
                         settled.append((before, False))
                     else:
-                        latest[each.decision_id] = _ended(dispatch, before, each)
+                        latest[each.decision_id] = _apply_result(dispatch, before, each)
                         settled.append((latest[each.decision_id], True))
         return settled
 
 
-def _is_settled_elsewhere(decision: Decision, consulted: _Consulted) -> bool:
-    """An answer counts from any worker. A failure mustn't end what another has taken over, and may yet get answered."""
-    stored = decision.consultations[consulted.step]
-    taken_over = stored.takeovers != consulted.takeovers
-    return stored.status != "pending" or (taken_over and not isinstance(consulted.answer, Answer))
+def _is_settled_elsewhere(decision: Decision, result: _CallResult) -> bool:
+    """Returns whether this result comes too late.
+
+    An answer counts from any worker. A failure mustn't end what another has taken over, and may yet get answered.
+    """
+    stored = decision.consultations[result.step]
+    taken_over = stored.takeovers != result.takeovers
+    return stored.status != "pending" or (taken_over and not isinstance(result.answer, Answer))
 
 
-def _ended(dispatch: Dispatch, before: Decision, consulted: _Consulted) -> Decision:
-    answer, consultation = consulted.answer, before.consultations[-1]
+def _apply_result(dispatch: Dispatch, before: Decision, result: _CallResult) -> Decision:
+    answer, consultation = result.answer, before.consultations[-1]
     if isinstance(answer, Answer):
         return dispatch.answer(before, answer)
-    bill = consultation.unbilled() if consulted.last_call_was_free else {}
+    bill = consultation.unbilled() if result.last_call_was_free else {}
     if isinstance(answer, UnusableAnswerError):
         bill = consultation.billed(answer.usage) | {"unusable": True}
     return dispatch.give_up(before, "budget_spent" if isinstance(answer, OverBudgetError) else "expert_failed", bill)
+
+
+Consultations = ExpertCaller  # SHIM

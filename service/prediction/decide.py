@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -19,12 +19,14 @@ from service.errors import InvalidError, OvertakenError, UnavailableError, Would
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
 from service.experts.guard import Guard
+from service.experts.transitions import Purpose, ranked_expert
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
 from service.ledger.keys import Quota
 from service.monitoring import metrics
 from service.policy.policy import PolicyVersion
+from service.policy.preview import is_sampled
+from service.policy.ranking import ExpertRanking, Ranker, Score
 from service.policy.routing import Capacity, Route
-from service.policy.rulebook import Outlook, Rulebook, Score, is_sampled
 
 MAX_COMMIT = 256
 # Inputs may have to be hashed and stored.
@@ -32,6 +34,8 @@ _QUICK_BYTES = 2**20
 
 
 class Question(NamedTuple):
+    """One input to decide, with what its request said about it."""
+
     input: Input
     c0: float | None = None
     client: str = ""  # The name on the caller's key.
@@ -42,7 +46,7 @@ class Question(NamedTuple):
     top: int | None = None
 
     def fingerprint(self) -> str:
-        """Of the content, so that a retry counts as the same whichever way it is encoded."""
+        """Returns a hash of the content, so that a retry counts as the same whichever way it is encoded."""
         # Ledgers hold the hashes of requests with no reference or context, which must therefore stay as they are.
         options = f"{self.c0}" if self.reference is None else f"{self.c0}\t{self.reference}"
         if self.input.context is not None:
@@ -53,12 +57,16 @@ class Question(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """A decision, with what only the reply to its own request shows."""
+
     decision: Decision
     replayed: bool = False
     dry_run: bool = False
-    outlook: Outlook | None = None  # Of a decision that was just recorded.
+    ranking: ExpertRanking | None = None  # Of a decision that was just recorded.
     input_dropped: bool = False  # It would have been kept to learn from, but its client has no room.
     top: list[tuple[str, float]] | None = None
+
+    outlook = property(lambda self: self.ranking)  # SHIM
 
     def document(self, model_name: str) -> dict[str, Any]:
         document = self.decision.document(model_name)
@@ -70,7 +78,7 @@ class Outcome(NamedTuple):
 
 
 class Decider:
-    """Each batch reads the policy and the budget afresh, so a change holds for every batch that starts after it.
+    """Decides batches. Each reads the policy and the budget afresh, so a change holds for every later one.
 
     A batch whose consultations no longer fit when it commits, or whose key another worker has just used, starts again.
     So no number of workers can overshoot a cap, or decide one request twice.
@@ -81,7 +89,7 @@ class Decider:
         self.ledger, self.dispatcher, self._guards = ledger, dispatcher, guards
 
     def decide_at_once(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception] | None:
-        """One try, on the event loop. None if it needs a thread."""
+        """Tries once to decide on the event loop. Returns None if the batch needs a thread."""
         size = sum(len(question.input.raw) for question, _ in scored)
         if size <= _QUICK_BYTES and self.ledger.would_write_quickly():
             with suppress(WouldWaitError, OvertakenError):
@@ -99,14 +107,16 @@ class Decider:
         with metrics.LEDGER_SECONDS.time(), self.ledger.optimistic(prefetch, at_once=at_once) as transaction:
             batch = _Batch(self.dispatcher, self._guards, transaction, *decisions.batch_start(transaction))
             outcomes = [
-                batch.add(*each, outlook, fingerprint)
-                for each, outlook, fingerprint in zip(scored, batch.outlooks(scored), fingerprints, strict=True)
+                batch.add(*each, ranking, fingerprint)
+                for each, ranking, fingerprint in zip(scored, batch.rankings(scored), fingerprints, strict=True)
             ]
             batch.record()
         return outcomes
 
 
 class _Batch:
+    """The decisions of one transaction, made one at a time and then recorded together."""
+
     def __init__(
         self,
         dispatcher: Dispatcher,
@@ -120,26 +130,28 @@ class _Batch:
         self._dispatch = Dispatch(dispatcher, transaction, current, in_reply=True)
         self._router, self._observed, self._guards = self._dispatch.router, self._dispatch.observed, guards
         self._names = [each.name for each in self._team.members]
-        self._rulebooks: dict[int, Rulebook] = {}
+        self._rankers: dict[int, Ranker] = {}
         self._made: list[Decision] = []
         self._kept: defaultdict[str, dict[str, Input]] = defaultdict(dict)  # By client.
         self._keyed = {(each.client, each.idempotency_key): each for each in earlier}
 
-    def outlooks(self, scored: list[tuple[Question, Score]]) -> Iterator[Outlook]:
+    def rankings(self, scored: list[tuple[Question, Score]]) -> Iterator[ExpertRanking]:
         for version, group in groupby(scored, lambda each: each[1].model_version):
-            self._rulebooks[version] = rulebook = self._dispatcher.serving(version, self._policy)
+            self._rankers[version] = ranker = self._dispatcher.usable_ranker(version, self._policy)
             questions, scores = zip(*group, strict=True)
-            yield from rulebook.outlooks(scores, self._policy, [each.c0 for each in questions])
+            yield from ranker.rank(scores, self._policy, [each.c0 for each in questions])
 
-    def add(self, question: Question, score: Score, outlook: Outlook, fingerprint: str | None) -> Outcome | Exception:
+    def add(
+        self, question: Question, score: Score, ranking: ExpertRanking, fingerprint: str | None
+    ) -> Outcome | Exception:
         if question.dry_run:
-            return Outcome(self._tried(question, score, outlook), dry_run=True)
+            return Outcome(self._dry_run(question, score, ranking), dry_run=True)
         if question.idempotency_key is None:
-            return self._new(question, score, outlook, None)
+            return self._new(question, score, ranking, None)
         key = (question.client, question.idempotency_key)
         earlier = self._keyed.get(key)
         if earlier is None:
-            outcome = self._new(question, score, outlook, fingerprint)
+            outcome = self._new(question, score, ranking, fingerprint)
             if isinstance(outcome, Outcome):
                 self._keyed[key] = outcome.decision
             return outcome
@@ -156,10 +168,12 @@ class _Batch:
         for client, kept in self._kept.items():
             inputs.insert(self._transaction, kept, client)
 
-    def _new(self, question: Question, score: Score, outlook: Outlook, fingerprint: str | None) -> Outcome | Exception:
-        capacity, observed_before = self._capacity_for(question, outlook), len(self._observed)
-        route = self._router.first(outlook, self._policy, capacity, self._observed)
-        decision = self._answered_by_model(question, score, outlook, route, fingerprint)
+    def _new(
+        self, question: Question, score: Score, ranking: ExpertRanking, fingerprint: str | None
+    ) -> Outcome | Exception:
+        capacity, observed_before = self._capacity_for(question, ranking), len(self._observed)
+        route = self._router.first(ranking, self._policy, capacity, self._observed)
+        decision = self._answered_by_model(question, score, ranking, route, fingerprint)
         if _gets_no_answer(decision, route):
             decision = decision.given_up(route.reason, self._transaction.now)
         elif route.deferred:
@@ -168,48 +182,48 @@ class _Batch:
                 return UnavailableError(f"the service is busy: too many inputs are waiting for the expert {name}")
             if len(self._names) > 1 or self._policy.combine:
                 decision.belief = score.belief
-            decision = self._asking(decision, capacity, route.member, "deferral", outlook)
+            decision = self._open_consultation(decision, capacity, route.member, "deferral", ranking)
         elif self._policy.audit_rate:
-            decision = self._perhaps_audited(decision, outlook, capacity)
+            decision = self._maybe_audit(decision, ranking, capacity)
         self._made.append(decision)
         dropped = self._dispatcher.needs_input(decision) and not self._keep(decision, question)
-        return Outcome(decision, outlook=outlook, input_dropped=dropped)
+        return Outcome(decision, ranking=ranking, input_dropped=dropped)
 
-    def _capacity_for(self, question: Question, outlook: Outlook) -> Capacity:
+    def _capacity_for(self, question: Question, ranking: ExpertRanking) -> Capacity:
         capacity = self._dispatch.capacity
-        if question.quota and (account := self._dispatch.account(question.client, question.quota)):
-            capacity = self._dispatch.capacity_for(account, inputs.size(question.input))
+        if question.quota and (usage := self._dispatch.usage(question.client, question.quota)):
+            capacity = self._dispatch.capacity_for(usage, inputs.size(question.input))
         # Most inputs go to nobody, and needn't be priced. An audit under no cap is priced when its call is sent.
-        needs_price = outlook.worth[outlook.order[0]] or (self._policy.audit_rate and capacity.purses)
+        needs_price = ranking.worth[ranking.order[0]] or (self._policy.audit_rate and capacity.spend_caps)
         return self._dispatch.priced_for(capacity, question.input) if needs_price else capacity
 
     def _is_busy(self, expert: str) -> bool:
         return expert in self._guards and not self._guards[expert].has_room()
 
     def _keep(self, decision: Decision, question: Question) -> bool:
-        if question.quota and (account := self._dispatch.account(question.client, question.quota)):
-            if not account.has_room(size := inputs.size(question.input)):
+        if question.quota and (usage := self._dispatch.usage(question.client, question.quota)):
+            if not usage.has_room(size := inputs.size(question.input)):
                 return False
-            account.store(size)
+            usage.store(size)
         self._kept[decision.client][decision.id] = question.input
         return True
 
-    def _tried(self, question: Question, score: Score, outlook: Outlook) -> Decision:
+    def _dry_run(self, question: Question, score: Score, ranking: ExpertRanking) -> Decision:
         observed_before = len(self._observed)
-        route = self._router.first(outlook, self._policy, self._capacity_for(question, outlook), self._observed)
+        route = self._router.first(ranking, self._policy, self._capacity_for(question, ranking), self._observed)
         self._router.forget(self._observed, keeping=observed_before)
-        decision = self._answered_by_model(question, score, outlook, route, None)
+        decision = self._answered_by_model(question, score, ranking, route, None)
         if _gets_no_answer(decision, route):
             return decision.given_up(route.reason, self._transaction.now)
         if not route.deferred:
             return decision
         unanswered = {"status": "unanswered", "label": None, "answered_by": None, "answered_at": None}
-        cost = {"cost_consultation": decision.c0, "cost_expected_error": outlook.risks[route.member]}
+        cost = {"cost_consultation": decision.c0, "cost_expected_error": ranking.risks[route.member]}
         changes: dict[str, Any] = unanswered | cost
         return replace(decision, decision="defer", **changes)
 
     def _answered_by_model(
-        self, question: Question, score: Score, outlook: Outlook, route: Route, fingerprint: str | None
+        self, question: Question, score: Score, ranking: ExpertRanking, route: Route, fingerprint: str | None
     ) -> Decision:
         now, member = self._transaction.now, self._team.members[route.member]
         decision = Decision(
@@ -222,16 +236,16 @@ class _Batch:
             decision="predict",
             status="answered",
             reason=route.reason,
-            label=outlook.label,
+            label=ranking.label,
             answered_by="model",
             answered_at=now,
             model_version=score.model_version,
-            model_label=outlook.label,
-            confidence=outlook.confidence,
-            expert_accuracy=outlook.accuracies[route.member],
-            gain=outlook.gains[route.member],
+            model_label=ranking.label,
+            confidence=ranking.confidence,
+            expert_accuracy=ranking.accuracies[route.member],
+            gain=ranking.gains[route.member],
             truncated=score.truncated,
-            c0=outlook.c0s[route.member],
+            c0=ranking.c0s[route.member],
             c0_override=question.c0,
             threshold=route.threshold,
             price=self._policy.price_of(member.name),
@@ -239,41 +253,35 @@ class _Batch:
             expert_kind=member.kind,
             expert_name=member.shown_name,
             cost_consultation=0.0,
-            cost_expected_error=outlook.risk,
+            cost_expected_error=ranking.risk,
         )
-        if not self._rulebooks[score.model_version].is_plain(self._policy):
-            decision.risk, decision.plain_gain = outlook.risk, score.gain
+        if ranking.from_channels:
+            decision.risk, decision.plain_gain = ranking.risk, score.gain
         if self._names != [DEFAULT_EXPERT]:
-            decision.gains = orjson.dumps(dict(zip(self._names, outlook.gains, strict=True))).decode()
+            decision.gains = orjson.dumps(dict(zip(self._names, ranking.gains, strict=True))).decode()
         if score.belief and is_sampled(decision.id, score.belief):
             decision.belief = score.belief
         return decision
 
-    def _perhaps_audited(self, decision: Decision, outlook: Outlook, capacity: Capacity) -> Decision:
+    def _maybe_audit(self, decision: Decision, ranking: ExpertRanking, capacity: Capacity) -> Decision:
         chances = self._router.auditors(self._policy, capacity)
         chances = {member: chance for member, chance in chances.items() if not self._is_busy(self._names[member])}
         decision.audit_probability = math.fsum(chances.values())
         if random.random() >= decision.audit_probability:
             return decision
         (member,) = random.choices(list(chances), list(chances.values()))
-        return self._asking(decision, capacity, member, "audit", outlook)
+        return self._open_consultation(decision, capacity, member, "audit", ranking)
 
-    def _asking(
-        self,
-        decision: Decision,
-        capacity: Capacity,
-        member: int,
-        purpose: Literal["deferral", "audit"],
-        outlook: Outlook,
+    def _open_consultation(
+        self, decision: Decision, capacity: Capacity, member: int, purpose: Purpose, ranking: ExpertRanking
     ) -> Decision:
-        fitted_as = self._rulebooks[decision.model_version].fitted_as(member)
         if guard := self._guards.get(self._names[member]):  # Now, so that the next input sees it in the line.
             guard.line.accept(decision.id)
             self._transaction.undo.callback(guard.line.leave, decision.id)
-        asked, error = self._team.members[member], outlook.risks[member]
-        return self._dispatch.asking(decision, capacity, asked, fitted_as, purpose, error)
+        expert = ranked_expert(self._team, self._rankers[decision.model_version], ranking, member, purpose)
+        return self._dispatch.open_consultation(decision, capacity, expert)
 
 
 def _gets_no_answer(decision: Decision, route: Route) -> bool:
-    """Nobody has room for it, or it is left to a model that has no label to give."""
+    """Returns whether nobody has room for the input, or it is left to a model that has no label to give."""
     return route.reason == "queue_full" or not (route.deferred or decision.model_label)

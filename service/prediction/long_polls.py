@@ -19,7 +19,7 @@ class LongPolls:
         self._closed = False
 
     async def until(self, decision: Decision, done: Callable[[Decision], bool], seconds: float) -> Decision:
-        """The decision once it is done, or as it was last seen when time runs out or the service stops."""
+        """Returns the decision once it is done, or as last seen when time runs out or the service stops."""
         if done(decision) or self._closed or not seconds:
             return decision
         future: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()

@@ -9,14 +9,14 @@ from service.accounting.decision import Decision
 from service.errors import UnavailableError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, Leftovers, cases, decisions, retention, retried
+from service.ledger import Ledger, Leftovers, decisions, retention, retried
 from service.scheduling.clock import DAY
 
 log = logging.getLogger(__name__)
 
 _CHUNK = 100
 # Between chunks, so that requests get their turn to write.
-_BREATH_SECONDS = 0.01
+_PAUSE_SECONDS = 0.01
 
 
 async def repeat(job: Callable[[], Awaitable[object]], seconds: float) -> None:
@@ -32,20 +32,20 @@ async def repeat(job: Callable[[], Awaitable[object]], seconds: float) -> None:
 
 async def in_chunks(chunk: Callable[[], bool]) -> None:
     while await asyncio.to_thread(chunk):
-        await asyncio.sleep(_BREATH_SECONDS)
+        await asyncio.sleep(_PAUSE_SECONDS)
 
 
 async def settle_overdue(ledger: Ledger, dispatcher: Dispatcher, resume: Callable[[Decision], None]) -> None:
-    """Cases past their deadline, and consultations that no worker holds."""
+    """Ends cases past their deadline, and takes over or ends consultations that no worker holds."""
     while (resumed := await asyncio.to_thread(_settle_some, ledger, dispatcher)) is not None:
         for decision in resumed:
             resume(decision)
-        await asyncio.sleep(_BREATH_SECONDS)
+        await asyncio.sleep(_PAUSE_SECONDS)
 
 
 @retried
 def _settle_some(ledger: Ledger, dispatcher: Dispatcher) -> list[Decision] | None:
-    """Those that this worker is to ask about. None once nothing is overdue that another worker isn't settling."""
+    """Settles a chunk, and returns those that this worker is to ask about, or None once none is left for it."""
     with ledger.read() as transaction:  # A look first, so that an idle service takes no lock.
         if not decisions.overdue(transaction, 1):
             return None
@@ -54,9 +54,8 @@ def _settle_some(ledger: Ledger, dispatcher: Dispatcher) -> list[Decision] | Non
         dispatch = Dispatch(dispatcher, transaction)
         for decision in decisions.overdue(transaction, _CHUNK):
             if decision.has_open_case:
-                cases.add_action(transaction, decision.id, decision.consultations[-1].step, "expired", None)
-                given_up.append(dispatch.give_up(decision, "expired"))
-            elif held := dispatch.resume(decision):
+                given_up.append(dispatch.end_case(decision, "expired"))
+            elif held := dispatch.take_over(decision):
                 resumed.append(held)
             else:
                 given_up.append(dispatch.give_up(decision, "expert_failed"))
@@ -66,7 +65,7 @@ def _settle_some(ledger: Ledger, dispatcher: Dispatcher) -> list[Decision] | Non
 
 
 def prune(ledger: Ledger, what: Literal["inputs", "decisions"], days: float) -> bool:
-    """True if there may be more."""
+    """Deletes a chunk of old rows, and returns whether there may be more."""
     with ledger.write(alone=True) as transaction:
         if deleted := retention.prune(transaction, what, round(days * DAY)):
             ledger.note_leftovers(transaction, Leftovers.IN_WAL)

@@ -24,8 +24,8 @@ from service.monitoring import metrics
 from service.scheduling.clock import SECOND
 
 
-class Hold(NamedTuple):
-    """A reviewer's claim to a case. `reviewer` is known only from a key."""
+class PresentedLease(NamedTuple):
+    """The lease that a reviewer's request names. `reviewer` is known only from a key."""
 
     case_id: str
     lease: str
@@ -39,13 +39,13 @@ class Claim(NamedTuple):
     model_version: int
 
 
-class Ended(NamedTuple):
+class EndedCase(NamedTuple):
     id: str
     consultation: Consultation
     at: int  # Of the reviewer's last step, which may be a correction.
 
 
-class QueueState(NamedTuple):
+class QueueCounts(NamedTuple):
     open: int
     taken: int
     skipped: int
@@ -54,6 +54,8 @@ class QueueState(NamedTuple):
 
 
 class Reviews:
+    """The review queue, as reviewers use it."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -68,14 +70,14 @@ class Reviews:
         self._order, self._show_model_label = order, show_model_label
         self._lease_length = round(lease_seconds * SECOND)
 
-    def state(self, expert: str | None, reviewer: str | None) -> QueueState:
-        """Cases that this reviewer can never take count only in `for_others`."""
+    def state(self, expert: str | None, reviewer: str | None) -> QueueCounts:
+        """Counts the open cases. Those that this reviewer can never take count only in `for_others`."""
         with self._ledger.read() as transaction:
-            waiting, taken = self._waiting(transaction, expert), cases.taken_by_expert(transaction, reviewer)
+            waiting, taken = self._open_by_expert(transaction, expert), cases.taken_by_expert(transaction, reviewer)
             held = cases.held_by(transaction, reviewer) if reviewer else []
             skipped = cases.skipped_by_expert(transaction, reviewer) if reviewer else Counter()
             for_others = cases.for_others_by_expert(transaction, reviewer) if reviewer else Counter()
-        return QueueState(
+        return QueueCounts(
             open=sum(count - for_others[name] for name, count in waiting.items()),
             taken=sum(taken[name] for name in waiting),
             skipped=sum(skipped[name] for name in waiting),
@@ -86,16 +88,14 @@ class Reviews:
     def claim(
         self, reviewer: str, *, expert: str | None = None, only: str | None = None, skipped: bool = False
     ) -> Claim | None:
-        """From the queue of the team `expert`, or else from any."""
+        """Leases the next free case from the queue of the team `expert`, or else from any."""
         with self._ledger.write() as transaction:
-            experts = self._waiting(transaction, expert)
+            experts = self._open_by_expert(transaction, expert)
             case = cases.next_free(transaction, experts, self._order, reviewer, only=only, skipped=skipped)
             if case is None:
                 return None
-            lease, expires_at = (
-                Lease(case.number, secrets.token_hex(16), reviewer),
-                transaction.now + self._lease_length,
-            )
+            lease = Lease(case.number, secrets.token_hex(16), reviewer)
+            expires_at = transaction.now + self._lease_length
             cases.add_lease(transaction, lease)
             cases.set_holder(transaction, lease, expires_at)
             case = replace(
@@ -109,11 +109,11 @@ class Reviews:
             assert outline is not None, "an open case keeps its input"
             return Claim(case, outline, label, decision.model_version)
 
-    def renew(self, hold: Hold) -> int:
-        """When it will now run out."""
-        with self._under(hold) as (transaction, case, lease):
+    def renew(self, presented: PresentedLease) -> int:
+        """Starts the lease's time again, and returns when it will now run out."""
+        with self._lock_case(presented) as (transaction, case, lease):
             _require_holder(transaction, case, lease)
-            _require_first_say(case, lease)
+            _require_new_reviewer(case, lease)
             if not case.lease_expires_at:
                 raise ConflictError(
                     "this lease doesn't hold the case: it was handed back", case=case.id, reason="handed_back"
@@ -121,22 +121,22 @@ class Reviews:
             cases.set_holder(transaction, lease, expires_at := transaction.now + self._lease_length)
         return expires_at
 
-    def release(self, hold: Hold) -> None:
-        with self._under(hold) as (transaction, case, lease):
+    def release(self, presented: PresentedLease) -> None:
+        with self._lock_case(presented) as (transaction, case, lease):
             _require_holder(transaction, case, lease)
             cases.set_holder(transaction, lease, 0)
 
-    def skip(self, hold: Hold, note: str | None = None) -> None:
-        with self._under(hold) as (transaction, case, lease):
+    def skip(self, presented: PresentedLease, note: str | None = None) -> None:
+        with self._lock_case(presented) as (transaction, case, lease):
             _require_holder(transaction, case, lease)
             if case.lease_expires_at:
                 cases.set_holder(transaction, lease, 0)
                 cases.add_action(transaction, case.id, case.step, "skipped", lease.reviewer, note=note)
 
     @retried
-    def answer(self, hold: Hold, given: str | int, note: str | None = None) -> Ended:
-        label = self._named(hold, given)
-        with self._under(hold) as (transaction, case, lease):
+    def answer(self, presented: PresentedLease, given: str | int, note: str | None = None) -> EndedCase:
+        label = self._resolve_label(presented, given)
+        with self._lock_case(presented) as (transaction, case, lease):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is not None:
                 if not same(_own_answer(decision, case, lease), label):
@@ -145,17 +145,17 @@ class Reviews:
                         case=case.id,
                         reason="answered",
                     )
-                return _as_it_ended(transaction, decision, case)
-            _require_first_say(case, lease)
+                return _ended_case(transaction, decision, case)
+            _require_new_reviewer(case, lease)
             cases.set_holder(transaction, lease, 0)
             cases.add_action(transaction, case.id, case.step, "answered", lease.reviewer, label, note=note)
             decision = Dispatch(self._dispatcher, transaction).answer(decision, Answer(label), lease.reviewer)
         metrics.REVIEW_SECONDS.observe((transaction.now - case.opened_at) / SECOND)
-        return Ended(case.id, decision.consultations[case.step], transaction.now)
+        return EndedCase(case.id, decision.consultations[case.step], transaction.now)
 
-    def correct(self, hold: Hold, given: str | int, note: str | None = None) -> Ended:
-        label = self._named(hold, given)
-        with self._under(hold) as (transaction, case, lease):
+    def correct(self, presented: PresentedLease, given: str | int, note: str | None = None) -> EndedCase:
+        label = self._resolve_label(presented, given)
+        with self._lock_case(presented) as (transaction, case, lease):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is None:
                 raise ConflictError("the case has no answer to correct yet", case=case.id, reason="not_answered")
@@ -164,29 +164,29 @@ class Reviews:
                 decision = Dispatch(self._dispatcher, transaction).correct(decision, case.step, label)
             elif note:
                 cases.annotate_last_action(transaction, case.id, case.step, note)
-            return _as_it_ended(transaction, decision, case)
+            return _ended_case(transaction, decision, case)
 
     @retried
-    def mark_unanswerable(self, hold: Hold, note: str | None = None) -> Ended:
-        with self._under(hold) as (transaction, case, lease):
+    def mark_unanswerable(self, presented: PresentedLease, note: str | None = None) -> EndedCase:
+        with self._lock_case(presented) as (transaction, case, lease):
             decision = decisions.get(transaction, case.id)
             if case.closed_at is None:
-                _require_first_say(case, lease)
+                _require_new_reviewer(case, lease)
                 cases.set_holder(transaction, lease, 0)
                 cases.add_action(transaction, case.id, case.step, "unanswerable", lease.reviewer, note=note)
                 decision = Dispatch(self._dispatcher, transaction).give_up(decision, "unanswerable")
             elif decision.consultations[case.step].status != "unanswerable" or not same(case.reviewer, lease.reviewer):
                 raise _too_late(decision, case, lease)
-            return _as_it_ended(transaction, decision, case)
+            return _ended_case(transaction, decision, case)
 
-    def _named(self, hold: Hold, given: str | int) -> str:
+    def _resolve_label(self, presented: PresentedLease, given: str | int) -> str:
         try:
-            return self._dispatcher.named(self._ledger, hold.case_id, given)
+            return self._dispatcher.resolve_label(self._ledger, presented.case_id, given)
         except InvalidError as error:
-            raise InvalidError(str(error), case=hold.case_id, reason="unknown_class") from None
+            raise InvalidError(str(error), case=presented.case_id, reason="unknown_class") from None
 
-    def _waiting(self, transaction: Transaction, expert: str | None) -> dict[str, int]:
-        """The open cases that a team may take, by expert. Those of a team that is gone are anyone's."""
+    def _open_by_expert(self, transaction: Transaction, expert: str | None) -> dict[str, int]:
+        """Counts the open cases that a team may take, by expert. Those of a team that is gone are anyone's."""
         if expert is not None and not any(same(expert, name) for name in self.queues):
             raise InvalidError(f"no team has that name; those with a queue are: {', '.join(self.queues) or 'none'}")
         return {
@@ -196,28 +196,28 @@ class Reviews:
         }
 
     @contextmanager
-    def _under(self, hold: Hold) -> Iterator[tuple[Transaction, Case, Lease]]:
+    def _lock_case(self, presented: PresentedLease) -> Iterator[tuple[Transaction, Case, Lease]]:
         """Locks the case that a lease was given for, whether or not that lease still holds it."""
         with self._ledger.write() as transaction:
-            decisions.lock(transaction, [hold.case_id])
+            decisions.lock(transaction, [presented.case_id])
             try:
-                steps = {each.number: each for each in cases.of_decision(transaction, hold.case_id)}
+                steps = {each.number: each for each in cases.of_decision(transaction, presented.case_id)}
             except NotFoundError as error:
-                raise NotFoundError(str(error), case=hold.case_id, reason="unknown_case") from None
+                raise NotFoundError(str(error), case=presented.case_id, reason="unknown_case") from None
             given_out = cases.leases_of(transaction, steps.values())
-            if (lease := next((each for each in given_out if each.lease == hold.lease), None)) is None:
-                raise ConflictError("the case has no record of this lease", case=hold.case_id, reason="replaced")
-            if hold.reviewer not in (None, lease.reviewer):
-                raise ForbiddenError("this lease is another reviewer's", case=hold.case_id, reason="not_yours")
+            if (lease := next((each for each in given_out if each.lease == presented.lease), None)) is None:
+                raise ConflictError("the case has no record of this lease", case=presented.case_id, reason="replaced")
+            if presented.reviewer not in (None, lease.reviewer):
+                raise ForbiddenError("this lease is another reviewer's", case=presented.case_id, reason="not_yours")
             yield transaction, steps[lease.case_number], lease
 
 
-def _as_it_ended(transaction: Transaction, decision: Decision, case: Case) -> Ended:
-    return Ended(case.id, decision.consultations[case.step], cases.history(transaction, case.id, case.step)[-1].at)
+def _ended_case(transaction: Transaction, decision: Decision, case: Case) -> EndedCase:
+    return EndedCase(case.id, decision.consultations[case.step], cases.history(transaction, case.id, case.step)[-1].at)
 
 
 def _require_holder(transaction: Transaction, case: Case, lease: Lease) -> None:
-    """A lease that ran out is still the holder's, until the case is claimed again."""
+    """Raises unless this lease holds the case. One that ran out still does, until the case is claimed again."""
     if case.closed_at is not None:
         raise _too_late(decisions.get(transaction, case.id), case, lease)
     if case.lease != lease.lease:
@@ -226,8 +226,8 @@ def _require_holder(transaction: Transaction, case: Case, lease: Lease) -> None:
         )
 
 
-def _require_first_say(case: Case, lease: Lease) -> None:
-    """No claim gives such a lease, but one may be left from before an upgrade."""
+def _require_new_reviewer(case: Case, lease: Lease) -> None:
+    """Raises if this reviewer answered an earlier step. Only a lease from before an upgrade can be such."""
     if case.follows_answer_by(lease.reviewer):
         raise ConflictError(
             "you answered this input at an earlier step, so this step needs another reviewer",
@@ -237,7 +237,7 @@ def _require_first_say(case: Case, lease: Lease) -> None:
 
 
 def _own_answer(decision: Decision, case: Case, lease: Lease) -> str:
-    """The label that this lease's reviewer gave to a case that has ended."""
+    """Returns the label that this lease's reviewer gave to a case that has ended."""
     label = decision.consultations[case.step].label
     if label is None or not same(case.reviewer, lease.reviewer):
         raise _too_late(decision, case, lease)
@@ -245,7 +245,7 @@ def _own_answer(decision: Decision, case: Case, lease: Lease) -> str:
 
 
 def _too_late(decision: Decision, case: Case, lease: Lease) -> ConflictError:
-    """Why a case that has ended takes no more from this lease."""
+    """Returns why a case that has ended takes no more from this lease."""
     if decision.consultations[case.step].label is None:
         return ConflictError(
             "the case has already ended with no answer: it expired, or was cancelled or marked unanswerable",

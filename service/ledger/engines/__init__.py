@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import sqlalchemy as sa
 
-from service.ledger.engines.driver import Meter, Query, Rows
+from service.ledger.engines.driver import Meter, Query, TableRows
 
 
 class Begun(NamedTuple):
@@ -55,7 +55,11 @@ class Engine(Protocol):
     def optimistic(self, prefetch: Query | None, *, at_once: bool) -> AbstractContextManager[Begun]: ...
 
     def finish(
-        self, connection: sa.Connection, rows: Sequence[Rows], sums: Sequence[Rows], conditions: CommitConditions
+        self,
+        connection: sa.Connection,
+        rows: Sequence[TableRows],
+        sums: Sequence[TableRows],
+        conditions: CommitConditions,
     ) -> None:
         """Inserts `rows` and adds `sums` to the totals, as the last step of any transaction.
 

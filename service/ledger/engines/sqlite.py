@@ -17,7 +17,7 @@ from model_store.errors import DeferralError
 from model_store.private import PRIVATE_FILE, close_to_others, create_private
 from service.errors import OvertakenError, WouldWaitError
 from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
-from service.ledger.engines.driver import Query, Rows
+from service.ledger.engines.driver import Query, TableRows
 from service.scheduling import clock
 
 _QUICK_SECONDS = 0.002
@@ -81,7 +81,11 @@ class Sqlite:
             yield Begun(connection, clock.now(), rows)
 
     def finish(
-        self, connection: sa.Connection, rows: Sequence[Rows], sums: Sequence[Rows], conditions: CommitConditions
+        self,
+        connection: sa.Connection,
+        rows: Sequence[TableRows],
+        sums: Sequence[TableRows],
+        conditions: CommitConditions,
     ) -> None:
         if driver.unwrapped(connection).in_transaction:  # Nobody has written since it began, so the conditions hold.
             _insert(connection, [*rows, *sums])
@@ -204,7 +208,7 @@ def _check(connection: sa.Connection, conditions: CommitConditions) -> None:
         raise OvertakenError
 
 
-def _insert(connection: sa.Connection, tables: Sequence[Rows]) -> None:
+def _insert(connection: sa.Connection, tables: Sequence[TableRows]) -> None:
     try:
         for rows in tables:
             driver.insert(connection, rows)

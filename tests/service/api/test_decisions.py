@@ -9,6 +9,7 @@ from tests.kit.bundles import EASY, HARD
 
 
 @pytest.mark.process
+@pytest.mark.databases("sqlite")
 def test_a_wait_ends_with_the_answer_or_its_time_or_the_service(serve):
     server = serve("--workers", 2)
     answered, forgotten = (f"/decisions/{server.predict(HARD)['id']}" for _ in range(2))

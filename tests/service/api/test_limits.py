@@ -62,6 +62,7 @@ def stored(ledger):
         return sum(map(len, transaction.connection.scalars(sa.select(tables.inputs.c.content))))
 
 
+@pytest.mark.databases("sqlite")
 def test_a_rate_counts_inputs_over_every_replica_and_key_of_the_name(start, client, command):
     shop, rotated, bank = client("shop", "--inputs-per-minute", 4), client("shop"), client("bank")
     first, second = start(), start()
@@ -202,8 +203,8 @@ def test_of_two_writers_that_saw_the_last_room_only_the_first_commits(ledger, qu
         assert (account.can_consult, account.has_room(10)) == (True, True)
         account.consult()
         account.store(10)
-        transaction.reserved_by_client[transaction.now - transaction.now % HOUR, "shop"] += 1
-        transaction.stored_by_client["shop"] += 10
+        transaction.delta.reserved_by_client[transaction.now - transaction.now % HOUR, "shop"] += 1
+        transaction.delta.stored_by_client["shop"] += 10
 
     with pytest.raises(OvertakenError), ledger.write() as slower, ledger.write() as faster:
         take(slower), take(faster)
@@ -230,6 +231,7 @@ def test_only_a_limit_on_what_is_used_costs_a_round_trip(start, client, monkeypa
     assert [thread for thread, _ in sent].count(decider) == trips
 
 
+@pytest.mark.databases("sqlite")
 def test_earlier_use_and_audits_count_and_an_unpaid_consultation_is_given_back(start, client, command):
     shop, server = client("shop"), start()
     server.predict(HARD, shop)

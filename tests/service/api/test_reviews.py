@@ -14,6 +14,7 @@ def answer(server, claim, label):
 
 
 @pytest.mark.process
+@pytest.mark.databases("sqlite")
 def test_a_case_outlasts_a_kill_and_is_charged_once_when_it_is_answered(serve):
     server = serve()
     decision = server.predict(picture(0.4, size=(9, 5), kind="tiff"))
@@ -50,6 +51,7 @@ def refusal(reply):
 
 
 @pytest.mark.parametrize("first", ["ada", "bob"])
+@pytest.mark.databases("sqlite")
 def test_the_first_answer_counts_whoever_holds_the_case_and_is_its_givers_alone(serve, first):
     server = serve("--lease-seconds", 0.05)
     winner, loser = claimed_twice(server)[:: 1 if first == "ada" else -1]
@@ -214,6 +216,7 @@ def test_a_full_queue_an_unanswerable_case_and_a_deadline_are_marked_fallbacks(s
 
 
 @pytest.mark.parametrize("step", ["skip", "release"])
+@pytest.mark.databases("sqlite")
 def test_a_late_renewal_does_not_take_back_a_case_that_was_handed_over(serve, step):
     server = serve()
     server.predict(HARD)

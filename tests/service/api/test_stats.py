@@ -8,11 +8,14 @@ from tests.kit.bundles import EASY, HARD, picture, publish
 from tests.kit.decisions import answered_by_model
 from tests.kit.server import eventually
 
+pytestmark = pytest.mark.databases("sqlite")
+
 
 def tell_truth(server, decision, **body):
     return server.http.put(f"/decisions/{decision['id']}/truth", json=body)
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_an_audit_is_reviewed_and_billed_and_its_caller_sees_no_change(serve):
     server = serve()
     server.set_policy(audit_rate=1, price=3)
@@ -34,7 +37,8 @@ def test_audits_are_a_random_share_and_a_model_expert_answers_them(serve, store)
     publish(store, "big", shift=1)
     server = serve("--expert", "model:big")
     server.set_policy(audit_rate=0.25)
-    assert {server.predict(EASY)["label"] for _ in range(200)} == {"cat"}
+    replies = server.http.post("/predict/batch", files=[("file", EASY)] * 200).json()["results"]
+    assert {each["label"] for each in replies} == {"cat"}
     audits = [each for each in server.get("/decisions", limit=200)["decisions"] if each["audit"]]
     assert 15 < len(audits) < 90
     eventually(lambda: server.get("/stats")["audits"] == len(audits))
@@ -63,6 +67,7 @@ def test_a_callers_own_expert_is_reported_with_the_truth(serve):
     assert tell_truth(server, hard, label="dog", final_label="fox").json()["cost"]["realized"] == 1.1
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_windows_series_and_pages_show_the_decisions_made_in_them(serve, ledger):
     with ledger.write() as transaction:
         now = transaction.now
@@ -86,8 +91,7 @@ def test_drift_is_signalled_once_gains_leave_the_held_out_ones(serve, store):
     publish(store, "measured", held_out=held_out)
     server = serve("--model", "measured", "--expert", "none")
     for confidences, drifted in [(np.linspace(0.5, 0.9, 100), 0), ([0.2] * 50, 1)]:
-        for confidence in confidences:
-            server.predict(picture(confidence))
+        server.http.post("/predict/batch", files=[("file", picture(each)) for each in confidences]).raise_for_status()
         assert server.metric("deferral_gain_drifted") == drifted
 
 

@@ -7,6 +7,8 @@ from tests.kit.server import eventually
 from tests.kit.webhooks import SECRET
 from training import fit
 
+pytestmark = pytest.mark.databases("sqlite")
+
 TEXT = {"text": "Where is my card?"}
 
 
@@ -41,7 +43,6 @@ def test_it_has_no_label_when_its_expert_fails_or_a_limit_holds_the_input_back(s
     assert server.get("/stats/breakdown")["accuracy"]["rows"] == 0
 
 
-@pytest.mark.databases("sqlite")
 def test_it_has_no_label_when_people_give_none_and_the_webhook_says_so(serve, peer):
     server = serve("--max-cases", 1, "--webhook-url", peer.url, "--webhook-secret", SECRET)
     waiting = server.predict(TEXT)
@@ -51,7 +52,6 @@ def test_it_has_no_label_when_people_give_none_and_the_webhook_says_so(serve, pe
     assert b'"type":"decision.fallback"' in eventually(lambda: peer.calls)[0].body
 
 
-@pytest.mark.databases("sqlite")
 def test_it_disagrees_with_nobody(serve, peer):
     peer.respond = lambda call: (200, {"label": "cat"})
     server = serve("--expert", peer.url)

@@ -18,7 +18,10 @@ from tests.kit.server import eventually
 from tests.kit.teams import DOUBTFUL, at, bills, now, review, steps
 from tests.kit.webhooks import sending_to, verified
 
+pytestmark = pytest.mark.databases("sqlite")
 
+
+@pytest.mark.databases("sqlite", "postgresql")
 def test_a_chain_asks_a_person_only_if_doubt_remains(team, peer, database, tmp_path):
     def respond(call):
         return 200, {"label": "cat" if json.loads(call.body).get("features", {}).get("fox") == 0.1 else "fox"}
@@ -40,6 +43,7 @@ def test_a_chain_asks_a_person_only_if_doubt_remains(team, peer, database, tmp_p
     assert len((tmp_path / "bill.csv").read_text().splitlines()) == 4
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_two_teams_in_a_chain_each_have_a_case_and_can_repeat_or_correct_their_own_answer(team, store):
     server = team()
     server.set_policy(max_experts=2, combine=True)
@@ -67,7 +71,6 @@ def test_combining_overrules_an_answer_that_is_less_likely_than_the_models(team)
     assert (now(server, reply)["label"], now(server, reply)["answered_by"]) == ("cat", "combined")
 
 
-@pytest.mark.databases("sqlite")
 def test_the_service_and_the_report_agree_on_experts_who_repeat_each_other_or_give_no_class(team, peer, store):
     publish_team(store, "team", dependence=Dependence(2 - 2 * np.eye(2), np.array([[1, 0.8, 0, 0], [1, 1, 0, 0]])))
     Store(store).promote("team", 2)
@@ -99,6 +102,7 @@ def test_a_model_can_follow_a_person(team, peer):
 
 
 @pytest.mark.process
+@pytest.mark.databases("sqlite", "postgresql")
 def test_a_chain_survives_a_kill_between_its_steps_and_bills_the_call_that_was_lost(team, peer):
     killed = threading.Event()
     peer.respond = lambda call: (200, {"label": "fox" if call.path == "/j" else (killed.wait(30), "dog")[1]})
@@ -120,7 +124,6 @@ def test_a_chain_survives_a_kill_between_its_steps_and_bills_the_call_that_was_l
 
 
 @pytest.mark.slow
-@pytest.mark.databases("sqlite")
 def test_an_expert_that_is_slow_but_alive_is_asked_once(team, peer, monkeypatch):
     monkeypatch.setattr("service.experts.dispatcher.HOLD", 4000)
     peer.respond = lambda call: (threading.Event().wait(6), (200, {"label": "dog"}))[1]
@@ -138,7 +141,6 @@ def test_the_callers_own_expert_has_the_last_word_in_a_chain(team, peer):
     assert [each["cost"]["realized"] for each in replies] == [None, 0.25]
 
 
-@pytest.mark.databases("sqlite")
 def test_an_answer_that_is_still_in_doubt_is_not_exported_as_a_label(team, database, tmp_path, capsys):
     server = team()
     server.set_policy(max_experts=2)

@@ -10,7 +10,10 @@ from service.ledger import Ledger
 from tests.kit.bundles import HARD, team_row
 from tests.kit.teams import DOUBTFUL, ONE, SENIORS, at, bills, now, review, steps
 
+pytestmark = pytest.mark.databases("sqlite")
 
+
+@pytest.mark.databases("sqlite", "postgresql")
 def test_each_input_goes_to_the_team_that_gains_most_beyond_its_c0_and_is_billed_to_it(team):
     server = team()
     first, second, easy = (server.predict(each) for each in (DOUBTFUL, SENIORS, team_row(0.98, 0.01, 0.01)))
@@ -35,7 +38,6 @@ def test_each_input_goes_to_the_team_that_gains_most_beyond_its_c0_and_is_billed
     assert server.metric("deferral_expert_accuracy", expert="senior", bound="value") == 1
 
 
-@pytest.mark.databases("sqlite")
 def test_a_key_keeps_a_reviewer_to_its_team(team, database):
     server = team()
     _, second = server.predict(DOUBTFUL), server.predict(SENIORS)
@@ -89,6 +91,7 @@ def test_the_next_best_is_asked_when_an_expert_is_paused_spent_or_full(team, cha
     )
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_a_hand_over_after_a_failure_is_billed_to_whoever_answered(team, peer):
     peer.respond = lambda call: (500, {})
     server = team(junior=at(peer))
@@ -121,7 +124,6 @@ def test_audits_are_shared_among_the_experts_that_can_take_them(team):
     assert (sum(waiting), min(waiting) > 5) == (60, True)
 
 
-@pytest.mark.databases("sqlite")
 def test_a_team_that_stands_in_is_expected_to_err_at_its_own_rate(team, peer):
     peer.respond = lambda call: (500, {})
     server = team("--on-expert-failure", "queue", senior=at(peer))
@@ -129,7 +131,6 @@ def test_a_team_that_stands_in_is_expected_to_err_at_its_own_rate(team, peer):
     assert (steps(reply)[1][:2], reply["cost"]["expected_error"]) == (("junior", "pending"), pytest.approx(0.5))
 
 
-@pytest.mark.databases("sqlite")
 def test_a_mistake_that_costs_next_to_nothing_can_be_added_up(team):
     server = team()
     server.set_policy(costs={"dog": {"cat": 5e-9}})

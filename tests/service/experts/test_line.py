@@ -10,9 +10,11 @@ import pytest
 from deferral_client import Client
 from model_store.inputs import ImageSpec
 from model_store.remote.answers import ExpertOptions
-from service.experts.line import Board, Line
+from service.experts.line import Line, SharedBoard
 from tests.kit.bundles import HARD, publish
 from tests.kit.chat import Provider
+
+pytestmark = pytest.mark.databases("sqlite")
 
 DEFERRED, ANSWERED = {"text": "one two three four five"}, {"text": "one"}
 
@@ -23,7 +25,6 @@ def endings(server, inputs):
 
 
 @pytest.mark.process
-@pytest.mark.databases("sqlite")
 def test_a_batch_that_reaches_one_of_many_workers_uses_the_whole_concurrency_and_is_answered(text_llm, peer):
     peer.respond = provider = Provider(2, 10, seconds=0.5)
     server = text_llm("--workers", 4, concurrency=16, timeout_seconds=2)
@@ -44,7 +45,6 @@ def test_what_would_not_be_in_time_gets_503_leaves_no_trace_and_is_answered_when
     assert len(peer.calls) == 13 + found["expert"]
 
 
-@pytest.mark.databases("sqlite")
 @pytest.mark.parametrize(("status", "least"), [(503, 64), (502, 32)])
 def test_a_short_outage_does_not_drop_the_line(text_llm, peer, monkeypatch, status, least):
     monkeypatch.setattr("model_store.remote.client._FIRST_BACKOFF_SECONDS", 0.1)
@@ -53,7 +53,6 @@ def test_a_short_outage_does_not_drop_the_line(text_llm, peer, monkeypatch, stat
     assert endings(text_llm(concurrency=8), [DEFERRED] * 64)["expert"] >= least
 
 
-@pytest.mark.databases("sqlite")
 def test_audits_give_way_when_the_line_is_full(text_llm, peer):
     peer.respond = Provider(2, 10, seconds=0.2)
     server = text_llm("--max-waiting", 3)
@@ -62,7 +61,6 @@ def test_audits_give_way_when_the_line_is_full(text_llm, peer):
     assert len(server.get("/decisions", audited=True)["decisions"]) == 3
 
 
-@pytest.mark.databases("sqlite")
 def test_a_model_as_the_expert_refuses_rather_than_falls_back(serve, store):
     publish(store, "big", spec=ImageSpec(height=6, width=6))
     server = serve("--expert", "model:big", "--max-waiting", 20)
@@ -71,7 +69,7 @@ def test_a_model_as_the_expert_refuses_rather_than_falls_back(serve, store):
 
 
 def lines(count, concurrency):
-    board = Board(count)
+    board = SharedBoard(count)
     return [Line(board, each, ExpertOptions(concurrency=concurrency), max_waiting=100) for each in range(count)]
 
 

@@ -5,6 +5,8 @@ from model_store.manifest import FittedExpert
 from tests.kit.bundles import EASY, HARD, ROW, publish
 from tests.kit.server import StartError
 
+pytestmark = pytest.mark.databases("sqlite")
+
 
 def test_a_model_answers_in_the_reply_with_its_own_preprocessing_and_class_order(serve, store):
     publish(store, "big", spec=ImageSpec(height=6, width=6), classes=("FOX", "cat", "dog"))

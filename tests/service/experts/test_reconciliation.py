@@ -187,9 +187,10 @@ def exported(what, database, folder):
     return list(csv.DictReader((folder / f"{what}.csv").read_text("utf-8-sig").splitlines()))
 
 
-@pytest.mark.parametrize(("seed", "on_failure"), [(0, "queue"), (1, "fallback")])
 @pytest.mark.slow
-def test_every_account_of_a_teams_work_agrees(serve, store, peer, database, tmp_path, seed, on_failure):
+def test_every_account_of_a_teams_work_agrees(serve, store, peer, database, tmp_path):
+    # A run is long, so each database takes one of the two ways to fail.
+    seed, on_failure = (1, "fallback") if database.startswith("sqlite") else (0, "queue")
     for name in ("team", "big"):
         publish_team(store, name, experts=tuple(EXPERTS))
     tables = (f"[{name}]\n{table}\nc0 = 0.02\nprice = 1\n" for name, table in EXPERTS.items())

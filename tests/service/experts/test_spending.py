@@ -11,6 +11,8 @@ from tests.kit.bundles import HARD, publish_team, team_row
 from tests.kit.chat import Provider, failure
 from tests.kit.server import StartError, eventually
 
+pytestmark = pytest.mark.databases("sqlite")
+
 SHORT, LONG = {"text": "one two three four five"}, {"text": "many words " * 2000}
 
 
@@ -23,6 +25,7 @@ def batch(server, inputs):
 
 
 @pytest.mark.parametrize("own", [False, True])
+@pytest.mark.databases("sqlite", "postgresql")
 def test_long_texts_at_once_do_not_pass_a_cap_that_short_ones_came_before(text_llm, peer, own):
     peer.respond = provider = Provider(2, 10, bytes_a_token=1, output_tokens=10**6, seconds=0.05)
     server = text_llm()
@@ -35,7 +38,6 @@ def test_long_texts_at_once_do_not_pass_a_cap_that_short_ones_came_before(text_l
     assert server.get("/stats")["money"]["spent"] == pytest.approx(provider.bill)
 
 
-@pytest.mark.databases("sqlite")
 def test_most_of_a_large_cap_can_be_used_though_each_call_reserves_far_more_than_it_costs(text_llm, peer):
     peer.respond = provider = Provider(2, 10)
     server = text_llm()
@@ -46,7 +48,6 @@ def test_most_of_a_large_cap_can_be_used_though_each_call_reserves_far_more_than
     assert server.get("/stats/now")["spend_budget"]["used"] == pytest.approx(provider.bill)
 
 
-@pytest.mark.databases("sqlite")
 def test_pacing_goes_by_what_a_batch_should_cost_and_not_by_its_worst_case(text_llm, peer, monkeypatch):
     monkeypatch.setattr("service.policy.budget.Allowance.allowed", property(lambda self: self.cap.amount / 20))
     peer.respond = Provider(2, 10)
@@ -57,6 +58,7 @@ def test_pacing_goes_by_what_a_batch_should_cost_and_not_by_its_worst_case(text_
     assert (reply.status_code, "no room for one call" in reply.json()["detail"]) == (422, True)
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_a_call_that_waited_is_checked_against_the_cap_as_it_is_at_its_turn(text_llm, peer):
     lowered, provider = threading.Event(), Provider(2, 10, output_tokens=2000)
     peer.respond = lambda call: (lowered.wait(30), provider(call))[1]
@@ -121,7 +123,6 @@ def test_a_call_whose_worker_was_killed_is_billed_and_one_that_was_never_sent_is
     assert (its["failed"], its["consultations"], its["unconfirmed_calls"], its["spent"] > 0) == (5, 2, 2, True)
 
 
-@pytest.mark.databases("sqlite")
 def test_a_cap_over_a_language_model_with_no_price_is_refused_however_it_comes(text_llm):
     server = text_llm()
     server.set_policy(**cap(1))
@@ -145,7 +146,6 @@ def test_a_cap_over_a_language_model_with_no_price_is_refused_however_it_comes(t
     assert server.http.patch("/policy", json={"price": None}).status_code == 422
 
 
-@pytest.mark.databases("sqlite")
 def test_a_cap_over_people_with_no_price_is_refused(serve):
     server = serve()
     for body in (cap(1), {"experts": {"default": cap(1)}}):

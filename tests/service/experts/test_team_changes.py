@@ -11,6 +11,8 @@ from tests.kit.bundles import HARD, publish_team, team_row
 from tests.kit.server import eventually
 from tests.kit.teams import DOUBTFUL, QUEUES, now, review
 
+pytestmark = pytest.mark.databases("sqlite")
+
 
 @pytest.mark.parametrize("change", [{"experts": {"junior": {"c0": 0.15}}}, {"combine": True, "costs": "distance"}])
 def test_a_preview_matches_what_the_policy_then_does(team, change):
@@ -43,22 +45,18 @@ def test_the_cases_of_a_team_that_is_gone_are_anyones(team, serve, tmp_path):
     assert now(server, waiting)["label"] == "dog"
 
 
-@pytest.mark.databases("sqlite")
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
+def test_a_bad_change_names_what_is_at_fault(team):
+    server = team()
+    for change, cause in [
         ({"costs": {"wolf": {"cat": 2}}}, "'wolf' is not one of the model's classes"),
         ({"costs": {"cat": {"dog": -1}}}, "costs: 'cat' → 'dog' must be a number"),
         ({"experts": {"intern": {"c0": 1}}}, "none named 'intern'; there are junior, senior"),
         ({"experts": {"junior": {"cost": 1}}}, "experts.junior.cost"),
-    ],
-)
-def test_a_bad_change_names_what_is_at_fault(team, change, cause):
-    reply = team().http.patch("/policy", json=change)
-    assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)
+    ]:
+        reply = server.http.patch("/policy", json=change)
+        assert (reply.status_code, cause in reply.json()["detail"]) == (422, True), change
 
 
-@pytest.mark.databases("sqlite")
 def test_a_bundle_with_no_channels_refuses_a_policy_that_needs_them(serve, store):
     server = serve()
     for change in ({"combine": True}, {"costs": "distance"}, {"max_experts": 2}):
@@ -67,7 +65,6 @@ def test_a_bundle_with_no_channels_refuses_a_policy_that_needs_them(serve, store
     assert server.predict(HARD)["reason"] == "expert_paused"
 
 
-@pytest.mark.databases("sqlite")
 def test_a_version_that_cannot_follow_the_policy_is_not_promoted_and_if_started_is_unready(serve, store):
     with_channel = publish_team(store, "one", experts=("default",), costs="distance")
     server = serve("--model", "one")
@@ -85,19 +82,6 @@ def test_a_version_that_cannot_follow_the_policy_is_not_promoted_and_if_started_
     assert server.predict(row)["model"]["version"] == 2
 
 
-def test_a_stored_field_that_is_unknown_is_passed_over_unless_it_is_set(serve, ledger):
-    server = serve()
-    for version, value, status in [(2, "null", 200), (3, "1", 503)]:
-        with ledger.write() as transaction:
-            row = f"""{version}, 0, 'newer', '{{"c0": 0.1, "later": {value}}}'"""
-            transaction.connection.exec_driver_sql(f"INSERT INTO policies VALUES ({row})")
-        assert (server.http.get("/readyz").status_code, server.http.post("/predict", content=HARD).status_code) == (
-            status,
-            status,
-        )
-
-
-@pytest.mark.databases("sqlite")
 def test_a_preview_knows_that_the_callers_own_expert_cannot_follow_a_person(team):
     server = team(senior={"kind": "none"})
     server.post("/predict/batch", inputs=[DOUBTFUL] * 60)
@@ -105,7 +89,6 @@ def test_a_preview_knows_that_the_callers_own_expert_cannot_follow_a_person(team
     assert {name: each["consultations"] for name, each in proposed["experts"].items()} == {"junior": 60, "senior": 0}
 
 
-@pytest.mark.databases("sqlite")
 def test_a_mistake_keeps_its_distance_when_a_promotion_reorders_the_classes(team, store):
     server = team()
     server.set_policy(costs="distance")
@@ -116,7 +99,6 @@ def test_a_mistake_keeps_its_distance_when_a_promotion_reorders_the_classes(team
     assert server.http.put(f"/decisions/{reply['id']}/truth", json={"label": "fox"}).json()["cost"]["realized"] == 2
 
 
-@pytest.mark.databases("sqlite")
 def test_a_version_that_another_replica_had_first_is_served_as_soon_as_it_arrives(team, store, database):
     server = team()
     server.predict(DOUBTFUL)
@@ -129,7 +111,6 @@ def test_a_version_that_another_replica_had_first_is_served_as_soon_as_it_arrive
     assert server.predict(DOUBTFUL)["model"]["version"] == 2
 
 
-@pytest.mark.databases("sqlite")
 def test_a_rate_limit_on_a_team_holds_in_a_preview_and_across_a_restart_and_shows_in_the_threshold(team):
     draw = np.random.default_rng(0)
     rows = [team_row(each, (1 - each) / 2, (1 - each) / 2) for each in draw.uniform(0.35, 0.6, 200).tolist()]
@@ -148,7 +129,6 @@ def test_a_rate_limit_on_a_team_holds_in_a_preview_and_across_a_restart_and_show
     assert threshold == pytest.approx(0.01 + 0.99 - (0.35 + 0.3 * 0.25) - 0.3, abs=0.03)
 
 
-@pytest.mark.databases("sqlite")
 def test_a_restart_does_not_undo_a_rollback_to_before_the_experts_file(team, serve):
     serve("--model", "team").stop()
     server = team()

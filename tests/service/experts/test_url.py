@@ -6,7 +6,10 @@ import pytest
 
 from service.export.__main__ import main as export
 from tests.kit.bundles import EASY, HARD, ROW, publish, row
-from tests.kit.server import Server, StartError, eventually
+from tests.kit.in_process import InProcess
+from tests.kit.server import StartError, eventually
+
+pytestmark = pytest.mark.databases("sqlite")
 
 
 def outcome(reply):
@@ -19,7 +22,7 @@ DOG = ("dog", "expert", "gain_above_threshold", 0.1)
 
 def test_another_deferral_can_be_the_expert(serve, store, tmp_path):
     publish(store, "big", shift=1, c0=1)
-    with Server(tmp_path, "--model", "big") as big:
+    with InProcess(tmp_path, "--model", "big") as big:
         assert outcome(serve("--expert", f"{big.url}/predict").predict(HARD)) == DOG
 
 
@@ -70,6 +73,7 @@ def test_another_deferrals_fallback_is_not_an_experts_answer(serve, peer):
     assert outcome(serve("--expert", peer.url).predict(HARD)) == FALLBACK
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_an_answer_that_the_database_could_not_take_is_recorded_when_it_can(serve, peer, ledger):
     def rename(old, new):
         with ledger.write() as transaction:

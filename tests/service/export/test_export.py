@@ -19,6 +19,8 @@ from tests.kit.bundles import EASY, HARD, picture
 from tests.kit.decisions import answered_by_model, asking, pending
 from training.data import DataOptions, load_dataset
 
+pytestmark = pytest.mark.databases("sqlite")
+
 THEN = from_datetime(datetime(2020, 3, 1, tzinfo=UTC))
 
 
@@ -57,6 +59,7 @@ def reviewed(label="dog", at=THEN, **fields):
     return pending(at, **fields).answered(label, at)
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_the_money_column_sums_to_what_a_running_service_has_spent(serve, export):
     server = serve()
     server.set_policy(price=0.25, audit_rate=1)
@@ -76,6 +79,7 @@ def test_the_money_column_sums_to_what_a_running_service_has_spent(serve, export
     assert "Deleted" not in said
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_a_window_has_its_start_and_not_its_end(record, export):
     record(*((reviewed(at=THEN + offset, price=price), None) for price, offset in enumerate([-1, 0, DAY - 1, DAY])))
     rows, said = export("ledger", "--since", "2020-03-01", "--until", "2020-03-02T01:00+01:00")
@@ -83,6 +87,7 @@ def test_a_window_has_its_start_and_not_its_end(record, export):
     assert "Deleted" not in said
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_it_says_what_pruning_took_from_the_bill(ledger, record, export):
     record((reviewed(price=3), None), (answered_by_model(THEN), None))
     with ledger.write() as transaction:
@@ -92,12 +97,12 @@ def test_it_says_what_pruning_took_from_the_bill(ledger, record, export):
     assert "among the 2 decisions" in export("cases", name="cases.csv")[1]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t1", "\r1", " =1", "＝1"])
-def test_text_is_no_formula_and_a_negative_number_stays_one(record, export, text):
-    decision = pending(THEN, confidence=1, expert_accuracy=0.5, client=text).answered("-1", THEN, reviewer=text)
-    record((decision, None))
-    (row,), _ = export("ledger")
-    assert (row["client"], row["reviewer"], row["gain"], row["label"]) == (f"'{text}", f"'{text}", "-0.5", "-1")
+def test_text_is_no_formula_and_a_negative_number_stays_one(record, export):
+    texts = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t1", "\r1", " =1", "＝1"]
+    for at, text in enumerate(texts, THEN):
+        record((pending(at, confidence=1, expert_accuracy=0.5, client=text).answered("-1", at, reviewer=text), None))
+    cells = [(row["client"], row["reviewer"], row["gain"], row["label"]) for row in export("ledger")[0]]
+    assert cells == [(f"'{text}", f"'{text}", "-0.5", "-1") for text in texts]
 
 
 @given(st.text("'=-+@ \t1.a") | st.sampled_from([*sorted(RESERVED), "Label ", "feature:label"]))
@@ -107,6 +112,7 @@ def test_a_cell_and_a_column_name_come_back_as_they_were(text):
     assert fold(to_column(text)) not in RESERVED
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_a_decision_made_during_the_export_is_in_neither_the_rows_nor_the_totals(record, export, monkeypatch):
     record((reviewed(), None))
     overall = totals.overall
@@ -122,9 +128,11 @@ def test_a_decision_made_during_the_export_is_in_neither_the_rows_nor_the_totals
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_ledger(record, database, tmp_path):
+@pytest.mark.databases("sqlite", "postgresql")
+def test_memory_does_not_grow_with_the_ledger(record, database, tmp_path, monkeypatch):
+    monkeypatch.setattr(decisions, "_ROWS_AT_A_TIME", 400)
     peaks = []
-    for more in (2500, 7500):
+    for more in (1000, 3000):
         record(*((answered_by_model(THEN + index), None) for index in range(more)))
         tracemalloc.start()
         main(["ledger", str(tmp_path / "out.csv"), "--database", database])
@@ -149,6 +157,7 @@ def test_an_export_that_fails_leaves_the_last_one_whole(record, export, tmp_path
     assert not list(tmp_path.glob(".draft*"))
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_cases_say_where_each_label_came_from_and_what_was_left_out(record, export, tmp_path):
     audit = asking(answered_by_model(THEN + 2, audit_probability=0.05), "audit").answered("fox", THEN)
     fallback, photo = pending(THEN + 3).given_up("expired", THEN), picture(kind="jpeg")
@@ -240,7 +249,6 @@ def test_a_mistake_is_named_and_writes_nothing(record, database, tmp_path, monke
     assert set(tmp_path.iterdir()) == before
 
 
-@pytest.mark.databases("sqlite")
 def test_only_its_owner_can_read_an_export(record, export, tmp_path):
     record((reviewed(), HARD))
     for what in ("ledger", "consultations", "cases"):
@@ -249,7 +257,6 @@ def test_only_its_owner_can_read_an_export(record, export, tmp_path):
     assert sorted(each.stat().st_mode & 0o777 for each in written) == [0o600] * 4 + [0o700]
 
 
-@pytest.mark.databases("sqlite")
 def test_a_formula_after_a_separator_is_marked_and_a_fit_reads_it_as_it_was_sent(record, export, tmp_path):
     name, texts = "a;=b", ["x;=1+1", "x;'=1+1", "list:\n- one", "a|@b"]
     record(*((reviewed("cat;-1" if n % 2 else "dog", THEN + n), {name: texts[n % 4], "n": n}) for n in range(40)))

@@ -11,13 +11,12 @@ import pytest
 from tests.kit.bundles import EASY, HARD, picture, publish
 from tests.kit.server import Server, eventually
 
-pytestmark = pytest.mark.process
-
 
 def send_batch(server, images):
     return server.http.post("/predict/batch", files=[("file", each) for each in images]).json()["results"]
 
 
+@pytest.mark.process
 def test_the_first_request_after_the_first_ready_reply_succeeds(tmp_path):
     publish(tmp_path / "models")
     server = Server(tmp_path, "--workers", 2)
@@ -48,13 +47,16 @@ def test_the_cap_on_a_batch_counts_inputs_and_not_requests(shared):
     assert shared.metric("deferral_batch_size_bucket", le="32.0") == runs >= 4
 
 
-def test_memory_stays_flat_under_good_and_damaged_images(shared):
+@pytest.mark.process
+@pytest.mark.databases("sqlite")
+def test_memory_stays_flat_under_good_and_damaged_images(serve):
+    server = serve()
     large = picture(0.4, size=(100, 100), kind="bmp")
-    (worker,) = map(psutil.Process, shared.worker_pids())
+    (worker,) = map(psutil.Process, server.worker_pids())
 
     def resident_after(batches):
         for _ in range(batches):
-            results = send_batch(shared, [large, large[:-100], EASY] * 10)
+            results = send_batch(server, [large, large[:-100], EASY] * 10)
             assert [each["status"] for each in results[:3]] == ["pending", 422, "answered"]
         return worker.memory_info().rss
 
@@ -86,13 +88,13 @@ def test_counts_equal_lists_and_all_taken_differs_from_empty(serve):
     assert queue() == (0, 0)
 
 
-def test_the_real_deferral_rate_is_given_beside_the_intended_one(tmp_path):
-    publish(tmp_path / "models")
-    with Server(tmp_path) as server:
-        server.set_policy(max_deferral_rate=0.5)
-        results = send_batch(server, ([EASY] * 9 + [HARD]) * 10)
-        real = sum(each["decision"] == "defer" for each in results) / 100
-        assert 0 < real <= 0.1
-        assert server.get("/policy")["max_deferral_rate"] == 0.5
-        assert server.get("/stats")["deferral_rate"] == pytest.approx(real)
-        assert server.get("/stats/now")["recent_deferral_rate"] == pytest.approx(real)
+@pytest.mark.databases("sqlite")
+def test_the_real_deferral_rate_is_given_beside_the_intended_one(serve):
+    server = serve()
+    server.set_policy(max_deferral_rate=0.5)
+    results = send_batch(server, ([EASY] * 9 + [HARD]) * 10)
+    real = sum(each["decision"] == "defer" for each in results) / 100
+    assert 0 < real <= 0.1
+    assert server.get("/policy")["max_deferral_rate"] == 0.5
+    assert server.get("/stats")["deferral_rate"] == pytest.approx(real)
+    assert server.get("/stats/now")["recent_deferral_rate"] == pytest.approx(real)

@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from model_store.inputs import KINDS, Input
 from service.ledger import cases, decisions, inputs, totals
 from service.scheduling.clock import DAY
@@ -26,6 +28,7 @@ def case_from(ledger, days_ago, closed_days_ago=None):
     return decision.id
 
 
+@pytest.mark.databases("sqlite")
 def test_only_a_case_has_its_input_stored(serve, ledger):
     server = serve()
     server.predict(EASY)

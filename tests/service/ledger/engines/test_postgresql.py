@@ -7,7 +7,7 @@ import pytest
 
 from service.errors import UnavailableError
 from service.ledger import Ledger
-from service.ledger.engines.postgresql import _LOCK
+from service.ledger.engines import postgresql
 
 pytestmark = pytest.mark.databases("postgresql")
 
@@ -17,7 +17,7 @@ def backend(transaction):
 
 
 def test_a_server_that_hangs_is_given_up_on(ledger, database, monkeypatch):
-    monkeypatch.setattr("service.ledger.engines.postgresql._SILENT_SECONDS", 1)
+    monkeypatch.setattr(postgresql, "_SILENT_SECONDS", 1)
     hung = []
 
     def hang(pid):
@@ -39,13 +39,14 @@ def test_a_server_that_hangs_is_given_up_on(ledger, database, monkeypatch):
 
 
 def test_a_writer_frozen_in_the_middle_of_sending_loses_its_turn(ledger, database, monkeypatch):
-    monkeypatch.setattr("service.ledger.engines.postgresql._LIMITS", "SET LOCAL lock_timeout = '5500ms'")
+    monkeypatch.setattr(postgresql, "_LIMITS", "SET LOCAL lock_timeout = '700ms'")
+    monkeypatch.setattr(postgresql, "_END_FROZEN_HOLDERS", postgresql._END_FROZEN_HOLDERS.replace("'5s'", "'200ms'"))
 
     with (
         closing(psycopg.connect(database, application_name="deferral")) as frozen,
         closing(Ledger(database, serving=True)) as other,
     ):
-        frozen.execute(f"SELECT {_LOCK}")
+        frozen.execute(f"SELECT {postgresql._LOCK}")
         frozen.pgconn.enter_pipeline_mode()
         frozen.pgconn.send_query_params(b"SELECT 1", None)  # With no Sync after it, the server waits for more.
         frozen.pgconn.send_flush_request()
