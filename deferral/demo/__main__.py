@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser, flag, validated
-from service.process.sockets import listen
+from service.process.supervisor import listen
 from training.command_line import needs_extra
 
 _HOST = "127.0.0.1"

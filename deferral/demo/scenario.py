@@ -18,7 +18,7 @@ from training.data import DataOptions
 from training.evaluation.comparison import Comparison, compare
 from training.evaluation.scoring import scored
 from training.evaluation.terms import terms_for
-from training.fitting.fitted_model import Fitted
+from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit
 
 
@@ -76,12 +76,12 @@ def experts_file() -> str:
     )
 
 
-def fit_model(table: Path, store: Store, seed: int) -> Fitted:
+def fit_model(table: Path, store: Store, seed: int) -> FittedModel:
     data = DataOptions(data=str(table.resolve()), seed=seed)
     return fit(FitConfig(data=data, arch="linear", c0=C0, folds=1, seed=seed, device="cpu"), store, lambda _: None)
 
 
-def comparison(fitted: Fitted, *, hindsight: bool = False) -> Comparison:
+def comparison(fitted: FittedModel, *, hindsight: bool = False) -> Comparison:
     """Compares the strategies on the test rows. With `hindsight`, the rivals are tuned on those rows too."""
     assert fitted.rows is not None
     dataset, terms = fitted.rows.dataset, terms_for(fitted.channels, None)

@@ -21,7 +21,7 @@ from training.data import DataOptions
 from training.evaluation.score_coverage import coverage_warnings
 from training.fit import main
 from training.fitting import pipeline
-from training.fitting.score_base import log_and_network
+from training.fitting.loading import log_and_network
 
 pytestmark = pytest.mark.slow
 

@@ -25,7 +25,7 @@ from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from model_store.errors import DeferralError
 from training.convert.boosters import NEARLY_ZERO, Booster, booster_of
 from training.convert.column_graphs import as_matrix, joined, with_input_names, zeros_as_gaps
-from training.convert.graph_check import Difference, GraphCheck
+from training.convert.graph_check import GraphCheck, GraphDifference
 from training.convert.own_model import OwnModel
 from training.convert.time_limit import forked
 from training.networks.onnx_graphs import OPSET
@@ -43,7 +43,7 @@ class Conversion(NamedTuple):
 def converted(own: OwnModel, seconds: float) -> Conversion:
     """Returns the most faithful graph that the converters make in `seconds`."""
     check, allowed = GraphCheck(own), seconds
-    found: list[tuple[Difference, bytes]] = []
+    found: list[tuple[GraphDifference, bytes]] = []
     explanation = "can't be converted to ONNX"
     for attempt in _attempts(own):
         started = time.monotonic()

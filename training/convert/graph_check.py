@@ -28,7 +28,7 @@ _ROUNDING = 1e-4
 _MOST_PROBED, _FEWEST_PROBED, _ALL_PROBED = 200, 30, 6000
 
 
-class Difference(NamedTuple):
+class GraphDifference(NamedTuple):
     """How far a graph's answers are from the model's on some rows. The smaller compares as the less."""
 
     too_large: bool
@@ -63,7 +63,7 @@ class GraphCheck:
         count = np.clip(_ALL_PROBED // len(own.columns), _FEWEST_PROBED, _MOST_PROBED)
         self._probed = np.unique(np.linspace(0, len(own.sample) - 1, count, dtype=np.intp))
 
-    def difference(self, graph: bytes) -> Difference:
+    def difference(self, graph: bytes) -> GraphDifference:
         """Returns the worst difference, among the data's rows and those with a missing or unseen value in each column.
 
         Each set is judged alone, so that one column's fault isn't lost among the others. It raises a DeferralError
@@ -106,7 +106,9 @@ class GraphCheck:
                     continue
         return found
 
-    def _between(self, network: Network, encoded: NDArray[np.float32], expected: Predictions, where: str) -> Difference:
+    def _between(
+        self, network: Network, encoded: NDArray[np.float32], expected: Predictions, where: str
+    ) -> GraphDifference:
         found = network.head(network.backbone(torch.tensor(encoded))).softmax(1).numpy()
         labels, rows = found.argmax(1), np.arange(len(found))
         other, moves = labels != expected.labels, np.zeros(1)
@@ -120,7 +122,9 @@ class GraphCheck:
             other.sum() - spared[0] > _MOST_OTHER_LABELS * len(rows)
             or moves.sum() - spared[1] > _MOST_MEAN_DIFFERENCE * len(rows)
         )
-        return Difference(too_large, float(other.mean()), float(moves.mean()), float(moves.max()), len(rows), where)
+        return GraphDifference(
+            too_large, float(other.mean()), float(moves.mean()), float(moves.max()), len(rows), where
+        )
 
 
 def _odd_values(column: Any) -> Iterator[object]:

@@ -13,12 +13,12 @@ from model_store.errors import DeferralError
 from training.config import FitConfig
 from training.data import Dataset
 from training.data.splits import assign_folds
-from training.fitting.gain_stage import Rows
+from training.fitting.gain_stage import EmbeddedRows
 from training.fitting.row_division import MOST_CROSS_FITTED_ROWS, truth_is_scarce
 from training.networks import Network
 from training.networks.embeddings import Embeddings
-from training.trainer import processes
 from training.trainer.classifier import Trainer
+from training.trainer.device import process_count
 
 _FOLDS = 5
 _FEWEST_GROUPS = 100
@@ -40,10 +40,7 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
         weights = sum(each.numel() for part in learning for each in part.parameters())
         rows = len(dataset.rows("train")) + len(dataset.rows("validation"))
         cheap = (
-            fixed_features
-            and rows <= MOST_CROSS_FITTED_ROWS
-            and rows * weights <= _MOST_WORK
-            and processes.count() == 1
+            fixed_features and rows <= MOST_CROSS_FITTED_ROWS and rows * weights <= _MOST_WORK and process_count() == 1
         )
         wanted = cheap and groups >= _FEWEST_GROUPS and config.cross_fits_by_default
         return config.model_copy(update={"folds": _FOLDS}) if wanted else config
@@ -57,7 +54,9 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
     return config
 
 
-def cross_fitted(trainer: Trainer, untrained: Network, rows: Rows, trained_on: NDArray[np.intp], folds: int) -> Rows:
+def cross_fitted(
+    trainer: Trainer, untrained: Network, rows: EmbeddedRows, trained_on: NDArray[np.intp], folds: int
+) -> EmbeddedRows:
     """Gives the unseen rows, which are among those to train on, logits from classifiers that didn't train on them."""
     dataset = rows.dataset
     fold_of = _row_folds(dataset, trained_on, folds, trainer.seed)
@@ -86,7 +85,7 @@ def _row_folds(dataset: Dataset, rows: NDArray[np.intp], folds: int, seed: int) 
     return fold_of
 
 
-def _tuned_on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Trainer) -> Rows:
+def _tuned_on_harder_rows(rows: EmbeddedRows, validation: NDArray[np.intp], trainer: Trainer) -> EmbeddedRows:
     """Narrows the tuning rows to the validation rows, if those are clearly harder than the folds.
 
     The train rows then give each other away, so their scores would mislead.
@@ -113,7 +112,7 @@ def _tuned_on_harder_rows(rows: Rows, validation: NDArray[np.intp], trainer: Tra
 
 
 def _out_of_fold_logits(
-    trainer: Trainer, untrained: Network, seen: Rows, rows: NDArray[np.intp], fold_of: NDArray[np.int64]
+    trainer: Trainer, untrained: Network, seen: EmbeddedRows, rows: NDArray[np.intp], fold_of: NDArray[np.int64]
 ) -> Tensor:
     dataset = seen.dataset
     logits, order = [], []

@@ -28,7 +28,7 @@ from training.evaluation.scoring import Scored, scored
 from training.evaluation.terms import Terms, terms_for
 from training.export.onnx_file import check_export, export_network
 from training.export.precision import Accuracies
-from training.fitting.gain_stage import Rows, bare_gain_head
+from training.fitting.gain_stage import EmbeddedRows, bare_gain_head
 from training.fitting.weighting import traffic_note
 from training.gain.gain_head import GainHead
 from training.networks import Network
@@ -38,7 +38,7 @@ _CHECKED_ROWS = 16
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModel:
     """A trained network with its gain head, and the rows that they were fitted on."""
 
     config: FitConfig
@@ -46,7 +46,7 @@ class Fitted:
     expert: FittedExpert
     network: Network
     gain_head: GainHead
-    rows: Rows | None  # None for a base that was wrapped with no data.
+    rows: EmbeddedRows | None  # None for a base that was wrapped with no data.
     # What a lower precision cost, on the "validation" rows and any "test" rows.
     against_fp32: dict[str, Accuracies] = field(default_factory=dict)
 
@@ -180,3 +180,6 @@ class Fitted:
         dataset = self.rows.dataset
         indices = np.unique(np.linspace(0, len(dataset.labels) - 1, _CHECKED_ROWS, dtype=np.intp))
         return np.concatenate(list(encoded_batches(dataset.inputs, spec, indices, _CHECKED_ROWS))), self.score(indices)
+
+
+Fitted = FittedModel  # SHIM

@@ -23,7 +23,7 @@ from training.networks.embeddings import Embeddings
 
 
 @dataclass(frozen=True)
-class Rows:
+class EmbeddedRows:
     """A data set as one network sees it."""
 
     dataset: Dataset
@@ -55,7 +55,7 @@ def bare_gain_head(config: FitConfig, network: Network) -> GainHead:
 
 
 @torch.no_grad()
-def fitted_gain_head(config: FitConfig, network: Network, rows: Rows, embeddings: Tensor) -> GainHead:
+def fitted_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows, embeddings: Tensor) -> GainHead:
     """Returns the gain head with its rule and calibration fitted. `embeddings` are those of the tuning rows."""
     gain_head, dataset, tuning = bare_gain_head(config, network), rows.dataset, rows.tuning
     read_out = rows.read_out(gain_head, embeddings)
@@ -78,8 +78,8 @@ def fitted_gain_head(config: FitConfig, network: Network, rows: Rows, embeddings
     return gain_head
 
 
-def agreeing_gain_head(config: FitConfig, network: Network, rows: Rows) -> GainHead:
+def agreeing_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows) -> GainHead:
     """Returns a gain head that is fitted on the `answered` rows, as if the expert were always right."""
     logits = None if rows.out_of_fold is None else rows.out_of_fold[rows.unseen.searchsorted(rows.answered)]
-    answered = Rows(answers_as_labels(rows.dataset), rows.embeddings, rows.answered, logits)
+    answered = EmbeddedRows(answers_as_labels(rows.dataset), rows.embeddings, rows.answered, logits)
     return fitted_gain_head(config, network, answered, rows.embeddings.of(rows.answered))

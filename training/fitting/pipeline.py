@@ -7,41 +7,33 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from model_store.bundle import Bundle
 from model_store.costs import cost_matrix, in_order
 from model_store.errors import DeferralError
-from model_store.inputs import Feature
 from model_store.manifest import FittedExpert
 from model_store.rule import MAX_C0
 from model_store.store import Store
-from training.config import SCORES, FitConfig
-from training.data import Dataset, load_dataset
-from training.data.classes import quoted
+from training.config import FitConfig
+from training.data import Dataset
 from training.data.experts import with_expert
-from training.data.score_log import score_hint
-from training.data.sources import Reader
 from training.evaluation.representativeness import unlike_warning
 from training.export.precision import Accuracies, accuracies, check_loss, lowered
 from training.fitting.cross_fitting import cross_fitted, with_folds
 from training.fitting.data_review import check_leaks, description
-from training.fitting.fitted_model import Fitted
-from training.fitting.gain_stage import Rows, agreeing_gain_head, bare_gain_head, fitted_gain_head
+from training.fitting.fitted_model import FittedModel
+from training.fitting.gain_stage import EmbeddedRows, agreeing_gain_head, bare_gain_head, fitted_gain_head
+from training.fitting.loading import load_base_and_data
 from training.fitting.overrides import cheaper_threshold, unchecked_scores
 from training.fitting.retraining import check_exports, predecessor
 from training.fitting.row_division import answers_as_labels, answers_to_tune_on, check_training_rows, divide_rows
-from training.fitting.score_base import log_and_network
 from training.fitting.summary import channel_report
 from training.fitting.weighting import weighting_note
 from training.input_kinds import TRAINING_KINDS, Blueprint
 from training.losses import LOSSES
-from training.networks import Network, base_network, takes_texts
+from training.networks import Network
 from training.networks.embeddings import Embeddings
-from training.networks.onnx_base.classifier import OwnClassifier
-from training.networks.onnx_base.options import is_onnx
 from training.networks.table_traits import with_traits
-from training.trainer import processes
 from training.trainer.classifier import Objective, Trainer
-from training.trainer.device import chosen_device
+from training.trainer.device import chosen_device, process_group
 
 # A service holds them all in memory, at 12 bytes each.
 _MOST_CONFUSIONS = 50_000_000
@@ -53,7 +45,7 @@ def fit(
     notify: Callable[[str], None] = print,
     name: str | None = None,
     divided: Callable[[Dataset], Dataset] = lambda dataset: dataset,
-) -> Fitted:
+) -> FittedModel:
     """Returns the model that the config describes, and publishes nothing.
 
     `store` is where an expert's bundle is found, and the last one of this `name`. `divided` may change the splits.
@@ -62,13 +54,13 @@ def fit(
     notify(f"Device: {device} ({reason}).")
     if config.c0 > MAX_C0:
         notify(f"Warning: a service's c0 is at most {MAX_C0:,}, so it will serve this bundle with that.")
-    network, classes, dataset = _base_and_data(config, notify, lambda: predecessor(store, name))
+    network, classes, dataset = load_base_and_data(config, notify, lambda: predecessor(store, name))
     if config.data is None:
         assert network is not None
         config = config.for_kind(network.spec.kind)
         if config.precision != "fp32":
             network = lowered(network, config.precision, None, np.arange(0), config.seed)
-        return Fitted(config, classes, FittedExpert(kind="none"), network, bare_gain_head(config, network), None)
+        return FittedModel(config, classes, FittedExpert(kind="none"), network, bare_gain_head(config, network), None)
 
     assert dataset is not None
     dataset = divided(dataset)
@@ -86,11 +78,13 @@ def fit(
     config, network = _untrained(config, dataset, network)
     trained_on, tuning = divide_rows(config, dataset)
 
-    rows = Rows(dataset, Embeddings(network, dataset, device), tuning, answered=answers_to_tune_on(config, dataset))
+    rows = EmbeddedRows(
+        dataset, Embeddings(network, dataset, device), tuning, answered=answers_to_tune_on(config, dataset)
+    )
     objective = Objective(LOSSES[config.loss_name], config.loss_cost, config.c0)
     trainer = Trainer(config, objective, config.seed, device, notify, config.run_identity())
     if config.cross_fitted:
-        with processes.process_group(device):
+        with process_group(device):
             rows = cross_fitted(trainer, network, rows, trained_on, config.folds or 1)
             trainer.train(network, dataset, rows.embeddings, trained_on)
     else:
@@ -100,10 +94,10 @@ def fit(
         notify(f"Converting to {config.precision}…")
         network, rows, against_fp32 = _in_lower_precision(config, network, rows, trained_on)
     bare = bare_gain_head(config, network)
-    return _with_gain(Fitted(config, dataset.classes, expert, network, bare, rows, against_fp32), notify)
+    return _with_gain(FittedModel(config, dataset.classes, expert, network, bare, rows, against_fp32), notify)
 
 
-def refit(fitted: Fitted, config: FitConfig) -> Fitted:
+def refit(fitted: FittedModel, config: FitConfig) -> FittedModel:
     """Returns the same classifier under a config that differs only in rule, calibration and served c0."""
     assert fitted.rows is not None
     config = config.for_kind(fitted.network.spec.kind).model_copy(update={"folds": fitted.config.folds})
@@ -111,45 +105,6 @@ def refit(fitted: Fitted, config: FitConfig) -> Fitted:
     if not config.cross_fitted:  # Cross-fitting has chosen its own tuning rows.
         rows = replace(rows, tuning=divide_rows(config, rows.dataset)[1])
     return _with_gain(replace(fitted, config=config, rows=rows), lambda _: None)
-
-
-def _base_and_data(
-    config: FitConfig, notify: Callable[[str], None], last: Callable[[], Bundle | None]
-) -> tuple[Network | None, tuple[str, ...], Dataset | None]:
-    """Returns any base, the classes and any data.
-
-    They are read together, since a base says how to read the labels, and the data may name an ONNX base's features.
-    """
-
-    def load(
-        classes: Sequence[str] | None, features: Sequence[Feature] | None = None, kind: str = ""
-    ) -> Dataset | None:
-        if config.data is None:
-            return None
-        dataset = load_dataset(config.data.for_kind(kind), classes=classes, features=features, predecessor=last)
-        for notice in dataset.notices:
-            notify(notice)
-        return dataset
-
-    if config.base is None:
-        dataset = load(None, kind="text" if takes_texts(config.arch_name) else "")
-        assert dataset is not None
-        for hint in score_hint(dataset.inputs.default_spec().features):
-            notify(hint)
-        return None, dataset.classes, dataset
-    if config.base == SCORES:
-        return log_and_network(config, notify, last)
-    if not is_onnx(config.base):
-        network, classes = base_network(config.base, config.image_size)
-        return network, classes, load(classes, kind=network.spec.kind)
-    data = config.data
-    own = OwnClassifier(config.base, config, config.image_size, lambda: Reader(data.data, data).columns if data else ())
-    dataset = load(own.classes, own.features)
-    network = own.network(dataset, notify)
-    if network.spec.features and not own.features:
-        names = quoted(feature.name for feature in network.spec.features)
-        notify(f"The classifier gets the columns in the table's order: {names}. --base-features sets another.")
-    return network, own.classes, dataset
 
 
 def _untrained(config: FitConfig, dataset: Dataset, base: Network | None) -> tuple[FitConfig, Network]:
@@ -166,8 +121,8 @@ def _untrained(config: FitConfig, dataset: Dataset, base: Network | None) -> tup
 
 
 def _in_lower_precision(
-    config: FitConfig, network: Network, rows: Rows, trained_on: NDArray[np.intp]
-) -> tuple[Network, Rows, dict[str, Accuracies]]:
+    config: FitConfig, network: Network, rows: EmbeddedRows, trained_on: NDArray[np.intp]
+) -> tuple[Network, EmbeddedRows, dict[str, Accuracies]]:
     """Converts the network to the config's precision, and measures what that loses.
 
     This comes before the rule and the calibration, so that they are fitted on what the served graph gives.
@@ -182,7 +137,7 @@ def _in_lower_precision(
     return network, replace(rows, embeddings=embeddings), measured
 
 
-def _with_gain(fitted: Fitted, notify: Callable[[str], None]) -> Fitted:
+def _with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel:
     """Fits the rule and the calibration."""
     config, network, rows = fitted.config, fitted.network, fitted.rows
     assert rows is not None
@@ -210,7 +165,7 @@ def _with_gain(fitted: Fitted, notify: Callable[[str], None]) -> Fitted:
     return _with_overrides(fitted, notify)
 
 
-def _with_overrides(fitted: Fitted, notify: Callable[[str], None]) -> Fitted:
+def _with_overrides(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel:
     if threshold := cheaper_threshold(fitted):
         notify("On the tuning rows a confidence threshold costs no more than the learnt gain, so the bundle uses it.")
     overrides = [each for each in (threshold, unchecked_scores(fitted)) if each]

@@ -17,7 +17,7 @@ from training.fitting.pipeline import fit
 from training.fitting.retraining import predecessor, stated_classes
 from training.fitting.summary import full_summary
 from training.frames import with_cached_tables
-from training.trainer import processes
+from training.trainer.device import is_first_process
 
 
 class FitRequest(FitConfig):
@@ -62,7 +62,7 @@ def _check_blank(flags: Mapping[str, Any]) -> None:
 def fit_and_publish(request: FitRequest, notify: Callable[[str], None] = print) -> Bundle | None:
     """Returns the new bundle, or None in all of torchrun's processes but the first."""
     store, name = Store(request.store), check_name(request.name)
-    if not processes.is_first():
+    if not is_first_process():
         fit(_with_stated_classes(request, store, lambda _: None), store, lambda _: None, name)
         return None
     store.check_writable(name)

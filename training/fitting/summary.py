@@ -7,7 +7,7 @@ import numpy as np
 
 from model_store.manifest import FittedExpert, HeldOut, Manifest, Precision
 from training.export.precision import Accuracies
-from training.fitting.fitted_model import Fitted
+from training.fitting.fitted_model import FittedModel
 from training.gain.channels.dependence import USUAL_SHARE
 from training.gain.channels.learning import Learnt
 
@@ -36,7 +36,7 @@ _NO_TRUTH = (
 )
 
 
-def full_summary(fitted: Fitted, manifest: Manifest) -> str:
+def full_summary(fitted: FittedModel, manifest: Manifest) -> str:
     """Returns all that a fit says once it is published: its figures, what a lower precision lost, and any warnings."""
     asked_rows, agreement = len(fitted.test.where_asked()) if fitted.test else 0, fitted.labels_are_answers
     parts = [

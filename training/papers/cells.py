@@ -19,7 +19,7 @@ from training.config import FitConfig
 from training.data import DataOptions, load_dataset
 from training.evaluation.held_out import held_out
 from training.evaluation.scoring import Outcomes
-from training.fitting.fitted_model import Fitted
+from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit, refit
 from training.losses import LOSSES
 
@@ -49,7 +49,7 @@ class Cells:
         self._store = Store(folder / "experts")
         self._data_keys: dict[DataOptions, str] = {}
         self._said: set[str] = set()
-        self._trained: tuple[FitConfig, Fitted] | None = None
+        self._trained: tuple[FitConfig, FittedModel] | None = None
         try:
             (folder / "cells").mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -74,7 +74,7 @@ class Cells:
             checkpoint.unlink()
         self._trained = None
 
-    def _classifier(self, config: FitConfig) -> Fitted:
+    def _classifier(self, config: FitConfig) -> FittedModel:
         """Returns the trained classifier, which cells in a row share if they differ only in rule, calibration or c0."""
         rule = "loss" if LOSSES[config.loss_name].has_defer_logit else "chow"
         bare = config.model_copy(update={"c0": config.loss_cost, "train_c0": None, "rule": rule, "calibration": "none"})
@@ -105,7 +105,7 @@ def _progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def _cell(fitted: Fitted) -> Cell:
+def _cell(fitted: FittedModel) -> Cell:
     if not (fitted.test and fitted.test.where_asked() and fitted.tuning and fitted.tuning.where_asked()):
         raise DeferralError("an experiment needs the expert's answers on validation and test rows; see --expert")
     if not fitted.test.panel.terms.plain:

@@ -17,7 +17,7 @@ _FROZEN = {"arch": "timm:resnet18.a1_in1k", "image_size": 128}
 _CIFAR_HELP = "a table or class folders (default: torchvision's download)"
 
 
-class Setting(NamedTuple):
+class ExperimentSetting(NamedTuple):
     """A data set and an expert that an experiment runs on."""
 
     title: str
@@ -28,12 +28,12 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "cifar100-94": Setting("CIFAR-100", "cifar100", "specialist:50:0.94"),
-    "cifar100-75": Setting("CIFAR-100", "cifar100", "specialist:50:0.75"),
-    "cifar10-augmented": Setting("CIFAR-10, augmented", "cifar10", "specialist:5:0.94", augment=True),
-    "cifar10-unaugmented": Setting("CIFAR-10, unaugmented", "cifar10", "specialist:5:0.94", augment=False),
-    "cifar10": Setting("CIFAR-10", "cifar10", "specialist:5:0.94"),
-    "cifar10h": Setting("CIFAR-10H", "cifar10h", "column", (0.02, 0.05, 0.1, 0.2, 0.3)),
+    "cifar100-94": ExperimentSetting("CIFAR-100", "cifar100", "specialist:50:0.94"),
+    "cifar100-75": ExperimentSetting("CIFAR-100", "cifar100", "specialist:50:0.75"),
+    "cifar10-augmented": ExperimentSetting("CIFAR-10, augmented", "cifar10", "specialist:5:0.94", augment=True),
+    "cifar10-unaugmented": ExperimentSetting("CIFAR-10, unaugmented", "cifar10", "specialist:5:0.94", augment=False),
+    "cifar10": ExperimentSetting("CIFAR-10", "cifar10", "specialist:5:0.94"),
+    "cifar10h": ExperimentSetting("CIFAR-10H", "cifar10h", "column", (0.02, 0.05, 0.1, 0.2, 0.3)),
 }
 
 
@@ -80,7 +80,7 @@ class Grid(BaseModel):
     def frozen(self) -> bool:
         return self.preset == "cpu" and not self.fine_tune
 
-    def chosen_settings(self, usual: Sequence[str]) -> dict[str, Setting]:
+    def chosen_settings(self, usual: Sequence[str]) -> dict[str, ExperimentSetting]:
         """Returns the settings that were asked for, or else those of `usual` that can run."""
         obstacles = {name: self._obstacle(SETTINGS[name]) for name in self.settings or usual}
         for name, obstacle in obstacles.items():
@@ -99,7 +99,7 @@ class Grid(BaseModel):
     def chosen_costs(self, usual: Sequence[float]) -> list[float]:
         return sorted(set(self.costs or usual))
 
-    def config(self, setting: Setting, seed: int, recipe: str | None = None, **method: Any) -> FitConfig:
+    def config(self, setting: ExperimentSetting, seed: int, recipe: str | None = None, **method: Any) -> FitConfig:
         """Returns one cell's config. `recipe` is the trainer's preset for a fit from scratch, by default Liu's."""
         recipe = recipe or ("liu-cifar100" if setting.data == "cifar100" else "liu-cifar10")
         network: dict[str, Any] = {"preset": recipe} if self.preset == "gpu" else _FROZEN | {"freeze": self.frozen}
@@ -108,7 +108,7 @@ class Grid(BaseModel):
         shared = {"data": data, "expert": setting.expert, "augment": setting.augment, "seed": seed}
         return FitConfig(**(network | given | shared | method))
 
-    def _obstacle(self, setting: Setting) -> str | None:
+    def _obstacle(self, setting: ExperimentSetting) -> str | None:
         if getattr(self, setting.data) is None:
             return f"its table is missing; name it with --{setting.data}"
         if setting.augment and self.frozen:

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from training.losses import LOSSES
 from training.papers.cells import Cells
-from training.papers.grid import Grid, Setting
+from training.papers.grid import ExperimentSetting, Grid
 from training.papers.measures import Measures, heading, print_table
 
 _SETTINGS = ("cifar100-94", "cifar100-75", "cifar10-augmented", "cifar10-unaugmented")
@@ -25,7 +25,7 @@ def run(grid: Grid, cells: Cells) -> Figure:
     return figure
 
 
-def _measure(grid: Grid, cells: Cells, setting: Setting, loss: str, costs: list[float]) -> Measures:
+def _measure(grid: Grid, cells: Cells, setting: ExperimentSetting, loss: str, costs: list[float]) -> Measures:
     by_seed = [
         [cells.cell(grid.config(setting, seed, loss=loss, c0=c0, calibration="none")) for c0 in costs]
         for seed in range(grid.seeds)

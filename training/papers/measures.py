@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from training.papers.cells import Cell
-from training.papers.grid import Setting
+from training.papers.grid import ExperimentSetting
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def mean_and_error(by_seed: ArrayLike) -> str:
     return f"{mean} ({values.std(ddof=1) / np.sqrt(len(values)):.2f})" if len(values) > 1 else mean
 
 
-def heading(setting: Setting) -> str:
+def heading(setting: ExperimentSetting) -> str:
     kind, *detail = setting.expert.split(":")
     if kind == "specialist":
         return f"{setting.title}, simulated expert {float(detail[1]):.0%} right on {detail[0]} classes"

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure, SubFigure
 
 from training.gain.rules import RULES
 from training.papers.cells import Cell, Cells
-from training.papers.grid import Grid, Setting
+from training.papers.grid import ExperimentSetting, Grid
 from training.papers.measures import Measures, heading, print_table
 
 _RECIPE = "narasimhan-cifar"
@@ -46,7 +46,7 @@ def specialist(grid: Grid, cells: Cells) -> Figure:
 def adaptive(grid: Grid, cells: Cells) -> Figure:
     """Runs adaptive inference: a small network defers to a larger one, which learnt from the same train rows."""
 
-    def with_larger_model(setting: Setting, seed: int) -> Setting:
+    def with_larger_model(setting: ExperimentSetting, seed: int) -> ExperimentSetting:
         method = {"loss": "plain", "rule": "chow", "calibration": "none", "expert": "column"}
         config = grid.config(setting, seed, _RECIPE, arch=grid.expert_arch or _LARGER[grid.preset], **method)
         return setting._replace(expert=cells.expert(config))
@@ -55,7 +55,11 @@ def adaptive(grid: Grid, cells: Cells) -> Figure:
 
 
 def _run(
-    grid: Grid, cells: Cells, usual: tuple[str, ...], gpu_arch: str, seeded: Callable[[Setting, int], Setting]
+    grid: Grid,
+    cells: Cells,
+    usual: tuple[str, ...],
+    gpu_arch: str,
+    seeded: Callable[[ExperimentSetting, int], ExperimentSetting],
 ) -> Figure:
     if grid.preset == "gpu":
         grid = grid.model_copy(update={"arch": grid.arch or gpu_arch})
@@ -76,7 +80,9 @@ def _run(
     return figure
 
 
-def _curve(grid: Grid, cells: Cells, setting: Setting, seed: int, method: Method, costs: list[float]) -> Iterator[Cell]:
+def _curve(
+    grid: Grid, cells: Cells, setting: ExperimentSetting, seed: int, method: Method, costs: list[float]
+) -> Iterator[Cell]:
     for c0 in costs:
         # A threshold needs no fit of its own at each cost.
         fitted_c0 = c0 if method.cost_in_loss or RULES[method.rule].depends_on_c0 else 0.0

@@ -1,7 +1,7 @@
 """The experiments behind this project's own figures, which are in neither paper."""
 
 from training.papers.cells import Cell, Cells
-from training.papers.grid import Grid, Setting
+from training.papers.grid import ExperimentSetting, Grid
 from training.papers.measures import Measures, heading, print_table
 
 _CALIBRATIONS = {"none": "uncalibrated", "holdout": "calibrated"}
@@ -20,7 +20,7 @@ def swap(grid: Grid, cells: Cells) -> None:
                 print_table(f"{heading(setting)}: system cost of {loss}, {name}", costs, rows)
 
 
-def _both(grid: Grid, cells: Cells, setting: Setting, seed: int, loss: str, c0: float) -> dict[str, Cell]:
+def _both(grid: Grid, cells: Cells, setting: ExperimentSetting, seed: int, loss: str, c0: float) -> dict[str, Cell]:
     return {
         name: cells.cell(grid.config(setting, seed, loss=loss, c0=c0, calibration=calibration))
         for calibration, name in _CALIBRATIONS.items()

@@ -1,14 +1,16 @@
-"""The choice of a device for torch, which tries a card before it trusts it."""
+"""Where training runs: the device, and the processes that torchrun starts, which share every batch."""
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
+from torch import Tensor, distributed
 
 from model_store.errors import DeviceError
 from model_store.runtime import Device, cuda
-from training.trainer import processes
 
 
 class ChosenDevice(NamedTuple):
@@ -24,12 +26,13 @@ def chosen_device(asked: Device) -> ChosenDevice:
     except DeviceError as error:
         if asked == "cuda":
             raise DeviceError(f"--device cuda can't be used: {error}") from error
-        if processes.count() > 1 and torch.cuda.is_available():  # Those with a card would wait for this one for ever.
+        if process_count() > 1 and torch.cuda.is_available():  # Those with a card would wait for this one for ever.
             raise DeviceError(f"each of torchrun's processes needs its own card, or --device cpu: {error}") from error
         return ChosenDevice(torch.device("cpu"), f"CUDA can't be used: {error}")
 
 
 def _working_card(index: int) -> ChosenDevice:
+    """Returns the card once it has run a small network, and otherwise raises DeviceError with the cause."""
     if torch.version.cuda:
         card = cuda.usable_card("torch", torch.version.cuda, index)
     elif torch.cuda.is_available():  # A build for AMD's cards, which has no use for NVIDIA's driver.
@@ -49,3 +52,36 @@ def _working_card(index: int) -> ChosenDevice:
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.allow_tf32 = False
     return ChosenDevice(device, card)
+
+
+def process_rank() -> int:
+    return int(os.environ.get("RANK", "0")) if process_count() > 1 else 0
+
+
+def process_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def is_first_process() -> bool:
+    """Returns whether this is the process that speaks, saves and publishes."""
+    return process_rank() == 0
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Joins the other processes, unless this one is alone or has joined them already."""
+    if process_count() == 1 or distributed.is_initialized():
+        yield
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def mean_over_processes(value: Tensor) -> float:
+    """Returns the mean over the processes. Each gets the same number, so that they all take the same turn on it."""
+    if process_count() > 1:
+        distributed.all_reduce(value)
+    return value.item() / process_count()

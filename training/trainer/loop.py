@@ -14,8 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from model_store.errors import DeferralError
-from training.trainer import processes
 from training.trainer.checkpoint import Checkpoint
+from training.trainer.device import is_first_process, mean_over_processes, process_count, process_group, process_rank
 from training.trainer.recipes import Recipe
 
 
@@ -40,7 +40,7 @@ class EarlyStopping:
 
     def observe(self, model: nn.Module, epoch: int, device: torch.device) -> None:
         model.eval()
-        cost = processes.mean_over_all(torch.tensor(self.validation_cost(), device=device))
+        cost = mean_over_processes(torch.tensor(self.validation_cost(), device=device))
         if cost < self.best["cost"]:
             weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
             self.best = {"cost": cost, "epoch": epoch, "weights": weights}
@@ -74,15 +74,15 @@ class TrainingRun:
         self._scaler = torch.GradScaler(self.device.type, enabled=self.half_precision == torch.float16)
         # No process may get a single row, from which batch norm can't learn.
         rows = len(self.examples.rows)
-        self._batches = max(1, min(math.ceil(rows / self.recipe.batch_size), rows // (2 * processes.count())))
+        self._batches = max(1, min(math.ceil(rows / self.recipe.batch_size), rows // (2 * process_count())))
 
     def train(self) -> None:
         """Trains the model, and leaves it on the CPU in eval mode."""
         done = self._resume()
         steps = {"initial": done * self._batches, "total": self.recipe.epochs * self._batches}
-        bar = tqdm(desc="Training", unit="step", leave=False, disable=None if processes.is_first() else True, **steps)  # type: ignore[call-overload]
-        with processes.process_group(self.device), bar:
-            shared = self._distributed() if processes.count() > 1 else self.model
+        bar = tqdm(desc="Training", unit="step", leave=False, disable=None if is_first_process() else True, **steps)  # type: ignore[call-overload]
+        with process_group(self.device), bar:
+            shared = self._distributed() if process_count() > 1 else self.model
             while done < self.recipe.epochs and not (self.stopping and self.stopping.exhausted(done)):
                 loss = self._epoch(shared, done, bar.update)
                 done += 1
@@ -113,7 +113,7 @@ class TrainingRun:
         # Every random draw follows from the seed and the epoch, so a resumed run equals one that never stopped.
         random = np.random.default_rng([self.seed, epoch])
         order = random.permutation(len(self.examples.rows))
-        torch.manual_seed(int(random.integers(2**62)) + processes.rank())
+        torch.manual_seed(int(random.integers(2**62)) + process_rank())
         model.train()
         total = torch.zeros((), device=self.device)
         for step, batch in enumerate(np.array_split(order, self._batches), epoch * self._batches):
@@ -121,14 +121,14 @@ class TrainingRun:
                 group["lr"] = self.recipe.rate_at(step, self.recipe.epochs * self._batches)
             total += self._step(model, batch)
             on_step()
-        return processes.mean_over_all(total / self._batches)
+        return mean_over_processes(total / self._batches)
 
     def _step(self, model: nn.Module, batch: NDArray[np.integer]) -> Tensor:
-        x, y, e = self.examples.batch(batch[processes.rank() :: processes.count()], self.device)
+        x, y, e = self.examples.batch(batch[process_rank() :: process_count()], self.device)
         with torch.autocast(self.device.type, self.half_precision, enabled=self.half_precision is not None):
             logits = model(augmented(x) if self.recipe.augment else x)
         # The processes' gradients are averaged, and their shares may differ by a row.
-        loss = self.objective(logits, y, e).sum() * (processes.count() / len(batch))
+        loss = self.objective(logits, y, e).sum() * (process_count() / len(batch))
         self._optimizer.zero_grad()
         self._scaler.scale(loss).backward()
         self._scaler.step(self._optimizer)
@@ -139,7 +139,7 @@ class TrainingRun:
         return {"model": self.model, "optimizer": self._optimizer, "scaler": self._scaler}
 
     def _save(self, done: int) -> None:
-        if self.checkpoint and processes.is_first():
+        if self.checkpoint and is_first_process():
             state = {name: part.state_dict() for name, part in self._parts().items()}
             self.checkpoint.save(state | {"epochs": done, "best": self.stopping.best if self.stopping else None})
 
