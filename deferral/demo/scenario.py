@@ -1,7 +1,6 @@
 """The demo's case: a small model reads crooked digits, beside two simulated reviewers of unequal skill and price."""
 
 import io
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +11,13 @@ from PIL import Image
 from pyarrow import parquet
 from sklearn.datasets import load_digits
 
+from model_store.rule import Pricing
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions
 from training.evaluation.comparison import Comparison, compare
+from training.evaluation.pricing import report_rule
 from training.evaluation.scoring import scored
-from training.evaluation.terms import terms_for
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit
 
@@ -84,9 +84,9 @@ def fit_model(table: Path, store: Store, seed: int) -> FittedModel:
 def comparison(fitted: FittedModel, *, hindsight: bool = False) -> Comparison:
     """Compares the strategies on the test rows. With `hindsight`, the rivals are tuned on those rows too."""
     assert fitted.rows is not None
-    dataset, terms = fitted.rows.dataset, terms_for(fitted.channels, None)
-    terms = replace(terms, surcharges={index: REVIEWERS[name].c0 - C0 for index, name in enumerate(terms.experts)})
+    pricing = Pricing(C0, expert_c0s={name: each.c0 for name, each in REVIEWERS.items()})
+    dataset, rule = fitted.rows.dataset, report_rule(fitted.classes, fitted.channels, pricing)
     test, validation = (
-        scored(dataset, rows, fitted.score(rows), terms) for rows in (dataset.rows("test"), fitted.rows.tuning)
+        scored(dataset, rows, fitted.score(rows), rule) for rows in (dataset.rows("test"), fitted.rows.tuning)
     )
     return compare(test if hindsight else validation, test, C0, None)

@@ -10,20 +10,20 @@ from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.flags import flag
 from model_store.inputs.numbers import DecimalMark
-from model_store.rule import MAX_C0
+from model_store.rule import MAX_C0, Pricing, Rule
 from model_store.spelling import fold
 from model_store.store import Store
 from training.command_line import BundleOptions, Costs, GoalOptions, Share, named_number, up_to
 from training.data import DataOptions
 from training.data.classes import quoted
 from training.evaluation.guarantees import Goal
+from training.evaluation.pricing import bundle_rule, expert_c0s
 from training.evaluation.report.against import against
 from training.evaluation.report.agreement import as_agreement
 from training.evaluation.report.c0_advice import Goals
 from training.evaluation.report.evaluation import Evaluation, evaluate
-from training.evaluation.report.promise import guarantee
+from training.evaluation.report.guarantee import guarantee
 from training.evaluation.report.row_choice import Trial, prepare
-from training.evaluation.terms import Terms, bundle_terms, expert_prices
 
 _LONGEST_CHAIN = 10  # As in a service's policy.
 _AS_FOR_FIT = "as for deferral fit"
@@ -104,8 +104,8 @@ def evaluate_bundle(bundle: Bundle, config: EvaluateConfig) -> tuple[Evaluation,
     """Returns the figures, and the scored rows that they come from."""
     store = Store(config.store)
     other = None if config.against is None else store.open(config.against)
-    goals, terms = _goals_and_terms(config, bundle)
-    trial = prepare(bundle, store, config.data_overrides, config.expert, config.device, terms)
+    goals, rule = _goals_and_rule(config, bundle)
+    trial = prepare(bundle, store, config.data_overrides, config.expert, config.device, rule)
     evaluation = replace(
         evaluate(trial, goals),
         guarantee=guarantee(trial, goals, store, config.device) if goals.guarantee else None,
@@ -132,33 +132,32 @@ def goals_from(options: GoalOptions, classes: Sequence[str]) -> list[Goal]:
     return goals
 
 
-def _goals_and_terms(config: EvaluateConfig, bundle: Bundle) -> tuple[Goals, Terms]:
+def _goals_and_rule(config: EvaluateConfig, bundle: Bundle) -> tuple[Goals, Rule]:
     manifest = bundle.manifest
     if config.current_band and len(manifest.classes) != 2:
         raise DeferralError(
             f"--current-band is for two classes, and {bundle.reference} has {len(manifest.classes):,}; use"
             " --current-threshold"
         )
-    terms = bundle_terms(bundle, config.costs, combine=config.combine, max_experts=config.max_experts)
-    own = expert_prices(config.expert_c0, manifest.experts or terms.experts)
-    given = own.pop(0, config.c0) if len(terms.experts) == 1 else config.c0
+    own = expert_c0s(config.expert_c0, bundle)
+    given = own.popitem()[1] if own and len(manifest.experts) <= 1 else config.c0
     c0 = min(manifest.c0, MAX_C0) if given is None else given
-    terms = replace(terms, surcharges={expert: price - c0 for expert, price in own.items()})
+    rule = bundle_rule(bundle, Pricing(c0, config.costs, config.combine, config.max_experts, own))
     goals = Goals(
         c0,
         config.current_threshold,
         config.deferral_rate,
         config.accuracy,
-        c0_given=given is not None or len(own) == len(terms.experts),
+        c0_given=given is not None or len(own) == len(rule.experts),
         current_band=config.current_band,
-        costs=None if terms.costs is None else config.costs or manifest.costs,
-        combine=terms.combine,
+        costs=rule.pricing.costs,
+        combine=rule.pricing.combine,
         max_experts=config.max_experts,
-        expert_c0=terms.own_c0s(c0),
+        expert_c0=own,
         agreement=config.agreement,
         recall={
             goal.of_class: goal.share for goal in goals_from(config, manifest.classes) if goal.of_class is not None
         },
         guarantee=config.guarantee,
     )
-    return goals, terms
+    return goals, rule

@@ -34,7 +34,7 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
     scored = dataset.rows("train") if truth_is_scarce(config, dataset) else np.arange(0)
     groups = len(np.unique(dataset.groups[np.union1d(scored, dataset.untested_truth())]))
     # What a backbone learns differs from fold to fold, so a rule or a channel can't be fitted on it.
-    fixed_features = bool(network.frozen_key or network.traits or not list(network.backbone.parameters()))
+    fixed_features = bool(network.frozen_key or network.table_features or not list(network.backbone.parameters()))
     if config.folds is None:
         learning = [network.head] if network.frozen_key else [network.backbone, network.head]
         weights = sum(each.numel() for part in learning for each in part.parameters())

@@ -14,18 +14,18 @@ from pydantic import JsonValue
 
 from model_store.bundle import MODEL_FILE, Bundle
 from model_store.channels import Channels
-from model_store.costs import cost_matrix
 from model_store.manifest import FittedExpert, HeldOut, Manifest
+from model_store.rule import Pricing, Rule
 from model_store.runtime import Scores
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import encoded_batches
 from training.evaluation import fitted_rows
 from training.evaluation.held_out import explanations, held_out
+from training.evaluation.pricing import report_rule, without_silent_experts
 from training.evaluation.representativeness import bias_warning, unsettled_rivals
 from training.evaluation.score_coverage import coverage_warnings, whole_log
 from training.evaluation.scoring import Scored, scored
-from training.evaluation.terms import Terms, terms_for
 from training.export.onnx_file import check_export, export_network
 from training.export.precision import Accuracies
 from training.fitting.gain_stage import EmbeddedRows, bare_gain_head
@@ -101,7 +101,7 @@ class FittedModel:
             return None
         traffic, rows = found
         return scored(
-            traffic, rows, self._score(Embeddings(self.network, traffic, torch.device("cpu")), rows), self._terms
+            traffic, rows, self._score(Embeddings(self.network, traffic, torch.device("cpu")), rows), self._rule
         )
 
     def publish(self, store: Store, name: str, notes: Mapping[str, JsonValue] | None = None) -> Bundle:
@@ -132,7 +132,7 @@ class FittedModel:
     def tuning(self) -> Scored | None:
         if self.rows is None or not len(self.rows.tuning):
             return None
-        return scored(self.rows.dataset, self.rows.tuning, self.tuning_scores, self._terms)
+        return scored(self.rows.dataset, self.rows.tuning, self.tuning_scores, self._rule)
 
     def _uncalibrated(self, folder: Path) -> Path:
         """Exports the graph without its calibration, which under costs may change the classifier's own labels."""
@@ -160,12 +160,13 @@ class FittedModel:
 
     def _scored(self, indices: NDArray[np.intp]) -> Scored:
         assert self.rows is not None
-        return scored(self.rows.dataset, indices, self.score(indices), self._terms)
+        return scored(self.rows.dataset, indices, self.score(indices), self._rule)
 
     @cached_property
-    def _terms(self) -> Terms:
+    def _rule(self) -> Rule:
         assert self.rows is not None
-        return terms_for(self.channels, cost_matrix(self.config.costs, self.classes)).on(self.rows.dataset)
+        rule = report_rule(self.classes, self.channels, Pricing(self.config.c0, self.config.costs))
+        return without_silent_experts(rule, self.rows.dataset)
 
     @torch.no_grad()
     def _check_batch(self) -> tuple[NDArray[Any], Scores]:

@@ -47,11 +47,11 @@ class EmbeddedRows:
 
 def bare_gain_head(config: FitConfig, network: Network) -> GainHead:
     """Returns a gain head whose rule isn't fitted yet, and which has no calibration."""
-    loss, start = LOSSES[config.loss_name], network.traits_start
-    rule, traits = RULES[config.rule_name](config.c0, loss.has_defer_logit), slice(start, None)
+    loss, start = LOSSES[config.loss_name], network.table_features_start
+    rule, table_features = RULES[config.rule_name](config.c0, loss.has_defer_logit), slice(start, None)
     # A learnt embedding has seen the rows of every fold, so it would give their outcomes away.
-    for_rule = traits if config.cross_fitted else slice(start)
-    return GainHead(network.head, loss, config.loss_cost, rule, for_rule, traits).eval()
+    for_rule = table_features if config.cross_fitted else slice(start)
+    return GainHead(network.head, loss, config.loss_cost, rule, for_rule, table_features).eval()
 
 
 @torch.no_grad()
@@ -60,7 +60,7 @@ def fitted_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows, em
     gain_head, dataset, tuning = bare_gain_head(config, network), rows.dataset, rows.tuning
     read_out = rows.read_out(gain_head, embeddings)
     labels, expert_right = (torch.from_numpy(each[tuning]) for each in (dataset.labels, dataset.expert_right))
-    for_rule, described = embeddings[:, gain_head.for_rule], embeddings[:, gain_head.for_calibration]
+    for_rule, input_features = embeddings[:, gain_head.for_rule], embeddings[:, gain_head.for_calibration]
     weights = calibration_weights(dataset, tuning)
     sample = TuningRows(for_rule, labels, expert_right, config.seed, tuning, dataset.drawn_groups[tuning], weights)
     raw = gain_head.rule.fit(sample, read_out)
@@ -69,7 +69,7 @@ def fitted_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows, em
         gain_head.calibration = Calibration(
             sample,
             raw,
-            described,
+            input_features,
             Team.of(dataset.experts, dataset.answers, dataset.labels, checked),
             reads_gain=gain_head.rule.has_own_score,
             # With costs the label is the cheapest, and no longer the classifier's own, in any case.

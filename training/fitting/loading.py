@@ -10,7 +10,7 @@ from training.data import Dataset, load_dataset
 from training.data.classes import find_classes, quoted
 from training.data.score_log import LoggedScores, score_hint, scored_classes, with_unscored
 from training.data.sources import Reader
-from training.input_kinds import TRAINING_KINDS, Blueprint
+from training.input_kinds import TRAINING_KINDS, NetworkOptions
 from training.networks import Network, base_network, takes_texts
 from training.networks.onnx_base.classifier import OwnClassifier
 from training.networks.onnx_base.options import is_onnx
@@ -73,8 +73,12 @@ def log_and_network(
         notices.append(f"--base scores trains no classifier, so the {unchecked:,} answers with no truth aren't used.")
     for notice in (*dataset.notices, *notices):
         notify(notice)
-    blueprint = Blueprint("scores", defer_logit=False, freeze=True, image_size=None, seed=config.seed)
-    return TRAINING_KINDS["score"].new_network(blueprint, spec, dataset, dataset.untested_truth()), classes, dataset
+    network_options = NetworkOptions("scores", defer_logit=False, freeze=True, image_size=None, seed=config.seed)
+    return (
+        TRAINING_KINDS["score"].new_network(network_options, spec, dataset, dataset.untested_truth()),
+        classes,
+        dataset,
+    )
 
 
 def _labels(log: Reader, last: Callable[[], Bundle | None]) -> tuple[str, ...]:

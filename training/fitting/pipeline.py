@@ -27,11 +27,11 @@ from training.fitting.retraining import check_exports, predecessor
 from training.fitting.row_division import answers_as_labels, answers_to_tune_on, check_training_rows, divide_rows
 from training.fitting.summary import channel_report
 from training.fitting.weighting import weighting_note
-from training.input_kinds import TRAINING_KINDS, Blueprint
+from training.input_kinds import TRAINING_KINDS, NetworkOptions
 from training.losses import LOSSES
 from training.networks import Network
 from training.networks.embeddings import Embeddings
-from training.networks.table_traits import with_traits
+from training.networks.tabular import with_table_features
 from training.trainer.classifier import Objective, Trainer
 from training.trainer.device import chosen_device, process_group
 
@@ -114,9 +114,9 @@ def _untrained(config: FitConfig, dataset: Dataset, base: Network | None) -> tup
     check_training_rows(dataset)
     torch.manual_seed(config.seed)
     defer_logit = LOSSES[config.loss_name].has_defer_logit
-    blueprint = Blueprint(config.arch_name, defer_logit, config.freeze, config.image_size, config.seed)
+    network_options = NetworkOptions(config.arch_name, defer_logit, config.freeze, config.image_size, config.seed)
     kind = TRAINING_KINDS[dataset.inputs.kind]
-    network = kind.new_network(blueprint, dataset.inputs.default_spec(), dataset, dataset.rows("train"))
+    network = kind.new_network(network_options, dataset.inputs.default_spec(), dataset, dataset.rows("train"))
     return with_folds(config, dataset, network), network
 
 
@@ -141,8 +141,8 @@ def _with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedMode
     """Fits the rule and the calibration."""
     config, network, rows = fitted.config, fitted.network, fitted.rows
     assert rows is not None
-    if network.traits and (config.calibrated or config.cross_fitted):
-        network = with_traits(network)
+    if network.table_features and (config.calibrated or config.cross_fitted):
+        network = with_table_features(network)
         rows = replace(rows, embeddings=Embeddings(network, rows.dataset, chosen_device(config.device).device))
     if not len(rows.unseen):
         return replace(fitted, network=network, rows=rows, gain_head=bare_gain_head(config, network))
@@ -159,8 +159,8 @@ def _with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedMode
     fitted = replace(fitted, network=network, rows=rows, gain_head=fitted_gain_head(config, network, rows, embeddings))
     if (calibration := fitted.gain_head.calibration) and (report := channel_report(calibration.learnt)):
         notify(report)
-    described = embeddings[:, fitted.gain_head.for_rule].numpy()
-    if fitted.tuning and (warning := unlike_warning(rows.dataset, fitted.tuning, fitted.test, described)):
+    input_features = embeddings[:, fitted.gain_head.for_rule].numpy()
+    if fitted.tuning and (warning := unlike_warning(rows.dataset, fitted.tuning, fitted.test, input_features)):
         notify(f"Warning: {warning}")
     return _with_overrides(fitted, notify)
 

@@ -108,7 +108,7 @@ def _progress(message: str) -> None:
 def _cell(fitted: FittedModel) -> Cell:
     if not (fitted.test and fitted.test.where_asked() and fitted.tuning and fitted.tuning.where_asked()):
         raise DeferralError("an experiment needs the expert's answers on validation and test rows; see --expert")
-    if not fitted.test.panel.terms.plain:
+    if fitted.test.rule.uses_channels:
         raise DeferralError("an experiment takes one expert and equal costs; pick one with --expert-column")
     return Cell(fitted.test, fitted.tuning)
 
