@@ -28,7 +28,7 @@ def simulated(classes: int, random: np.random.Generator) -> Channels:
         Confusion(Answers(experts, np.arange(_ANSWERS), truths, given), _EXPERTS, classes),
         np.arange(classes),
     )
-    logs = np.array([confusion.slips(np.full(classes, expert), every) for expert in range(_EXPERTS)])
+    logs = np.array([confusion.mistakes(np.full(classes, expert), every) for expert in range(_EXPERTS)])
     logs[:, every, every] = np.log((classes - 1) * _ACCURACY / (1 - _ACCURACY))
     return Channels(list("abcde"), logs)
 
