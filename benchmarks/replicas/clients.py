@@ -24,12 +24,12 @@ ORDINARY, DEFERRED = orjson.dumps(row(0.97)), orjson.dumps(row(0.4))
 
 
 def new_key() -> bytes:
-    """Random, as a UUID is, which is the harder kind for an index."""
+    """Returns a key that is random, as a UUID is, which is the harder kind for an index."""
     return b"%032x" % random.getrandbits(128)
 
 
 class Clients:
-    """They run inside an `async with`, which ends once each has its last reply."""
+    """Clients that run inside an `async with`, which ends once each has its last reply."""
 
     def __init__(self, ports: Iterable[int], each: int, body: bytes, *, keys: bool) -> None:
         self._connections = [Connection(port) for port in ports for _ in range(each)]

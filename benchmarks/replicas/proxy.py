@@ -37,7 +37,7 @@ class Proxy:
 
 
 class _Relay:
-    """Not asyncio, whose timers round up to a millisecond."""
+    """The loop that delays and forwards. It avoids asyncio, whose timers round up to a millisecond."""
 
     def __init__(self, listener: socket.socket, server_port: int, seconds: float, trips: c_int64) -> None:
         self._listener, self._server_port, self._seconds, self._trips = listener, server_port, seconds, trips
@@ -104,7 +104,7 @@ class _Relay:
             self._unsent[target] = data
 
     def _end(self, source: socket.socket, target: socket.socket) -> None:
-        """A server's last words are still on their way, so its client stays open until it closes itself."""
+        """Closes one side. A server's last words are still on their way, so its client stays open until it closes."""
         for each in (source, target) if source in self._awaiting else (source,):
             for table in (self._peers, self._awaiting, self._unsent):
                 table.pop(each, None)

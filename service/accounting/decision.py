@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 import orjson
 
-from model_store.channels import DEFAULT_EXPERT
 from model_store.rule import Cost
+from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.scheduling.clock import to_text

@@ -1,4 +1,4 @@
-"""From the ledger's sums to the figures that an operator reads."""
+"""The figures that an operator reads, made from the ledger's sums."""
 
 from collections.abc import Mapping
 from typing import Literal

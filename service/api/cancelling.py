@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, Field, StrictBool, StrictInt, model_validator
 
 from model_store.spelling import same
-from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Text
+from service.api.dependencies import CurrentCaller, CurrentDispatcher, CurrentLedger, StrictBody, Text
 from service.errors import InvalidError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
@@ -23,7 +23,7 @@ _CHUNK = 100
 _PAUSE_SECONDS = 0.01
 
 
-class Cancellation(Body):
+class Cancellation(StrictBody):
     """The cases to cancel. A case must meet every filter that is given."""
 
     ids: list[Text] | None = Field(None, min_length=1, max_length=1000, examples=[None])

@@ -17,8 +17,7 @@ from model_store.spelling import same
 from service.accounting.consultation import Status
 from service.accounting.decision import Decision
 from service.api.callers import Caller
-from service.api.context import (
-    Body,
+from service.api.dependencies import (
     CurrentCaller,
     CurrentDispatcher,
     CurrentLedger,
@@ -26,6 +25,7 @@ from service.api.context import (
     CurrentModel,
     Id,
     Label,
+    StrictBody,
 )
 from service.errors import InvalidError, NotFoundError
 from service.experts.dispatch import Dispatch
@@ -101,7 +101,7 @@ class DecisionReply(BaseModel):
     input_dropped: bool = Field(False, description="Present only when the key had no room to keep the input.")
 
 
-class Truth(Body):
+class Truth(StrictBody):
     label: Label
     final_label: Label | None = Field(None, description="Under --expert none: the answer of the caller's own expert.")
 
@@ -142,7 +142,7 @@ async def get_decision(
     caller: CurrentCaller,
     wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait while it is pending.")] = 0,
 ) -> Response:
-    """The decision as it stands now. After a wait that ran out it is still pending: ask again."""
+    """Returns the decision as it stands now. After a wait that ran out it is still pending: ask again."""
 
     def read() -> Decision:
         with ledger.read() as transaction:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
 
-from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Prefix, Text
+from service.api.dependencies import CurrentCaller, CurrentDispatcher, CurrentLedger, Prefix, StrictBody, Text
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, Leftovers, decisions, inputs, retention, retried
@@ -26,7 +26,7 @@ _PAUSE_SECONDS = 0.01
 _WAL_TRIES, _WAL_PAUSE_SECONDS = 10, 0.2
 
 
-class Erasure(Body):
+class Erasure(StrictBody):
     """The decisions to erase, by one of `ids`, `references` and `reference_prefix`.
 
     References match in their letter case, for any client.

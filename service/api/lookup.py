@@ -11,8 +11,17 @@ from pydantic import AwareDatetime, BaseModel, Field
 from model_store.inputs import Input, kind
 from model_store.spelling import same
 from service.accounting.decision import Decision
-from service.api.context import Body, CurrentDecoder, CurrentDispatcher, CurrentLedger, CurrentModel, Id, Text, Time
 from service.api.decisions import ConsultationReply, DecisionReply
+from service.api.dependencies import (
+    CurrentDecoder,
+    CurrentDispatcher,
+    CurrentLedger,
+    CurrentModel,
+    Id,
+    StrictBody,
+    Text,
+    Time,
+)
 from service.errors import InvalidError, NotFoundError
 from service.ledger import cases, decisions, inputs, search
 from service.scheduling.clock import from_datetime, to_text
@@ -64,7 +73,7 @@ class Details(LedgerEntry):
     history: list[CaseAction] = Field(description="What was done to its cases, oldest first.")
 
 
-class Filters(Body):
+class Filters(StrictBody):
     reference: Text | None = Field(None, description="As it was sent, whole and in the same letter case.")
     since: AwareDatetime | None = Field(None, description="Made at this time or later.")
     until: AwareDatetime | None = Field(None, description="Made before this time.")
@@ -104,7 +113,7 @@ def list_decisions(
 
 @router.get("/decisions/{id}/details")
 def get_decision_details(id: Id, ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher) -> Details:
-    """The ledger's entry, with what reviewers did, and whether the input is stored."""
+    """Returns the ledger's entry, with what reviewers did, and whether the input is stored."""
     with ledger.read() as transaction:
         decision, kept = decisions.get(transaction, id), inputs.outline(transaction, id)
         history = [
@@ -123,7 +132,7 @@ def get_decision_details(id: Id, ledger: CurrentLedger, model: CurrentModel, dis
     "/decisions/{id}/input", responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}}, response_model=None
 )
 async def get_decision_input(id: Id, ledger: CurrentLedger, decoder: CurrentDecoder) -> Response:
-    """An upright PNG or JPEG, or else the JSON that /predict takes, with the scores that reviewers aren't shown."""
+    """Returns an upright PNG or JPEG, or else the JSON that /predict takes, with scores hidden from reviewers."""
 
     def read() -> Input:
         with ledger.read() as transaction:

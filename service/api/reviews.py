@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from model_store.inputs import Input
 from model_store.spelling import same
 from service.api.callers import Caller
-from service.api.context import (
-    Body,
+from service.api.dependencies import (
     CurrentCaller,
     CurrentDecoder,
     CurrentLedger,
@@ -18,6 +17,7 @@ from service.api.context import (
     CurrentReviews,
     Id,
     Label,
+    StrictBody,
     Text,
     Time,
 )
@@ -46,7 +46,7 @@ class QueueReply(BaseModel):
     experts: list[str] = Field(description="The teams whose cases this caller may claim.")
 
 
-class ClaimRequest(Body):
+class ClaimRequest(StrictBody):
     reviewer: Text | None = Field(None, description="Ignored with a key, which has a name.", examples=["reviewer-1"])
     id: Text | None = Field(None, description="Claim this case, rather than the next.", examples=[None])
     expert: Text | None = Field(None, description="The team whose queue to take from; else any.", examples=[None])
@@ -66,7 +66,7 @@ class ClaimReply(BaseModel):
     classes: tuple[str, ...] = Field(description="Of the version that made the case. Offer the queue's too.")
 
 
-class LeaseRequest(Body):
+class LeaseRequest(StrictBody):
     lease: Text
 
     def presented(self, case_id: str, caller: Caller) -> PresentedLease:
@@ -129,7 +129,7 @@ def get_queue(
     reviewer: Text | None = None,
     expert: Text | None = None,
 ) -> QueueReply:
-    """The classes to choose from, and whether the queue is empty or its cases are all taken."""
+    """Returns the classes to choose from, and whether the queue is empty or its cases are all taken."""
     return QueueReply(
         model=model.name,
         classes=model.bundle.manifest.classes,
@@ -166,7 +166,7 @@ def claim(
 
 @router.get("/{id}/input", responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}}, response_model=None)
 async def get_input(id: Id, ledger: CurrentLedger, decoder: CurrentDecoder, caller: CurrentCaller) -> Response:
-    """An upright PNG or JPEG, whatever was uploaded, `{"features": …}` or `{"text": …}`. Only one's own."""
+    """Returns the input of a case that the caller has leased: an upright PNG or JPEG, `features` or `text`."""
 
     def read() -> Input:
         with ledger.read() as transaction:
@@ -221,7 +221,7 @@ def mark_unanswerable(id: Id, body: NoteRequest, reviews: CurrentReviews, caller
 
 @router.get("/{id}/history")
 def get_history(id: Id, ledger: CurrentLedger) -> list[Step]:
-    """What was done to the case, oldest first."""
+    """Returns what was done to the case, oldest first."""
     with ledger.read() as transaction:
         steps = cases.history(transaction, cases.of_decision(transaction, id)[0].id)
     return [Step.model_validate(each._asdict() | {"at": to_text(each.at)}) for each in steps]

@@ -9,12 +9,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from service.accounting.breakdown import Breakdown, breakdown
 from service.accounting.stats import ExpertFigures, Figures, expected_system_cost, expert_figures, figures
 from service.accounting.totals import ExpertTotals
-from service.api.context import (
-    CurrentDispatcher,
-    CurrentLedger,
-    CurrentModel,
-    Time,
-)
+from service.api.dependencies import CurrentDispatcher, CurrentLedger, CurrentModel, Time
 from service.errors import InvalidError
 from service.ledger import policies, search, totals
 from service.ledger.totals import ALL_TIME, Window
@@ -99,7 +94,7 @@ RequestedWindow = Annotated[Window, Depends(_window)]
 def get_stats(
     ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher, window: RequestedWindow
 ) -> Stats:
-    """The ledger's figures for the decisions made in the window: all together, by model version and by expert."""
+    """Returns the figures for the decisions made in the window: all together, by model version and by expert."""
     with ledger.read() as transaction:
         dearest = dearest_mistake(policies.current(transaction).policy, model.bundle.manifest.classes)
         overall = figures(totals.overall(transaction, window), totals.evidence(transaction, window), dearest)
@@ -121,7 +116,7 @@ def get_stats(
 
 @router.get("/series")
 def get_series(ledger: CurrentLedger, window: RequestedWindow) -> Series:
-    """The totals by minute for up to six hours, else by hour. Steps with no traffic are left out."""
+    """Returns the totals by minute for up to six hours, else by hour. Steps with no traffic are left out."""
     with ledger.read() as transaction:
         by_hour = totals.by_step(transaction, window, HOUR)
         short = min(window.until, transaction.now) - max(window.since, min(by_hour, default=0)) <= _LONGEST_BY_MINUTE
@@ -141,7 +136,7 @@ def get_series(ledger: CurrentLedger, window: RequestedWindow) -> Series:
 
 @router.get("/breakdown")
 def get_breakdown(ledger: CurrentLedger, model: CurrentModel, window: RequestedWindow) -> Breakdown:
-    """Accuracy by class and by reviewer, and the commonest confusions.
+    """Returns accuracy by class and by reviewer, and the commonest confusions.
 
     It reads the window's latest 20,000 decisions with truth, and its latest 20,000 consultations.
     """
@@ -153,7 +148,7 @@ def get_breakdown(ledger: CurrentLedger, model: CurrentModel, window: RequestedW
 
 @router.get("/now")
 def get_now(ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher) -> Now:
-    """The threshold, budget, queue, latency and drift. "Recent" means the last 1,000 decisions."""
+    """Returns the threshold, budget, queue, latency and drift. "Recent" means the last 1,000 decisions."""
     with ledger.read() as transaction:
         now = status(transaction, model.bundle, dispatcher.team)
     p50, p99 = metrics.request_seconds_at(0.5, 0.99)

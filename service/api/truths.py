@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, StrictInt, model_validator
 from service.accounting.decision import Decision
 from service.api import problems
 from service.api.callers import Caller
-from service.api.context import Body, CurrentCaller, CurrentDispatcher, CurrentLedger, Text
 from service.api.decisions import TRUTH_THREADS, Truth, may_see, with_truth
+from service.api.dependencies import CurrentCaller, CurrentDispatcher, CurrentLedger, StrictBody, Text
 from service.errors import ConflictError, InvalidError, NotFoundError, RequestError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
@@ -36,7 +36,7 @@ class Entry(Truth):
         return self
 
 
-class Truths(Body):
+class Truths(StrictBody):
     truths: list[Entry] = Field(min_length=1, max_length=_MOST_ENTRIES)
 
 

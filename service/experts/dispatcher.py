@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from model_store.changes import beyond, listed
-from model_store.costs import named_classes
 from model_store.errors import DeferralError
+from model_store.rule.costs import named_classes
 from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
 from service.ledger import Ledger, Transaction, decisions

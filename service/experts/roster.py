@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from model_store.channels import DEFAULT_EXPERT
 from model_store.errors import DeferralError
 from model_store.remote.answers import ExpertOptions
 from model_store.remote.experts_file import naming, read_experts, validated
+from model_store.rule.channels import DEFAULT_EXPERT
 from service.experts import KINDS
 from service.experts.protocol import Expert, ExpertResources
 from service.experts.queue import QueueExpert

@@ -7,7 +7,7 @@ from model_store.remote.answers import Answer, Quote
 from model_store.remote.client import Client, RemoteOptions
 from model_store.remote.url import UrlClient, UrlOptions
 from service.experts.protocol import Expert, ExpertResources, Referral
-from service.models.labels import ClassNames
+from service.models.lineage import ClassNames
 from service.policy.team import Handover
 
 

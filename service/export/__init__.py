@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from model_store.errors import DeferralError
-from model_store.formulas import to_cell
-from model_store.private import create_private, draft_folder
+from model_store.files import create_private, draft_folder
+from model_store.table_format import to_cell
 
 
 @contextmanager

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from model_store.cases_table import BOOKKEEPING, EXPERT_PREFIX
 from model_store.changes import beyond
-from model_store.channels import DEFAULT_EXPERT
 from model_store.errors import DeferralError, InputError
+from model_store.files import PRIVATE_FOLDER, write_private
 from model_store.inputs import Input, RawInput
 from model_store.manifest import Manifest
-from model_store.private import PRIVATE_FOLDER, write_private
+from model_store.rule.channels import DEFAULT_EXPERT
+from model_store.table_format import BOOKKEEPING, EXPERT_PREFIX
 from service.accounting.decision import Decision
 from service.export import writing_csv
 from service.ledger import Transaction, decisions, inputs, totals

@@ -82,12 +82,12 @@ def overall(transaction: Transaction, window: Window = ALL_TIME) -> Totals:
 
 def by_version(transaction: Transaction, window: Window) -> dict[int, Totals]:
     rows = transaction.connection.execute(_sums_by(totals, "model_version", window))
-    return {version: Totals(*sums) for version, *sums in rows}
+    return {row[0]: Totals(*row[1:]) for row in rows}
 
 
 def by_expert(transaction: Transaction, window: Window = ALL_TIME) -> dict[str, ExpertTotals]:
     rows = transaction.connection.execute(_sums_by(tables.expert_totals, "expert", window))
-    return {expert: ExpertTotals(*sums) for expert, *sums in rows}
+    return {row[0]: ExpertTotals(*row[1:]) for row in rows}
 
 
 def by_reviewer(transaction: Transaction, window: Window) -> list[ReviewerTotals]:
@@ -106,7 +106,7 @@ def evidence(
 ) -> defaultdict[Finding, WeightedCounts]:
     query = _sums_by(tables.evidence, "finding", window)
     rows = transaction.connection.execute(query if version is None else query.filter_by(model_version=version))
-    return defaultdict(WeightedCounts, {finding: WeightedCounts(*sums) for finding, *sums in rows})
+    return defaultdict(WeightedCounts, {row[0]: WeightedCounts(*row[1:]) for row in rows})
 
 
 @lru_cache(16)  # Every claim reads the experts' totals, and building a query takes longer than running it.

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from model_store.channels import DEFAULT_EXPERT
 from model_store.inputs import Input
+from model_store.rule.channels import DEFAULT_EXPERT
 from service.accounting.decision import Decision, new_id
 from service.errors import InvalidError, OvertakenError, UnavailableError, WouldWaitError
 from service.experts.dispatch import Dispatch
@@ -85,8 +85,8 @@ class Decider:
     """
 
     def __init__(self, ledger: Ledger, dispatcher: Dispatcher, guards: Mapping[str, Guard]) -> None:
-        """`guards` are those of the experts that a worker asks."""
-        self.ledger, self.dispatcher, self._guards = ledger, dispatcher, guards
+        self.ledger, self.dispatcher = ledger, dispatcher
+        self._guards = guards  # Of the experts that a worker asks.
 
     def decide_at_once(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception] | None:
         """Tries once to decide on the event loop. Returns None if the batch needs a thread."""

@@ -14,7 +14,7 @@ from typing import IO, Any
 import sqlalchemy as sa
 
 from model_store.errors import DeferralError
-from model_store.private import PRIVATE_FILE, close_to_others, create_private
+from model_store.files import PRIVATE_FILE, close_to_others, create_private
 from service.errors import OvertakenError, WouldWaitError
 from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
 from service.ledger.engines.driver import Query, TableRows

@@ -8,8 +8,9 @@ import httpx
 import numpy as np
 import pytest
 
-from model_store.channels import Dependence
-from model_store.rule import OUTSIDE, play
+from model_store.rule import OUTSIDE
+from model_store.rule.channels import Dependence
+from model_store.rule.gains import run_chains
 from model_store.runtime import Runtime
 from model_store.store import Store
 from service.export.__main__ import main as export
@@ -83,7 +84,7 @@ def test_the_service_and_the_report_agree_on_experts_who_repeat_each_other_or_gi
         labels = [CLASSES[each] if each >= 0 else "77" for each in answers]
         peer.respond = lambda call, labels=labels: (200, {"label": labels[int(call.path[1:])]})
         reply = server.predict(DOUBTFUL)
-        played = play(beliefs, bundle.channels, np.array([answers]), [0.01, c0 + 0.1], **policy)
+        played = run_chains(beliefs, bundle.channels, np.array([answers]), [0.01, c0 + 0.1], **policy)
         assert reply["label"] == CLASSES[played.labels[0]]
         assert reply["cost"]["consultation"] == pytest.approx(played.consultation[0])
         asked.append(len(reply["consultations"]))

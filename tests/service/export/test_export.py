@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_store.cases_table import RESERVED, from_column, to_column
-from model_store.formulas import from_cell, to_cell
 from model_store.inputs import KINDS, Feature, Input, RowSpec
 from model_store.spelling import fold
+from model_store.table_format import RESERVED, from_cell, from_column, to_cell, to_column
 from service.export.__main__ import main
 from service.ledger import decisions, inputs, retention, totals
 from service.scheduling.clock import DAY, from_datetime

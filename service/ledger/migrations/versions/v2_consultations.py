@@ -92,7 +92,7 @@ def _index(name: str, table: str, columns: list[str], where: str, *, unique: boo
 
 
 def _shut_out_old_replicas() -> None:
-    """One that is still running would record deferrals with no consultation, and so no bill.
+    """Stops any old replica, which would record deferrals with no consultation, and so no bill.
 
     Its readiness check and all that it does to decisions name these columns, so it now replies 503 instead.
     """
@@ -118,7 +118,7 @@ def _give_cases_steps() -> None:
 
 
 def _add_lease_clock() -> None:
-    """Schema 1's leases end at a time of day. A clock that starts from the present leaves each what it had left."""
+    """Starts the lease clock from the present, so that schema 1's leases keep the time that they had left."""
     op.create_table(
         "lease_clock",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
@@ -234,7 +234,7 @@ def _shard_totals() -> None:
 
 
 def _add_expert_totals(connection: sa.Connection) -> None:
-    """The bill comes from the old totals, which also cover decisions that were deleted."""
+    """Adds totals by expert. The bill comes from the old totals, which also cover decisions that were deleted."""
     counts = {
         "pending": "reserved - consultations",
         "open_cases": "open_cases",
@@ -304,7 +304,7 @@ def _buckets(moment: int) -> list[tuple[int, int]]:
 
 
 def _findings(row: Any, stratified: bool) -> Iterator[tuple[str, bool, float]]:
-    """As schema 2 counts a decision, or else as schema 1 did."""
+    """Yields a decision's findings as schema 2 counts them, or else as schema 1 did."""
 
     def equal(one: str, other: str) -> bool:
         return same(one, other) if stratified else one == other

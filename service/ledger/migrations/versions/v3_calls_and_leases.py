@@ -27,7 +27,7 @@ def upgrade() -> None:
 
 
 def _shut_out_old_replicas() -> None:
-    """One that is still running would spend past a cap. Its readiness check and its deferrals name these columns."""
+    """Stops any old replica, which would spend past a cap. Its readiness check and deferrals name these columns."""
     op.execute("ALTER TABLE identity RENAME COLUMN model TO name")
     op.execute("ALTER TABLE consultations RENAME COLUMN resumed TO takeovers")
 
@@ -60,7 +60,7 @@ def _count_calls(connection: sa.Connection) -> None:
 
 
 def _remember_file_values(connection: sa.Connection) -> None:
-    """Schema 2 read an expert's values from the file once, so they are in the first version that names the expert."""
+    """Takes each expert's values from the first policy that names it, since schema 2 read the file only once."""
     table = op.create_table(
         "file_values",
         sa.Column("expert", sa.Text(), nullable=False),
@@ -79,7 +79,7 @@ def _remember_file_values(connection: sa.Connection) -> None:
 
 
 def _take_labels_from_blank_bundles() -> None:
-    """So that none becomes a fallback. Only a blank bundle has a gain of 1 together with some confidence."""
+    """Clears their labels, so that none becomes a fallback. Only a blank bundle has a gain of 1 and some confidence."""
     op.execute(
         "UPDATE decisions SET model_label = '' WHERE status = 'pending' AND truth IS NULL AND expert_label IS NULL"
         " AND gain = 1 AND expert_accuracy = 1 AND confidence > 0 AND risk IS NULL"
@@ -101,7 +101,7 @@ def _keep_every_lease() -> None:
 
 
 def _drop_lease_clock() -> None:
-    """Schema 2 timed leases on a clock of its own. Each keeps the time that it had left."""
+    """Moves leases off schema 2's own clock. Each keeps the time that it had left."""
     now = time.time_ns() // 1_000_000
     op.add_column("cases", sa.Column("leased_at", sa.BigInteger(), nullable=False, server_default="0"))
     op.execute(
