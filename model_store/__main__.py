@@ -3,7 +3,7 @@
 import argparse
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from model_store.errors import BundleError, exit_on_error
 from model_store.flags import Parser
@@ -100,8 +100,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-if __name__ == "__main__":
-    arguments = _parser().parse_args()
+def main(arguments: Sequence[str] | None = None) -> None:
+    flags = _parser().parse_args(arguments)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     with exit_on_error():
-        arguments.run(Store(arguments.store), arguments.reference)
+        flags.run(Store(flags.store), flags.reference)
+
+
+if __name__ == "__main__":
+    main()

@@ -3,7 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from model_store.paired import Z_95, Difference, paired_difference
+from model_store.paired import Z_95, PairedDifference, paired_difference
 
 
 @pytest.mark.parametrize("cases", [10, 40, 300, 5000])
@@ -33,7 +33,7 @@ def test_zero_is_outside_exactly_when_mcnemars_test_rejects(a, b):
 
 
 def test_the_ends():
-    assert paired_difference(0, 0, 0) == Difference(0, -1, 1)
+    assert paired_difference(0, 0, 0) == PairedDifference(0, -1, 1)
     assert paired_difference(3, 3, 0).high == 1
     assert paired_difference(3, 0, 3).low == -1
 

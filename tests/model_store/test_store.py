@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from model_store import store as store_module
+from model_store.__main__ import main
 from model_store.errors import BundleError
 from model_store.store import Store
 from tests.kit.bundles import publish
@@ -108,13 +109,17 @@ def test_bad_references_are_refused(tmp_path, reference):
         Store(tmp_path).open(reference)
 
 
-def test_the_commands(tmp_path):
+def test_the_commands(tmp_path, capsys):
+    def said(*arguments):
+        main([*arguments, "--store", str(tmp_path)])
+        return capsys.readouterr().out
+
     publish(tmp_path)
     second = publish(tmp_path, c0=0.25)
-    assert command(tmp_path, "promote", "default@2").returncode == 0
-    assert command(tmp_path, "list").stdout.splitlines()[2].split()[:2] == ["default@2", "yes"]
-    assert json.loads(command(tmp_path, "show", "default").stdout)["c0"] == 0.25
-    assert command(tmp_path, "verify").returncode == 0
+    assert said("promote", "default@2") == "default@2 is promoted.\n"
+    assert said("list").splitlines()[2].split()[:2] == ["default@2", "yes"]
+    assert json.loads(said("show", "default"))["c0"] == 0.25
+    assert said("verify").count("is whole") == 2
     rewrite(second.model_path, lambda data: data + b"!")
     failed = command(tmp_path, "verify")
     assert (failed.returncode, failed.stdout) == (1, "default@1 is whole.\n")

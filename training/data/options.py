@@ -54,10 +54,6 @@ class DataOptions(BaseModel):
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
 
-    @classmethod  # SHIM
-    def from_recipe(cls, recipe: object) -> Self:  # SHIM
-        return cls.model_validate(recipe)  # SHIM
-
     @property
     def sources(self) -> tuple[str, ...]:
         return (self.data, *self.more_data)

@@ -2,13 +2,12 @@
 
 import json
 import re
-import runpy
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from model_store import __main__ as models
 from model_store.store import Store
 from training import evaluate, fit
 from training.data import DataError, DataOptions, load_dataset
@@ -62,13 +61,12 @@ def test_a_row_with_neither_is_refused(saved):
 
 
 @pytest.mark.slow
-def test_every_output_says_agreement(saved, tmp_path, capsys, monkeypatch):
+def test_every_output_says_agreement(saved, tmp_path, capsys):
     store = ["--store", str(tmp_path / "models")]
     fit.main(["--data", saved(log(400)).data, "--arch", "linear", "--epochs", "5", "--folds", "1", *store])
     goals = ["--accuracy", "0.95", "--current-threshold", "0.7"]
     evaluate.main(["--html", str(tmp_path / "report.html"), *goals, *store])
-    monkeypatch.setattr(sys, "argv", ["model_store", "list", *store])
-    runpy.run_module("model_store", run_name="__main__")
+    models.main(["list", *store])
     page = re.sub(r"<style.*?</style>|data:[^\"]+", "", (tmp_path / "report.html").read_text(), flags=re.DOTALL)
     held_out = Store(store[1]).open("default").manifest.held_out
     for said in (" ".join(capsys.readouterr().out.split()), page):
