@@ -109,7 +109,7 @@ def prepare(
     )
 
 
-def seen_by(other: Bundle, trial: Trial, device: object = None) -> RowMatch:  # SHIM: `device` goes
+def seen_by(other: Bundle, trial: Trial) -> RowMatch:
     """Returns the data as another bundle takes it, in its classes, and the rows that it wasn't fitted on."""
     dataset, recipe = _as_taken_by(other, trial), other.manifest.recipe.get("data")
     if not recipe:
