@@ -1,8 +1,6 @@
 """Built-in networks, and pretrained ones whose weights are local fixtures."""
 
 import io
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +24,6 @@ from training.networks import BUILT_IN, base_network, new_network
 CLASSES = ["red", "green", "blue"]
 
 
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("DEFERRAL_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
 @pytest.fixture(scope="module")
 def colours(tmp_path_factory):
     """Noisy squares, tinted by their class."""
@@ -51,6 +43,20 @@ def saved_timm(folder, seed=0):
     model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 1.0}
     timm.models.save_for_hf(model, folder, model_config={"label_names": CLASSES}, safe_serialization=True)
     return f"timm:local-dir:{folder}", model
+
+
+@pytest.fixture(scope="module")
+def small_timm(tmp_path_factory):
+    """Shared, so that its features and its exported graph are cached."""
+    return saved_timm(tmp_path_factory.mktemp("timm"))
+
+
+def own_probabilities(original, spec, table):
+    """Returns a table's images as a bundle takes them, and what timm makes of them."""
+    files = pd.read_parquet(table).image
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(model=original))
+    logits = original(torch.stack([transform(Image.open(io.BytesIO(file))) for file in files]))
+    return np.stack([spec.encode(file) for file in files]), logits.softmax(1).detach()
 
 
 @pytest.fixture
@@ -75,7 +81,9 @@ def test_a_built_in_network_takes_any_image_size(arch, size):
     assert network.head(network.backbone(torch.zeros(2, *spec.shape, dtype=torch.uint8))).shape == (2, 6)
 
 
-def test_frozen_features_are_computed_once_for_each_set_of_weights(colours, tmp_path, cache):
+def test_frozen_features_are_computed_once_for_each_set_of_weights(colours, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEFERRAL_CACHE", str(cache := tmp_path / "cache"))
+
     def gains(**settings):
         config = FitConfig(data=DataOptions(data=str(colours)), arch=arch, freeze=True, epochs=30, **settings)
         model = fit(config, Store(tmp_path))
@@ -95,16 +103,16 @@ def test_frozen_features_are_computed_once_for_each_set_of_weights(colours, tmp_
     assert len(cached()) == len(files) + 1
 
 
-def test_a_pretrained_network_is_fine_tuned_unless_frozen(colours, tmp_path):
-    arch, original = saved_timm(tmp_path / "weights")
+def test_a_pretrained_network_is_fine_tuned_unless_frozen(colours, small_timm, tmp_path):
+    arch, original = small_timm
     model = fit(FitConfig(data=DataOptions(data=str(colours)), arch=arch, epochs=1), Store(tmp_path))
     assert not torch.equal(next(model.network.backbone.parameters()), next(original.parameters()))
 
 
-def test_a_base_learns_to_defer_to_a_stronger_bundle_and_keeps_its_labels(colours, tmp_path):
-    base, original = saved_timm(tmp_path / "weights")
+def test_a_base_learns_to_defer_to_a_stronger_bundle_and_keeps_its_labels(colours, small_timm, tmp_path):
+    base, original = small_timm
     flags = ["--store", str(tmp_path / "store"), "--data", str(colours)]
-    main([*flags, "--arch", base, "--freeze", "--epochs", "30", "--name", "big"])
+    main([*flags, "--arch", base, "--freeze", "--epochs", "30", "--calibration", "none", "--name", "big"])
     main([*flags, "--base", base, "--expert", "model:big", "--name", "small"])
     bundle = Store(tmp_path / "store").open("small")
     manifest = bundle.manifest
@@ -112,21 +120,18 @@ def test_a_base_learns_to_defer_to_a_stronger_bundle_and_keeps_its_labels(colour
     assert (manifest.expert.name, manifest.expert.version, manifest.recipe["rule"]) == ("big", 1, "expert_confidence")
     assert manifest.held_out.system_cost["deferral"] < manifest.held_out.system_cost["model_alone"]
 
-    files = pd.read_parquet(colours).image
-    transform = timm.data.create_transform(**timm.data.resolve_data_config(model=original))
-    expected = original(torch.stack([transform(Image.open(io.BytesIO(file))) for file in files])).softmax(1).detach()
-    pixels = np.stack([manifest.input.encode(file) for file in files])
-    main([*flags, "--base", base, "--rule", "chow", "--calibration", "none", "--name", "raw"])
-    raw, scores = (Runtime(each.model_path, "cpu").score(pixels) for each in (Store(flags[1]).open("raw"), bundle))
-    np.testing.assert_allclose(raw.probabilities, expected, atol=1e-5)
-    np.testing.assert_array_equal(scores.labels, expected.argmax(1))
+    pixels, expected = own_probabilities(original, manifest.input, colours)
+    np.testing.assert_array_equal(Runtime(bundle.model_path, "cpu").score(pixels).labels, expected.argmax(1))
 
 
-def test_a_base_with_no_data_is_wrapped_with_chows_rule(tmp_path):
-    main(["--store", str(tmp_path), "--base", saved_timm(tmp_path / "weights")[0]])
+def test_a_base_with_no_data_is_wrapped_with_chows_rule_and_keeps_its_probabilities(colours, small_timm, tmp_path):
+    base, original = small_timm
+    main(["--store", str(tmp_path), "--base", base])
     bundle = Store(tmp_path).open("default")
-    scores = Runtime(bundle.model_path, "cpu").score(np.zeros((2, 32, 32, 3), np.uint8))
+    pixels, expected = own_probabilities(original, bundle.manifest.input, colours)
+    scores = Runtime(bundle.model_path, "cpu").score(pixels)
     assert (bundle.manifest.calibrated, bundle.manifest.held_out, bundle.manifest.expert.kind) == (False, None, "none")
+    np.testing.assert_allclose(scores.probabilities, expected, atol=1e-5)
     np.testing.assert_allclose(scores.gain, 1 - scores.probabilities.max(1), atol=1e-6)
     assert (scores.expert_accuracy == 1).all()
 
@@ -141,22 +146,30 @@ def test_a_torchvision_base_gives_its_own_logits_and_unique_names(shufflenet):
     assert (classes[0], classes[134], classes[517]) == ("tench", "crane (134)", "crane (517)")
 
 
-def test_a_frozen_torchvision_network_is_exported(shufflenet, colours, tmp_path):
-    flags = "--arch torchvision:shufflenet_v2_x0_5 --freeze --image-size 32 --epochs 30"
+def test_a_frozen_torchvision_network_is_exported(colours, tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    shallow = torchvision.models.ShuffleNetV2([1, 1, 1], [24, 48, 48, 48, 64])  # Each block adds to the export's time.
+    with torch.no_grad():
+        for _ in range(20):
+            shallow(torch.randn(4, 3, 32, 32))
+    monkeypatch.setattr("torchvision.models.get_model", lambda *_, **__: shallow)
+    flags = "--arch torchvision:shufflenet_v2_x0_5 --freeze --image-size 32 --epochs 30 --calibration none"
     main([*flags.split(), "--data", str(colours), "--store", str(tmp_path / "store")])
     manifest = Store(tmp_path / "store").open("default").manifest
     assert manifest.input.shape == (32, 32, 3)
     assert manifest.held_out.model_accuracy > 0.8
 
 
-def test_two_processes_fine_tune_a_network_whose_own_head_is_unused(colours, tmp_path):
-    arch, _ = saved_timm(tmp_path / "timm")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    flags = ["--data", colours, "--arch", arch, "--epochs", "2", "--device", "cpu"]
-    command = [*torchrun, "--nproc-per-node", "2", "-m", "training.fit", *flags]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert Store(tmp_path / "models").open("default").manifest.recipe["arch"] == arch
+def test_a_network_whose_own_head_is_unused_is_fine_tuned_across_processes(colours, small_timm, tmp_path, monkeypatch):
+    """A group of one is enough, since it too fails on a weight that gets no gradient."""
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    arch, original = small_timm
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        model = fit(FitConfig(data=DataOptions(data=str(colours)), arch=arch, epochs=2, device="cpu"), Store(tmp_path))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert not torch.equal(next(model.network.backbone.parameters()), next(original.parameters()))
 
 
 def test_inception_trains_without_its_auxiliary_head(monkeypatch):

@@ -91,8 +91,10 @@ def test_a_classifier_for_one_image_at_a_time_becomes_a_bundle_with_no_data(opse
     assert (Runtime(bundle.model_path, "cpu").score(PIXELS).labels == their_probabilities(True).argmax(1)).all()
 
 
-@pytest.mark.parametrize("labels", [["ox", "cat", "dog"], [7, 3, 5]])
-def test_a_scikit_learn_classifier_keeps_its_labels(labels, tmp_path):
+@pytest.mark.parametrize(
+    ("labels", "rule"), [(["ox", "cat", "dog"], "rejector"), ([7, 3, 5], "chow --calibration none")]
+)
+def test_a_scikit_learn_classifier_keeps_its_labels(labels, rule, tmp_path):
     base = sklearn_classifier(tmp_path / "m.onnx", labels)
     rows = np.random.default_rng(1).normal(size=(200, 2)).astype(np.float32)
     rows[0] = 0  # A tie.
@@ -100,7 +102,7 @@ def test_a_scikit_learn_classifier_keeps_its_labels(labels, tmp_path):
     truth = np.where(rows[:, 0] > 1, labels[0], theirs)
     table = {"b": rows[:, 1], "note": "text", "a": rows[:, 0], "label": truth, "expert": truth}
     pd.DataFrame(table).to_csv(tmp_path / "rows.csv")
-    main(f"--base {base} --base-features a b --data {tmp_path}/rows.csv --rule rejector --store {tmp_path}".split())
+    main(f"--base {base} --base-features a b --data {tmp_path}/rows.csv --rule {rule} --store {tmp_path}".split())
     bundle = Store(tmp_path).open("default")
     runtime = Runtime(bundle.model_path, "cpu")
     assert [bundle.manifest.classes[label] for label in runtime.score(rows).labels] == list(map(str, theirs))
