@@ -6,8 +6,8 @@ import time
 
 from model_store.errors import InputTooLargeError
 from service.errors import ForbiddenError, TooFastError
-from service.ledger import Ledger, quotas
-from service.ledger.quotas import Quota
+from service.ledger import Ledger, keys
+from service.ledger.keys import Quota
 from service.scheduling.clock import SECOND
 
 _MINUTE_SECONDS = 60
@@ -52,8 +52,8 @@ class Limits:
             self._reserved -= inputs
 
     def _take(self, rate: int, least: int) -> tuple[int, float]:
-        with self._ledger.stepwise() as transaction:
-            return quotas.take_inputs(transaction, self._client, rate, least, max(least, rate // _SHARES_OF_A_MINUTE))
+        with self._ledger.optimistic() as transaction:
+            return keys.take_inputs(transaction, self._client, rate, least, max(least, rate // _SHARES_OF_A_MINUTE))
 
     def _seconds_until(self, inputs: int, rate: int) -> float:
         # Whole shares, or a client far over its rate would cost a write for each input that it earns.

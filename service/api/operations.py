@@ -107,7 +107,7 @@ async def ready(
     def check() -> None:
         ledger.check()
         with ledger.read() as transaction:
-            dispatcher.serving(model.bundle.version, policies.current(transaction).policy)
+            dispatcher.usable_ranker(model.bundle.version, policies.current(transaction).policy)
 
     await asyncio.to_thread(check)
     return Health()

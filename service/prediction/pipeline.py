@@ -19,7 +19,7 @@ from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
 from service.models.scoring import Scorer
 from service.monitoring import metrics
-from service.prediction.consult import Consultations
+from service.prediction.consult import ExpertCaller
 from service.prediction.decide import MAX_COMMIT, Decider, Outcome, Question
 from service.scheduling.admission import Admission
 from service.scheduling.batching import Batcher
@@ -62,13 +62,13 @@ class Pipeline:
         decoder: Decoder,
         model: ServedModel,
         decider: Decider,
-        consultations: Consultations,
+        expert_caller: ExpertCaller,
         admission: Admission,
         shadow: Shadow,
         traces: "Traces | None",
     ) -> None:
         self.model, self._shadow, self._traces = model, shadow, traces
-        self._decoder, self._consultations, self._admission = decoder, consultations, admission
+        self._decoder, self._expert_caller, self._admission = decoder, expert_caller, admission
         self._deciding = Batcher(decider.decide, MAX_COMMIT, at_once=decider.decide_at_once)
         self._arrived: list[_PendingInput] = []
         self._tasks: set[asyncio.Task[None]] = set()
@@ -154,14 +154,14 @@ class Pipeline:
             asyncio.get_running_loop().call_soon(
                 self._shadow.offer,
                 [
-                    (each.question.input, outcome.decision, outcome.outlook)
+                    (each.question.input, outcome.decision, outcome.ranking)
                     for (each, _, _), outcome in zip(scored, outcomes, strict=True)
-                    if isinstance(outcome, Outcome) and outcome.outlook
+                    if isinstance(outcome, Outcome) and outcome.ranking
                 ],
             )
 
     async def _consult(self, each: _PendingInput, outcome: Outcome, referral: Referral) -> None:
-        ended = await self._consultations.complete(outcome, referral)
+        ended = await self._expert_caller.complete(outcome, referral)
         each.end(ended._replace(top=outcome.top) if outcome.top else ended)
 
 

@@ -16,14 +16,13 @@ from model_store.runtime import Runtime, cuda
 from model_store.spelling import fold
 from model_store.store import Store
 from service.experts import roster
-from service.experts.line import Board
-from service.experts.roster import Listing
-from service.ledger import Ledger, Transaction, file_values, keys, policies, shadows
+from service.experts.line import SharedBoard
+from service.experts.roster import ExpertConfig
+from service.ledger import Ledger, Transaction, keys, policies, shadows
 from service.ledger.schema import prepare
 from service.policy.policy import ExpertPolicy, Policy
-from service.policy.pricing import uncounted_spending
-from service.policy.rulebook import Rulebook
-from service.policy.team import Team
+from service.policy.ranking import Ranker
+from service.policy.team import Team, uncounted_spending
 from service.settings import Settings, default_workers
 from service.shadow.following import check_candidate
 
@@ -34,23 +33,23 @@ class OpenedFiles(NamedTuple):
     """The bundles and the experts that the settings name, opened once for all the workers."""
 
     bundles: dict[str, Bundle]  # What each reference in the settings meant when the service started.
-    listings: list[Listing]
-    boards: dict[str, Board]  # By expert.
+    configs: list[ExpertConfig]
+    boards: dict[str, SharedBoard]  # By expert.
 
 
 def open_files(settings: Settings) -> OpenedFiles:
     store = Store(settings.store)
     served = store.open(settings.model)
     if settings.experts is None:
-        listings = roster.from_flag(settings.expert, settings.expert_flags, served.manifest.experts)
+        configs = roster.from_flag(settings.expert, settings.expert_flags, served.manifest.experts)
     elif "expert" in settings.model_fields_set:
         raise DeferralError("give --expert or --experts, not both; DEFERRAL_EXPERT counts as --expert")
     else:
-        listings = roster.from_file(settings.experts, settings.expert_flags)
-    Rulebook(served, [each.name for each in listings])  # It refuses names that the bundle doesn't know.
-    others = {reference: store.open(reference) for each in listings for reference in each.options.bundles}
+        configs = roster.from_file(settings.experts, settings.expert_flags)
+    Ranker(served, [each.name for each in configs])  # It refuses names that the bundle doesn't know.
+    others = {reference: store.open(reference) for each in configs for reference in each.options.bundles}
     return OpenedFiles(
-        others | {settings.model: served}, listings, {each.name: Board(settings.worker_count) for each in listings}
+        others | {settings.model: served}, configs, {each.name: SharedBoard(settings.worker_count) for each in configs}
     )
 
 
@@ -79,51 +78,51 @@ def prepare_database(settings: Settings, opened: OpenedFiles, on_loopback: bool)
     with closing(Ledger(settings.database_url)) as ledger:
         prepare(ledger, bundle.name)
         with ledger.write(alone=True) as transaction:
-            policy = _seed_policy(transaction, bundle, opened.listings)
-            if flaw := uncounted_spending(policy, Team(tuple(each.member() for each in opened.listings))):
+            policy = _seed_policy(transaction, bundle, opened.configs)
+            if flaw := uncounted_spending(policy, Team(tuple(each.member() for each in opened.configs))):
                 raise DeferralError(f"the policy's {flaw}")
             has_keys = bool(keys.every(transaction))
         if settings.shadow and (has_keys or on_loopback or settings.no_auth):
-            _seed_shadow(ledger, Store(settings.store), settings.shadow, bundle, opened.listings, policy)
+            _seed_shadow(ledger, Store(settings.store), settings.shadow, bundle, opened.configs, policy)
     if not (has_keys or on_loopback or settings.no_auth):
         raise DeferralError(
             f"with no API keys, anyone who can reach {settings.host} could use and change this service; make a key with"
             " `deferral keys create NAME --role admin`, or give --no-auth"
         )
-    _warn_of_overridden_seeds(policy, bundle, opened.listings)
+    _warn_of_overridden_seeds(policy, bundle, opened.configs)
 
 
-def _seed_policy(transaction: Transaction, bundle: Bundle, listings: list[Listing]) -> Policy:
+def _seed_policy(transaction: Transaction, bundle: Bundle, configs: list[ExpertConfig]) -> Policy:
     """Seeds a new database's policy from the bundle, applies the experts file's edits, and returns the policy.
 
     A value in the file takes effect only when it is new or has been edited. So whichever was changed last wins, and a
     restart doesn't undo a PATCH.
     """
-    seeds = {each.name: each.seed for each in listings if each.seed.model_fields_set}
+    seeds = {each.name: each.seed for each in configs if each.seed.model_fields_set}
     first = Policy(c0=min(bundle.manifest.c0, MAX_C0), costs=bundle.manifest.costs, experts=seeds)
     policy = policies.seed(transaction, first, f"bundle {bundle.reference}").policy
     # A name that was only retyped keeps its pause and its caps.
-    spelt = {fold(each.name): each.name for each in listings}
+    spelt = {fold(each.name): each.name for each in configs}
     experts, last_read = (
         {spelt.get(fold(name), name): its for name, its in stored.items()}
-        for stored in (policy.experts, file_values.read(transaction))
+        for stored in (policy.experts, policies.last_file_values(transaction))
     )
-    for each in (each for each in listings if each.in_file):
+    for each in (each for each in configs if each.in_file):
         before, now = dict(last_read.get(each.name, ExpertPolicy())), dict(each.seed)
-        if edited := {field: now[field] for field in file_values.FIELDS if now[field] != before[field]}:
+        if edited := {field: now[field] for field in policies.FILE_FIELDS if now[field] != before[field]}:
             experts[each.name] = experts.get(each.name, ExpertPolicy()).model_copy(update=edited)
         last_read[each.name] = each.seed
-    file_values.replace(transaction, last_read)
+    policies.set_file_values(transaction, last_read)
     return policies.change(transaction, policy.model_copy(update={"experts": experts}), "the experts file").policy
 
 
 def _seed_shadow(
-    ledger: Ledger, store: Store, reference: str, served: Bundle, listings: list[Listing], policy: Policy
+    ledger: Ledger, store: Store, reference: str, served: Bundle, configs: list[ExpertConfig], policy: Policy
 ) -> None:
     """Applies --shadow if it names a new candidate, so that a restart doesn't undo what an admin has done since."""
     try:
         candidate = store.open(reference)
-        check_candidate(candidate, served, [each.name for each in listings], policy)
+        check_candidate(candidate, served, [each.name for each in configs], policy)
     except (DeferralError, OSError) as error:
         log.error("--shadow is ignored, since a candidate mustn't stop the service: %s", error)
         return
@@ -137,7 +136,7 @@ def _seed_shadow(
         log.warning("--shadow %s has since been cleared or replaced; PUT /shadow sets it again", candidate.reference)
 
 
-def _warn_of_overridden_seeds(policy: Policy, bundle: Bundle, listings: list[Listing]) -> None:
+def _warn_of_overridden_seeds(policy: Policy, bundle: Bundle, configs: list[ExpertConfig]) -> None:
     manifest, advice = bundle.manifest, "PATCH /policy changes it"
     if policy.c0 == MAX_C0 < manifest.c0:
         log.warning("c0 is %g, the most that a policy takes, though the bundle's is %g", MAX_C0, manifest.c0)
@@ -146,10 +145,10 @@ def _warn_of_overridden_seeds(policy: Policy, bundle: Bundle, listings: list[Lis
         log.warning(message, policy.c0, manifest.c0, advice)
     if manifest.costs and policy.costs != manifest.costs:
         log.warning("costs are from the policy in the database; the bundle's only seed a new one. %s", advice)
-    for each in listings:
+    for each in configs:
         for field, actual in [("c0", policy.c0_of(each.name)), ("price", policy.price_of(each.name))]:
             if (seed := getattr(each.seed, field)) not in (None, actual):
                 message = "the %s of %s is %g, since the policy was changed after the file gave %g. %s"
                 log.warning(message, field, each.name, actual, seed, advice)
-    if objection := Rulebook(bundle, [each.name for each in listings]).objection(policy):
+    if objection := Ranker(bundle, [each.name for each in configs]).objection(policy):
         log.error("predictions will get 503 until PATCH /policy changes the policy: %s", objection)

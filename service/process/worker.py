@@ -9,6 +9,7 @@ from functools import partial
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.store import Store
+from service.accounting.totals import TotalsDelta
 from service.api.app import create_app
 from service.api.callers import Keyring
 from service.api.dependencies import Components
@@ -17,17 +18,17 @@ from service.errors import UnavailableError
 from service.experts.dispatcher import Dispatcher
 from service.experts.guard import Guard
 from service.experts.line import Line
-from service.experts.protocol import Surroundings
+from service.experts.protocol import ExpertResources
 from service.experts.roster import team_of
-from service.ledger import Ledger, Transaction, policies
+from service.ledger import Ledger, policies
 from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
 from service.models.scoring import Compute
 from service.monitoring import logs, metrics, traces
 from service.monitoring.ledger_metrics import read_gauges
-from service.policy.rulebook import Rulebook
+from service.policy.ranking import Ranker
 from service.policy.team import Handover
-from service.prediction.consult import Consultations
+from service.prediction.consult import ExpertCaller
 from service.prediction.decide import Decider
 from service.prediction.long_polls import LongPolls
 from service.prediction.pipeline import Pipeline
@@ -48,8 +49,8 @@ class Worker:
 
     def __init__(self, settings: Settings, opened: OpenedFiles, slot: int) -> None:
         store, compute = Store(settings.store), Compute(settings.device, settings.threads, settings.max_batch)
-        self._settings, self._names = settings, [each.name for each in opened.listings]
-        waits = [each.options.longest_wait_seconds for each in opened.listings]
+        self._settings, self._names = settings, [each.name for each in opened.configs]
+        waits = [each.options.longest_wait_seconds for each in opened.configs]
         self.drain_seconds = DRAIN_SECONDS + max(settings.expert_timeout_seconds, *waits)
         self._drain_starts_at: float | None = None
         self.ledger = ledger = Ledger(settings.database_url, serving=True, on_commit=_report_commit)
@@ -63,16 +64,16 @@ class Worker:
             return ServedModel(store, reference, opened.bundles[reference], compute, "expert_score")
 
         decoder = Decoder(settings.threads, settings.max_waiting, settings.max_wait_seconds)
-        surroundings = Surroundings(model, decoder, load)
-        self.experts = [each.open(surroundings) for each in opened.listings]
+        resources = ExpertResources(model, decoder, load)
+        self.experts = [each.open(resources) for each in opened.configs]
         self._guards = guards = {
             each.name: Guard(
                 expert, each.options, Line(opened.boards[each.name], slot, each.options, settings.max_waiting)
             )
-            for each, expert in zip(opened.listings, self.experts, strict=True)
+            for each, expert in zip(opened.configs, self.experts, strict=True)
             if each.kind.handover is Handover.IN_REPLY
         }
-        members = [each.member(expert) for each, expert in zip(opened.listings, self.experts, strict=True)]
+        members = [each.member(expert) for each, expert in zip(opened.configs, self.experts, strict=True)]
         self.team = team_of(members, settings.expert_flags, queue_on_failure=settings.on_expert_failure == "queue")
         self._dispatcher = dispatcher = Dispatcher(
             model, self.team, sends_webhooks=url is not None, keep_inputs=settings.keep_inputs
@@ -81,11 +82,11 @@ class Worker:
 
         self._traces = traces.from_environment()
         self._long_polls, self._stopping = LongPolls(ledger), asyncio.Event()
-        self._consultations = Consultations(guards, ledger, dispatcher, self._long_polls, self._traces)
+        self._expert_caller = ExpertCaller(guards, ledger, dispatcher, self._long_polls, self._traces)
         admission = Admission(settings.max_waiting, settings.max_wait_seconds, "the model")
         self._shadow = shadow = Shadow(settings.store, model, self._names, ledger, settings.threads)
         pipeline = Pipeline(
-            decoder, model, Decider(ledger, dispatcher, guards), self._consultations, admission, shadow, self._traces
+            decoder, model, Decider(ledger, dispatcher, guards), self._expert_caller, admission, shadow, self._traces
         )
         self._pipeline = pipeline
         reviews = Reviews(
@@ -121,9 +122,9 @@ class Worker:
 
     def _check_promotion(self, bundle: Bundle) -> None:
         """Refuses a promoted bundle that doesn't suit the team, or the policy if that can be read."""
-        rulebook = Rulebook(bundle, self._names)
+        ranker = Ranker(bundle, self._names)
         with suppress(UnavailableError), self.ledger.read() as transaction:
-            if objection := rulebook.objection(policies.current(transaction).policy):
+            if objection := ranker.objection(policies.current(transaction).policy):
                 raise DeferralError(objection)
 
     def stop(self) -> None:
@@ -149,7 +150,7 @@ class Worker:
             # One deadline with the requests' own, since whatever stopped us will kill us soon after it.
             deadline = (self._drain_starts_at or time.monotonic()) + self.drain_seconds
             await self._pipeline.drain(deadline - time.monotonic())
-            await self._consultations.close(max(deadline - time.monotonic(), 0))
+            await self._expert_caller.close(max(deadline - time.monotonic(), 0))
             await self._shadow.close()
             if self._webhooks:
                 await self._webhooks.close()
@@ -158,9 +159,9 @@ class Worker:
 
     def _jobs(self) -> Iterator[tuple[Callable[[], Awaitable[object]], float]]:
         """Yields each background job, with the seconds between its runs."""
-        yield partial(upkeep.settle_overdue, self.ledger, self._dispatcher, self._consultations.resume), 1
+        yield partial(upkeep.settle_overdue, self.ledger, self._dispatcher, self._expert_caller.resume), 1
         if self._guards:
-            yield self._consultations.keep_holding, 2
+            yield self._expert_caller.keep_holding, 2
         for guard in self._guards.values():
             yield guard.line.keep_alive, 1
         for each in self._followed:
@@ -177,8 +178,8 @@ class Worker:
             yield partial(upkeep.in_chunks, partial(upkeep.prune, self.ledger, "decisions", days)), 60
 
 
-def _report_commit(committed: Transaction) -> None:
-    for change in committed.changes.values():
+def _report_commit(committed: TotalsDelta) -> None:
+    for change in committed.by_version.values():
         metrics.count_committed(change)
     for (_, expert), of_expert in committed.by_expert.items():
         metrics.count_by_expert(expert, of_expert)

@@ -12,7 +12,7 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
-from service.ledger import quotas
+from service.ledger import keys
 from tests.kit.bundles import EASY, HARD, ROW, publish, publish_text, row
 
 pytestmark = pytest.mark.databases("sqlite")
@@ -120,7 +120,7 @@ def test_rows_and_texts(serve, store, tmp_path, binary):
 def test_keys_and_their_limits_hold(serve, key, ledger):
     ours, reviewer = key("shop", "client"), key("ann", "reviewer")
     with ledger.write() as transaction:
-        quotas.put(transaction, "shop", quotas.Quota(inputs_per_minute=3, min_c0=0.05))
+        keys.set_quota(transaction, "shop", keys.Quota(inputs_per_minute=3, min_c0=0.05))
     server = serve()
     assert refusal(server, EASY) == (401, "an API key is needed: send it as `Authorization: Bearer KEY`")
     assert refusal(server, EASY, headers=reviewer)[0] == 403

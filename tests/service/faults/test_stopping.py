@@ -6,7 +6,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from service.ledger import Ledger, exports, totals
+from service.ledger import Ledger, decisions, totals
 from tests.kit.bundles import EASY, HARD, publish
 from tests.kit.in_process import InProcess
 from tests.kit.server import eventually
@@ -94,4 +94,4 @@ def test_a_stop_gives_up_on_an_audit_at_the_deadline_that_requests_have(tmp_path
         eventually(lambda: peer.calls)
     released.set()
     with closing(Ledger(f"sqlite:///{tmp_path}/deferral-default.db")) as ledger, ledger.read() as transaction:
-        assert [each.audit for each in exports.every(transaction, totals.ALL_TIME)] == ["pending"]
+        assert [each.audit for each in decisions.every(transaction, totals.ALL_TIME)] == ["pending"]
