@@ -15,7 +15,7 @@ _MARGIN = 1e-4
 
 
 class Threshold(nn.Module):
-    """Replaces the gain by a line in the model's doubt, which is over `c0` just where the top score is under `cut`.
+    """A gain that is a line in the model's doubt, which is over `c0` just where the top score is under `cut`.
 
     The arrays are of tuning rows that the expert answered, and `saved` is what asking it saved on each. The doubt is
     Platt's scaling of the top score.

@@ -16,7 +16,10 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class TuningRows:
-    """Rows, each scored by a classifier that didn't train on it, since one is hardly ever wrong on its own rows."""
+    """The tuning rows, each scored by a classifier that didn't train on it.
+
+    On its own training rows a classifier is hardly ever wrong.
+    """
 
     embeddings: Tensor
     labels: Tensor

@@ -19,7 +19,7 @@ def _cut_score(probabilities: Tensor) -> Tensor:
 
 
 class UncheckedScores(nn.Module):
-    """Leaves the logged scores as they are under `low` and over `high`, where calibration could only extrapolate.
+    """The layer that keeps logged scores as they are under `low` and over `high`, where calibration extrapolates.
 
     The old system didn't ask there, and nothing shows that asking would pay. So the gain is at most `c0` at the edge,
     and falls with the score's doubt. `tuning` are the calibrated scores of the rows that do have evidence.

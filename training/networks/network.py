@@ -36,9 +36,6 @@ class Network:
     table_features: nn.Module | None = None
     table_features_start: int | None = None  # Where they begin in the embedding, once they are in it.
 
-    traits = property(lambda self: self.table_features)  # SHIM
-    traits_start = property(lambda self: self.table_features_start)  # SHIM
-
 
 class Pixels(nn.Module):
     """The layer from uint8 pixels [N, H, W, 3] to normalised float32 [N, 3, H, W]."""
@@ -56,7 +53,7 @@ class Pixels(nn.Module):
 
 
 class Standardiser(nn.Module):
-    """Centres and scales features [N, F] by their means and standard deviations in `sample`, where NaN is a gap.
+    """The layer that centres and scales features [N, F] by their statistics in `sample`, where NaN is a gap.
 
     Scaling up a feature that barely varies would make its rounding errors, or its few rows, count. So no spread is
     taken to be under `least_spread`, or under `least_share` of the features' mean spread.

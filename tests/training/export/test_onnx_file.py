@@ -1,16 +1,18 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
-from model_store.runtime import OUTPUTS, Runtime
+from model_store.runtime import INPUT, OUTPUTS
 from training.export.onnx_file import check_export, export
 from training.gain.gain_head import GainHead
 from training.gain.rules import GainRule
 from training.losses import LOSSES
 from training.networks import new_network
+from training.networks.onnx_base.file import cpu_session
 
 SPEC = ImageSpec(height=4, width=4)
 PIXELS = np.random.default_rng(0).integers(256, size=(32, *SPEC.shape), dtype=np.uint8)
@@ -23,23 +25,32 @@ def graph(loss, scale=1.0, arch="linear"):
     return nn.Sequential(network.backbone, GainHead(network.head, LOSSES[loss], 0.2, GainRule())).eval()
 
 
-@pytest.mark.parametrize(
-    ("loss", "scale", "arch"),
-    [
-        ("asm", 300, "linear"),
-        ("ce_plus", 300, "linear"),
-        ("ova_plus", 1, "mlp"),
-        ("css", 3, "linear"),
-        ("cs_ova", 3, "linear"),
-        ("sova", 1, "resnet8"),
-    ],
-)
-def test_onnxruntime_computes_each_kind_of_read_out_as_torch_does(loss, scale, arch, tmp_path):
-    model = graph(loss, scale, arch)
-    export(model, SPEC, tmp_path / "model.onnx")
-    found, expected = Runtime(tmp_path / "model.onnx", "cpu").score(PIXELS), model(torch.tensor(PIXELS)).scores()
-    for name in OUTPUTS:
-        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-4)
+READ_OUTS = [
+    ("asm", 300, "linear"),
+    ("ce_plus", 300, "linear"),
+    ("ova_plus", 1, "mlp"),
+    ("css", 3, "linear"),
+    ("cs_ova", 3, "linear"),
+    ("sova", 1, "resnet8"),
+]
+
+
+class Stacked(nn.ModuleList):
+    """Several models as one graph, since much of an export's time is the same whatever its size."""
+
+    def forward(self, pixels):
+        return tuple(torch.stack(each, -1) for each in zip(*(model(pixels) for model in self), strict=True))
+
+
+def test_onnxruntime_computes_each_kind_of_read_out_as_torch_does(tmp_path):
+    models = Stacked(graph(*each) for each in READ_OUTS)
+    export(models, SPEC, tmp_path / "model.onnx")
+    found = cpu_session(onnx.load(tmp_path / "model.onnx")).run(list(OUTPUTS), {INPUT: PIXELS})
+    for name, ours, theirs in zip(OUTPUTS, models(torch.tensor(PIXELS)), found, strict=True):
+        for index, (loss, *_) in enumerate(READ_OUTS):
+            np.testing.assert_allclose(
+                theirs[..., index], ours[..., index].detach(), atol=1e-4, err_msg=f"{loss}: {name}"
+            )
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 
 

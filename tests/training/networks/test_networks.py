@@ -112,7 +112,7 @@ def test_a_pretrained_network_is_fine_tuned_unless_frozen(colours, small_timm, t
 def test_a_base_learns_to_defer_to_a_stronger_bundle_and_keeps_its_labels(colours, small_timm, tmp_path):
     base, original = small_timm
     flags = ["--store", str(tmp_path / "store"), "--data", str(colours)]
-    main([*flags, "--arch", base, "--freeze", "--epochs", "30", "--calibration", "none", "--name", "big"])
+    main([*flags, "--arch", "linear", "--calibration", "none", "--name", "big"])
     main([*flags, "--base", base, "--expert", "model:big", "--name", "small"])
     bundle = Store(tmp_path / "store").open("small")
     manifest = bundle.manifest

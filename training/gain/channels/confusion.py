@@ -111,8 +111,6 @@ class ConfusionCounts:
         logs[each_answer, y] = 0
         return np.asarray(logs, np.float32)
 
-    slips = mistakes  # SHIM
-
     def _left_out(self, counted: CheckedAnswers) -> tuple[_LeftOut, _LeftOut]:
         """Returns what to leave out of an expert's own counts, and out of the team's."""
         own = _LeftOut((counted.given == counted.truths).astype(np.float64), 1)

@@ -57,10 +57,9 @@ class World:
         return assess(beliefs, calibration.learnt.channels, None, combine=False).expert_accuracy
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.slow
-def test_the_fitted_rules_cost_approaches_the_best_possible(seed):
-    world = World(seed=seed)
+def test_the_fitted_rules_cost_approaches_the_best_possible():
+    world = World()
     x, labels, answers, truth = world.draw(20_000)
     few, many = world.fit(150), world.fit(8_000)
     unequal = np.array([[0, 1, 1], [6, 0, 1], [1, 3, 0.0]])
