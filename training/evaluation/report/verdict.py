@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from training.evaluation.bootstrap import Estimate
-from training.evaluation.comparison import Comparison, Result
+from training.evaluation.comparison import StrategyComparison, StrategyResult
 from training.evaluation.simple_rules import Current
 
 FEWEST_ROWS = 30
@@ -62,7 +62,7 @@ class Verdict:
 
 
 def verdict(
-    comparison: Comparison | None, asked_rows: int, unsettled: frozenset[str], *, team: bool = False
+    comparison: StrategyComparison | None, asked_rows: int, unsettled: frozenset[str], *, team: bool = False
 ) -> Verdict:
     """Returns the verdict on whether Deferral pays.
 
@@ -99,7 +99,7 @@ def verdict(
     return Verdict(code, headlines[code] + scope + _channel_caveat(comparison) * (code != "inconclusive"), reasons)
 
 
-def _channel_caveat(comparison: Comparison) -> str:
+def _channel_caveat(comparison: StrategyComparison) -> str:
     return ", if its picture of the experts is true" if comparison.unchecked > _MOST_UNCHECKED else ""
 
 
@@ -122,7 +122,7 @@ def idle_rule_verdict(threshold: float, classes: int) -> Verdict:
 
 
 def rule_verdict(
-    comparison: Comparison | None, asked_rows: int, current: Current | None, unsettled: frozenset[str]
+    comparison: StrategyComparison | None, asked_rows: int, current: Current | None, unsettled: frozenset[str]
 ) -> Verdict | None:
     """Returns the verdict against the user's own rule: review whatever scores under a threshold, or within a band."""
     if comparison is None or current is None or asked_rows < FEWEST_ROWS:
@@ -157,11 +157,11 @@ def rule_verdict(
     return Verdict("rule_as_good", f"Your {rule} does as well{scope}", reasons)
 
 
-def _savings(results: dict[str, Result]) -> dict[str, Estimate]:
+def _savings(results: dict[str, StrategyResult]) -> dict[str, Estimate]:
     return {name: result.saving for name, result in results.items() if result.saving}
 
 
-def _verdict_code(comparison: Comparison) -> str:
+def _verdict_code(comparison: StrategyComparison) -> str:
     savings, asking = _savings(comparison.results), comparison.savings_over_model
     if not any(saving.positive for saving in asking.values()):
         promising = max(saving.value for saving in asking.values()) >= _PROMISING
