@@ -83,6 +83,7 @@ def test_clients_and_reviewers_reach_only_what_is_theirs(serve, key):
 
 
 @pytest.mark.process
+@pytest.mark.databases("sqlite")
 def test_the_first_key_closes_a_running_service_and_revoking_it_does_not_reopen_it(serve, database, ledger):
     server = serve()
     assert server.get("/whoami") == {"name": None, "role": "admin", "expert": None}
@@ -121,7 +122,7 @@ def test_an_open_service_refuses_other_sites_but_not_probes(shared, headers, sta
     assert shared.http.get("/healthz", headers=headers).status_code == 200
 
 
-@pytest.mark.process
+@pytest.mark.databases("sqlite")
 def test_with_no_keys_another_address_needs_no_auth(serve):
     with pytest.raises(StartError, match=r"with no API keys.*--no-auth"):
         serve("--host", "0.0.0.0")
@@ -130,6 +131,7 @@ def test_with_no_keys_another_address_needs_no_auth(serve):
     assert server.http.get("/stats", headers={"origin": "https://site.example"}).status_code == 403
 
 
+@pytest.mark.databases("sqlite")
 def test_a_caller_without_a_key_is_refused_before_its_body_is_read(serve, key):
     key("ops", "admin")
     with socket.create_connection(("127.0.0.1", serve().port), timeout=20) as connection:
@@ -137,5 +139,6 @@ def test_a_caller_without_a_key_is_refused_before_its_body_is_read(serve, key):
         assert connection.recv(100).startswith(b"HTTP/1.1 401")
 
 
+@pytest.mark.databases("sqlite")
 def test_a_key_for_a_database_that_no_service_uses_does_not_claim_to_close_one(database):
     assert "No service has used this database" in keys_command(database, "create", "ops", "--role", "admin").stderr

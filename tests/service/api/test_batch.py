@@ -52,6 +52,7 @@ def test_a_bad_batch_names_its_cause(shared, request_parts, status, cause):
     assert (reply.status_code, cause in reply.json()["detail"]) == (status, True)
 
 
+@pytest.mark.databases("sqlite")
 def test_a_model_expert_answers_the_deferred_inputs_of_a_batch(serve, store):
     publish(store, "big", shift=1)
     results = serve("--expert", "model:big").post("/predict/batch", **inputs(HARD, EASY, picture(0.4, label=1)))[

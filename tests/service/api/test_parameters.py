@@ -112,3 +112,8 @@ def test_a_dry_run_decides_and_leaves_no_trace(serve, peer, expert):
     assert (real["decision"], "dry_run" in real) == ("defer", False)
     assert server.predict(HARD, dry_run=True)["reason"] == "budget_spent"
     assert server.http.post("/predict?dry_run=maybe", content=HARD).status_code == 422
+
+
+def test_a_fields_name_that_is_not_unicode_is_refused_like_any_other(shared):
+    for body in (rb'{"\ud800": 1}', rb'{"experts": {"\ud800": {"c0": "x"}}}'):
+        assert refusal(shared, "PATCH", "/policy", content=body)

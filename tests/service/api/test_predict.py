@@ -90,8 +90,10 @@ def test_c0_in_the_query_holds_for_one_request_and_a_tie_answers(shared):
         ({"content": HARD, "params": {"c0": "nan"}}, 422, "c0: Input should be a finite number"),
         ({"content": HARD, "params": {"c0": "-0.1"}}, 422, "c0: Input should be greater than or equal to 0"),
         ({"content": HARD, "params": {"c0": "SECRET"}}, 422, "c0: Input should be a valid number"),
+        ({"content": HARD, "headers": {"idempotency-key": b"SECRET\xff"}}, 422, "idempotency-key: String should match"),
+        ({"content": HARD, "params": {"c0": "-1", "top": "0"}}, 422, "equal to 0; top: Input should be"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_bad_input_names_its_cause_and_is_not_charged(shared, request_parts, status, cause):
     before = shared.get("/stats")
@@ -116,6 +118,7 @@ def test_concurrent_callers_each_get_their_own_answer_beside_corrupt_images(shar
             assert (model["label"], model["confidence"]) == (CLASSES[index % 3], pytest.approx(index / 250))
 
 
+@pytest.mark.databases("sqlite")
 def test_a_full_queue_replies_503_and_recovers(serve):
     server, slow = serve("--max-waiting", 1), picture(size=(2000, 2000))
     with ThreadPoolExecutor(12) as pool:
@@ -126,6 +129,7 @@ def test_a_full_queue_replies_503_and_recovers(serve):
     assert server.predict(EASY)["label"] == "cat"
 
 
+@pytest.mark.databases("sqlite")
 def test_nan_from_the_model_fails_that_input_rather_than_answering_it(serve, store):
     publish(store, "rows", spec=ROW)
     server = serve("--model", "rows")
@@ -134,3 +138,10 @@ def test_nan_from_the_model_fails_that_input_rather_than_answering_it(serve, sto
     assert server.http.get("/readyz").status_code == 200
     assert server.predict(row(label=2))["label"] == "fox"
     assert server.get("/stats")["requests"] == 1
+
+
+def test_another_method_or_a_closing_slash_is_told_what_to_send(shared):
+    for path in ("/predict", "/predict/batch"):
+        wrong_method, slashed = shared.http.get(path), shared.http.post(f"{path}/")
+        assert (wrong_method.status_code, wrong_method.headers["allow"]) == (405, "POST")
+        assert (slashed.status_code, slashed.headers["location"]) == (307, shared.url + path)

@@ -11,6 +11,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 
 
 @pytest.mark.slow
+@pytest.mark.databases("postgresql")  # It refuses values that SQLite takes, such as NUL.
 def test_no_request_gets_a_5xx_and_every_reply_matches_its_schema(serve, tmp_path):
     server = serve()
     server.predict(HARD)

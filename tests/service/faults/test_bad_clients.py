@@ -7,7 +7,7 @@ import pytest
 from tests.kit.bundles import EASY, HARD, picture
 from tests.kit.server import eventually
 
-pytestmark = pytest.mark.process
+pytestmark = pytest.mark.databases("sqlite")
 
 
 def head(length):
@@ -20,6 +20,7 @@ def send(server, data):
     return connection
 
 
+@pytest.mark.process
 def test_clients_that_vanish_leave_the_service_whole(serve, stored):
     server, whole = serve("--max-waiting", 64), head(len(HARD)) + HARD
     for number in range(300):
@@ -39,7 +40,6 @@ def test_clients_that_vanish_leave_the_service_whole(serve, stored):
     assert "ERROR" not in server.log
 
 
-@pytest.mark.databases("sqlite")
 def test_a_client_that_vanished_and_retries_with_its_key_has_exactly_one_decision(serve):
     server = serve()
     for number in range(100):
@@ -48,7 +48,6 @@ def test_a_client_that_vanished_and_retries_with_its_key_has_exactly_one_decisio
     assert len(ids) == server.get("/stats")["requests"] == server.get("/reviews/queue")["open"] == 100
 
 
-@pytest.mark.databases("sqlite")
 def test_slow_clients_hold_up_nobody_and_are_cut_off(serve):
     server = serve("--receive-seconds", 1)
     case = server.predict(HARD)
@@ -64,7 +63,6 @@ def test_slow_clients_hold_up_nobody_and_are_cut_off(serve):
     assert server.get("/stats")["requests"] == 2
 
 
-@pytest.mark.databases("sqlite")
 def test_the_bodies_that_a_worker_holds_are_bounded(serve):
     limit = 100_000
     server, large = serve("--max-body-bytes", limit), EASY.ljust(limit, b"\0")
@@ -81,18 +79,16 @@ def test_the_bodies_that_a_worker_holds_are_bounded(serve):
     eventually(lambda: server.http.post("/predict", content=large).status_code == 200)
 
 
-@pytest.mark.databases("sqlite")
 def test_one_batch_cannot_hold_the_decoder_for_long(serve):
     files = [("file", picture(size=(3000, 3000)))] * 256
     results = serve("--max-wait-seconds", 0.3).http.post("/predict/batch", files=files).json()["results"]
     assert (results[0]["status"], results[-1]["status"]) == ("answered", 503)
 
 
-@pytest.mark.databases("sqlite")
-@pytest.mark.parametrize("chunked", [False, True])
-def test_an_offer_of_http2_is_passed_over(serve, chunked):
+@pytest.mark.process
+def test_an_offer_of_http2_is_passed_over(serve):
     server, offer = serve(), {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
-    for _ in range(2):  # On one connection.
+    for chunked in (False, False, True, True):  # On one connection.
         reply = server.http.post("/predict?c0=0.25", content=iter([EASY]) if chunked else EASY, headers=offer).json()
         assert (reply["label"], reply["c0"]) == ("cat", 0.25)
     in_one_packet = head(len(EASY))[:-2] + b"upgrade: h2c\r\nconnection: upgrade, close\r\n\r\n" + EASY

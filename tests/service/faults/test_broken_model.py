@@ -4,7 +4,7 @@ import pytest
 from tests.kit.bundles import EASY, HARD, ROW, publish, row
 from tests.kit.server import eventually
 
-pytestmark = [pytest.mark.process, pytest.mark.databases("sqlite")]
+pytestmark = pytest.mark.databases("sqlite")
 
 # `class` picks the probabilities, so a 3 fails inside onnxruntime; a confidence over 1 gives NaN.
 FRAGILE = """
@@ -37,6 +37,7 @@ onnxruntime.InferenceSession.run = run_unless_broken
 """
 
 
+@pytest.mark.process
 def test_an_input_that_gives_nan_or_fails_the_run_harms_no_other(serve, store):
     publish(store, "rows", spec=ROW, model=onnx.parser.parse_model(FRAGILE.replace("TOP", "1")))
     server = serve("--model", "rows")
@@ -57,6 +58,7 @@ def test_a_model_that_gives_only_nan_is_not_ready(serve, store):
     assert (unready.status_code, "NaN" in unready.json()["detail"]) == (503, True)
 
 
+@pytest.mark.process
 def test_a_broken_session_turns_unready_and_its_worker_is_replaced(serve, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(BREAKABLE)
     server = serve(env={"PYTHONPATH": str(tmp_path)})

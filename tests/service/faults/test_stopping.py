@@ -1,3 +1,4 @@
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -48,17 +49,19 @@ def test_sigterm_under_load_finishes_expert_calls_and_audits(serve, peer, stored
         assert audits.scalars().all() == ["answered"]
 
 
-def test_sigterm_ends_a_long_poll_with_the_decision_as_it_stands(serve):
+@pytest.mark.databases("sqlite")
+def test_sigint_ends_a_long_poll_with_the_decision_as_it_stands(serve):
     server = serve()
     case = server.predict(HARD)
     with ThreadPoolExecutor(1) as pool:
         polling = pool.submit(server.get, f"/decisions/{case['id']}", wait=55)
         time.sleep(0.5)
-        server.process.terminate()
+        server.process.send_signal(signal.SIGINT)
         assert polling.result(12) == case
     assert server.process.wait(12) == 0
 
 
+@pytest.mark.databases("postgresql")
 def test_a_rolling_restart_of_two_replicas_fails_no_request(serve, stored, some_more):
     replicas = [serve("--stop-delay-seconds", 2) for _ in range(2)]
     ready, turns = list(replicas), iter(range(10**9))

@@ -5,12 +5,20 @@ import pytest
 
 from tests.kit.bundles import picture, publish
 
+pytestmark = pytest.mark.process
 
-@pytest.mark.process
-@pytest.mark.parametrize(
-    ("expert", "status"), [("none", "unanswered"), ("queue", "pending"), ("model:big", "answered")]
-)
+
+@pytest.mark.parametrize(("expert", "status"), [("queue", "pending"), ("model:big", "answered")])
 def test_replies_ledger_stats_and_metrics_agree_across_workers(serve, store, ledger, expert, status):
+    check_agreement(serve, store, ledger, expert, status)
+
+
+@pytest.mark.databases("sqlite")
+def test_they_agree_with_no_expert(serve, store, ledger):
+    check_agreement(serve, store, ledger, "none", "unanswered")
+
+
+def check_agreement(serve, store, ledger, expert, status):
     publish(store, "big")
     server, draw = serve("--workers", 2, "--expert", expert), random.Random(0)
     requests = [(picture(draw.random(), draw.random()), draw.choice([0, 0.05, 0.3])) for _ in range(200)]

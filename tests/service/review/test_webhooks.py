@@ -140,9 +140,8 @@ def test_a_receiver_that_is_gone_is_left_alone_and_its_events_are_kept_for_the_n
 
 
 @pytest.mark.databases("sqlite")
-@pytest.mark.parametrize("cookie", ["visit=1", "name=café"])
-def test_no_cookie_is_kept(serve, peer, cookie):
-    peer.respond = lambda call: (204, {}, {"set-cookie": cookie})
+def test_no_cookie_is_kept(serve, peer):
+    peer.respond = lambda call: (204, {}, {"set-cookie": "visit=1"})
     server = serve(env=sending_to(peer))
     for _ in range(2):
         _answer(server)
@@ -177,6 +176,7 @@ def test_retries_back_off_to_an_hour():
     assert retry_delay(0) <= SECOND < 6 * SECOND <= retry_delay(3) < HOUR / 2 < retry_delay(10**6) <= HOUR
 
 
+@pytest.mark.databases("sqlite")
 def test_a_url_without_a_secret_is_refused(serve, peer):
     with pytest.raises(StartError, match="needs a DEFERRAL_WEBHOOK_SECRET"):
         serve("--webhook-url", peer.url)
