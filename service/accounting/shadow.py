@@ -171,8 +171,5 @@ def _uneven(what: str, among_checked: int, checked: int, among_all: int, scored:
     return f"{what} {among_checked / checked:.1%} of the requests with truth, and {usual:.1%} of all"
 
 
-Tally = ShadowTotals  # SHIM
-Verdict = RuleChoice  # SHIM
-verdict = rule_choice  # SHIM
 Pair = LabelPair  # SHIM
 Comparison = ShadowComparison  # SHIM

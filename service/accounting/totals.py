@@ -117,8 +117,6 @@ class TotalsDelta:
         self.stored_by_client: defaultdict[str, int] = defaultdict(int)  # Bytes, for all time.
         self.written: list[Decision] = []  # As they now are, for the log.
 
-    changes = property(lambda self: self.by_version)  # SHIM
-
     def count(self, decision: Decision, sign: int = 1) -> None:
         """Adds a decision's share of every total, or takes it back with a `sign` of -1."""
         if sign > 0:

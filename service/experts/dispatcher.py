@@ -97,7 +97,6 @@ class Dispatcher:
         return ranker
 
     rulebook = ranker  # SHIM
-    serving = usable_ranker  # SHIM
 
     def with_mistake_costs(self, decision: Decision, policy: Policy) -> Decision:
         """Returns the decision with what its final label and the model's cost, now that its truth is known."""

@@ -119,6 +119,3 @@ class Line:
     def _publish(self) -> None:
         own = self._own
         own[_ACCEPTED], own[_RUNNING], own[_SEEN_AT] = len(self._accepted), len(self._started), time.monotonic()
-
-
-Board = SharedBoard  # SHIM

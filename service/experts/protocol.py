@@ -76,6 +76,3 @@ class Expert:
 
     async def close(self) -> None:
         return None
-
-
-Surroundings = ExpertResources  # SHIM

@@ -91,6 +91,3 @@ def team_of(members: Sequence[Member], defaults: Mapping[str, object], *, queue_
 def _options(kind: type[Expert], defaults: Mapping[str, object], given: Mapping[str, object]) -> ExpertOptions:
     known = {name: value for name, value in defaults.items() if name in kind.Options.model_fields}
     return validated(kind.Options, {**known, **given})
-
-
-Listing = ExpertConfig  # SHIM

@@ -95,7 +95,7 @@ def reserve(transaction: Transaction, left: Capacity, expert: str) -> None:
     """Takes one consultation from `left`, and makes the commit depend on there still being room for it."""
     left.take(expert, quote := left.quotes[expert])
     caps = [(None, left.overall), (expert, left.allowances.get(expert))]
-    caps += [(name, left.purses[name].for_call(quote)) for name in (None, expert) if name in left.purses]
+    caps += [(name, left.spend_caps[name].for_call(quote)) for name in (None, expert) if name in left.spend_caps]
     for name, cap in caps:
         if cap and cap.each > 0:
             slack = max(cap.allowed - cap.used, 0) + _ROUNDING * cap.each

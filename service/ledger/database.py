@@ -86,8 +86,6 @@ class Ledger:
         """
         return self._transaction(self._engine.optimistic(prefetch, at_once=at_once), buffers_inserts=True)
 
-    stepwise = optimistic  # SHIM
-
     def would_write_quickly(self) -> bool:
         """Returns whether there is no network to wait for, the disk is quick, and no recent write was held up."""
         return self._engine.would_write_quickly()

@@ -153,6 +153,3 @@ def _changes(transaction: Transaction, scored: _IdRange) -> list[LabelChange]:
     return [
         LabelChange(served=served, shadow=shadow, requests=count) for served, shadow, count in rows[:_CHANGES_SHOWN]
     ]
-
-
-Choice = ShadowChoice  # SHIM

@@ -15,8 +15,6 @@ import sqlalchemy as sa
 from service.accounting.accuracy import Finding, WeightedCounts
 from service.accounting.totals import EXPERT_FIELDS, TOTALS_FIELDS, ExpertTotals, Totals, TotalsDelta
 from service.ledger import tables
-from service.ledger.caps import capacity as capacity  # SHIM
-from service.ledger.caps import cases_closed as cases_closed  # SHIM
 from service.ledger.engines import driver
 from service.ledger.engines.driver import TableRows
 from service.ledger.tables import activity, totals

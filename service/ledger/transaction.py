@@ -41,7 +41,3 @@ class Transaction:
     def buffered(self) -> list[TableRows]:
         """Returns the buffered inserts. Those of one shape are joined, in the order in which each shape first came."""
         return [TableRows(table, values, columns, clause) for (table, columns, clause), values in self._buffer.items()]
-
-    count = property(lambda self: self.delta.count)  # SHIM
-    by_expert = property(lambda self: self.delta.by_expert)  # SHIM
-    findings = property(lambda self: self.delta.findings)  # SHIM

@@ -208,6 +208,3 @@ def _apply_result(dispatch: Dispatch, before: Decision, result: _CallResult) -> 
     if isinstance(answer, UnusableAnswerError):
         bill = consultation.billed(answer.usage) | {"unusable": True}
     return dispatch.give_up(before, "budget_spent" if isinstance(answer, OverBudgetError) else "expert_failed", bill)
-
-
-Consultations = ExpertCaller  # SHIM

@@ -66,8 +66,6 @@ class Outcome(NamedTuple):
     input_dropped: bool = False  # It would have been kept to learn from, but its client has no room.
     top: list[tuple[str, float]] | None = None
 
-    outlook = property(lambda self: self.ranking)  # SHIM
-
     def document(self, model_name: str) -> dict[str, Any]:
         document = self.decision.document(model_name)
         if self.input_dropped:

@@ -1,1 +1,0 @@
-from service.ledger.schema import copy_whole as copy_whole  # SHIM

@@ -1,1 +1,0 @@
-from service.ledger.decisions import every as every  # SHIM
