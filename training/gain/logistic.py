@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
@@ -17,6 +18,7 @@ Key = TypeVar("Key")
 # Curvatures are estimated as if this share of the outcomes were in doubt.
 IN_DOUBT = 0.1
 _STOPPING = {"maxiter": 100, "ftol": 2e-6, "gtol": 1e-2}
+_THREAD_POOLS = ThreadpoolController()
 
 
 @torch.enable_grad()
@@ -51,7 +53,10 @@ def minimise(
         gradient = np.concatenate([each.numpy().ravel() for each in torch.autograd.grad(total, [*weights.values()])])
         return total.item() + float(penalty @ values**2) / 2, unit * (gradient + penalty * values)
 
-    return shaped(unit * minimize(objective, flat(start) / unit, jac=True, method="L-BFGS-B", options=_STOPPING).x)
+    # Each step is short and passes from SciPy's threads to torch's, which would spend far longer spinning than working.
+    with _THREAD_POOLS.limit(limits=1):
+        found = minimize(objective, flat(start) / unit, jac=True, method="L-BFGS-B", options=_STOPPING)
+    return shaped(unit * found.x)
 
 
 class Logistic(nn.Module):
