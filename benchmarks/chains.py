@@ -20,7 +20,7 @@ _MOST_EXPERTS = (1, 2, 3)
 
 
 def measured(routed: RoutedRows, c0s: Floats, *, combine: bool) -> tuple[Floats, Floats, Floats]:
-    """Each row's cost for each `max_experts`. Of rows with two answers, the confidence and whether it is right."""
+    """Returns each row's cost for each `max_experts`, and the confidence and rightness of rows with two answers."""
     beliefs, channels, answers = routed.assessment.beliefs, routed.rule.channels, routed.answers
     assert beliefs is not None
     assert channels is not None

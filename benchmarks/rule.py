@@ -21,7 +21,7 @@ _BATCHES = (1, 32)
 
 
 def simulated(classes: int, random: np.random.Generator) -> Channels:
-    """Counted as a fit counts them, from experts who mistake a class for one of the ten after it."""
+    """Returns channels, counted as a fit counts them, of experts who mistake a class for one of the next ten."""
     experts, truths = (random.integers(count, size=_ANSWERS) for count in (_EXPERTS, classes))
     given = (truths + (random.random(_ANSWERS) > _ACCURACY) * random.integers(1, 11, _ANSWERS)) % classes
     confusion, every = (

@@ -28,7 +28,10 @@ _RIVALS = ("simple_rule", "confidence_threshold", "model_alone")
 
 
 def served(trial: Trial, store: Store, c0s: list[float], policy: dict[str, object]) -> list[float]:
-    """The experts give the table's answers: through a URL if they are to be combined, and otherwise as the caller's."""
+    """Returns a service's system cost at each c0.
+
+    The experts give the table's answers: through a URL if they are to be combined, and otherwise as the caller's.
+    """
     dataset, kind, rows = trial.dataset, KINDS[trial.dataset.inputs.kind], trial.test.indices
     raws, classes = list(dataset.inputs.raw(rows)), dataset.classes
     answers = [dict(zip(dataset.experts, each, strict=True)) for each in dataset.answers[rows].tolist()]

@@ -68,7 +68,10 @@ def _network(layers: int, random: np.random.Generator) -> onnx.ModelProto:
 
 
 class _Connection(asyncio.Protocol):
-    """It has one request under way at a time, and is as light as can be, since it shares the service's CPUs."""
+    """A connection with one request under way at a time.
+
+    It is as light as can be, since it shares the service's CPUs.
+    """
 
     def __init__(self, free: "asyncio.Queue[_Connection]", seconds: list[float]) -> None:
         self._free, self._seconds, self._reply = free, seconds, b""
@@ -90,7 +93,7 @@ class _Connection(asyncio.Protocol):
 
 
 async def _paced(port: int, traffic: _Traffic, seed: int) -> NDArray[np.float64]:
-    """Each reply's latency, including any wait for a free connection."""
+    """Returns each reply's latency, including any wait for a free connection."""
     images, rate, seconds = traffic
     head = b"POST /predict HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: %d\r\n\r\n"
     requests, latencies = [head % len(each) + each for each in images], list[float]()
@@ -112,7 +115,7 @@ async def _paced(port: int, traffic: _Traffic, seed: int) -> NDArray[np.float64]
 
 
 def _turn(service: Running, traffic: _Traffic, seed: int) -> list[float]:
-    """The median and the 99th percentile, in milliseconds."""
+    """Returns the median and the 99th percentile of one turn's latencies, in milliseconds."""
     with service.awake(finish=False):  # A shadow that caught up between turns would have it too easy.
         longer = traffic._replace(seconds=traffic.seconds + _LEAD_IN_SECONDS)
         latencies = uvloop.run(_paced(service.port, longer, seed))
@@ -120,7 +123,7 @@ def _turn(service: Running, traffic: _Traffic, seed: int) -> list[float]:
 
 
 def _pairs(plain: Running, shadowed: Running, traffic: _Traffic, seeds: range) -> Iterator[list[list[float]]]:
-    """Both get the same arrivals, and they take turns to go first."""
+    """Yields the figures of both services on the same arrivals. They take turns to go first."""
     for seed in seeds:
         order = 1 if seed % 2 else -1
         yield [_turn(each, traffic, seed) for each in (plain, shadowed)[::order]][::order]
@@ -142,7 +145,7 @@ def _scored(service: Running) -> int:
 
 
 def _compared(without: NDArray[np.float64], beside: NDArray[np.float64]) -> str:
-    """The geometric mean of the pairs' ratios, with Student's 95% interval."""
+    """Returns the geometric mean of the pairs' ratios, with Student's 95% interval."""
     logs = np.log(beside / without)
     low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
     return f"{np.median(without):.1f} ms × {np.exp(logs.mean()):.2f} ({low:.2f}–{high:.2f})"

@@ -12,8 +12,7 @@ from model_store.rule import Pricing
 from model_store.spelling import same
 from model_store.store import Store
 from service.accounting.decision import first_id_at
-from service.export.cases import NoCasesError, export_cases
-from service.export.fair_sample import FairSample, fair_sample
+from service.export.cases import FairSample, NoCasesError, export_cases, fair_sample
 from service.ledger import Transaction, decisions, policies
 from service.ledger.schema import open_ledger
 from service.ledger.totals import ALL_TIME

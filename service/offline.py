@@ -195,7 +195,7 @@ class OfflineDecider:
         if self._policy.max_deferral_rate is None and self._rule.available.all():
             # Nothing can hold an input back, and an object for each row would cost more than a small model does.
             order, worth = ranked(found.gains, self._rule.c0s)
-            deferred = worth.any(axis=1)
+            deferred = worth[np.arange(len(order)), order[:, 0]]
             return order[:, 0], deferred, _REASONS[deferred.astype(np.intp)]
         capacity = Capacity(None, {}, {}, {}, dict.fromkeys(self._names, Quote()))
         rankings = self._ranker.rankings(found, self._policy, [None] * len(found.labels))

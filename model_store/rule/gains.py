@@ -87,7 +87,7 @@ def assess(
     accuracy = (p * factors.right).sum(axis=2)
     after = 1 - accuracy if cost_sums is None else (p * cost_sums.of_answers(factors)).sum(axis=2)
     if combine:
-        step = max(1, _CACHED_NUMBERS // (len(channels.names) * _LIKELIEST * channels.classes))
+        step = max(1, _CACHED_NUMBERS // (len(channels.names) * min(_LIKELIEST, channels.classes) * channels.classes))
         for few in (slice(start, start + step) for start in range(0, len(p), step)):
             after[:, few] -= _saved_by_combining(p[few], labels[few], factors.of_inputs(few), channels, cost_sums)
         after = np.minimum(after, risk)

@@ -164,7 +164,7 @@ def preview_policy(change: PolicyChange, ledger: CurrentLedger, dispatcher: Curr
         _check(proposed, change, current, dispatcher)
         recent = decisions.recent(transaction, preview.PREVIEW_ROWS)
         capacities = [caps.capacity(transaction, policy, team) for policy in (current, proposed)]
-        traffic = list(preview.replayable(recent, dispatcher.rulebook, (current, proposed)))
+        traffic = list(preview.replayable(recent, dispatcher.ranker, (current, proposed)))
         closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
     held = holds(capacities[1], proposed, transaction.now)
     if not traffic:
@@ -199,7 +199,7 @@ def _check(policy: Policy, given: Policy | PolicyChange, current: Policy, dispat
     flaw = unusable_cap(policy, dispatcher.team)
     if flaw and flaw != unusable_cap(current, dispatcher.team):
         raise InvalidError(flaw)
-    ranker = dispatcher.rulebook(dispatcher.model.bundle.version)
+    ranker = dispatcher.ranker(dispatcher.model.bundle.version)
     if objection := ranker and ranker.objection(policy):
         raise InvalidError(objection)
     if isinstance(given.costs, dict):

@@ -30,7 +30,7 @@ _BATCH_SECONDS = 0.1
 
 
 class Compute(NamedTuple):
-    """Where a worker runs its models."""
+    """The device, threads and batch size that a worker runs its models with."""
 
     device: Device
     threads: int

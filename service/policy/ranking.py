@@ -132,8 +132,3 @@ class Ranker:
             expert, answer = self._fitted.index(name), self._indices[fold(label)]
             beliefs = self._channels.after(beliefs, np.array([expert]), np.array([answer]))
         return beliefs
-
-    outlooks = rank  # SHIM
-
-    def is_plain(self, policy: Policy) -> bool:  # SHIM
-        return not self.rule(policy).uses_channels

@@ -19,7 +19,7 @@ from model_store.errors import DeferralError
 from model_store.inputs import KINDS, Tensor
 from model_store.inputs.kind import Leeway
 from model_store.store import Store
-from service.accounting.shadow import Pair, RuleChoice, ShadowTotals, rule_choice
+from service.accounting.shadow import LabelPair, RuleChoice, ShadowTotals, rule_choice
 from service.models.scoring import Compute, Scorer
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
@@ -50,7 +50,7 @@ class ShadowBatch(NamedTuple):
 
 @dataclass
 class ShadowResults:
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: list[LabelPair] = field(default_factory=list)
     totals_by_version: defaultdict[int, ShadowTotals] = field(
         default_factory=lambda: defaultdict(ShadowTotals)
     )  # The served one.
@@ -124,7 +124,7 @@ class ShadowScorer:
         for request, ranking in zip(requests, rankings, strict=True):
             served = RuleChoice(*request[5:])
             results.totals_by_version[request[4]].count(served, rule_choice(ranking))
-            results.pairs.append(Pair(request[0], served.label, ranking.label, served.deferred))
+            results.pairs.append(LabelPair(request[0], served.label, ranking.label, served.deferred))
 
 
 def _in_words(error: Exception) -> str:

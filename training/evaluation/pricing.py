@@ -11,7 +11,6 @@ from model_store.rule.costs import cost_matrix
 from model_store.spelling import fold
 from training.data import NOT_ASKED, Dataset
 from training.data.classes import quoted
-from training.evaluation.terms import as_rule  # SHIM
 
 
 def report_rule(classes: Sequence[str], channels: Channels | None, pricing: Pricing) -> Rule:
@@ -43,7 +42,6 @@ def bundle_rule(bundle: Bundle, pricing: Pricing | None = None) -> Rule:
 
 def without_silent_experts(rule: Rule, dataset: Dataset) -> Rule:
     """Returns the rule with each expert paused who answered none of the rows, since nothing of theirs is measurable."""
-    rule = as_rule(rule, dataset.classes)  # SHIM
     silent = (dataset.answers == NOT_ASKED).all(axis=0)
     return (
         rule if silent.all() else rule.pausing(*(name for name, its in zip(rule.experts, silent, strict=False) if its))

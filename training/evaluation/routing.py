@@ -89,14 +89,6 @@ class RoutedRows:
         return self.assessment.gains
 
     @property
-    def terms(self) -> "RoutedRows":  # SHIM
-        return self
-
-    @property
-    def plain(self) -> bool:  # SHIM
-        return not self.rule.uses_channels
-
-    @property
     def complete(self) -> bool:
         """Whether everyone who may be asked answered every row."""
         return not (self.answers[:, self.rule.available] == NOT_ASKED).any()

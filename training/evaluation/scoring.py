@@ -18,7 +18,6 @@ from training.data import NOT_ASKED, OUTSIDE, Dataset, encoded_batches
 from training.data.cache import cached_array
 from training.data.encoding import encoding_key, with_progress
 from training.evaluation.routing import RoutedRows
-from training.evaluation.terms import Terms, as_rule  # SHIM
 
 # The likeliest class, its score and the second class's score, all before calibration. The rule's columns follow.
 _OWN_COLUMNS = 3
@@ -66,10 +65,6 @@ class Outcomes:
         return _RIGHT_OR_WRONG
 
     @property
-    def panel(self) -> RoutedRows:  # SHIM
-        return self.routed
-
-    @property
     def right_if_deferred(self) -> NDArray[np.floating]:
         return self.expert_right
 
@@ -115,15 +110,13 @@ class Scored(Outcomes):
         return np.asarray(self.expert_right + np.nan_to_num(failed) * self.model_right)
 
 
-def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, rule: Rule | Terms) -> Scored:
+def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, rule: Rule) -> Scored:
     """Returns these rows with the `scores` that a model gave them. The data set has the rule's experts, in order."""
-    rule = as_rule(rule, dataset.classes)  # SHIM
     return _beside_truth(dataset, indices, _columns(scores, rule), rule)
 
 
-def score(bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, rule: Rule | Terms) -> Scored:
+def score(bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, rule: Rule) -> Scored:
     """Scores these rows, whose indices must ascend. The graph's part is cached, so another c0 or expert is quick."""
-    rule = as_rule(rule, dataset.classes)  # SHIM
     empty = np.empty((0, _OWN_COLUMNS + GRAPH_COLUMNS), np.float32)
     return _beside_truth(
         dataset, indices, _outputs(bundle, dataset, indices, device, rule) if len(indices) else empty, rule

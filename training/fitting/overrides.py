@@ -1,4 +1,4 @@
-"""Where calibration's estimates give way to something simpler: a threshold, or the scores as they were logged."""
+"""Simpler things that can replace calibration's estimates: a threshold, or the scores as they were logged."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from model_store.rule import defers
 from training.evaluation.representativeness import unlike_warning
 from training.evaluation.score_coverage import checked_range
 from training.evaluation.simple_rules import tuned_threshold
-from training.fitting.fitted_model import Fitted
+from training.fitting.fitted_model import FittedModel
 from training.fitting.weighting import calibration_weights
 from training.gain.calibration import Calibrated
 from training.gain.threshold import Threshold
@@ -19,7 +19,7 @@ _USUAL_C0S = (0.02, 0.05, 0.1, 0.2)
 
 
 @torch.no_grad()
-def cheaper_threshold(fitted: Fitted) -> Threshold | None:
+def cheaper_threshold(fitted: FittedModel) -> Threshold | None:
     """Returns the tuned threshold, unless the learnt gain costs less on the tuning rows."""
     assert fitted.rows is not None
     dataset, tuning, c0 = fitted.rows.dataset, fitted.tuning, fitted.config.c0
@@ -40,7 +40,7 @@ def cheaper_threshold(fitted: Fitted) -> Threshold | None:
 
 
 @torch.no_grad()
-def unchecked_scores(fitted: Fitted) -> UncheckedScores | None:
+def unchecked_scores(fitted: FittedModel) -> UncheckedScores | None:
     """Returns a fallback to the logged scores, if the base is a log and calibration saw only part of their range."""
     rows, channels = fitted.rows, fitted.channels
     assert rows is not None

@@ -21,7 +21,7 @@ from training.data.classes import class_indices
 from training.data.score_log import LoggedScores
 from training.data.sources import Reader
 from training.evaluation.guarantees import Certificate, DecidedRows, Goal, GoalRows, certify
-from training.fitting.fitted_model import Fitted
+from training.fitting.fitted_model import FittedModel
 from training.learning.comparison import AssessedVersion, known_outcomes
 
 
@@ -70,7 +70,9 @@ class Certification:
         advice = " A higher audit_rate needs fewer." * (self.chance < 0.5)
         return f"{rows:,} more take about {rows / self.chance:,.0f} more requests.{advice}"
 
-    def certificate(self, fitted: Fitted, refit: Bundle, pricing: Pricing, attempt: int, device: Device) -> Certificate:
+    def certificate(
+        self, fitted: FittedModel, refit: Bundle, pricing: Pricing, attempt: int, device: Device
+    ) -> Certificate:
         """Tests the goals on `refit`, the fitted model as it would be served, so that they hold for that very graph."""
         manifest = refit.manifest
         source = Reader(str(self.cases), DataOptions().for_kind(manifest.input.kind)).read(manifest.input.features)
@@ -112,7 +114,7 @@ def _on_requests(
     return _goal_rows(version, truth, agreed, answers)
 
 
-def _on_tuning_rows(fitted: Fitted, pricing: Pricing) -> GoalRows | None:
+def _on_tuning_rows(fitted: FittedModel, pricing: Pricing) -> GoalRows | None:
     """Returns the rows that choose the c0s to try. They needn't be fair, and an answer may stand in for the truth."""
     assert fitted.rows is not None
     dataset, rows = fitted.rows.dataset, fitted.rows.tuning

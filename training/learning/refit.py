@@ -22,7 +22,7 @@ from training.data import NOT_ASKED, Dataset
 from training.data.classes import find_classes, quoted
 from training.evaluation.fitted_rows import record
 from training.evaluation.guarantees import Certificate
-from training.fitting.fitted_model import Fitted
+from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit
 from training.fitting.refit_flags import REFIT_FLAGS, refit_config, refit_flags
 from training.learning.certification import Certification, begin_attempt, confidence_of, next_attempt, policy_change
@@ -113,7 +113,7 @@ def _with_added_classes(flags: dict[str, Any], classes: Sequence[str], cases: Pa
 
 
 def _certificate(
-    certification: Certification, fitted: Fitted, promoted: Bundle, pricing: Pricing, device: Device
+    certification: Certification, fitted: FittedModel, promoted: Bundle, pricing: Pricing, device: Device
 ) -> Certificate:
     with tempfile.TemporaryDirectory(prefix="deferral-refit-") as folder:
         refit, attempt = fitted.publish(Store(folder), promoted.name), begin_attempt(promoted)
@@ -144,7 +144,9 @@ def _certified_notice(certification: Certification, found: Certificate, pricing:
     )
 
 
-def _is_better(fitted: Fitted, promoted: Bundle, cases: NDArray[np.intp], pricing: Pricing, device: Device) -> bool:
+def _is_better(
+    fitted: FittedModel, promoted: Bundle, cases: NDArray[np.intp], pricing: Pricing, device: Device
+) -> bool:
     assert fitted.rows is not None
     dataset, manifest, rows = fitted.rows.dataset, promoted.manifest, cases
     if lost := [name for name in manifest.classes if fold(name) not in map(fold, fitted.classes)]:
