@@ -8,11 +8,11 @@ from pydantic import BaseModel, Field, field_validator
 from model_store.rule.costs import CostsError, CostTable, checked_costs, cost_matrix, named_classes
 from model_store.spelling import fold
 from service.api.callers import Caller
-from service.api.context import (
-    Body,
+from service.api.dependencies import (
     CurrentCaller,
     CurrentDispatcher,
     CurrentLedger,
+    StrictBody,
     Text,
     Time,
 )
@@ -43,7 +43,7 @@ class PolicyReply(Policy):
         return cls(**dict(stored.policy), version=stored.version, changed_at=changed_at, changed_by=stored.author)
 
 
-class ExpertChange(Body, strict=True):
+class ExpertChange(StrictBody, strict=True):
     """A change to one expert's policy. A field that is left out keeps its value, and null clears it."""
 
     c0: C0 | None = None
@@ -53,7 +53,7 @@ class ExpertChange(Body, strict=True):
     paused: bool | None = None
 
 
-class PolicyChange(Body, strict=True):
+class PolicyChange(StrictBody, strict=True):
     """A change to the policy. A field that is left out keeps its value, and null clears any but c0."""
 
     c0: C0 = Field(default_factory=float)
@@ -93,7 +93,7 @@ def _merged(before: BaseModel, change: BaseModel) -> dict[str, Any]:
     return {name: value for name, value in merged.items() if value is not None}
 
 
-class Rollback(Body):
+class Rollback(StrictBody):
     version: int = Field(ge=1, le=_MAX_VERSION, strict=True)
 
 

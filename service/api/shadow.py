@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from model_store.errors import DeferralError
 from service.accounting.shadow import ShadowComparison
-from service.api.context import Body, CurrentCaller, CurrentLedger, CurrentModel, CurrentShadow, Text, Time
+from service.api.dependencies import CurrentCaller, CurrentLedger, CurrentModel, CurrentShadow, StrictBody, Text, Time
 from service.errors import InvalidError
 from service.ledger import policies, shadows
 from service.ledger.shadows import ShadowChoice
@@ -17,11 +17,11 @@ from service.shadow.following import check_candidate
 router = APIRouter(tags=["shadow"])
 
 
-class Candidate(Body):
+class Candidate(StrictBody):
     model: Text = Field(description="NAME@VERSION, or NAME for the version promoted now.", examples=["default@2"])
 
 
-class NoFields(Body):
+class NoFields(StrictBody):
     """An optional body, in which any field is refused."""
 
 
