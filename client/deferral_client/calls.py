@@ -1,4 +1,4 @@
-"""Each of a client's methods, as the requests that it makes and the reading of their replies."""
+"""The clients' methods, each as the requests that it makes and the reading of their replies."""
 
 import base64
 import math

@@ -9,11 +9,12 @@ leaves a trace that upkeep settles.
 
 import asyncio
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from model_store.inputs import Tensor
+from service.accounting.decision import Decision
 from service.experts.protocol import Referral
 from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
@@ -43,7 +44,10 @@ class _PendingInput:
     ) -> None:
         self.question, self.future = question, future
         # The context is for its consultation. A group's own is that of whichever request came first.
-        self.context, self._end_span = traces.deciding() if traces else (None, None)
+        self.context: Context | None = None
+        self._end_span: Callable[[Decision | Exception], None] | None = None
+        if traces:
+            self.context, self._end_span = traces.deciding()
 
     def end(self, result: Outcome | Exception) -> None:
         """Hands the result to the request, and ends the input's span. Only the first result counts."""
