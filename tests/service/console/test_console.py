@@ -168,15 +168,16 @@ def test_the_docs_send_a_request_under_a_prefix_and_ask_nothing_of_any_other_sit
 
     page.route("**/*", forward)
     page.goto(f"{base}/docs")
-    expect(page.get_by_role("heading", name="Deferral")).to_be_visible()
+    # Finding things by role takes seconds on a page of this size.
+    expect(page.locator(".info .title")).to_contain_text("Deferral")
     expect(page.locator(".opblock")).to_have_count(sum(map(len, server.get("/openapi.json")["paths"].values())))
-    page.get_by_role("button", name="Authorize", exact=True).click()
-    page.get_by_role("textbox").fill(secret)
-    page.get_by_role("button", name="Apply credentials").click()
-    page.get_by_role("button", name="Close", exact=True).last.click()
+    page.locator("button.authorize").click()
+    page.locator(".modal-ux input").fill(secret)
+    page.locator("button[aria-label='Apply credentials']").click()
+    page.locator("button.close-modal").click()
     page.get_by_text("Who Am I").click()
-    page.get_by_role("button", name="Try it out").click()
-    page.get_by_role("button", name="Execute").click()
+    page.locator("button", has_text="Try it out").click()
+    page.locator("button", has_text="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text('"name": "ops"')
     expect(page.locator(".curl-command")).to_contain_text(f"{base}/whoami")
     assert strays == []

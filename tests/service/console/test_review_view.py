@@ -141,7 +141,7 @@ def test_enter_answers_after_the_image_is_zoomed_or_dragged_and_alt_z_asks_to_un
     assert page.evaluate("undone") == 1
 
 
-def test_search_puts_whole_words_first_and_ignores_punctuation(serve, page):
+def test_search_puts_whole_words_first_and_ignores_punctuation(shared, page):
     names = ["catamaran", "polecat", "cat bear", "tiger cat", "potter's wheel", "jack-o'-lantern", "T-shirt"]
     names += ["sweatshirt"]
     names += ["Crème_brûlée", "smørrebrød", "C", "C++", "C#", "-1", "1", "+", "wolf spider", "timber wolf, wolf"]
@@ -158,7 +158,7 @@ def test_search_puts_whole_words_first_and_ignores_punctuation(serve, page):
         "+": ["+", "C++"],
         "(": [],
     }
-    page.goto(f"{serve().url}/review")
+    page.goto(f"{shared.url}/healthz")  # Any page of the service's can import its modules.
     search = (
         "([names, texts]) => import('./static/review/search.js').then(({ searcher }) => texts.map(searcher(names)))"
     )
