@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from model_store.channels import Beliefs, Channels
-from model_store.rule import NOBODY, assess, play
+from model_store.rule import NOBODY, assess, run_chains
 from training.data import NOT_ASKED
 from training.fitting.channel_report import channel_report
 from training.gain.answers import TeamAnswers
@@ -42,13 +42,13 @@ def independent(channels):
 
 
 def cost(beliefs, channels, truth, answers, max_experts):
-    played = play(beliefs, channels, answers, C0, combine=True, max_experts=max_experts)
+    played = run_chains(beliefs, channels, answers, C0, combine=True, max_experts=max_experts)
     return 100 * ((played.labels != truth) + played.consultation).mean()
 
 
 def overconfidence(beliefs, channels, truth, answers):
     """In points, where the rule asks twice."""
-    asked = play(beliefs, channels, answers, C0, combine=True, max_experts=2).asked
+    asked = run_chains(beliefs, channels, answers, C0, combine=True, max_experts=2).asked
     rows = np.flatnonzero(asked[:, 1] != NOBODY)
     beliefs = beliefs[rows]
     for experts in asked[rows, :2].T:
@@ -101,7 +101,7 @@ def test_a_copy_of_one_expert_is_passed_over_for_one_who_thinks_for_itself():
 
     learnt = fitted(*with_copy(*draw(1_000, 0, accuracies=(0.85, 0.85, 0.75))))
     p, _, answers = with_copy(*draw(1_000, 1, accuracies=(0.85, 0.85, 0.75)))
-    second = play(beliefs_of(learnt, p), learnt.channels, answers, C0, combine=True, max_experts=2).asked[:, 1]
+    second = run_chains(beliefs_of(learnt, p), learnt.channels, answers, C0, combine=True, max_experts=2).asked[:, 1]
     assert set(second.tolist()) == {NOBODY, 2}
     assert "for 'b' after 'a'" in channel_report(learnt) or "for 'a' after 'b'" in channel_report(learnt)
 

@@ -6,7 +6,7 @@ import torch
 from scipy.special import softmax
 
 from model_store.channels import Beliefs, Channels
-from model_store.rule import assess, mistake_costs, play
+from model_store.rule import assess, mistake_costs, run_chains
 from training.data.dataset import NOT_ASKED, OUTSIDE
 from training.fitting.channel_report import channel_report
 from training.gain.answers import TeamAnswers
@@ -66,7 +66,7 @@ def test_the_fitted_rules_cost_approaches_the_best_possible():
     for costs, options in [(None, {}), (unequal, {}), (unequal, {"combine": True, "max_experts": 3})]:
 
         def cost(beliefs, channels, costs=costs, options=options):
-            played = play(beliefs, channels, answers, [0.02, 0.05, 0.1], costs, **options)
+            played = run_chains(beliefs, channels, answers, [0.02, 0.05, 0.1], costs, **options)
             return (mistake_costs(labels, played.labels, costs) + played.consultation).mean()
 
         best = cost(truth, world.channels)
