@@ -46,13 +46,12 @@ def test_retries_make_one_case_across_workers_encodings_and_restarts(serve):
     assert (stats["requests"], stats["cost"]["consultation"]) == (1, 0.1)
 
 
-@pytest.mark.process
 def test_a_retry_during_a_consultation_waits_for_it_instead_of_asking_again(serve, peer):
     release = threading.Event()
     peer.respond = lambda call: (release.wait(20), (200, {"label": "dog"}))[1]
-    server = serve("--workers", 2, "--expert", peer.url)
+    servers = [serve("--expert", peer.url) for _ in range(2)]
     with ThreadPoolExecutor(6) as pool:
-        replies = pool.map(lambda _: server.predict(HARD, {"idempotency-key": "k"}), range(6))
+        replies = pool.map(lambda n: servers[n % 2].predict(HARD, {"idempotency-key": "k"}), range(6))
         time.sleep(0.5)
         release.set()
     assert ({reply["label"] for reply in replies}, len(peer.calls)) == ({"dog"}, 1)

@@ -125,14 +125,14 @@ def test_a_final_refusal_names_its_case_and_a_reason(serve):
     assert server.get("/reviews/queue", reviewer="ada")["held"] == []
 
 
-@pytest.mark.process
 def test_no_case_goes_to_two_reviewers(serve):
-    server = serve("--workers", 2)
+    server, _ = servers = serve(), serve()
     waiting = [server.predict(HARD)["id"] for _ in range(30)]
     assert server.post("/reviews/claim", reviewer="picky", id=waiting[9])["id"] == waiting.pop(9)
     assert server.post("/reviews/claim", reviewer="early")["id"] == waiting.pop(0)
     with ThreadPoolExecutor(10) as pool:
-        replies = list(pool.map(lambda n: server.http.post("/reviews/claim", json={"reviewer": f"r{n}"}), range(40)))
+        sent = [pool.submit(servers[n % 2].http.post, "/reviews/claim", json={"reviewer": f"r{n}"}) for n in range(40)]
+    replies = [each.result() for each in sent]
     assert sorted(reply.json()["id"] for reply in replies if reply.status_code == 200) == sorted(waiting)
     assert sum(reply.status_code == 204 for reply in replies) == 12
 
@@ -195,11 +195,10 @@ def test_largest_gain_first_and_the_models_guess_when_asked_for(serve):
     assert claims[0]["model_label"] == "fox"
 
 
-@pytest.mark.process
 def test_a_full_queue_an_unanswerable_case_and_a_deadline_are_marked_fallbacks(serve):
-    server = serve("--max-cases", 3, "--deadline-seconds", 3, "--workers", 2)
+    server, _ = servers = [serve("--max-cases", 3, "--deadline-seconds", 3) for _ in range(2)]
     with ThreadPoolExecutor(8) as pool:
-        replies = list(pool.map(lambda _: server.predict(HARD), range(8)))
+        replies = list(pool.map(lambda n: servers[n % 2].predict(HARD), range(8)))
     assert sum(reply["status"] == "pending" for reply in replies) == 3
     unanswerable, late = (server.post("/reviews/claim", reviewer="reviewer") for _ in range(2))
     assert [step(server, unanswerable, "unanswerable").json()["label"] for _ in range(2)] == [None, None]

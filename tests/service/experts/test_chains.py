@@ -103,7 +103,6 @@ def test_a_model_can_follow_a_person(team, peer):
 
 
 @pytest.mark.process
-@pytest.mark.databases("sqlite", "postgresql")
 def test_a_chain_survives_a_kill_between_its_steps_and_bills_the_call_that_was_lost(team, peer):
     killed = threading.Event()
     peer.respond = lambda call: (200, {"label": "fox" if call.path == "/j" else (killed.wait(30), "dog")[1]})

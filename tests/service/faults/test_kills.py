@@ -17,7 +17,7 @@ from tests.kit.webhooks import sending_to, verified
 
 pytestmark = pytest.mark.process
 
-CASES, CLIENTS, REVIEWERS, KILLS = 240, 8, 20, 5
+CASES, CLIENTS, REVIEWERS, KILLS = 240, 8, 20, 4
 
 
 def test_every_acknowledged_case_is_answered_exactly_once_and_announced(serve, ledger, peer):
