@@ -1,4 +1,4 @@
-"""python benchmarks/scale.py: how a fit's time and peak memory grow when the rows grow tenfold.
+"""How a fit's time and peak memory grow when the rows grow tenfold: python benchmarks/scale.py
 
 Each fit runs in its own process with an empty cache. It reads the table, trains for one epoch, calibrates and scores
 the test rows. Imports and the export, which don't depend on the rows, are left out of the time.
@@ -50,8 +50,8 @@ def _measure(data: str) -> None:
     import torch
 
     from model_store.store import Store
+    from training.config import FitConfig
     from training.data import DataOptions
-    from training.fitting.config import FitConfig
     from training.fitting.pipeline import fit
 
     torch.optim.AdamW([torch.zeros(1, requires_grad=True)]).step()  # The first optimiser imports much of torch.
