@@ -96,8 +96,6 @@ class Dispatcher:
             self._warn_of_unused_costs(ranker, policy)
         return ranker
 
-    rulebook = ranker  # SHIM
-
     def with_mistake_costs(self, decision: Decision, policy: Policy) -> Decision:
         """Returns the decision with what its final label and the model's cost, now that its truth is known."""
         final, model = (
