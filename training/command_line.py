@@ -103,9 +103,3 @@ class GoalOptions(BaseModel):
     guarantee: Annotated[float, BeforeValidator(_confidence)] | None = flag(
         None, "certify the goals together, such as at 0.95", "CONFIDENCE"
     )
-
-
-def add_bundle_flags(add: Callable[..., object]) -> None:  # SHIM
-    for name, field in BundleOptions.model_fields.items():
-        choices = ["auto", "cpu", "cuda"] if name == "device" else None
-        add(f"--{name}", default=field.get_default(call_default_factory=True), help=field.description, choices=choices)

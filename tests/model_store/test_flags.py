@@ -1,8 +1,12 @@
 import argparse
+from typing import Literal
 
+import numpy as np
 import pytest
+from pydantic import BaseModel, PositiveInt
 
-from model_store.flags import Parser
+from model_store.errors import DeferralError
+from model_store.flags import Parser, flag, keywords_as_flags, validated
 from service import keys
 from service.settings import Settings
 from tests.releases.surface import COMMANDS, _parser_of
@@ -61,3 +65,35 @@ def test_a_keys_limits_add_up_but_none_is_set_twice(capsys):
     with pytest.raises(SystemExit):
         keys._parser().parse_args([*line, "--min-c0", "2"])
     assert "--min-c0: is given more than once" in capsys.readouterr().err
+
+
+class Inner(BaseModel):
+    sizes: tuple[PositiveInt, ...] = flag((), "some sizes", "N", section="the parts", repeats=True)
+    hidden: int = 0
+
+
+class Config(BaseModel):
+    inner: Inner = Inner()
+    share: float = flag(0.5, "such as 20%", le=1)
+    scale: Literal[1, 255] | None = flag(None, "the value of white")
+    augment: bool | None = flag(None, "whether to")
+    pairs: tuple[str, ...] = flag((), "NAME=VALUE")
+
+
+def test_a_configs_fields_become_flags_that_leave_the_defaults_to_it():
+    parser = Parser()
+    parser.add_config(Config)
+    assert vars(parser.parse_args([])) == {}
+    flags = parser.parse_args(["--sizes", "1", "2", "--sizes", "3", "--scale", "255", "--no-augment"])
+    assert vars(flags) == {"sizes": ["1", "2", "3"], "scale": 255, "augment": False}
+    shown = parser.format_help()
+    assert ("the parts:" in shown, "such as 20% (default: 0.5)" in shown, "hidden" in shown) == (True, True, False)
+
+
+def test_keywords_are_read_as_flags_are_and_each_bad_value_is_named_by_its_flag():
+    keywords = {"sizes": np.arange(1, 3), "share": np.float32(0.25), "scale": np.int64(1), "pairs": {"a": 1}}
+    flags = keywords_as_flags(Config, keywords | {"augment": None})
+    assert flags == {"sizes": ["1", "2"], "share": "0.25", "scale": 1, "pairs": ["a=1"]}
+    assert validated(Config, flags).scale == 1
+    with pytest.raises(DeferralError, match=r"^--sizes 0: input should be greater than 0; --share 2: input should"):
+        validated(Config, {"inner": {"sizes": ["0"]}, "share": "2"})

@@ -16,9 +16,12 @@ from model_store.runtime import Runtime
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions, encoded_array, load_dataset, with_specialist
-from training.fit import main
+from training.fit import main, parser
 from training.fitting.pipeline import fit
+from training.fitting.run import FitRequest
 from training.losses import LOSSES
+
+BLANK = ["--classes", "cat", "dog", "--input", "image"]  # It is published as any bundle is, with no export.
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +86,15 @@ def test_the_same_seed_gives_the_same_graph_and_a_later_version_waits(default_fi
     assert store.open("default@2").model_path.read_bytes() == store.open("default@1").model_path.read_bytes()
     assert "deferral models promote default@2" in capsys.readouterr().out
     assert store.promoted("default") == 1
-    main(["--store", str(store.root), "--seed", "1", "--promote"])
+    main(["--store", str(store.root), *BLANK, "--promote"])
     assert store.promoted("default") == 3
-    assert store.open("default").model_path.read_bytes() != store.open("default@1").model_path.read_bytes()
+
+
+def test_the_seed_reaches_both_the_split_and_the_training():
+    config = FitRequest.from_flags(vars(parser().parse_args(["--seed", "1"])))
+    assert (config.seed, config.data.seed) == (1, 1)
+    gains = [fitted(seed=seed, epochs=1, calibration="none").score(np.arange(20)).gain for seed in (0, 1)]
+    assert (gains[0] != gains[1]).all()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -108,7 +117,12 @@ def test_every_loss_learns_to_classify(loss):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"loss": "sova", "calibration": "none"}, {}, {"loss": "plain", "calibration": "none"}, {"rule": "chow"}],
+    [
+        {"loss": "sova", "calibration": "none"},
+        {"folds": 2},
+        {"loss": "plain", "calibration": "none"},
+        {"rule": "chow", "folds": 1},
+    ],
     ids=str,
 )
 def test_rows_where_the_expert_was_not_asked_are_not_its_errors(settings, digits_table, tmp_path):
@@ -135,7 +149,8 @@ def test_data_with_no_answers_gets_advice_that_works(digits_table, tmp_path):
     digits_table.to_parquet(tmp_path / "rows.parquet")
     with pytest.raises(SystemExit, match="--loss plain --rule chow"):
         main(["--data", str(tmp_path / "rows.parquet"), "--store", str(tmp_path)])
-    model = fitted(data=DataOptions(data=str(tmp_path / "rows.parquet")), arch="linear", loss="plain", rule="chow")
+    data = DataOptions(data=str(tmp_path / "rows.parquet"))
+    model = fitted(data=data, arch="linear", epochs=1, loss="plain", rule="chow")
     assert model.expert.kind == "none"
     assert (model.score(np.arange(5)).expert_accuracy == 1).all()
 
@@ -146,7 +161,7 @@ def test_an_interrupted_fit_leaves_no_bundle(tmp_path, monkeypatch):
 
     monkeypatch.setattr("model_store.bundle.flush_to_disk", interrupt)
     with pytest.raises(SystemExit, match="130"):
-        main(["--store", str(tmp_path), "--epochs", "1"])
+        main(["--store", str(tmp_path), *BLANK])
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 

@@ -1,15 +1,14 @@
 """A table of features, from a messy file to a running service."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from model_store.store import Store
-from tests.kit.server import Server
+from tests.kit.in_process import InProcess
+from tests.training.test_replay import replay
 from training.config import FitConfig
 from training.data import DataOptions
 from training.fit import main
@@ -41,8 +40,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(table, folder):
     table.to_csv(folder / "rows.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig")
-    main(["--data", str(folder / "rows.csv"), "--store", str(folder / "models"), "--c0", "0.2"])
-    with Server(folder) as server:
+    main(["--data", str(folder / "rows.csv"), "--store", str(folder / "models"), "--c0", "0.2", "--folds", "2"])
+    with InProcess(folder) as server:
         yield server
 
 
@@ -65,9 +64,9 @@ def test_a_misspelt_feature_is_named(server):
 
 
 def test_a_replay_defers_what_the_fit_did_and_saves_a_row_that_is_deferred(server, folder):
-    command = [sys.executable, "-m", "training.replay", "--url", server.url, "--save-sample", folder / "row.json"]
-    output = subprocess.check_output(command, text=True)
-    assert f"deferral rate  {Store(folder / 'models').open('default').manifest.held_out.deferral_rate:.1%}" in output
+    status, output = replay(server.url, "--save-sample", str(folder / "row.json"))
+    assert status == 0, output
+    assert f"deferral rate {Store(folder / 'models').open('default').manifest.held_out.deferral_rate:.1%}" in output
     assert server.predict(json.loads((folder / "row.json").read_text()))["decision"] == "defer"
 
 
@@ -76,7 +75,9 @@ def test_answers_on_only_the_hard_rows_get_a_warning(table, folder, only_hard):
     expert = table.label.where(table.plan == "custom") if only_hard else table.expert
     table.assign(expert=expert).to_csv(folder / "some.csv", index=False)
     notices = []
-    model = fit(FitConfig(data=DataOptions(data=str(folder / "some.csv")), epochs=5), Store("unused"), notices.append)
+    model = fit(
+        FitConfig(data=DataOptions(data=str(folder / "some.csv")), epochs=5, folds=2), Store("unused"), notices.append
+    )
     assert any("unlike the rest" in notice for notice in notices) == only_hard
     # The expert is never wrong, so only an empty cell counted as an error could pull this down.
     assert model.score(np.arange(200)).expert_accuracy.mean() > 0.95

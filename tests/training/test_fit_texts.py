@@ -12,6 +12,7 @@ from service.export.__main__ import main as export
 from tests.kit.in_process import InProcess
 from tests.kit.language_models import messages, save_model, save_table
 from tests.kit.padding import padded_scorer
+from tests.training.test_replay import replay
 from training import evaluate, fit
 from training.config import FitConfig
 from training.data import DataOptions
@@ -58,8 +59,8 @@ def test_the_report_shows_texts_as_text(folder, frozen):
 def test_texts_are_served_replayed_exported_and_learnt_from(folder, flags, frozen, monkeypatch):
     database = f"sqlite:///{folder}/ledger.db"
     with InProcess(folder, "--database", database) as server:
-        command = [sys.executable, "-m", "training.replay", "--url", server.url]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        status, printed = replay(server.url)
+        assert status == 0, printed
         figures = frozen.manifest.held_out
         assert f"{figures.system_cost['deferral']:.2f}" in printed
         server.set_policy(audit_rate=1)

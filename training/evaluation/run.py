@@ -108,7 +108,7 @@ def evaluate_bundle(bundle: Bundle, config: EvaluateConfig) -> tuple[Evaluation,
     trial = prepare(bundle, store, config.data_overrides, config.expert, config.device, rule)
     evaluation = replace(
         evaluate(trial, goals),
-        guarantee=guarantee(trial, goals, store, config.device) if goals.guarantee else None,
+        guarantee=guarantee(trial, goals, store) if goals.guarantee else None,
         against=against(trial, other, goals, config.device) if other else None,
     )
     return as_agreement(evaluation) if trial.dataset.labels_are_answers else evaluation, trial

@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -48,8 +47,26 @@ def test_every_row_is_trained_on_and_tuned_on_yet_none_is_scored_by_a_network_th
     assert memorised.test.confidence.mean() < 0.65
 
 
-def test_a_report_tunes_on_the_scores_that_the_fit_did(memorised, tmp_path):
-    bundle = memorised.publish(store := Store(tmp_path), "noise")
+@pytest.fixture(scope="module")
+def published(memorised, tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("models"))
+    return memorised.publish(store, "noise"), store
+
+
+def test_a_report_finds_the_groups_through_the_recipe(published, data, tmp_path):
+    test = prepare(*published, {}, None, "cpu").test
+    assert set(np.unique(test.indices // 2, return_counts=True)[1]) == {2}
+    assert test.model_right.mean() == published[0].manifest.held_out.model_accuracy
+    # Only the column joins these rows.
+    table = pd.read_parquet(data.data)
+    table.assign(x0=table.x0 + 1, group=table.index // 10).to_parquet(new := tmp_path / "new.parquet")
+    test = prepare(*published, {"data": str(new)}, None, "cpu").test
+    assert set(np.unique(test.indices // 10, return_counts=True)[1]) == {10}
+
+
+def test_a_report_tunes_on_the_scores_that_the_fit_did(memorised, published, tmp_path):
+    store = Store(shutil.copytree(published[1].root, tmp_path / "models"))
+    bundle = store.open("noise")
     trial = prepare(bundle, store, {}, None, "cpu")
     assert bundle.manifest.recipe["folds"] == 5
     assert np.array_equal(trial.tuning.indices, memorised.rows.tuning)
@@ -89,17 +106,6 @@ def test_a_run_that_is_interrupted_in_a_fold_resumes(data, tmp_path, monkeypatch
     assert [line for line in said if "Resuming" in line] == [f"Resuming after epoch {n} of 2." for n in (2, 1)]
     assert torch.equal(resumed.rows.out_of_fold, unbroken.rows.out_of_fold)
     assert resumed.held_out(0.1) == unbroken.held_out(0.1)
-
-
-@pytest.mark.slow
-def test_two_processes_cross_fit_what_one_does(tmp_path):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    flags = ["--nproc-per-node", "2", "-m", "training.fit", "--epochs", "3", "--folds", "2", "--device", "cpu"]
-    done = subprocess.run([*torchrun, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    shared = Store(tmp_path / "models").open("default").manifest.held_out
-    alone = fitted(DataOptions(), epochs=3, folds=2).held_out(0.1)
-    np.testing.assert_allclose(shared.gain_percentiles, alone.gain_percentiles, atol=5e-3)
 
 
 @pytest.mark.parametrize(

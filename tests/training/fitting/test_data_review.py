@@ -1,7 +1,5 @@
 """What a fit says of its data, and of figures that the data can't support."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +9,6 @@ from model_store.store import Store
 from training import evaluate
 from training.config import FitConfig
 from training.data import DataOptions, load_dataset
-from training.evaluation.report.row_choice import prepare
 from training.fit import main
 from training.fitting.data_review import description
 from training.fitting.pipeline import fit
@@ -62,11 +59,14 @@ def test_many_classes_and_columns_take_a_few_lines(saved):
         assert phrase in said
 
 
-@pytest.mark.parametrize("one_column", [True, False])
-def test_labels_that_are_the_experts_answers_give_agreement_and_no_cost(table, saved, one_column, tmp_path, capsys):
+def test_one_column_may_be_both_the_label_and_the_experts_answer(table, saved):
+    model, _ = said_by_fit(data=DataOptions(data=saved(table), label_column="expert", ignore=("label",)))
+    assert model.labels_are_answers
+
+
+def test_labels_that_are_the_experts_answers_give_agreement_and_no_cost(table, saved, tmp_path, capsys):
     store = ["--store", str(tmp_path / "models")]
-    data = [saved(table.assign(label=table.expert)), *["--label-column", "expert", "--ignore", "label"] * one_column]
-    main(["--data", *data, "--arch", "linear", "--epochs", "1", *store])
+    main(["--data", saved(table.assign(label=table.expert)), "--arch", "linear", "--epochs", "1", *store])
     said = capsys.readouterr().out
     assert "the model agrees with the expert on" in said
     assert ("is right on" in said, "model alone" in said) == (False, False)
@@ -88,15 +88,3 @@ def test_an_expert_with_no_mistake_on_some_rows_is_doubted(table, saved):
 def test_a_c0_that_no_service_takes_gets_a_warning(table, saved, c0):
     _, said = said_by_fit(data=DataOptions(data=saved(table)), c0=c0, train_c0=0)
     assert ("c0 is at most 1,000" in said) == (c0 > 1000)
-
-
-def test_a_report_finds_the_groups_through_the_recipe(table, saved, tmp_path):
-    store, data = ["--store", str(tmp_path / "models")], saved(table.assign(patient=table.index // 8))
-    main(["--data", data, "--group-column", "patient", "--arch", "linear", "--epochs", "1", *store])
-    bundle = Store(store[1]).open("default")
-    test = prepare(bundle, Store(store[1]), {}, None, "cpu").test
-    assert set(np.unique(test.indices // 8, return_counts=True)[1]) == {8}
-    assert test.model_right.mean() == bundle.manifest.held_out.model_accuracy
-    new = saved(table.assign(x=table.x + 1, patient=table.index // 8 + 100))
-    test = prepare(bundle, Store(store[1]), {"data": shutil.move(new, str(tmp_path / "new.csv"))}, None, "cpu").test
-    assert set(np.unique(test.indices // 8, return_counts=True)[1]) == {8}

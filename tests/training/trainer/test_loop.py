@@ -17,6 +17,8 @@ from training.trainer.classifier import normalised_logits
 from training.trainer.loop import EarlyStopping, Examples, TrainingRun, augmented
 from training.trainer.recipes import PRESETS, Recipe
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(np.int64)
 
@@ -81,27 +83,31 @@ def test_a_resumed_run_equals_an_unbroken_one_and_other_settings_or_releases_are
         weights(checkpoint=path, **flags)
 
 
-def test_two_processes_train_the_model_that_one_does_and_publish_it_once(tmp_path):
+# Both fits share one start of the processes, which takes most of the time. The first joins them by itself. The second
+# finds them joined through a file, since torchrun's own store would still hold the first's addresses.
+_TWO_FITS = """
+import os
+from torch import distributed
+from training.fit import main
+
+main("--name folded --epochs 3 --folds 2 --device cpu".split())
+distributed.init_process_group("gloo", f"file://{os.getcwd()}/group", rank=int(os.environ["RANK"]), world_size=2)
+main("--name stopped --epochs 3 --patience 3 --device cpu".split())
+distributed.destroy_process_group()
+"""
+
+
+def test_two_processes_fit_what_one_does_with_folds_or_early_stopping_and_publish_it_once(tmp_path):
+    (tmp_path / "fits.py").write_text(_TWO_FITS)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [
-        *torchrun,
-        "--nproc-per-node",
-        "2",
-        "-m",
-        "training.fit",
-        "--epochs",
-        "3",
-        "--patience",
-        "3",
-        "--device",
-        "cpu",
-    ]
+    command = [*torchrun, "--nproc-per-node", "2", "fits.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert (done.stdout.count("Published"), done.stdout.count("Kept epoch")) == (1, 1)
-    alone = fit(FitConfig(epochs=3, patience=3, device="cpu"), Store("unused")).held_out(0.1)
-    shared = Store(tmp_path / "models").open("default").manifest.held_out
-    np.testing.assert_allclose(shared.gain_percentiles, alone.gain_percentiles, atol=2e-3)
+    assert [done.stdout.count(each) for each in ("Published folded", "Published stopped", "Kept epoch")] == [1, 1, 1]
+    for name, flags, tolerance in [("folded", {"folds": 2}, 5e-3), ("stopped", {"patience": 3}, 2e-3)]:
+        alone = fit(FitConfig(epochs=3, device="cpu", **flags), Store("unused")).held_out(0.1)
+        shared = Store(tmp_path / "models").open(name).manifest.held_out
+        np.testing.assert_allclose(shared.gain_percentiles, alone.gain_percentiles, atol=tolerance)
 
 
 def test_augmentation_only_shifts_and_mirrors():
