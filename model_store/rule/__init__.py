@@ -2,7 +2,6 @@
 
 from model_store.rule.costs import Cost, mistake_costs, per_hundred, realized_costs, system_cost
 from model_store.rule.gains import NOBODY, OUTSIDE, Assessment, Decisions, assess, choose, defers, ranked, run_chains
-from model_store.rule.gains import run_chains as play  # SHIM
 from model_store.rule.rule import MAX_C0, Pricing, Rule
 
 __all__ = [
@@ -19,7 +18,6 @@ __all__ = [
     "defers",
     "mistake_costs",
     "per_hundred",
-    "play",  # SHIM
     "ranked",
     "realized_costs",
     "run_chains",

@@ -28,10 +28,6 @@ class Capacity:
     quotes: dict[str, Quote] = field(default_factory=dict)  # What asking each expert would cost, with its price.
     barred: dict[str, str] = field(default_factory=dict)  # Whom one client's limits keep it from asking, and why.
 
-    @property
-    def purses(self) -> dict[str | None, Allowance]:  # SHIM
-        return self.spend_caps
-
     def tightest(self, name: str) -> Allowance | None:
         """Returns the tightest of the caps on this expert in particular.
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from model_store.bundle import MODEL_FILE
 from model_store.rule import MAX_C0, Rule
-from model_store.runtime import Device
 from model_store.store import Store
 from training.data import NOT_ASKED
 from training.data.splits import leaked_rows
@@ -49,7 +48,7 @@ class Guarantee:
     assumptions: list[str] = field(default_factory=list)
 
 
-def guarantee(trial: Trial, goals: Goals, store: Store, device: Device = "cpu") -> Guarantee:  # SHIM: drop device
+def guarantee(trial: Trial, goals: Goals, store: Store) -> Guarantee:
     assert goals.guarantee is not None
     trial = _untouched(trial, store)
     rows = trial.test.routed.for_goals(goals.c0, trial.dataset.groups[trial.test.indices])
