@@ -100,7 +100,7 @@ class Report:
 
     def save(self, path: _Path) -> None:
         """Writes the page, which needs no other file."""
-        write_private(Path(path), self.html.encode())
+        write_private(Path(path), self.html.encode(errors="replace"))  # It shows inputs, which may be any text.
 
     def __repr__(self) -> str:
         return self.text

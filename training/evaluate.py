@@ -26,7 +26,8 @@ class _ConfigWithFiles(EvaluateConfig):
 
 def _write(path: Path, content: str) -> None:
     try:
-        write_private(path, content.encode())  # A report shows some of the inputs.
+        # A report shows some of the inputs, and one from JSON may hold half of a surrogate pair.
+        write_private(path, content.encode(errors="replace"))
     except OSError as error:
         raise DeferralError(f"can't write {path} ({error.strerror})") from error
 

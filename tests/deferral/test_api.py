@@ -1,6 +1,7 @@
 """`import deferral`."""
 
 import html
+import json
 import os
 import re
 import subprocess
@@ -21,9 +22,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import deferral
+from model_store.inputs import Feature, RowSpec
 from tests.kit.bundles import EASY, HARD, ROW, publish, publish_team, publish_text, team_row
 from tests.kit.in_process import InProcess
 from tests.test_package import TRAIN_EXTRA, hiding
+from training import evaluate
 from training.data import DataOptions, load_dataset
 from training.frames import as_source
 
@@ -60,6 +63,16 @@ def test_the_report_is_text_a_page_and_figures(example, tmp_path):
     report.save(tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text().lstrip().startswith("<!doctype html>")
     assert [each.name for each in example.folder.iterdir() if "evaluation" in each.name] == []
+
+
+def test_a_report_is_written_though_an_input_that_it_shows_is_not_valid_unicode(tmp_path):
+    publish(tmp_path, spec=RowSpec(features=(*ROW.features[:2], Feature(name="class", categories=("a", "b")))))
+    cells = {"expert_accuracy": 0.9, "class": "caf\udce9", "label": "cat", "expert": "dog"}
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text("\n".join(json.dumps(cells | {"confidence": each / 100}) for each in range(40, 100)))
+    evaluate.main(["--store", str(tmp_path), "--data", str(rows), "--html", str(tmp_path / "command.html")])
+    deferral.evaluate(data=rows, store=tmp_path).save(tmp_path / "saved.html")
+    assert all("caf?" in (tmp_path / f"{name}.html").read_text() for name in ("command", "saved"))
 
 
 def test_other_rows_are_evaluated_under_other_terms(example):

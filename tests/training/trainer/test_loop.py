@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 from functools import partial
@@ -83,24 +84,24 @@ def test_a_resumed_run_equals_an_unbroken_one_and_other_settings_or_releases_are
         weights(checkpoint=path, **flags)
 
 
-# Both fits share one start of the processes, which takes most of the time. The first joins them by itself. The second
-# finds them joined through a file, since torchrun's own store would still hold the first's addresses.
+# Both fits share one start of the processes, which takes most of the time. For the second they meet at another port,
+# since torchrun's own store would still hold the first's addresses.
 _TWO_FITS = """
-import os
-from torch import distributed
+import os, sys
 from training.fit import main
 
 main("--name folded --epochs 3 --folds 2 --device cpu".split())
-distributed.init_process_group("gloo", f"file://{os.getcwd()}/group", rank=int(os.environ["RANK"]), world_size=2)
+os.environ.update(MASTER_PORT=sys.argv[1], TORCHELASTIC_USE_AGENT_STORE="False")
 main("--name stopped --epochs 3 --patience 3 --device cpu".split())
-distributed.destroy_process_group()
 """
 
 
 def test_two_processes_fit_what_one_does_with_folds_or_early_stopping_and_publish_it_once(tmp_path):
     (tmp_path / "fits.py").write_text(_TWO_FITS)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [*torchrun, "--nproc-per-node", "2", "fits.py"]
+    command = [*torchrun, "--nproc-per-node", "2", "fits.py", str(port)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert [done.stdout.count(each) for each in ("Published folded", "Published stopped", "Kept epoch")] == [1, 1, 1]
