@@ -160,7 +160,8 @@ def _argument_settings(field: FieldInfo, *, repeats: bool) -> dict[str, Any]:
         settings = {"action": "extend" if repeats else "store", "nargs": "+" if ... in items else len(items)}
         kind = _bare_type(items[0])
     if get_origin(kind) is Literal:
-        settings |= {"choices": get_args(kind), "type": type(get_args(kind)[0])}
+        # Sorted, since typing's cache may give the order in which another module wrote the same values.
+        settings |= {"choices": sorted(get_args(kind)), "type": type(get_args(kind)[0])}
     return settings
 
 

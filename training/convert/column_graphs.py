@@ -8,8 +8,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from training.networks.onnx_base.feed import Nodes
-from training.networks.onnx_graphs import IR_VERSION, OPSET, prefixed
+from training.networks.onnx_graphs import IR_VERSION, OPSET, GraphBuilder, prefixed
 
 _ML = "ai.onnx.ml"
 
@@ -19,7 +18,7 @@ def as_matrix(rows: Any, *, coded: bool = True) -> onnx.ModelProto:
 
     If `coded`, a category becomes its position, and an unseen one a gap.
     """
-    add, inputs, parts = Nodes("columns"), [], []
+    add, inputs, parts = GraphBuilder("columns"), [], []
     for name, kind in rows.dtypes.items():
         if coded and kind.name == "category":
             words = [str(each) for each in kind.categories]
@@ -47,7 +46,7 @@ def with_input_names(model: onnx.ModelProto, names: Sequence[str]) -> onnx.Model
 
 def zeros_as_gaps(model: onnx.ModelProto, columns: NDArray[np.bool_]) -> onnx.ModelProto:
     """Makes a zero in these output `columns` a missing value, as XGBoost reads a sparse matrix."""
-    add, output = Nodes("sparse"), model.graph.output[0]
+    add, output = GraphBuilder("sparse"), model.graph.output[0]
     values = add("Cast", output.name, to=TensorProto.FLOAT)
     absent = add("And", add("Equal", values, np.zeros((), np.float32)), columns)
     output.name = add("Where", absent, np.array(np.nan, np.float32), values)

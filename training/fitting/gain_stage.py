@@ -11,8 +11,8 @@ from training.config import FitConfig
 from training.data import Dataset
 from training.fitting.row_division import answers_as_labels
 from training.fitting.weighting import calibration_weights
+from training.gain.answers import TeamAnswers
 from training.gain.calibration import Calibration
-from training.gain.channels.team import Team
 from training.gain.gain_head import GainHead
 from training.gain.rules import RULES
 from training.gain.tuning_rows import TuningRows
@@ -70,7 +70,7 @@ def fitted_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows, em
             sample,
             raw,
             input_features,
-            Team.of(dataset.experts, dataset.answers, dataset.labels, checked),
+            TeamAnswers.of(dataset.experts, dataset.answers, dataset.labels, checked),
             reads_gain=gain_head.rule.has_own_score,
             # With costs the label is the cheapest, and no longer the classifier's own, in any case.
             may_relabel=config.costs is not None,

@@ -74,8 +74,8 @@ def fit_and_publish(request: FitRequest, notify: Callable[[str], None] = print) 
     else:
         fitted = fit(_with_stated_classes(request, store, notify), store, notify, name)
         print("Exporting to ONNX and checking the graph against torch…", flush=True)
-        data = fitted.config.data
-        bundle = fitted.publish(store, name, {"data": data and with_cached_tables(data).model_dump(mode="json")})
+        data = with_cached_tables(fitted.config.data).model_dump(mode="json") if fitted.config.data else None
+        bundle = fitted.publish(store, name, {"data": data})
         notify(full_summary(fitted, bundle.manifest))
     notify(f"\nPublished {bundle.reference} in {bundle.path}.")
     if request.promote:
