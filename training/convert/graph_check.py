@@ -47,7 +47,7 @@ class GraphDifference(NamedTuple):
         return labels + (f" and a probability moves by up to {self.largest:.2g}" if self.largest else "")
 
 
-class _Probe(NamedTuple):
+class _OddValueTrial(NamedTuple):
     """The model's answers when every row has this value in one column."""
 
     column: str
@@ -94,14 +94,14 @@ class GraphCheck:
         return base.network(None, lambda _: None, encoded.tensors[self._probed]), encoded.tensors
 
     @cached_property
-    def _probes(self) -> list[_Probe]:
+    def _probes(self) -> list[_OddValueTrial]:
         rows, found = self._own.sample.iloc[self._probed], []
         for name, column in self._own.sample.items():
             for value in _odd_values(column):
                 changed = rows.copy(deep=False)
                 changed[name] = value
                 try:
-                    found.append(_Probe(name, value, self._own.predictions(changed)))
+                    found.append(_OddValueTrial(name, value, self._own.predictions(changed)))
                 except Exception:  # The model has no answer to differ from.
                     continue
         return found
