@@ -11,8 +11,8 @@ from model_store.rule import Pricing, Rule, ranked
 from model_store.rule.channels import Beliefs, Channels
 from model_store.rule.costs import CostTable
 from model_store.rule.rule import GRAPH_COLUMNS
-from training.gain.channels.confusion import Confusion
-from training.gain.channels.team import Answers
+from training.gain.answers import CheckedAnswers
+from training.gain.channels.confusion import ConfusionCounts
 
 _EXPERTS = 5
 _ANSWERS = 20_000
@@ -25,7 +25,7 @@ def simulated(classes: int, random: np.random.Generator) -> Channels:
     experts, truths = (random.integers(count, size=_ANSWERS) for count in (_EXPERTS, classes))
     given = (truths + (random.random(_ANSWERS) > _ACCURACY) * random.integers(1, 11, _ANSWERS)) % classes
     confusion, every = (
-        Confusion(Answers(experts, np.arange(_ANSWERS), truths, given), _EXPERTS, classes),
+        ConfusionCounts(CheckedAnswers(experts, np.arange(_ANSWERS), truths, given), _EXPERTS, classes),
         np.arange(classes),
     )
     logs = np.array([confusion.mistakes(np.full(classes, expert), every) for expert in range(_EXPERTS)])

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError, InputError
+from model_store.files import write_private
 from model_store.inputs.python_values import encoded_values, input_columns
-from model_store.private import write_private
 from model_store.runtime import Device
 from model_store.store import Store, default_root
 from service.offline import Decision, OfflineDecider, OfflineModel, policy_for, unapplied

@@ -5,12 +5,12 @@ import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from model_store.cases_table import ID, SAMPLING_PROBABILITY
 from model_store.errors import DeferralError
 from model_store.flags import validated
 from model_store.rule import Pricing
 from model_store.spelling import same
 from model_store.store import Store
+from model_store.table_format import ID, SAMPLING_PROBABILITY
 from service.accounting.decision import first_id_at
 from service.export.cases import FairSample, NoCasesError, export_cases, fair_sample
 from service.ledger import Transaction, decisions, policies

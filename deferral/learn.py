@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 
 from model_store.errors import exit_on_error
+from model_store.files import draft_folder
 from model_store.flags import Parser
-from model_store.private import draft_folder
 from model_store.store import default_root
 from service.settings import DatabaseSettings
 from training.command_line import GoalOptions, needs_extra

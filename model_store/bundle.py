@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from model_store.channels import CHANNELS_FILE, DEPENDENCE_FILE, Channels
 from model_store.errors import BundleError
 from model_store.files import file_digest, flush_to_disk
 from model_store.manifest import FORMAT_VERSION, Manifest, upgraded
+from model_store.rule.channels import CHANNELS_FILE, DEPENDENCE_FILE, Channels
 
 MODEL_FILE = "model.onnx"
 MANIFEST_FILE = "manifest.json"

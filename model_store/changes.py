@@ -79,9 +79,6 @@ def beyond(names: Iterable[str], others: Iterable[str]) -> list[str]:
     return [name for name in names if fold(name) not in known]
 
 
-listed = quoted  # SHIM
-
-
 def _keys(names: Iterable[str]) -> frozenset[str]:
     return frozenset(map(fold, names))
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
-from model_store.costs import CostTable
 from model_store.inputs import InputSpec
+from model_store.rule.costs import CostTable
 from model_store.spelling import fold
 
 FORMAT_VERSION = 3

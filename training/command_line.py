@@ -11,8 +11,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from model_store.costs import CostsError, CostTable, checked_costs, read_costs, with_text_keys
 from model_store.flags import flag
+from model_store.rule.costs import CostsError, CostTable, checked_costs, read_costs, with_text_keys
 from model_store.runtime import Device
 from model_store.store import default_root
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from model_store.errors import DeferralError, exit_on_error
+from model_store.files import write_private
 from model_store.flags import Parser, flag, validated
-from model_store.private import write_private
 from model_store.store import Store
 from training.command_line import needs_extra
 

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow
 from pyarrow import parquet
 
-from model_store.durable import replacing
 from model_store.errors import InputError
+from model_store.files import replacing
 from model_store.inputs.in_bulk import plain_value
 from model_store.inputs.python_values import column_cells, column_names, image_bytes, is_frame
 from model_store.spelling import fold

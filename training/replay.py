@@ -14,13 +14,13 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from deferral_client import Client
-from model_store.channels import DEFAULT_EXPERT
-from model_store.costs import cost_matrix
 from model_store.errors import DeferralError, exit_on_error
 from model_store.files import write_private
 from model_store.flags import Parser
 from model_store.inputs import KINDS, InputSpec
 from model_store.manifest import FittedRows
+from model_store.rule.channels import DEFAULT_EXPERT
+from model_store.rule.costs import cost_matrix
 from training.command_line import needs_extra
 from training.service_client import connect, explained, readable_policy, served_model
 
@@ -31,7 +31,7 @@ with needs_extra("train"):
     from training.data.dataset import LEFT_OUT, SPLITS
     from training.data.experts import with_experts_of, with_remote_expert
     from training.evaluation.fitted_rows import FitRecord, match_rows
-    from training.served_row import Outcome, Player
+    from training.served_row import ReplayedRow, RowReplayer
 
 _COLUMNS = ("label_column", "expert_column", "expert_name_column", "image_column", "text_column")
 
@@ -83,12 +83,12 @@ def _without_fitted_rows(fit: FitRecord, dataset: Dataset, options: DataOptions)
     return replace(dataset, splits=splits)
 
 
-def _player(client: Client, served: dict[str, Any], dataset: Dataset, arguments: argparse.Namespace) -> Player:
+def _player(client: Client, served: dict[str, Any], dataset: Dataset, arguments: argparse.Namespace) -> RowReplayer:
     policy = readable_policy(client, needed=arguments.answer) if arguments.answer or served.get("channels") else {}
     if policy is None:
         print("Caution: this key may not read the policy, so mistakes are scored at the bundle's own costs.")
         policy = {"costs": served["costs"]}
-    return Player(
+    return RowReplayer(
         client,
         dataset,
         served.get("experts", {}),
@@ -100,9 +100,9 @@ def _player(client: Client, served: dict[str, Any], dataset: Dataset, arguments:
     )
 
 
-def _send_all(player: Player, rows: list[int], concurrency: int) -> Iterator[Outcome]:
+def _send_all(player: RowReplayer, rows: list[int], concurrency: int) -> Iterator[ReplayedRow]:
     # Executor.map would read every input into memory at the start.
-    waiting: deque[Future[Outcome]] = deque()
+    waiting: deque[Future[ReplayedRow]] = deque()
     pool = ThreadPoolExecutor(concurrency)
     try:
         for row, raw in zip(rows, player.dataset.inputs.raw(rows), strict=True):
@@ -135,7 +135,7 @@ def _save_sample(dataset: Dataset, row: int, path: Path) -> None:
     print(f"Saved the {dataset.inputs.kind} with the highest gain, of class {label}, as {path}.")
 
 
-def _report(outcomes: list[Outcome], expert: str, answer: bool, measure: str) -> None:
+def _report(outcomes: list[ReplayedRow], expert: str, answer: bool, measure: str) -> None:
     print(f"requests       {len(outcomes)}")
     print(f"deferral rate  {np.mean([each.deferred for each in outcomes]):.1%}")
     print(f"{measure:<15}{np.mean([each.right for each in outcomes]):.1%}")

@@ -116,7 +116,3 @@ class RowReplayer:
 
 def _last_expert(decision: Decision) -> str:
     return decision.consultations[-1].expert
-
-
-Outcome = ReplayedRow  # SHIM
-Player = RowReplayer  # SHIM

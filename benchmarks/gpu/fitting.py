@@ -17,7 +17,7 @@ _LEAST_ACCURACY = 0.5
 def checks(plan: Plan) -> Iterator[Finding]:
     import transformers
 
-    from training.fitting.device import chosen_device
+    from training.trainer.device import chosen_device
 
     device, reason = chosen_device(plan.device)
     yield Finding("Device", "passed", f"{device}: {reason}")

@@ -5,15 +5,16 @@ import time
 from collections.abc import Sequence
 from itertools import cycle, islice
 
+from joblib import cpu_count
+
 from benchmarks.serving.load import Load, encoded
 from benchmarks.serving.servers import Served
 from model_store.runtime import Runtime
 from model_store.store import Store
-from service.scheduling.hardware import usable_cpus
 
 
 def bare_loop(served: Served, bodies: Sequence[bytes], batch: int, seconds: int, processes: int = 0) -> Load:
-    processes = processes or usable_cpus()
+    processes = processes or cpu_count()
     bundle, fork = Store(served.store).open(served.model), multiprocessing.get_context("fork")
     warm, rates = fork.Barrier(processes), fork.SimpleQueue()
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import platformdirs
 from huggingface_hub import hf_hub_download
+from joblib import cpu_count
 
 from benchmarks.serving.load import as_body, as_json
 from benchmarks.serving.servers import Running, Served
-from service.scheduling.hardware import usable_cpus
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _ENCODER_IN_ONNX = "Xenova/all-MiniLM-L6-v2"
@@ -87,8 +87,8 @@ PEERS = {
 
 def start(name: str, served: Served, body: bytes, batch: int) -> Running:
     peer = PEERS[name]
-    workers = usable_cpus() if peer.forks else 1
-    threads = usable_cpus() // workers
+    workers = cpu_count() if peer.forks else 1
+    threads = cpu_count() // workers
     settings = served._asdict() | {"workers": workers, "batch": batch, "threads": threads}
     settings |= {"runs": peer.runs, "encoder": ENCODER}
     env = {f"BENCHMARK_{key.upper()}": str(value) for key, value in settings.items()}

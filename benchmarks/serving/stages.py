@@ -9,19 +9,20 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from joblib import cpu_count
+
 from benchmarks.serving.figures import print_table
 from benchmarks.serving.limit import bare_loop
 from benchmarks.serving.load import encoded, wrk
 from benchmarks.serving.plan import Plan
 from benchmarks.serving.servers import Running
 from model_store.runtime import Runtime
-from service.scheduling.hardware import usable_cpus
 
 _HTTP, _DECODING, _MODEL = "HTTP, sockets and the event loop", "Decoding", "The model"
 # In a request's order. A sample counts for the innermost of its frames, "function (file:line)", that has a mark.
 _STAGES = {
     _HTTP: ("service/process/", "uvicorn/"),
-    "Parsing the body": ("Express.take (",),
+    "Parsing the body": ("service/api/predict/",),
     _DECODING: ("service/models/decoding.py",),
     "Batching and threads": (
         "service/prediction/pipeline.py",
@@ -29,11 +30,11 @@ _STAGES = {
         "scoring.py",
         "futures/thread.py",
     ),
-    _MODEL: ("model_store/runtime.py",),
-    "The rule": ("service/policy/rulebook.py",),
+    _MODEL: ("model_store/runtime/",),
+    "The rule": ("service/policy/ranking.py", "model_store/rule/"),
     "Limits, and making the decision": ("_Batch.", "Decider."),
     "Writing the ledger": ("service/ledger/",),
-    "Building the reply": ("Express._reply (",),
+    "Building the reply": ("Outcome.document (", "decisions_response ("),
     "Metrics": ("prometheus_client/",),
 }
 _CONNECTIONS, _BATCH = 128, 32
@@ -97,5 +98,5 @@ def _bare(plan: Plan, model: str, bodies: Sequence[bytes]) -> dict[str, float]:
         decoded = time.process_time_ns()
         runtime.score(tensors)
         nanoseconds.update({_DECODING: decoded - started, _MODEL: time.process_time_ns() - decoded})
-    microseconds = usable_cpus() / bare_loop(plan.served(model), bodies, _BATCH, plan.seconds).rate * 1e6
+    microseconds = cpu_count() / bare_loop(plan.served(model), bodies, _BATCH, plan.seconds).rate * 1e6
     return {name: microseconds * each / nanoseconds.total() for name, each in nanoseconds.items()}

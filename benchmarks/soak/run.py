@@ -22,7 +22,7 @@ from benchmarks.soak.mocks import MockExperts
 from benchmarks.soak.users import Client, Operator, Reviewer
 from model_store.store import Store
 from service.api.callers import create_key
-from service.ledger import quotas
+from service.ledger.keys import Quota, set_quota
 from service.ledger.schema import open_ledger
 from tests.kit.postgresql import Postgresql
 from tests.kit.server import Server, inherited
@@ -40,7 +40,7 @@ class Run(NamedTuple):
     seconds: float  # Of the traffic.
     stats: dict[str, dict[str, Any]]  # For all time and for a window around the run, which have separate totals.
     bill: list[dict[str, str]]  # The export of the consultations.
-    quota: quotas.Quota  # The first client's.
+    quota: Quota  # The first client's.
 
 
 def soak(folder: Path, postgresql: Postgresql | None, requests: int, faults: int) -> Run:
@@ -50,7 +50,7 @@ def soak(folder: Path, postgresql: Postgresql | None, requests: int, faults: int
     roles |= {f"reviewer-{each}": "reviewer" for each in range(_REVIEWERS)}
     with open_ledger(url, create=True) as ledger, ledger.write() as transaction:
         keys = {name: create_key(transaction, name, role) for name, role in roles.items()}
-        quotas.put(transaction, client_name(0), quota := scenario.quota(requests))
+        set_quota(transaction, client_name(0), quota := scenario.quota(requests))
     flags = ("--database", url, "--experts", "experts.toml", "--workers", WORKERS, "--lease-seconds", 3)
     with contextlib.ExitStack() as stack:
         mocks = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

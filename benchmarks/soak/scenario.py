@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
-from service.ledger.quotas import Quota
+from service.ledger.keys import Quota
 from tests.kit.bundles import CLASSES, publish_team
 
 PEOPLE, LARGE, PARTNER, LLM = EXPERTS = ("people", "large", "partner", "llm")

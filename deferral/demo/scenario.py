@@ -15,7 +15,7 @@ from model_store.rule import Pricing
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions
-from training.evaluation.comparison import Comparison, compare
+from training.evaluation.comparison import StrategyComparison, compare
 from training.evaluation.pricing import report_rule
 from training.evaluation.scoring import scored
 from training.fitting.fitted_model import FittedModel
@@ -81,7 +81,7 @@ def fit_model(table: Path, store: Store, seed: int) -> FittedModel:
     return fit(FitConfig(data=data, arch="linear", c0=C0, folds=1, seed=seed, device="cpu"), store, lambda _: None)
 
 
-def comparison(fitted: FittedModel, *, hindsight: bool = False) -> Comparison:
+def comparison(fitted: FittedModel, *, hindsight: bool = False) -> StrategyComparison:
     """Compares the strategies on the test rows. With `hindsight`, the rivals are tuned on those rows too."""
     assert fitted.rows is not None
     pricing = Pricing(C0, expert_c0s={name: each.c0 for name, each in REVIEWERS.items()})

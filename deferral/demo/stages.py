@@ -11,7 +11,7 @@ from deferral.demo import scenario
 from model_store.errors import DeferralError
 from model_store.store import Store
 from training import replay
-from training.evaluation.comparison import Comparison
+from training.evaluation.comparison import StrategyComparison
 
 _MODEL, _EXPERTS, _VERDICT = "demo", "simulated-reviewers.toml", "verdict.txt"
 SAMPLE = "digit.png"
@@ -58,7 +58,7 @@ def fill_once(url: str, folder: Path) -> None:
     print(f"Sent {_ROWS_LEFT_WAITING} more digits, and left their cases for you to review.")
 
 
-def _verdict(comparison: Comparison, rows: int) -> str:
+def _verdict(comparison: StrategyComparison, rows: int) -> str:
     """Returns the demo's result in words."""
     results, threshold = comparison.results, comparison.tuned["confidence_threshold"]
     rival, saving = results["confidence_threshold"].system_cost.value, results["confidence_threshold"].saving

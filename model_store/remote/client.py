@@ -233,7 +233,3 @@ def _key_from(variable: str, setting: str) -> str:
     if not (key and key.isascii() and key.isprintable()):
         raise DeferralError(f"{setting} must name an environment variable that is set to the key")
     return key
-
-
-Client = RemoteClient  # SHIM
-parsed = parse_or_none  # SHIM

@@ -69,8 +69,3 @@ def _entry(name: str, table: object) -> ExpertEntry:
     options = dict(table)
     kind = fold(str(options.pop("kind", "")))
     return ExpertEntry(name, kind, {field: options.pop(field) for field in _SEEDS if field in options}, options)
-
-
-Entry = ExpertEntry  # SHIM
-naming = errors_naming  # SHIM
-validated = validate_options  # SHIM

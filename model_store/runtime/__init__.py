@@ -13,8 +13,8 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from model_store.channels import Beliefs
 from model_store.errors import BundleError, DeviceError
+from model_store.rule.channels import Beliefs
 from model_store.runtime import cuda
 from model_store.runtime.fixed_batches import FixedBatches
 from model_store.runtime.text_batches import by_length

@@ -169,7 +169,3 @@ def _uneven(what: str, among_checked: int, checked: int, among_all: int, scored:
     if abs(among_checked - checked * usual) <= _UNEVEN * spread + 1:
         return None
     return f"{what} {among_checked / checked:.1%} of the requests with truth, and {usual:.1%} of all"
-
-
-Pair = LabelPair  # SHIM
-Comparison = ShadowComparison  # SHIM

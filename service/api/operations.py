@@ -9,9 +9,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field, JsonValue
 
 from model_store.changes import Interface
-from model_store.costs import CostTable
 from model_store.inputs import InputSpec
 from model_store.manifest import FittedExpert, FittedRows, HeldOut, Precision
+from model_store.rule.costs import CostTable
 from model_store.spelling import fold
 from service.api.decisions import ExpertName
 from service.api.dependencies import (
@@ -85,7 +85,7 @@ async def get_model(model: CurrentModel, experts: CurrentExperts, dispatcher: Cu
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def get_metrics(scrapes: CurrentScrapes) -> Response:
-    """For Prometheus. Counters cover every worker."""
+    """Returns the metrics for Prometheus. Counters cover every worker."""
     return Response(await scrapes.exposition(), media_type=CONTENT_TYPE_LATEST)
 
 

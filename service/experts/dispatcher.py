@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from model_store.changes import beyond, listed
+from model_store.changes import beyond, quoted
 from model_store.errors import DeferralError
 from model_store.rule.costs import named_classes
 from service.accounting.decision import Decision
@@ -120,6 +120,6 @@ class Dispatcher:
         """
         self.model.costs_warning = None
         if lacking := beyond(named_classes(policy.costs), ranker.classes):
-            warning = f"the policy's costs name {listed(lacking)}, which {ranker.reference} lacks and decides without"
+            warning = f"the policy's costs name {quoted(lacking)}, which {ranker.reference} lacks and decides without"
             self.model.costs_warning = warning
             log.warning(warning)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from model_store.changes import Interface, beyond, listed, mismatch
+from model_store.changes import Interface, beyond, mismatch, quoted
 from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions, UnusableAnswerError
@@ -58,9 +58,9 @@ class ModelExpert(Expert):
     def warning(self) -> str | None:
         its, served = self._model.bundle, self._served.bundle
         if lacking := beyond(served.manifest.classes, its.manifest.classes):
-            return f"the expert {its.reference} never answers {listed(lacking)}, which {served.reference} has"
+            return f"the expert {its.reference} never answers {quoted(lacking)}, which {served.reference} has"
         if unknown := beyond(its.manifest.classes, self._served.classes.every):
-            return f"the expert {its.reference} fails when it answers {listed(unknown)}, which {served.reference} lacks"
+            return f"the expert {its.reference} fails when it answers {quoted(unknown)}, which {served.reference} lacks"
         return None
 
     @property

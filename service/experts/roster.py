@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from model_store.errors import DeferralError
 from model_store.remote.answers import ExpertOptions
-from model_store.remote.experts_file import naming, read_experts, validated
+from model_store.remote.experts_file import errors_naming, read_experts, validate_options
 from model_store.rule.channels import DEFAULT_EXPERT
 from service.experts import KINDS
 from service.experts.protocol import Expert, ExpertResources
@@ -70,11 +70,13 @@ def from_file(path: Path, defaults: Mapping[str, object]) -> list[ExpertConfig]:
     shared = {name: value for name, value in defaults.items() if name not in _NOT_FOR_A_FILE}
     configs = []
     for entry in read_experts(path):
-        with naming(path, entry.name):
+        with errors_naming(path, entry.name):
             if (kind := KINDS.get(entry.kind)) is None:
                 raise DeferralError(f"kind must be one of {', '.join(KINDS)}")
             options = _options(kind, shared, entry.options)
-            configs.append(ExpertConfig(entry.name, kind, options, validated(ExpertPolicy, entry.seeds), in_file=True))
+            configs.append(
+                ExpertConfig(entry.name, kind, options, validate_options(ExpertPolicy, entry.seeds), in_file=True)
+            )
     return configs
 
 
@@ -90,4 +92,4 @@ def team_of(members: Sequence[Member], defaults: Mapping[str, object], *, queue_
 
 def _options(kind: type[Expert], defaults: Mapping[str, object], given: Mapping[str, object]) -> ExpertOptions:
     known = {name: value for name, value in defaults.items() if name in kind.Options.model_fields}
-    return validated(kind.Options, {**known, **given})
+    return validate_options(kind.Options, {**known, **given})

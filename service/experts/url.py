@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from model_store.inputs import Input
 from model_store.remote.answers import Answer, Quote
-from model_store.remote.client import Client, RemoteOptions
+from model_store.remote.client import RemoteClient, RemoteOptions
 from model_store.remote.url import UrlClient, UrlOptions
 from service.experts.protocol import Expert, ExpertResources, Referral
 from service.models.lineage import ClassNames
@@ -16,7 +16,7 @@ class RemoteExpert(Expert):
 
     handover = Handover.IN_REPLY
     times_its_calls = True
-    client: ClassVar[type[Client]]
+    client: ClassVar[type[RemoteClient]]
 
     def __init__(self, options: RemoteOptions, resources: ExpertResources) -> None:
         self._served, self._sends_context = resources.served, options.send_context

@@ -10,7 +10,7 @@ from itertools import takewhile
 import numpy as np
 
 from model_store.bundle import Bundle, peek_manifest
-from model_store.changes import Interface, compare, leeway, listed
+from model_store.changes import Interface, compare, leeway, quoted
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS
 from model_store.inputs.kind import Leeway
@@ -160,5 +160,5 @@ def _require_gaps_work(scorer: Scorer, optional: frozenset[str]) -> None:
         scores = scorer.runtime.score(tensor[None])
         if np.isfinite(scores.probabilities).all() and np.isfinite(scores.gain).all():
             return
-    names = listed([features[index].name for index in gaps])
+    names = quoted([features[index].name for index in gaps])
     raise DeferralError(f"{scorer.bundle.reference} can't score a request without {names}; restart once all send it")

@@ -14,7 +14,7 @@ from model_store.errors import BundleError
 from model_store.inputs import Tensor
 from model_store.rule.rule import GRAPH_COLUMNS, pack
 from model_store.runtime import Device, Runtime
-from model_store.text_batches import holds_texts, next_batch
+from model_store.runtime.text_batches import holds_texts, next_batch
 from service.errors import ModelError, UnavailableError
 from service.models.lineage import ClassNames
 from service.monitoring import metrics

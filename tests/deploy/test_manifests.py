@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from deferral import learn
-from service.api.access import PUBLIC, RULES
+from service.api.middleware.access import PUBLIC, RULES
 from service.experts import KINDS
 from service.process.worker import DRAIN_SECONDS
 from service.settings import Settings

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from service.api.access import PUBLIC, RULES
 from service.api.app import create_api
+from service.api.middleware.access import PUBLIC, RULES
 from service.settings import Settings
 from tests.docs import commands
 from tests.releases.surface import flag_facts

@@ -13,10 +13,10 @@ import onnx
 import onnx.parser
 from PIL import Image
 
-from model_store.channels import Channels
 from model_store.inputs import Feature, ImageSpec, RowSpec, ScoreSpec, TextSpec
 from model_store.inputs.text import TOKENIZER_FILE
 from model_store.manifest import FittedExpert, Manifest
+from model_store.rule.channels import Channels
 from model_store.store import Store
 from tests.kit.language_models import tokenizer
 

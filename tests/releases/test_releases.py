@@ -12,7 +12,7 @@ import pytest
 
 import deferral
 from model_store.store import Store
-from service.accounting.shadow import Pair, ShadowTotals
+from service.accounting.shadow import LabelPair, ShadowTotals
 from service.api.app import create_api
 from service.ledger import Ledger, keys, shadows
 from service.ledger.tables import file_values, metadata
@@ -137,7 +137,9 @@ def test_a_sqlite_database_moves_to_postgresql_whole_once_and_only_when_stopped(
         assert server.get("/readyz") == {"status": "ok"}
     with closing(Ledger(source)) as ledger, ledger.write() as transaction:  # For the tables that a release left empty.
         shadows.choose(transaction, "default@2", None)
-        shadows.append(transaction, 1, [Pair("id", "cat", "dog", True)], {1: ShadowTotals(scored=1, shadow_cost=0.5)})
+        shadows.append(
+            transaction, 1, [LabelPair("id", "cat", "dog", True)], {1: ShadowTotals(scored=1, shadow_cost=0.5)}
+        )
         shadows.clear(transaction)
         keys.set_quota(transaction, "shop", keys.Quota(min_c0=0.1))
         transaction.connection.execute(file_values.insert().values(expert="former", price=1))

@@ -6,8 +6,8 @@ import pytest
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
 
-from model_store.costs import cost_matrix
 from model_store.rule import NOBODY, assess, choose
+from model_store.rule.costs import cost_matrix
 from model_store.runtime import Runtime
 from model_store.store import Store
 from training.fit import main

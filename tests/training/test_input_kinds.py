@@ -1,8 +1,8 @@
 import pytest
 
 from model_store.inputs import KINDS
+from training.config import FitConfig
 from training.data import DataOptions
-from training.fitting.config import FitConfig
 from training.input_kinds import TRAINING_KINDS
 
 

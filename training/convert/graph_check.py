@@ -16,7 +16,7 @@ from model_store.inputs.in_bulk import encode_columns
 from model_store.spelling import fold
 from training.convert.own_model import OwnModel, Predictions
 from training.networks import Network
-from training.networks.onnx_base.classifier import OwnClassifier
+from training.networks.onnx_base.classifier import OnnxClassifier
 from training.networks.onnx_base.columns import UNSEEN_WORD
 from training.networks.onnx_base.options import BaseOptions
 
@@ -86,7 +86,7 @@ class GraphCheck:
         own = self._own
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "model.onnx")).write_bytes(graph)
-            base = OwnClassifier(str(path), BaseOptions(base_classes=own.classes, base_features=own.columns), None)
+            base = OnnxClassifier(str(path), BaseOptions(base_classes=own.classes, base_features=own.columns), None)
         cells = {fold(name): column.to_list() for name, column in own.sample.items()}
         encoded = encode_columns(RowSpec(features=base.features), [cells[fold(each.name)] for each in base.features])
         if encoded.errors:

@@ -10,9 +10,8 @@ import pandas as pd
 
 from model_store.errors import InputError
 from model_store.inputs.python_values import is_frame
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
 from training.data import DataError, DataOptions
-from training.data.classes import quoted
 from training.data.sources import open_table
 from training.data.tables.class_labels import NamedClasses, class_names
 

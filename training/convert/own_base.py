@@ -11,20 +11,19 @@ import numpy as np
 import pandas as pd
 import pyarrow
 
-from model_store.cases_table import BOOKKEEPING, LABEL_SOURCE, role
 from model_store.errors import DeferralError
 from model_store.flags import validated
 from model_store.inputs import Feature, RowSpec
 from model_store.inputs.python_values import is_frame
 from model_store.inputs.scores import PREFIX, scored_class
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
+from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, role
 from training.config import SCORES
 from training.convert.conversion import converted
 from training.convert.model_rows import as_pandas, find_columns, named_rows, read_rows
 from training.convert.own_model import OwnModel
 from training.data import DataError, DataOptions, load_dataset
-from training.data.classes import quoted
-from training.data.tables.expert_columns import names_expert
+from training.data.tables.label_columns import names_expert
 from training.fitting.data_review import leak_refusal
 from training.fitting.leaks import find_leaks
 from training.frames import FRAME, as_source, named_sources, save_in_cache

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from model_store.cases_table import TEXT
 from model_store.errors import DeferralError, InputError
 from model_store.inputs.scores import PREFIX, ROUNDING, scored_class
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
+from model_store.table_format import TEXT
 from training.convert.boosters import booster_of
 from training.convert.model_rows import as_pandas, find_columns, named_rows, read_rows, typed_like
 from training.data import DataError, DataOptions
-from training.data.classes import class_indices, quoted
-from training.data.tables.expert_columns import names_expert
-from training.data.tables.text_column import INDEX_COLUMNS
+from training.data.classes import class_indices
+from training.data.tables.cell_inputs import INDEX_COLUMNS
+from training.data.tables.label_columns import names_expert
 
 _SAMPLED_ROWS = 1000
 _LEAD = 1e-4  # Of the label's score over the others: enough to outlast rounding.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.channels import DEFAULT_EXPERT
+from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.spelling import fold, quoted, tidy
 from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Source
 from training.data.splits import SPLIT_NAMES, input_keys

@@ -20,14 +20,14 @@ from model_store.errors import DeferralError
 from model_store.inputs import KINDS, Input
 from model_store.remote.answers import AccountError, ExpertError, Quote, UnusableAnswerError, Usage
 from model_store.remote.chat import ChatClient
-from model_store.remote.client import Client, RemoteOptions, parsed
-from model_store.remote.experts_file import Entry, naming, read_experts, validated
+from model_store.remote.client import RemoteClient, RemoteOptions, parse_or_none
+from model_store.remote.experts_file import ExpertEntry, errors_naming, read_experts, validate_options
 from model_store.remote.url import UrlClient
 from model_store.spelling import fold, same
 from training.data.cache import private_cache
 from training.data.dataset import LEFT_OUT, NOT_ASKED, OUTSIDE, DataError, Dataset
 
-_CLIENTS: dict[str, type[Client]] = {"url": UrlClient, "llm": ChatClient}
+_CLIENTS: dict[str, type[RemoteClient]] = {"url": UrlClient, "llm": ChatClient}
 # They don't change what the expert answers.
 _INCIDENTAL = {
     "timeout_seconds",
@@ -54,14 +54,14 @@ def remote_answers(
 ) -> NDArray[np.int64]:
     """Fills the gaps in `known` from the cache, and by asking about a seeded sample of up to `most_rows` rows."""
     entry = _entry(file, name)
-    with naming(file, entry.name):
-        options = validated(_CLIENTS[entry.kind].Options, entry.options)
+    with errors_naming(file, entry.name):
+        options = validate_options(_CLIENTS[entry.kind].Options, entry.options)
     kind, gaps = KINDS[dataset.inputs.kind], np.flatnonzero((known == NOT_ASKED) & (dataset.splits != LEFT_OUT))
     digests = [hashlib.sha256(kind.fingerprint(raw)).hexdigest()[:32] for raw in dataset.inputs.raw(gaps)]
     sample = np.random.default_rng([seed, _STREAM]).permutation(len(gaps))[:most_rows]
     with _answer_cache(entry, options, dataset.classes) as (answers, log):
         if wanted := {digests[at]: int(gaps[at]) for at in sample.tolist() if digests[at] not in answers}:
-            with naming(file, entry.name):
+            with errors_naming(file, entry.name):
                 questioner = _Questioner(entry, options, dataset, answers, log)
             _run(questioner.ask_all({row: digest for digest, row in sorted(wanted.items(), key=lambda each: each[1])}))
     if most_rows and (left := sum(digest not in answers for digest in digests)):
@@ -76,7 +76,7 @@ def remote_answers(
     return filled
 
 
-def _entry(file: Path, name: str) -> Entry:
+def _entry(file: Path, name: str) -> ExpertEntry:
     entries = read_experts(file)
     entry = next((each for each in entries if same(each.name, name)), None)
     if entry is None:
@@ -88,7 +88,7 @@ def _entry(file: Path, name: str) -> Entry:
 
 @contextmanager
 def _answer_cache(
-    entry: Entry, options: RemoteOptions, classes: Sequence[str]
+    entry: ExpertEntry, options: RemoteOptions, classes: Sequence[str]
 ) -> Iterator[tuple[dict[str, str], TextIO]]:
     """Yields the answers so far by their input's digest, "" where unusable, and the file that takes more."""
     asked = [entry.kind, options.url.get_secret_value(), options.model_dump_json(exclude=_INCIDENTAL), sorted(classes)]
@@ -98,7 +98,10 @@ def _answer_cache(
         with path.open("a+", encoding="ascii", buffering=1) as log:
             fcntl.flock(log, fcntl.LOCK_EX)  # Under torchrun, one process asks and the others then read its answers.
             log.seek(0)
-            yield {digest: label for digest, label in filter(None, map(parsed, log)) if isinstance(label, str)}, log
+            yield (
+                {digest: label for digest, label in filter(None, map(parse_or_none, log)) if isinstance(label, str)},
+                log,
+            )
     except OSError as error:
         raise DataError(f"can't keep answers in {path.parent} ({error.strerror}); DEFERRAL_CACHE moves it") from error
 
@@ -134,14 +137,14 @@ class _Questioner:
     """One run of questions to a remote expert, with its spending and its failures."""
 
     def __init__(
-        self, entry: Entry, options: RemoteOptions, dataset: Dataset, answers: dict[str, str], log: TextIO
+        self, entry: ExpertEntry, options: RemoteOptions, dataset: Dataset, answers: dict[str, str], log: TextIO
     ) -> None:
         seconds = max(options.timeout_seconds, _SHORTEST_TIMEOUT_SECONDS)
         self._options = options.model_copy(update={"timeout_seconds": seconds})
         self._client = _CLIENTS[entry.kind](self._options, dataset.classes)
         self._client.tries = _TRIES
         self._name, self._inputs, self._answers, self._log = entry.name, dataset.inputs, answers, log
-        self._price = validated(_Price, entry.seeds).price
+        self._price = validate_options(_Price, entry.seeds).price
         self._spent, self._usable, self._unusable, self._lost, self._failures = 0.0, 0, 0, 0, 0
         self._last_failure: ExpertError | None = None
         self._stopped_by: ExpertError | None = None

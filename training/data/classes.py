@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.spelling import fold, tidy
-from model_store.spelling import quoted as quoted  # SHIM
+from model_store.spelling import fold, quoted, tidy
 from training.data.dataset import NOT_ASKED, OUTSIDE, DataError
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store import rule
-from model_store.channels import DEFAULT_EXPERT
 from model_store.errors import DeferralError, InputError
 from model_store.inputs import InputSpec, RawInput, RowSpec
+from model_store.rule.channels import DEFAULT_EXPERT
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.channels import DEFAULT_EXPERT
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS
 from model_store.manifest import FittedExpert
+from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.runtime import Device, Runtime
 from model_store.spelling import fold, quoted, same, tidy
 from model_store.store import Store

@@ -137,9 +137,3 @@ def accuracy_curve(test: Outcomes) -> list[AtRate]:
         lead = {name: difference(right["deferral"], rows) for name, rows in right.items() if name != "deferral"}
         points.append(AtRate(round(100 * rate, 6), accuracy, lead))
     return points
-
-
-Comparison = StrategyComparison  # SHIM
-
-
-Result = StrategyResult  # SHIM

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from model_store.channels import Floats, Indices
 from model_store.rule import MAX_C0
+from model_store.rule.channels import Floats, Indices
 
 _STEPS = 100
 _QUANTILES_A_STEP = 5
@@ -248,8 +248,3 @@ def _why_not(failed: Sequence[GoalTest], c0: float, more: int | None) -> str:
 def percent_down(share: float) -> str:
     """Returns a percentage that is rounded down, so that a share which is called certifiable really is."""
     return f"{math.floor(1000 * share + 1e-9) / 10:.1f}%"
-
-
-Evidence = GoalTest  # SHIM
-Sample = GoalRows  # SHIM
-Served = DecidedRows  # SHIM

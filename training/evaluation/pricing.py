@@ -8,9 +8,8 @@ from model_store.errors import DeferralError
 from model_store.rule import MAX_C0, Pricing, Rule
 from model_store.rule.channels import DEFAULT_EXPERT, Channels
 from model_store.rule.costs import cost_matrix
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
 from training.data import NOT_ASKED, Dataset
-from training.data.classes import quoted
 
 
 def report_rule(classes: Sequence[str], channels: Channels | None, pricing: Pricing) -> Rule:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from model_store.spelling import quoted
 from training.data import NOT_ASKED, Dataset
-from training.data.classes import quoted
 from training.evaluation.routing import RoutedRows
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import Current

@@ -9,13 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, model_vali
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.flags import flag
-from model_store.inputs.numbers import DecimalMark
 from model_store.rule import MAX_C0, Pricing, Rule
-from model_store.spelling import fold
+from model_store.spelling import DecimalMark, fold, quoted
 from model_store.store import Store
 from training.command_line import BundleOptions, Costs, GoalOptions, Share, named_number, up_to
 from training.data import DataOptions
-from training.data.classes import quoted
 from training.evaluation.guarantees import Goal
 from training.evaluation.pricing import bundle_rule, expert_c0s
 from training.evaluation.report.against import against

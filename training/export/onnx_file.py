@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
 
-from model_store.channels import Channels
 from model_store.errors import DeferralError
 from model_store.inputs import InputSpec
 from model_store.rule import assess
+from model_store.rule.channels import Channels
 from model_store.runtime import CHANNEL_OUTPUTS, INPUT, OUTPUTS, OWN_OUTPUT, Runtime, Scores
 from training.data.cache import cached_array
 from training.gain.gain_head import GainHead

@@ -9,10 +9,9 @@ import numpy as np
 from model_store.bundle import Bundle
 from model_store.errors import BundleError
 from model_store.inputs import Feature
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
 from training.config import FitConfig
 from training.data import Dataset
-from training.data.classes import quoted
 from training.data.dataset import LEFT_OUT, SPLITS, DataError
 from training.fitting.leaks import find_leaks
 from training.fitting.retraining import refit_flags

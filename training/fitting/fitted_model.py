@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.channels import Channels
 from model_store.manifest import FittedExpert, HeldOut, Manifest
 from model_store.rule import Pricing, Rule
+from model_store.rule.channels import Channels
 from model_store.runtime import Scores
 from model_store.store import Store
 from training.config import FitConfig
@@ -181,6 +181,3 @@ class FittedModel:
         dataset = self.rows.dataset
         indices = np.unique(np.linspace(0, len(dataset.labels) - 1, _CHECKED_ROWS, dtype=np.intp))
         return np.concatenate(list(encoded_batches(dataset.inputs, spec, indices, _CHECKED_ROWS))), self.score(indices)
-
-
-Fitted = FittedModel  # SHIM

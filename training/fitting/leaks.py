@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from model_store.channels import DEFAULT_EXPERT
 from model_store.inputs import InputSpec, ScoreSpec
+from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.spelling import fold
 from training.data import DataOptions, Dataset, encoded_batches
 from training.data.dataset import LEFT_OUT

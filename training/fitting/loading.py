@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 
 from model_store.bundle import Bundle
 from model_store.inputs import Feature
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
 from training.config import SCORES, FitConfig
 from training.data import Dataset, load_dataset
-from training.data.classes import find_classes, quoted
+from training.data.classes import find_classes
 from training.data.score_log import LoggedScores, score_hint, scored_classes, with_unscored
 from training.data.sources import Reader
 from training.input_kinds import TRAINING_KINDS, NetworkOptions
 from training.networks import Network, base_network, takes_texts
-from training.networks.onnx_base.classifier import OwnClassifier
+from training.networks.onnx_base.classifier import OnnxClassifier
 from training.networks.onnx_base.options import is_onnx
 
 
@@ -46,7 +46,9 @@ def load_base_and_data(
         network, classes = base_network(config.base, config.image_size)
         return network, classes, load(classes, kind=network.spec.kind)
     data = config.data
-    own = OwnClassifier(config.base, config, config.image_size, lambda: Reader(data.data, data).columns if data else ())
+    own = OnnxClassifier(
+        config.base, config, config.image_size, lambda: Reader(data.data, data).columns if data else ()
+    )
     dataset = load(own.classes, own.features)
     network = own.network(dataset, notify)
     if network.spec.features and not own.features:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from model_store.costs import cost_matrix, in_order
 from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.rule import MAX_C0
+from model_store.rule.costs import cost_matrix, in_order
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import Dataset

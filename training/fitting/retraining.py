@@ -9,10 +9,10 @@ import numpy as np
 from model_store.bundle import Bundle
 from model_store.manifest import Manifest
 from model_store.runtime import Device
+from model_store.spelling import quoted
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions, Dataset
-from training.data.classes import quoted
 from training.data.dataset import LEFT_OUT
 
 # In the recipe of a blank bundle, and of one whose own recipe names cases that are gone.

@@ -9,7 +9,7 @@ from model_store.manifest import FittedExpert, HeldOut, Manifest, Precision
 from training.export.precision import Accuracies
 from training.fitting.fitted_model import FittedModel
 from training.gain.channels.dependence import USUAL_SHARE
-from training.gain.channels.learning import Learnt
+from training.gain.channels.learning import LearntChannels
 
 _WIDTH = 110
 # With fewer answers than this, the team's count for more than an expert's own.
@@ -139,7 +139,7 @@ def _costs(figures: HeldOut, unsettled: frozenset[str], *, equal_costs: bool) ->
     return [*table, *verdicts]
 
 
-def channel_report(learnt: Learnt) -> str | None:
+def channel_report(learnt: LearntChannels) -> str | None:
     """Returns what was learnt of each expert, in words, or None if there are no answers."""
     answers = learnt.answers
     if not len(answers.rows):
@@ -159,7 +159,7 @@ def channel_report(learnt: Learnt) -> str | None:
     return "\n".join([*lines, _channel_terms(learnt), *([_repeats(learnt)] if team else [])])
 
 
-def _channel_terms(learnt: Learnt) -> str:
+def _channel_terms(learnt: LearntChannels) -> str:
     team = len(learnt.channels.names) > 1
     if not learnt.shared:
         return f"{'Each' if team else 'It'} has one accuracy for every input."
@@ -169,7 +169,7 @@ def _channel_terms(learnt: Learnt) -> str:
     return f"{described}, in the same way for all" + (f" but for {_listed(learnt.own)}." if learnt.own else ".")
 
 
-def _repeats(learnt: Learnt) -> str:
+def _repeats(learnt: LearntChannels) -> str:
     if np.bincount(learnt.answers.rows).max() < 2:
         return (
             f"No row has two answers, so in a chain each is taken to repeat an earlier answer up to {USUAL_SHARE:.0%}"

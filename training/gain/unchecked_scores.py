@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_store.channels import Channels
+from model_store.rule.channels import Channels
 from training.gain.calibration import Calibrated
 
 # The graph's probabilities differ from the logged ones by float32's rounding.

@@ -16,5 +16,3 @@ TRAINING_KINDS: dict[str, TrainingKind[Any]] = {
 }
 
 __all__ = ["TRAINING_KINDS", "Excerpt", "NetworkOptions", "Picture", "TrainingKind"]
-
-Blueprint = NetworkOptions  # SHIM

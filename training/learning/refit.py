@@ -11,20 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
-from model_store.cases_table import LABEL
 from model_store.errors import DeferralError
-from model_store.formulas import from_cell
 from model_store.rule import Pricing, Rule
 from model_store.runtime import Device
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
 from model_store.store import Store
+from model_store.table_format import LABEL, from_cell
 from training.data import NOT_ASKED, Dataset
-from training.data.classes import find_classes, quoted
+from training.data.classes import find_classes
 from training.evaluation.fitted_rows import record
 from training.evaluation.guarantees import Certificate
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit
-from training.fitting.refit_flags import REFIT_FLAGS, refit_config, refit_flags
+from training.fitting.retraining import REFIT_FLAGS, refit_config, refit_flags
 from training.learning.certification import Certification, begin_attempt, confidence_of, next_attempt, policy_change
 from training.learning.comparison import (
     FEWEST_HELD_BACK,

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
+from model_store.runtime.text_batches import length_groups
 from model_store.spelling import fold, tidy
-from model_store.text_batches import length_groups
 
 
 @dataclass(frozen=True)

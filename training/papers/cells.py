@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model_store.durable import replacing
 from model_store.errors import DeferralError
+from model_store.files import replacing
 from model_store.manifest import HeldOut
 from model_store.rule import defers
 from model_store.store import Store

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from model_store.durable import replacing
 from model_store.errors import DeferralError
+from model_store.files import replacing
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import orjson
 from numpy.typing import NDArray
 
 from benchmarks.serving.peers import BATCH
-from model_store.channels import Beliefs
 from model_store.inputs import KINDS
 from model_store.rule import assess, choose, defers
+from model_store.rule.channels import Beliefs
 from model_store.runtime import Runtime
 from model_store.store import Store
 

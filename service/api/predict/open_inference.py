@@ -116,19 +116,19 @@ async def get_server_metadata() -> ServerMetadata:
 
 @router.get("/health/live")
 async def server_live() -> dict[str, bool]:
-    """As /healthz."""
+    """Replies as /healthz does."""
     return {"live": True}
 
 
 @router.get("/health/ready", dependencies=[Depends(operations.ready)])
 async def server_ready() -> dict[str, bool]:
-    """As /readyz."""
+    """Replies as /readyz does."""
     return {"ready": True}
 
 
 @_model_route("GET", "/ready", Depends(operations.ready))
 async def model_ready(model: CurrentModel) -> dict[str, str | bool]:
-    """As /readyz."""
+    """Replies as /readyz does."""
     return {"name": model.name, "ready": True}
 
 

@@ -184,7 +184,7 @@ async def predict(request: Request) -> Response:
 
 @router.post("/predict/batch", response_model=BatchReply, openapi_extra={"requestBody": BATCH_BODY})
 async def predict_batch(request: Request) -> Response:
-    """For each input, in order, a decision or a problem. One that is bad fails alone."""
+    """Returns a decision or a problem for each input, in order. A bad input fails alone."""
     pipeline: Pipeline = request.app.state.components.pipeline
     results = await decide_batch(pipeline, await _read(request), batch_inputs)
     documents = [

@@ -1,7 +1,7 @@
 import pytest
 
 from model_store.inputs import KINDS
-from service.api.payloads import single_input
+from service.api.predict.payloads import single_input
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)

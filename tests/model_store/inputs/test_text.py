@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from model_store.errors import BundleError, InputError, InputTooLargeError
 from model_store.inputs import KINDS, TextSpec
 from model_store.inputs.text import MAX_CHARACTERS, TOKENIZER_FILE
+from model_store.runtime.text_batches import by_length, next_batch
 from model_store.store import Store
-from model_store.text_batches import by_length, next_batch
 from tests.kit.bundles import TEXT, publish_text
 from tests.kit.language_models import VOCABULARY, tokenizer
 

@@ -13,7 +13,7 @@ from model_store.remote.answers import ExpertError
 from model_store.remote.chat import ChatClient, ChatOptions
 from model_store.remote.chat_errors import failure_in
 from model_store.remote.client import RemoteReply
-from model_store.remote.experts_file import validated
+from model_store.remote.experts_file import validate_options
 from model_store.remote.token_costs import CostEstimator, PromptSize, TokenPrices
 from tests.kit.chat import anthropic_failure, ask, completion, failure, google_failure
 from tests.kit.peer import Peer
@@ -79,7 +79,7 @@ def test_one_limit_on_output_tokens_is_always_sent(peer, options, limit):
 )
 def test_settings_that_would_leave_a_call_unbounded_are_refused(options):
     with pytest.raises(DeferralError, match=f"^{next(iter(options))}: "):
-        validated(ChatOptions, {"url": "http://localhost", "model": "m"} | options)
+        validate_options(ChatOptions, {"url": "http://localhost", "model": "m"} | options)
 
 
 @pytest.mark.parametrize(

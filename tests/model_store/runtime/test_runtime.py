@@ -12,7 +12,7 @@ from model_store.runtime import OUTPUTS, Runtime
 from model_store.runtime.fixed_batches import fixed_lengths, fixed_sizes
 from tests.kit.bundles import CLASSES, IMAGE, ROW, graph
 from tests.kit.padding import padded_scorer
-from training.export.text_graph import with_trimming
+from training.export.onnx_file import with_trimming
 from training.networks.onnx_graphs import IR_VERSION, OPSET
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -9,7 +9,7 @@ from model_store.inputs import Feature, RowSpec
 from model_store.store import Store
 from service.export.__main__ import main as export
 from service.export.cases import export_cases
-from service.ledger.buckets import ALL_TIME
+from service.ledger.totals import ALL_TIME
 from tests.kit.bundles import EASY, HARD, ROW, graph, picture, publish, publish_team, row, team_row
 from tests.kit.chat import completion
 from tests.kit.server import eventually

@@ -23,7 +23,7 @@ from model_store.inputs.in_bulk import plain_value
 from training.convert import conversion
 from training.convert.own_model import OwnModel
 from training.data import DataOptions
-from training.networks.onnx_base.classifier import OwnClassifier
+from training.networks.onnx_base.classifier import OnnxClassifier
 from training.networks.onnx_base.options import BaseOptions
 
 pytestmark = pytest.mark.slow
@@ -69,7 +69,7 @@ def served(model, data, tmp_path, rows=None, features=()):
     assert graph, account
     (path := tmp_path / "m.onnx").write_bytes(graph)
     options = BaseOptions(base_classes=own.classes, base_features=own.columns)
-    network = OwnClassifier(str(path), options, None).network(None, print)
+    network = OnnxClassifier(str(path), options, None).network(None, print)
     requests = rows[[each.name for each in network.spec.features]].to_dict("records")
     inputs = [network.spec.encode({name: plain_value(cell) for name, cell in each.items()}) for each in requests]
     return network.head(network.backbone(torch.tensor(np.stack(inputs)))).softmax(1).numpy()

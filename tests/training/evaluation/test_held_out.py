@@ -6,7 +6,7 @@ from model_store.manifest import FittedExpert, Manifest
 from training.evaluation.held_out import held_out
 from training.evaluation.scoring import Outcomes
 from training.fitting.summary import summary
-from training.gain.expert_accuracy import with_gaps_estimated
+from training.gain.answers import with_gaps_estimated
 
 
 def outcomes(*rows):

@@ -17,9 +17,9 @@ from model_store.errors import DeferralError
 from model_store.runtime import Runtime
 from model_store.store import Store
 from training import evaluate
+from training.config import FitConfig
 from training.data import DataOptions, encoded_array, load_dataset
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 
 CLASSES = ["red", "green", "blue"]

@@ -9,7 +9,7 @@ from model_store.errors import BundleError, DeferralError
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions
-from training.evaluation.out_of_fold import OUT_OF_FOLD_FILE, out_of_fold
+from training.evaluation.fitted_rows import OUT_OF_FOLD_FILE, out_of_fold
 from training.evaluation.report.row_choice import prepare
 from training.fitting.pipeline import fit
 from training.trainer.checkpoint import Checkpoint

@@ -7,10 +7,10 @@ import torch
 from model_store.rule import assess
 from model_store.store import Store
 from tests.kit.score_logs import score_log
+from training.config import FitConfig
 from training.data import DataOptions
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import tuned_threshold
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 from training.gain.calibration import Calibrated
 from training.gain.threshold import Threshold

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import DataOptions, load_dataset
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 from training.fitting.weighting import calibration_weights, weighting_note
 

@@ -7,8 +7,8 @@ import torch
 from model_store.rule import defers
 from model_store.runtime import Runtime
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import encoded_array
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 from training.gain.rules import RULES
 from training.gain.tuning_rows import TuningRows

@@ -7,7 +7,7 @@ import pytest
 from model_store.rule import Pricing
 from model_store.store import Store
 from training import fit
-from training.fitting.refit_flags import refit_flags
+from training.fitting.retraining import refit_flags
 from training.learning.refit import learn
 
 

@@ -15,9 +15,9 @@ from model_store.inputs import ImageSpec
 from model_store.runtime import Runtime
 from model_store.spelling import fold
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import DataOptions
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 from training.networks import BUILT_IN, base_network, new_network
 

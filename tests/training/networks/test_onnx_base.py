@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from model_store.errors import DeferralError
 from model_store.runtime import Runtime
 from model_store.store import Store
+from training.config import FitConfig
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 
 RANDOM = np.random.default_rng(0)

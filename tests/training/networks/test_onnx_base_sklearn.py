@@ -23,9 +23,9 @@ from sklearn.tree import DecisionTreeClassifier
 from model_store.errors import DeferralError
 from model_store.runtime import Runtime
 from model_store.store import Store
+from training.config import FitConfig
 from training.data import DataOptions
 from training.fit import main
-from training.fitting.config import FitConfig
 from training.fitting.pipeline import fit
 from training.networks.onnx_base import columns
 

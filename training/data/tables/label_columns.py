@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 
-from model_store.channels import DEFAULT_EXPERT
 from model_store.inputs import Feature
+from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.spelling import fold
 from training.data.answers import check_size, checked_name
 from training.data.dataset import DataError

@@ -13,9 +13,9 @@ from model_store.rule import NOBODY, Pricing
 from model_store.rule.channels import Floats, Indices
 from model_store.rule.costs import among
 from model_store.runtime import Device
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
 from training.data import NOT_ASKED, OUTSIDE
-from training.data.classes import class_indices, quoted
+from training.data.classes import class_indices
 from training.data.experts import with_experts_of
 from training.evaluation.bootstrap import Estimate, difference
 from training.evaluation.pricing import bundle_rule, without_silent_experts

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from model_store.manifest import FittedExpert, Measure
 from model_store.rule import MAX_C0, defers
-from training.data.classes import quoted
+from model_store.spelling import quoted
 from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.comparison import (
     AtRate,

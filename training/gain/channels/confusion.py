@@ -148,6 +148,3 @@ def _best_prior(likelihoods: Callable[[float], Shares]) -> float:
     totals = np.array([np.log(likelihoods(rows)).sum() for rows in _PRIOR_ROWS])
     totals[0] += _LEAD
     return _PRIOR_ROWS[int(totals.argmax())]
-
-
-Confusion = ConfusionCounts  # SHIM

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from model_store.channels import BAYES_RULE, Dependence
+from model_store.rule.channels import BAYES_RULE, Dependence
 from training.gain.answers import CheckedAnswers
 from training.gain.channels.confusion import Shares
 from training.gain.selection import PenaltyPath, select

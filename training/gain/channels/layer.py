@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model_store.channels import Channels
+from model_store.rule.channels import Channels
 from training.gain.softmax import Floats
 
 # Bounds that keep float32 finite where the first expert's accuracy is worked out.

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_store.channels import Beliefs, Channels
+from model_store.rule.channels import Beliefs, Channels
 from training.gain.answers import CheckedAnswers
 from training.gain.channels.confusion import ConfusionCounts
 from training.gain.channels.dependence import OutOfFoldAnswers, learn_dependence
@@ -63,9 +63,6 @@ class LearntChannels(NamedTuple):
     answers: CheckedAnswers
     shared: tuple[str, ...]  # What the answers were found to depend on, in words.
     own: tuple[str, ...]  # Those of them in which the experts differ.
-
-
-Learnt = LearntChannels  # SHIM
 
 
 def learn_channels(names: Sequence[str], answers: CheckedAnswers, predictors: Predictors, seed: int) -> LearntChannels:

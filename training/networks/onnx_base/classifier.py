@@ -16,10 +16,9 @@ from torch import Tensor, nn
 from model_store.errors import DeferralError
 from model_store.inputs import Feature, InputSpec
 from model_store.runtime import INPUT
-from model_store.spelling import fold, tidy
-from model_store.text_batches import by_length
+from model_store.runtime.text_batches import by_length
+from model_store.spelling import fold, quoted, tidy
 from training.data import Dataset
-from training.data.classes import quoted
 from training.networks.network import FirstColumns, Network
 from training.networks.onnx_base.columns import ColumnFeed
 from training.networks.onnx_base.file import OnnxFile, cpu_session, running
@@ -162,6 +161,3 @@ def _names(what: str, given: Sequence[str]) -> tuple[str, ...]:
         if count > 1:
             raise DeferralError(f"{name!r} is among the {what} {count} times; give distinct names with --base-{what}")
     return names
-
-
-OwnClassifier = OnnxClassifier  # SHIM

@@ -12,9 +12,8 @@ from onnx import TensorProto, helper
 
 from model_store.errors import DeferralError
 from model_store.inputs import Feature, InputSpec, RawInput, RowSpec
-from model_store.spelling import fold, tidy
-from training.data.classes import quoted
-from training.data.tables.category_aliases import aliases
+from model_store.spelling import fold, quoted, tidy
+from training.data.tables.column_survey import aliases
 from training.networks.onnx_base.categories import allow_unseen, vocabularies
 from training.networks.onnx_base.file import FLOATS, GraphInput, OnnxFile, Tensors
 from training.networks.onnx_graphs import GraphBuilder

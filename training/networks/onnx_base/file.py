@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, inliner, numpy_helper
 
 from model_store.errors import DeferralError
 from model_store.runtime import session_options
-from training.data.classes import quoted
+from model_store.spelling import quoted
 from training.networks.onnx_graphs import graphs_in
 
 Tensors = Mapping[str, NDArray[Any]]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from model_store.channels import Beliefs, Channels
 from model_store.rule import NOBODY, assess, run_chains
+from model_store.rule.channels import Beliefs, Channels
 from training.data import NOT_ASKED
-from training.fitting.channel_report import channel_report
+from training.fitting.summary import channel_report
 from training.gain.answers import TeamAnswers
 from training.gain.channels.confusion import ConfusionCounts
 from training.gain.channels.dependence import USUAL_SHARE

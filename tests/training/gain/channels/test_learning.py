@@ -5,10 +5,10 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from model_store.channels import Beliefs, Channels
 from model_store.rule import assess, mistake_costs, run_chains
+from model_store.rule.channels import Beliefs, Channels
 from training.data.dataset import NOT_ASKED, OUTSIDE
-from training.fitting.channel_report import channel_report
+from training.fitting.summary import channel_report
 from training.gain.answers import TeamAnswers
 from training.gain.calibration import Calibration
 from training.gain.tuning_rows import TuningRows

@@ -1,9 +1,0 @@
-from model_store.rule.channels import BAYES_RULE as BAYES_RULE  # SHIM
-from model_store.rule.channels import CHANNELS_FILE as CHANNELS_FILE  # SHIM
-from model_store.rule.channels import DEFAULT_EXPERT as DEFAULT_EXPERT  # SHIM
-from model_store.rule.channels import DEPENDENCE_FILE as DEPENDENCE_FILE  # SHIM
-from model_store.rule.channels import Beliefs as Beliefs  # SHIM
-from model_store.rule.channels import Channels as Channels  # SHIM
-from model_store.rule.channels import Dependence as Dependence  # SHIM
-from model_store.rule.channels import Floats as Floats  # SHIM
-from model_store.rule.channels import Indices as Indices  # SHIM

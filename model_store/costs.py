@@ -1,9 +1,0 @@
-from model_store.rule.costs import CostMatrix as CostMatrix  # SHIM
-from model_store.rule.costs import CostsError as CostsError  # SHIM
-from model_store.rule.costs import CostTable as CostTable  # SHIM
-from model_store.rule.costs import checked_costs as checked_costs  # SHIM
-from model_store.rule.costs import cost_matrix as cost_matrix  # SHIM
-from model_store.rule.costs import in_order as in_order  # SHIM
-from model_store.rule.costs import named_classes as named_classes  # SHIM
-from model_store.rule.costs import read_costs as read_costs  # SHIM
-from model_store.rule.costs import with_text_keys as with_text_keys  # SHIM

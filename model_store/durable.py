@@ -1,1 +1,0 @@
-from model_store.files import replacing as replacing  # SHIM

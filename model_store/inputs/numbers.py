@@ -1,1 +1,0 @@
-from model_store.spelling import DecimalMark as DecimalMark  # SHIM

@@ -1,1 +1,0 @@
-from service.models.lineage import ClassNames as ClassNames  # SHIM

@@ -1,1 +1,0 @@
-from service.policy.team import uncounted_spending as uncounted_spending  # SHIM

@@ -1,1 +1,0 @@
-from service.process.supervisor import listen as listen  # SHIM

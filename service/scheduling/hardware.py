@@ -1,1 +1,0 @@
-from joblib import cpu_count as usable_cpus  # SHIM

@@ -1,1 +1,0 @@
-from training.data.tables.column_survey import aliases as aliases  # SHIM

@@ -1,1 +1,0 @@
-from training.data.tables.label_columns import names_expert as names_expert  # SHIM

@@ -1,1 +1,0 @@
-from training.data.tables.cell_inputs import INDEX_COLUMNS as INDEX_COLUMNS  # SHIM

@@ -1,1 +1,0 @@
-from training.evaluation.report.guarantee import guarantee as guarantee  # SHIM

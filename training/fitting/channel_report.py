@@ -1,1 +1,0 @@
-from training.fitting.summary import channel_report as channel_report  # SHIM

@@ -1,1 +1,0 @@
-from training.config import FitConfig as FitConfig  # SHIM

@@ -1,1 +1,0 @@
-from training.gain.answers import with_gaps_estimated as with_gaps_estimated  # SHIM

@@ -1,1 +1,0 @@
-from training.networks.onnx_graphs import GraphBuilder as Nodes  # SHIM
