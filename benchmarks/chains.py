@@ -13,8 +13,8 @@ from model_store.rule import NOBODY, assess, run_chains
 from model_store.rule.channels import Floats
 from model_store.store import Store
 from training.data import NOT_ASKED
-from training.evaluation.report.row_choice import prepare
 from training.evaluation.routing import RoutedRows
+from training.report.row_choice import prepare
 
 _MOST_EXPERTS = (1, 2, 3)
 

@@ -20,7 +20,7 @@ from tests.kit.peer import Peer
 from tests.kit.server import Server
 from training.evaluation.comparison import compare
 from training.evaluation.pricing import bundle_rule
-from training.evaluation.report.row_choice import Trial, prepare
+from training.report.row_choice import Trial, prepare
 
 _BATCH = 256
 _CONCURRENCY = _BATCH // 16  # Until a call has been timed, an expert's line takes 16 times this.

@@ -169,8 +169,8 @@ def evaluate(
     model = model if isinstance(model, Model) else Model(Store(_folder(store)).open(model), "auto")
     with _needing_extras():
         from deferral import in_memory
-        from training.evaluation.report.html_page import as_html
-        from training.evaluation.report.text import as_text
+        from training.report.html_page import as_html
+        from training.report.text import as_text
 
         evaluation, trial = in_memory.evaluate(model._bundle, model._scorer, data, options | {"c0": c0, "costs": costs})
     return Report(as_text(evaluation), as_html(evaluation, trial), json.loads(evaluation.as_json()))

@@ -21,9 +21,9 @@ from service.scheduling.clock import from_datetime, to_text
 from service.settings import DatabaseSettings
 from training.command_line import GoalOptions
 from training.evaluation.guarantees import Goal
-from training.evaluation.run import goals_from
 from training.learning.certification import Certification, SampledRequest
 from training.learning.refit import learn
+from training.report.run import goals_from
 
 _USUAL_CONFIDENCE = 0.95
 _RECENT_CASES = 1000

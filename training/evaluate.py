@@ -10,9 +10,9 @@ from model_store.store import Store
 from training.command_line import needs_extra
 
 with exit_on_error(), needs_extra("train"):
-    from training.evaluation.report.html_page import as_html
-    from training.evaluation.report.text import as_text
-    from training.evaluation.run import EvaluateConfig, evaluate_bundle
+    from training.report.html_page import as_html
+    from training.report.run import EvaluateConfig, evaluate_bundle
+    from training.report.text import as_text
 
 
 class _ConfigWithFiles(EvaluateConfig):

@@ -6,9 +6,10 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from model_store.changes import beyond, quoted
+from model_store.changes import beyond
 from model_store.errors import DeferralError
 from model_store.rule.costs import named_classes
+from model_store.spelling import quoted
 from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
 from service.ledger import Ledger, Transaction, decisions

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from model_store.changes import Interface, beyond, mismatch, quoted
+from model_store.changes import Interface, beyond, mismatch
 from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions, UnusableAnswerError
+from model_store.spelling import quoted
 from service.errors import UnavailableError
 from service.experts.protocol import Expert, ExpertResources, Referral
 from service.policy.team import Handover

@@ -10,11 +10,11 @@ from itertools import takewhile
 import numpy as np
 
 from model_store.bundle import Bundle, peek_manifest
-from model_store.changes import Interface, compare, leeway, quoted
+from model_store.changes import Interface, compare, leeway
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS
 from model_store.inputs.kind import Leeway
-from model_store.spelling import fold
+from model_store.spelling import fold, quoted
 from model_store.store import Store, parse_reference
 from service.models.lineage import ClassNames, Lineage
 from service.models.scoring import Compute, Scorer

@@ -13,9 +13,9 @@ from tests.kit.bundles import CLASSES, IMAGE, ROW, picture, publish
 from training.data import DataOptions, load_dataset
 from training.evaluate import main
 from training.evaluation.fitted_rows import record
-from training.evaluation.report.c0_advice import Goals
-from training.evaluation.report.evaluation import evaluate
-from training.evaluation.report.row_choice import prepare
+from training.report.c0_advice import Goals
+from training.report.evaluation import evaluate
+from training.report.row_choice import prepare
 
 
 def case(gain, unsure, model_right, expert_right):

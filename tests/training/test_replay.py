@@ -17,8 +17,8 @@ from tests.kit.bundles import CLASSES, HARD, picture, publish, publish_team
 from tests.kit.in_process import InProcess
 from training.data import DataOptions
 from training.evaluation.pricing import bundle_rule
-from training.evaluation.report.row_choice import prepare as prepare_trial
 from training.replay import main
+from training.report.row_choice import prepare as prepare_trial
 
 # The model says "cat" to every image, and defers the hard ones at c0 = 0.1.
 TABLE = """image,truth,expert,split

@@ -9,10 +9,10 @@ from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions
 from training.evaluation.fitted_rows import record
-from training.evaluation.report.c0_advice import Goals
-from training.evaluation.report.evaluation import evaluate
-from training.evaluation.report.row_choice import prepare
 from training.fitting.pipeline import fit
+from training.report.c0_advice import Goals
+from training.report.evaluation import evaluate
+from training.report.row_choice import prepare
 
 
 def table(path, only_hard):

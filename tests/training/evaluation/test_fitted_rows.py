@@ -11,7 +11,7 @@ from tests.training.test_evaluate import case, write
 from tests.training.test_replay import replay
 from training.data import DataOptions, load_dataset
 from training.evaluation.fitted_rows import record
-from training.evaluation.report.row_choice import prepare
+from training.report.row_choice import prepare
 
 ROWS = [case(gain, False, True, True) for gain in np.random.default_rng(0).exponential(2e-2, 700).round(9).tolist()]
 FITTED, NEW = ROWS[:500], ROWS[500:]

@@ -10,8 +10,8 @@ from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions
 from training.evaluation.fitted_rows import OUT_OF_FOLD_FILE, out_of_fold
-from training.evaluation.report.row_choice import prepare
 from training.fitting.pipeline import fit
+from training.report.row_choice import prepare
 from training.trainer.checkpoint import Checkpoint
 
 

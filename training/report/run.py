@@ -16,12 +16,12 @@ from training.command_line import BundleOptions, Costs, GoalOptions, Share, name
 from training.data import DataOptions
 from training.evaluation.guarantees import Goal
 from training.evaluation.pricing import bundle_rule, expert_c0s
-from training.evaluation.report.against import against
-from training.evaluation.report.agreement import as_agreement
-from training.evaluation.report.c0_advice import Goals
-from training.evaluation.report.evaluation import Evaluation, evaluate
-from training.evaluation.report.guarantee import guarantee
-from training.evaluation.report.row_choice import Trial, prepare
+from training.report.against import against
+from training.report.agreement import as_agreement
+from training.report.c0_advice import Goals
+from training.report.evaluation import Evaluation, evaluate
+from training.report.guarantee import guarantee
+from training.report.row_choice import Trial, prepare
 
 _LONGEST_CHAIN = 10  # As in a service's policy.
 _AS_FOR_FIT = "as for deferral fit"

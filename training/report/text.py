@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from training.evaluation.bootstrap import Estimate
 from training.evaluation.comparison import STRATEGIES, StrategyComparison
-from training.evaluation.report.against import Against
-from training.evaluation.report.c0_advice import C0Setting
-from training.evaluation.report.evaluation import Evaluation
-from training.evaluation.report.experts import EXPERTS_SHOWN, ExpertResult
-from training.evaluation.report.guarantee import Guarantee
+from training.report.against import Against
+from training.report.c0_advice import C0Setting
+from training.report.evaluation import Evaluation
+from training.report.experts import EXPERTS_SHOWN, ExpertResult
+from training.report.guarantee import Guarantee
 
 _WIDTH = 110
 # The room that the experts' table leaves for a name. A longer one has a line to itself.

@@ -17,11 +17,11 @@ from matplotlib.figure import Figure
 
 from training.evaluation.bootstrap import Estimate
 from training.evaluation.comparison import STRATEGIES
-from training.evaluation.report.diagnostics import Reliability
-from training.evaluation.report.evaluation import Evaluation
-from training.evaluation.report.experts import EXPERTS_SHOWN
-from training.evaluation.report.row_choice import Trial
 from training.input_kinds import TRAINING_KINDS, Excerpt, Picture
+from training.report.diagnostics import Reliability
+from training.report.evaluation import Evaluation
+from training.report.experts import EXPERTS_SHOWN
+from training.report.row_choice import Trial
 
 _CLASSES_SHOWN = 20
 _LINES = {
@@ -58,7 +58,7 @@ class Chart:
 
 def as_html(evaluation: Evaluation, trial: Trial) -> str:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("training.evaluation.report"), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("training.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     classes, half = evaluation.classes, _CLASSES_SHOWN // 2
     return templates.get_template("report.html").render(

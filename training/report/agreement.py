@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from training.evaluation.report.evaluation import Evaluation
-from training.evaluation.report.verdict import Verdict
+from training.report.evaluation import Evaluation
+from training.report.verdict import Verdict
 
 CAUTION = (
     "The labels are the expert's own answers, so these figures show agreement with it, and a cost counts each"

@@ -47,7 +47,7 @@ def run(tmp_path, capsys, monkeypatch):
         return report | {"text": " ".join(capsys.readouterr().out.split()), "html": (tmp_path / "r.html").read_text()}
 
     charts = dict.fromkeys(["cost", "accuracy", "confidence", "expert_accuracy"], ())
-    monkeypatch.setattr("training.evaluation.report.html_page.charts", lambda _: charts)
+    monkeypatch.setattr("training.report.html_page.charts", lambda _: charts)
     monkeypatch.setattr("training.evaluation.comparison._CURVE_POINTS", 2)
     publish(tmp_path, spec=ROW)
     return evaluated

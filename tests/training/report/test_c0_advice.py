@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from model_store.rule import defers
-from training.evaluation.report.c0_advice import Goals, recommend
 from training.evaluation.scoring import Outcomes
+from training.report.c0_advice import Goals, recommend
 
 GAIN = st.sampled_from([-7.0, 0.0, 0.1, 0.25]) | st.floats(-40, 40, width=32)
 ROWS = st.lists(st.tuples(GAIN, st.booleans(), st.booleans()), min_size=1, max_size=20)

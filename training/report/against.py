@@ -19,10 +19,10 @@ from training.data.classes import class_indices
 from training.data.experts import with_experts_of
 from training.evaluation.bootstrap import Estimate, difference
 from training.evaluation.pricing import bundle_rule, without_silent_experts
-from training.evaluation.report.c0_advice import Goals
-from training.evaluation.report.row_choice import Trial, seen_by
 from training.evaluation.routing import mistakes
 from training.evaluation.scoring import Scored, score
+from training.report.c0_advice import Goals
+from training.report.row_choice import Trial, seen_by
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from model_store.store import Store
 from training.data import NOT_ASKED
 from training.data.splits import leaked_rows
 from training.evaluation.guarantees import Certificate, Goal, GoalRows, GoalTest, certify, percent_down, refused
-from training.evaluation.report.c0_advice import Goals
-from training.evaluation.report.row_choice import Trial, seen_by
 from training.evaluation.representativeness import bias_warning, unfair_answers
+from training.report.c0_advice import Goals
+from training.report.row_choice import Trial, seen_by
 
 _CHECKSUM_SHOWN = 16
 

@@ -19,17 +19,17 @@ from training.evaluation.comparison import (
     with_rates_of,
 )
 from training.evaluation.held_out import estimate_notes, rival_notes
-from training.evaluation.report.against import Against
-from training.evaluation.report.c0_advice import C0Setting, Goals, for_goals, never_asking, recommend
-from training.evaluation.report.diagnostics import ClassResult, Example, Reliability, by_class, examples, reliability
-from training.evaluation.report.experts import ExpertResult, by_expert
-from training.evaluation.report.guarantee import Guarantee
-from training.evaluation.report.row_choice import Trial
-from training.evaluation.report.verdict import FEWEST_ROWS, Verdict, idle_rule_verdict, rule_verdict, verdict
 from training.evaluation.representativeness import answers_cover, assignment_warning, unlike_warning, unsettled_rivals
 from training.evaluation.score_coverage import coverage_warnings
 from training.evaluation.scoring import Outcomes
 from training.evaluation.simple_rules import best_expert
+from training.report.against import Against
+from training.report.c0_advice import C0Setting, Goals, for_goals, never_asking, recommend
+from training.report.diagnostics import ClassResult, Example, Reliability, by_class, examples, reliability
+from training.report.experts import ExpertResult, by_expert
+from training.report.guarantee import Guarantee
+from training.report.row_choice import Trial
+from training.report.verdict import FEWEST_ROWS, Verdict, idle_rule_verdict, rule_verdict, verdict
 
 _COSTS_SHOWN = 3
 

@@ -9,8 +9,8 @@ from model_store.rule import NOBODY, ranked
 from training.data import NOT_ASKED, OUTSIDE
 from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.comparison import recall_and_precision
-from training.evaluation.report.row_choice import Trial
 from training.evaluation.scoring import Scored
+from training.report.row_choice import Trial
 
 _MOST_BINS = 10
 _FEWEST_IN_BIN = 20
