@@ -52,8 +52,9 @@ def pack(scores: "Scores", *, beliefs: bool = True) -> NDArray[np.float32]:
 class Rule:
     """Decides whom to ask about each of N inputs, among J experts, and what their final labels are.
 
-    With one expert and equal costs, the graph's own gain decides. Otherwise the gains are worked out from the experts'
-    channels. A method that takes a `c0` tries it in place of the pricing's, and the experts' own c0s move with it.
+    The graph's own gain decides for its first expert alone, with no table of costs and no combining. Otherwise the
+    gains are worked out from the experts' channels, even for a table in which every mistake costs 1. A method that
+    takes a `c0` tries it in place of the pricing's, and the experts' own c0s move with it.
     """
 
     def __init__(
@@ -93,6 +94,11 @@ class Rule:
         """Returns each expert's c0, as [J]."""
         own = {fold(name): its for name, its in self.pricing.expert_c0s_at(c0).items()}
         return np.array([own.get(key, c0) for key in self._keys], np.float64)
+
+    @property
+    def one_expert_equal_costs(self) -> bool:
+        """Whether a row's cost depends only on who is right: one expert's answer stands, and every mistake costs 1."""
+        return len(self.experts) == 1 and self.costs is None and not self.pricing.combine
 
     @property
     def dearest_mistake(self) -> float:

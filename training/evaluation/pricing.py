@@ -7,15 +7,13 @@ from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.rule import MAX_C0, Pricing, Rule
 from model_store.rule.channels import DEFAULT_EXPERT, Channels
-from model_store.rule.costs import cost_matrix
+from model_store.rule.costs import shared_cost_matrix
 from model_store.spelling import fold, quoted
 from training.data import NOT_ASKED, Dataset
 
 
 def report_rule(classes: Sequence[str], channels: Channels | None, pricing: Pricing) -> Rule:
-    """Returns the rule to report on. Unlike a service, it refuses costs that name an unknown class."""
-    if cost_matrix(pricing.costs, classes) is None:
-        pricing = replace(pricing, costs=None)
+    """Returns a rule that decides as a service with this pricing does."""
     rule = Rule(classes, channels, pricing)
     # A report names the expert, and states the costs, only where they made a difference to the gains.
     return rule if rule.uses_channels else Rule(classes, None, Pricing(pricing.c0))
@@ -26,7 +24,7 @@ def bundle_rule(bundle: Bundle, pricing: Pricing | None = None) -> Rule:
     manifest = bundle.manifest
     pricing = pricing or Pricing(min(manifest.c0, MAX_C0))
     needs = {
-        "--costs": cost_matrix(pricing.costs, manifest.classes) is not None,
+        "--costs": shared_cost_matrix(pricing.costs, manifest.classes) is not None,
         "--combine": pricing.combine,
         "--max-experts": pricing.max_experts > 1,
     }

@@ -110,6 +110,10 @@ class Scored(Outcomes):
         return np.asarray(self.expert_right + np.nan_to_num(failed) * self.model_right)
 
 
+OUTCOMES = ("gain", "largest_softmax", "model_right", "expert_right")
+from_outcomes = Outcomes  # SHIM
+
+
 def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, rule: Rule) -> Scored:
     """Returns these rows with the `scores` that a model gave them. The data set has the rule's experts, in order."""
     return _beside_truth(dataset, indices, _columns(scores, rule), rule)

@@ -35,7 +35,7 @@ def strategies(tuning: Outcomes | None, test: Outcomes, c0: float, current: Curr
     allocations, tuned = {"deferral": routed.by_rule(c0)}, {}
     if current is not None:
         allocations["current_rule"] = allocate_current(tuning, test, c0, current)
-    if tuning and test.rule.uses_channels:
+    if tuning and not test.rule.one_expert_equal_costs:
         tuned["simple_rule"] = strongest(tuning, c0)
     if tuning:
         tuned["confidence_threshold"] = tuned_threshold(tuning, c0)[0]

@@ -11,7 +11,6 @@ from model_store.errors import DeferralError
 from model_store.paired import paired_difference
 from model_store.rule import NOBODY, Pricing
 from model_store.rule.channels import Floats, Indices
-from model_store.rule.costs import among
 from model_store.runtime import Device
 from model_store.spelling import fold, quoted
 from training.data import NOT_ASKED, OUTSIDE
@@ -129,10 +128,10 @@ def _missing(these: tuple[str, ...], among: tuple[str, ...]) -> list[str]:
 
 
 def _same_pricing(other: Bundle, goals: Goals) -> Pricing:
-    """Returns this bundle's pricing, as far as the other has the classes and experts that it names."""
+    """Returns this bundle's pricing, as far as the other has the experts that it names."""
     known = set(map(fold, other.manifest.experts))
     own = {name: c0 for name, c0 in goals.expert_c0.items() if fold(name) in known}
-    return Pricing(goals.c0, among(goals.costs or {}, other.manifest.classes), goals.combine, goals.max_experts, own)
+    return Pricing(goals.c0, goals.costs or {}, goals.combine, goals.max_experts, own)
 
 
 def _bundle_rows(rows: Scored, order: Indices, c0: float) -> _BundleRows:

@@ -78,10 +78,11 @@ class _C0Steps:
     def accuracy(self, wanted: float) -> NDArray[np.float64]:
         """Returns the accuracy at each step.
 
-        With channels each takes a run of the rule, so only the steps that lead to `wanted` are measured.
+        With a team, unequal costs or combining, each takes a run of the rule, so only the steps that lead to `wanted`
+        are measured.
         """
         rows = self._rows
-        if not rows.rule.uses_channels:
+        if rows.rule.one_expert_equal_costs:
             return self._means(rows.model_right.astype(np.float64), rows.right_if_deferred.astype(np.float64))
         found = np.full(len(self.c0), -np.inf)
 
@@ -216,7 +217,7 @@ def _for_accuracy(rows: Outcomes, wanted: float) -> tuple[float, str]:
         else f"One or the other is right on {either:.1%}, but the gain can't tell which well enough."
     )
     shortfall = f"Out of reach: the best c0 that was tried gives {best:.1%} on the validation rows."
-    if not rows.rule.uses_channels:
+    if rows.rule.one_expert_equal_costs:
         shortfall = (
             f"Out of reach: the best that any c0 gives on the validation rows is {best:.1%}. There the model is right"
             f" on {rows.model_right.mean():.1%}, and the expert on {rows.expert_right.mean():.1%}. {why}"

@@ -76,7 +76,7 @@ class Evaluation:
 
 def evaluate(trial: Trial, goals: Goals) -> Evaluation:
     test, asked, tuning = trial.test, trial.test.where_asked(), trial.validation.where_asked()
-    by_graph, team = not test.rule.uses_channels, len(test.rule.experts) > 1
+    simple, team = test.rule.one_expert_equal_costs, len(test.rule.experts) > 1
     costs = cost_curve(trial.tuning, asked, goals.c0, goals.current) if len(asked) else []
     comparison = next((each for each in costs if each.c0 == goals.c0), None)
     if comparison and not trial.traffic.asked.all():
@@ -105,7 +105,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         overall, settings = _one_advice(overall, settings, trial, goals)
     unsupported = [each for each in settings if unsettled and _needs_other_answers(each, trial)]
     withheld = [f'No c0 is given for "{each.title}", as the answered rows can\'t show it.' for each in unsupported]
-    bounds = _on_all_rows(test, goals.c0) if unsettled and by_graph and not trial.whole_log else []
+    bounds = _on_all_rows(test, goals.c0) if unsettled and simple and not trial.whole_log else []
     watched = watched_class(asked.routed) if len(asked) else None
     return Evaluation(
         bundle=trial.bundle.reference,
@@ -122,7 +122,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         comparison=comparison,
         settings=[each for each in settings if each not in unsupported],
         cost_curve=costs,
-        accuracy_curve=accuracy_curve(asked) if len(asked) and by_graph else [],
+        accuracy_curve=accuracy_curve(asked) if len(asked) and simple else [],
         reliability=reliabilities,
         classes=by_class(asked, trial.dataset.classes, goals.c0),
         examples=examples(trial, goals.c0),

@@ -10,6 +10,7 @@ from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.flags import flag
 from model_store.rule import MAX_C0, Pricing, Rule
+from model_store.rule.costs import cost_matrix
 from model_store.spelling import DecimalMark, fold, quoted
 from model_store.store import Store
 from training.command_line import BundleOptions, Costs, GoalOptions, Share, named_number, up_to
@@ -137,6 +138,7 @@ def _goals_and_rule(config: EvaluateConfig, bundle: Bundle) -> tuple[Goals, Rule
             f"--current-band is for two classes, and {bundle.reference} has {len(manifest.classes):,}; use"
             " --current-threshold"
         )
+    cost_matrix(config.costs, manifest.classes)  # A rule would pass over a class that is misspelt.
     own = expert_c0s(config.expert_c0, bundle)
     given = own.popitem()[1] if own and len(manifest.experts) <= 1 else config.c0
     c0 = min(manifest.c0, MAX_C0) if given is None else given

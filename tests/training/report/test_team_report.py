@@ -4,8 +4,10 @@ import csv
 import json
 import re
 
+import onnx
 import pytest
 
+import deferral
 from tests.kit.bundles import ROW, TEAM, publish, publish_team
 from training.evaluate import main
 
@@ -120,6 +122,28 @@ def test_costs_default_to_the_bundles(run, tmp_path):
     publish_team(tmp_path, "dear", classes=("low", "high"), costs=json.loads(MISS))
     assert costs(run("--model", "dear")[0])["expert_alone"] == pytest.approx(70)
     assert costs(run("--model", "dear", "--costs", "{}")[0])["expert_alone"] == pytest.approx(25)
+
+
+@pytest.mark.parametrize(("table", "rate"), [(None, 0), ("distance", 40), ({"low": {"high": 1}}, 40)])
+def test_a_table_of_equal_costs_is_scored_as_it_is_served(run, tmp_path, table, rate):
+    """The graph's own gain is never above 0 here, so only the channel defers."""
+    first = publish_team(tmp_path, "one", experts=("junior",), classes=("low", "high"))
+    model = onnx.load(first.model_path)
+    next(node for node in model.graph.node if node.output == ["gain"]).input[0] = "confidence"
+    fields = {"spec": first.manifest.input, "classes": ("low", "high"), "experts": ("junior",), "costs": table}
+    bundle = publish(tmp_path, "flat", model=model, files=first.channels.files(), **fields)
+    inputs = [{"low": row["low"], "high": row["high"], "junior": 0.99} for row in ROWS]
+    rows = [
+        each | {"label": row["label"], "expert": row["expert:junior"]} for each, row in zip(inputs, ROWS, strict=True)
+    ]
+
+    served = deferral.load(bundle.reference, store=tmp_path).decide(inputs)
+    report = run("--model", "flat", "--against", "flat", rows=rows, validation=rows)[0]
+    assert 100 * sum(each.decision == "defer" for each in served) / len(served) == rate
+    assert report["comparison"]["results"]["deferral"]["deferral_rate"] == rate
+    assert (report["against"]["deferral_rate"]["other"], report["goals"]["costs"]) == (rate, table)
+    assert report["accuracy_curve"]
+    assert "simple_rule" not in costs(report)
 
 
 @pytest.mark.parametrize(
