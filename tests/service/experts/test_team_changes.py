@@ -1,12 +1,13 @@
 """A team under previews, new policies, promotions and restarts. In `team_row()` the model says cat at 0.6."""
 
+import json
 from contextlib import closing
 
 import numpy as np
 import pytest
 
 from model_store.store import Store
-from service.ledger import Ledger
+from service.ledger import Ledger, tables
 from tests.kit.bundles import HARD, publish_team, team_row
 from tests.kit.server import eventually
 from tests.kit.teams import DOUBTFUL, QUEUES, now, review
@@ -80,6 +81,22 @@ def test_a_version_that_cannot_follow_the_policy_is_not_promoted_and_if_started_
     )
     server.set_policy(costs=None)
     assert server.predict(row)["model"]["version"] == 2
+
+
+def test_a_policy_that_only_a_newer_release_can_follow_makes_the_service_unready(serve, ledger):
+    server = serve()
+    with ledger.write() as transaction:
+        transaction.insert(tables.policies, [(2, 0, "newer", '{"c0": 0.1, "later": 1}')])
+    for reply in (server.http.get("/readyz"), server.http.post("/predict", content=HARD)):
+        assert (reply.status_code, "sets later" in reply.text) == (503, True)
+    assert [each["version"] for each in server.get("/policy/history")] == [1]
+
+
+def test_a_policy_is_stored_without_what_is_unset_so_that_an_older_release_can_follow_it(serve, ledger):
+    serve().set_policy(c0=0.2, experts={"default": {"paused": True}})
+    with ledger.read() as transaction:
+        *_, stored = transaction.connection.execute(tables.policies.select().order_by("version"))
+    assert json.loads(stored.policy) == {"c0": 0.2, "experts": {"default": {"paused": True}}}
 
 
 def test_a_preview_knows_that_the_callers_own_expert_cannot_follow_a_person(team):
