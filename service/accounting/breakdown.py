@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from model_store.spelling import fold
-from service.accounting.accuracy import Estimate, WeightedCounts, share
+from service.accounting.accuracy import IntervalEstimate, WeightedCounts, share
 from service.scheduling.clock import to_text
 
 _CONFUSIONS_SHOWN = 20
@@ -47,18 +47,22 @@ class Sample(NamedTuple):
     cut_at: int | None
 
 
-class ClassConfusion(BaseModel):
+class ClassConfusion(BaseModel, title="Confusion"):
+    __qualname__ = "Confusion"  # Its name in the OpenAPI document, which generated clients use.
+
     label: str = Field(description="The truth, or the expert's answer.")
     model_label: str
     count: int
-    share: Estimate = Field(description="Of the rows with that `label`.")
+    share: IntervalEstimate = Field(description="Of the rows with that `label`.")
     uncaught: int | None = Field(description="Of `count`, those whose final label was wrong too. It needs truth.")
 
 
 class ClassFigures(BaseModel):
     label: str
-    model: Estimate = Field(description="How often the model gave this label, of the rows that have it: its recall.")
-    final: Estimate | None = Field(description="The same for the label that the caller got. It needs truth.")
+    model: IntervalEstimate = Field(
+        description="How often the model gave this label, of the rows that have it: its recall."
+    )
+    final: IntervalEstimate | None = Field(description="The same for the label that the caller got. It needs truth.")
     taken_for: str | None = Field(description="The other label that the model gave most often.")
     taken_for_count: int
 
@@ -81,9 +85,9 @@ class ReviewerFigures(BaseModel):
     """One reviewer's figures. Reviewers get mostly hard cases, and not the same ones, so these don't rank them."""
 
     name: str
-    accuracy: Estimate | None = Field(description="On their cases that have truth, after their corrections.")
-    model_accuracy: Estimate | None = Field(description="On those same cases, which shows how hard they were.")
-    agreement: Estimate | None = Field(description="With the model. It needs no truth, and is not accuracy.")
+    accuracy: IntervalEstimate | None = Field(description="On their cases that have truth, after their corrections.")
+    model_accuracy: IntervalEstimate | None = Field(description="On those same cases, which shows how hard they were.")
+    agreement: IntervalEstimate | None = Field(description="With the model. It needs no truth, and is not accuracy.")
 
 
 class Breakdown(BaseModel):
@@ -177,12 +181,12 @@ def _by_reviewer(checked: list[Reviewed], answered: list[Reviewed], spelt: Spell
     ]
 
 
-def _share_of(outcomes: Iterable[bool]) -> Estimate | None:
+def _share_of(outcomes: Iterable[bool]) -> IntervalEstimate | None:
     found = list(outcomes)
     return _counted(sum(found), len(found)) if found else None
 
 
-def _counted(hits: int, rows: int) -> Estimate:
+def _counted(hits: int, rows: int) -> IntervalEstimate:
     found = share(WeightedCounts.unweighted(rows, hits))
     assert found is not None
     return found

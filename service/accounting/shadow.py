@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from model_store.paired import paired_difference
 from model_store.spelling import same
-from service.accounting.accuracy import Estimate, WeightedCounts, share
+from service.accounting.accuracy import IntervalEstimate, WeightedCounts, share
 from service.policy.ranking import ExpertRanking
 
 # In standard errors. The console asks every few seconds, so a fair sample must seldom reach it.
@@ -81,20 +81,26 @@ class TruthGroup(NamedTuple):
     rows: int
 
 
-class ModelFigures(BaseModel):
+class ModelFigures(BaseModel, title="Side"):
+    __qualname__ = "Side"  # Its name in the OpenAPI document, which generated clients use.
+
     deferral_rate: float | None = Field(description="Before the policy's limits.")
     expected_cost: float | None = Field(description="For each request, by this model's own estimates.")
-    accuracy: Estimate | None = Field(description="Of its own label, on the requests with truth.")
+    accuracy: IntervalEstimate | None = Field(description="Of its own label, on the requests with truth.")
 
 
-class LabelChange(BaseModel):
+class LabelChange(BaseModel, title="Change"):
+    __qualname__ = "Change"
+
     served: str
     shadow: str
     requests: int
 
 
 class PairedAccuracy(BaseModel):
-    difference: Estimate = Field(description="The shadow's accuracy minus the served model's, where there is truth.")
+    difference: IntervalEstimate = Field(
+        description="The shadow's accuracy minus the served model's, where there is truth."
+    )
     only_shadow_right: int
     only_served_right: int
     at_worst: float = Field(description="The difference over all scored requests, whatever the missing truths are.")
@@ -102,7 +108,9 @@ class PairedAccuracy(BaseModel):
     uneven: str | None = Field(description="How the requests with truth are unlike the rest, if that can be seen.")
 
 
-class ShadowComparison(BaseModel):
+class ShadowComparison(BaseModel, title="Comparison"):
+    __qualname__ = "Comparison"
+
     served_version: int
     scored: int
     dropped: int = Field(description="There was no time to spare for them.")
@@ -151,7 +159,7 @@ def _paired(totals: ShadowTotals, checked: list[TruthGroup], rows: int) -> Paire
     deferred = sum(each.rows for each in checked if each.served_deferred)
     found, unknown = paired_difference(rows, wins, losses), totals.labels_differ - differ
     return PairedAccuracy(
-        difference=Estimate(value=found.value, low=found.low, high=found.high, rows=rows),
+        difference=IntervalEstimate(value=found.value, low=found.low, high=found.high, rows=rows),
         only_shadow_right=wins,
         only_served_right=losses,
         at_worst=(wins - losses - unknown) / totals.scored,

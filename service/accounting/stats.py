@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from model_store.rule import per_hundred
 from service.accounting.accuracy import (
-    Estimate,
     Finding,
+    IntervalEstimate,
     Stratum,
     WeightedCounts,
     combined,
@@ -35,7 +35,7 @@ class SystemCost(BaseModel):
     """The cost per 100 requests. Pending ones count provisionally, or a long queue would make it look cheap."""
 
     expected: float | None = Field(description="By the model's own estimates.")
-    realized: Estimate | None = Field(description="By the truth.")
+    realized: IntervalEstimate | None = Field(description="By the truth.")
 
 
 class Money(BaseModel):
@@ -48,17 +48,17 @@ class Accuracy(BaseModel):
     """Accuracy against the truth alone. A figure is null until every kind of decision that it covers has some."""
 
     basis: Literal["audits", "truth"] | None = Field(description="Which of the model's answers stand for them all.")
-    model: Estimate | None = Field(description="Of the model's label, over all requests.")
-    model_on_answered: Estimate | None
-    expert: Estimate | None = Field(description="Over all requests, which takes audits.")
-    expert_on_deferred: Estimate | None
+    model: IntervalEstimate | None = Field(description="Of the model's label, over all requests.")
+    model_on_answered: IntervalEstimate | None
+    expert: IntervalEstimate | None = Field(description="Over all requests, which takes audits.")
+    expert_on_deferred: IntervalEstimate | None
 
 
 class Agreement(BaseModel):
     """How often the model's label equals the expert's. This is not accuracy: either may be wrong."""
 
-    overall: Estimate | None
-    on_answered: Estimate | None
+    overall: IntervalEstimate | None
+    on_answered: IntervalEstimate | None
 
 
 class Figures(BaseModel):
@@ -89,7 +89,9 @@ class ExpertFigures(BaseModel):
     cost_audit: float
     input_tokens: int
     output_tokens: int
-    accuracy: Estimate | None = Field(description="On what it was asked, so it doesn't compare one with another.")
+    accuracy: IntervalEstimate | None = Field(
+        description="On what it was asked, so it doesn't compare one with another."
+    )
 
 
 def expected_system_cost(totals: Totals) -> float | None:
@@ -108,7 +110,7 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
     def audited(found: str) -> list[tuple[int, WeightedCounts]]:
         return [(size, evidence[f"{stratum}_audit_{found}"]) for stratum, size in sizes.items()]
 
-    def overall(on_answered: list[tuple[int, WeightedCounts]], found: str) -> Estimate | None:
+    def overall(on_answered: list[tuple[int, WeightedCounts]], found: str) -> IntervalEstimate | None:
         return stratified([*on_answered, (totals.deferred, evidence[f"deferred_{found}"])])
 
     # A deferral that never reached the expert kept the model's label.
@@ -168,12 +170,12 @@ def _fair_sample(
     return "truth" if known.observed else None, f"{stratum}_model_right"
 
 
-def _realized(totals: Totals, mistakes: Estimate) -> Estimate:
+def _realized(totals: Totals, mistakes: IntervalEstimate) -> IntervalEstimate:
     value, low, high = (
         per_hundred(totals.cost_so_far.realized(each * totals.requests), totals.requests)
         for each in (mistakes.value, mistakes.low, mistakes.high)
     )
-    return Estimate(value=value, low=low, high=high, rows=mistakes.rows)
+    return IntervalEstimate(value=value, low=low, high=high, rows=mistakes.rows)
 
 
 def expert_figures(totals: ExpertTotals) -> ExpertFigures:

@@ -106,7 +106,7 @@ def _copy(table: sa.Table, old: sa.Connection, new: sa.Connection) -> int:
     copied = 0
     # Inputs go one at a time, since each may be as large as a request.
     for rows in old.execute(table.select()).partitions(1 if table is inputs else _ROWS_HELD):
-        driver.insert(new, driver.TableRows(table, rows))
+        driver.insert(new, driver.BulkInsert(table, rows))
         copied += len(rows)
     if (serial := table.autoincrement_column) is not None:
         sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)

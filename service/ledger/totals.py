@@ -16,7 +16,7 @@ from service.accounting.accuracy import Finding, WeightedCounts
 from service.accounting.totals import EXPERT_FIELDS, TOTALS_FIELDS, ExpertTotals, Totals, TotalsDelta
 from service.ledger import tables
 from service.ledger.engines import driver
-from service.ledger.engines.driver import TableRows
+from service.ledger.engines.driver import BulkInsert
 from service.ledger.tables import activity, totals
 from service.ledger.transaction import Transaction
 from service.scheduling.clock import HOUR, MINUTE
@@ -47,7 +47,7 @@ class ReviewerTotals(NamedTuple):
     active_minutes: int = 0  # Those in which they did any of these.
 
 
-def additions(delta: TotalsDelta) -> list[TableRows]:
+def additions(delta: TotalsDelta) -> list[BulkInsert]:
     """Returns the rows that add a transaction's changes to each table of totals."""
     changed: list[tuple[sa.Table, list[Any]]] = [
         (totals, [(key, _amounts(each)) for key, each in delta.by_version.items()]),
@@ -58,7 +58,7 @@ def additions(delta: TotalsDelta) -> list[TableRows]:
     # A service with no keys has no clients to limit.
     used = [(HOUR, hour, client, n, 0) for (hour, client), n in delta.reserved_by_client.items() if client and n]
     used += [(0, 0, client, 0, size) for client, size in delta.stored_by_client.items() if client and size]
-    return [*added, TableRows(tables.client_totals, used, *_adding(tables.client_totals))] if used else added
+    return [*added, BulkInsert(tables.client_totals, used, *_adding(tables.client_totals))] if used else added
 
 
 def count_review(transaction: Transaction, reviewer: str, action: str) -> None:
@@ -134,7 +134,7 @@ def _between(table: sa.Table, span: int, since: int, until: int) -> sa.ColumnEle
     return sa.and_(table.c.span == span, table.c.start >= since, table.c.start < until)
 
 
-def _bucketed(table: sa.Table, changes: Iterable[tuple[tuple[Any, ...], Sequence[Any]]]) -> TableRows:
+def _bucketed(table: sa.Table, changes: Iterable[tuple[tuple[Any, ...], Sequence[Any]]]) -> BulkInsert:
     """Returns the rows that add each change to its three buckets.
 
     A change has its time and the rest of its key, and then the amounts, in the order of the table's columns.
@@ -144,7 +144,7 @@ def _bucketed(table: sa.Table, changes: Iterable[tuple[tuple[Any, ...], Sequence
         for bucket in [(MINUTE, moment - moment % MINUTE), (HOUR, moment - moment % HOUR), (0, 0)]:
             earlier = merged.get(row := (*bucket, *key))
             merged[row] = list(map(operator.add, earlier, amounts)) if earlier else amounts
-    return TableRows(table, [(*row, *amounts) for row, amounts in merged.items()], *_adding(table))
+    return BulkInsert(table, [(*row, *amounts) for row, amounts in merged.items()], *_adding(table))
 
 
 @cache

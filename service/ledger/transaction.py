@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Table
 
 from service.accounting.totals import TotalsDelta
 from service.ledger.engines import CommitConditions, driver
-from service.ledger.engines.driver import TableRows
+from service.ledger.engines.driver import BulkInsert
 from service.scheduling.clock_steps import FormerClock
 
 
@@ -34,10 +34,10 @@ class Transaction:
         self, table: Table, values: Sequence[Sequence[object]], *, columns: tuple[str, ...] = (), on_conflict: str = ""
     ) -> None:
         if not self.buffers_inserts:
-            driver.insert(self.connection, TableRows(table, values, columns, on_conflict))
+            driver.insert(self.connection, BulkInsert(table, values, columns, on_conflict))
         elif values:
             self._buffer[table, columns, on_conflict] += values
 
-    def buffered(self) -> list[TableRows]:
+    def buffered(self) -> list[BulkInsert]:
         """Returns the buffered inserts. Those of one shape are joined, in the order in which each shape first came."""
-        return [TableRows(table, values, columns, clause) for (table, columns, clause), values in self._buffer.items()]
+        return [BulkInsert(table, values, columns, clause) for (table, columns, clause), values in self._buffer.items()]

@@ -52,7 +52,9 @@ class ExpertEffect(BaseModel):
     spend: float
 
 
-class Effect(BaseModel):
+class PolicyEffect(BaseModel, title="Effect"):
+    __qualname__ = "Effect"  # Its name in the OpenAPI document, which generated clients use.
+
     already_used: int | None = Field(description="Of its cap, in the present period. Null with no cap.")
     deferral_rate: float
     consultations: float = Field(description="For deferrals, and the audits to be expected.")
@@ -60,6 +62,9 @@ class Effect(BaseModel):
     expected_error: float = Field(description="The cost of mistakes for each request; with equal costs, their share.")
     system_cost: float = Field(description="Expected, per 100 requests, at that policy's c0 and costs.")
     experts: dict[str, ExpertEffect]
+
+
+Effect = PolicyEffect  # SHIM
 
 
 class CurvePoint(BaseModel):
@@ -105,7 +110,7 @@ def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking
 
 def effect(
     policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, capacity: Capacity, closed: Mapping[str, int]
-) -> Effect:
+) -> PolicyEffect:
     """Returns what the policy would do if `traffic`, which is oldest first, came again from `now` at the same pace.
 
     `capacity` is what is left at `now`. Every consultation is taken to be answered. Each team of people works at its
@@ -126,7 +131,7 @@ def effect(
         )
         for each in team.members
     }
-    return Effect(
+    return PolicyEffect(
         already_used=already_used,
         deferral_rate=replay.deferrals / len(traffic),
         consultations=sum(each.consultations for each in experts.values()),

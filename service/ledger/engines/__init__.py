@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import sqlalchemy as sa
 
-from service.ledger.engines.driver import Meter, Query, TableRows
+from service.ledger.engines.driver import BulkInsert, Meter, Query
 
 
 class Begun(NamedTuple):
@@ -57,8 +57,8 @@ class Engine(Protocol):
     def finish(
         self,
         connection: sa.Connection,
-        rows: Sequence[TableRows],
-        sums: Sequence[TableRows],
+        rows: Sequence[BulkInsert],
+        sums: Sequence[BulkInsert],
         conditions: CommitConditions,
     ) -> None:
         """Inserts `rows` and adds `sums` to the totals, as the last step of any transaction.

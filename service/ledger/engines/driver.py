@@ -21,7 +21,7 @@ class Query(NamedTuple):
     values: Sequence[object] = ()
 
 
-class TableRows(NamedTuple):
+class BulkInsert(NamedTuple):
     """Rows to insert into one table. Each has a value for each of `columns`, or else for each of the table's."""
 
     table: sa.Table
@@ -66,7 +66,7 @@ def upsert(table: sa.Table, added: tuple[str, ...] = ()) -> str:
     return f"ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {', '.join(changes)}"
 
 
-def insert(connection: sa.Connection, rows: TableRows) -> None:
+def insert(connection: sa.Connection, rows: BulkInsert) -> None:
     left = rows.values
     while left:
         count = len(left) if len(left) < 4 else min(_MOST_ROWS, 1 << len(left).bit_length() - 1)
@@ -93,4 +93,4 @@ def read_meters(connection: sa.Connection, meters: Sequence[Meter]) -> dict[Mete
 @lru_cache(256)
 def _insert_statement(table: sa.Table, columns: tuple[str, ...], on_conflict: str, count: int) -> str:
     row = f"({', '.join('?' * len(columns or table.c))})"
-    return TableRows(table, (), columns, on_conflict).statement(", ".join([row] * count))
+    return BulkInsert(table, (), columns, on_conflict).statement(", ".join([row] * count))

@@ -19,7 +19,7 @@ from psycopg.pq import TransactionStatus
 from model_store.errors import DeferralError
 from service.errors import OvertakenError
 from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
-from service.ledger.engines.driver import Query, TableRows
+from service.ledger.engines.driver import BulkInsert, Query
 
 _CONNECTIONS = 5
 _POOL_SECONDS = 5
@@ -77,8 +77,8 @@ class Postgresql:
     def finish(
         self,
         connection: sa.Connection,
-        rows: Sequence[TableRows],
-        sums: Sequence[TableRows],
+        rows: Sequence[BulkInsert],
+        sums: Sequence[BulkInsert],
         conditions: CommitConditions,
     ) -> None:
         """Takes and frees the totals' locks within one message, so that they are never held over a wait for us."""
@@ -176,7 +176,7 @@ def _pool(parameters: dict[str, str], connections: int, time_limits: bool) -> sa
 
 
 def _one_statement(
-    marks: Iterator[str], rows: Sequence[TableRows], sums: Sequence[TableRows], conditions: CommitConditions
+    marks: Iterator[str], rows: Sequence[BulkInsert], sums: Sequence[BulkInsert], conditions: CommitConditions
 ) -> tuple[str, list[object]]:
     """Returns one statement that writes to several tables, and its values. `marks` are the values' placeholders.
 
@@ -185,7 +185,7 @@ def _one_statement(
     """
     values: list[object] = []
 
-    def inserting(each: TableRows, *last: str) -> str:
+    def inserting(each: BulkInsert, *last: str) -> str:
         values.extend(chain.from_iterable(each.values))
         return each.statement(", ".join(f"({', '.join([*islice(marks, len(row)), *last])})" for row in each.values))
 

@@ -17,7 +17,7 @@ from model_store.errors import DeferralError
 from model_store.files import PRIVATE_FILE, close_to_others, create_private
 from service.errors import OvertakenError, WouldWaitError
 from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
-from service.ledger.engines.driver import Query, TableRows
+from service.ledger.engines.driver import BulkInsert, Query
 from service.scheduling import clock
 
 _QUICK_SECONDS = 0.002
@@ -83,8 +83,8 @@ class Sqlite:
     def finish(
         self,
         connection: sa.Connection,
-        rows: Sequence[TableRows],
-        sums: Sequence[TableRows],
+        rows: Sequence[BulkInsert],
+        sums: Sequence[BulkInsert],
         conditions: CommitConditions,
     ) -> None:
         if driver.unwrapped(connection).in_transaction:  # Nobody has written since it began, so the conditions hold.
@@ -208,7 +208,7 @@ def _check(connection: sa.Connection, conditions: CommitConditions) -> None:
         raise OvertakenError
 
 
-def _insert(connection: sa.Connection, tables: Sequence[TableRows]) -> None:
+def _insert(connection: sa.Connection, tables: Sequence[BulkInsert]) -> None:
     try:
         for rows in tables:
             driver.insert(connection, rows)
