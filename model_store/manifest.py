@@ -10,7 +10,6 @@ from model_store.rule.costs import CostTable
 from model_store.spelling import fold
 
 FORMAT_VERSION = 3
-_RETIRED_DATA_OPTIONS = ("copies_together", "near_duplicates_together")
 
 Precision = Literal["fp32", "fp16", "int8"]
 Measure = Literal["accuracy", "agreement"]
@@ -89,11 +88,10 @@ class Manifest(_Record):
 def upgraded(document: dict[str, Any]) -> Manifest:
     """Returns the manifest of a document in this format or any earlier one. No other code tells them apart.
 
-    A field that an earlier format lacks has a default that means what its absence did. A recipe loses the switches
-    that chose an earlier way to split the data, so that it can be fitted again.
+    A field that an earlier format lacks has a default that means what its absence did. Fits before format 3 split
+    near-duplicates like any other rows, which their recipes must now say for those splits to be drawn again.
     """
     manifest = Manifest.model_validate(document)  # It holds a copy of the recipe.
-    for flags in (manifest.recipe, manifest.recipe.get("refit_flags")):
-        if isinstance(flags, dict) and isinstance(data := flags.get("data"), dict):
-            flags["data"] = {name: value for name, value in data.items() if name not in _RETIRED_DATA_OPTIONS}
+    if manifest.format_version < 3 and isinstance(data := manifest.recipe.get("data"), dict):
+        data.setdefault("near_duplicates_together", False)
     return manifest

@@ -11,14 +11,12 @@ from typing import Any
 
 import httpx
 import numpy as np
-from pydantic import TypeAdapter
 
 from deferral_client import Client
 from model_store.errors import DeferralError, exit_on_error
 from model_store.files import write_private
 from model_store.flags import Parser
-from model_store.inputs import KINDS, InputSpec
-from model_store.manifest import FittedRows
+from model_store.inputs import KINDS
 from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.rule.costs import cost_matrix
 from training.command_line import needs_extra
@@ -27,7 +25,7 @@ from training.service_client import connect, explained, readable_policy, served_
 with needs_extra("train"):
     from tqdm import tqdm
 
-    from training.data import NOT_ASKED, DataOptions, Dataset, load_dataset, with_specialist
+    from training.data import NOT_ASKED, DataOptions, Dataset, with_specialist
     from training.data.dataset import LEFT_OUT, SPLITS
     from training.data.experts import with_experts_of, with_remote_expert
     from training.evaluation.fitted_rows import FitRecord, match_rows
@@ -38,18 +36,13 @@ _COLUMNS = ("label_column", "expert_column", "expert_name_column", "image_column
 
 def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Dataset, str]:
     """Returns the rows, split as the bundle's were, and the words for whose answers they hold."""
-    recipe = served["recipe"].get("data")
-    if not recipe and arguments.data is None:
-        raise DeferralError(f"{served['name']}@{served['version']} was fitted on no data; pass --data")
-    fitted = DataOptions.model_validate(recipe or {})
+    fit = FitRecord.model_validate(served)
     given = {name: value for name in ("data", *_COLUMNS) if (value := getattr(arguments, name)) is not None}
-    options = fitted.after_fit(given)
-    fit = _fit_record(served, fitted)
+    options = fit.options_with(given)
     dataset = fit.load(options)
-    if recipe and arguments.split == "test":
+    if arguments.split == "test":
         dataset = _without_fitted_rows(fit, dataset, options)
-    expert = served["fitted_expert"]
-    same_data = Path(options.data).resolve() == Path(fitted.data).resolve()
+    expert, same_data = served["fitted_expert"], fit.names_own_file(options)
     if expert["kind"] == "specialist" and (same_data or (dataset.answers == NOT_ASKED).all()):
         _, classes, accuracy = expert["name"].split(":")
         dataset = with_specialist(dataset, int(classes), float(accuracy), options.seed)
@@ -60,17 +53,6 @@ def _load(served: dict[str, Any], arguments: argparse.Namespace) -> tuple[Datase
     dataset = replace(dataset, notices=(*dataset.notices, *notices))
     plain = dataset.experts == (DEFAULT_EXPERT,)
     return dataset, f"the data's column {options.expert_column!r}" if plain else "the data's experts"
-
-
-def _fit_record(served: dict[str, Any], options: DataOptions) -> FitRecord:
-    spec: InputSpec = TypeAdapter(InputSpec).validate_python(served["input"])
-    return FitRecord(
-        f"{served['name']}@{served['version']}",
-        options,
-        spec,
-        FittedRows.model_validate(served["fitted_rows"]) if served.get("fitted_rows") else None,
-        lambda chosen: load_dataset(chosen.for_kind(spec.kind), classes=served["classes"], features=spec.features),
-    )
 
 
 def _without_fitted_rows(fit: FitRecord, dataset: Dataset, options: DataOptions) -> Dataset:

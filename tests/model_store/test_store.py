@@ -86,12 +86,6 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
         Store(tmp_path).open("default")
 
 
-def test_an_earlier_recipe_loses_the_options_that_are_gone(tmp_path):
-    data = {"data": "rows.csv", "copies_together": True, "near_duplicates_together": False}
-    bundle = publish(tmp_path, format_version=2, recipe={"data": data, "refit_flags": {"data": data}})
-    assert bundle.manifest.recipe == {"data": {"data": "rows.csv"}, "refit_flags": {"data": {"data": "rows.csv"}}}
-
-
 @pytest.mark.parametrize("content", [b"", b"two\n", b"\xff1\n"])
 @pytest.mark.parametrize(("file", "remedy"), [("promoted", "models promote"), ("rolled-back", "delete it")])
 def test_a_damaged_list_of_versions_is_named_with_its_remedy(tmp_path, file, remedy, content):

@@ -78,7 +78,7 @@ def load_dataset(
     notices += agreement_notices(sources)
     if options.group_column and all(source.groups is None for source in sources):
         notices.append(f"Warning: the data has no column {options.group_column!r} to take its groups from.")
-    found = (group_keys(source, copies=not options.scores) for source in sources)
+    found = (group_keys(source, copies=not options.scores, near=options.near_duplicates_together) for source in sources)
     keys, group_notices = zip(*found, strict=True)
     parts = [
         # Beside other data an export gives no test rows, so the figures compare with those of a fit without it.

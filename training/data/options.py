@@ -47,6 +47,8 @@ class DataOptions(BaseModel):
     max_calls: NonNegativeInt = flag(1000, "ask that expert about a sample of at most N rows", "N")
     scores: bool = False  # Whether the score:CLASS columns are a classifier's output, as `for_kind` sets it.
     seed: NonNegativeInt = 0
+    # Never saved, so a recipe that turns it off finds its own rows again, and a refit of it still gets the default.
+    near_duplicates_together: bool = Field(True, exclude=True)
     expected_columns: tuple[str, ...] = Field((), exclude=True)  # They tell the header of a table with no labels.
     # Tables in memory. A source with one of these names is read from there, and messages call it by that name.
     tables: Mapping[str, pyarrow.Table] = Field({}, exclude=True, repr=False)

@@ -190,7 +190,7 @@ def _connected(columns: Sequence[Keys]) -> NDArray[np.int64]:
     return _first_alike(connected_components(graph, directed=False)[1])
 
 
-def group_keys(source: Source, *, copies: bool = True) -> tuple[GroupKeys, list[str]]:
+def group_keys(source: Source, *, copies: bool, near: bool) -> tuple[GroupKeys, list[str]]:
     """Returns a source's keys, and notices. Without `copies`, equal inputs stay apart, as equal scores should."""
     rows = len(source.labels)
     none = np.full(rows, _NO_KEY, np.uint64)
@@ -215,7 +215,7 @@ def group_keys(source: Source, *, copies: bool = True) -> tuple[GroupKeys, list[
             )
         notices.append(f"The rows are in {count:,} groups, each of which stays in one split.")
     # A service's cases are its traffic as it comes, near-duplicates and all.
-    if copies and not source.exported:
+    if copies and near and not source.exported:
         leaders = near_duplicates(source.inputs, source.labels, _first_alike(inputs))
         tied = np.isin(leaders, leaders[inputs != inputs[leaders]])
         nearer = keys._replace(near=np.where(tied, inputs[leaders], none))

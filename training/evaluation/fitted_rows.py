@@ -3,19 +3,21 @@
 import hashlib
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import AliasPath, BaseModel, Field
 
 from model_store.bundle import Bundle
-from model_store.errors import BundleError
+from model_store.errors import BundleError, DeferralError
 from model_store.inputs import InputSpec, ScoreSpec
 from model_store.manifest import FittedRows
 from model_store.runtime import Scores
-from training.data import DataError, DataOptions, Dataset, encoded_array
+from training.data import DataError, DataOptions, Dataset, encoded_array, load_dataset
 from training.data.encoding import digests
 
 OUT_OF_FOLD_FILE = "out-of-fold.npz"
@@ -27,7 +29,7 @@ _SHORT_DIGEST_BYTES = 6
 _MOST_OVERLAP = 0.05
 _MOST_REPEATS = 0.01
 # A number that was saved with fewer digits has moved by less than this share of its column's standard deviation.
-_ROUNDING = 0.1
+_ROUNDING = 0.05
 
 
 def record(dataset: Dataset, spec: InputSpec) -> FittedRows:
@@ -38,29 +40,46 @@ def record(dataset: Dataset, spec: InputSpec) -> FittedRows:
     return FittedRows(tested=_test_digest(dataset, spec), learnt=len(learnt), sample=" ".join(short))
 
 
-@dataclass(frozen=True)
-class FitRecord:
-    """What is known of a fit, from its bundle or from a service that serves it."""
+class FitRecord(BaseModel):
+    """What is known of a fit, from its bundle or from the reply to GET /model."""
 
-    reference: str
-    options: DataOptions
-    spec: InputSpec
-    rows: FittedRows | None
-    load: Callable[[DataOptions], Dataset]
+    name: str
+    version: int
+    classes: tuple[str, ...]
+    spec: InputSpec = Field(alias="input")
+    options: DataOptions | None = Field(None, validation_alias=AliasPath("recipe", "data"))  # None with no data.
+    rows: FittedRows | None = Field(None, alias="fitted_rows")
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        return cls.model_validate(dict(bundle.manifest) | {"name": bundle.name, "version": bundle.version})
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    def options_with(self, given: Mapping[str, Any]) -> DataOptions:
+        """Returns the options for reading rows, in which the `given` fields take the place of the fit's."""
+        if self.options is None and "data" not in given:
+            raise DeferralError(f"{self.reference} was fitted on no data; pass --data")
+        return (self.options or DataOptions()).after_fit(given)
+
+    def names_own_file(self, options: DataOptions) -> bool:
+        return self.options is not None and Path(self.options.data).resolve() == Path(options.data).resolve()
+
+    def load(self, options: DataOptions) -> Dataset:
+        """Reads rows in the bundle's classes and features."""
+        kind = self.spec.kind
+        dataset = load_dataset(options.for_kind(kind), classes=self.classes, features=self.spec.features)
+        if kind != dataset.inputs.kind:
+            raise DataError(f"{self.reference} takes {kind}s, but {options.data} holds {dataset.inputs.kind}s")
+        return dataset
 
     def was_tested_on(self, dataset: Dataset) -> bool:
         """Returns whether the data set's test rows are proved to be the fit's."""
         if self.rows is None or not len(dataset.rows("test")):
             return False
         return self.rows.tested == _test_digest(dataset, self.spec)
-
-    def original(self) -> tuple[Dataset | None, list[bytes]]:
-        """Returns the data that is now at the fit's path, if it can be read, and each row's digest."""
-        try:
-            original = self.load(self.options)
-            return original, _row_digests(original, self.spec)
-        except DataError:
-            return None, []
 
 
 @dataclass(frozen=True)
@@ -81,45 +100,43 @@ def match_rows(fit: FitRecord, dataset: Dataset, options: DataOptions, *, trust_
     Without `trust_path`, the data set may have been split otherwise than the fit's, even if it is the same file.
     """
     everything = np.full(len(dataset.labels), True)
+    if fit.options is None:
+        return RowMatch(dataset, False, everything)
     if fit.was_tested_on(dataset):
         return RowMatch(dataset, True, everything)
-    same_path = trust_path and Path(fit.options.data).resolve() == Path(options.data).resolve()
-    found = _row_digests(dataset, fit.spec)
+    same_path, found = trust_path and fit.names_own_file(options), _row_digests(dataset, fit.spec)
+    original, fitted = (None, []) if same_path else _read_again(fit, fit.options)
     if fit.rows is None:
-        original, fitted = (dataset, found) if same_path else fit.original()
+        original, fitted = (dataset, found) if same_path else (original, fitted)
         # With no digests, nothing proves that a split which is drawn now is the one that was drawn then.
         intact = original is not None and original.own_test
         problem = f"{fit.reference} has no record of its test rows, and its data doesn't name them"
         unproven = f"{fit.reference} has no record of its rows, so the figures hold only if its data is as it was."
         doubts = [f"{unproven} Fit it again to be sure."] * (original is not None)
     else:
-        original, fitted = (None, []) if same_path else fit.original()
         intact, doubts = original is not None and fit.was_tested_on(original), []
-        problem = (
-            f"{fit.options.data} doesn't give the test rows that {fit.reference} was fitted with. Either it has"
-            " changed, or the release that made the bundle drew another split"
-        )
+        problem = f"{fit.options.data} doesn't give the test rows that {fit.reference} was fitted with"
         if same_path and dataset.split_at_random:
-            raise _indistinguishable(problem)
+            raise _indistinguishable(f"{problem}, and has no split column")
     if original and intact and (same := _as_fitted(original, fitted, dataset, found, fit.spec)):
-        moved = not np.array_equal(same.splits, dataset.splits)
-        notices = ["These are the rows that the bundle was fitted on, so each keeps the split that it had."] * moved
-        return RowMatch(same, True, everything, notices, doubts)
+        differs = same.inputs is not dataset.inputs or not np.array_equal(same.splits, dataset.splits)
+        notice = "These are the rows that the bundle was fitted on, so each keeps the split that it had."
+        return RowMatch(same, True, everything, [notice] * differs, doubts)
 
-    held_out = set(original.rows("test").tolist()) if original and intact else set()
-    seen = {digest for row, digest in enumerate(fitted) if row not in held_out}
-    unseen = np.array([each not in seen for each in found], np.bool_)
-    if not intact and not unseen.any():
-        raise _indistinguishable(problem, restorable=fit.rows is not None)
     if isinstance(fit.spec, ScoreSpec) and (_many_repeat(found) or _many_repeat(fitted)):
         doubt = (
             "Many rows have the same scores, so those that were fitted on can't be told from new ones. The figures hold"
             " only if none of them was fitted on."
         )
         return RowMatch(dataset, False, everything, [], [doubt])
+    held_out = set(original.rows("test").tolist()) if original and intact else set()
+    seen = {digest for row, digest in enumerate(fitted) if row not in held_out}
+    unseen = np.array([each not in seen for each in found], np.bool_)
+    if not intact and not unseen.any():
+        raise _indistinguishable(problem, restorable=fit.rows is not None)
     overlap = 0.0
     if not intact and not doubts:
-        state = "has changed since, or is now split otherwise" if same_path or original else "can't be read here"
+        state = "has changed since" if same_path or original else "can't be read here"
         doubts.append(
             f"The data that the bundle was fitted on, {fit.options.data}, {state}, so these rows weren't checked"
             " against all of it. The figures hold only if none of them was fitted on."
@@ -165,6 +182,15 @@ def out_of_fold(bundle: Bundle, dataset: Dataset, among: NDArray[np.intp]) -> tu
     wanted = _digest_array(dataset, bundle.manifest.input, among).tolist()
     places = np.array([kept.get(each, -1) for each in wanted], int)
     return among[places >= 0], Scores(**{name: values[places[places >= 0]] for name, values in arrays.items()})
+
+
+def _read_again(fit: FitRecord, options: DataOptions) -> tuple[Dataset | None, list[bytes]]:
+    """Returns the data that is now at the fit's path, if it can be read, and each row's digest."""
+    try:
+        original = fit.load(options)
+        return original, _row_digests(original, fit.spec)
+    except DataError:
+        return None, []
 
 
 def _shortened(digest: bytes) -> str:
@@ -217,14 +243,15 @@ def _as_fitted(
 
 
 def _is_rounded(original: Dataset, dataset: Dataset, spec: InputSpec) -> bool:
-    """Returns whether a table is the original, row for row, but for the last digits of its numbers."""
+    """Returns whether a table is the original, row for row, but for the last digits of its numbers.
+
+    A spreadsheet saves such a copy. No digest would know its rows, so those that were trained on would be tested.
+    """
     if not spec.features or not np.array_equal(original.labels, dataset.labels):
         return False
-    pairs = zip(encoded_array(original, spec).T, encoded_array(dataset, spec).T, strict=True)
-    return all(
-        np.allclose(ours, theirs, atol=_ROUNDING * np.nan_to_num(ours).std(dtype=float), equal_nan=True)
-        for ours, theirs in pairs
-    )
+    ours, theirs = encoded_array(original, spec), encoded_array(dataset, spec)
+    shares = [_ROUNDING if each.categories is None else 0 for each in spec.features]
+    return np.allclose(ours, theirs, atol=shares * np.nan_to_num(ours).std(axis=0, dtype=float), equal_nan=True)
 
 
 def _against_sample(

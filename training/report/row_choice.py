@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
-from model_store.errors import DeferralError
 from model_store.inputs import ScoreSpec
 from model_store.manifest import FittedExpert
 from model_store.rule import Rule
@@ -70,22 +68,14 @@ def prepare(
     """
     if expert is not None:
         check_choice(expert, given.get("experts"))
-    recipe = bundle.manifest.recipe.get("data")
-    if not recipe and "data" not in given:
-        raise DeferralError(f"{bundle.reference} was fitted on no data; pass --data")
-    fitted = DataOptions.model_validate(recipe) if recipe else None
-    options = (fitted or DataOptions()).after_fit(given)
-    dataset = _load(bundle, options)
-    if fitted is None:
-        known = RowMatch(dataset, own=False, unseen=np.full(len(dataset.labels), True))
-    else:
-        known = match_rows(_fit_record(bundle, fitted), dataset, options)
-    dataset, own_data, notices, doubts = known.dataset, known.own, [*dataset.notices, *known.notices], [*known.doubts]
+    fit = FitRecord.of(bundle)
+    options = fit.options_with(given)
+    known = match_rows(fit, fit.load(options), options)
+    dataset, own_data = known.dataset, known.own
+    notices, doubts = [*dataset.notices, *known.notices], [*known.doubts]
     if own_data:
-        validation, test = (
-            untrained_rows(dataset, kept_classifier=bool(bundle.manifest.recipe.get("base"))),
-            dataset.rows("test"),
-        )
+        validation = untrained_rows(dataset, kept_classifier=bool(bundle.manifest.recipe.get("base")))
+        test = dataset.rows("test")
     else:
         validation, test = _other_rows(dataset, known.unseen, options.seed, notices)
     if not len(test):
@@ -103,7 +93,8 @@ def prepare(
     )
     if own_data and (kept := out_of_fold(bundle, dataset, dataset.untested_truth())):
         chosen_on = tuning = scored(dataset, *kept, rule)
-    rows = (chosen_on, tuning, judged_on, _scored_log(bundle, dataset, device, rule))
+    log = whole_log(dataset)
+    rows = (chosen_on, tuning, judged_on, score(bundle, *log, device, rule) if log else None)
     return Trial(
         bundle, options.data, dataset, who, *rows, notices, doubts, options, answered, own_data, known.overlaps
     )
@@ -111,13 +102,10 @@ def prepare(
 
 def seen_by(other: Bundle, trial: Trial) -> RowMatch:
     """Returns the data as another bundle takes it, in its classes, and the rows that it wasn't fitted on."""
-    dataset, recipe = _as_taken_by(other, trial), other.manifest.recipe.get("data")
-    if not recipe:
-        return RowMatch(dataset, own=False, unseen=np.full(len(dataset.labels), True))
-    known = match_rows(_fit_record(other, DataOptions.model_validate(recipe)), dataset, trial.options, trust_path=False)
+    known = match_rows(FitRecord.of(other), _as_taken_by(other, trial), trial.options, trust_path=False)
     if not known.own:
         return known
-    tested = np.isin(np.arange(len(dataset.labels)), known.dataset.rows("test"))
+    tested = np.isin(np.arange(len(known.unseen)), known.dataset.rows("test"))
     return replace(known, unseen=tested)
 
 
@@ -139,14 +127,6 @@ def _as_taken_by(other: Bundle, trial: Trial) -> Dataset:
     return replace(dataset, classes=theirs.classes, labels=order[dataset.labels], answers=answers)
 
 
-def _load(bundle: Bundle, options: DataOptions) -> Dataset:
-    spec = bundle.manifest.input
-    dataset = load_dataset(options.for_kind(spec.kind), classes=bundle.manifest.classes, features=spec.features)
-    if spec.kind != dataset.inputs.kind:
-        raise DataError(f"{bundle.reference} takes {spec.kind}s, but {options.data} holds {dataset.inputs.kind}s")
-    return dataset
-
-
 def _fitted_choice(bundle: Bundle, dataset: Dataset, own_data: bool) -> str:
     expert = bundle.manifest.expert
     if expert.kind == "model":
@@ -154,16 +134,6 @@ def _fitted_choice(bundle: Bundle, dataset: Dataset, own_data: bool) -> str:
     if expert.kind in ("specialist", "remote") and (own_data or (dataset.answers == NOT_ASKED).all()):
         return str(expert.name)
     return "column"
-
-
-def _fit_record(bundle: Bundle, options: DataOptions) -> FitRecord:
-    manifest = bundle.manifest
-    return FitRecord(bundle.reference, options, manifest.input, manifest.fitted_rows, partial(_load, bundle))
-
-
-def _scored_log(bundle: Bundle, dataset: Dataset, device: Device, rule: Rule) -> Scored | None:
-    log = whole_log(dataset)
-    return score(bundle, *log, device, rule) if log else None
 
 
 def _other_rows(dataset: Dataset, unseen: NDArray[np.bool_], seed: int, notices: list[str]) -> tuple[Rows, Rows]:

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from model_store.errors import DeferralError
+from model_store.inputs import Feature, RowSpec, ScoreSpec
 from model_store.store import Store
 from tests.kit.bundles import CLASSES, ROW, publish
 from tests.kit.in_process import InProcess
 from tests.training.test_evaluate import case, write
 from tests.training.test_replay import replay
 from training.data import DataOptions, load_dataset
-from training.evaluation.fitted_rows import record
-from training.report.row_choice import prepare
+from training.evaluation.fitted_rows import FitRecord, match_rows, record
+from training.fitting.retraining import refit_flags
+from training.report.row_choice import prepare, seen_by
 
 ROWS = [case(gain, False, True, True) for gain in np.random.default_rng(0).exponential(2e-2, 700).round(9).tolist()]
 FITTED, NEW = ROWS[:500], ROWS[500:]
@@ -60,11 +62,65 @@ def test_a_copy_with_fewer_digits_keeps_the_fits_split(tmp_path):
     rounded = [row | {"expert_accuracy": round(row["expert_accuracy"], 4)} for row in FITTED]
     found = trial(tmp_path, data=write(tmp_path / "rounded.csv", rounded))
     assert [FITTED[index] for index in found.test.indices] == held_out
+    assert "each keeps the split that it had" in found.notices[-1]
+
+
+def match(folder, spec, fitted, now, given):
+    """Matches the rows `given` with those of a fit whose file held `fitted`, and holds `now`."""
+    options = DataOptions(data=write(folder / "fitted.csv", fitted))
+    fit = FitRecord(name="default", version=1, classes=("a", "b"), input=spec, recipe={"data": options})
+    fit.rows = record(fit.load(options), spec)
+    write(folder / "fitted.csv", now)
+    other = fit.options_with({"data": write(folder / "other.csv", given)})
+    return match_rows(fit, fit.load(other), other)
+
+
+@pytest.mark.parametrize("edit", [{"x": 12}, {"shop": "s1"}])
+def test_a_copy_with_an_edited_value_is_scored_as_it_is(tmp_path, edit):
+    rows = [{"x": row + 0.5, "shop": f"s{row}", "label": "ab"[row % 2]} for row in range(500)]
+    spec = RowSpec(features=(Feature(name="x"), Feature(name="shop", categories=[row["shop"] for row in rows])))
+    known = match(tmp_path, spec, rows, rows, [rows[0] | edit, *rows[1:]])
+    assert next(known.dataset.inputs.raw([0])).items() >= edit.items()
+
+
+def test_new_rows_with_coarse_scores_are_tested_with_a_caution_after_the_fits_log_has_grown(tmp_path):
+    log = [{"score:b": row % 20 / 20, "label": "ab"[row % 3 % 2]} for row in range(300)]
+    spec = ScoreSpec(features=(Feature(name="score:b"),), reading="probabilities", unscored="a")
+    known = match(tmp_path, spec, log[:200], log, log[200:])
+    assert known.unseen.all()
+    assert "Many rows have the same scores" in known.doubts[0]
+
+
+@pytest.mark.parametrize("names_its_test_rows", [False, True])
+def test_a_bundle_of_format_2_keeps_its_split_of_near_duplicates_and_its_refit_does_not(tmp_path, names_its_test_rows):
+    random = np.random.default_rng(0)
+    points = random.random((60, 3)).repeat(3, axis=0) + random.normal(0, 1e-4, (180, 3))
+    rows = [case(gain, unsure, True, True) | {"confidence": sure} for gain, unsure, sure in points.tolist()]
+    if names_its_test_rows:
+        rows = [row | {"split": "test" if index < 30 else "train"} for index, row in enumerate(rows)]
+    data = {"data": write(tmp_path / "fitted.csv", rows), "copies_together": True}
+    then, today = (
+        load_dataset(DataOptions(**data, near_duplicates_together=near), classes=CLASSES, features=ROW.features)
+        for near in (False, True)
+    )
+    assert then.splits.tolist() != today.splits.tolist()
+    fields = {"spec": ROW, "recipe": {"data": data}}
+    old = publish(tmp_path / "models", format_version=2, fitted_rows=record(then, ROW), **fields)
+    new = publish(tmp_path / "models", fitted_rows=record(today, ROW), **fields)
+
+    found = trial(tmp_path)
+    assert (found.own_data, found.doubts, found.dataset.splits.tolist()) == (True, [], then.splits.tolist())
+    newer = prepare(new, Store(tmp_path / "models"), {}, None, "cpu")
+    assert newer.dataset.splits.tolist() == today.splits.tolist()
+    assert np.flatnonzero(seen_by(old, newer).unseen).tolist() == then.rows("test").tolist()
+    with InProcess(tmp_path) as server:
+        assert f"requests {len(then.rows('test'))} " in replay(server.url)[1]
+    assert DataOptions(**refit_flags(old.manifest)["data"]).near_duplicates_together
 
 
 @pytest.mark.parametrize(
     ("bundle", "cause"),
-    [({"recorded": False}, "has no record of its test rows"), ({"seed": 1}, "drew another split")],
+    [({"recorded": False}, "has no record of its test rows"), ({"seed": 1}, "doesn't give the test rows")],
 )
 def test_where_the_test_rows_are_unknown_only_new_rows_are_tested(tmp_path, bundle, cause):
     fit(tmp_path, **bundle)
