@@ -4,7 +4,6 @@ import hashlib
 import json
 import sys
 import zipfile
-from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,19 +17,17 @@ from model_store.store import Store
 from training.config import FitConfig
 from training.data import DataOptions, load_dataset
 from training.evaluation.held_out import held_out
-from training.evaluation.scoring import Outcomes
+from training.evaluation.scoring import OUTCOMES, Scored, from_outcomes
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit, refit
 from training.losses import LOSSES
-
-_SAVED = [field.name for field in fields(Outcomes)]
 
 
 class Cell(NamedTuple):
     """The outcomes of one fit in a grid, row by row."""
 
-    test: Outcomes
-    tuning: Outcomes
+    test: Scored
+    tuning: Scored
 
     def at(self, c0: float) -> HeldOut:
         return held_out(self.test, self.tuning, c0)
@@ -108,13 +105,13 @@ def _progress(message: str) -> None:
 def _cell(fitted: FittedModel) -> Cell:
     if not (fitted.test and fitted.test.where_asked() and fitted.tuning and fitted.tuning.where_asked()):
         raise DeferralError("an experiment needs the expert's answers on validation and test rows; see --expert")
-    if fitted.test.rule.uses_channels:
+    if not fitted.test.rule.one_expert_equal_costs:
         raise DeferralError("an experiment takes one expert and equal costs; pick one with --expert-column")
     return Cell(fitted.test, fitted.tuning)
 
 
 def _save(path: Path, cell: Cell) -> None:
-    arrays = {f"{split}.{name}": getattr(rows, name) for split, rows in cell._asdict().items() for name in _SAVED}
+    arrays = {f"{split}.{name}": getattr(rows, name) for split, rows in cell._asdict().items() for name in OUTCOMES}
     try:
         with replacing(path) as file:
             np.savez_compressed(file, **arrays)
@@ -125,6 +122,6 @@ def _save(path: Path, cell: Cell) -> None:
 def _load(path: Path) -> Cell:
     try:
         with np.load(path) as arrays:
-            return Cell(*(Outcomes(*(arrays[f"{split}.{name}"] for name in _SAVED)) for split in Cell._fields))
+            return Cell(*(from_outcomes(*(arrays[f"{split}.{name}"] for name in OUTCOMES)) for split in Cell._fields))
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise DeferralError(f"{path} is damaged; remove it, and its cell will be fitted again") from error

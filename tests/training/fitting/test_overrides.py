@@ -9,7 +9,7 @@ from model_store.store import Store
 from tests.kit.score_logs import score_log
 from training.config import FitConfig
 from training.data import DataOptions
-from training.evaluation.scoring import Outcomes
+from training.evaluation.scoring import from_outcomes
 from training.evaluation.simple_rules import tuned_threshold
 from training.fitting.pipeline import fit
 from training.gain.calibration import Calibrated
@@ -37,7 +37,7 @@ def test_a_thresholds_gain_defers_what_the_tuned_cut_does_and_falls_with_the_sco
     random = np.random.default_rng(seed)
     top, c0 = random.uniform(0.3, 0.99, 60).astype(np.float32), random.choice([0.01, 0.1, 0.6])
     right, expert = random.random(60) < top, (random.random(60) < random.choice([0.3, 0.8, 1])).astype(float)
-    rule = tuned_threshold(Outcomes(top, top, right, expert), c0)[0]
+    rule = tuned_threshold(from_outcomes(top, top, right, expert), c0)[0]
     own = torch.from_numpy(top)[:, None]
     gain = Threshold(top, right, expert - right, rule.high, c0)(Calibrated(*[own] * 7)).gain.numpy()
     assert np.array_equal(gain > c0, top < rule.high)
