@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--prices", type=float, nargs="+", default=[1], help="each expert's multiple of c0")
     given = parser.parse_args()
     bundles = [given.store.open(f"{given.name}@{version}") for version in given.store.versions(given.name)]
-    versions = [prepare(each, given.store, {}, None, "cpu").test.routed for each in bundles]
+    versions = [prepare(each, given.store, {}, None, "cpu").test for each in bundles]
     print("| combine | c0 | 1 expert | 2 | 3 | Worst seed's rise (s.e.) | Stated after two | Right | Rows |")
     for combine, c0 in product((True, False), given.c0):
         runs = [measured(routed, c0 * np.array(given.prices), combine=combine) for routed in versions]

@@ -1,6 +1,6 @@
 """One model's rule under one pricing. The service, its preview, offline scoring, the report and refits all use it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
@@ -82,8 +82,8 @@ class Rule:
         self.c0s = self.c0s_at(pricing.c0)
 
     @classmethod
-    def for_bundle(cls, bundle: "Bundle", pricing: Pricing, team: Mapping[str, int] | None = None) -> Self:
-        return cls(bundle.manifest.classes, bundle.channels, pricing, team)
+    def for_bundle(cls, bundle: "Bundle", pricing: Pricing) -> Self:
+        return cls(bundle.manifest.classes, bundle.channels, pricing)
 
     def pausing(self, *experts: str) -> "Rule":
         """Returns this rule with those experts paused as well."""
@@ -115,6 +115,9 @@ class Rule:
         head = outputs[:, :GRAPH_COLUMNS].astype(np.float64)
         confidence = head[:, 1]
         return Assessment(head[:, 0].astype(np.intp), confidence, 1 - confidence, head[:, 2:3], head[:, 3:])
+
+    def assess_scores(self, batches: Iterable["Scores"]) -> Assessment:
+        return self.assess(np.concatenate([self.pack(each) for each in batches]))
 
     def assess_beliefs(self, beliefs: Beliefs, answers: Indices | None = None) -> Assessment:
         """Returns the assessment by the channels. In a chain, `beliefs` already allow for the last `answers`."""

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.routing import Allocation, RoutedRows
-from training.evaluation.scoring import Outcomes
+from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import Current, SimpleRule
-from training.evaluation.strategies import deferred_by, oracle_gain, strategies, top_share
+from training.evaluation.strategies import deferred_by, strategies
 
 STRATEGIES = {
     "deferral": "Deferral",
@@ -59,17 +59,17 @@ class AtRate:
     lead: dict[str, Estimate]  # Deferral's accuracy less each strategy's.
 
 
-def compare(validation: Outcomes, test: Outcomes, c0: float, current: Current | None) -> StrategyComparison:
+def compare(validation: Scored, test: Scored, c0: float, current: Current | None) -> StrategyComparison:
     allocations, tuned, best_expert = strategies(validation, test, c0, current)
-    routed, ours = test.routed, allocations["deferral"]
-    watched, mistake = watched_class(routed), routed.rule.dearest_mistake
+    ours = allocations["deferral"]
+    watched, mistake = watched_class(test), test.rule.dearest_mistake
     results = {
         name: StrategyResult(
             mean(each.costs),
             mean(each.right),
             100 * float(each.deferred.mean()),
             None if each is ours else difference(each.costs, ours.costs, mistake),
-            *((None, None) if watched is None else recall_and_precision(routed, each, watched)),
+            *((None, None) if watched is None else recall_and_precision(test, each, watched)),
         )
         for name, each in allocations.items()
     }
@@ -83,7 +83,7 @@ def compare(validation: Outcomes, test: Outcomes, c0: float, current: Current | 
     )
 
 
-def with_rates_of(traffic: Outcomes, comparison: StrategyComparison, current: Current | None) -> StrategyComparison:
+def with_rates_of(traffic: Scored, comparison: StrategyComparison, current: Current | None) -> StrategyComparison:
     """Returns the comparison with each deferral rate as a share of all the `traffic`, not only of its answered rows."""
     deferred = deferred_by(comparison.tuned, traffic, comparison.c0, current)
     rates = {name: 100 * float(rows.mean()) for name, rows in deferred.items()}
@@ -115,25 +115,36 @@ def recall_and_precision(routed: RoutedRows, allocation: Allocation, label: int)
     return recall, precision
 
 
-def cost_curve(validation: Outcomes, test: Outcomes, c0: float, current: Current | None) -> list[StrategyComparison]:
+def cost_curve(validation: Scored, test: Scored, c0: float, current: Current | None) -> list[StrategyComparison]:
     """Returns the comparison at a range of c0s, with the simple rules tuned afresh at each."""
     prices = np.union1d(np.linspace(0, max(0.5, 1.25 * c0), _CURVE_POINTS).round(6), [c0])
     return [compare(validation, test, price, current) for price in prices.tolist()]
 
 
-def accuracy_curve(test: Outcomes) -> list[AtRate]:
+def accuracy_curve(test: Scored) -> list[AtRate]:
     """Returns the accuracies as each strategy defers more, in its own order. Only the oracle's looks at the truth."""
     priorities: dict[str, NDArray[np.floating]] = {
         "deferral": test.gain,
         "confidence_threshold": -test.largest_softmax,
         "random": np.zeros(len(test)),
-        "oracle": oracle_gain(test),
+        "oracle": test.right_if_deferred - test.model_right,
     }
     points = []
     for rate in np.linspace(0, 1, _CURVE_POINTS).tolist():
         right = {name: test.right(top_share(priority, rate)) for name, priority in priorities.items()}
-        right |= {"model_alone": test.right(np.zeros(len(test))), "expert_alone": test.expert_right.astype(np.float64)}
+        right |= {"model_alone": test.model_right.astype(np.float64), "expert_alone": test.expert_right}
         accuracy = {name: mean(rows) for name, rows in right.items()}
         lead = {name: difference(right["deferral"], rows) for name, rows in right.items() if name != "deferral"}
         points.append(AtRate(round(100 * rate, 6), accuracy, lead))
     return points
+
+
+def top_share(priority: NDArray[np.floating], rate: float) -> NDArray[np.float64]:
+    """Returns each row's chance of being deferred when exactly `rate` of them are, highest priority first.
+
+    Rows that tie share the places left, so a constant priority is random deferral.
+    """
+    _, level_of, sizes = np.unique(-priority, return_inverse=True, return_counts=True)
+    places_left = rate * len(priority) - (sizes.cumsum() - sizes)
+    shares: NDArray[np.float64] = (places_left / sizes).clip(0, 1)[level_of]
+    return shares

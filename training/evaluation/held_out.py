@@ -3,9 +3,8 @@
 import numpy as np
 
 from model_store.manifest import HeldOut
-from model_store.rule import NOBODY
 from training.evaluation.routing import RoutedRows
-from training.evaluation.scoring import Outcomes, Scored
+from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import SimpleRule
 from training.evaluation.strategies import strategies
 
@@ -13,26 +12,24 @@ _EXPERTS_SHOWN = 10
 _KEPT = ("deferral", "model_alone", "expert_alone", "confidence_threshold", "simple_rule")
 
 
-def held_out(test: Outcomes, tuning: Outcomes | None, c0: float, traffic: Outcomes | None = None) -> HeldOut:
+def held_out(test: Scored, tuning: Scored | None, c0: float, traffic: Scored | None = None) -> HeldOut:
     """Returns the manifest's figures, with every strategy costed on the rows where the expert's answer is known.
 
     The deferral rate and the gains are those of the `traffic`, where the test rows aren't a sample of it.
     """
     asked, traffic = test.where_asked(), traffic or test
-    alone = test.routed.sending(np.full(len(test), NOBODY), c0)
-    allocations = strategies(tuning, asked, c0).allocations if asked else {"model_alone": alone}
-    gain = traffic.graph_gain if isinstance(traffic, Scored) else traffic.gain
+    allocations = strategies(tuning, asked, c0).allocations if asked else {"model_alone": test.model_alone}
     return HeldOut(
         rows=len(test),
         model_accuracy=float(test.model_right.mean()),
-        expert_accuracy=float(asked.expert_right.mean(dtype=np.float64)) if asked else None,
-        deferral_rate=float((traffic.routed.first_asked(c0) != NOBODY).mean()),
+        expert_accuracy=float(asked.expert_right.mean()) if asked else None,
+        deferral_rate=float(traffic.deferred(c0).mean()),
         system_cost={name: float(100 * allocations[name].costs.mean()) for name in _KEPT if name in allocations},
-        gain_percentiles=tuple(np.percentile(gain, np.arange(101)).tolist()),
+        gain_percentiles=tuple(np.percentile(traffic.graph_gain, np.arange(101)).tolist()),
     )
 
 
-def explanations(test: Outcomes, tuning: Outcomes | None, c0: float, classes: tuple[str, ...]) -> list[str]:
+def explanations(test: Scored, tuning: Scored | None, c0: float, classes: tuple[str, ...]) -> list[str]:
     """Returns what a reader of the held-out figures must be told, when there is a team or mistakes differ."""
     if not (asked := test.where_asked()):
         return []
@@ -46,7 +43,7 @@ def explanations(test: Outcomes, tuning: Outcomes | None, c0: float, classes: tu
         lines.append(
             f"Deferral's share of inputs for each expert: {shares or 'none'}{', …' * (used > _EXPERTS_SHOWN)}."
         )
-    return lines + estimate_notes(asked.routed, 100 * ours.estimated, 100 * ours.unchecked)
+    return lines + estimate_notes(asked, 100 * ours.estimated, 100 * ours.unchecked)
 
 
 def rival_notes(rule: SimpleRule | None, best_expert: str, classes: tuple[str, ...], *, team: bool) -> list[str]:

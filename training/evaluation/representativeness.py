@@ -1,7 +1,5 @@
 """Whether the rows that figures come from can speak for the rest."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
@@ -9,7 +7,7 @@ from scipy import stats
 from model_store.spelling import quoted
 from training.data import NOT_ASKED, Dataset
 from training.evaluation.routing import RoutedRows
-from training.evaluation.scoring import Outcomes
+from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import Current
 from training.evaluation.strategies import deferred_by, strategies
 
@@ -33,10 +31,10 @@ def bias_warning(dataset: Dataset, test: NDArray[np.intp]) -> str | None:
 
 
 def unlike_warning(
-    dataset: Dataset, tuning: Outcomes, test: Outcomes | None, embeddings: NDArray[np.float32] | None = None
+    dataset: Dataset, tuning: Scored, test: Scored | None, embeddings: NDArray[np.float32] | None = None
 ) -> str | None:
     """Returns a warning if the answered rows are unlike the rest. Only a fit has `embeddings`, those of `tuning`."""
-    parts: Sequence[Outcomes] = [tuning, test] if test else [tuning]
+    parts = [tuning, test] if test else [tuning]
     asked = np.concatenate([part.asked for part in parts])
     confidence = np.concatenate([part.largest_softmax for part in parts])
     wrong = ~np.concatenate([part.model_right for part in parts])
@@ -78,7 +76,7 @@ def assignment_warning(routed: RoutedRows) -> str | None:
     )
 
 
-def unfair_answers(dataset: Dataset, tuning: Outcomes | None, test: Outcomes, traffic: Outcomes) -> str | None:
+def unfair_answers(dataset: Dataset, tuning: Scored | None, test: Scored, traffic: Scored) -> str | None:
     """Says how the answered rows differ from the rest of the `traffic`: the test rows, or all the rows of a log."""
     if traffic.asked.all():
         return None
@@ -89,9 +87,9 @@ def unfair_answers(dataset: Dataset, tuning: Outcomes | None, test: Outcomes, tr
 
 def unsettled_rivals(
     dataset: Dataset,
-    tuning: Outcomes | None,
-    test: Outcomes,
-    traffic: Outcomes,
+    tuning: Scored | None,
+    test: Scored,
+    traffic: Scored,
     c0: float,
     current: Current | None = None,
 ) -> frozenset[str]:
@@ -103,7 +101,7 @@ def unsettled_rivals(
     return frozenset(rivals | {"expert_alone"})
 
 
-def answers_cover(rows: Outcomes, chosen: NDArray[np.bool_]) -> bool:
+def answers_cover(rows: Scored, chosen: NDArray[np.bool_]) -> bool:
     return bool((chosen & ~rows.asked).sum() <= _MOST_UNANSWERED * chosen.sum())
 
 

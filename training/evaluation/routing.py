@@ -9,8 +9,8 @@ An answer that is no class is a failed consultation, as in a service: it is paid
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -60,21 +60,35 @@ class RoutedRows:
     answers: Indices  # [N, J]
     draws: Indices | None = None  # [N, J, DRAWS]: answers that the channel finds likely, given the truth.
 
-    @classmethod
-    def of(cls, rule: Rule, found: Assessment, truth: Indices, answers: Indices, beliefs: Beliefs | None) -> Self:
+    def with_draws(self, beliefs: Beliefs | None) -> Self:
         """Returns the rows with draws for their missing answers, which takes channels and `beliefs`."""
-        if beliefs is None or rule.channels is None or not (answers == NOT_ASKED).any():
-            return cls(rule, found, truth, answers)
-        random = np.random.default_rng(0)
-        draws = [_drawn(rule.channels, beliefs[part], truth[part], random) for part in rule.batches(len(truth))]
-        return cls(rule, found, truth, answers, np.concatenate(draws))
+        rule, random = self.rule, np.random.default_rng(0)
+        if beliefs is None or rule.channels is None or not (self.answers == NOT_ASKED).any():
+            return self
+        draws = [_drawn(rule.channels, beliefs[part], self.truth[part], random) for part in rule.batches(len(self))]
+        return replace(self, draws=np.concatenate(draws))
 
     def __len__(self) -> int:
         return len(self.truth)
 
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "RoutedRows":
-        draws = None if self.draws is None else self.draws[rows]
-        return RoutedRows(self.rule, self.assessment.of_rows(rows), self.truth[rows], self.answers[rows], draws)
+    def where(self, chosen: NDArray[np.bool_]) -> Self:
+        if chosen.all():
+            return self
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        arrays: dict[str, Any] = {name: each[chosen] for name, each in values.items() if isinstance(each, np.ndarray)}
+        return replace(self, assessment=self.assessment.of_rows(chosen), **arrays)
+
+    @property
+    def asked(self) -> NDArray[np.bool_]:
+        """Whether any expert answered each row."""
+        return np.asarray((self.answers != NOT_ASKED).any(axis=1))
+
+    def where_asked(self) -> Self:
+        return self._answered
+
+    @cached_property
+    def _answered(self) -> Self:
+        return self.where(self.asked)
 
     @property
     def classes(self) -> int:
@@ -110,36 +124,42 @@ class RoutedRows:
     def first_asked(self, c0: float) -> Indices:
         return self.rule.first_asked(self.assessment, c0)
 
+    def deferred(self, c0: float) -> NDArray[np.bool_]:
+        return np.asarray(self.first_asked(c0) != NOBODY)
+
+    @property
+    def model_alone(self) -> Allocation:
+        return self.sending(np.full(len(self), NOBODY), 0)
+
     def by_rule(self, c0: float) -> Allocation:
         def follow(rows: Indices, answers: Indices, luck: Floats | None) -> tuple[Indices, Indices]:
             return self.rule.decide(self.assessment, answers, c0, rows, luck)[:2]
 
-        return self.allocate(self.first_asked(c0) != NOBODY, self.labels, c0, follow)
+        return self.allocate(self.deferred(c0), self.labels, c0, follow)
 
-    def served(self, price: float, c0: float) -> DecidedRows:
+    def served(self, c0: float) -> DecidedRows:
         """Returns the rows as a service would end them, from real answers alone: a guarantee can't rest on estimates.
 
-        The policy has that `c0`, and an expert with no c0 of its own really costs `price`. A label is NOT_ASKED where
+        The policy has that `c0`, while the experts really cost what the rule's pricing says. A label is NOT_ASKED where
         it needs a missing answer.
         """
-        rows = np.flatnonzero(deferred := self.first_asked(c0) != NOBODY)
+        rows = np.flatnonzero(deferred := self.deferred(c0))
         found = self.rule.decide(self.assessment, self.answers[rows], c0, rows)
         labels, spent = self.labels.copy(), np.zeros(len(self))
-        labels[rows], spent[rows] = found.labels, np.append(self.rule.c0s_at(price), 0)[found.asked].sum(axis=1)
+        labels[rows], spent[rows] = found.labels, np.append(self.rule.c0s, 0)[found.asked].sum(axis=1)
         return DecidedRows(labels, deferred, spent)
 
-    def for_goals(self, price: float, groups: Indices | None = None) -> GoalRows:
+    def for_goals(self, groups: Indices | None = None) -> GoalRows:
         """Returns the rows to test goals on. With a team, agreement is with the expert whom the rule ranks first."""
-        net = np.where(self.rule.available, self.gains - (self.rule.c0s_at(price) - price), -np.inf)
+        net = np.where(self.rule.available, self.gains - (self.rule.c0s - self.rule.pricing.c0), -np.inf)
         answers = self.answers[np.arange(len(self)), net.argmax(axis=1)]
-        return GoalRows(self.rule.classes, self.truth, answers, net.max(axis=1), partial(self.served, price), groups)
+        return GoalRows(self.rule.classes, self.truth, answers, net.max(axis=1), self.served, groups)
 
-    def for_tuning(self, price: float) -> GoalRows:
+    def for_tuning(self) -> GoalRows:
         """Returns rows that only order the c0s to try, so they skip unanswered rows and fill a team's gaps."""
-        answered = (self.answers != NOT_ASKED).any(axis=1)
-        return (self[answered].filled() if answered.any() else self).for_goals(price)
+        return (self.where_asked().filled() or self).for_goals()
 
-    def filled(self) -> "RoutedRows":
+    def filled(self) -> Self:
         """Returns the rows with a draw from the channel in place of each missing answer."""
         if self.draws is None:
             return self

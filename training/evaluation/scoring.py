@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,106 +12,90 @@ from numpy.typing import NDArray
 from model_store.bundle import MODEL_FILE, Bundle
 from model_store.inputs import KINDS
 from model_store.rule import Pricing, Rule, realized_costs
+from model_store.rule.channels import Floats, Indices
 from model_store.rule.rule import GRAPH_COLUMNS
 from model_store.runtime import Device, Runtime, Scores
 from training.data import NOT_ASKED, OUTSIDE, Dataset, encoded_batches
 from training.data.cache import cached_array
+from training.data.dataset import Inputs
 from training.data.encoding import encoding_key, with_progress
 from training.evaluation.routing import RoutedRows
 
 # The likeliest class, its score and the second class's score, all before calibration. The rule's columns follow.
 _OWN_COLUMNS = 3
-_RIGHT_OR_WRONG = Rule(("right", "wrong"), None, Pricing(0))
-# For each row, whether it is deferred or the chance that it is.
-Deferred = NDArray[np.bool_] | NDArray[np.float64]
+# What `from_outcomes` takes, which is all that a strategy's cost needs with one expert and equal costs.
+OUTCOMES = ("gain", "largest_softmax", "model_right", "expert_right")
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    """Who is right on each row, which is all that it takes to cost a strategy with one expert and equal costs."""
+@dataclass(frozen=True, kw_only=True)
+class Scored(RoutedRows):
+    """Routed rows with the classifier's own scores, from before calibration, and who is right on each.
 
-    gain: NDArray[np.float32]
-    largest_softmax: NDArray[np.float32]
-    model_right: NDArray[np.bool_]
-    expert_right: NDArray[np.floating]  # NaN where the expert wasn't asked.
-
-    def __len__(self) -> int:
-        return len(self.gain)
-
-    @property
-    def asked(self) -> NDArray[np.bool_]:
-        return np.asarray(~np.isnan(self.expert_right))
-
-    def where(self, chosen: NDArray[np.bool_]) -> Self:
-        return self if chosen.all() else type(self)(*(getattr(self, each.name)[chosen] for each in fields(self)))
-
-    def where_asked(self) -> Self:
-        return self._answered
-
-    @cached_property
-    def _answered(self) -> Self:
-        return self.where(self.asked)
-
-    @property
-    def routed(self) -> RoutedRows:
-        """The rows as the rule takes them, with just two classes: right, and wrong."""
-        answers = np.where(self.asked, self.expert_right == 0, NOT_ASKED)[:, None]
-        unknown = np.full(len(self), np.nan)
-        found = self.rule.assess(np.column_stack([1 - self.model_right, unknown, unknown, self.gain]))
-        return RoutedRows(self.rule, found, np.zeros(len(self), np.intp), answers)
-
-    @property
-    def rule(self) -> Rule:
-        return _RIGHT_OR_WRONG
-
-    @property
-    def right_if_deferred(self) -> NDArray[np.floating]:
-        return self.expert_right
-
-    def right(self, deferred: Deferred) -> NDArray[np.float64]:
-        """Returns whether each final answer is right, or the chance that it is."""
-        share = deferred.astype(np.float64)
-        return share * self.right_if_deferred + (1 - share) * self.model_right
-
-    def costs(self, deferred: Deferred | bool, c0: float) -> NDArray[np.float64]:
-        share = np.asarray(deferred, np.float64)
-        right = self.model_right, self.right_if_deferred
-        asking, answering = (realized_costs(each, *right, c0) for each in (True, False))
-        return np.where(share > 0, share * asking, 0) + (1 - share) * answering
-
-
-@dataclass(frozen=True)
-class Scored(Outcomes):
-    """Outcomes under any rule, with what a report shows of each row.
-
-    For a team, `gain` is the c0 under which someone is asked, and the expert's figures are means over a row's answers.
+    For a team, the expert's figures are means over a row's answers. They are NaN where there is none.
     """
 
     indices: NDArray[np.intp]  # Into the data set.
-    likeliest: NDArray[np.int64]
-    second_score: NDArray[np.float32]  # The classifier's own for the second class, like `largest_softmax`.
-    confidence: NDArray[np.float32]
-    expert_accuracy: NDArray[np.float32]
+    likeliest: Indices
+    largest_softmax: NDArray[np.float32]
+    second_score: NDArray[np.float32]  # That of the second class.
     graph_gain: NDArray[np.float32]  # For the first expert and equal costs, which is what drift is measured in.
-    rows: RoutedRows
 
     @property
-    def routed(self) -> RoutedRows:
-        return self.rows
+    def routed(self) -> RoutedRows:  # SHIM
+        return self
+
+    @cached_property
+    def gain(self) -> NDArray[np.float32]:
+        """The c0 under which each row is deferred."""
+        return self.rule.highest_c0s(self.assessment).astype(np.float32)
 
     @property
-    def rule(self) -> Rule:
-        return self.rows.rule
+    def confidence(self) -> NDArray[np.float32]:
+        return self.assessment.confidence.astype(np.float32)
 
     @property
-    def right_if_deferred(self) -> NDArray[np.floating]:
+    def expert_accuracy(self) -> NDArray[np.float32]:
+        return self._mean_over_answers(self.assessment.expert_accuracy).astype(np.float32)
+
+    @property
+    def model_right(self) -> NDArray[np.bool_]:
+        return np.asarray(self.labels == self.truth)
+
+    @cached_property
+    def expert_right(self) -> NDArray[np.float64]:
+        return self._mean_over_answers(self.answers == self.truth[:, None])
+
+    @cached_property
+    def right_if_deferred(self) -> NDArray[np.float64]:
         """Whether a deferred row ends right. Where an answer is no class, a service gives the model's label."""
-        failed = _mean_where(self.rows.answers == OUTSIDE, self.rows.answers != NOT_ASKED)
-        return np.asarray(self.expert_right + np.nan_to_num(failed) * self.model_right)
+        return self.expert_right + self._mean_over_answers(self.answers == OUTSIDE) * self.model_right
+
+    def right(self, deferred: NDArray[np.bool_] | NDArray[np.float64]) -> NDArray[np.float64]:
+        """Returns the chance that each final answer is right, given the chance that its row is deferred."""
+        share = deferred.astype(np.float64)
+        return share * self.right_if_deferred + (1 - share) * self.model_right
+
+    def costs(self, deferred: NDArray[np.bool_] | bool, c0: float) -> NDArray[np.float64]:
+        """Returns each row's cost with one expert and equal costs."""
+        return realized_costs(deferred, self.model_right, self.right_if_deferred, c0)
+
+    def _mean_over_answers(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        seen = self.answers != NOT_ASKED
+        return np.where(self.asked, (values * seen).sum(axis=1) / np.maximum(seen.sum(axis=1), 1), np.nan)
 
 
-OUTCOMES = ("gain", "largest_softmax", "model_right", "expert_right")
-from_outcomes = Outcomes  # SHIM
+def from_outcomes(
+    gain: NDArray[np.float32],
+    largest_softmax: NDArray[np.float32],
+    model_right: NDArray[np.bool_],
+    expert_right: Floats,
+) -> Scored:
+    """Returns rows of which only the outcomes were kept, as if there were two classes: right, and wrong."""
+    rule, count = Rule(("right", "wrong"), None, Pricing(0)), len(gain)
+    labels, unknown = 1 - model_right, np.full(count, np.nan)
+    table = np.column_stack([labels, largest_softmax, unknown, labels, unknown, unknown, gain])
+    answers = np.where(np.isnan(expert_right), NOT_ASKED, expert_right == 0)[:, None]
+    return _from_table(table, rule, np.arange(count), np.zeros(count, np.intp), answers)
 
 
 def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, rule: Rule) -> Scored:
@@ -127,46 +111,43 @@ def score(bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: D
     )
 
 
+def run_graph(bundle: Bundle, inputs: Inputs, indices: Indices, device: Device) -> Iterator[Scores]:
+    """Yields the scores of these inputs, a batch at a time."""
+    runtime, spec = Runtime(bundle.model_path, device), bundle.manifest.input
+    yield from map(runtime.score, encoded_batches(inputs, spec, indices, KINDS[spec.kind].batch_rows))
+
+
 def _columns(scores: Scores, rule: Rule) -> NDArray[np.float32]:
     own = scores.probabilities if scores.own_probabilities is None else scores.own_probabilities
     return np.column_stack([own.argmax(axis=1), own.max(axis=1), own[:, 1], rule.pack(scores)]).astype(np.float32)
 
 
 def _beside_truth(dataset: Dataset, indices: NDArray[np.intp], table: NDArray[np.float32], rule: Rule) -> Scored:
-    likeliest, largest_softmax, second_score, *_, graph_gain = table[:, : _OWN_COLUMNS + GRAPH_COLUMNS].T
-    truth, found = dataset.labels[indices], rule.assess(table[:, _OWN_COLUMNS:])
     answers = np.where(dataset.expert_labelled[indices, None], NOT_ASKED, dataset.answers[indices, : len(rule.experts)])
-    seen = answers != NOT_ASKED
+    return _from_table(table, rule, indices, dataset.labels[indices], answers)
+
+
+def _from_table(table: NDArray[Any], rule: Rule, indices: NDArray[np.intp], truth: Indices, answers: Indices) -> Scored:
+    likeliest, largest_softmax, second_score, *_, graph_gain = table[:, : _OWN_COLUMNS + GRAPH_COLUMNS].T
+    found = rule.assess(table[:, _OWN_COLUMNS:])
     return Scored(
-        rule.highest_c0s(found).astype(np.float32),
-        largest_softmax,
-        found.labels == truth,
-        _mean_where(answers == truth[:, None], seen),
-        indices,
-        likeliest.astype(np.int64),
-        second_score,
-        found.confidence.astype(np.float32),
-        _mean_where(found.expert_accuracy, seen).astype(np.float32),
-        graph_gain,
-        RoutedRows.of(rule, found, truth, answers, found.beliefs),
-    )
-
-
-def _mean_where(values: NDArray[Any], seen: NDArray[np.bool_]) -> NDArray[np.float64]:
-    return np.where(seen.any(axis=1), (values * seen).sum(axis=1) / np.maximum(seen.sum(axis=1), 1), np.nan)
+        rule,
+        found,
+        truth,
+        answers,
+        indices=indices,
+        likeliest=likeliest.astype(np.int64),
+        largest_softmax=largest_softmax,
+        second_score=second_score,
+        graph_gain=graph_gain,
+    ).with_draws(found.beliefs)
 
 
 def _outputs(
     bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, rule: Rule
 ) -> NDArray[np.float32]:
-    spec = bundle.manifest.input
-
-    def batches() -> Iterator[NDArray[np.float32]]:
-        runtime = Runtime(bundle.model_path, device)
-        for batch in encoded_batches(dataset.inputs, spec, indices, KINDS[spec.kind].batch_rows):
-            yield _columns(runtime.score(batch), rule)
-
     rows, layout = hashlib.sha256(indices.tobytes()).hexdigest(), f"own, packed, beliefs={rule.uses_channels}"
-    key = [layout, bundle.manifest.checksums[MODEL_FILE], rows, *encoding_key(dataset.inputs, spec)]
+    key = [layout, bundle.manifest.checksums[MODEL_FILE], rows, *encoding_key(dataset.inputs, bundle.manifest.input)]
+    batches = (_columns(each, rule) for each in run_graph(bundle, dataset.inputs, indices, device))
     title = f"Scoring with {bundle.reference}"
-    return np.array(cached_array(key, len(indices), lambda: with_progress(batches(), len(indices), title)))
+    return np.array(cached_array(key, len(indices), lambda: with_progress(batches, len(indices), title)))

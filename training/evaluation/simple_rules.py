@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.rule import NOBODY
-from model_store.rule.channels import Floats, Indices
+from model_store.rule.channels import Floats
 from training.evaluation.routing import Allocation
-from training.evaluation.scoring import Outcomes, Scored
+from training.evaluation.scoring import Scored
 
 # A logged score of 0.8 comes out of the graph a little off, and must stay on its side of a threshold of 0.8.
 _ROUNDING = 5e-7
+# Beyond any score or risk, and finite, for JSON's sake.
+_FAR = 1e9
 # The user's own rule: a threshold on the top score, or a band of scores.
 Current = float | tuple[float, float]
 
@@ -29,15 +31,15 @@ class SimpleRule:
     high: float
     expert: str
 
-    def reviews(self, rows: Outcomes) -> NDArray[np.bool_]:
+    def reviews(self, rows: Scored) -> NDArray[np.bool_]:
         values = _measured(rows, self.measure)
         # As numpy's, since a Python float would be rounded to float32 when it is compared with scores.
         return (np.float64(self.low) <= values) & (values <= np.float64(self.high))
 
-    def allocate(self, rows: Outcomes, c0: float) -> Allocation:
+    def allocate(self, rows: Scored, c0: float) -> Allocation:
         experts = np.where(self.reviews(rows), rows.rule.experts.index(self.expert), NOBODY)
         above = _measured(rows, self.measure) > np.float64(self.high)
-        return rows.routed.sending(experts, c0, above.astype(np.intp) if self.measure == "band" else None)
+        return rows.sending(experts, c0, above.astype(np.intp) if self.measure == "band" else None)
 
     def reviewing_nothing(self) -> "SimpleRule":
         return SimpleRule("top_score", -_FAR, -_FAR, self.expert)
@@ -62,78 +64,70 @@ class SimpleRule:
         return f"{verb} whatever has a top score under {self.high:.4g}"
 
 
-# Beyond any score or risk, and finite, for JSON's sake.
-_FAR = 1e9
-
-
-def tuned_threshold(rows: Outcomes, c0: float) -> tuple[SimpleRule, float]:
+def tuned_threshold(rows: Scored, c0: float) -> tuple[SimpleRule, float]:
     """Returns the cheapest threshold on the top score, and its cost. Of equals, it is the one that defers least."""
     cut, expert, cost = _cheapest_cut(rows, rows.largest_softmax, c0)
     return SimpleRule("top_score", -_FAR, cut, expert), cost
 
 
-def strongest(rows: Outcomes, c0: float) -> SimpleRule:
+def strongest(rows: Scored, c0: float) -> SimpleRule:
     """Returns the cheapest on these rows of a band, a threshold on the model's risk and one on its top score."""
-    cut, expert, cost = _cheapest_cut(rows, -_measured(rows, "risk"), c0)
-    bands = [_tuned_band(rows, c0)] if rows.routed.classes == 2 else []
+    cut, expert, cost = _cheapest_cut(rows, -rows.assessment.risk, c0)
+    bands = [_tuned_band(rows, c0)] if rows.classes == 2 else []
     rules = [*bands, (SimpleRule("risk", -cut, _FAR, expert), cost), tuned_threshold(rows, c0)]
     return min(rules, key=lambda each: round(each[1], 6))[0]
 
 
-def best_expert(tuning: Outcomes | None, test: Outcomes, c0: float, current: Current | None = None) -> int:
+def best_expert(tuning: Scored | None, test: Scored, c0: float, current: Current | None = None) -> int:
     """Returns the expert to send everything to, or all that the current rule reviews. No test row's truth has a say."""
     rows = tuning or test
     rule, chosen = rows.rule, slice(None) if current is None else reviewed(rows, current)
-    costs = rows.routed.expert_mistakes if tuning else -rows.routed.gains
+    costs = rows.expert_mistakes if tuning else -rows.gains
     return int(np.where(rule.available, (costs + rule.c0s_at(c0))[chosen].sum(axis=0), np.inf).argmin())
 
 
-def allocate_current(tuning: Outcomes | None, rows: Outcomes, c0: float, current: Current) -> Allocation:
+def allocate_current(tuning: Scored | None, rows: Scored, c0: float, current: Current) -> Allocation:
     """Costs the user's rule, with the expert who suits it best. The `tuning` rows all have an answer."""
     experts = np.where(reviewed(rows, current), best_expert(tuning, rows, c0, current), NOBODY)
-    kept: Indices | None = rows.likeliest if isinstance(rows, Scored) else None
+    kept = rows.likeliest
     if isinstance(current, tuple):
-        kept = (_measured(rows, "band") > current[1] + _ROUNDING).astype(np.intp)
-    return rows.routed.sending(experts, c0, kept)
+        kept = (rows.second_score > current[1] + _ROUNDING).astype(np.intp)
+    return rows.sending(experts, c0, kept)
 
 
-def reviewed(rows: Outcomes, current: Current) -> NDArray[np.bool_]:
+def reviewed(rows: Scored, current: Current) -> NDArray[np.bool_]:
     if isinstance(current, tuple):
-        return (current[0] - _ROUNDING <= _measured(rows, "band")) & (_measured(rows, "band") <= current[1] + _ROUNDING)
+        return (current[0] - _ROUNDING <= rows.second_score) & (rows.second_score <= current[1] + _ROUNDING)
     return rows.largest_softmax < current - _ROUNDING
 
 
-def _measured(rows: Outcomes, measure: str) -> Floats:
-    if measure == "top_score":
-        return rows.largest_softmax
-    assert isinstance(rows, Scored)
-    return rows.second_score if measure == "band" else rows.routed.assessment.risk
+def _measured(rows: Scored, measure: str) -> Floats:
+    return {"top_score": rows.largest_softmax, "band": rows.second_score, "risk": rows.assessment.risk}[measure]
 
 
-def _cheapest_cut(rows: Outcomes, values: Floats, c0: float) -> tuple[float, str, float]:
+def _cheapest_cut(rows: Scored, values: Floats, c0: float) -> tuple[float, str, float]:
     """Returns the cut, the expert and the cost, where it is cheapest to send whatever is under a cut to one expert."""
-    routed = rows.routed
-    alone = routed.mistakes(routed.truth, routed.labels)
-    cuts, extra = _totals_under(values, routed.expert_mistakes + routed.rule.c0s_at(c0) - alone[:, None])
-    extra = np.where(routed.rule.available, extra.round(9), np.inf)
+    alone = rows.mistakes(rows.truth, rows.labels)
+    cuts, extra = _totals_under(values, rows.expert_mistakes + rows.rule.c0s_at(c0) - alone[:, None])
+    extra = np.where(rows.rule.available, extra.round(9), np.inf)
     step, expert = np.unravel_index(extra.argmin(), extra.shape)
-    return float(cuts[step]), routed.rule.experts[expert], float(alone.sum() + extra[step, expert])
+    return float(cuts[step]), rows.rule.experts[expert], float(alone.sum() + extra[step, expert])
 
 
-def _tuned_band(rows: Outcomes, c0: float) -> tuple[SimpleRule, float]:
+def _tuned_band(rows: Scored, c0: float) -> tuple[SimpleRule, float]:
     """Returns the cheapest band and its cost.
 
     Both ends are free, so the bands include every single cut, and every threshold on the risk that the scores imply.
     """
-    routed, scores = rows.routed, _measured(rows, "band")
-    cuts, asking = _totals_under(scores, routed.expert_mistakes + routed.rule.c0s_at(c0))
-    first, second = _totals_under(scores, routed.mistakes(routed.truth[:, None], np.array([[0, 1]])))[1].T
+    scores = rows.second_score
+    cuts, asking = _totals_under(scores, rows.expert_mistakes + rows.rule.c0s_at(c0))
+    first, second = _totals_under(scores, rows.mistakes(rows.truth[:, None], np.array([[0, 1]])))[1].T
     opening = (first[:, None] - asking).round(9)
     totals = np.minimum.accumulate(opening) + asking + (second[-1] - second)[:, None]
-    totals = np.where(routed.rule.available, totals.round(9), np.inf)
+    totals = np.where(rows.rule.available, totals.round(9), np.inf)
     high, expert = map(int, np.unravel_index(totals.argmin(), totals.shape))
     low = high - int(opening[high::-1, expert].argmin())
-    return SimpleRule("band", float(cuts[low]), float(cuts[high]), routed.rule.experts[expert]), totals[high, expert]
+    return SimpleRule("band", float(cuts[low]), float(cuts[high]), rows.rule.experts[expert]), totals[high, expert]
 
 
 def _totals_under(values: Floats, costs: Floats) -> tuple[Floats, Floats]:

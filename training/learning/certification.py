@@ -12,7 +12,7 @@ import numpy as np
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
-from model_store.rule import NOBODY, Pricing, Rule
+from model_store.rule import Assessment, Pricing, Rule
 from model_store.rule.channels import Indices
 from model_store.runtime import Device
 from model_store.spelling import fold
@@ -21,8 +21,10 @@ from training.data.classes import class_indices
 from training.data.score_log import LoggedScores
 from training.data.sources import Reader
 from training.evaluation.guarantees import Certificate, DecidedRows, Goal, GoalRows, certify
+from training.evaluation.routing import RoutedRows
+from training.evaluation.scoring import run_graph
 from training.fitting.fitted_model import FittedModel
-from training.learning.comparison import AssessedVersion, known_outcomes
+from training.learning.comparison import known_outcomes
 
 
 class SampledRequest(NamedTuple):
@@ -79,15 +81,16 @@ class Certification:
         inputs = source.inputs
         if manifest.input.kind == "score":
             inputs = LoggedScores(inputs, manifest.classes, source)
-        version = AssessedVersion.of_bundle(refit, pricing, inputs, np.arange(len(inputs)), device)
+        rule = Rule.for_bundle(refit, pricing)
+        found = rule.assess_scores(run_graph(refit, inputs, np.arange(len(inputs)), device))
         by_id = {each.id: each for each in self.requests}
         requests = [by_id.pop(each) for each in source.ids or ()]
         if by_id:
             print(f"{len(by_id):,} sampled requests got no answer or have no stored input, and count as misses.")
         if self._needs_truth and (lacking := sum(not each.truth for each in requests)):
             print(f"{lacking:,} sampled requests lack the truth, and count as misses until it is sent.")
-        sample = _on_requests(version, requests, list(by_id.values()))
-        return certify(self.goals, confidence_of(attempt, self.confidence), _on_tuning_rows(fitted, pricing), sample)
+        sample = _on_requests(rule, found, requests, list(by_id.values()))
+        return certify(self.goals, confidence_of(attempt, self.confidence), _on_tuning_rows(fitted, rule), sample)
 
     @property
     def _needs_truth(self) -> bool:
@@ -101,45 +104,41 @@ def policy_change(pricing: Pricing, c0: float) -> str:
 
 
 def _on_requests(
-    version: AssessedVersion, scored: Sequence[SampledRequest], lost: Sequence[SampledRequest]
+    rule: Rule, found: Assessment, scored: Sequence[SampledRequest], lost: Sequence[SampledRequest]
 ) -> GoalRows:
     def indices(cells: Sequence[str]) -> Indices:
-        return class_indices(cells, version.rule.classes, by_index=False)
+        return class_indices(cells, rule.classes, by_index=False)
 
     given = [{fold(name): label for name, label in each.answers.items()} for each in scored]
-    columns = [[each.get(fold(name), "") for each in given] for name in version.rule.experts]
+    columns = [[each.get(fold(name), "") for each in given] for name in rule.experts]
     answers = np.stack(list(map(indices, columns)), axis=1)
     everyone = [*scored, *lost]
     truth, agreed = indices([each.truth for each in everyone]), indices([each.answer for each in everyone])
-    return _goal_rows(version, truth, agreed, answers)
+    return _goal_rows(RoutedRows(rule, found, truth[: len(scored)], answers), truth, agreed)
 
 
-def _on_tuning_rows(fitted: FittedModel, pricing: Pricing) -> GoalRows | None:
+def _on_tuning_rows(fitted: FittedModel, rule: Rule) -> GoalRows | None:
     """Returns the rows that choose the c0s to try. They needn't be fair, and an answer may stand in for the truth."""
     assert fitted.rows is not None
     dataset, rows = fitted.rows.dataset, fitted.rows.tuning
     if not len(rows):
         return None
-    version = AssessedVersion.of_scores(Rule(fitted.classes, fitted.channels, pricing), fitted.tuning_scores)
-    answers = known_outcomes(dataset, rows, pricing, fitted.channels, fitted.tuning_scores).filled().answers
-    answers = np.where(answers == NOT_ASKED, dataset.labels[rows, None], answers)  # With no channel to draw from.
-    return _goal_rows(version, dataset.labels[rows], answers[:, 0], answers)
+    known = known_outcomes(dataset, rows, rule.pricing, fitted.channels, fitted.tuning_scores).filled()
+    answers = np.where(known.answers == NOT_ASKED, known.truth[:, None], known.answers)  # With no channel to draw from.
+    routed = RoutedRows(rule, rule.assess_scores([fitted.tuning_scores]), known.truth, answers)
+    return _goal_rows(routed, known.truth, answers[:, 0])
 
 
-def _goal_rows(version: AssessedVersion, truth: Indices, agreed: Indices, answers: Indices) -> GoalRows:
-    """Returns the rows to test goals on. Those beyond the ones that the version assessed are misses."""
-    rule, found = version
-    lost, prices = (0, len(truth) - len(answers)), np.append(rule.c0s, 0)
+def _goal_rows(rows: RoutedRows, truth: Indices, agreed: Indices) -> GoalRows:
+    """Returns the rows to test goals on. `truth` and `agreed` go on past `rows`, for requests that are misses."""
+    lost = (0, len(truth) - len(rows))
 
     def serve(c0: float) -> DecidedRows:
-        labels, asked, _ = rule.decide(found, answers, c0)
-        return DecidedRows(
-            np.pad(labels, lost, constant_values=NOT_ASKED),
-            np.pad(asked[:, 0] != NOBODY, lost, constant_values=True),
-            np.pad(prices[asked].sum(axis=1), lost),
-        )
+        labels, deferred, spent = rows.served(c0)
+        labels, deferred = np.pad(labels, lost, constant_values=NOT_ASKED), np.pad(deferred, lost, constant_values=True)
+        return DecidedRows(labels, deferred, np.pad(spent, lost))
 
-    return GoalRows(rule.classes, truth, agreed, np.pad(rule.highest_c0s(found), lost), serve)
+    return GoalRows(rows.rule.classes, truth, agreed, np.pad(rows.rule.highest_c0s(rows.assessment), lost), serve)
 
 
 def confidence_of(attempt: int, overall: float) -> float:

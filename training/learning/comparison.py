@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.bundle import Bundle
-from model_store.inputs import KINDS
 from model_store.rule import NOBODY, Assessment, Pricing, Rule
 from model_store.rule.channels import Channels, Floats, Indices
-from model_store.runtime import Device, Runtime, Scores
+from model_store.runtime import Scores
 from model_store.spelling import fold
-from training.data import NOT_ASKED, Dataset, encoded_batches
+from training.data import NOT_ASKED, Dataset
 from training.data.classes import class_indices
-from training.data.dataset import LEFT_OUT, SPLITS, Inputs
+from training.data.dataset import LEFT_OUT, SPLITS
 from training.evaluation.routing import Allocation, RoutedRows
 
 FEWEST_HELD_BACK = 20
@@ -24,26 +21,6 @@ _SHARE_OF_NEW = 0.5
 # As if there were this many more disagreements, each of which the expert won.
 _PRIOR_ROWS = 5
 _STANDARD_ERRORS = 2
-
-
-class AssessedVersion(NamedTuple):
-    """A version's rule under the policy in force, and its assessment of some rows."""
-
-    rule: Rule
-    assessment: Assessment
-
-    @classmethod
-    def of_bundle(cls, bundle: Bundle, pricing: Pricing, inputs: Inputs, rows: Indices, device: Device) -> Self:
-        rule, spec = Rule.for_bundle(bundle, pricing), bundle.manifest.input
-        runtime, batches = (
-            Runtime(bundle.model_path, device),
-            encoded_batches(inputs, spec, rows, KINDS[spec.kind].batch_rows),
-        )
-        return cls(rule, rule.assess(np.concatenate([rule.pack(runtime.score(each)) for each in batches])))
-
-    @classmethod
-    def of_scores(cls, rule: Rule, scores: Scores) -> Self:
-        return cls(rule, rule.assess(rule.pack(scores)))
 
 
 def held_back(dataset: Dataset, new: Sequence[bool], seed: int) -> NDArray[np.intp]:
@@ -94,21 +71,21 @@ def known_outcomes(
     truth, answers = dataset.labels[rows], dataset.answers[rows]
     answers = np.where((answers == NOT_ASKED) & dataset.expert_labelled[rows, None], truth[:, None], answers)
     rule = Rule(dataset.classes, channels, pricing, {name: place for place, name in enumerate(dataset.experts)})
-    return RoutedRows.of(*AssessedVersion.of_scores(rule, scores), truth, answers, scores.beliefs)
+    return RoutedRows(rule, rule.assess_scores([scores]), truth, answers).with_draws(scores.beliefs)
 
 
 def row_costs(
-    version: AssessedVersion, known: RoutedRows, dataset: Dataset, rows: NDArray[np.intp], disagreement: float
+    rule: Rule, found: Assessment, known: RoutedRows, dataset: Dataset, rows: NDArray[np.intp], disagreement: float
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
-    """Returns whether the version defers each row, and its cost. That may be an estimate, so only means count.
+    """Returns whether a version's rule defers each row, and its cost. That may be an estimate, so only means count.
 
     Where a label is only the expert's, differing from it costs `disagreement` mistakes.
     """
     deferred, costs = np.full(len(rows), False), np.zeros(len(rows))
     for part, weight in ((~dataset.expert_labelled[rows], 1), (dataset.expert_labelled[rows], disagreement)):
         if part.any():
-            found = _allocation(version.rule, version.assessment.of_rows(part), known[part], dataset, weight)
-            deferred[part], costs[part] = found.deferred, found.costs
+            allocation = _allocation(rule, found.of_rows(part), known.where(part), dataset, weight)
+            deferred[part], costs[part] = allocation.deferred, allocation.costs
     return deferred, costs
 
 

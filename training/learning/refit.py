@@ -21,13 +21,13 @@ from training.data import NOT_ASKED, Dataset
 from training.data.classes import find_classes
 from training.evaluation.fitted_rows import record
 from training.evaluation.guarantees import Certificate
+from training.evaluation.scoring import run_graph
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit
 from training.fitting.retraining import REFIT_FLAGS, refit_config, refit_flags
 from training.learning.certification import Certification, begin_attempt, confidence_of, next_attempt, policy_change
 from training.learning.comparison import (
     FEWEST_HELD_BACK,
-    AssessedVersion,
     disagreement_cost,
     held_back,
     keeping_back,
@@ -156,8 +156,8 @@ def _is_better(
         rows = rows[(dataset.answers[rows] != NOT_ASKED).any(axis=1)]
     scores, tuning = fitted.score(rows), fitted.rows.tuning
     versions = {
-        promoted.reference: AssessedVersion.of_bundle(promoted, pricing, dataset.inputs, rows, device),
-        "the refit": AssessedVersion.of_scores(Rule(fitted.classes, fitted.channels, pricing), scores),
+        promoted.reference: (Rule.for_bundle(promoted, pricing), run_graph(promoted, dataset.inputs, rows, device)),
+        "the refit": (Rule(fitted.classes, fitted.channels, pricing), iter([scores])),
     }
     known = known_outcomes(dataset, rows, pricing, fitted.channels, scores)
     disagreement = disagreement_cost(dataset, tuning, fitted.tuning_scores.labels) if len(tuning) else 1
@@ -165,8 +165,8 @@ def _is_better(
     mistakes = "disagreements with the expert" if dataset.labels_are_answers else "mistakes"
     print(f"\nOn {len(rows):,} rows that neither was fitted on ({mistakes} plus c0 for each consultation, per 100):")
     totals = []
-    for name, version in versions.items():
-        deferred, costs = row_costs(version, known, dataset, rows, disagreement)
+    for name, (rule, batches) in versions.items():
+        deferred, costs = row_costs(rule, rule.assess_scores(batches), known, dataset, rows, disagreement)
         totals.append(100 * np.average(costs, weights=weights))
         print(f"  {name} costs {totals[-1]:.1f}, and defers {np.average(deferred, weights=weights):.1%}")
     if by_expert := int(dataset.expert_labelled[rows].sum()):

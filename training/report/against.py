@@ -18,7 +18,6 @@ from training.data.classes import class_indices
 from training.data.experts import with_experts_of
 from training.evaluation.bootstrap import Estimate, difference
 from training.evaluation.pricing import bundle_rule, without_silent_experts
-from training.evaluation.routing import mistakes
 from training.evaluation.scoring import Scored, score
 from training.report.c0_advice import Goals
 from training.report.row_choice import Trial, seen_by
@@ -88,8 +87,8 @@ def against(trial: Trial, other: Bundle, goals: Goals, device: Device) -> Agains
     theirs = score(other, dataset, ours.indices, device, rule)
     added, lacked = _missing(other.manifest.classes, classes), _missing(classes, other.manifest.classes)
     order = class_indices(other.manifest.classes, (*classes, *added), by_index=False)
-    one, two = _bundle_rows(ours, np.arange(len(classes)), goals.c0), _bundle_rows(theirs, order, goals.c0)
-    truth, both = ours.routed.truth, one.answered & two.answered
+    one, two = _bundle_rows(ours, np.arange(len(classes))), _bundle_rows(theirs, order)
+    truth, both = ours.truth, one.answered & two.answered
     accuracy = system_cost = None
     if both.any():
         accuracy = _shares((one.final == truth)[both], (two.final == truth)[both])
@@ -134,25 +133,20 @@ def _same_pricing(other: Bundle, goals: Goals) -> Pricing:
     return Pricing(goals.c0, goals.costs or {}, goals.combine, goals.max_experts, own)
 
 
-def _bundle_rows(rows: Scored, order: Indices, c0: float) -> _BundleRows:
-    routed = rows.routed
-    final, deferred, spent = routed.served(c0, c0)
-    first, found = routed.first_asked(c0), routed.assessment
-    if_asked = found.risks_after[np.arange(len(rows)), first] + rows.rule.c0s_at(c0)[first]
+def _bundle_rows(rows: Scored, order: Indices) -> _BundleRows:
+    final, deferred, spent = rows.served(rows.rule.pricing.c0)
+    first, found = rows.first_asked(rows.rule.pricing.c0), rows.assessment
+    if_asked = found.risks_after[np.arange(len(rows)), first] + rows.rule.c0s[first]
     expected = np.where(first == NOBODY, found.risk, if_asked)
-    answered = (routed.answers[:, routed.rule.available] != NOT_ASKED).all(axis=1)
+    answered = (rows.answers[:, rows.rule.available] != NOT_ASKED).all(axis=1)
     return _BundleRows(
-        order[routed.labels], np.where(final < 0, final, order[final]), deferred, spent, expected, answered
+        order[rows.labels], np.where(final < 0, final, order[final]), deferred, spent, expected, answered
     )
 
 
 def _realized(side: _BundleRows, ours: Scored) -> Floats:
     """Returns each row's cost by this bundle's costs, to which a class that only the other has is no class."""
-    routed = ours.routed
-    return (
-        mistakes(routed.truth, np.where(side.final < routed.classes, side.final, OUTSIDE), routed.rule.costs)
-        + side.spent
-    )
+    return ours.mistakes(ours.truth, np.where(side.final < ours.classes, side.final, OUTSIDE)) + side.spent
 
 
 def _shares(this: NDArray[np.bool_], other: NDArray[np.bool_]) -> PairedFigure:

@@ -1,22 +1,20 @@
 """Which c0 to set for a goal. Each is chosen on the validation rows, then measured on the test rows."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.rule import MAX_C0, NOBODY
+from model_store.rule import MAX_C0
 from model_store.rule.costs import CostTable
 from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.guarantees import Goal, by_estimate
 from training.evaluation.routing import Allocation
-from training.evaluation.scoring import Outcomes
+from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import Current, allocate_current
 
 _PROBES = 16
-_Strategy = Callable[[Outcomes], Allocation]
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class C0Setting:
 class _C0Steps:
     """Every distinct way that a c0 can part some rows, from deferring the fewest to deferring the most."""
 
-    def __init__(self, rows: Outcomes) -> None:
+    def __init__(self, rows: Scored) -> None:
         self.c0 = np.union1d(rows.gain.clip(0, MAX_C0), np.zeros(1, np.float32))[::-1]
         self._rows, self._order = rows, np.argsort(-rows.gain)
         self._counts = np.searchsorted(-rows.gain[self._order], -self.c0)
@@ -83,11 +81,11 @@ class _C0Steps:
         """
         rows = self._rows
         if rows.rule.one_expert_equal_costs:
-            return self._means(rows.model_right.astype(np.float64), rows.right_if_deferred.astype(np.float64))
+            return self._means(rows.model_right.astype(np.float64), rows.right_if_deferred)
         found = np.full(len(self.c0), -np.inf)
 
         def reaches(step: int) -> bool:
-            found[step] = rows.routed.by_rule(self.shortest(step)).right.mean()
+            found[step] = rows.by_rule(self.shortest(step)).right.mean()
             return bool(found[step] >= wanted - 1e-12)
 
         low = 0
@@ -114,77 +112,87 @@ class _C0Steps:
         return next((c0 for c0 in rounded if low <= np.float32(c0) < high), low)
 
 
-def recommend(
-    validation: Outcomes, test: Outcomes, goals: Goals, calibrated: bool, log: Outcomes | None = None
-) -> list[C0Setting]:
-    """Returns a c0 for the lowest cost, and for each rate or accuracy asked for.
+@dataclass(frozen=True)
+class C0Advisor:
+    """Chooses a c0 for each of the user's goals. Rates are shares of the whole `log`, if there is one."""
 
-    Rates are shares of the whole `log`, if there is one.
-    """
-    asked, theirs, traffic = validation.where_asked(), _current(validation, goals), log or validation
-    settings = []
+    validation: Scored
+    test: Scored
+    goals: Goals
+    log: Scored | None = None
 
-    def add(goal: str, title: str, c0: float, shortfall: str = "", wanted: float | None = None) -> None:
-        settings.append(_measure(goal, title, c0, shortfall, test, log, theirs, wanted))
+    def recommend(self, *, calibrated: bool) -> list[C0Setting]:
+        """Returns a c0 for the lowest cost, and for each goal that was set."""
+        goals, asked, traffic = self.goals, self.validation.where_asked(), self.log or self.validation
+        choices = []
+        if calibrated:
+            choices.append(("lowest_cost", "Reviews only where they should pay", goals.c0, ""))
+        elif len(asked):  # An uncalibrated gain is no difference of probabilities, so the price isn't the best cut.
+            steps = _C0Steps(asked)
+            cheapest = steps.shortest(int(steps.costs(goals.c0).round(12).argmin()))
+            choices.append(("lowest_cost", "Reviews only where they should pay", cheapest, ""))
+        if goals.current is not None and len(self.validation):
+            rate = float(self._by_current_rule(traffic).deferred.mean())
+            choices.append(("current_deferral_rate", "Your rule's number of reviews", *_for_rate(traffic, rate)))
+        if goals.current is not None and len(asked):
+            accuracy = float(self._by_current_rule(asked).right.mean())
+            choices.append(("current_accuracy", "Your rule's accuracy", *_for_accuracy(asked, accuracy)))
+        if goals.deferral_rate is not None and len(self.validation):
+            title = f"Deferring {100 * goals.deferral_rate:g}% of inputs"
+            choices.append(("deferral_rate", title, *_for_rate(traffic, goals.deferral_rate)))
+        if goals.accuracy is not None and len(asked):
+            title = f"An accuracy of {100 * goals.accuracy:g}%"
+            choices.append(("accuracy", title, *_for_accuracy(asked, goals.accuracy)))
+        return [self._measure(*each) for each in choices] + self._for_other_goals()
 
-    if calibrated:
-        add("lowest_cost", "Reviews only where they should pay", goals.c0)
-    elif len(asked):  # An uncalibrated gain is no difference of probabilities, so the price isn't the best cut.
-        steps = _C0Steps(asked)
-        cheapest = steps.costs(goals.c0).round(12).argmin()
-        add("lowest_cost", "Reviews only where they should pay", steps.shortest(int(cheapest)))
-    if theirs and len(validation):
-        rate = float(theirs(traffic).deferred.mean())
-        add("current_deferral_rate", "Your rule's number of reviews", *_for_rate(traffic, rate))
-    if theirs and len(asked):
-        accuracy = float(theirs(asked).right.mean())
-        add("current_accuracy", "Your rule's accuracy", *_for_accuracy(asked, accuracy))
-    if goals.deferral_rate is not None and len(validation):
-        title = f"Deferring {100 * goals.deferral_rate:g}% of inputs"
-        add("deferral_rate", title, *_for_rate(traffic, goals.deferral_rate))
-    if goals.accuracy is not None and len(asked):
-        title = f"An accuracy of {100 * goals.accuracy:g}%"
-        add("accuracy", title, *_for_accuracy(asked, goals.accuracy), wanted=100 * goals.accuracy)
-    return settings
+    def never_asking(self) -> C0Setting:
+        return self._measure("lowest_cost", "No reviews, as none clearly pays", MAX_C0, "")
+
+    def _for_other_goals(self) -> list[C0Setting]:
+        """Returns a c0 for agreement, for each recall, and for all goals together. Accuracy has a finer search."""
+        wanted = self.goals.wanted
+        asks: list[tuple[str, str, list[Goal]]] = [
+            (goal.measure, str(goal)[0].upper() + str(goal)[1:], [goal])
+            for goal in wanted
+            if goal.measure != "accuracy"
+        ]
+        asks += [("all_goals", "All those goals together", wanted)] * (len(wanted) > 1)
+        if not asks or not len(self.validation.where_asked()):
+            return []
+        tuning, rows, settings = self.validation.for_tuning(), self.test.for_tuning(), []
+        about = "" if self.test.where_asked().complete else ", with missing answers drawn from the channels"
+        for code, title, these in asks:
+            c0, reached = by_estimate(these, tuning)
+            shortfall = "" if reached else "Out of reach: no c0 that was tried meets it on the validation rows."
+            counts = [(goal, rows.count_misses(goal, rows.serve(c0).labels)) for goal in these]
+            found = [f"{goal.name} {1 - each.misses / each.rows:.1%}" for goal, each in counts if each.rows]
+            measured = f"On the test rows{about}: {', '.join(found)}." if found else ""
+            settings.append(replace(self._measure(code, title, c0, shortfall), note=f"{shortfall} {measured}".strip()))
+        return settings
+
+    def _by_current_rule(self, rows: Scored) -> Allocation:
+        assert self.goals.current is not None
+        return allocate_current(self.validation.where_asked(), rows, self.goals.c0, self.goals.current)
+
+    def _measure(self, goal: str, title: str, c0: float, shortfall: str) -> C0Setting:
+        asked, traffic = self.test.where_asked(), self.log or self.test
+        deferred, right = traffic.deferred(c0), asked.by_rule(c0).right
+        accuracy = mean(right) if len(asked) else None
+        note, rate_change, accuracy_change = shortfall, None, None
+        wanted = self.goals.accuracy if goal == "accuracy" else None
+        if not shortfall and accuracy and wanted is not None and accuracy.low < 100 * wanted:
+            held = "falls short of it" if accuracy.high < 100 * wanted else "may be under it"
+            note = f"Reached on the validation rows, but the accuracy on the test rows {held}."
+        if self.goals.current is not None:
+            rate_change = difference(deferred, self._by_current_rule(traffic).deferred)
+            accuracy_change = difference(right, self._by_current_rule(asked).right) if len(asked) else None
+        if not shortfall and goal == "current_accuracy" and accuracy_change and accuracy_change.negative:
+            note = "Reached on the validation rows, but the accuracy on the test rows falls short of it."
+        own, rate = self.test.rule.pricing.expert_c0s_at(c0), mean(deferred)
+        return C0Setting(goal, title, not shortfall, c0, rate, accuracy, note, rate_change, accuracy_change, own)
 
 
-def for_goals(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> list[C0Setting]:
-    """Returns a c0 for agreement, for each recall, and for all goals together.
-
-    Accuracy alone has a finer search in `recommend`.
-    """
-    wanted = goals.wanted
-    asks: list[tuple[str, str, list[Goal]]] = [
-        (goal.measure, str(goal)[0].upper() + str(goal)[1:], [goal]) for goal in wanted if goal.measure != "accuracy"
-    ]
-    asks += [("all_goals", "All those goals together", wanted)] * (len(wanted) > 1)
-    if not asks or not len(validation.where_asked()):
-        return []
-    tuning, rows = (each.routed.for_tuning(goals.c0) for each in (validation, test))
-    settings = []
-    for code, title, these in asks:
-        c0, reached = by_estimate(these, tuning)
-        shortfall = "" if reached else "Out of reach: no c0 that was tried meets it on the validation rows."
-        setting = _measure(code, title, c0, shortfall, test, log, _current(validation, goals), None)
-        tallies = [(goal, rows.count_misses(goal, rows.serve(c0).labels)) for goal in these]
-        found = [f"{goal.name} {1 - each.misses / each.rows:.1%}" for goal, each in tallies if each.rows]
-        about = "" if test.where_asked().routed.complete else ", with missing answers drawn from the channels"
-        measured = f"On the test rows{about}: {', '.join(found)}." if found else ""
-        settings.append(replace(setting, note=f"{shortfall} {measured}".strip()))
-    return settings
-
-
-def never_asking(validation: Outcomes, test: Outcomes, goals: Goals, log: Outcomes | None) -> C0Setting:
-    theirs = _current(validation, goals)
-    return _measure("lowest_cost", "No reviews, as none clearly pays", MAX_C0, "", test, log, theirs, None)
-
-
-def _current(validation: Outcomes, goals: Goals) -> _Strategy | None:
-    current = goals.current
-    return None if current is None else lambda rows: allocate_current(validation.where_asked(), rows, goals.c0, current)
-
-
-def _for_rate(rows: Outcomes, wanted: float) -> tuple[float, str]:
+def _for_rate(rows: Scored, wanted: float) -> tuple[float, str]:
     """Returns the c0 that defers most without passing the wanted share, and why it falls short, if it does."""
     steps = _C0Steps(rows)
     step = max(0, int(np.searchsorted(steps.rate, wanted + 1e-12, side="right")) - 1)
@@ -200,7 +208,7 @@ def _for_rate(rows: Outcomes, wanted: float) -> tuple[float, str]:
     return steps.shortest(step), f"Out of reach: {why}."
 
 
-def _for_accuracy(rows: Outcomes, wanted: float) -> tuple[float, str]:
+def _for_accuracy(rows: Scored, wanted: float) -> tuple[float, str]:
     """Returns the c0 that defers least and reaches the wanted accuracy, or the nearest and why it falls short."""
     steps = _C0Steps(rows)
     accuracy = steps.accuracy(wanted)
@@ -223,29 +231,3 @@ def _for_accuracy(rows: Outcomes, wanted: float) -> tuple[float, str]:
             f" on {rows.model_right.mean():.1%}, and the expert on {rows.expert_right.mean():.1%}. {why}"
         )
     return steps.shortest(int(accuracy.argmax())), shortfall
-
-
-def _measure(
-    goal: str,
-    title: str,
-    c0: float,
-    shortfall: str,
-    test: Outcomes,
-    log: Outcomes | None,
-    theirs: _Strategy | None,
-    wanted: float | None,
-) -> C0Setting:
-    asked, traffic = test.where_asked(), log or test
-    deferred, right = traffic.routed.first_asked(c0) != NOBODY, asked.routed.by_rule(c0).right
-    accuracy = mean(right) if len(asked) else None
-    note, rate_change, accuracy_change = shortfall, None, None
-    if not shortfall and accuracy and wanted is not None and accuracy.low < wanted:
-        held = "falls short of it" if accuracy.high < wanted else "may be under it"
-        note = f"Reached on the validation rows, but the accuracy on the test rows {held}."
-    if theirs:
-        rate_change = difference(deferred, theirs(traffic).deferred)
-        accuracy_change = difference(right, theirs(asked).right) if len(asked) else None
-    if not shortfall and goal == "current_accuracy" and accuracy_change and accuracy_change.negative:
-        note = "Reached on the validation rows, but the accuracy on the test rows falls short of it."
-    own = test.rule.pricing.expert_c0s_at(c0)
-    return C0Setting(goal, title, not shortfall, c0, mean(deferred), accuracy, note, rate_change, accuracy_change, own)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.rule import NOBODY, ranked
+from model_store.rule import ranked
 from training.data import NOT_ASKED, OUTSIDE
 from training.evaluation.bootstrap import Estimate, difference, mean
 from training.evaluation.comparison import recall_and_precision
@@ -67,11 +67,10 @@ def reliability(predicted: NDArray[np.float32], right: NDArray[np.bool_] | NDArr
 
 def by_class(asked: Scored, classes: tuple[str, ...], c0: float) -> list[ClassResult]:
     """Returns the figures of each class that has rows, from the expert's largest lead to the model's."""
-    routed, results = asked.routed, []
-    ours, alone = routed.by_rule(c0), routed.sending(np.full(len(asked), NOBODY), c0)
-    for label in np.unique(routed.truth).tolist():
+    ours, alone, results = asked.by_rule(c0), asked.model_alone, []
+    for label in np.unique(asked.truth).tolist():
         model, expert, deferred = (
-            each[routed.truth == label] for each in (asked.model_right, asked.expert_right, ours.deferred)
+            each[asked.truth == label] for each in (asked.model_right, asked.expert_right, ours.deferred)
         )
         results.append(
             ClassResult(
@@ -81,8 +80,8 @@ def by_class(asked: Scored, classes: tuple[str, ...], c0: float) -> list[ClassRe
                 100 * float(expert.mean()),
                 100 * float(deferred.mean()),
                 difference(expert, model),
-                *recall_and_precision(routed, ours, label),
-                recall_and_precision(routed, alone, label)[1],
+                *recall_and_precision(asked, ours, label),
+                recall_and_precision(asked, alone, label)[1],
             )
         )
     return sorted(results, key=lambda result: -result.expert_lead.value)
@@ -97,17 +96,17 @@ def examples(trial: Trial, c0: float) -> dict[str, list[Example]]:
 
 def _example(trial: Trial, position: int, c0: float) -> Example:
     test, dataset, classes = trial.test, trial.dataset, trial.dataset.classes
-    index, routed = int(test.indices[position]), test.routed
-    order, worth = ranked(np.where(routed.rule.available, routed.gains[position], -np.inf), routed.rule.c0s_at(c0))
+    index = int(test.indices[position])
+    order, worth = ranked(np.where(test.rule.available, test.gains[position], -np.inf), test.rule.c0s_at(c0))
     expert = int(order[0])
-    answer = int(routed.answers[position, expert])
+    answer = int(test.answers[position, expert])
     return Example(
         index=index,
         where=dataset.inputs.describe(index),
-        label=classes[routed.truth[position]],
-        model_answer=classes[routed.labels[position]],
+        label=classes[test.truth[position]],
+        model_answer=classes[test.labels[position]],
         expert_answer=None if answer == NOT_ASKED else "" if answer == OUTSIDE else classes[answer],
-        gain=float(routed.gains[position, expert]),
+        gain=float(test.gains[position, expert]),
         deferred=bool(worth[expert]),
         expert=dataset.experts[expert],
     )

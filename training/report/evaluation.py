@@ -21,10 +21,10 @@ from training.evaluation.comparison import (
 from training.evaluation.held_out import estimate_notes, rival_notes
 from training.evaluation.representativeness import answers_cover, assignment_warning, unlike_warning, unsettled_rivals
 from training.evaluation.score_coverage import coverage_warnings
-from training.evaluation.scoring import Outcomes
+from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import best_expert
 from training.report.against import Against
-from training.report.c0_advice import C0Setting, Goals, for_goals, never_asking, recommend
+from training.report.c0_advice import C0Advisor, C0Setting, Goals
 from training.report.diagnostics import ClassResult, Example, Reliability, by_class, examples, reliability
 from training.report.experts import ExpertResult, by_expert
 from training.report.guarantee import Guarantee
@@ -92,8 +92,8 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         verdict(comparison, len(asked), unsettled, team=team),
         rule_verdict(comparison, len(asked), goals.current, unsettled),
     )
-    settings = recommend(trial.validation, test, goals, trial.bundle.manifest.calibrated, trial.whole_log)
-    settings += for_goals(trial.validation, test, goals, trial.whole_log)
+    advisor = C0Advisor(trial.validation, test, goals, trial.whole_log)
+    settings = advisor.recommend(calibrated=trial.bundle.manifest.calibrated)
     if threshold is not None and threshold <= 1 / classes:
         of_rule = idle_rule_verdict(threshold, classes)
         settings = [each for each in settings if not each.goal.startswith("current_")]
@@ -102,11 +102,11 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         reading = f"Your band is read as scores for {second}. Below it the answer is {first}, and above it {second}."
         of_rule = replace(of_rule, reasons=[*of_rule.reasons, reading])
     if overall.code == "expert_not_worth_asking":
-        overall, settings = _one_advice(overall, settings, trial, goals)
+        overall, settings = _align_advice(overall, settings, trial, advisor)
     unsupported = [each for each in settings if unsettled and _needs_other_answers(each, trial)]
     withheld = [f'No c0 is given for "{each.title}", as the answered rows can\'t show it.' for each in unsupported]
     bounds = _on_all_rows(test, goals.c0) if unsettled and simple and not trial.whole_log else []
-    watched = watched_class(asked.routed) if len(asked) else None
+    watched = watched_class(asked) if len(asked) else None
     return Evaluation(
         bundle=trial.bundle.reference,
         data=trial.data,
@@ -117,7 +117,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         verdict=overall,
         rule_verdict=of_rule,
         cautions=[*_cautions(trial, goals), *bounds, *withheld],
-        notices=[_basis(trial), *_whose_c0(trial, goals), *trial.notices],
+        notices=[_basis(trial), *_c0_notice(trial, goals), *trial.notices],
         model_accuracy=mean(test.model_right),
         comparison=comparison,
         settings=[each for each in settings if each not in unsupported],
@@ -130,7 +130,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         watched_class=trial.dataset.classes[watched] if watched is not None else None,
         terms=_pricing_notes(trial, goals),
         rivals=_rivals(comparison, trial, goals) if comparison else [],
-        estimation=estimate_notes(asked.routed, comparison.estimated, comparison.unchecked) if comparison else [],
+        estimation=estimate_notes(asked, comparison.estimated, comparison.unchecked) if comparison else [],
     )
 
 
@@ -140,8 +140,8 @@ def _pricing_notes(trial: Trial, goals: Goals) -> list[str]:
     if goals.costs == "distance" and rule.costs is not None:
         lines.append("A wrong answer costs its distance from the truth, in classes.")
     elif rule.costs is not None:
-        cells = np.argwhere(rule.costs != 1 - np.eye(len(classes))).tolist()
-        cells.sort(key=lambda cell: -(rule.costs[cell[0], cell[1]] if rule.costs is not None else 0))
+        unusual = rule.costs != 1 - np.eye(len(classes))
+        cells = np.argwhere(unusual)[np.argsort(-rule.costs[unusual], kind="stable")].tolist()
         shown = [
             f"{classes[answer][:60]!r} when the truth is {classes[truth][:60]!r} costs {rule.costs[truth, answer]:g}"
             for truth, answer in cells[:_COSTS_SHOWN]
@@ -167,21 +167,19 @@ def _rivals(comparison: StrategyComparison, trial: Trial, goals: Goals) -> list[
     return lines
 
 
-def _one_advice(
-    found: Verdict, settings: list[C0Setting], trial: Trial, goals: Goals
+def _align_advice(
+    found: Verdict, settings: list[C0Setting], trial: Trial, advisor: C0Advisor
 ) -> tuple[Verdict, list[C0Setting]]:
     """Makes the verdict and the table name the same c0, when asking doesn't pay at the price."""
-    asked, others = trial.test.where_asked(), [each for each in settings if each.goal != "lowest_cost"]
+    asked, price = trial.test.where_asked(), advisor.goals.c0
     for each in [] if trial.bundle.manifest.calibrated else settings:
-        saving = difference(asked.costs(False, goals.c0), asked.costs(defers(asked.gain, each.c0), goals.c0))
+        saving = difference(asked.costs(False, price), asked.costs(defers(asked.gain, each.c0), price))
         if each.goal == "lowest_cost" and saving.positive:  # An uncalibrated gain may pay at another cut.
             advice = f"But with c0 set to {each.c0}, Deferral saves {saving.value:.2f} per 100 inputs at that price."
-            return Verdict(found.code, f"{found.headline} at c0 = {goals.c0:g}", [*found.reasons, advice]), settings
+            return Verdict(found.code, f"{found.headline} at c0 = {price:g}", [*found.reasons, advice]), settings
     advice = f"Let the model answer everything, by setting c0 to {MAX_C0}, or find a better expert."
-    return replace(found, reasons=[*found.reasons, advice]), [
-        never_asking(trial.validation, trial.test, goals, trial.whole_log),
-        *others,
-    ]
+    others = [each for each in settings if each.goal != "lowest_cost"]
+    return replace(found, reasons=[*found.reasons, advice]), [advisor.never_asking(), *others]
 
 
 def _needs_other_answers(setting: C0Setting, trial: Trial) -> bool:
@@ -193,9 +191,10 @@ def _needs_other_answers(setting: C0Setting, trial: Trial) -> bool:
     return setting.goal in ("accuracy", "agreement", "recall", "all_goals") or (searched and not covered)
 
 
-def _on_all_rows(test: Outcomes, c0: float) -> list[str]:
+def _on_all_rows(test: Scored, c0: float) -> list[str]:
     """Bounds the costs, between an expert who is always right where it wasn't asked and one who never is."""
-    best, worst = (replace(test, expert_right=np.nan_to_num(test.expert_right, nan=right)) for right in (1, 0))
+    right, wrong = test.truth[:, None], (test.truth[:, None] + 1) % test.classes
+    best, worst = (replace(test, answers=np.where(test.asked[:, None], test.answers, each)) for each in (right, wrong))
 
     def span(deferred: NDArray[np.bool_] | bool) -> str:
         ends = (f"{100 * rows.costs(deferred, c0).mean():.1f}" for rows in (best, worst))
@@ -203,11 +202,11 @@ def _on_all_rows(test: Outcomes, c0: float) -> list[str]:
 
     return [
         f"On all {len(test):,} test rows, however the expert would have answered the rest, the model alone costs"
-        f" {span(False)}, Deferral {span(defers(test.gain, c0))}, and the expert alone {span(True)}."
+        f" {span(False)}, Deferral {span(test.deferred(c0))}, and the expert alone {span(True)}."
     ]
 
 
-def _whose_c0(trial: Trial, goals: Goals) -> list[str]:
+def _c0_notice(trial: Trial, goals: Goals) -> list[str]:
     if goals.c0_given:
         return []
     fitted = trial.bundle.manifest.c0
@@ -239,7 +238,7 @@ def _basis(trial: Trial) -> str:
         )
     used += " Deferral rates are shares of all the log's rows." * bool(trial.whole_log)
     chosen = f"{used} Thresholds and settings were chosen on {len(trial.validation):,} separate validation rows."
-    if trial.validation.where_asked().routed.complete:
+    if trial.validation.where_asked().complete:
         return chosen
     return (
         f"{chosen} Not every expert answered each of those, so the costs there were estimated from the experts'"
@@ -253,7 +252,7 @@ def _cautions(trial: Trial, goals: Goals) -> list[str]:
     cautions = [*trial.doubts, *coverage_warnings(trial.dataset, manifest.input)]
     if warning := unlike_warning(trial.dataset, trial.tuning, trial.test):
         cautions.append(warning)
-    if warning := assignment_warning(trial.test.where_asked().routed):
+    if warning := assignment_warning(trial.test.where_asked()):
         cautions.append(warning)
     if trial.expert.simulated:
         cautions.append(f"The expert is simulated ({trial.expert.name}), so these figures say nothing of a real one.")

@@ -42,25 +42,25 @@ class ExpertResult:
 
 def by_expert(dataset: Dataset, asked: Scored, c0: float) -> list[ExpertResult]:
     """Returns each expert's figures, starting with the one who is asked most."""
-    routed, rule = asked.routed, asked.rule
-    ours, first = routed.by_rule(c0), routed.first_asked(c0)
-    standing = routed.unaided(first, c0).right
+    rule = asked.rule
+    ours, first = asked.by_rule(c0), asked.first_asked(c0)
+    standing = asked.unaided(first, c0).right
     sample = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(first != NOBODY))[:_ROWS_READ])
     features = _features(dataset, asked.indices[sample])
     results = []
     for expert in np.flatnonzero(rule.available).tolist():
-        seen, sent = routed.answers[:, expert] != NOT_ASKED, first == expert
-        without = replace(routed, rule=rule.pausing(rule.experts[expert])).by_rule(c0) if ours.asked[expert] else ours
+        seen, sent = asked.answers[:, expert] != NOT_ASKED, first == expert
+        without = replace(asked, rule=rule.pausing(rule.experts[expert])).by_rule(c0) if ours.asked[expert] else ours
         results.append(
             ExpertResult(
                 name=rule.experts[expert],
                 c0=float(rule.c0s_at(c0)[expert]),
-                share=max(0.0, 100 * float(ours.asked[expert]) / len(routed)),
+                share=max(0.0, 100 * float(ours.asked[expert]) / len(asked)),
                 answers=int(seen.sum()),
-                accuracy=mean((routed.answers[:, expert] == routed.truth)[seen]) if seen.any() else None,
+                accuracy=mean((asked.answers[:, expert] == asked.truth)[seen]) if seen.any() else None,
                 accuracy_when_asked=_percent(standing[sent]),
                 model_accuracy_when_asked=_percent(asked.model_right[sent]),
-                best_at=[dataset.classes[label] for label in _best_classes(routed, expert)],
+                best_at=[dataset.classes[label] for label in _best_classes(asked, expert)],
                 sent=_traits(features, sent[sample]),
                 cost_without=mean(without.costs),
                 saving=difference(without.costs, ours.costs, rule.dearest_mistake),

@@ -50,13 +50,13 @@ class Guarantee:
 
 def guarantee(trial: Trial, goals: Goals, store: Store) -> Guarantee:
     assert goals.guarantee is not None
-    trial = _untouched(trial, store)
-    rows = trial.test.routed.for_goals(goals.c0, trial.dataset.groups[trial.test.indices])
+    trial = _without_fitted_rows(trial, store)
+    rows = trial.test.for_goals(trial.dataset.groups[trial.test.indices])
     if obstacle := _obstacle(trial, goals):
         found = refused(goals.guarantee, obstacle)
     else:
-        tuning = trial.validation.routed.for_tuning(goals.c0)
-        found = _minding_gaps(certify(goals.wanted, goals.guarantee, tuning, rows), rows, goals)
+        tuning = trial.validation.for_tuning()
+        found = _blame_missing_answers(certify(goals.wanted, goals.guarantee, tuning, rows), rows, goals)
     rate = None if found.deferral_rate is None else 100 * found.deferral_rate
     shared = (found.more_rows, found.tested_c0, rate, list(map(_result, found.evidence)))
     if found.c0 is None:
@@ -76,7 +76,7 @@ def guarantee(trial: Trial, goals: Goals, store: Store) -> Guarantee:
     )
 
 
-def _untouched(trial: Trial, store: Store) -> Trial:
+def _without_fitted_rows(trial: Trial, store: Store) -> Trial:
     """Drops the test rows that are tied to a fitted one, or that a model which serves as the expert was fitted on."""
     dataset = trial.dataset
     kept = ~np.isin(trial.test.indices, leaked_rows(dataset.splits, dataset.groups) if trial.own_data else [])
@@ -103,7 +103,7 @@ def _obstacle(trial: Trial, goals: Goals) -> str | None:
     return None
 
 
-def _minding_gaps(found: Certificate, rows: GoalRows, goals: Goals) -> Certificate:
+def _blame_missing_answers(found: Certificate, rows: GoalRows, goals: Goals) -> Certificate:
     """Blames a refusal on missing answers where they counted as misses, since more such rows won't help."""
     if found.certified or found.tested_c0 is None:
         return found

@@ -4,14 +4,14 @@ import pytest
 from model_store.inputs import ImageSpec
 from model_store.manifest import FittedExpert, Manifest
 from training.evaluation.held_out import held_out
-from training.evaluation.scoring import Outcomes
+from training.evaluation.scoring import from_outcomes
 from training.fitting.summary import summary
 from training.gain.answers import with_gaps_estimated
 
 
 def outcomes(*rows):
     """Each row is (gain, largest softmax, model right, expert right)."""
-    return Outcomes(*map(np.array, zip(*rows, strict=True)))
+    return from_outcomes(*map(np.array, zip(*rows, strict=True)))
 
 
 TEST = outcomes((0.5, 0.4, False, 1), (0.0, 0.6, True, 1), (0.0, 0.9, True, 0), (0.5, 0.3, False, np.nan))

@@ -32,7 +32,7 @@ def priced(channels=CHANNELS, **pricing):
 
 
 def assessed(rule, beliefs, truth, answers):
-    return RoutedRows.of(rule, rule.assess_beliefs(beliefs), truth, answers, beliefs)
+    return RoutedRows(rule, rule.assess_beliefs(beliefs), truth, answers).with_draws(beliefs)
 
 
 def only(answers, who):
@@ -137,9 +137,9 @@ def test_rows_are_served_by_the_services_rule_at_real_prices_and_never_from_a_mi
     beliefs, truth, answers = world(500, 0)
     rule = priced(expert_c0s={"a": 0.3}, **policy)
     played = run_chains(beliefs, CHANNELS, answers, [0.27, 0.02, 0.02], COSTS, **policy)
-    found = assessed(rule, beliefs, truth, answers).served(price=0.1, c0=0.02)
+    found = assessed(rule, beliefs, truth, answers).served(c0=0.02)
     assert found.labels.tolist() == played.labels.tolist()
-    assert found.spent == pytest.approx(np.array([0.35, 0.1, 0.1, 0])[played.asked].sum(axis=1))
-    gaps = assessed(rule, beliefs, truth, np.where([0, 1, 0], NOT_ASKED, answers)).served(price=0.1, c0=0.02)
+    assert found.spent == pytest.approx(np.array([0.3, C0, C0, 0])[played.asked].sum(axis=1))
+    gaps = assessed(rule, beliefs, truth, np.where([0, 1, 0], NOT_ASKED, answers)).served(c0=0.02)
     assert gaps.labels.tolist() == np.where((played.asked == 1).any(axis=1), NOT_ASKED, played.labels).tolist()
-    assert not assessed(rule, beliefs, truth, answers).served(price=0.1, c0=1000).deferred.any()
+    assert not assessed(rule, beliefs, truth, answers).served(c0=1000).deferred.any()

@@ -28,7 +28,7 @@ def rows(seed, classes, own=None):
 @pytest.mark.parametrize(("seed", "classes"), list(itertools.product(range(12), (2, 3))))
 def test_no_band_or_threshold_with_any_one_expert_costs_less_than_the_strongest(seed, classes):
     found, p, costs = rows(seed, classes)
-    truth, cheapest, risk, c0 = found.routed.truth, (p @ costs).argmin(1), (p @ costs).min(1), seed / 20
+    truth, cheapest, risk, c0 = found.truth, (p @ costs).argmin(1), (p @ costs).min(1), seed / 20
     rules = [(values >= cut, cheapest) for values in (risk, -p.max(1)) for cut in [*values, np.inf]]
     if classes == 2:
         ends = itertools.combinations_with_replacement([*sorted(set(p[:, 1])), 2], 2)
@@ -36,7 +36,7 @@ def test_no_band_or_threshold_with_any_one_expert_costs_less_than_the_strongest(
     least = min(
         (costs[truth, np.where(reviewed, answers, kept)] + c0 * reviewed).sum()
         for reviewed, kept in rules
-        for answers in found.routed.answers.T
+        for answers in found.answers.T
     )
     assert strongest(found, c0).allocate(found, c0).costs.sum() == pytest.approx(least)
     assert tuned_threshold(found, c0)[0].allocate(found, c0).costs.sum() >= least - 1e-9
@@ -47,5 +47,5 @@ def test_the_users_rule_is_about_the_classifiers_own_scores_and_a_band_holds_its
     found = rows(0, 2, own=np.stack([1 - second, second], 1))[0]
     band = allocate_current(found, found, 0.1, (0.1, 0.3))
     assert band.deferred[:5].tolist() == [False, True, True, False, False]
-    assert (band.right == (found.routed.truth == (second > 0.3)))[~band.deferred].all()
+    assert (band.right == (found.truth == (second > 0.3)))[~band.deferred].all()
     assert allocate_current(found, found, 0.1, 0.8).deferred[:5].tolist() == [False, False, True, True, False]

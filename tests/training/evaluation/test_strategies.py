@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from model_store.rule import system_cost
 from training.evaluation import simple_rules
-from training.evaluation.scoring import Outcomes
-from training.evaluation.strategies import top_share
+from training.evaluation.comparison import top_share
+from training.evaluation.scoring import from_outcomes
 
 ROW = st.tuples(st.sampled_from([0.1, 0.5, 0.9, 1 - 2**-24, 1.0]), st.booleans(), st.sampled_from([0.0, 1.0]))
 
@@ -24,14 +24,14 @@ def test_no_threshold_costs_less_than_the_tuned_one(rows, c0):
     def cost(threshold):
         return system_cost(confidence < threshold, model_right, expert_right, c0)
 
-    tuned = tuned_threshold(Outcomes(confidence, confidence, model_right, expert_right), c0)
+    tuned = tuned_threshold(from_outcomes(confidence, confidence, model_right, expert_right), c0)
     assert cost(tuned) == pytest.approx(min(map(cost, [*confidence, 2])), abs=1e-6)
 
 
 def test_a_tie_defers_nothing():
     confidence = np.array([0.2, 0.9])
     assert not (
-        confidence < tuned_threshold(Outcomes(confidence, confidence, np.array([True, True]), np.ones(2)), 0)
+        confidence < tuned_threshold(from_outcomes(confidence, confidence, np.array([True, True]), np.ones(2)), 0)
     ).any()
 
 

@@ -11,7 +11,6 @@ from model_store.runtime import Scores
 from training.data import NOT_ASKED, DataOptions, Dataset, load_dataset
 from training.evaluation.scoring import scored
 from training.learning.comparison import (
-    AssessedVersion,
     disagreement_cost,
     held_back,
     keeping_back,
@@ -32,8 +31,8 @@ def test_a_disagreement_costs_less_as_more_checks_show_the_model_to_be_right_as_
 def costed(classes, channels, scores, dataset, pricing, disagreement=1, judge=None):
     rows = np.arange(len(dataset.labels))
     known = known_outcomes(dataset, rows, pricing, *judge or (channels, scores))
-    version = AssessedVersion.of_scores(Rule(classes, channels, pricing), scores)
-    return row_costs(version, known, dataset, rows, disagreement)
+    rule = Rule(classes, channels, pricing)
+    return row_costs(rule, rule.assess_scores([scores]), known, dataset, rows, disagreement)
 
 
 def test_each_row_is_costed_by_what_is_known_of_it():
@@ -65,7 +64,7 @@ def test_missing_answers_are_estimated_as_a_report_estimates_them(policy):
     scores = Scores(p, zeros, zeros, zeros, random.uniform(1, 3, (count, 3)), np.zeros((count, 3, 3)))
     channels = Channels(team, np.zeros((3, 3, 3)))
     pricing = Pricing(0.05, **policy)
-    reported = scored(dataset, np.arange(count), scores, Rule(dataset.classes, channels, pricing)).routed.by_rule(0.05)
+    reported = scored(dataset, np.arange(count), scores, Rule(dataset.classes, channels, pricing)).by_rule(0.05)
     _, costs = costed(dataset.classes, channels, scores, dataset, pricing)
     assert reported.estimated > 0.5
     assert costs.mean() == pytest.approx(reported.costs.mean())
