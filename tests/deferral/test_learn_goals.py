@@ -5,6 +5,7 @@ import random
 import shlex
 from dataclasses import replace
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from service.policy.policy import Policy
 from service.scheduling.clock import from_datetime
 from tests.kit.decisions import answered_by_model, asking
 from training import fit
+from training.fitting.fitted_model import FittedModel
 from training.learning.certification import confidence_of
 
 URL = "sqlite:///ledger.db"
@@ -75,13 +77,16 @@ def test_a_refit_is_promoted_only_with_a_certificate_and_its_c0_keeps_the_promis
     assert "The refit isn't certified" in refusal
     assert store.versions("default") == [1]
 
-    promise = said("--agreement", "0.97", "--recall", "YES=0.7")
+    with patch.object(FittedModel, "publish", autospec=True, side_effect=FittedModel.publish) as exported:
+        promise = said("--agreement", "0.97", "--recall", "YES=0.7")
+    assert exported.call_count == 1  # So the graph that is promoted is the one that was certified.
     assert "tested at 99.167%" in promise
     assert "While one holds requests back, no promise holds" in promise
     assert "ACTION NEEDED: the policy's c0 is 0.3" in promise
     *_, body, _ = shlex.split(promise.splitlines()[-1])
     bundle, c0 = store.open("default"), json.loads(body)["c0"]
     assert (bundle.version, bundle.manifest.recipe["guarantee"]["c0"]) == (2, c0)
+    assert bundle.channels.names == ("default",)
     x, truth = traffic(20_000, 4)
     scores = Runtime(bundle.model_path, "cpu").score(np.stack([bundle.manifest.input.encode({"x": at}) for at in x]))
     right = np.array(bundle.manifest.classes)[scores.labels] == truth

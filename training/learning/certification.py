@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -47,9 +48,9 @@ class Certification:
     cases: Path  # An export of those of them that have a stored input and a label.
     exported: int  # How many that is.
 
-    def obstacle(self, attempt: int) -> str | None:
+    def obstacle(self, promoted: Bundle) -> str | None:
         """Returns why not even a flawless refit could pass, if so. Finding that out uses up no try."""
-        risk, rows = 1 - confidence_of(attempt, self.confidence), len(self.requests)
+        risk, rows = 1 - confidence_of(_next_attempt(promoted), self.confidence), len(self.requests)
         goal = max(self.goals, key=lambda each: each.share)
         if rows < (fewest := math.ceil(math.log(risk) / math.log(goal.share)) if goal.share else 1):
             return (
@@ -72,10 +73,15 @@ class Certification:
         advice = " A higher audit_rate needs fewer." * (self.chance < 0.5)
         return f"{rows:,} more take about {rows / self.chance:,.0f} more requests.{advice}"
 
-    def certificate(
-        self, fitted: FittedModel, refit: Bundle, pricing: Pricing, attempt: int, device: Device
+    def attempt(
+        self, fitted: FittedModel, refit: Bundle, promoted: Bundle, pricing: Pricing, device: Device
     ) -> Certificate:
-        """Tests the goals on `refit`, the fitted model as it would be served, so that they hold for that very graph."""
+        """Uses up a try to test the goals on `refit`, the fitted model's bundle, so they hold for that very graph."""
+        confidence = confidence_of(attempt := _begin_attempt(promoted), self.confidence)
+        print(
+            f"\nThis is try {attempt} at a certificate to replace {promoted.reference}. So that all tries together"
+            f" keep {100 * self.confidence:g}% confidence, it is tested at {100 * confidence:.5g}%."
+        )
         manifest = refit.manifest
         source = Reader(str(self.cases), DataOptions().for_kind(manifest.input.kind)).read(manifest.input.features)
         inputs = source.inputs
@@ -90,17 +96,27 @@ class Certification:
         if self._needs_truth and (lacking := sum(not each.truth for each in requests)):
             print(f"{lacking:,} sampled requests lack the truth, and count as misses until it is sent.")
         sample = _on_requests(rule, found, requests, list(by_id.values()))
-        return certify(self.goals, confidence_of(attempt, self.confidence), _on_tuning_rows(fitted, rule), sample)
+        return certify(self.goals, confidence, _on_tuning_rows(fitted, rule), sample)
+
+    def notice(self, found: Certificate, pricing: Pricing) -> str:
+        """Returns what was certified, and how to put its c0 in force."""
+        assert found.c0 is not None
+        lines = [f"\nCertified with {100 * self.confidence:g}% confidence, for such traffic, at c0 = {found.c0:g}:"]
+        lines += [f"  {each.goal} ({each.misses:,} misses in {each.rows:,})" for each in found.evidence]
+        lines.append(f"It then defers about {found.deferral_rate:.1%}.")
+        if found.c0 == pricing.c0:
+            return "\n".join([*lines, "The policy has that c0 already."])
+        own = {name: {"c0": its} for name, its in pricing.expert_c0s_at(found.c0).items()}
+        body = json.dumps({"c0": found.c0} | ({"experts": own} if own else {}))
+        action = (
+            f"\nACTION NEEDED: the policy's c0 is {pricing.c0:g}, and nothing is promised until it is {found.c0:g}."
+            " Run this, with your service's address and key:"
+        )
+        return "\n".join([*lines, action, f"  curl -X PATCH -d {shlex.quote(body)} localhost:8000/policy"])
 
     @property
     def _needs_truth(self) -> bool:
         return any(goal.measure != "agreement" for goal in self.goals)
-
-
-def policy_change(pricing: Pricing, c0: float) -> str:
-    """Returns the body of the PATCH /policy that puts this c0 in force."""
-    own = {name: {"c0": its} for name, its in pricing.expert_c0s_at(c0).items()}
-    return json.dumps({"c0": c0} | ({"experts": own} if own else {}))
 
 
 def _on_requests(
@@ -150,14 +166,14 @@ def confidence_of(attempt: int, overall: float) -> float:
     return 1 - (1 - overall) / (attempt * (attempt + 1))
 
 
-def next_attempt(promoted: Bundle) -> int:
+def _next_attempt(promoted: Bundle) -> int:
     return next(attempt for attempt in count(1) if not _mark(promoted, attempt).exists())
 
 
-def begin_attempt(promoted: Bundle) -> int:
+def _begin_attempt(promoted: Bundle) -> int:
     """Records a try before any outcome is seen, and returns its number. Rounds that overlap get different numbers."""
     while True:
-        mark = _mark(promoted, attempt := next_attempt(promoted))
+        mark = _mark(promoted, attempt := _next_attempt(promoted))
         try:
             mark.parent.mkdir(exist_ok=True)
             mark.touch(exist_ok=False)

@@ -1,7 +1,6 @@
 """One round of learning: a refit, which is promoted only if it beats the promoted version on rows that neither saw."""
 
 import csv
-import shlex
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.bundle import Bundle
+from model_store.bundle import MANIFEST_FILE, MODEL_FILE, Bundle
 from model_store.errors import DeferralError
 from model_store.rule import Pricing, Rule
 from model_store.runtime import Device
@@ -20,12 +19,11 @@ from model_store.table_format import LABEL, from_cell
 from training.data import NOT_ASKED, Dataset
 from training.data.classes import find_classes
 from training.evaluation.fitted_rows import record
-from training.evaluation.guarantees import Certificate
 from training.evaluation.scoring import run_graph
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import fit
 from training.fitting.retraining import REFIT_FLAGS, refit_config, refit_flags
-from training.learning.certification import Certification, begin_attempt, confidence_of, next_attempt, policy_change
+from training.learning.certification import Certification
 from training.learning.comparison import (
     FEWEST_HELD_BACK,
     disagreement_cost,
@@ -51,7 +49,7 @@ def learn(
 ) -> None:
     """Runs one round. `new` tells which of the exported `cases` came after the promoted version's fit."""
     unchanged = f"so nothing is published, and {promoted.reference} stays promoted."
-    if certification and (obstacle := certification.obstacle(next_attempt(promoted))):
+    if certification and (obstacle := certification.obstacle(promoted)):
         print(f"Nothing can be certified yet, {unchanged} {obstacle}")
         return
     store.check_writable(promoted.name)
@@ -74,26 +72,36 @@ def learn(
     if not _is_better(fitted, promoted, rows, pricing, device):
         print(f"The refit is no better, {unchanged}")
         return
-    notes: dict[str, Any] = {REFIT_FLAGS: flags}
-    if certification:
-        found = _certificate(certification, fitted, promoted, pricing, device)
+    if certification is None:
+        _promote(store, fitted.publish(store, promoted.name, {REFIT_FLAGS: flags}), promoted)
+        return
+    with tempfile.TemporaryDirectory(prefix="deferral-refit-") as folder:
+        refit = fitted.publish(Store(folder), promoted.name, {REFIT_FLAGS: flags})
+        found = certification.attempt(fitted, refit, promoted, pricing, device)
         if found.c0 is None:
             print(f"The refit isn't certified, {unchanged} {found.why_not}")
             if found.more_rows:
                 print(certification.traffic_for(found.more_rows))
             return
-        notes["guarantee"] = {
-            "goals": list(map(str, certification.goals)),
-            "confidence": certification.confidence,
-            "c0": found.c0,
-        }
-    bundle = fitted.publish(store, promoted.name, notes)
-    if (now := store.promoted(bundle.name)) != promoted.version:
+        goals = list(map(str, certification.goals))
+        guarantee = {"goals": goals, "confidence": certification.confidence, "c0": found.c0}
+        _promote(store, _publish_copy(store, refit, {"guarantee": guarantee}), promoted)
+    print(certification.notice(found, pricing))
+
+
+def _publish_copy(store: Store, bundle: Bundle, notes: dict[str, Any]) -> Bundle:
+    """Publishes a bundle's own files with `notes` in its recipe. A second export wouldn't be the certified graph."""
+    manifest = bundle.manifest.model_copy(update={"recipe": bundle.manifest.recipe | notes})
+    names = [name for name in manifest.checksums if name not in (MODEL_FILE, MANIFEST_FILE)]
+    files = {name: (bundle.path / name).read_bytes() for name in names}
+    return store.publish(bundle.name, bundle.model_path, manifest, files)
+
+
+def _promote(store: Store, bundle: Bundle, replaced: Bundle) -> None:
+    if (now := store.promoted(bundle.name)) != replaced.version:
         raise DeferralError(f"{bundle.name}@{now} was promoted meanwhile, so {bundle.reference} is only published")
     store.promote(bundle.name, bundle.version)
     print(f"Promoted {bundle.reference}.")
-    if certification:
-        print(_certified_notice(certification, found, pricing))
 
 
 def _with_added_classes(flags: dict[str, Any], classes: Sequence[str], cases: Path) -> dict[str, Any]:
@@ -109,38 +117,6 @@ def _with_added_classes(flags: dict[str, Any], classes: Sequence[str], cases: Pa
     if added := find_classes([label for label in labels if fold(label) not in known])[0]:
         print(f"The cases add to the classes: {quoted(added)}.")
     return flags | {"data": flags["data"] | {"classes": [*classes, *added]}}
-
-
-def _certificate(
-    certification: Certification, fitted: FittedModel, promoted: Bundle, pricing: Pricing, device: Device
-) -> Certificate:
-    with tempfile.TemporaryDirectory(prefix="deferral-refit-") as folder:
-        refit, attempt = fitted.publish(Store(folder), promoted.name), begin_attempt(promoted)
-        print(
-            f"\nThis is try {attempt} at a certificate to replace {promoted.reference}. So that all tries together"
-            f" keep {100 * certification.confidence:g}% confidence, it is tested at"
-            f" {100 * confidence_of(attempt, certification.confidence):.5g}%."
-        )
-        return certification.certificate(fitted, refit, pricing, attempt, device)
-
-
-def _certified_notice(certification: Certification, found: Certificate, pricing: Pricing) -> str:
-    assert found.c0 is not None
-    lines = [
-        f"\nCertified with {100 * certification.confidence:g}% confidence, for such traffic, at c0 = {found.c0:g}:"
-    ]
-    lines += [f"  {each.goal} ({each.misses:,} misses in {each.rows:,})" for each in found.evidence]
-    lines.append(f"It then defers about {found.deferral_rate:.1%}.")
-    if found.c0 == pricing.c0:
-        return "\n".join([*lines, "The policy has that c0 already."])
-    return "\n".join(
-        [
-            *lines,
-            f"\nACTION NEEDED: the policy's c0 is {pricing.c0:g}, and nothing is promised until it is {found.c0:g}."
-            " Run this, with your service's address and key:",
-            f"  curl -X PATCH -d {shlex.quote(policy_change(pricing, found.c0))} localhost:8000/policy",
-        ]
-    )
 
 
 def _is_better(
