@@ -3,6 +3,7 @@
 This module needs no extra, so a command can print its help without one.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from model_store.flags import flag
+from model_store.garbage_collection import collector_paused
 from model_store.rule.costs import CostsError, CostTable, checked_costs, read_costs, with_text_keys
 from model_store.runtime import Device
 from model_store.store import default_root
@@ -19,9 +21,14 @@ from model_store.store import default_root
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Wraps a command's imports, so that a missing package ends it with one line that says what to install."""
+    """Wraps a command's imports, so that a missing package ends it with one line that says what to install.
+
+    What they load lasts as long as the command, so the garbage collector is spared walking it, even at exit.
+    """
     try:
-        yield
+        with collector_paused():
+            yield
+            gc.freeze()
     except ModuleNotFoundError as error:
         sys.exit(f"error: {install_advice(error, extra)}")
 

@@ -1,6 +1,5 @@
 """A time limit for a function, which runs in a forked process so that it can be stopped whatever it is doing."""
 
-import gc
 import math
 import os
 import signal
@@ -8,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
+
+from model_store.garbage_collection import collector_paused
 
 
 def forked(work: Callable[[], bytes], seconds: float) -> bytes | None:
@@ -18,8 +19,9 @@ def forked(work: Callable[[], bytes], seconds: float) -> bytes | None:
     if seconds <= 0:
         raise TimeoutError
     receiver, sender = Pipe(duplex=False)
-    with receiver, sender:
-        if not (child := _fork()):
+    # The child must collect no garbage, since ending an onnxruntime session would wait for threads that weren't copied.
+    with receiver, sender, collector_paused():
+        if not (child := os.fork()):
             try:
                 # So that it ends even if this process is killed, as when a notebook restarts.
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -39,15 +41,3 @@ def forked(work: Callable[[], bytes], seconds: float) -> bytes | None:
             with suppress(ProcessLookupError, ChildProcessError):  # A program may have its children reaped for it.
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
-
-
-def _fork() -> int:
-    """Forks a child that collects no garbage, since ending an onnxruntime session would wait for uncopied threads."""
-    collecting, child = gc.isenabled(), -1
-    gc.disable()
-    try:
-        child = os.fork()
-    finally:
-        if child and collecting:
-            gc.enable()
-    return child

@@ -16,6 +16,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
 
 from model_store.errors import DeferralError
+from model_store.garbage_collection import collector_paused
 from model_store.inputs import InputSpec
 from model_store.rule import assess
 from model_store.rule.channels import Channels
@@ -107,7 +108,7 @@ def _exported(
 ) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):  # They concern torch's own internals.
+        with collector_paused(), warnings.catch_warnings(action="ignore"):  # Its warnings concern its own internals.
             program = torch.onnx.export(
                 graph.eval(),
                 (torch.from_numpy(example),),

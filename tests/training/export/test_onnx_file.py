@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -58,3 +60,16 @@ def test_the_check_refuses_a_graph_that_differs(tmp_path):
     export(graph("plain"), SPEC, tmp_path / "model.onnx")
     with pytest.raises(DeferralError, match="disagree on probabilities"):
         check_export(tmp_path / "model.onnx", PIXELS, graph("plain", 1.1)(torch.tensor(PIXELS)).scores())
+
+
+def test_the_collector_waits_for_an_export_and_goes_on_after_one_that_fails(tmp_path):
+    collecting = []
+
+    class Unexportable(nn.Module):
+        def forward(self, pixels):
+            collecting.append(gc.isenabled())
+            raise NotImplementedError("no such step")
+
+    with pytest.raises(DeferralError, match="torch can't export this network to ONNX: no such step"):
+        export(Unexportable(), SPEC, tmp_path / "model.onnx")
+    assert (set(collecting), gc.isenabled()) == ({False}, True)
