@@ -137,7 +137,7 @@ def _check_leaks(own: OwnModel, data: Any, options: DataOptions, keeps: Callable
     coded = {name: _coded(column) for name, column in named_rows(rows, own.columns).items()}
     spec = RowSpec(features=tuple(Feature(name=name, categories=each[1]) for name, each in coded.items()))
     table = pd.concat([pd.DataFrame({name: each[0] for name, each in coded.items()}), roles], axis=1)[decided]
-    source = {"data": FRAME, "tables": {FRAME: as_source(table)}}
+    source = {"data": FRAME, "tables": {FRAME: as_source(table)}, "near_duplicates_together": False}
     reading = options.model_copy(update=source | {"ignore": tuple(filter(keeps, options.ignore)), "categorical": ()})
     findings: dict[str, str] = {}
     with suppress(DataError):  # A fault in the labels, which the fit reports in the user's own terms.
