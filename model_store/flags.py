@@ -6,7 +6,7 @@ and which. Pydantic converts and checks them, so the Python API, which gives the
 
 import argparse
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
@@ -31,7 +31,7 @@ def flag(
 ) -> Any:
     """Returns a pydantic field that is also a flag. `field` has Field's own arguments, such as `ge`.
 
-    A `section` starts a part of the help, which lasts until the next. A flag that `repeats` adds up its values.
+    A `section` is the part of the help for this flag and those after it. A flag that `repeats` adds up its values.
     `choices` and `nargs` are for what the field's type can't say.
     """
     shown: dict[str, Any] = {"metavar": metavar, "choices": choices and list(choices), "nargs": nargs}
@@ -77,16 +77,26 @@ def keywords_as_flags(config: type[BaseModel], keywords: Mapping[str, Any]) -> d
     for name, value in keywords.items():
         if name not in fields:
             raise TypeError(f"there is no option {name!r}; there are {', '.join(fields)}")
-        if value is not None:
-            flags[name] = _flag_value(_bare_type(fields[name].annotation), value)
+        if value is not None and (given := _flag_value(name, fields[name], value)) is not None:
+            flags[name] = given
     return flags
 
 
-def _flag_value(kind: Any, value: Any) -> object:
-    if get_origin(kind) is tuple:
+def _flag_value(name: str, field: FieldInfo, value: Any) -> object:
+    """Returns a keyword's value, or None for an empty list. It refuses what the parser would, in the same words."""
+    kind, settings = _bare_type(field.annotation), _argument_settings(field)
+    if count := settings.get("nargs"):
         if isinstance(value, Mapping):
-            return [f"{name}={each}" for name, each in value.items()]
-        return list(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else [str(value)]
+            value = [f"{key}={each}" for key, each in value.items()]
+        values = list(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else [str(value)]
+        if isinstance(count, int) and len(values) != count:
+            raise DeferralError(f"argument {flag_name(name)}: expected {count} arguments")
+        return values if values or count == "*" else None
+    if choices := {str(each): each for each in settings.get("choices", ())}:
+        if str(value) not in choices:
+            known = ", ".join(map(repr, choices.values()))
+            raise DeferralError(f"argument {flag_name(name)}: invalid choice: {str(value)!r} (choose from {known})")
+        return choices[str(value)]
     if kind is bool:
         return bool(value)
     return str(value) if kind in (str, int, float) else value
@@ -110,16 +120,17 @@ class Parser(argparse.ArgumentParser):
             self.register("action", name, _Store)
         self.register("action", argparse.BooleanOptionalAction, _Switch)
 
-    def add_config(self, config: type[BaseModel]) -> None:
-        """Adds a config's flags. One that isn't given stays out of the namespace, so the config holds the defaults."""
-        add = self.add_argument
-        for name, field in flag_fields(config):
-            shown: dict[str, Any] = dict(field.json_schema_extra) if isinstance(field.json_schema_extra, dict) else {}
-            if section := shown.pop("section", None):
-                add = self.add_argument_group(section).add_argument
-            settings = _argument_settings(field, repeats=shown.pop("repeats", False))
-            settings |= {key: value for key, value in shown.items() if value is not None}
-            add(flag_name(name), default=argparse.SUPPRESS, help=_help(field), **settings)
+    def add_config(self, config: type[BaseModel], first_section: argparse._ArgumentGroup | None = None) -> None:
+        """Adds a config's flags. One that isn't given stays out of the namespace, so the config holds the defaults.
+
+        `first_section` takes the place of the one that the config starts with, if any.
+        """
+        section, groups = first_section or self, cache(self.add_argument_group)
+        for index, (name, field) in enumerate(flag_fields(config)):
+            if (title := _declared(field).get("section")) and (index or not first_section):
+                section = groups(title)
+            settings = _argument_settings(field)
+            section.add_argument(flag_name(name), default=argparse.SUPPRESS, help=_help(field), **settings)
 
     def add_subparsers(self, **settings: Any) -> Any:
         # A flag may come both before and after the subcommand.
@@ -150,10 +161,16 @@ def _bare_type(annotation: Any) -> Any:
     return annotation
 
 
-def _argument_settings(field: FieldInfo, *, repeats: bool) -> dict[str, Any]:
-    kind = _bare_type(field.annotation)
+def _declared(field: FieldInfo) -> dict[str, Any]:
+    """Returns what `flag` was told of a field, which is nothing for a plain pydantic one."""
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
+
+
+def _argument_settings(field: FieldInfo) -> dict[str, Any]:
+    kind, declared = _bare_type(field.annotation), _declared(field)
     if kind is bool:
         return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
+    repeats = declared.get("repeats")
     settings: dict[str, Any] = {"action": "append" if repeats else "store"}
     if get_origin(kind) is tuple:
         items = get_args(kind)
@@ -162,7 +179,7 @@ def _argument_settings(field: FieldInfo, *, repeats: bool) -> dict[str, Any]:
     if get_origin(kind) is Literal:
         # Sorted, since typing's cache may give the order in which another module wrote the same values.
         settings |= {"choices": sorted(get_args(kind)), "type": type(get_args(kind)[0])}
-    return settings
+    return settings | {key: declared[key] for key in ("metavar", "choices", "nargs") if declared.get(key)}
 
 
 def _help(field: FieldInfo) -> str:

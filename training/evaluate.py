@@ -42,7 +42,7 @@ def _check_ending(name: str, path: Path, *endings: str) -> Path:
 def main(arguments: Sequence[str] | None = None) -> None:
     summary = "Score a bundle as it is served, and say whether it pays and which c0 to set."
     parser = Parser(prog="python -m training.evaluate", description=summary)
-    parser.add_config(_ConfigWithFiles)
+    parser.add_config(_ConfigWithFiles, parser.add_argument_group("the bundle"))
     flags = vars(parser.parse_args(arguments))
     with exit_on_error():
         config = validated(_ConfigWithFiles, flags)

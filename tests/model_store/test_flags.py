@@ -78,6 +78,8 @@ class Config(BaseModel):
     scale: Literal[1, 255] | None = flag(None, "the value of white")
     augment: bool | None = flag(None, "whether to")
     pairs: tuple[str, ...] = flag((), "NAME=VALUE")
+    band: tuple[float, float] | None = flag(None, "from LOW to HIGH", section="the parts")
+    left_out: tuple[str, ...] | None = flag(None, "any number of names", nargs="*")
 
 
 def test_a_configs_fields_become_flags_that_leave_the_defaults_to_it():
@@ -97,3 +99,31 @@ def test_keywords_are_read_as_flags_are_and_each_bad_value_is_named_by_its_flag(
     assert validated(Config, flags).scale == 1
     with pytest.raises(DeferralError, match=r"^--sizes 0: input should be greater than 0; --share 2: input should"):
         validated(Config, {"inner": {"sizes": ["0"]}, "share": "2"})
+
+
+def test_an_empty_list_is_no_flag_unless_the_flag_may_stand_alone():
+    assert keywords_as_flags(Config, {"sizes": [], "left_out": [], "scale": "255"}) == {"left_out": [], "scale": 255}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"band": 0.3}, "argument --band: expected 2 arguments"),
+        ({"band": (0.3, 0.5, 0.7)}, "argument --band: expected 2 arguments"),
+        ({"scale": 2}, r"argument --scale: invalid choice: '2' \(choose from 1, 255\)"),
+    ],
+)
+def test_a_keyword_that_the_parser_would_refuse_is_refused(keywords, message):
+    with pytest.raises(DeferralError, match=message):
+        keywords_as_flags(Config, keywords)
+
+
+def test_a_flag_may_join_an_earlier_section_and_a_command_may_rename_the_first():
+    def sections(title=None):
+        parser = Parser()
+        parser.add_config(Config, title and parser.add_argument_group(title))
+        return {group.title: [each.dest for each in group._group_actions] for group in parser._action_groups[2:]}
+
+    first, last = ["sizes", "share", "scale", "augment", "pairs"], ["band", "left_out"]
+    assert sections() == {"the parts": first + last}
+    assert sections("own") == {"own": first, "the parts": last}

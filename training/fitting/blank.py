@@ -10,7 +10,6 @@ from onnx import helper, numpy_helper
 from tokenizers import Tokenizer, models
 
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, InputSpec, TextSpec
 from model_store.inputs.text import TOKENIZER_FILE
 from model_store.manifest import FittedExpert, Manifest
@@ -33,8 +32,6 @@ BLANK_SPECS: dict[str, Callable[[], InputSpec]] = {"text": _any_text, "image": l
 def publish_blank(config: FitConfig, kind: str, store: Store, name: str) -> Bundle:
     """Publishes a blank bundle with the config's classes. The rest is checked now, and kept for the first refit."""
     assert config.data is not None
-    if kind not in BLANK_SPECS:
-        raise DeferralError(f"there is no --input {kind!r}; choose from {', '.join(BLANK_SPECS)}")
     config.for_kind(kind)
     flags = config.model_dump(mode="json", exclude_unset=True, exclude={"data": {"data"}})
     manifest = Manifest(

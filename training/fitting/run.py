@@ -23,7 +23,7 @@ from training.trainer.device import is_first_process
 class FitRequest(FitConfig):
     """A fit's config, and where to publish its bundle, which is no part of the bundle's recipe."""
 
-    name: str = flag("default", "the bundle's name", section="the bundle", exclude=True)
+    name: str = flag("default", "the bundle's name", section="the run", exclude=True)
     store: str = flag(
         ..., "the store's folder (default: DEFERRAL_STORE, or models)", default_factory=default_root, exclude=True
     )
@@ -31,6 +31,7 @@ class FitRequest(FitConfig):
     input: str | None = flag(
         None,
         "with --classes and no --data: make a blank bundle, which defers every input of this kind",
+        section="the data",
         choices=BLANK_SPECS,
         exclude=True,
     )
