@@ -42,7 +42,7 @@ def fit(data: Any, keywords: dict[str, Any], seconds: float) -> tuple[Bundle, "O
 
     flags, scorer = own_base.with_own_base(flags, model, given, min(seconds, _A_DAY))
     if scorer is None:
-        return _publish(flags, {flags["base"]: f"the {Path(flags['base']).stem}"}), None
+        return _publish(flags, converted=flags["base"]), None
     bundle = _publish(flags)
     print(own_base.serving_advice(scorer))
     return bundle, scorer
@@ -59,14 +59,11 @@ def _with_data(flags: dict[str, Any], given: list[Any] | tuple[Any, ...]) -> dic
     return flags | named_sources(given, [as_source(each, image_column) for each in given])
 
 
-def _publish(flags: Mapping[str, Any], file_names: Mapping[str, str] | None = None) -> Bundle:
-    """Fits and publishes. `file_names` has what the user calls a file in the cache, such as a converted model."""
+def _publish(flags: Mapping[str, Any], converted: str = "") -> Bundle:
+    """Fits and publishes. Messages call a `converted` model by its class, and not by its file in the cache."""
 
     def reworded(message: object) -> str:
-        text = str(message)
-        for file, name in (file_names or {}).items():
-            text = text.replace(file, name)
-        return text
+        return str(message).replace(converted, f"the {Path(converted).stem}") if converted else str(message)
 
     try:
         bundle = fit_and_publish(FitRequest.from_flags(flags), lambda line: print(reworded(line)))

@@ -29,7 +29,7 @@ _MOST_PROBED, _FEWEST_PROBED, _ALL_PROBED = 200, 30, 6000
 
 
 class GraphDifference(NamedTuple):
-    """How far a graph's answers are from the model's on some rows. The smaller compares as the less."""
+    """How far a graph's answers are from the model's on some rows. The fields' order ranks the closest first."""
 
     too_large: bool
     other_labels: float  # The share of rows.

@@ -21,7 +21,7 @@ from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, role
 from training.config import SCORES
 from training.convert.conversion import converted
 from training.convert.model_rows import as_pandas, find_columns, named_rows, read_rows
-from training.convert.own_model import OwnModel
+from training.convert.own_model import OwnModel, has_role
 from training.data import DataError, DataOptions, load_dataset
 from training.data.tables.label_columns import names_expert
 from training.fitting.data_review import leak_refusal
@@ -117,9 +117,8 @@ def _kept_columns(own: OwnModel, options: DataOptions) -> Callable[[str], bool]:
 
     Any other would be a feature, which every request must send. An expert that is asked needs the model's columns too.
     """
-    roles = [options.label_column, options.expert_column, options.group_column, options.expert_name_column, "split"]
-    names = {fold(each) for each in (*roles, *(own.columns if options.experts else ())) if each}
-    return lambda column: fold(column) in names or names_expert(column)
+    for_expert = set(map(fold, own.columns)) if options.experts else set()
+    return lambda column: has_role(column, options) or fold(column) in for_expert
 
 
 def _check_leaks(own: OwnModel, data: Any, options: DataOptions, keeps: Callable[[str], bool], known: Set[str]) -> None:

@@ -232,11 +232,16 @@ class OwnModel:
         return classes
 
 
-def _spare_columns(rows: Any, options: DataOptions) -> list[str]:
+def has_role(column: str, options: DataOptions) -> bool:
+    """Returns whether a column holds the label, an expert's answer or name, the group or the split."""
     roles = [options.label_column, options.expert_column, options.group_column, options.expert_name_column, "split"]
-    taken = {fold(each or "") for each in (*roles, *INDEX_COLUMNS, *options.ignore)}
-    names = [each for each in map(str, rows.columns) if not (names_expert(each) or scored_class(each))]
-    return [each for each in names if fold(each) not in taken]
+    return fold(column) in {fold(each) for each in roles if each} or names_expert(column)
+
+
+def _spare_columns(rows: Any, options: DataOptions) -> list[str]:
+    left_out = set(map(fold, (*INDEX_COLUMNS, *options.ignore)))
+    names = (each for each in map(str, rows.columns) if not (has_role(each, options) or scored_class(each)))
+    return [each for each in names if fold(each) not in left_out]
 
 
 def _frame(rows: Any) -> Any:

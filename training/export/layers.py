@@ -1,6 +1,7 @@
 """A graph's convolutions and dense layers, and what passes through them."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,7 @@ def inner_values(model: onnx.ModelProto, names: Iterable[str], sample: NDArray[A
     """Yields the named values inside a graph for one row at a time, so that no text is padded."""
     if not (wanted := list(dict.fromkeys(names))):
         return
-    watched = onnx.ModelProto()
-    watched.CopyFrom(model)
+    watched = deepcopy(model)
     del watched.graph.output[:]
     watched.graph.output.extend(map(helper.make_empty_tensor_value_info, wanted))
     session = cpu_session(watched)

@@ -20,8 +20,9 @@ from model_store.garbage_collection import collector_paused
 from model_store.inputs import InputSpec
 from model_store.rule import assess
 from model_store.rule.channels import Channels
-from model_store.runtime import CHANNEL_OUTPUTS, INPUT, OUTPUTS, OWN_OUTPUT, Runtime, Scores
+from model_store.runtime import INPUT, OUTPUTS, Runtime, Scores
 from training.data.cache import cached_array
+from training.gain.calibration import Calibrated
 from training.gain.gain_head import GainHead
 from training.networks import Network
 from training.networks.onnx_base.classifier import OnnxBackbone
@@ -34,24 +35,24 @@ _RULE_TOLERANCE = 1e-4
 
 
 def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
-    outputs = OUTPUTS if gain_head.calibration is None else (*OUTPUTS, *CHANNEL_OUTPUTS, OWN_OUTPUT)
+    outputs = Calibrated._fields if gain_head.calibration else OUTPUTS
     if network.frozen_key is None and not isinstance(network.backbone, OnnxBackbone | TextBackbone):
         export(nn.Sequential(network.backbone, gain_head), network.spec, path, outputs)
         return
     front, reading = backbone_graph(network)
-    back = nn.Sequential(gain_head) if reading is None else nn.Sequential(reading, gain_head)
     width = front.graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    onnx.save(chained(front, _exported(back, np.zeros((2, width), np.float32), outputs)), path)
+    back = _exported(nn.Sequential(reading, gain_head), np.zeros((2, width), np.float32), outputs)
+    onnx.save(chained(front, back), path)
 
 
-def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module | None]:
-    """Returns the backbone's graph, and the module that turns its output into the embedding, if it needs one."""
+def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
+    """Returns the backbone's graph, and the module that turns its output into the embedding."""
     backbone, spec = network.backbone, network.spec
     if isinstance(backbone, OnnxBackbone):
         return backbone.graph, backbone.reading
     if network.frozen_key is None:
-        return _embedding_graph(backbone, spec), None
-    return _frozen_graph(backbone, network.frozen_key, spec), None
+        return _embedding_graph(backbone, spec), nn.Identity()
+    return _frozen_graph(backbone, network.frozen_key, spec), nn.Identity()
 
 
 def export(graph: nn.Module, spec: InputSpec, path: Path, outputs: Sequence[str] = OUTPUTS) -> None:
@@ -133,7 +134,7 @@ def check_export(path: Path, inputs: NDArray[Any], expected: Scores, channels: C
     runtime = Runtime(path, "cpu")
     for size in (1, 3, len(inputs)):
         found = runtime.score(inputs[:size])
-        for name in (*OUTPUTS, *CHANNEL_OUTPUTS, OWN_OUTPUT) if channels else OUTPUTS:
+        for name in Calibrated._fields if channels else OUTPUTS:
             ours, theirs = getattr(expected, name)[:size], getattr(found, name)
             if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE):
                 raise DeferralError(

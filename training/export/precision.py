@@ -49,7 +49,7 @@ def lowered(
     else:
         graph = as_fp16(graph)
     try:
-        backbone = OnnxBackbone(graph, reading or nn.Identity())
+        backbone = OnnxBackbone(graph, reading)
         finite = np.isfinite(backbone.outputs(spec.noise(2, random))).all()
     except Exception as error:  # onnxruntime's errors share no base class.
         cause = " ".join(str(error.__cause__ or error).split())

@@ -20,9 +20,10 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from model_store.errors import DeferralError
 from model_store.runtime import INPUT
-from training.export.layers import DENSE, layers_of
+from training.export.layers import DENSE, attribute, layers_of
 from training.export.outliers import shrink_outliers
 from training.export.rounding import round_again
+from training.networks.network import failing_as
 
 # These have integer kernels, so between two convolutions they save a round trip through floats.
 _BETWEEN = ("Add", "AveragePool", "Clip", "Concat", "MaxPool", "Relu")
@@ -118,8 +119,7 @@ def _batch_norms_to_convolutions(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         if node.op_type == "BatchNormalization" and ranks.get(node.input[0]) == 4 and {*node.input[1:]} <= {*weights}:
             scale, bias, mean, variance = (numpy_helper.to_array(weights[name]) for name in node.input[1:])
-            epsilon = next((each.f for each in node.attribute if each.name == "epsilon"), 1e-5)
-            factor = scale / np.sqrt(variance + epsilon)
+            factor = scale / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
             made = {f"{node.name}/weight": factor.reshape(-1, 1, 1, 1), f"{node.name}/bias": bias - mean * factor}
             graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in made.items())
             replaced.update(node.input[1:])
@@ -164,11 +164,7 @@ def _integer_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 def _converting(precision: str) -> Iterator[None]:
     logging.disable(logging.WARNING)  # The tools advise, through the root logger, steps that `_simplified` takes.
     try:
-        yield
-    except DeferralError:
-        raise
-    except Exception as error:  # onnxruntime's errors share no base class.
-        cause = " ".join(str(error).split())
-        raise DeferralError(f"onnxruntime can't restate this classifier in {precision}: {cause}") from error
+        with failing_as(f"onnxruntime can't restate this classifier in {precision}"):
+            yield
     finally:
         logging.disable(logging.NOTSET)

@@ -91,8 +91,9 @@ class FittedModel:
 
     @cached_property
     def test(self) -> Scored | None:
-        indices = self.rows.dataset.rows("test") if self.rows else np.arange(0)
-        return self._scored(indices) if len(indices) else None
+        if not (self.rows and len(indices := self.rows.dataset.rows("test"))):
+            return None
+        return scored(self.rows.dataset, indices, self.score(indices), self._rule)
 
     @cached_property
     def whole_log(self) -> Scored | None:
@@ -158,10 +159,6 @@ class FittedModel:
             return figures.model_copy(update={"measure": "agreement", "expert_accuracy": None, "system_cost": {}})
         return figures
 
-    def _scored(self, indices: NDArray[np.intp]) -> Scored:
-        assert self.rows is not None
-        return scored(self.rows.dataset, indices, self.score(indices), self._rule)
-
     @cached_property
     def _rule(self) -> Rule:
         assert self.rows is not None
@@ -180,4 +177,4 @@ class FittedModel:
             return noise, self.gain_head.forward(self.network.backbone(torch.from_numpy(noise))).scores()
         dataset = self.rows.dataset
         indices = np.unique(np.linspace(0, len(dataset.labels) - 1, _CHECKED_ROWS, dtype=np.intp))
-        return np.concatenate(list(encoded_batches(dataset.inputs, spec, indices, _CHECKED_ROWS))), self.score(indices)
+        return next(encoded_batches(dataset.inputs, spec, indices, _CHECKED_ROWS)), self.score(indices)

@@ -28,10 +28,10 @@ class EmbeddedRows:
 
     dataset: Dataset
     embeddings: Embeddings
-    tuning: NDArray[np.intp]  # Those that the rule and the calibration learn from.
+    tuning: NDArray[np.intp]  # The rows that the rule and the calibration learn from.
     # If the network trained on the `unseen` rows too: their logits from the folds' networks, which didn't.
     out_of_fold: Tensor | None = None
-    # Where the truth is scarce, they learn from these instead.
+    # Where the truth is scarce, the rule and the calibration learn from these rows instead.
     answered: NDArray[np.intp] = field(default_factory=lambda: np.arange(0))
 
     @property

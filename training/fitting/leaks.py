@@ -44,7 +44,7 @@ class _Suspicion(NamedTuple):
 
     feature: int
     rows: NDArray[np.bool_]
-    wrong: NDArray[np.bool_]  # Of its guesses on all rows.
+    wrong: NDArray[np.bool_]  # Whether its guess is wrong, for every row.
     measured: bool
     of_class: int | None = None  # Set where the rows are those that it gives this class.
     share_of_class: float = 1
@@ -93,7 +93,7 @@ def _sample(labels: NDArray[np.int64], rows: NDArray[np.intp]) -> NDArray[np.int
 
 
 def _encoded(dataset: Dataset, spec: InputSpec, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-    return np.concatenate(list(encoded_batches(dataset.inputs, spec, rows, len(rows))))
+    return next(encoded_batches(dataset.inputs, spec, rows, len(rows)))
 
 
 def _received(dataset: Dataset, spec: InputSpec, original: NDArray[np.float32]) -> set[str]:

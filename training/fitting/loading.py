@@ -76,11 +76,8 @@ def log_and_network(
     for notice in (*dataset.notices, *notices):
         notify(notice)
     network_options = NetworkOptions("scores", defer_logit=False, freeze=True, image_size=None, seed=config.seed)
-    return (
-        TRAINING_KINDS["score"].new_network(network_options, spec, dataset, dataset.untested_truth()),
-        classes,
-        dataset,
-    )
+    network = TRAINING_KINDS["score"].new_network(network_options, spec, dataset, dataset.untested_truth())
+    return network, classes, dataset
 
 
 def _labels(log: Reader, last: Callable[[], Bundle | None]) -> tuple[str, ...]:

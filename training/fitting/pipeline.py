@@ -83,11 +83,9 @@ def fit(
     )
     objective = Objective(LOSSES[config.loss_name], config.loss_cost, config.c0)
     trainer = Trainer(config, objective, config.seed, device, notify, config.run_identity())
-    if config.cross_fitted:
-        with process_group(device):
+    with process_group(device):  # Joined once, for all the folds.
+        if config.cross_fitted:
             rows = cross_fitted(trainer, network, rows, trained_on, config.folds or 1)
-            trainer.train(network, dataset, rows.embeddings, trained_on)
-    else:
         trainer.train(network, dataset, rows.embeddings, trained_on)
     against_fp32: dict[str, Accuracies] = {}
     if config.precision != "fp32":
@@ -144,8 +142,9 @@ def _with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedMode
     if network.table_features and (config.calibrated or config.cross_fitted):
         network = with_table_features(network)
         rows = replace(rows, embeddings=Embeddings(network, rows.dataset, chosen_device(config.device).device))
+        fitted = replace(fitted, network=network, rows=rows)
     if not len(rows.unseen):
-        return replace(fitted, network=network, rows=rows, gain_head=bare_gain_head(config, network))
+        return replace(fitted, gain_head=bare_gain_head(config, network))
     calibrated_on = (
         (answers_as_labels(rows.dataset), rows.answered) if len(rows.answered) else (rows.dataset, rows.tuning)
     )
@@ -153,10 +152,9 @@ def _with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedMode
         notify(note)
     if len(rows.answered):
         notify("Too few answers were checked to judge the expert, so the gain is the chance of disagreeing with it.")
-        agreeing = agreeing_gain_head(config, network, rows)
-        return _with_overrides(replace(fitted, network=network, rows=rows, gain_head=agreeing), notify)
+        return _with_overrides(replace(fitted, gain_head=agreeing_gain_head(config, network, rows)), notify)
     embeddings = rows.embeddings.of(rows.tuning)
-    fitted = replace(fitted, network=network, rows=rows, gain_head=fitted_gain_head(config, network, rows, embeddings))
+    fitted = replace(fitted, gain_head=fitted_gain_head(config, network, rows, embeddings))
     if (calibration := fitted.gain_head.calibration) and (report := channel_report(calibration.learnt)):
         notify(report)
     input_features = embeddings[:, fitted.gain_head.for_rule].numpy()

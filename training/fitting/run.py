@@ -64,7 +64,8 @@ def fit_and_publish(request: FitRequest, notify: Callable[[str], None] = print) 
     """Returns the new bundle, or None in all of torchrun's processes but the first."""
     store, name = Store(request.store), check_name(request.name)
     if not is_first_process():
-        fit(_with_stated_classes(request, store, lambda _: None), store, lambda _: None, name)
+        if not request.input:  # A blank bundle has no training to share.
+            fit(_with_stated_classes(request, store, lambda _: None), store, lambda _: None, name)
         return None
     store.check_writable(name)
     if request.input:

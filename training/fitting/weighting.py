@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.rule import NOBODY
 from training.data import NOT_ASKED, Dataset
 from training.data.dataset import LEFT_OUT
 from training.evaluation.scoring import Scored
@@ -46,9 +45,7 @@ def weighting_note(dataset: Dataset, rows: NDArray[np.intp]) -> str | None:
 def traffic_note(dataset: Dataset, test: Scored, c0: float) -> str | None:
     if (weights := _sound_weights(dataset, test.indices)) is None:
         return None
-    right, deferred = (
-        np.average(each, weights=weights) for each in (test.model_right, test.routed.first_asked(c0) != NOBODY)
-    )
+    right, deferred = (np.average(each, weights=weights) for each in (test.model_right, test.deferred(c0)))
     verb = "agrees with the expert" if dataset.labels_are_answers else "is right"
     return (
         f"For traffic as a whole, going by the {(weights > 1).sum():,} audits among them and their weights, the model"

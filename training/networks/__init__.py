@@ -60,10 +60,9 @@ def text_network(arch: str, classes: int, *, defer_logit: bool, freeze: bool) ->
 
 def _with_head(pretrained: Pretrained, classes: int, defer_logit: bool, fine_tuning: Schedule | None) -> Network:
     """Puts a new head on a pretrained backbone, which is frozen unless it has a schedule for `fine_tuning`."""
-    spec = pretrained.spec
+    spec, width = pretrained.spec, pretrained.width()
     if fine_tuning:
-        return Network(spec, pretrained.backbone, logit_layer(pretrained.width(), classes, defer_logit), fine_tuning)
-    width = pretrained.width()
+        return Network(spec, pretrained.backbone, logit_layer(width, classes, defer_logit), fine_tuning)
     head = nn.Sequential(
         # The features never move, so the statistics that scale them are a plain average over all that it has seen.
         nn.BatchNorm1d(width, affine=False, momentum=None),

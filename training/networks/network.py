@@ -1,7 +1,8 @@
 """The parts that networks have in common."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from model_store.errors import DeferralError
 from model_store.inputs import InputSpec
 
 
@@ -91,3 +93,17 @@ def logit_layer(width: int, classes: int, defer_logit: bool) -> nn.Linear:
     # From zero, every one-vs-all sigmoid starts at a half, and the first steps only push them all down.
     nn.init.constant_(layer.bias[:classes], -math.log(classes))
     return layer
+
+
+@contextmanager
+def failing_as(problem: str, advice: str = "") -> Iterator[None]:
+    """Turns any error inside the block into a DeferralError that states the problem, its cause and any advice.
+
+    The errors of onnxruntime, the hub's client and the like share no base class.
+    """
+    try:
+        yield
+    except DeferralError:
+        raise
+    except Exception as error:
+        raise DeferralError(f"{problem}: {' '.join(str(error).split())}{advice and '. '}{advice}") from error

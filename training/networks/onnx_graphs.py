@@ -1,6 +1,7 @@
 """Tools that build ONNX graphs, and join those that were made apart."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import onnx
@@ -57,8 +58,7 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 def prefixed(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
     """Returns a copy with every name prefixed. onnx.compose misses weights that a loop's body takes from outside it."""
-    copy = onnx.GraphProto()
-    copy.CopyFrom(graph)
+    copy = deepcopy(graph)
     for each in graphs_in(copy):
         for values in (each.input, each.output, each.initializer, each.value_info):
             for value in values:

@@ -7,9 +7,8 @@ import torch
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
-from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
-from training.networks.network import Pixels
+from training.networks.network import Pixels, failing_as
 from training.networks.pretrained import Pretrained, unique_names
 
 
@@ -49,10 +48,8 @@ def imagenet_names(subset: str = "imagenet-1k") -> list[str]:
 
 
 def _create(name: str, **options: Any) -> Any:
-    try:
+    with failing_as(f"can't load timm:{name}"):
         return timm.create_model(name, pretrained=True, **options).eval()
-    except Exception as error:  # timm, the hub's client and safetensors each raise their own.
-        raise DeferralError(f"can't load timm:{name}: {' '.join(str(error).split())}") from error
 
 
 @torch.no_grad()

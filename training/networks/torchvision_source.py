@@ -5,7 +5,7 @@ from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
-from training.networks.network import Pixels
+from training.networks.network import Pixels, failing_as
 from training.networks.pretrained import Pretrained, unique_names
 from training.networks.timm_source import imagenet_names
 
@@ -15,10 +15,8 @@ def load(name: str, image_size: int | None) -> Pretrained:
     if name not in known:
         raise DeferralError(f"torchvision has no classifier {name!r}; it has {', '.join(known)}")
     weights = torchvision.models.get_model_weights(name).DEFAULT
-    try:
+    with failing_as(f"can't load the weights of torchvision:{name} from {weights.url}"):
         model = torchvision.models.get_model(name, weights=weights)
-    except Exception as error:  # A failed download and a damaged file raise many kinds.
-        raise DeferralError(f"can't load the weights of torchvision:{name} from {weights.url}: {error}") from error
     model.aux_logits = False  # Inception would return a second output while it trains.
     model.AuxLogits = None  # And would still compute it, which fails on small images.
     transform = weights.transforms()

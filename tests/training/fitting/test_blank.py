@@ -58,3 +58,11 @@ def test_flags_that_make_no_blank_bundle_are_explained(store, flags, message):
     with pytest.raises(SystemExit, match=message):
         fit.main(flags.split())
     assert not store.names()
+
+
+def test_under_torchrun_a_later_process_leaves_a_blank_bundle_to_the_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, versions in [("1", 0), ("0", 1)]:
+        monkeypatch.setenv("RANK", rank)
+        fit.main(["--classes", "cat", "dog", "--input", "text", "--store", str(tmp_path)])
+        assert len(Store(tmp_path).versions("default")) == versions

@@ -1,7 +1,6 @@
 """The checks that Deferral's preprocessing and network give what the model's own library does."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
+from training.networks.network import failing_as
 from training.networks.pretrained import Pretrained
 
 # As a share of the output's length. Two ways of computing attention differ by a thousandth of this.
@@ -21,6 +21,7 @@ _PIXEL_TOLERANCE = 0.05
 _TEXTS = ("My new card hasn't arrived yet.", " WHY was I charged £12.50\ttwice?\n\nÇa va, 你好 🙂 ")
 
 
+@torch.no_grad()
 def compare_texts(ours: Pretrained, tokenizer: Any, library: str, theirs: Callable[[str], Tensor]) -> None:
     """Raises unless `ours` agrees with `theirs`, which gives a text's embedding, or a classifier's logits."""
     spec = ours.spec
@@ -30,12 +31,13 @@ def compare_texts(ours: Pretrained, tokenizer: Any, library: str, theirs: Callab
     ids = np.random.default_rng(0).choice(words, 2 * spec.max_tokens).tolist()
     long = " ".join(tokenizer.decode([each]).strip() for each in ids)
     for what, text in [*(("a short text", each) for each in _TEXTS), ("a long text", long)]:
-        with _comparing(ours, library, what):
+        with failing_as(f"{ours.name} can't be compared with {library} on {what}"):
             found = _output(ours, ours.backbone(torch.from_numpy(spec.encode(text)[None])))
             if not _close(found, theirs(text)):
                 raise _mismatch(ours, library, f"the output for {what}")
 
 
+@torch.no_grad()
 def compare_images(ours: Pretrained, pixels: nn.Module, network: nn.Module, processor: Any, pipeline: Any) -> None:
     """Compares the two parts of the backbone one by one, since a network magnifies a resizing's rounding.
 
@@ -51,7 +53,7 @@ def compare_images(ours: Pretrained, pixels: nn.Module, network: nn.Module, proc
     for size in sizes:
         image, file = _picture(size), BytesIO()
         image.save(file, "PNG", compress_level=0)
-        with _comparing(ours, "transformers", "an image"):
+        with failing_as(f"{ours.name} can't be compared with transformers on an image"):
             wanted = processor(image, return_tensors="pt", **options)
             if not _alike(pixels(torch.tensor(spec.encode(file.getvalue())[None])), wanted.pixel_values):
                 raise _mismatch(ours, "transformers", "the resized and normalised image")
@@ -91,15 +93,3 @@ def _mismatch(ours: Pretrained, library: str, what: str) -> DeferralError:
         f"{ours.name} has a setting that Deferral can't follow: {what} differs from that of {library}. Choose another"
         " model, or run this one yourself and fit on its scores with --base scores"
     )
-
-
-@contextmanager
-def _comparing(ours: Pretrained, library: str, what: str) -> Iterator[None]:
-    try:
-        with torch.no_grad():
-            yield
-    except DeferralError:
-        raise
-    except Exception as error:  # Each architecture fails in its own way.
-        cause = " ".join(str(error).split())
-        raise DeferralError(f"{ours.name} can't be compared with {library} on {what}: {cause}") from error

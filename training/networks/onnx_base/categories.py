@@ -1,5 +1,6 @@
 """The words that a classifier knows for each of its columns of text."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,7 @@ def vocabularies(file: OnnxFile) -> dict[tuple[str, int], Vocabulary]:
     texts = [each for each in file.inputs if each.used and each.type == TensorProto.STRING]
     if not texts:
         return {}
-    model = onnx.ModelProto.FromString(file.model.SerializeToString())
+    model = deepcopy(file.model)
     graph = model.graph
     if any(node.op_type in _READ_FREE_TEXT for node in graph.node):
         raise DeferralError(f"{file.path} reads free text; only numbers and categories can be wrapped")

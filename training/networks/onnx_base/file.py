@@ -1,7 +1,7 @@
 """A classifier's ONNX file, with its inputs, its scores and its own labels."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, inliner, numpy_helper
 from model_store.errors import DeferralError
 from model_store.runtime import session_options
 from model_store.spelling import quoted
+from training.networks.network import failing_as
 from training.networks.onnx_graphs import graphs_in
 
 Tensors = Mapping[str, NDArray[Any]]
@@ -42,10 +43,8 @@ class OnnxFile:
 
     def __init__(self, path: Path, output: str | None) -> None:
         self.path = path
-        try:
+        with failing_as(f"{path} can't be read as ONNX"):
             model = onnx.load(path)
-        except Exception as error:  # The file system, protobuf and onnx each raise their own.
-            raise DeferralError(f"{path} can't be read as ONNX: {error}") from error
         self.model = inliner.inline_local_functions(model) if model.functions else model
         graph = self.model.graph
         self._makers = {name: node for node in graph.node for name in node.output}
@@ -151,16 +150,10 @@ def cpu_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-@contextmanager
-def running(what: object) -> Iterator[None]:
+def running(what: object) -> AbstractContextManager[None]:
     """Turns any error inside the block into one that says that onnxruntime can't run `what`."""
-    try:
-        yield
-    except Exception as error:  # onnxruntime's errors share no base class.
-        raise DeferralError(
-            f"onnxruntime can't run {what}: {' '.join(str(error).split())}. If its batch size is built in,"
-            " its input must declare that size to be 1"
-        ) from error
+    advice = "If its batch size is built in, its input must declare that size to be 1"
+    return failing_as(f"onnxruntime can't run {what}", advice)
 
 
 def _ignores_gaps(node: onnx.NodeProto) -> bool:

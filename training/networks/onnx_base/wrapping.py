@@ -1,5 +1,6 @@
 """A classifier's graph, wrapped between a bundle's input and one output of a fixed form."""
 
+from copy import deepcopy
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,7 +40,7 @@ class Feed(Protocol):
 
 def wrapped(file: OnnxFile, feed: Feed, spec: InputSpec, form: ScoreFormat) -> onnx.ModelProto:
     """Returns the wrapped graph, whose output is float32 rows: the scores, then any label of its own, one-hot."""
-    model = at_opset(onnx.ModelProto.FromString(file.model.SerializeToString()), max(OPSET, opset_of(file.model) or 0))
+    model = at_opset(deepcopy(file.model), max(OPSET, opset_of(file.model) or 0))
     theirs = prefixed(model.graph, _PREFIX)
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
     width = form.width + file.has_label * form.classes
