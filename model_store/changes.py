@@ -10,7 +10,9 @@ from model_store.inputs import ScoreSpec
 from model_store.inputs.kind import Leeway
 from model_store.inputs.row import connected
 from model_store.manifest import Manifest
-from model_store.spelling import fold, quoted
+from model_store.spelling import fold, not_among, quoted
+
+beyond = not_among  # SHIM
 
 
 class Interface(NamedTuple):
@@ -68,15 +70,9 @@ def mismatch(one: Interface, other: Interface) -> str | None:
     if obstacle := _obstacle(one, other):
         return obstacle
     for what, ours, theirs in [("classes", one.classes, other.classes), ("features", one.features, other.features)]:
-        if unshared := beyond(ours, theirs) + beyond(theirs, ours):
+        if unshared := not_among(ours, theirs) + not_among(theirs, ours):
             return f"their {what} differ: only one of them has {quoted(unshared)}"
     return None
-
-
-def beyond(names: Iterable[str], others: Iterable[str]) -> list[str]:
-    """Returns the `names` that aren't among the `others`, in any spelling."""
-    known = _keys(others)
-    return [name for name in names if fold(name) not in known]
 
 
 def _keys(names: Iterable[str]) -> frozenset[str]:
@@ -90,24 +86,24 @@ def _obstacle(old: Interface, new: Interface) -> str | None:
     if old.reading != new.reading:
         return f"one takes {old.reading} and the other {new.reading}"
     # No gap can stand for a score, and the other scores don't mean the same without it.
-    if unshared := beyond(old.scores, new.scores) + beyond(new.scores, old.scores):
+    if unshared := not_among(old.scores, new.scores) + not_among(new.scores, old.scores):
         return f"their scores differ: only one of them takes a score for {quoted(unshared)}"
     for what, ours, theirs in [("classes", old.classes, new.classes), ("features", old.features, new.features)]:
         # It may be a new name for the same thing, which callers and costs would go on knowing by the old one.
-        if (lost := beyond(ours, theirs)) and (gained := beyond(theirs, ours)):
+        if (lost := not_among(ours, theirs)) and (gained := not_among(theirs, ours)):
             return f"their {what} differ: only one has {quoted(lost)}, and only the other {quoted(gained)}"
     return None
 
 
 def _notes(old: Interface, new: Interface) -> list[str]:
     found = [
-        (beyond(new.classes, old.classes), "New classes: {}. A mistake that the policy's costs leave out costs 1."),
-        (beyond(old.classes, new.classes), "Classes that it lacks: {}. Answers and truths may still name them."),
+        (not_among(new.classes, old.classes), "New classes: {}. A mistake that the policy's costs leave out costs 1."),
+        (not_among(old.classes, new.classes), "Classes that it lacks: {}. Answers and truths may still name them."),
         (
-            beyond(new.features, old.features),
+            not_among(new.features, old.features),
             "New features: {}. A request that leaves one out is scored with that value missing.",
         ),
-        (beyond(old.features, new.features), "Features that it lacks: {}. A request may still send them."),
+        (not_among(old.features, new.features), "Features that it lacks: {}. A request may still send them."),
     ]
     return [note.format(quoted(names)) for names, note in found if names]
 
@@ -115,7 +111,7 @@ def _notes(old: Interface, new: Interface) -> list[str]:
 def _notes_on_values(before: Manifest, after: Manifest) -> list[str]:
     old = {fold(each.name): each.categories for each in before.input.features}
     kept = [(each.name, old[key], each.categories) for each in after.input.features if (key := fold(each.name)) in old]
-    grown = [name for name, was, now in kept if was is not None and beyond(now or (), was)]
+    grown = [name for name, was, now in kept if was is not None and not_among(now or (), was)]
     numeric = [name for name, was, now in kept if was is not None and now is None]
     found = [
         (grown, "Features with new categories: {}."),
@@ -127,7 +123,7 @@ def _notes_on_values(before: Manifest, after: Manifest) -> list[str]:
 def _caution(old: Sequence[str], new: Sequence[str]) -> str | None:
     # A lone expert suits a bundle that has at most one, whatever their names.
     if max(len(old), len(new)) > 1:
-        if lost := beyond(old, new):
+        if lost := not_among(old, new):
             return f"it wasn't fitted on {quoted(lost)}, so a service that asks them needs a restart with other experts"
         if not old:
             return f"it was fitted on {quoted(new)}, so a service whose expert has another name needs a restart"

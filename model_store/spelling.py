@@ -46,6 +46,12 @@ def fold(text: str) -> str:
     return text if len(text) > LONGEST_NAME else text.casefold()
 
 
+def not_among(names: Iterable[str], others: Iterable[str]) -> list[str]:
+    """Returns the `names` that aren't among the `others`, in any spelling."""
+    known = set(map(fold, others))
+    return [name for name in names if fold(name) not in known]
+
+
 def quoted(names: Iterable[str], *, whole: bool = False, most: int = 5) -> str:
     """Returns the first few names, for a message. Experts' are given `whole`, as they often differ only at the end."""
     names = list(names)

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from model_store.errors import InputError
 from model_store.inputs import Feature, InputSpec, RawInput, ScoreSpec, Tensor
-from model_store.inputs.scores import scored_class
+from model_store.inputs.row import FLOAT32_MAX
 
 Cells = Sequence[Any]
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 # What pandas has for an empty cell, known by name so that it needn't be installed.
 _EMPTY_TYPES = ("NAType", "NaTType")
 
@@ -60,7 +59,7 @@ def encode_columns(spec: InputSpec, columns: Sequence[Cells], readers: Sequence[
     pairs = zip(readers or spec.features, columns, strict=True)
     numbers = np.stack([_column(feature, cells, errors) for feature, cells in pairs], axis=1)
     if isinstance(spec, ScoreSpec):
-        names = [each.name for each in spec.features if scored_class(each.name) is not None]
+        names = [each.name for each in spec.features[: len(spec.scored)]]
         blank = dict.fromkeys(each.name for each in spec.others.features)
         for position in np.flatnonzero(spec.doubtful(numbers[:, : len(names)])).tolist():
             try:
@@ -110,4 +109,4 @@ def _plain_numbers(feature: Feature, cells: Cells, types: set[type]) -> NDArray[
             return None
     except (ValueError, OverflowError):
         return None
-    return None if (np.abs(numbers) > _FLOAT32_MAX).any() else numbers
+    return None if (np.abs(numbers) > FLOAT32_MAX).any() else numbers

@@ -15,6 +15,7 @@ from model_store.errors import InputError
 from model_store.inputs import KINDS, InputSpec, RawInput
 from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_each, plain_value
 from model_store.inputs.scores import missing_scores_hint
+from model_store.inputs.text import checked_text
 from model_store.manifest import Manifest
 from model_store.spelling import fold, quoted
 from model_store.table_format import IMAGE, TEXT
@@ -60,8 +61,7 @@ def encoded_values(manifest: Manifest, inputs: Any) -> Iterator[Encoded]:
 
 def cell_reader(spec: InputSpec, folder: Path = Path()) -> Callable[[object], RawInput]:
     """Returns the function from a cell to a raw input, for a kind that takes one. Paths start from `folder`."""
-    readers: dict[str, Callable[[object], RawInput]] = {"image": partial(image_bytes, folder=folder), "text": _text}
-    return readers[spec.kind]
+    return partial(image_bytes, folder=folder) if spec.kind == "image" else cell_text
 
 
 def image_bytes(cell: object, folder: Path = Path()) -> bytes:
@@ -89,11 +89,11 @@ def file_bytes(path: Path) -> bytes:
         raise InputError("the image's path holds a null character") from error
 
 
-def _text(cell: object) -> str:
+def cell_text(cell: object) -> str:
     """Returns a cell as a text, even a number: a spreadsheet makes one of a message that is only digits."""
     if (value := plain_value(cell)) is not None and not isinstance(value, str | int | float):
         raise InputError("a text must be one string")
-    return "" if value is None else str(value)
+    return checked_text("" if value is None else str(value))
 
 
 def _as_png(image: Image.Image) -> bytes:

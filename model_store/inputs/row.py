@@ -22,7 +22,7 @@ _Node = TypeVar("_Node")
 
 UNSEEN = -1.0
 OTHER_INPUTS = "from a version that took other inputs than the newest case's"
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NAMES_SHOWN = 5
 # Past this many unknown names, finding each would only hold up other requests.
 _SURPLUS_EXPLAINED = 1000
@@ -78,7 +78,7 @@ class Feature(BaseModel):
         if type(value) is str:
             if (index := self._as_spelt.get(value)) is not None:
                 return index
-        elif (type(value) is float or type(value) is int) and self.categories is None and abs(value) <= _FLOAT32_MAX:
+        elif (type(value) is float or type(value) is int) and self.categories is None and abs(value) <= FLOAT32_MAX:
             return float(value)
         return self._encode(value)
 
@@ -87,7 +87,7 @@ class Feature(BaseModel):
             return math.nan
         if isinstance(meant, str) or self.categories is not None:
             return self._indices.get(fold(str(meant)), UNSEEN)
-        if not abs(meant) <= _FLOAT32_MAX:
+        if not abs(meant) <= FLOAT32_MAX:
             raise InputError(f"feature {self.name!r} must be finite in float32; send null for a missing value")
         return float(meant)
 
@@ -207,19 +207,16 @@ class RowKind(InputKind[Row]):
 
     def widened(self, columns: Sequence[str], others: Iterable[Row]) -> list[str]:
         """Adds the features that some rows leave out. Rows with other features altogether add nothing."""
-        own = frozenset(fold(from_column(each)) for each in columns)
         shapes = {frozenset(map(fold, names)): names for names in dict.fromkeys(map(tuple, others))}
         found = {fold(from_column(each)): each for each in columns}
-        for shape in connected(own, shapes, lambda one, other: one <= other or other <= one)[1:]:
+        for shape in connected(frozenset(found), shapes, lambda one, other: one <= other or other <= one)[1:]:
             for name in shapes[shape]:
                 found.setdefault(fold(name), to_column(name.strip()))
         return list(found.values())
 
     def cells(self, raw: Row, columns: Sequence[str], save: SaveFile) -> list[object]:
-        values, wanted = (
-            {fold(name): value for name, value in raw.items()},
-            [fold(from_column(each)) for each in columns],
-        )
+        values = {fold(name): value for name, value in raw.items()}
+        wanted = [fold(from_column(each)) for each in columns]
         if not values.keys() <= set(wanted):
             raise InputError(OTHER_INPUTS)
         if any(len(str(value)) >= _LONGEST_EXPORTED for value in values.values()):

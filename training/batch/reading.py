@@ -16,9 +16,9 @@ from model_store.inputs.in_bulk import Cells, Encoded, encode_columns, encode_ea
 from model_store.inputs.python_values import cell_reader, file_bytes, input_columns
 from model_store.inputs.scores import missing_scores_hint
 from model_store.manifest import Manifest
-from model_store.spelling import DECIMAL_MARKS, DecimalMark, quoted
+from model_store.spelling import DecimalMark, quoted
 from model_store.table_format import from_cell
-from training.data.dataset import DataError
+from training.data.dataset import DataError, naming_unreadable
 from training.data.images import IMAGE_SUFFIXES
 from training.data.options import DataOptions
 from training.data.sources import TABLE_FORMATS, open_table
@@ -103,32 +103,22 @@ class TableInputs:
     @cached_property
     def _readers(self) -> list[Feature]:
         """The features with this table's decimal marks: by the flag, else by the first rows, else as fitted."""
-        features = self._spec.features
-        numeric = {
-            self.columns[position]: feature
-            for position, feature in zip(self._positions, features, strict=True)
-            if feature.categories is None
-        }
-        surveys = [ColumnSurvey(column, feature) for column, feature in numeric.items()]
-        first_rows = range(min(len(self), _ROWS_SURVEYED))
-        for row, cells in enumerate(self._table.cells(list(numeric), first_rows) if surveys else ()):
-            for survey, cell in zip(surveys, cells, strict=True):
+        if self._decimal:
+            return [each.model_copy(update={"decimal": self._decimal}) for each in self.features]
+        pairs = zip(self._positions, self.features, strict=True)
+        surveys = {each.name: ColumnSurvey(self.columns[at], each) for at, each in pairs if each.categories is None}
+        columns, first_rows = [each.column for each in surveys.values()], range(min(len(self), _ROWS_SURVEYED))
+        for row, cells in enumerate(self._table.cells(columns, first_rows) if surveys else ()):
+            for survey, cell in zip(surveys.values(), cells, strict=True):
                 if isinstance(cell, str) and cell.strip():
                     survey.add(row, cell.strip())
-        in_table = {mark for each in surveys for mark in DECIMAL_MARKS if mark in each.first}
-        marked = {numeric[each.column].name: self._mark(each, numeric[each.column], in_table) for each in surveys}
-        return [each.model_copy(update={"decimal": marked.get(each.name)}) for each in features]
-
-    def _mark(self, survey: ColumnSurvey, feature: Feature, in_table: set[DecimalMark]) -> DecimalMark | None:
-        shown = {mark for mark in DECIMAL_MARKS if mark in survey.first} or in_table
-        mark = self._decimal or (next(iter(shown)) if len(shown) == 1 else feature.decimal)
-        if mark is None and "ambiguous" in survey.first:
-            row, cell = survey.first["ambiguous"]
-            raise DataError(
-                f"{self.describe(row)} has {cell[:60]!r} in the column {survey.column!r}, where the mark may be for"
-                " decimals or for thousands; pass --decimal point or --decimal comma"
-            )
-        return mark or ("point" if "grouped" in survey.first else None)
+        in_table = {mark for each in surveys.values() for mark in each.marks}
+        return [
+            each.model_copy(update={"decimal": surveys[each.name].decimal_mark(self._table, in_table, each.decimal)})
+            if each.name in surveys
+            else each
+            for each in self.features
+        ]
 
 
 class FolderInputs:
@@ -179,11 +169,9 @@ def open_inputs(path: Path, manifest: Manifest, column: str | None, decimal: Dec
     if column and manifest.input.features:
         raise DataError("--column names a column of images or texts, and this model takes its features by their names")
     options = DataOptions(data=str(path), expected_columns=tuple([column] if column else input_columns(manifest)))
-    try:
+    with naming_unreadable(path):
         table = open_table(path, options, _CHOICES)
         return FolderInputs(path, manifest) if table is None else TableInputs(table, manifest, column, decimal)
-    except OSError as error:
-        raise DataError(f"{error.filename or path} can't be read ({error.strerror})") from error
 
 
 def _is_empty(cell: object) -> bool:

@@ -98,10 +98,8 @@ def _answer_cache(
         with path.open("a+", encoding="ascii", buffering=1) as log:
             fcntl.flock(log, fcntl.LOCK_EX)  # Under torchrun, one process asks and the others then read its answers.
             log.seek(0)
-            yield (
-                {digest: label for digest, label in filter(None, map(parse_or_none, log)) if isinstance(label, str)},
-                log,
-            )
+            lines = filter(None, map(parse_or_none, log))
+            yield {digest: label for digest, label in lines if isinstance(label, str)}, log
     except OSError as error:
         raise DataError(f"can't keep answers in {path.parent} ({error.strerror}); DEFERRAL_CACHE moves it") from error
 

@@ -1,9 +1,10 @@
 """A data set as a source gives it, in text, and as training takes it, in class indices."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -50,15 +51,11 @@ class Inputs(Protocol):
     def default_spec(self) -> InputSpec: ...
 
 
-class InputSubset:
-    """Some rows of other inputs, in their order."""
+class InputsView:
+    """Some rows of other inputs, in their order. A subclass may read them as another kind."""
 
     def __init__(self, inputs: Inputs, rows: NDArray[np.intp]) -> None:
-        self._inputs, self._rows = inputs, rows
-
-    @property
-    def kind(self) -> str:
-        return self._inputs.kind
+        self._inputs, self._rows, self.kind = inputs, rows, inputs.kind
 
     @property
     def fingerprint(self) -> str:
@@ -81,12 +78,8 @@ class JoinedInputs:
     """Several sources' inputs, end to end. `spec` has the categories of them all."""
 
     def __init__(self, parts: Sequence[Inputs], spec: RowSpec | None) -> None:
-        self._parts, self._spec = parts, spec
+        self._parts, self._spec, self.kind = parts, spec, parts[0].kind
         self._starts = np.cumsum([0, *map(len, parts)])
-
-    @property
-    def kind(self) -> str:
-        return self._parts[0].kind
 
     @property
     def fingerprint(self) -> str:
@@ -137,7 +130,7 @@ class Source:
 
         return replace(
             self,
-            inputs=self.inputs if len(rows) == len(self.labels) else InputSubset(self.inputs, rows),
+            inputs=self.inputs if len(rows) == len(self.labels) else InputsView(self.inputs, rows),
             labels=kept(self.labels),
             answers={name: kept(cells) for name, cells in self.answers.items()},
             answered_by=self.answered_by and kept(self.answered_by),
@@ -214,9 +207,25 @@ class Dataset:
         return replace(self, splits=splits, notices=(*self.notices, f"{len(rows):,} {why}"))
 
 
+def content_fingerprint(contents: Iterable[bytes]) -> str:
+    """Returns a digest of inputs alone, so that a corrected label or a moved folder keeps what is cached."""
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(hashlib.sha256(content).digest())
+    return digest.hexdigest()
+
+
 @contextmanager
-def naming_row(inputs: Inputs, index: int | np.integer) -> Iterator[None]:
+def naming_unreadable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"{error.filename or path} can't be read ({error.strerror})") from error
+
+
+@contextmanager
+def naming_row(describe: Callable[[int], str], index: int | np.integer) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise DataError(f"{inputs.describe(int(index))}: {error}") from error
+        raise DataError(f"{describe(int(index))}: {error}") from error

@@ -21,7 +21,7 @@ def encoded_batches(inputs: Inputs, spec: InputSpec, indices: Indices, batch_siz
     """Yields some rows as batches of the graph's input. The indices must ascend."""
     batch: list[NDArray[Any]] = []
     for index, raw in zip(indices, inputs.raw(indices), strict=True):
-        with naming_row(inputs, index):
+        with naming_row(inputs.describe, index):
             batch.append(spec.encode(raw))
         if len(batch) == batch_size:
             yield np.stack(batch)
@@ -44,7 +44,7 @@ def encoded_array(dataset: Dataset, spec: InputSpec) -> NDArray[Any]:
 def digests(inputs: Inputs, spec: InputSpec, indices: Indices) -> Iterator[bytes]:
     """Yields a digest of each row, which is equal for exact copies of an input. The indices must ascend."""
     for index, raw in zip(indices, inputs.raw(indices), strict=True):
-        with naming_row(inputs, index):
+        with naming_row(inputs.describe, index):
             content = spec.identity(raw)
         yield hashlib.blake2b(content, digest_size=12).digest()
 

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from io import BytesIO
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from PIL import Image
 
 from model_store.inputs import ImageSpec
 from model_store.inputs.pixels import load_upright, open_image
-from training.data.dataset import Indices, naming_row
+from training.data.dataset import Indices, content_fingerprint, naming_row
 
 IMAGE_SUFFIXES = (
     *(".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"),
@@ -27,7 +26,7 @@ _ROWS_MEASURED = 33
 class Images(ABC):
     """Inputs that are encoded images."""
 
-    kind: Literal["image"] = "image"
+    kind = "image"
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -40,18 +39,14 @@ class Images(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the images alone, so that a corrected label or a moved folder keeps what is cached."""
-        digest = hashlib.sha256()
-        for image in self.raw(range(len(self))):
-            digest.update(hashlib.sha256(image).digest())
-        return digest.hexdigest()
+        return content_fingerprint(self.raw(range(len(self))))
 
     def default_spec(self) -> ImageSpec:
         """Returns a spec with the median size of a sample, scaled down if it is large."""
         sample = np.linspace(0, len(self) - 1, min(len(self), _ROWS_MEASURED)).astype(int)
         sizes = []
         for index, image in zip(sample, self.raw(sample), strict=True):
-            with naming_row(self, index):
+            with naming_row(self.describe, index):
                 sizes.append(load_upright(open_image(image), at_least=_LARGEST_DEFAULT_SIDE).size)
         size = np.median(sizes, axis=0)
         width, height = (max(1, round(side)) for side in size * min(1, _LARGEST_DEFAULT_SIDE / size.max()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
 from model_store.inputs import Feature, RowSpec
-from model_store.spelling import fold, quoted
+from model_store.spelling import fold, not_among, quoted
 from training.data.answers import (
     FLAWLESS_ANSWERS,
     agreement_notices,
@@ -29,7 +30,7 @@ from training.data.score_log import LoggedScores, without_unknown_rows
 from training.data.sources import Reader
 from training.data.splits import SPLIT_NAMES, GroupKeys, assign_splits, group_keys, joined_keys
 from training.data.tables.class_labels import in_stated_order, with_names
-from training.data.tables.feature_columns import TableRows, with_categories_of
+from training.data.tables.feature_columns import TableFeatures, with_categories_of
 
 # Among classes of at least this size, one with a single row stands out.
 _USUAL_CLASS_ROWS = 5
@@ -104,10 +105,8 @@ def load_dataset(
     if options.scores:
         dataset = replace(dataset, inputs=LoggedScores(dataset.inputs, classes, read[0]))
     dataset = _without_parted_groups(dataset)
-    on_copies = [notice for each in group_notices for notice in each]
-    return replace(
-        dataset, notices=(*_rare_label_notices(dataset.labels, classes), *notices, *dataset.notices, *on_copies)
-    )
+    rare = _rare_label_notices(dataset.labels, classes)
+    return replace(dataset, notices=tuple(chain(rare, notices, dataset.notices, *group_notices)))
 
 
 def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list[Source]:
@@ -124,13 +123,12 @@ def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list
 
 def _added_classes(sources: Sequence[Source], classes: Sequence[str]) -> tuple[str, ...]:
     """Returns the classes that only exported cases have. They go last, so that the others keep their places."""
-    known = set(map(fold, classes))
     labels = [label for source in sources if source.exported for label in source.labels]
-    return find_classes([label for label in labels if fold(label) not in known])[0]
+    return find_classes(not_among(labels, classes))[0]
 
 
 def _row_spec(sources: Sequence[Source]) -> RowSpec | None:
-    tables = [each.inputs for each in sources if isinstance(each.inputs, TableRows)]
+    tables = [each.inputs for each in sources if isinstance(each.inputs, TableFeatures)]
     return with_categories_of(sources[0].inputs.default_spec().features, tables) if tables else None
 
 
@@ -246,6 +244,5 @@ def _without_parted_groups(dataset: Dataset) -> Dataset:
     used = np.flatnonzero(dataset.splits != LEFT_OUT)
     _, firsts, group = np.unique(dataset.groups[used], return_index=True, return_inverse=True)
     parted = used[dataset.splits[used] != dataset.splits[used[firsts]][group]]
-    return dataset.without(
-        parted, "rows have a copy or their group in another split of earlier data, and are left out."
-    )
+    notice = "rows have a copy or their group in another split of earlier data, and are left out."
+    return dataset.without(parted, notice)

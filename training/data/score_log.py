@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from model_store.inputs import Feature, RawInput
+from model_store.inputs import Feature
 from model_store.inputs.scores import ROUNDING, Reading, ScoreSpec, scored_class, sum_slack
-from model_store.spelling import fold, quoted
-from training.data.dataset import DataError, Indices, Inputs, Source
+from model_store.spelling import fold, not_among, quoted
+from training.data.dataset import DataError, Inputs, InputsView, Source
 
 # A log in which this share of the rows are probabilities holds probabilities, and the other rows are faults.
 _NEARLY_ALL = 0.95
@@ -35,7 +35,7 @@ def scored_classes(columns: Sequence[str], where: str) -> tuple[str, ...]:
 
 def with_unscored(scored: str, labels: Sequence[str]) -> tuple[str, str]:
     """Returns the two classes of a log with one column. Its class is second, since a band is of that one's score."""
-    others = [name for name in labels if fold(name) != fold(scored)]
+    others = not_among(labels, [scored])
     if not labels:
         raise DataError(_NOTHING_KNOWN)
     if len(others) == len(labels):
@@ -67,38 +67,24 @@ def without_unknown_rows(source: Source) -> Source:
     return replace(source.subset(kept), notices=(*source.notices, notice))
 
 
-class LoggedScores:
+class LoggedScores(InputsView):
     """A table's rows, as scores of these classes and other features.
 
     `traffic` is every row of the first log, those that nothing is known of included. `answered` marks those of them
     that have an answer.
     """
 
-    kind = "score"
-
     def __init__(self, rows: Inputs, classes: Sequence[str], log: Source) -> None:
         if rows.kind != "row":
             raise DataError(f"a log of scores can't hold {rows.kind}s; leave their column out with --ignore")
-        self._rows, self._classes, self.traffic = rows, classes, log.inputs
+        super().__init__(rows, np.arange(len(rows)))
+        self.kind, self._classes, self.traffic = "score", classes, log.inputs
         self.answered = np.array([any(map(fold, cells[1:])) for cells in _cells(log)], np.bool_)
         features = rows.default_spec().features
         found = {fold(name): each for each in features if (name := scored_class(each.name)) is not None}
         self._scores = [found[fold(name)] for name in classes if fold(name) in found]
         self._others = [each for each in features if scored_class(each.name) is None]
         self._check()
-
-    @property
-    def fingerprint(self) -> str:
-        return self._rows.fingerprint
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def raw(self, indices: Indices) -> Iterator[RawInput]:
-        return self._rows.raw(indices)
-
-    def describe(self, index: int) -> str:
-        return self._rows.describe(index)
 
     def default_spec(self) -> ScoreSpec:
         """Returns a spec that takes logits, since any finite number may be one."""
@@ -144,9 +130,8 @@ class LoggedScores:
         return scores
 
     def _check(self) -> None:
-        scored = {fold(scored_class(each.name) or "") for each in self._scores}
         needed = self._classes[1:] if len(self._classes) == 2 else self._classes
-        if missing := [name for name in needed if fold(name) not in scored]:
+        if missing := not_among(needed, (scored_class(each.name) or "" for each in self._scores)):
             raise DataError(f"the data has no scores for {quoted(missing)}; each class needs a column score:CLASS")
         if words := [each for each in self._scores if each.categories is not None]:
             raise DataError(f"the column {words[0].name!r} must hold numbers")

@@ -1,7 +1,6 @@
 """Reads one value of --data, be it a table, a folder or a built-in name, as a Source."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from model_store.inputs import Feature
 from model_store.spelling import fold
 from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, role
-from training.data.dataset import DataError, Source
+from training.data.dataset import DataError, Source, naming_unreadable
 from training.data.options import DataOptions
 from training.data.sources.built_in import read_cifar, read_digits, read_synthetic
 from training.data.sources.folders import read_folders
@@ -18,7 +17,7 @@ from training.data.tables.class_labels import NamedClasses, class_names
 from training.data.tables.csv_table import CsvTable
 from training.data.tables.excel_table import ExcelTable
 from training.data.tables.exported_cases import holds_cases, read_cases
-from training.data.tables.feature_columns import TableRows
+from training.data.tables.feature_columns import TableFeatures
 from training.data.tables.json_table import JsonTable
 from training.data.tables.label_columns import by_expert, expert_columns, label_cells, names_expert
 from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
@@ -69,7 +68,7 @@ class Reader:
         self._path, self._table = Path(name).expanduser(), None
         self.stated_classes: tuple[str, ...] = ()  # In the file's own order.
         if name not in _BUILT_IN:
-            with self._reading():
+            with naming_unreadable(self._path):
                 self._table = open_table(self._path, self._options)
         self.columns = self._table.columns if self._table is not None else ()
         self.exported = self._table is not None and holds_cases(self._table, options)
@@ -83,7 +82,7 @@ class Reader:
     def read(self, features: Sequence[Feature] | None) -> Source:
         if self.name in _BUILT_IN:
             return _BUILT_IN[self.name](self._options)
-        with self._reading():
+        with naming_unreadable(self._path):
             if self._table is None:
                 return read_folders(self._path)
             if self.exported:
@@ -91,13 +90,6 @@ class Reader:
             else:
                 source = _read_table(self._table, self._options, features, self._classes)
             return replace(source, notices=(*self._table.notices, *source.notices))
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise DataError(f"{error.filename or self._path} can't be read ({error.strerror})") from error
 
 
 def _without_totals(table: Table) -> Table:
@@ -140,15 +132,16 @@ def _read_table(
     if names is not None:
         require_column(table, options.expert_column, "the answers that go with --expert-name-column")
     image_column = find_column(table, options.image_column)
+    source = partial(Source, labels=labels, answers=answers, splits=splits, groups=groups, answered_by=names)
     if image_column and fold(image_column) not in ignored and not features and not options.text_column:
-        return Source(TableImages(table, image_column), labels, answers, splits, groups=groups, answered_by=names)
+        return source(TableImages(table, image_column))
     taken = {"split", *map(fold, roles), *map(fold, team), *ignored}
     if LABEL_SOURCE in map(role, ignored):
         taken.update(fold(column) for column in table.columns if role(column) in BOOKKEEPING)
     if not features and (found := find_texts(table, options, taken)):
-        return Source(found[0], labels, answers, splits, tuple(found[1]), groups=groups, answered_by=names)
-    rows = TableRows(table, options, features, taken)
-    return Source(rows, labels, answers, splits, tuple(rows.notices), groups=groups, answered_by=names)
+        return source(found[0], notices=tuple(found[1]))
+    rows = TableFeatures(table, options, features, taken)
+    return source(rows, notices=tuple(rows.notices))
 
 
 def _named_column(table: Table, name: str | None, flag: str, *, required: bool) -> list[str] | None:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,13 +48,11 @@ def read_cifar(options: DataOptions) -> Source:
 
 
 class _SyntheticPoints:
+    kind = "row"
+
     def __init__(self, points: NDArray[np.float64]) -> None:
         self._points = points
         self.fingerprint = hashlib.sha256(points.tobytes()).hexdigest()
-
-    @property
-    def kind(self) -> Literal["row"]:
-        return "row"
 
     def __len__(self) -> int:
         return len(self._points)

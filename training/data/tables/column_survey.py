@@ -8,7 +8,19 @@ from decimal import Decimal
 
 from model_store.errors import InputError
 from model_store.inputs import Feature
-from model_store.spelling import GAPS, MISSING, USUAL_GAPS, DecimalMark, fold, plain_signs, read_number, tidy
+from model_store.spelling import (
+    DECIMAL_MARKS,
+    GAPS,
+    MISSING,
+    USUAL_GAPS,
+    DecimalMark,
+    fold,
+    plain_signs,
+    read_number,
+    tidy,
+)
+from training.data.dataset import DataError
+from training.data.tables.table import Table
 
 _MOST_COUNTED = 5_000
 _MOST_CATEGORIES = 1_000
@@ -82,6 +94,28 @@ class ColumnSurvey:
     @property
     def numeric(self) -> bool:
         return not self.categorical and (self.feature is not None or self.numbers >= self.words)
+
+    @property
+    def marks(self) -> set[DecimalMark]:
+        """The decimal marks that the cells show."""
+        return {mark for mark in DECIMAL_MARKS if mark in self.first}
+
+    def where(self, table: Table, sort: str) -> str:
+        """Returns the start of a message about the first cell of a sort."""
+        row, cell = self.first[sort]
+        return f"{table.describe(row)} has {cell[:60]!r} in the column {self.column!r}"
+
+    def decimal_mark(self, table: Table, in_table: set[DecimalMark], usual: DecimalMark | None) -> DecimalMark | None:
+        """Returns the mark that the cells show, else the one that the other columns agree on, else the `usual`."""
+        if len(shown := self.marks or in_table) == 1:
+            return next(iter(shown))
+        if usual is None and "ambiguous" in self.first:
+            raise DataError(
+                f"{self.where(table, 'ambiguous')}, where the mark may be for decimals or for thousands;"
+                " pass --decimal point or --decimal comma"
+            )
+        # Either mark reads such a column alike, but it takes one to read 1 000.
+        return usual or ("point" if "grouped" in self.first else None)
 
     def stand_in_for_null(self) -> str | None:
         """Returns the commonest category such as NA, if the column has no empty cell."""

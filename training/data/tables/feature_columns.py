@@ -6,7 +6,6 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
-from typing import Literal
 
 from model_store.errors import InputError
 from model_store.inputs import Feature, Row, RowSpec
@@ -20,11 +19,13 @@ from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, alia
 from training.data.tables.table import Table, find_column, require_column
 
 
-class TableRows:
+class TableFeatures:
     """A table's rows of features. With `features`, those of a model, the columns and their types are given.
 
     Without, they are all columns but those whose folded names are `taken`.
     """
+
+    kind = "row"
 
     def __init__(self, table: Table, options: DataOptions, features: Sequence[Feature] | None, taken: Set[str]) -> None:
         self._table = table
@@ -37,7 +38,7 @@ class TableRows:
         if not features:
             surveys = self._usable(surveys)
         self._columns = [survey.column for survey in surveys]
-        shown = {mark for survey in surveys if survey.numeric for mark in DECIMAL_MARKS if mark in survey.first}
+        shown = {mark for survey in surveys if survey.numeric for mark in survey.marks}
         # As this table spells them, which may not be as the model's table did.
         self.found = tuple(self._feature(survey, options.decimal, shown) for survey in surveys)
         self._spec = RowSpec(features=tuple(map(_with_mark, features or self.found, self.found)))
@@ -50,10 +51,6 @@ class TableRows:
         self._readers = [
             own if own.categories is None else given for own, given in zip(self.found, self._spec.features, strict=True)
         ]
-
-    @property
-    def kind(self) -> Literal["row"]:
-        return "row"
 
     @cached_property
     def fingerprint(self) -> str:
@@ -106,7 +103,7 @@ class TableRows:
             if survey.numbers and (unit := hidden.unit()):
                 # 5k is not 5, and nothing says that the bare numbers are in the same unit.
                 raise DataError(
-                    f"{self._where(survey, 'number')}, where other cells have the unit {unit!r}; save it as plain"
+                    f"{survey.where(self._table, 'number')}, where other cells have the unit {unit!r}; save it as plain"
                     " numbers, with no unit, or name the column after --categorical"
                 )
             if feature := hidden.as_numeric():
@@ -120,24 +117,22 @@ class TableRows:
         self._survey(list(again.values()))
         return [again.get(survey.column, survey) for survey in surveys]
 
-    def _where(self, survey: ColumnSurvey, sort: str) -> str:
-        row, cell = survey.first[sort]
-        return f"{self.describe(row)} has {cell[:60]!r} in the column {survey.column!r}"
-
     def _check(self, survey: ColumnSurvey, must_be_numeric: bool) -> None:
         if "word" not in survey.first:
             return
         if 2 * survey.with_unit > survey.words:
-            raise DataError(f"{self._where(survey, 'unit')}; save it as plain numbers, with no unit or brackets")
+            raise DataError(f"{survey.where(self._table, 'unit')}; save it as plain numbers, with no unit or brackets")
         if must_be_numeric:
-            raise DataError(f"{self._where(survey, 'word')}, where the model takes a number")
+            raise DataError(f"{survey.where(self._table, 'word')}, where the model takes a number")
         if survey.numeric:
             raise DataError(
-                f"{self._where(survey, 'word')}, which mostly holds numbers; correct or empty that cell,"
+                f"{survey.where(self._table, 'word')}, which mostly holds numbers; correct or empty that cell,"
                 " or name the column after --categorical"
             )
         if survey.first["word"][1].lower().endswith(IMAGE_SUFFIXES):
-            raise DataError(f"{self._where(survey, 'word')}; name that column with --image-column, or --ignore it")
+            raise DataError(
+                f"{survey.where(self._table, 'word')}; name that column with --image-column, or --ignore it"
+            )
 
     def _usable(self, surveys: Sequence[ColumnSurvey]) -> list[ColumnSurvey]:
         usable = [survey for survey in surveys if survey.numbers or survey.words]
@@ -182,26 +177,15 @@ class TableRows:
 
     def _mark(self, survey: ColumnSurvey, given: DecimalMark | None, in_table: set[DecimalMark]) -> DecimalMark | None:
         """Returns a column's decimal mark: by the flag, else its own cells, else the other columns if they agree."""
-        own = {mark for mark in DECIMAL_MARKS if mark in survey.first}
-        if given:
-            if others := own - {given}:
-                raise DataError(f"{self._where(survey, others.pop())}, which is no number with --decimal {given}")
-            return given
-        if len(own) > 1:
-            point, comma = (self._where(survey, mark) for mark in DECIMAL_MARKS)
+        if given and (others := survey.marks - {given}):
+            raise DataError(f"{survey.where(self._table, others.pop())}, which is no number with --decimal {given}")
+        if len(survey.marks) > 1:
+            point, comma = (survey.where(self._table, mark) for mark in DECIMAL_MARKS)
             raise DataError(f"{point}, but {comma}; write all its numbers with one decimal mark")
-        if len(marks := own or in_table) == 1:
-            return next(iter(marks))
-        if "ambiguous" in survey.first:
-            raise DataError(
-                f"{self._where(survey, 'ambiguous')}, where the mark may be for decimals or for thousands;"
-                " pass --decimal point or --decimal comma"
-            )
-        # Either mark reads such a column alike, but it takes one to read 1 000.
-        return "point" if "grouped" in survey.first else None
+        return given or survey.decimal_mark(self._table, in_table, None)
 
 
-def with_categories_of(features: Sequence[Feature], tables: Sequence[TableRows]) -> RowSpec:
+def with_categories_of(features: Sequence[Feature], tables: Sequence[TableFeatures]) -> RowSpec:
     """Adds the categories that these tables, which were read with these features, have brought."""
     grown = []
     for feature, *found in zip(features, *(table.found for table in tables), strict=True):
