@@ -12,7 +12,6 @@ from service.api import (
     cancelling,
     decisions,
     erasing,
-    guide,
     lookup,
     operations,
     pages,
@@ -23,13 +22,13 @@ from service.api import (
     stats,
     truths,
 )
-from service.api.callers import Keyring
 from service.api.dependencies import Components
 from service.api.middleware.access import AccessControl
 from service.api.middleware.bodies import BodyLimits
 from service.api.middleware.parameters import KnownParameters
 from service.api.predict import open_inference
 from service.api.predict import routes as predict
+from service.settings import Settings
 
 
 def create_api() -> FastAPI:
@@ -52,7 +51,6 @@ def create_api() -> FastAPI:
         lookup,
         reviews,
         cancelling,
-        guide,
         policy,
         stats,
         shadow,
@@ -70,14 +68,11 @@ def _openapi_document() -> dict[str, Any]:
     return create_api().openapi()
 
 
-def create_app(
-    components: Components, keyring: Keyring, *, max_body_bytes: int, max_wait_seconds: float, any_host: bool
-) -> ASGIApp:
+def create_app(worker: Components, settings: Settings) -> ASGIApp:
     """Returns the routes inside their middleware, which a request meets from the last line to the first."""
     api = create_api()
-    api.state.components = components
+    api.state.worker = worker
     app: ASGIApp = predict.DirectRouting(api)
     app = KnownParameters(app, _openapi_document())
-    app = BodyLimits(app, max_body_bytes, max_wait_seconds)
-    app = AccessControl(app, keyring, any_host=any_host)
-    return open_inference.InferenceErrors(app)
+    app = BodyLimits(app, settings.max_body_bytes, settings.max_wait_seconds)
+    return AccessControl(app, worker.keyring, any_host=settings.no_auth)

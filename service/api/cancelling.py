@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, Field, StrictBool, StrictInt, model_validator
 
 from model_store.spelling import same
-from service.api.dependencies import CurrentCaller, CurrentDispatcher, CurrentLedger, StrictBody, Text
+from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text
 from service.errors import InvalidError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
@@ -60,17 +60,15 @@ class Cancelled(BaseModel):
 
 
 @router.post("/cancel")
-async def cancel_cases(
-    body: Cancellation, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
-) -> Cancelled:
+async def cancel_cases(body: Cancellation, worker: CurrentWorker, caller: CurrentCaller) -> Cancelled:
     """Ends the open cases that match, uncharged, as fallbacks. No other expert is asked. It can't be undone."""
-    found = await asyncio.to_thread(_matching, ledger, dispatcher, body.search())
+    found = await asyncio.to_thread(_matching, worker.ledger, worker.dispatcher, body.search())
     if body.dry_run:
         return Cancelled(cancelled=len(found), dry_run=True)
     cancelled = 0
     for start in range(0, len(found), _CHUNK):
         steps = dict(found[start : start + _CHUNK])
-        cancelled += await asyncio.to_thread(_cancel, ledger, dispatcher, steps, caller.name)
+        cancelled += await asyncio.to_thread(_cancel, worker.ledger, worker.dispatcher, steps, caller.name)
         await asyncio.sleep(_PAUSE_SECONDS)
     return Cancelled(cancelled=cancelled, dry_run=False)
 

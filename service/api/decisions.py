@@ -1,10 +1,8 @@
-"""A decision as callers see it, and the routes that read one back or say what was right."""
+"""A decision as callers see it, and the route that reads one back."""
 
 import asyncio
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -13,27 +11,14 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from model_store.spelling import same
 from service.accounting.consultation import Status
 from service.accounting.decision import Decision
 from service.api.callers import Caller
-from service.api.dependencies import (
-    CurrentCaller,
-    CurrentDispatcher,
-    CurrentLedger,
-    CurrentLongPolls,
-    CurrentModel,
-    Id,
-    Label,
-    StrictBody,
-)
-from service.errors import InvalidError, NotFoundError
-from service.experts.dispatch import Dispatch
-from service.ledger import Transaction, decisions
+from service.api.dependencies import CurrentCaller, CurrentWorker, Id
+from service.errors import NotFoundError
+from service.ledger import decisions
 
 router = APIRouter(tags=["decisions"])
-# Fewer than the database's connections, so that a stream of truth leaves some for reviewers and experts.
-TRUTH_THREADS = ThreadPoolExecutor(2)
 
 
 class Likely(BaseModel):
@@ -101,57 +86,39 @@ class DecisionReply(BaseModel):
     input_dropped: bool = Field(False, description="Present only when the key had no room to keep the input.")
 
 
-class Truth(StrictBody):
-    label: Label
-    final_label: Label | None = Field(None, description="Under --expert none: the answer of the caller's own expert.")
-
-
 def reply(model_name: str, decision: Decision) -> Response:
     """Returns the decision as JSON. Validating it is slow, so a test holds it to DecisionReply instead."""
     return Response(orjson.dumps(decision.document(model_name)), media_type="application/json")
 
 
 def may_see(caller: Caller, decision: Decision) -> bool:
+    """Returns whether the caller may see a decision. Another client's must look the same as none at all."""
     return caller.role == "admin" or decision.client == caller.name
-
-
-def _get_visible(transaction: Transaction, decision_id: str, caller: Caller) -> Decision:
-    """Returns a decision that the caller may see. Another client's looks the same as none at all."""
-    decision = decisions.get(transaction, decision_id)
-    if not may_see(caller, decision):
-        raise NotFoundError(decisions.NOT_FOUND)
-    return decision
-
-
-def with_truth(decision: Decision, truth: str, final: str | None) -> Decision:
-    after = replace(decision, truth=truth)
-    if final is not None and decision.is_left_to_caller:
-        return after.with_step(-1, label=final)
-    if final is not None and not same(final, decision.label):
-        raise InvalidError("final_label is for a deferral that the caller's own expert answered")
-    return after
 
 
 @router.get("/decisions/{id}", response_model=DecisionReply)
 async def get_decision(
     request: Request,
     id: Id,
-    ledger: CurrentLedger,
-    model: CurrentModel,
-    long_polls: CurrentLongPolls,
+    worker: CurrentWorker,
     caller: CurrentCaller,
     wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait while it is pending.")] = 0,
 ) -> Response:
     """Returns the decision as it stands now. After a wait that ran out it is still pending: ask again."""
 
     def read() -> Decision:
-        with ledger.read() as transaction:
-            return _get_visible(transaction, id, caller)
+        with worker.ledger.read() as transaction:
+            found = decisions.get(transaction, id)
+        if not may_see(caller, found):
+            raise NotFoundError(decisions.NOT_FOUND)
+        return found
 
     decision = await asyncio.to_thread(read)
     if wait and decision.status == "pending":
         # The server doesn't cancel a route whose caller has gone, so the ledger would be polled to the end.
-        waiting = asyncio.create_task(long_polls.until(decision, lambda latest: latest.status != "pending", wait))
+        waiting = asyncio.create_task(
+            worker.long_polls.until(decision, lambda latest: latest.status != "pending", wait)
+        )
         leaving = asyncio.create_task(_until_disconnected(request))
         try:
             await asyncio.wait([waiting, leaving], return_when=asyncio.FIRST_COMPLETED)
@@ -159,31 +126,10 @@ async def get_decision(
         finally:
             waiting.cancel()
             leaving.cancel()
-    return reply(model.name, decision)
+    return reply(worker.model.name, decision)
 
 
 async def _until_disconnected(request: Request) -> None:
     with suppress(HTTPException):  # From a body past its limit, which is no more worth waiting on.
         while (await request.receive())["type"] != "http.disconnect":
             pass
-
-
-@router.put("/decisions/{id}/truth", response_model=DecisionReply)
-async def put_truth(
-    id: Id,
-    body: Truth,
-    ledger: CurrentLedger,
-    model: CurrentModel,
-    dispatcher: CurrentDispatcher,
-    caller: CurrentCaller,
-) -> Response:
-    """Says what was really right. Sending another replaces it."""
-
-    def write() -> Decision:
-        truth = dispatcher.resolve_label(ledger, id, body.label)
-        final = None if body.final_label is None else dispatcher.resolve_label(ledger, id, body.final_label)
-        with ledger.write() as transaction:
-            before = _get_visible(transaction, id, caller)
-            return Dispatch(dispatcher, transaction).save(before, with_truth(before, truth, final))
-
-    return reply(model.name, await asyncio.get_running_loop().run_in_executor(TRUTH_THREADS, write))

@@ -1,20 +1,19 @@
 """The dependencies that FastAPI injects into routes, and the field types that their schemas share."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Protocol
 
 from fastapi import Depends, Path, Request
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StringConstraints
 
-from service.api.callers import Caller
+from service.api.callers import Caller, Keyring
 from service.experts.dispatcher import Dispatcher
 from service.experts.protocol import Expert
 from service.ledger import Ledger
 from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
 from service.monitoring.metrics import Scrapes
+from service.policy.team import Team
 from service.prediction.long_polls import LongPolls
 from service.prediction.pipeline import Pipeline
 from service.review.leases import Reviews
@@ -24,13 +23,14 @@ from service.shadow.following import Shadow
 _PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 
 
-@dataclass(frozen=True)
-class Components:
-    """A worker's long-lived objects. A route asks for those that it needs by the `Current…` types below."""
+class Components(Protocol):
+    """The long-lived objects of a worker that its routes use."""
 
     ledger: Ledger
+    keyring: Keyring
     model: ServedModel
-    experts: Sequence[Expert]
+    experts: list[Expert]
+    team: Team
     dispatcher: Dispatcher
     pipeline: Pipeline
     reviews: Reviews
@@ -41,11 +41,9 @@ class Components:
     decoder: Decoder
 
 
-def _component(name: str) -> Any:
-    async def get(request: Request) -> object:
-        return getattr(request.app.state.components, name)
-
-    return Depends(get)
+async def _worker(request: Request) -> Components:
+    worker: Components = request.app.state.worker
+    return worker
 
 
 async def _caller(request: Request) -> Caller:
@@ -53,17 +51,7 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-CurrentLedger = Annotated[Ledger, _component("ledger")]
-CurrentModel = Annotated[ServedModel, _component("model")]
-CurrentExperts = Annotated[Sequence[Expert], _component("experts")]
-CurrentDispatcher = Annotated[Dispatcher, _component("dispatcher")]
-CurrentDecoder = Annotated[Decoder, _component("decoder")]
-CurrentPipeline = Annotated[Pipeline, _component("pipeline")]
-CurrentReviews = Annotated[Reviews, _component("reviews")]
-CurrentLongPolls = Annotated[LongPolls, _component("long_polls")]
-CurrentShadow = Annotated[Shadow, _component("shadow")]
-CurrentScrapes = Annotated[Scrapes, _component("scrapes")]
-Stopping = Annotated[asyncio.Event, _component("stopping")]
+CurrentWorker = Annotated[Components, Depends(_worker)]
 CurrentCaller = Annotated[Caller, Depends(_caller)]
 Time = Annotated[str | None, Field(json_schema_extra={"format": "date-time"}, examples=["2026-01-05T09:30:00.120Z"])]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=_PRINTABLE)]

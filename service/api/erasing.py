@@ -2,16 +2,15 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
 
-from service.api.dependencies import CurrentCaller, CurrentDispatcher, CurrentLedger, Prefix, StrictBody, Text
+from service.api.dependencies import Components, CurrentCaller, CurrentWorker, Prefix, StrictBody, Text
 from service.experts.dispatch import Dispatch
-from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, Leftovers, decisions, inputs, retention, retried
 from service.ledger.retention import ErasureSelection
 
@@ -58,36 +57,22 @@ class Erased(BaseModel):
     dry_run: bool
 
 
-class _Counts(NamedTuple):
-    decisions: int
-    inputs: int
-    cancelled: int
-
-
 @router.post("/decisions/erase")
-async def erase_decisions(
-    body: Erasure, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
-) -> Erased:
+async def erase_decisions(body: Erasure, worker: CurrentWorker, caller: CurrentCaller) -> Erased:
     """Removes the inputs, contexts, notes and references, and cancels open cases. The bill stays whole.
 
     It can't be undone. On SQLite it also rewrites the database's file, and other writes wait for that.
     """
-    ids = await asyncio.to_thread(_matching, ledger, body.selection())
-    step = partial(_count, ledger) if body.dry_run else partial(_erase, ledger, dispatcher, by=caller.name)
-    counts = []
+    ids = await asyncio.to_thread(_matching, worker.ledger, body.selection())
+    counts = Counter(erased=0, inputs=0, cancelled=0)
     for start in range(0, len(ids), _CHUNK):
-        counts.append(await asyncio.to_thread(step, ids[start : start + _CHUNK]))
+        chunk = ids[start : start + _CHUNK]
+        counts.update(await asyncio.to_thread(_erase, worker, chunk, caller.name, dry_run=body.dry_run))
         await asyncio.sleep(_PAUSE_SECONDS)
-    erased = sum(each.decisions for each in counts)
-    if not body.dry_run:
-        log.info("%s erased the data of %d decisions", caller.name or "a caller with no key", erased)
-    return Erased(
-        erased=erased,
-        inputs=sum(each.inputs for each in counts),
-        cancelled=sum(each.cancelled for each in counts),
-        copies_remain=not body.dry_run and not await _remove_copies(ledger),
-        dry_run=body.dry_run,
-    )
+    if body.dry_run:
+        return Erased(**counts, copies_remain=False, dry_run=True)
+    log.info("%s erased the data of %d decisions", caller.name or "a caller with no key", counts["erased"])
+    return Erased(**counts, copies_remain=not await _remove_copies(worker.ledger), dry_run=False)
 
 
 async def _remove_copies(ledger: Ledger) -> bool:
@@ -105,28 +90,20 @@ def _matching(ledger: Ledger, wanted: ErasureSelection) -> list[str]:
         return retention.matching(transaction, wanted)
 
 
-def _count(ledger: Ledger, ids: Sequence[str]) -> _Counts:
-    """Returns what `_erase` would, and changes nothing."""
-    with ledger.read() as transaction:
-        found = decisions.get_many(transaction, ids)
-        return _Counts(
-            len(found), len(inputs.stored_among(transaction, ids)), sum(each.has_open_case for each in found)
-        )
-
-
 @retried
-def _erase(ledger: Ledger, dispatcher: Dispatcher, ids: Sequence[str], by: str | None) -> _Counts:
-    """Cancels the decisions' open cases, and erases their data.
+def _erase(worker: Components, ids: Sequence[str], by: str | None, *, dry_run: bool) -> dict[str, int]:
+    """Cancels the decisions' open cases, erases their data, and returns the counts for the reply.
 
     A question that a worker is already asking runs to its end, since it belongs on the bill. With the input gone, no
     other expert can be asked after it, and no worker can take it over.
     """
-    with ledger.write() as transaction:
+    with worker.ledger.read() if dry_run else worker.ledger.write() as transaction:
         found = decisions.get_many(transaction, ids)
         stored, still_open = inputs.stored_among(transaction, ids), [each for each in found if each.has_open_case]
-        dispatch = Dispatch(dispatcher, transaction)
-        for decision in still_open:
-            dispatch.end_case(decision, "cancelled", by)
-        retention.erase(transaction, ids)
-        ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
-    return _Counts(len(found), len(stored), len(still_open))
+        if not dry_run:
+            dispatch = Dispatch(worker.dispatcher, transaction)
+            for decision in still_open:
+                dispatch.end_case(decision, "cancelled", by)
+            retention.erase(transaction, ids)
+            worker.ledger.note_leftovers(transaction, Leftovers.ANYWHERE)
+    return {"erased": len(found), "inputs": len(stored), "cancelled": len(still_open)}

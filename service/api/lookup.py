@@ -12,16 +12,8 @@ from model_store.inputs import Input, kind
 from model_store.spelling import same
 from service.accounting.decision import Decision
 from service.api.decisions import ConsultationReply, DecisionReply
-from service.api.dependencies import (
-    CurrentDecoder,
-    CurrentDispatcher,
-    CurrentLedger,
-    CurrentModel,
-    Id,
-    StrictBody,
-    Text,
-    Time,
-)
+from service.api.dependencies import CurrentWorker, Id, StrictBody, Text, Time
+from service.api.reviews import Step
 from service.errors import InvalidError, NotFoundError
 from service.ledger import cases, decisions, inputs, search
 from service.scheduling.clock import from_datetime, to_text
@@ -55,13 +47,8 @@ class Page(BaseModel):
     next: str | None = Field(description="Send it as `before` for older decisions; null when there are none.")
 
 
-class CaseAction(BaseModel):
-    at: Time
+class CaseAction(Step):
     expert: str
-    action: cases.ActionKind
-    reviewer: str | None
-    label: str | None
-    note: str | None
 
 
 class Details(LedgerEntry):
@@ -92,13 +79,11 @@ class Filters(StrictBody):
 
 
 @router.get("/decisions")
-def list_decisions(
-    filters: Annotated[Filters, Query()], ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher
-) -> Page:
+def list_decisions(filters: Annotated[Filters, Query()], worker: CurrentWorker) -> Page:
     """Lists decisions, newest first. A page searches 20,000 at most, so a short one may still have a `next`."""
     if filters.since and filters.until and filters.since > filters.until:
         raise InvalidError("`since` must come before `until`")
-    expert = next((name for name in dispatcher.team.everyone if same(name, filters.expert)), filters.expert)
+    expert = next((name for name in worker.team.everyone if same(name, filters.expert)), filters.expert)
     wanted = search.Search(
         since=from_datetime(filters.since) if filters.since else None,
         until=from_datetime(filters.until) if filters.until else None,
@@ -106,15 +91,15 @@ def list_decisions(
         consulted={name: value for name, value in [("expert", expert), ("reviewer", filters.reviewer)] if value},
         **filters.model_dump(include={"reference", "audited", "wrong", "disagreed"}),
     )
-    with ledger.read() as transaction:
+    with worker.ledger.read() as transaction:
         found, older = search.page(transaction, wanted, filters.before, filters.limit)
-    return Page(decisions=[LedgerEntry.model_validate(_entry(each, model.name)) for each in found], next=older)
+    return Page(decisions=[LedgerEntry.model_validate(_entry(each, worker.model.name)) for each in found], next=older)
 
 
 @router.get("/decisions/{id}/details")
-def get_decision_details(id: Id, ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher) -> Details:
+def get_decision_details(id: Id, worker: CurrentWorker) -> Details:
     """Returns the ledger's entry, with what reviewers did, and whether the input is stored."""
-    with ledger.read() as transaction:
+    with worker.ledger.read() as transaction:
         decision, kept = decisions.get(transaction, id), inputs.outline(transaction, id)
         history = [
             done._asdict() | {"at": to_text(done.at), "expert": each.expert}
@@ -122,20 +107,20 @@ def get_decision_details(id: Id, ledger: CurrentLedger, model: CurrentModel, dis
             for done in cases.history(transaction, id, each.step)
         ]
     context = orjson.loads(kept.context) if kept and kept.context else None
-    stored = "kept" if kept else "gone" if dispatcher.needs_input(decision) else "not_kept"
+    stored = "kept" if kept else "gone" if worker.dispatcher.needs_input(decision) else "not_kept"
     return Details.model_validate(
-        _entry(decision, model.name) | {"input": stored, "context": context, "history": history}
+        _entry(decision, worker.model.name) | {"input": stored, "context": context, "history": history}
     )
 
 
 @router.get(
     "/decisions/{id}/input", responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}}, response_model=None
 )
-async def get_decision_input(id: Id, ledger: CurrentLedger, decoder: CurrentDecoder) -> Response:
+async def get_decision_input(id: Id, worker: CurrentWorker) -> Response:
     """Returns an upright PNG or JPEG, or else the JSON that /predict takes, with scores hidden from reviewers."""
 
     def read() -> Input:
-        with ledger.read() as transaction:
+        with worker.ledger.read() as transaction:
             stored = inputs.get(transaction, id)
         if stored is None:
             raise NotFoundError("no input is stored under this id")
@@ -145,7 +130,7 @@ async def get_decision_input(id: Id, ledger: CurrentLedger, decoder: CurrentDeco
         body = stored.kind.as_request(stored.raw)
         return body if body.media_type == "application/json" else stored.kind.for_reviewer(stored.raw)
 
-    body = await decoder.shown(read, show)
+    body = await worker.decoder.shown(read, show)
     return Response(body.content, media_type=body.media_type, headers={"Cache-Control": "no-store"})
 
 

@@ -14,14 +14,7 @@ from model_store.manifest import FittedExpert, FittedRows, HeldOut, Precision
 from model_store.rule.costs import CostTable
 from model_store.spelling import fold
 from service.api.decisions import ExpertName
-from service.api.dependencies import (
-    CurrentDispatcher,
-    CurrentExperts,
-    CurrentLedger,
-    CurrentModel,
-    CurrentScrapes,
-    Stopping,
-)
+from service.api.dependencies import CurrentWorker
 from service.errors import UnavailableError
 from service.experts import warnings
 from service.ledger import policies
@@ -58,11 +51,11 @@ class Health(BaseModel):
 
 
 @router.get("/model")
-async def get_model(model: CurrentModel, experts: CurrentExperts, dispatcher: CurrentDispatcher) -> ModelReply:
-    """The bundle that is served, the device that it runs on, and the expert."""
-    bundle, runtime = model.bundle, model.scorer.runtime
-    leeway = model.leeway(Interface.of(bundle.manifest))
-    members = dispatcher.team.members
+async def get_model(worker: CurrentWorker) -> ModelReply:
+    """Returns the bundle that is served, the device that it runs on, and the expert."""
+    bundle, runtime = worker.model.bundle, worker.model.scorer.runtime
+    leeway = worker.model.leeway(Interface.of(bundle.manifest))
+    first = worker.team.members[0]
     return ModelReply(
         **{
             field: value
@@ -76,38 +69,36 @@ async def get_model(model: CurrentModel, experts: CurrentExperts, dispatcher: Cu
         device=runtime.device,
         device_reason=runtime.device_reason,
         fitted_expert=bundle.manifest.expert,
-        expert=ExpertName(kind=members[0].kind, name=members[0].shown_name),
-        experts={name: each.kind for name, each in dispatcher.team.everyone.items()},
+        expert=ExpertName(kind=first.kind, name=first.shown_name),
+        experts={name: each.kind for name, each in worker.team.everyone.items()},
         channels=bundle.manifest.experts,
-        warnings=warnings(model, experts),
+        warnings=warnings(worker.model, worker.experts),
     )
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def get_metrics(scrapes: CurrentScrapes) -> Response:
+async def get_metrics(worker: CurrentWorker) -> Response:
     """Returns the metrics for Prometheus. Counters cover every worker."""
-    return Response(await scrapes.exposition(), media_type=CONTENT_TYPE_LATEST)
+    return Response(await worker.scrapes.exposition(), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/healthz")
 async def alive() -> Health:
-    """200 while the process serves requests."""
+    """Replies 200 while the process serves requests."""
     return Health()
 
 
 @router.get("/readyz")
-async def ready(
-    ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher, stopping: Stopping
-) -> Health:
-    """200 when a prediction would succeed; else 503, with the cause."""
-    if stopping.is_set():
+async def ready(worker: CurrentWorker) -> Health:
+    """Replies 200 when a prediction would succeed; else 503, with the cause."""
+    if worker.stopping.is_set():
         raise UnavailableError("the service is stopping")
-    await model.check()
+    await worker.model.check()
 
     def check() -> None:
-        ledger.check()
-        with ledger.read() as transaction:
-            dispatcher.usable_ranker(model.bundle.version, policies.current(transaction).policy)
+        worker.ledger.check()
+        with worker.ledger.read() as transaction:
+            worker.dispatcher.usable_ranker(worker.model.bundle.version, policies.current(transaction).policy)
 
     await asyncio.to_thread(check)
     return Health()

@@ -1,4 +1,4 @@
-"""Reading, trying out and changing the policy."""
+"""The routes that read, try out and change the policy."""
 
 from typing import Annotated, Any
 
@@ -8,14 +8,7 @@ from pydantic import BaseModel, Field, field_validator
 from model_store.rule.costs import CostsError, CostTable, checked_costs, cost_matrix, named_classes
 from model_store.spelling import fold
 from service.api.callers import Caller
-from service.api.dependencies import (
-    CurrentCaller,
-    CurrentDispatcher,
-    CurrentLedger,
-    StrictBody,
-    Text,
-    Time,
-)
+from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text, Time
 from service.errors import ConflictError, InvalidError
 from service.experts.dispatcher import Dispatcher
 from service.ledger import Transaction, caps, decisions, policies
@@ -100,71 +93,63 @@ class Rollback(StrictBody):
 class Preview(BaseModel):
     requests: int = Field(description="The recent decisions that were replayed.")
     since: Time = None
-    current: preview.Effect | None = None
-    proposed: preview.Effect | None = None
+    current: preview.PolicyEffect | None = None
+    proposed: preview.PolicyEffect | None = None
     curve: list[preview.CurvePoint] = []
     holds: list[Hold] = Field([], description="The proposed policy's caps that would hold deferrals back at once.")
 
 
 @router.get("")
-def get_policy(ledger: CurrentLedger) -> PolicyReply:
-    """The policy in force."""
-    with ledger.read() as transaction:
+def get_policy(worker: CurrentWorker) -> PolicyReply:
+    """Returns the policy in force."""
+    with worker.ledger.read() as transaction:
         return PolicyReply.of(policies.current(transaction))
 
 
 @router.patch("")
 def change_policy(
-    change: PolicyChange,
-    ledger: CurrentLedger,
-    dispatcher: CurrentDispatcher,
-    caller: CurrentCaller,
-    if_version: IfVersion = None,
+    change: PolicyChange, worker: CurrentWorker, caller: CurrentCaller, if_version: IfVersion = None
 ) -> PolicyReply:
     """Changes the policy.
 
     Every decision made after the reply follows it, on every worker, and it survives a restart.
     """
-    with ledger.write(alone=True) as transaction:
+    with worker.ledger.write(alone=True) as transaction:
         current = _to_replace(transaction, if_version)
-        policy = change.applied_to(current, dispatcher.team)
-        _check(policy, change, current, dispatcher)
+        policy = change.applied_to(current, worker.team)
+        _check(policy, change, current, worker.dispatcher)
         return _put_in_force(transaction, policy, caller)
 
 
 @router.get("/history")
-def get_policy_history(ledger: CurrentLedger, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> list[PolicyReply]:
-    """Every version of the policy, newest first."""
-    with ledger.read() as transaction:
+def get_policy_history(worker: CurrentWorker, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> list[PolicyReply]:
+    """Returns every version of the policy, newest first."""
+    with worker.ledger.read() as transaction:
         return [PolicyReply.of(stored) for stored in policies.history(transaction, limit)]
 
 
 @router.post("/rollback")
 def roll_back_policy(
-    body: Rollback,
-    ledger: CurrentLedger,
-    dispatcher: CurrentDispatcher,
-    caller: CurrentCaller,
-    if_version: IfVersion = None,
+    body: Rollback, worker: CurrentWorker, caller: CurrentCaller, if_version: IfVersion = None
 ) -> PolicyReply:
     """Puts an earlier version's values in force, as a new version."""
-    with ledger.write(alone=True) as transaction:
+    with worker.ledger.write(alone=True) as transaction:
         earlier, current = policies.get(transaction, body.version).policy, _to_replace(transaction, if_version)
-        _check(earlier, earlier, current, dispatcher)
+        _check(earlier, earlier, current, worker.dispatcher)
         return _put_in_force(transaction, earlier, caller)
 
 
 @router.post("/preview")
-def preview_policy(change: PolicyChange, ledger: CurrentLedger, dispatcher: CurrentDispatcher) -> Preview:
-    """What the policy would do, with and without this change, if recent traffic came again. It changes nothing."""
-    team = dispatcher.team
-    with ledger.read() as transaction:
+def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
+    """Replays recent traffic under the policy, with and without this change. It changes nothing."""
+    team = worker.team
+    with worker.ledger.read() as transaction:
         current = policies.current(transaction).policy
         proposed = change.applied_to(current, team)
-        _check(proposed, change, current, dispatcher)
+        _check(proposed, change, current, worker.dispatcher)
         recent = decisions.recent(transaction, preview.PREVIEW_ROWS)
         capacities = [caps.capacity(transaction, policy, team) for policy in (current, proposed)]
-        traffic = list(preview.replayable(recent, dispatcher.ranker, (current, proposed)))
+        traffic = list(preview.replayable(recent, worker.dispatcher.ranker, (current, proposed)))
         closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
     held = holds(capacities[1], proposed, transaction.now)
     if not traffic:

@@ -19,6 +19,7 @@ from service.monitoring import metrics
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
+OPEN_INFERENCE = "/v2"
 
 
 class Problem(BaseModel):
@@ -55,15 +56,20 @@ def log_if_unforeseen(error: Exception) -> None:
         log.error("a prediction failed", exc_info=error)
 
 
-def response(error: Exception) -> Response:
+def response(error: Exception, path: str = "") -> Response:
+    """Returns the reply to a request for `path` that failed."""
     problem = document(error)
     headers = error.headers if isinstance(error, RequestError | HTTPException) else None
-    return Response(orjson.dumps(problem), problem["status"], headers, MEDIA_TYPE)
+    if not path.startswith(OPEN_INFERENCE):
+        return Response(orjson.dumps(problem), problem["status"], headers, MEDIA_TYPE)
+    # That protocol's clients want plain JSON, with a field `error`.
+    content = orjson.dumps({"error": problem["detail"]} | problem)
+    return Response(content, problem["status"], headers, "application/json")
 
 
 def install(app: FastAPI) -> None:
-    async def handle(_request: Request, error: Exception) -> Response:
-        return response(error)
+    async def handle(request: Request, error: Exception) -> Response:
+        return response(error, request.scope["path"])
 
     for kind in (DeferralError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, handle)

@@ -6,22 +6,13 @@ import orjson
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, StringConstraints
 
-from model_store.inputs import Input
+from model_store.inputs import Input, RowSpec
+from model_store.remote.prompt import ClassNote
 from model_store.spelling import same
 from service.api.callers import Caller
-from service.api.dependencies import (
-    CurrentCaller,
-    CurrentDecoder,
-    CurrentLedger,
-    CurrentModel,
-    CurrentReviews,
-    Id,
-    Label,
-    StrictBody,
-    Text,
-    Time,
-)
+from service.api.dependencies import CurrentCaller, CurrentWorker, Id, Label, StrictBody, Text, Time
 from service.errors import ForbiddenError, InvalidError, NotFoundError
+from service.experts.queue import QueueExpert
 from service.ledger import cases, inputs
 from service.review.leases import EndedCase, PresentedLease
 from service.scheduling.clock import to_text
@@ -66,18 +57,21 @@ class ClaimReply(BaseModel):
     classes: tuple[str, ...] = Field(description="Of the version that made the case. Offer the queue's too.")
 
 
-class LeaseRequest(StrictBody):
+class LeaseRequest(StrictBody, title="Leased"):
+    __qualname__ = "Leased"  # Its name in the OpenAPI document, which generated clients use.
     lease: Text
 
     def presented(self, case_id: str, caller: Caller) -> PresentedLease:
         return PresentedLease(case_id, self.lease, caller.name)
 
 
-class NoteRequest(LeaseRequest):
+class NoteRequest(LeaseRequest, title="Noted"):
+    __qualname__ = "Noted"
     note: Note | None = Field(None, description="For operators, in the case's history.", examples=[None])
 
 
-class AnswerRequest(NoteRequest):
+class AnswerRequest(NoteRequest, title="Answer"):
+    __qualname__ = "Answer"
     label: Label
 
 
@@ -115,6 +109,17 @@ class Step(BaseModel):
     note: str | None
 
 
+class TeamGuide(BaseModel):
+    expert: str
+    instructions: str
+    classes: dict[str, ClassNote] = Field(description="Those that the experts file describes.")
+
+
+class GuideReply(BaseModel):
+    teams: list[TeamGuide] = Field(description="Those of the service's queues whose cases this caller may claim.")
+    features: list[str] = Field(description="In the served bundle's order. Empty unless it takes rows.")
+
+
 def _team(caller: Caller, asked_for: str | None) -> str | None:
     if caller.expert and asked_for and not same(caller.expert, asked_for):
         raise ForbiddenError(f"this key is for the team {caller.expert!r}")
@@ -123,31 +128,39 @@ def _team(caller: Caller, asked_for: str | None) -> str | None:
 
 @router.get("/queue")
 def get_queue(
-    model: CurrentModel,
-    reviews: CurrentReviews,
-    caller: CurrentCaller,
-    reviewer: Text | None = None,
-    expert: Text | None = None,
+    worker: CurrentWorker, caller: CurrentCaller, reviewer: Text | None = None, expert: Text | None = None
 ) -> QueueReply:
     """Returns the classes to choose from, and whether the queue is empty or its cases are all taken."""
     return QueueReply(
-        model=model.name,
-        classes=model.bundle.manifest.classes,
-        lease_seconds=reviews.lease_seconds,
-        experts=[name for name in reviews.queues if caller.expert is None or same(name, caller.expert)],
-        **reviews.state(_team(caller, expert), caller.name or reviewer)._asdict(),
+        model=worker.model.name,
+        classes=worker.model.bundle.manifest.classes,
+        lease_seconds=worker.reviews.lease_seconds,
+        experts=[name for name in worker.reviews.queues if caller.expert is None or same(name, caller.expert)],
+        **worker.reviews.state(_team(caller, expert), caller.name or reviewer)._asdict(),
+    )
+
+
+@router.get("/guide")
+async def get_guide(worker: CurrentWorker, caller: CurrentCaller) -> GuideReply:
+    """Returns the instructions and class descriptions of the experts file. They are plain text."""
+    spec = worker.model.bundle.manifest.input
+    return GuideReply(
+        teams=[
+            TeamGuide(expert=each.listed_as, instructions=each.instructions, classes=each.notes)
+            for each in worker.experts
+            if isinstance(each, QueueExpert) and (caller.expert is None or same(each.listed_as, caller.expert))
+        ],
+        features=[feature.name for feature in spec.features] if isinstance(spec, RowSpec) else [],
     )
 
 
 @router.post("/claim", response_model=ClaimReply, responses={204: {"description": "No case is free."}})
-def claim(
-    model: CurrentModel, reviews: CurrentReviews, caller: CurrentCaller, body: ClaimRequest | None = None
-) -> ClaimReply | Response:
+def claim(worker: CurrentWorker, caller: CurrentCaller, body: ClaimRequest | None = None) -> ClaimReply | Response:
     """Takes the next free case, until its lease runs out. Nobody gets an input that they have already answered."""
     body = body or ClaimRequest.model_validate({})
     if (reviewer := caller.name or body.reviewer) is None:
         raise InvalidError('the service has no API keys, so give your name: {"reviewer": "…"}')
-    taken = reviews.claim(reviewer, expert=_team(caller, body.expert), only=body.id, skipped=body.skipped)
+    taken = worker.reviews.claim(reviewer, expert=_team(caller, body.expert), only=body.id, skipped=body.skipped)
     if taken is None:
         return Response(status_code=204)
     return ClaimReply(
@@ -160,16 +173,16 @@ def claim(
         input_url=f"/reviews/{taken.case.id}/input",
         context=orjson.loads(taken.input.context or b"null"),
         model_label=taken.model_label,
-        classes=model.classes_of(taken.model_version),
+        classes=worker.model.classes_of(taken.model_version),
     )
 
 
 @router.get("/{id}/input", responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}}, response_model=None)
-async def get_input(id: Id, ledger: CurrentLedger, decoder: CurrentDecoder, caller: CurrentCaller) -> Response:
+async def get_input(id: Id, worker: CurrentWorker, caller: CurrentCaller) -> Response:
     """Returns the input of a case that the caller has leased: an upright PNG or JPEG, `features` or `text`."""
 
     def read() -> Input:
-        with ledger.read() as transaction:
+        with worker.ledger.read() as transaction:
             theirs = caller.role == "admin" or any(
                 each.reviewer == caller.name
                 for each in cases.leases_of(transaction, cases.of_decision(transaction, id))
@@ -179,49 +192,49 @@ async def get_input(id: Id, ledger: CurrentLedger, decoder: CurrentDecoder, call
             raise NotFoundError("no input of yours is stored under this id")
         return stored
 
-    content, media_type = await decoder.shown(read, Input.for_reviewer)
+    content, media_type = await worker.decoder.shown(read, Input.for_reviewer)
     return Response(content, media_type=media_type, headers={"Cache-Control": "no-store"})
 
 
 @router.post("/{id}/renew")
-def renew(id: Id, body: LeaseRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Renewal:
+def renew(id: Id, body: LeaseRequest, worker: CurrentWorker, caller: CurrentCaller) -> Renewal:
     """Starts the lease's time again."""
-    return Renewal(expires_at=to_text(reviews.renew(body.presented(id, caller))))
+    return Renewal(expires_at=to_text(worker.reviews.renew(body.presented(id, caller))))
 
 
 @router.post("/{id}/release", status_code=204)
-def release(id: Id, body: LeaseRequest, reviews: CurrentReviews, caller: CurrentCaller) -> None:
+def release(id: Id, body: LeaseRequest, worker: CurrentWorker, caller: CurrentCaller) -> None:
     """Hands the case back, for anyone to claim."""
-    reviews.release(body.presented(id, caller))
+    worker.reviews.release(body.presented(id, caller))
 
 
 @router.post("/{id}/skip", status_code=204)
-def skip(id: Id, body: NoteRequest, reviews: CurrentReviews, caller: CurrentCaller) -> None:
+def skip(id: Id, body: NoteRequest, worker: CurrentWorker, caller: CurrentCaller) -> None:
     """Hands the case back, for someone else."""
-    reviews.skip(body.presented(id, caller), body.note or None)
+    worker.reviews.skip(body.presented(id, caller), body.note or None)
 
 
 @router.post("/{id}/answer")
-def answer(id: Id, body: AnswerRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
+def answer(id: Id, body: AnswerRequest, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
     """Ends the case, under any lease that it has had. The first answer counts, and sent again it counts once."""
-    return Ending.of(reviews.answer(body.presented(id, caller), body.label, body.note or None))
+    return Ending.of(worker.reviews.answer(body.presented(id, caller), body.label, body.note or None))
 
 
 @router.post("/{id}/correct")
-def correct(id: Id, body: AnswerRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
+def correct(id: Id, body: AnswerRequest, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
     """Replaces the answer that this lease's reviewer gave. It isn't charged again."""
-    return Ending.of(reviews.correct(body.presented(id, caller), body.label, body.note or None))
+    return Ending.of(worker.reviews.correct(body.presented(id, caller), body.label, body.note or None))
 
 
 @router.post("/{id}/unanswerable")
-def mark_unanswerable(id: Id, body: NoteRequest, reviews: CurrentReviews, caller: CurrentCaller) -> Ending:
+def mark_unanswerable(id: Id, body: NoteRequest, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
     """Ends the case with no answer, so the next best expert is asked, or the model's label stands as a fallback."""
-    return Ending.of(reviews.mark_unanswerable(body.presented(id, caller), body.note or None))
+    return Ending.of(worker.reviews.mark_unanswerable(body.presented(id, caller), body.note or None))
 
 
 @router.get("/{id}/history")
-def get_history(id: Id, ledger: CurrentLedger) -> list[Step]:
+def get_history(id: Id, worker: CurrentWorker) -> list[Step]:
     """Returns what was done to the case, oldest first."""
-    with ledger.read() as transaction:
+    with worker.ledger.read() as transaction:
         steps = cases.history(transaction, cases.of_decision(transaction, id)[0].id)
     return [Step.model_validate(each._asdict() | {"at": to_text(each.at)}) for each in steps]

@@ -1,4 +1,4 @@
-"""Setting and clearing the shadow, and how it compares with the served model."""
+"""The routes that set and clear the shadow, and compare it with the served model."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from model_store.errors import DeferralError
 from service.accounting.shadow import ShadowComparison
-from service.api.dependencies import CurrentCaller, CurrentLedger, CurrentModel, CurrentShadow, StrictBody, Text, Time
+from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text, Time
 from service.errors import InvalidError
 from service.ledger import policies, shadows
 from service.ledger.shadows import ShadowChoice
@@ -41,44 +41,42 @@ class ShadowStats(BaseModel):
 
 
 @router.put("/shadow")
-def set_shadow(
-    body: Candidate, ledger: CurrentLedger, model: CurrentModel, shadow: CurrentShadow, caller: CurrentCaller
-) -> ShadowReply:
+def set_shadow(body: Candidate, worker: CurrentWorker, caller: CurrentCaller) -> ShadowReply:
     """Sets the shadow, in place of any other.
 
     Every worker starts on it within about a second, and it survives a restart.
     """
-    with ledger.read() as transaction:
+    with worker.ledger.read() as transaction:
         policy = policies.current(transaction).policy
     try:
-        candidate = shadow.store.open(body.model)
-        check_candidate(candidate, model.bundle, shadow.experts, policy)
+        candidate = worker.shadow.store.open(body.model)
+        check_candidate(candidate, worker.model.bundle, worker.shadow.experts, policy)
     except (DeferralError, OSError) as error:
         raise InvalidError(str(error)) from error
-    if candidate.reference == model.bundle.reference:
+    if candidate.reference == worker.model.bundle.reference:
         raise InvalidError(f"{candidate.reference} is the served model; name another, as NAME@VERSION")
-    with ledger.write(alone=True) as transaction:
+    with worker.ledger.write(alone=True) as transaction:
         choice = shadows.choose(transaction, candidate.reference, caller.name or "anonymous")
-    shadow.follow(choice)
-    return _reply(choice, model.bundle.reference)
+    worker.shadow.follow(choice)
+    return _reply(choice, worker.model.bundle.reference)
 
 
 @router.delete("/shadow", status_code=204)
-def clear_shadow(ledger: CurrentLedger, shadow: CurrentShadow, _no_fields: NoFields | None = None) -> None:
+def clear_shadow(worker: CurrentWorker, _no_fields: NoFields | None = None) -> None:
     """Clears the shadow. Its figures stay until another is set."""
-    with ledger.write(alone=True) as transaction:
+    with worker.ledger.write(alone=True) as transaction:
         choice = shadows.clear(transaction)
-    shadow.follow(choice)
+    worker.shadow.follow(choice)
 
 
 @router.get("/stats/shadow")
-def get_shadow_stats(ledger: CurrentLedger, model: CurrentModel) -> ShadowStats:
-    """The shadow and the served model on the same requests, since it was set."""
-    with ledger.read() as transaction:
+def get_shadow_stats(worker: CurrentWorker) -> ShadowStats:
+    """Compares the shadow with the served model on the same requests, since it was set."""
+    with worker.ledger.read() as transaction:
         if (choice := shadows.newest(transaction)) is None:
             return ShadowStats(shadow=None, comparisons=[])
         comparisons = shadows.comparisons(transaction, choice)
-    return ShadowStats(shadow=_reply(choice, model.bundle.reference), comparisons=comparisons)
+    return ShadowStats(shadow=_reply(choice, worker.model.bundle.reference), comparisons=comparisons)
 
 
 def _reply(choice: ShadowChoice, served: str) -> ShadowReply:

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from service.accounting.breakdown import Breakdown, breakdown
 from service.accounting.stats import ExpertFigures, Figures, expected_system_cost, expert_figures, figures
 from service.accounting.totals import ExpertTotals
-from service.api.dependencies import CurrentDispatcher, CurrentLedger, CurrentModel, Time
+from service.api.dependencies import CurrentWorker, Time
 from service.errors import InvalidError
 from service.ledger import policies, search, totals
 from service.ledger.totals import ALL_TIME, Window
@@ -91,14 +91,12 @@ RequestedWindow = Annotated[Window, Depends(_window)]
 
 
 @router.get("")
-def get_stats(
-    ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher, window: RequestedWindow
-) -> Stats:
+def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
     """Returns the figures for the decisions made in the window: all together, by model version and by expert."""
-    with ledger.read() as transaction:
-        dearest = dearest_mistake(policies.current(transaction).policy, model.bundle.manifest.classes)
+    with worker.ledger.read() as transaction:
+        dearest = dearest_mistake(policies.current(transaction).policy, worker.model.bundle.manifest.classes)
         overall = figures(totals.overall(transaction, window), totals.evidence(transaction, window), dearest)
-        by_expert = dict.fromkeys(dispatcher.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
+        by_expert = dict.fromkeys(worker.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
         versions = [
             VersionFigures(
                 version=version, **dict(figures(sums, totals.evidence(transaction, window, version), dearest))
@@ -115,9 +113,9 @@ def get_stats(
 
 
 @router.get("/series")
-def get_series(ledger: CurrentLedger, window: RequestedWindow) -> Series:
+def get_series(worker: CurrentWorker, window: RequestedWindow) -> Series:
     """Returns the totals by minute for up to six hours, else by hour. Steps with no traffic are left out."""
-    with ledger.read() as transaction:
+    with worker.ledger.read() as transaction:
         by_hour = totals.by_step(transaction, window, HOUR)
         short = min(window.until, transaction.now) - max(window.since, min(by_hour, default=0)) <= _LONGEST_BY_MINUTE
         steps = totals.by_step(transaction, window, MINUTE) if short else by_hour
@@ -135,21 +133,21 @@ def get_series(ledger: CurrentLedger, window: RequestedWindow) -> Series:
 
 
 @router.get("/breakdown")
-def get_breakdown(ledger: CurrentLedger, model: CurrentModel, window: RequestedWindow) -> Breakdown:
+def get_breakdown(worker: CurrentWorker, window: RequestedWindow) -> Breakdown:
     """Returns accuracy by class and by reviewer, and the commonest confusions.
 
     It reads the window's latest 20,000 decisions with truth, and its latest 20,000 consultations.
     """
-    with ledger.read() as transaction:
+    with worker.ledger.read() as transaction:
         truths = search.sample_with_truth(transaction, window)
         answered = search.sample_with_answers(transaction, window)
-    return breakdown(truths, answered, model.bundle.manifest.classes)
+    return breakdown(truths, answered, worker.model.bundle.manifest.classes)
 
 
 @router.get("/now")
-def get_now(ledger: CurrentLedger, model: CurrentModel, dispatcher: CurrentDispatcher) -> Now:
+def get_now(worker: CurrentWorker) -> Now:
     """Returns the threshold, budget, queue, latency and drift. "Recent" means the last 1,000 decisions."""
-    with ledger.read() as transaction:
-        now = status(transaction, model.bundle, dispatcher.team)
+    with worker.ledger.read() as transaction:
+        now = status(transaction, worker.model.bundle, worker.team)
     p50, p99 = metrics.request_seconds_at(0.5, 0.99)
     return Now(**dict(now), latency=Latency(p50_seconds=p50, p99_seconds=p99))

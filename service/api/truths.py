@@ -1,21 +1,25 @@
-"""POST /decisions/truth: what was really right, for many decisions at once."""
+"""The routes that record what was really right, for one decision or for many at once."""
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, StrictInt, model_validator
 
+from model_store.spelling import same
 from service.accounting.decision import Decision
 from service.api import problems
 from service.api.callers import Caller
-from service.api.decisions import TRUTH_THREADS, Truth, may_see, with_truth
-from service.api.dependencies import CurrentCaller, CurrentDispatcher, CurrentLedger, StrictBody, Text
+from service.api.decisions import DecisionReply, may_see, reply
+from service.api.dependencies import Components, CurrentCaller, CurrentWorker, Id, Label, StrictBody, Text
 from service.errors import ConflictError, InvalidError, NotFoundError, RequestError
 from service.experts.dispatch import Dispatch
-from service.experts.dispatcher import Dispatcher
-from service.ledger import Ledger, Transaction, decisions, search
+from service.ledger import Transaction, decisions, search
+from service.scheduling.batching import unwrap
 
 router = APIRouter(tags=["decisions"])
 
@@ -23,6 +27,13 @@ _MOST_ENTRIES = 1000
 _MOST_SHARING = 20
 # Entries to a transaction, so that other requests get their turn in between.
 _CHUNK = 50
+# Fewer than the database's connections, so that a stream of truth leaves some for reviewers and experts.
+_THREADS = ThreadPoolExecutor(2)
+
+
+class Truth(StrictBody):
+    label: Label
+    final_label: Label | None = Field(None, description="Under --expert none: the answer of the caller's own expert.")
 
 
 class Entry(Truth):
@@ -54,33 +65,37 @@ class _ResolvedEntry(NamedTuple):
     final: str | None
 
 
+@router.put("/decisions/{id}/truth", response_model=DecisionReply)
+async def put_truth(id: Id, body: Truth, worker: CurrentWorker, caller: CurrentCaller) -> Response:
+    """Says what was really right. Sending another replaces it."""
+    entry = Entry.model_construct(id=id, **dict(body))
+    (saved,) = await asyncio.wrap_future(_THREADS.submit(_record, [entry], worker, caller))
+    return reply(worker.model.name, unwrap(saved)[0])
+
+
 @router.post("/decisions/truth")
-async def post_truths(
-    body: Truths, ledger: CurrentLedger, dispatcher: CurrentDispatcher, caller: CurrentCaller
-) -> TruthsReply:
+async def post_truths(body: Truths, worker: CurrentWorker, caller: CurrentCaller) -> TruthsReply:
     """Records many truths, and returns each entry's decisions or problem, in order. One that is bad fails alone."""
     results: list[Recorded | problems.Problem] = []
     for start in range(0, len(body.truths), _CHUNK):
         chunk = body.truths[start : start + _CHUNK]
-        ended = await asyncio.get_running_loop().run_in_executor(
-            TRUTH_THREADS, _record, chunk, ledger, dispatcher, caller
-        )
-        results += [
-            each if isinstance(each, Recorded) else problems.Problem(**problems.document(each)) for each in ended
-        ]
+        for saved in await asyncio.wrap_future(_THREADS.submit(_record, chunk, worker, caller)):
+            if isinstance(saved, RequestError):
+                results.append(problems.Problem(**problems.document(saved)))
+            else:
+                results.append(Recorded(ids=[each.id for each in saved]))
     return TruthsReply(results=results)
 
 
-def _record(
-    entries: Sequence[Entry], ledger: Ledger, dispatcher: Dispatcher, caller: Caller
-) -> list[Recorded | RequestError]:
-    with ledger.read() as transaction:
+def _record(entries: Sequence[Entry], worker: Components, caller: Caller) -> list[list[Decision] | RequestError]:
+    """Records some truths in one transaction, and returns each entry's decisions or error."""
+    with worker.ledger.read() as transaction:
         matches = [_ids(transaction, entry, caller) for entry in entries]
-    found = [_resolve_labels(entry, ids, ledger, dispatcher) for entry, ids in zip(entries, matches, strict=True)]
-    with ledger.write() as transaction:
+    found = [_resolve_labels(entry, ids, worker) for entry, ids in zip(entries, matches, strict=True)]
+    with worker.ledger.write() as transaction:
         wanted = [decision_id for each in found if isinstance(each, _ResolvedEntry) for decision_id in each.ids]
         latest = {each.id: each for each in decisions.get_many(transaction, wanted) if may_see(caller, each)}
-        dispatch = Dispatch(dispatcher, transaction)
+        dispatch = Dispatch(worker.dispatcher, transaction)
         return [_save(dispatch, latest, each) if isinstance(each, _ResolvedEntry) else each for each in found]
 
 
@@ -96,25 +111,33 @@ def _ids(transaction: Transaction, entry: Entry, caller: Caller) -> list[str] | 
     return list(clients) or NotFoundError("there is no decision with this reference")
 
 
-def _resolve_labels(
-    entry: Entry, ids: list[str] | RequestError, ledger: Ledger, dispatcher: Dispatcher
-) -> _ResolvedEntry | RequestError:
+def _resolve_labels(entry: Entry, ids: list[str] | RequestError, worker: Components) -> _ResolvedEntry | RequestError:
     if isinstance(ids, RequestError):
         return ids
+    resolve = partial(worker.dispatcher.resolve_label, worker.ledger, ids[-1])
     try:
-        final = None if entry.final_label is None else dispatcher.resolve_label(ledger, ids[-1], entry.final_label)
-        return _ResolvedEntry(ids, dispatcher.resolve_label(ledger, ids[-1], entry.label), final)
+        truth = resolve(entry.label)
+        return _ResolvedEntry(ids, truth, None if entry.final_label is None else resolve(entry.final_label))
     except InvalidError as error:
         return error
 
 
-def _save(dispatch: Dispatch, latest: dict[str, Decision], found: _ResolvedEntry) -> Recorded | RequestError:
+def _save(dispatch: Dispatch, latest: dict[str, Decision], found: _ResolvedEntry) -> list[Decision] | RequestError:
     """Saves all of an entry's decisions, or none. It updates `latest`, since a later entry may name them again."""
     try:
-        changed = [with_truth(latest[each], found.truth, found.final) for each in found.ids if each in latest]
+        changed = [_with_truth(latest[each], found.truth, found.final) for each in found.ids if each in latest]
     except InvalidError as error:
         return error
     for after in changed:
         if after != latest[after.id]:
             latest[after.id] = dispatch.save(latest[after.id], after)
-    return Recorded(ids=[each.id for each in changed]) if changed else NotFoundError(decisions.NOT_FOUND)
+    return [latest[each.id] for each in changed] or NotFoundError(decisions.NOT_FOUND)
+
+
+def _with_truth(decision: Decision, truth: str, final: str | None) -> Decision:
+    after = replace(decision, truth=truth)
+    if final is not None and decision.is_left_to_caller:
+        return after.with_step(-1, label=final)
+    if final is not None and not same(final, decision.label):
+        raise InvalidError("final_label is for a deferral that the caller's own expert answered")
+    return after

@@ -1,11 +1,11 @@
 """The metrics that describe the shared database. Every replica reports the same, so aggregate them with max."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from model_store.bundle import Bundle
-from service.accounting.accuracy import Estimate
+from service.accounting.accuracy import IntervalEstimate
 from service.accounting.stats import expert_figures, figures
 from service.accounting.totals import ExpertTotals
 from service.errors import NewerPolicyError
@@ -64,45 +64,36 @@ def _status(transaction: Transaction, bundle: Bundle, current: PolicyVersion, no
             yield GaugeMetricFamily(f"deferral_{name}", description, value)
 
 
+def _expert_readings(expert: ExpertStatus) -> Iterator[tuple[str, str, float]]:
+    yield "c0", "What a consultation of this expert costs.", expert.c0
+    yield "price", "The same in money.", expert.price
+    yield "paused", "1 while it is paused.", int(expert.paused)
+    if expert.budget:
+        yield "budget_count", "Its own cap in this period.", expert.budget.count
+        yield "budget_allowed", "What its pace allows by now.", expert.budget.allowed_so_far
+        yield "budget_used", "Charged or open in this period.", expert.budget.used
+    if expert.spend_budget:
+        yield "spend_cap", "Its own cap on money.", expert.spend_budget.amount
+        yield "spend_used", "Spent or committed in this period.", expert.spend_budget.used
+    if expert.queue:
+        yield "queue_pending", "Its open cases.", expert.queue.open
+        yield "queue_oldest_seconds", "The age of the oldest.", expert.queue.oldest_seconds
+
+
 def _by_expert(transaction: Transaction, now: Status) -> Iterator[Metric]:
-    readings: list[tuple[str, str, Callable[[ExpertStatus], float | None]]] = [
-        ("c0", "What a consultation of this expert costs.", lambda each: each.c0),
-        ("price", "The same in money.", lambda each: each.price),
-        ("paused", "1 while it is paused.", lambda each: int(each.paused)),
-        ("budget_count", "Its own cap in this period.", lambda each: each.budget.count if each.budget else None),
-        (
-            "budget_allowed",
-            "What its pace allows by now.",
-            lambda each: each.budget.allowed_so_far if each.budget else None,
-        ),
-        ("budget_used", "Charged or open in this period.", lambda each: each.budget.used if each.budget else None),
-        ("spend_cap", "Its own cap on money.", lambda each: each.spend_budget.amount if each.spend_budget else None),
-        (
-            "spend_used",
-            "Spent or committed in this period.",
-            lambda each: each.spend_budget.used if each.spend_budget else None,
-        ),
-        ("queue_pending", "Its open cases.", lambda each: each.queue.open if each.queue else None),
-        (
-            "queue_oldest_seconds",
-            "The age of the oldest.",
-            lambda each: each.queue.oldest_seconds if each.queue else None,
-        ),
-    ]
-    for name, description, read in readings:
-        gauge = GaugeMetricFamily(f"deferral_expert_{name}", description, labels=["expert"])
-        for expert, each in now.experts.items():
-            if (value := read(each)) is not None:
-                gauge.add_metric([expert], value)
-        if gauge.samples:
-            yield gauge
+    gauges: dict[str, GaugeMetricFamily] = {}
+    for expert, each in now.experts.items():
+        for name, description, value in _expert_readings(each):
+            empty = GaugeMetricFamily(f"deferral_expert_{name}", description, labels=["expert"])
+            gauges.setdefault(name, empty).add_metric([expert], value)
+    yield from gauges.values()
     accuracy = GaugeMetricFamily("deferral_expert_accuracy", "On what it was asked.", labels=["expert", "bound"])
     for expert, its in totals.by_expert(transaction).items():
         _add_bounds(accuracy, [expert], expert_figures(its).accuracy)
     yield accuracy
 
 
-def _add_bounds(gauge: GaugeMetricFamily, labels: list[str], estimate: Estimate | None) -> None:
+def _add_bounds(gauge: GaugeMetricFamily, labels: list[str], estimate: IntervalEstimate | None) -> None:
     for bound in ("value", "low", "high") if estimate else ():
         gauge.add_metric([*labels, bound], getattr(estimate, bound))
 
@@ -145,19 +136,15 @@ def _by_version(transaction: Transaction, dearest: float) -> Iterator[Metric]:
             ("agreement", "on", "How often the model's label equals the expert's. Not accuracy."),
         ]
     )
-
-    def add(gauge: GaugeMetricFamily, version: int, label: str, estimate: Estimate | None) -> None:
-        _add_bounds(gauge, [str(version), label], estimate)
-
     for version, sums in totals.by_version(transaction, totals.ALL_TIME).items():
         its = figures(sums, totals.evidence(transaction, totals.ALL_TIME, version), dearest)
         if its.system_cost.expected is not None:
             cost.add_metric([str(version), "expected", "value"], its.system_cost.expected)
-        add(cost, version, "realized", its.system_cost.realized)
+        _add_bounds(cost, [str(version), "realized"], its.system_cost.realized)
         for of in ("model", "model_on_answered", "expert", "expert_on_deferred"):
-            add(accuracy, version, of, getattr(its.accuracy, of))
-        add(agreement, version, "all", its.agreement.overall)
-        add(agreement, version, "answered", its.agreement.on_answered)
+            _add_bounds(accuracy, [str(version), of], getattr(its.accuracy, of))
+        _add_bounds(agreement, [str(version), "all"], its.agreement.overall)
+        _add_bounds(agreement, [str(version), "answered"], its.agreement.on_answered)
     yield from (cost, accuracy, agreement)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
@@ -105,19 +105,14 @@ def request_seconds_at(*quantiles: float) -> list[float | None]:
     return [float(np.interp(quantile * counts[-1], [0, *counts[:-1]], [0, *_FAST])) for quantile in quantiles]
 
 
-class _Snapshot(Collector):
+class _WithGauges(Collector):
+    """Every worker's counters, followed by some gauges."""
+
     def __init__(self, gauges: Iterable[Metric]) -> None:
         self._gauges = gauges
 
     def collect(self) -> Iterable[Metric]:
-        return self._gauges
-
-
-def _exposition(gauges: Iterable[Metric]) -> bytes:
-    registry = CollectorRegistry()
-    MultiProcessCollector(registry)
-    registry.register(_Snapshot(gauges))
-    return generate_latest(registry)
+        return [*MultiProcessCollector(None).collect(), *self._gauges]
 
 
 class Scrapes:
@@ -135,7 +130,7 @@ class Scrapes:
         done, _ = await asyncio.wait([asyncio.wrap_future(self._reading)], timeout=_GAUGES_SECONDS)
         gauges = done.pop().result() if done else []
         up = GaugeMetricFamily("deferral_database_up", "Whether this replica could read the database.", bool(gauges))
-        return await asyncio.wrap_future(self._threads.submit(_exposition, [*gauges, up]))
+        return await asyncio.wrap_future(self._threads.submit(generate_latest, _WithGauges([*gauges, up])))
 
     def _gauges(self) -> list[Metric]:
         try:

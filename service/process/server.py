@@ -8,6 +8,7 @@ import signal
 import socket
 from contextlib import closing
 from functools import partial
+from ipaddress import ip_address
 from typing import cast
 
 import uvicorn
@@ -15,20 +16,9 @@ import uvicorn
 from service import experts
 from service.process.connections import Connection
 from service.process.start_up import OpenedFiles, open_files, prepare_database, with_worker_count
-from service.process.supervisor import (
-    STOP_SIGNALS,
-    LogLines,
-    ReportReady,
-    is_loopback,
-    is_orphan,
-    listen,
-    supervise,
-    url_of,
-)
+from service.process.supervisor import STOP_SIGNALS, LogLines, ReportReady, is_orphan, listen, supervise
 from service.process.worker import Worker
 from service.settings import Settings
-
-log = logging.getLogger(__name__)
 
 _BROKEN_SECONDS = 5
 # Longer than proxies keep an idle connection, so that none sends a request down one that is just closing.
@@ -92,14 +82,14 @@ def run(settings: Settings) -> None:
     opened, sockets = prepare_service(settings)
     gc.freeze()  # So the collector neither scans what was imported, nor makes each worker copy its pages.
     gc.enable()
-    supervise(partial(_serve, settings, opened), sockets, lambda: log.info("ready on %s", url_of(sockets[0])))
+    supervise(partial(_serve, settings, opened), sockets)
 
 
 def prepare_service(settings: Settings) -> tuple[OpenedFiles, list[socket.socket]]:
     """Readies the database, and returns the opened files and a socket for each worker."""
     opened = open_files(settings)
     sockets = listen(settings.host, settings.port, settings.worker_count)
-    prepare_database(settings, opened, is_loopback(sockets[0]))
+    prepare_database(settings, opened, ip_address(sockets[0].getsockname()[0]).is_loopback)
     return opened, sockets
 
 

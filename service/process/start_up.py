@@ -82,13 +82,13 @@ def prepare_database(settings: Settings, opened: OpenedFiles, on_loopback: bool)
             if flaw := uncounted_spending(policy, Team(tuple(each.member() for each in opened.configs))):
                 raise DeferralError(f"the policy's {flaw}")
             has_keys = bool(keys.every(transaction))
-        if settings.shadow and (has_keys or on_loopback or settings.no_auth):
+        if not (has_keys or on_loopback or settings.no_auth):
+            raise DeferralError(
+                f"with no API keys, anyone who can reach {settings.host} could use and change this service;"
+                " make a key with `deferral keys create NAME --role admin`, or give --no-auth"
+            )
+        if settings.shadow:
             _seed_shadow(ledger, Store(settings.store), settings.shadow, bundle, opened.configs, policy)
-    if not (has_keys or on_loopback or settings.no_auth):
-        raise DeferralError(
-            f"with no API keys, anyone who can reach {settings.host} could use and change this service; make a key with"
-            " `deferral keys create NAME --role admin`, or give --no-auth"
-        )
     _warn_of_overridden_seeds(policy, bundle, opened.configs)
 
 

@@ -2,12 +2,11 @@
 
 Workers are forked after the imports and before any model is loaded, so they start quickly and share memory.
 
-uvicorn's supervisor spawns its workers, so they couldn't share the experts' concurrency. gunicorn exits when a
-replacement can't start or the temporary folder can't be written, drops requests on SIGINT, and is ready before its
-workers are. Neither passes on why a worker failed to start.
+uvicorn's supervisor spawns its workers instead, so they couldn't share the memory that limits an expert's concurrency.
+It and gunicorn both exit when a replacement can't start, and neither passes on why a worker failed to start.
+gunicorn also needs a writable temporary folder, drops requests on SIGINT, and is ready before its workers are.
 """
 
-import ipaddress
 import logging
 import multiprocessing
 import os
@@ -57,16 +56,7 @@ def listen(host: str, port: int, workers: int) -> list[socket.socket]:
         raise DeferralError(f"can't listen on {host} port {port}: {cause}") from error
 
 
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def is_loopback(listener: socket.socket) -> bool:
-    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-
-
-def supervise(serve: Serve, sockets: Sequence[socket.socket], on_ready: Callable[[], None]) -> None:
+def supervise(serve: Serve, sockets: Sequence[socket.socket]) -> None:
     """Runs a worker on each socket, and returns after SIGTERM or SIGINT, once they have all drained."""
     pool = _WorkerPool(serve, sockets)
     try:
@@ -74,7 +64,8 @@ def supervise(serve: Serve, sockets: Sequence[socket.socket], on_ready: Callable
         reports = [pool.await_ready(each) for each in starting]
         for level, line in reports[0]:  # They all say the same.
             log.log(level, line)
-        on_ready()
+        host, port = sockets[0].getsockname()[:2]
+        log.info("ready on http://%s:%d", f"[{host}]" if ":" in host else host, port)
         while True:
             pool.replace_dead()
     except _StopError:

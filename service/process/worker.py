@@ -12,7 +12,6 @@ from model_store.store import Store
 from service.accounting.totals import TotalsDelta
 from service.api.app import create_app
 from service.api.callers import Keyring
-from service.api.dependencies import Components
 from service.api.middleware.access import traced_route
 from service.errors import UnavailableError
 from service.experts.dispatcher import Dispatcher
@@ -63,7 +62,7 @@ class Worker:
         def load(reference: str) -> ServedModel:
             return ServedModel(store, reference, opened.bundles[reference], compute, "expert_score")
 
-        decoder = Decoder(settings.threads, settings.max_waiting, settings.max_wait_seconds)
+        self.decoder = decoder = Decoder(settings.threads, settings.max_waiting, settings.max_wait_seconds)
         resources = ExpertResources(model, decoder, load)
         self.experts = [each.open(resources) for each in opened.configs]
         self._guards = guards = {
@@ -75,48 +74,28 @@ class Worker:
         }
         members = [each.member(expert) for each, expert in zip(opened.configs, self.experts, strict=True)]
         self.team = team_of(members, settings.expert_flags, queue_on_failure=settings.on_expert_failure == "queue")
-        self._dispatcher = dispatcher = Dispatcher(
+        self.dispatcher = dispatcher = Dispatcher(
             model, self.team, sends_webhooks=url is not None, keep_inputs=settings.keep_inputs
         )
         self._followed = [model, *(each for expert in self.experts for each in expert.models)]
 
         self._traces = traces.from_environment()
-        self._long_polls, self._stopping = LongPolls(ledger), asyncio.Event()
-        self._expert_caller = ExpertCaller(guards, ledger, dispatcher, self._long_polls, self._traces)
+        self.long_polls, self.stopping = LongPolls(ledger), asyncio.Event()
+        self._expert_caller = ExpertCaller(guards, ledger, dispatcher, self.long_polls, self._traces)
         admission = Admission(settings.max_waiting, settings.max_wait_seconds, "the model")
-        self._shadow = shadow = Shadow(settings.store, model, self._names, ledger, settings.threads)
-        pipeline = Pipeline(
+        self.shadow = shadow = Shadow(settings.store, model, self._names, ledger, settings.threads)
+        self.pipeline = Pipeline(
             decoder, model, Decider(ledger, dispatcher, guards), self._expert_caller, admission, shadow, self._traces
         )
-        self._pipeline = pipeline
-        reviews = Reviews(
+        self.reviews = Reviews(
             ledger,
             dispatcher,
             lease_seconds=settings.lease_seconds,
             order=settings.queue_order,
             show_model_label=settings.show_model_label,
         )
-        scrapes = metrics.Scrapes(lambda: read_gauges(ledger, model.bundle, self.team))
-        components = Components(
-            ledger,
-            model,
-            self.experts,
-            dispatcher,
-            pipeline,
-            reviews,
-            self._long_polls,
-            self._stopping,
-            shadow,
-            scrapes,
-            decoder,
-        )
-        app = create_app(
-            components,
-            self.keyring,
-            max_body_bytes=settings.max_body_bytes,
-            max_wait_seconds=settings.max_wait_seconds,
-            any_host=settings.no_auth,
-        )
+        self.scrapes = metrics.Scrapes(lambda: read_gauges(ledger, model.bundle, self.team))
+        app = create_app(self, settings)
         self.app = self._traces.around(app, traced_route) if self._traces else app
         metrics.start_at_zero(self.team.everyone)
 
@@ -129,9 +108,9 @@ class Worker:
 
     def stop(self) -> None:
         """Turns the worker unready. Long polls end when it stops listening, since they would hold up the drain."""
-        self._stopping.set()
+        self.stopping.set()
         self._drain_starts_at = time.monotonic() + self._settings.stop_delay_seconds
-        asyncio.get_running_loop().call_later(self._settings.stop_delay_seconds, self._long_polls.close)
+        asyncio.get_running_loop().call_later(self._settings.stop_delay_seconds, self.long_polls.close)
 
     @property
     def broken_seconds(self) -> float:
@@ -149,9 +128,9 @@ class Worker:
             await asyncio.gather(*tasks, return_exceptions=True)
             # One deadline with the requests' own, since whatever stopped us will kill us soon after it.
             deadline = (self._drain_starts_at or time.monotonic()) + self.drain_seconds
-            await self._pipeline.drain(deadline - time.monotonic())
+            await self.pipeline.drain(deadline - time.monotonic())
             await self._expert_caller.close(max(deadline - time.monotonic(), 0))
-            await self._shadow.close()
+            await self.shadow.close()
             if self._webhooks:
                 await self._webhooks.close()
             if self._traces:
@@ -159,7 +138,7 @@ class Worker:
 
     def _jobs(self) -> Iterator[tuple[Callable[[], Awaitable[object]], float]]:
         """Yields each background job, with the seconds between its runs."""
-        yield partial(upkeep.settle_overdue, self.ledger, self._dispatcher, self._expert_caller.resume), 1
+        yield partial(upkeep.settle_overdue, self.ledger, self.dispatcher, self._expert_caller.resume), 1
         if self._guards:
             yield self._expert_caller.keep_holding, 2
         for guard in self._guards.values():
@@ -167,8 +146,8 @@ class Worker:
         for each in self._followed:
             yield partial(asyncio.to_thread, each.refresh), 1
             yield each.check, 1
-        yield partial(asyncio.to_thread, self._shadow.refresh), 1
-        yield self._shadow.step, 0.25
+        yield partial(asyncio.to_thread, self.shadow.refresh), 1
+        yield self.shadow.step, 0.25
         yield partial(asyncio.to_thread, self.ledger.empty_wal), 30  # A reader may have kept a deletion from doing so.
         if self._webhooks:
             yield self._webhooks.deliver_due, 0.25

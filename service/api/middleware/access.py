@@ -95,7 +95,7 @@ class AccessControl:
                 scope["caller"] = await self._keyring.identify(_secret(headers), seconds)
                 self._authorize(scope["caller"], headers, roles)
         except RequestError as error:
-            respond = problems.response(error)
+            respond = problems.response(error, scope["path"])
         await respond(scope, receive, send)
 
     def _authorize(self, caller: Caller, headers: dict[bytes, bytes], roles: set[str]) -> None:

@@ -94,7 +94,7 @@ class BodyLimits:
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         declared = dict(scope["headers"]).get(b"content-length")
         if declared is not None and int(declared) > limit:
-            await problems.response(_too_large(limit))(scope, receive, send)
+            await problems.response(_too_large(limit), scope["path"])(scope, receive, send)
         elif declared is not None and int(declared) <= _UNCOUNTED_BYTES:
             await self._app(scope, receive, send)
         else:

@@ -54,7 +54,7 @@ class KnownParameters:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         error = scope["query_string"] and self._error(scope)
-        await (problems.response(error) if error else self._app)(scope, receive, send)
+        await (problems.response(error, scope["path"]) if error else self._app)(scope, receive, send)
 
     def _error(self, scope: Scope) -> InvalidError | None:
         for method, pattern, route in self._routes:

@@ -7,12 +7,10 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from model_store.inputs import InputKind
 from service.api import operations, problems
-from service.api.dependencies import CurrentCaller, CurrentModel, CurrentPipeline
+from service.api.dependencies import CurrentCaller, CurrentWorker
 from service.api.predict.payloads import MAX_BATCH, Payload, tensor_inputs
 from service.api.predict.routes import IdempotencyKey, PredictOptions, PredictRequest, decide_batch, decisions_response
 from service.api.predict.tensors import HEADER_LENGTH, INPUT, OUTPUTS, InferenceRequest, TensorMetadata
@@ -20,7 +18,6 @@ from service.errors import NotFoundError
 from service.prediction.decide import Outcome
 from service.scheduling.batching import unwrap
 
-PREFIX = "/v2"
 _PLATFORM = "deferral"
 
 
@@ -43,7 +40,7 @@ class ModelMetadata(BaseModel):
 
 
 router = APIRouter(
-    prefix=PREFIX,
+    prefix=problems.OPEN_INFERENCE,
     tags=["open inference protocol"],
     responses={
         status: each | {"content": {"application/json": {"schema": Refusal.model_json_schema()}}}
@@ -52,42 +49,14 @@ router = APIRouter(
 )
 
 
-class InferenceErrors:
-    """ASGI middleware that gives each problem under /v2 the field `error` and the media type that its clients want."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, _rewording(send) if scope["path"].startswith(PREFIX) else send)
+async def _check_name(name: str, worker: CurrentWorker) -> None:
+    if name != worker.model.name:
+        raise NotFoundError(f"there is no such model: this service's is {worker.model.name!r}")
 
 
-def _rewording(send: Send) -> Send:
-    held: list[Message] = []
-
-    async def reworded(message: Message) -> None:
-        if held:
-            problem = orjson.loads(message["body"])
-            message["body"] = orjson.dumps({"error": problem["detail"]} | problem)
-            headers = {"content-type": "application/json", "content-length": str(len(message["body"]))}
-            MutableHeaders(scope=held[0]).update(headers)
-            await send(held.pop())
-        elif (b"content-type", problems.MEDIA_TYPE.encode()) in message.get("headers", ()):
-            held.append(message)
-            return
-        await send(message)
-
-    return reworded
-
-
-async def _check_name(name: str, model: CurrentModel) -> None:
-    if name != model.name:
-        raise NotFoundError(f"there is no such model: this service's is {model.name!r}")
-
-
-async def _check_version(version: str, model: CurrentModel) -> None:
-    if version != str(model.bundle.version):
-        raise NotFoundError(f"only version {model.bundle.version} is served; leave it out to follow promotions")
+async def _check_version(version: str, worker: CurrentWorker) -> None:
+    if version != str(worker.model.bundle.version):
+        raise NotFoundError(f"only version {worker.model.bundle.version} is served; leave it out to follow promotions")
 
 
 def _model_route(method: str, path: str, *checks: Any, **options: Any) -> Callable[[Any], Any]:
@@ -127,16 +96,16 @@ async def server_ready() -> dict[str, bool]:
 
 
 @_model_route("GET", "/ready", Depends(operations.ready))
-async def model_ready(model: CurrentModel) -> dict[str, str | bool]:
+async def model_ready(worker: CurrentWorker) -> dict[str, str | bool]:
     """Replies as /readyz does."""
-    return {"name": model.name, "ready": True}
+    return {"name": worker.model.name, "ready": True}
 
 
 @_model_route("GET", "")
-async def get_model_metadata(model: CurrentModel) -> ModelMetadata:
+async def get_model_metadata(worker: CurrentWorker) -> ModelMetadata:
     return ModelMetadata(
-        name=model.name,
-        versions=[str(model.bundle.version)],
+        name=worker.model.name,
+        versions=[str(worker.model.bundle.version)],
         platform=_PLATFORM,
         inputs=[TensorMetadata(name=INPUT, datatype="BYTES")],
         outputs=[TensorMetadata(name=name, datatype=datatype) for name, (datatype, _) in OUTPUTS.items()],
@@ -145,7 +114,7 @@ async def get_model_metadata(model: CurrentModel) -> ModelMetadata:
 
 @_model_route("GET", "/config")
 async def get_model_config(metadata: Annotated[ModelMetadata, Depends(get_model_metadata)]) -> dict[str, Any]:
-    """The metadata in Triton's own form, which many of its clients read first."""
+    """Returns the metadata in Triton's own form, which many of its clients read first."""
 
     def listed(tensors: list[TensorMetadata]) -> list[dict[str, Any]]:
         types = {"BYTES": "TYPE_STRING", "FP64": "TYPE_FP64"}
@@ -167,13 +136,13 @@ _BODY = {
 @_model_route("POST", "/infer", responses={200: {"content": _MESSAGES}}, openapi_extra={"requestBody": _BODY})
 async def infer(
     request: Request,
-    pipeline: CurrentPipeline,
+    worker: CurrentWorker,
     caller: CurrentCaller,
     options: Annotated[PredictOptions, Query()],
     idempotency_key: IdempotencyKey = None,
     header_length: Annotated[int | None, Header(alias=HEADER_LENGTH, ge=0)] = None,
 ) -> Response:
-    """A decision for each element. One that is bad fails alone, with its cause in `error`, unless they all fail."""
+    """Decides each element. One that is bad fails alone, with its cause in `error`, unless they all fail."""
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "a compressed request isn't taken: send it with no Content-Encoding")
     parsed: list[InferenceRequest] = []
@@ -183,7 +152,7 @@ async def infer(
         return tensor_inputs(kind, asked.elements, asked.parameters)
 
     predict_request = PredictRequest("", await request.body(), caller, options, idempotency_key)
-    results, name = await decide_batch(pipeline, predict_request, parse), pipeline.model.name
+    results, name = await decide_batch(worker.pipeline, predict_request, parse), worker.pipeline.model.name
     if not (outcomes := [each for each in results if isinstance(each, Outcome)]):
         unwrap(results[0])
     documents = [_document(each, name) for each in results]

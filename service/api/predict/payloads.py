@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 from python_multipart import FormParser
@@ -14,11 +14,13 @@ from model_store.inputs import KINDS, Input, InputKind
 from service.api.predict.metadata import CONTEXT, REFERENCE, parse_context, read_context
 from service.errors import InvalidError, MalformedError
 
+T = TypeVar("T")
+
 _SHAPES = " or ".join(f'{{"{kind.json_field}": {kind.json_shape}}}' for kind in KINDS.values())
 _PAIRS = [{kind.json_field, kind.json_beside} for kind in KINDS.values() if kind.json_beside]
 MAX_BATCH = 256
 _MAX_PARTS = 3 * MAX_BATCH + 44  # Each file may have a reference and a context.
-_MAX_FIELD_BYTES = 1024  # Bytes. A reference that is cut here is still too long, and so refused.
+_MAX_FIELD_BYTES = 1024  # A reference that is cut here is still too long, and so refused.
 _MAX_JSON_VALUES = 1_000_000
 _SLICE_BYTES = 256 * 1024
 
@@ -110,7 +112,7 @@ def _take_reference(document: object) -> object:
 def _form_payload(inputs: list[Input | InputError], fields: list[tuple[str, bytes]]) -> Payload:
     references = [_text(each) for each in _for_each_file(fields, REFERENCE, len(inputs))]
     if sent := _for_each_file(fields, CONTEXT, len(inputs)):
-        read = {field: _form_context(field) for field in set(sent)}
+        read = {field: _or_error(parse_context, field) for field in set(sent)}
         inputs = [_with_context(each, read[field]) for each, field in zip(inputs, sent, strict=True)]
     others = [(name, _text(value)) for name, value in fields if name not in (REFERENCE, CONTEXT)]
     shared = references[0] if len(set(references)) == 1 else None
@@ -123,13 +125,6 @@ def _for_each_file(fields: list[tuple[str, bytes]], wanted: str, files: int) -> 
     if len(values) not in (0, 1, files):
         raise InvalidError(f"the form has {len(values)} fields `{wanted}`: send one, or one for each `file`")
     return values * files if len(values) == 1 else values
-
-
-def _form_context(field: bytes) -> bytes | InputError | None:
-    try:
-        return parse_context(field)
-    except InputError as error:
-        return error
 
 
 def _with_context(received: Input | InputError, context: bytes | InputError | None) -> Input | InputError:
@@ -146,9 +141,9 @@ def _within_limit(inputs: list[Any]) -> list[Any]:
     return inputs
 
 
-def _or_error(read: Callable[[InputKind[Any], Any], Input], kind: InputKind[Any], sent: object) -> Input | InputError:
+def _or_error(read: Callable[..., T], *sent: object) -> T | InputError:
     try:
-        return read(kind, sent)
+        return read(*sent)
     except InputError as error:
         return error
 

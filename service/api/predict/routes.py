@@ -173,7 +173,7 @@ router = APIRouter(tags=["decisions"], dependencies=[Depends(_documented)])
 @router.post("/predict", response_model=DecisionReply, openapi_extra={"requestBody": SINGLE_BODY})
 async def predict(request: Request) -> Response:
     """Answers, or defers to the expert. The decision is in the ledger before this replies."""
-    pipeline: Pipeline = request.app.state.components.pipeline
+    pipeline: Pipeline = request.app.state.worker.pipeline
     asked = await _read(request)
     started = time.perf_counter()
     (question,) = await asked.questions(single_input, pipeline.model.input_kind)
@@ -185,7 +185,7 @@ async def predict(request: Request) -> Response:
 @router.post("/predict/batch", response_model=BatchReply, openapi_extra={"requestBody": BATCH_BODY})
 async def predict_batch(request: Request) -> Response:
     """Returns a decision or a problem for each input, in order. A bad input fails alone."""
-    pipeline: Pipeline = request.app.state.components.pipeline
+    pipeline: Pipeline = request.app.state.worker.pipeline
     results = await decide_batch(pipeline, await _read(request), batch_inputs)
     documents = [
         problems.document(each) if isinstance(each, Exception) else each.document(pipeline.model.name)
