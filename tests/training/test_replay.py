@@ -182,7 +182,7 @@ def test_a_team_is_played_to_the_cost_that_the_service_and_the_report_give(tmp_p
     (data := tmp_path / "team.csv").write_text("\n".join(lines))
     bundle, costs = publish_team(tmp_path / "models"), {"dog": {"cat": 6}}
     rule = bundle_rule(bundle, Pricing(0.02, costs, True, 2, {bundle.manifest.experts[1]: 0.08}))
-    work = prepare_trial(bundle, Store(tmp_path), {"data": str(data)}, None, "cpu", rule).test.routed.by_rule(0.02)
+    work = prepare_trial(bundle, Store(tmp_path), {"data": str(data)}, None, "cpu", rule).test.by_rule(0.02)
     assert work.asked.sum() > work.deferred.sum() > 0
     policy = {"c0": 0.02, "costs": costs, "combine": True, "max_experts": 2, "experts": {"senior": {"c0": 0.08}}}
     with InProcess(tmp_path) as server:
