@@ -12,10 +12,7 @@ from training.command_line import GoalOptions, needs_extra
 
 
 def _parser() -> argparse.ArgumentParser:
-    summary = (
-        "Refit on a service's cases, and promote the result if it does better on cases that neither has seen. With a"
-        " goal, a refit is promoted only if it is certified to meet it, by default at 0.95."
-    )
+    summary = "Refit on a service's cases, and promote the result if it does better on cases that neither has seen."
     parser = Parser(prog="deferral learn", description=summary)
     DatabaseSettings.add_flags(parser)
     add = parser.add_argument
@@ -27,7 +24,8 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="where the model runs; auto uses CUDA if it can (default: auto)",
     )
-    parser.add_config(GoalOptions)
+    goals = "With a goal, a refit is promoted only if it is certified to meet it, by default at 0.95."
+    parser.add_config(GoalOptions, parser.add_argument_group("goals", goals))
     return parser
 
 

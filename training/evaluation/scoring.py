@@ -40,10 +40,6 @@ class Scored(RoutedRows):
     second_score: NDArray[np.float32]  # That of the second class.
     graph_gain: NDArray[np.float32]  # For the first expert and equal costs, which is what drift is measured in.
 
-    @property
-    def routed(self) -> RoutedRows:  # SHIM
-        return self
-
     @cached_property
     def gain(self) -> NDArray[np.float32]:
         """The c0 under which each row is deferred."""

@@ -134,8 +134,9 @@ def _same_pricing(other: Bundle, goals: Goals) -> Pricing:
 
 
 def _bundle_rows(rows: Scored, order: Indices) -> _BundleRows:
-    final, deferred, spent = rows.served(rows.rule.pricing.c0)
-    first, found = rows.first_asked(rows.rule.pricing.c0), rows.assessment
+    c0 = rows.rule.pricing.c0
+    final, deferred, spent = rows.served(c0)
+    first, found = rows.first_asked(c0), rows.assessment
     if_asked = found.risks_after[np.arange(len(rows)), first] + rows.rule.c0s[first]
     expected = np.where(first == NOBODY, found.risk, if_asked)
     answered = (rows.answers[:, rows.rule.available] != NOT_ASKED).all(axis=1)

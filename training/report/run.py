@@ -37,8 +37,8 @@ def _chain_length(count: int) -> int:
 _ExpertC0 = Annotated[tuple[str, float], BeforeValidator(named_number(MAX_C0, "a name and its c0, such as senior=0.2"))]
 
 
-class EvaluateConfig(GoalOptions, BundleOptions):
-    """Everything that decides an evaluation's figures. None leaves a value as the bundle has it."""
+class _ReportOptions(BundleOptions):
+    """An evaluation's options but for its goals. They are a base of their own so that --help lists them first."""
 
     data: str | None = flag(
         None,
@@ -97,6 +97,10 @@ class EvaluateConfig(GoalOptions, BundleOptions):
             if band[0] > band[1]:
                 raise DeferralError(f"--current-band takes the lower score first: {band[1]:g} {band[0]:g}")
         return self
+
+
+class EvaluateConfig(GoalOptions, _ReportOptions):
+    """Everything that decides an evaluation's figures. None leaves a value as the bundle has it."""
 
 
 def evaluate_bundle(bundle: Bundle, config: EvaluateConfig) -> tuple[Evaluation, Trial]:
