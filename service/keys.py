@@ -31,10 +31,10 @@ def _create(transaction: Transaction, arguments: argparse.Namespace) -> str:
         raise DeferralError(f"a key's name must be 1 to {_MAX_NAME} printable characters")
     if arguments.expert is not None and not (arguments.role == "reviewer" and arguments.expert.strip()):
         raise DeferralError("--expert names a team, and goes with --role reviewer")
-    if arguments.limits:
+    if limits := _given_limits(arguments):
         if arguments.role not in _PREDICTING:
             raise DeferralError("limits are for keys that send inputs: those of the role client or admin")
-        _change_limits(transaction, name, arguments.limits)
+        keys.set_quota(transaction, name, _quota_of(transaction, name)._replace(**limits))
     first = "This is the first key: from now on, every route but the probes needs one. " * (not keys.every(transaction))
     if served_model(transaction) is None:
         first = "No service has used this database yet. If one is running, it has another and stays as it was. "
@@ -46,16 +46,20 @@ def _limit(transaction: Transaction, arguments: argparse.Namespace) -> str:
     name = arguments.name.strip()
     if not any(key.name == name and key.role in _PREDICTING for key in keys.every(transaction)):
         raise DeferralError(f"no key of the role client or admin has the name {name!r}")
-    if arguments.limits:
-        _change_limits(transaction, name, arguments.limits)
-    return _describe_quota(transaction, name, keys.quotas_by_client(transaction).get(name, Quota()))
+    quota = _quota_of(transaction, name)
+    if limits := _given_limits(arguments):
+        keys.set_quota(transaction, name, quota := quota._replace(**limits))
+    return _describe_quota(transaction, name, quota)
 
 
-def _change_limits(transaction: Transaction, name: str, changes: list[dict[str, Any]]) -> None:
-    quota = keys.quotas_by_client(transaction).get(name, Quota())
-    for change in changes:
-        quota = quota._replace(**change)
-    keys.set_quota(transaction, name, quota)
+def _quota_of(transaction: Transaction, name: str) -> Quota:
+    return keys.quotas_by_client(transaction).get(name, Quota())
+
+
+def _given_limits(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns the fields of `Quota` that the flags set or lift."""
+    flags = arguments.inputs_per_minute, arguments.min_c0, arguments.max_consultations, arguments.max_stored_mib
+    return {name: value for fields in filter(None, flags) for name, value in fields.items()}
 
 
 def _describe_quota(transaction: Transaction, name: str, quota: Quota) -> str:
@@ -122,14 +126,6 @@ def _storage(text: str) -> dict[str, object]:
     return {"max_stored_bytes": None if most is None else round(most * _MIB)}
 
 
-class _Limit(argparse.Action):
-    """Collects the limits' flags in one list. Each may be given only once."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
-        parser.give_once(self, self.option_strings[0], values)
-        namespace.limits = [*(namespace.limits or ()), values]
-
-
 def _add_limits(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("limits", "They hold for all keys of this name together. `none` lifts one.")
     for flag, read, metavar, meaning in [
@@ -148,7 +144,7 @@ def _add_limits(command: argparse.ArgumentParser) -> None:
             "a cap on stored inputs; past it the model answers instead of a reviewer",
         ),
     ]:
-        group.add_argument(flag, type=read, dest="limits", action=_Limit, metavar=metavar, help=meaning)
+        group.add_argument(flag, type=read, metavar=metavar, help=meaning)
 
 
 def _parser() -> argparse.ArgumentParser:
