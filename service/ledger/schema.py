@@ -67,7 +67,7 @@ def served_model(transaction: Transaction) -> str | None:
 
 def copy_whole(source: Ledger, target: Ledger) -> dict[str, int]:
     """Copies a SQLite database into an empty PostgreSQL one, in one transaction. Returns each table's row count."""
-    _shut_others_out(source)
+    _lock_exclusively(source)
     prepare(source)
     prepare(target)
     with source.read() as old, target.write(alone=True) as new:
@@ -90,7 +90,7 @@ def _migrate(transaction: Transaction) -> bool:
     return found in known[1:]
 
 
-def _shut_others_out(source: Ledger) -> None:
+def _lock_exclusively(source: Ledger) -> None:
     """Locks the old database, since a service that went on using it would take cases that the new one never sees."""
     with source.read() as transaction:
         transaction.connection.exec_driver_sql("PRAGMA busy_timeout = 0")

@@ -1,4 +1,4 @@
-"""The protocol that SQLite and PostgreSQL both follow. Nothing outside this folder needs to know which is in use."""
+"""The protocol that SQLite and PostgreSQL both follow, so that a transaction is written once for both."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -55,23 +55,25 @@ class Engine(Protocol):
     def optimistic(self, prefetch: Query | None, *, at_once: bool) -> AbstractContextManager[Begun]: ...
 
     def finish(
-        self,
-        connection: sa.Connection,
-        rows: Sequence[BulkInsert],
-        sums: Sequence[BulkInsert],
-        conditions: CommitConditions,
+        self, connection: sa.Connection, rows: list[BulkInsert], sums: list[BulkInsert], conditions: CommitConditions
     ) -> None:
         """Inserts `rows` and adds `sums` to the totals, as the last step of any transaction.
 
         Raises OvertakenError, having written nothing, if the conditions fail or an idempotency key has been taken.
         """
 
-    def would_write_quickly(self) -> bool: ...
-
-    def note_leftovers(self, connection: sa.Connection, where: Leftovers) -> None: ...
-
-    def rewrite_file(self) -> None: ...
-
-    def empty_wal(self) -> Leftovers: ...
-
     def close(self) -> None: ...
+
+    # The rest concern a local file. A server is never that quick, and its copies of deleted rows are beyond our reach.
+
+    def would_write_quickly(self) -> bool:
+        return False
+
+    def note_leftovers(self, connection: sa.Connection, where: Leftovers) -> None:
+        return None
+
+    def rewrite_file(self) -> None:
+        return None
+
+    def empty_wal(self) -> Leftovers:
+        return Leftovers(0)

@@ -18,7 +18,7 @@ from psycopg.pq import TransactionStatus
 
 from model_store.errors import DeferralError
 from service.errors import OvertakenError
-from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
+from service.ledger.engines import Begun, CommitConditions, Engine, driver
 from service.ledger.engines.driver import BulkInsert, Query
 
 _CONNECTIONS = 5
@@ -48,7 +48,7 @@ _END_FROZEN_HOLDERS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 _SILENT_SECONDS = 15
 
 
-class Postgresql:
+class Postgresql(Engine):
     """The engine for a PostgreSQL server. With `time_limits`, it gives up on one that is stuck."""
 
     def __init__(self, url: str, *, time_limits: bool) -> None:
@@ -75,11 +75,7 @@ class Postgresql:
         return self._begin(self._pool_for_decisions, with_time)
 
     def finish(
-        self,
-        connection: sa.Connection,
-        rows: Sequence[BulkInsert],
-        sums: Sequence[BulkInsert],
-        conditions: CommitConditions,
+        self, connection: sa.Connection, rows: list[BulkInsert], sums: list[BulkInsert], conditions: CommitConditions
     ) -> None:
         """Takes and frees the totals' locks within one message, so that they are never held over a wait for us."""
         own = driver.unwrapped(connection)
@@ -94,18 +90,6 @@ class Postgresql:
         if sums:  # Only a statement with its values written in can share a message with the COMMIT.
             statement, values = _one_statement(repeat("%s"), (), sums, conditions)
             psycopg.ClientCursor(own).execute(f"{statement}; COMMIT", values)
-
-    def would_write_quickly(self) -> bool:
-        return False
-
-    def note_leftovers(self, connection: sa.Connection, where: Leftovers) -> None:
-        """Does nothing, since the server's copies of deleted rows are beyond our reach."""
-
-    def rewrite_file(self) -> None:
-        """Does nothing, since no leftovers are noted."""
-
-    def empty_wal(self) -> Leftovers:
-        return Leftovers(0)
 
     def close(self) -> None:
         self._pool.dispose()

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from model_store.errors import DeferralError
 from model_store.files import PRIVATE_FILE, close_to_others, create_private
 from service.errors import OvertakenError, WouldWaitError
-from service.ledger.engines import Begun, CommitConditions, Leftovers, driver
+from service.ledger.engines import Begun, CommitConditions, Engine, Leftovers, driver
 from service.ledger.engines.driver import BulkInsert, Query
 from service.scheduling import clock
 
@@ -30,7 +30,7 @@ _KEY_IS_TAKEN = "decisions.client, decisions.idempotency_key"
 _READERS_MILLISECONDS = 50
 
 
-class Sqlite:
+class Sqlite(Engine):
     """The engine for a SQLite file. It has no clock of its own, so the machine's is used."""
 
     def __init__(self, text: str) -> None:
@@ -81,11 +81,7 @@ class Sqlite:
             yield Begun(connection, clock.now(), rows)
 
     def finish(
-        self,
-        connection: sa.Connection,
-        rows: Sequence[BulkInsert],
-        sums: Sequence[BulkInsert],
-        conditions: CommitConditions,
+        self, connection: sa.Connection, rows: list[BulkInsert], sums: list[BulkInsert], conditions: CommitConditions
     ) -> None:
         if driver.unwrapped(connection).in_transaction:  # Nobody has written since it began, so the conditions hold.
             _insert(connection, [*rows, *sums])
