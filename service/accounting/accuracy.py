@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -27,10 +27,6 @@ class WeightedCounts:
     weight_squared: float = 0.0
     hits: float = 0.0
     hits_squared: float = 0.0
-
-    @classmethod
-    def unweighted(cls, rows: int, hits: int) -> Self:
-        return cls(rows, rows, rows, hits, hits)
 
     def count(self, hit: float, weight: float, sign: int = 1) -> None:
         self.observed += sign
@@ -103,6 +99,11 @@ def share(counts: WeightedCounts) -> IntervalEstimate | None:
     centre = (rows * value + _Z**2 / 2) / (rows + _Z**2)
     reach = _Z * math.sqrt(rows * value * (1 - value) + _Z**2 / 4) / (rows + _Z**2)
     return IntervalEstimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=counts.observed)
+
+
+def plain_share(hits: int, rows: int) -> IntervalEstimate | None:
+    """Returns the share among rows that all weigh the same."""
+    return share(WeightedCounts(rows, rows, rows, hits, hits))
 
 
 def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dearest: float) -> IntervalEstimate | None:

@@ -1,14 +1,14 @@
 """Who was right, by class and by reviewer. These are plain counts of a sample, so each says what the sample is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 from model_store.spelling import fold
-from service.accounting.accuracy import IntervalEstimate, WeightedCounts, share
+from service.accounting.accuracy import IntervalEstimate, plain_share
 from service.scheduling.clock import to_text
 
 _CONFUSIONS_SHOWN = 20
@@ -135,7 +135,7 @@ def _by_class(sample: Sample, classes: Sequence[str], spelt: Spelling, *, is_tru
         )
         for label, its in given.items()
     ]
-    hard = _share_of(each.hard for each in sample.labels)
+    hard = _share_of([each.hard for each in sample.labels])
     usual = sample.hard_requests / sample.requests if sample.requests else None
     return ByClass(
         rows=len(sample.labels),
@@ -181,12 +181,11 @@ def _by_reviewer(checked: list[Reviewed], answered: list[Reviewed], spelt: Spell
     ]
 
 
-def _share_of(outcomes: Iterable[bool]) -> IntervalEstimate | None:
-    found = list(outcomes)
-    return _counted(sum(found), len(found)) if found else None
+def _share_of(outcomes: list[bool]) -> IntervalEstimate | None:
+    return plain_share(sum(outcomes), len(outcomes))
 
 
 def _counted(hits: int, rows: int) -> IntervalEstimate:
-    found = share(WeightedCounts.unweighted(rows, hits))
+    found = plain_share(hits, rows)
     assert found is not None
     return found

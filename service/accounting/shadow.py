@@ -1,7 +1,6 @@
 """A shadow against the served model, on the same requests: the sums that are kept, and what follows from them."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from model_store.paired import paired_difference
 from model_store.spelling import same
-from service.accounting.accuracy import IntervalEstimate, WeightedCounts, share
+from service.accounting.accuracy import IntervalEstimate, plain_share
 from service.policy.ranking import ExpertRanking
 
 # In standard errors. The console asks every few seconds, so a fair sample must seldom reach it.
@@ -124,7 +123,7 @@ class ShadowComparison(BaseModel, title="Comparison"):
 
 
 def compare(
-    served_version: int, totals: ShadowTotals, checked: list[TruthGroup], changes: Iterable[LabelChange]
+    served_version: int, totals: ShadowTotals, checked: list[TruthGroup], changes: list[LabelChange]
 ) -> ShadowComparison:
     rows = sum(each.rows for each in checked)
 
@@ -132,7 +131,7 @@ def compare(
         return ModelFigures(
             deferral_rate=deferred / totals.scored if totals.scored else None,
             expected_cost=cost / totals.scored if totals.scored else None,
-            accuracy=share(WeightedCounts.unweighted(rows, right)),
+            accuracy=plain_share(right, rows),
         )
 
     served_right = sum(each.rows for each in checked if same(each.served_label, each.truth))
@@ -144,7 +143,7 @@ def compare(
         failed=totals.failed,
         labels_differ=totals.labels_differ,
         decisions_differ=totals.decisions_differ,
-        common_changes=list(changes),
+        common_changes=changes,
         served=side(totals.served_deferred, totals.served_cost, served_right),
         shadow=side(totals.shadow_deferred, totals.shadow_cost, shadow_right),
         paired=_paired(totals, checked, rows) if rows else None,

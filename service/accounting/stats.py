@@ -13,6 +13,7 @@ from service.accounting.accuracy import (
     WeightedCounts,
     combined,
     mean_cost,
+    plain_share,
     share,
     stratified,
 )
@@ -128,7 +129,7 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
         cost=CostTotals(
             consultation=round(totals.cost_consultation, _DECIMALS),
             expected_error=round(totals.cost_expected_error, _DECIMALS),
-            expected=round(totals.settled_cost.expected, _DECIMALS),
+            expected=round(totals.cost_consultation + totals.cost_expected_error, _DECIMALS),
             audit=round(totals.cost_audit, _DECIMALS),
         ),
         system_cost=SystemCost(expected=expected_system_cost(totals), realized=final and _realized(totals, final)),
@@ -164,7 +165,7 @@ def _fair_sample(
     audited, known = evidence[f"{stratum}_audit_model_right"], evidence[f"{stratum}_model_right"]
     # Every one that was drawn, answered or not. The draws of decisions that 0.1.0 deleted are unknown.
     drawn = max(evidence[f"{stratum}_audit"].observed, audited.observed)
-    checked = share(WeightedCounts.unweighted(drawn, audited.observed))
+    checked = plain_share(audited.observed, drawn)
     if checked and audited.observed and checked.low * (size - drawn) > 2 * (known.observed - audited.observed):
         return "audits", f"{stratum}_audit_model_right"
     return "truth" if known.observed else None, f"{stratum}_model_right"
@@ -179,7 +180,6 @@ def _realized(totals: Totals, mistakes: IntervalEstimate) -> IntervalEstimate:
 
 
 def expert_figures(totals: ExpertTotals) -> ExpertFigures:
-    checked = WeightedCounts.unweighted(totals.checked, totals.correct)
     return ExpertFigures(
         consultations=totals.consultations,
         audits=totals.audits,
@@ -193,5 +193,5 @@ def expert_figures(totals: ExpertTotals) -> ExpertFigures:
         cost_audit=round(totals.cost_audit, _DECIMALS),
         input_tokens=totals.input_tokens,
         output_tokens=totals.output_tokens,
-        accuracy=share(checked),
+        accuracy=plain_share(totals.correct, totals.checked),
     )

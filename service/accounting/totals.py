@@ -34,10 +34,6 @@ class Totals:
     cost_audit: float = 0.0
 
     @property
-    def settled_cost(self) -> Cost:
-        return Cost(self.cost_consultation, self.cost_expected_error)
-
-    @property
     def cost_so_far(self) -> Cost:
         """The settled cost, plus the provisional cost of pending decisions."""
         return Cost(

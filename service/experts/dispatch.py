@@ -7,7 +7,7 @@ consultation, which upkeep picks up.
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import orjson
@@ -109,7 +109,7 @@ class Dispatch:
         return self._advance(before, after)
 
     def give_up(self, before: Decision, reason: str, bill: Mapping[str, Any] | None = None) -> Decision:
-        """Ends the open consultation with no answer, and asks the next best expert instead.
+        """Ends the open consultation with no answer, and asks the next best expert instead, if there is one.
 
         `bill` is what has become known of the consultation's cost.
         """
@@ -136,7 +136,9 @@ class Dispatch:
     def save(self, before: Decision, after: Decision, event: str | None = None) -> Decision:
         """Stores the change, with the cost of any mistake. Its webhook's event commits with it."""
         if after.truth is not None and after.risk is not None:
-            after = self._dispatcher.with_mistake_costs(after, self._policy_of(after))
+            cost_of = partial(self._dispatcher.mistake_cost, after, self._policy_of(after).costs)
+            final, model = cost_of(after.final_label), cost_of(after.model_label)
+            after = replace(after, cost_mistake=final, cost_model_mistake=model)
         decisions.update(self._transaction, before, after)
         if event and self._dispatcher.sends_webhooks and not (self.in_reply or after.audit or after.awaits_expert):
             data = after.document(self._dispatcher.model.name)
@@ -203,7 +205,7 @@ class Dispatch:
 
     def _has_input(self, decision_id: str) -> bool:
         known = self._with_input
-        return inputs.exists(self._transaction, decision_id) if known is None else decision_id in known
+        return decision_id in (inputs.stored_among(self._transaction, [decision_id]) if known is None else known)
 
     def _drop_input(self, decision_id: str) -> None:
         if self._with_input is None:

@@ -4,18 +4,17 @@ import logging
 import math
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from model_store.changes import beyond
 from model_store.errors import DeferralError
-from model_store.rule.costs import named_classes
-from model_store.spelling import quoted
+from model_store.rule.costs import CostsError, CostTable, named_classes, shared_cost_matrix
+from model_store.spelling import fold, quoted
 from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
 from service.ledger import Ledger, Transaction, decisions
 from service.models.promotions import ServedModel
 from service.policy.limits import WINDOW
-from service.policy.policy import Policy, mistake_cost
+from service.policy.policy import Policy
 from service.policy.ranking import Ranker
 from service.policy.routing import Router
 from service.policy.team import Handover, KeepInputs, Member, Team
@@ -97,22 +96,20 @@ class Dispatcher:
             self._warn_of_unused_costs(ranker, policy)
         return ranker
 
-    def with_mistake_costs(self, decision: Decision, policy: Policy) -> Decision:
-        """Returns the decision with what its final label and the model's cost, now that its truth is known."""
-        final, model = (
-            self._mistake_cost(policy, decision.model_version, decision.truth, label)
-            if policy.costs and decision.truth is not None and label
-            else None
-            for label in (decision.final_label, decision.model_label)
-        )
-        return replace(decision, cost_mistake=final, cost_model_mistake=model)
-
-    def _mistake_cost(self, policy: Policy, version: int, truth: str, label: str) -> float | None:
+    def mistake_cost(self, decision: Decision, costs: CostTable | None, label: str | None) -> float | None:
+        """Returns a label's cost given the decision's truth. None is as under equal costs, or for an unknown class."""
+        if not (costs and label and decision.truth):
+            return None
+        pair, model = (decision.truth, label), self.model
         # `distance` goes by the classes of the decision's version, or else of the newest that has these two.
-        for each in (version, *sorted(self.model.lineage.last.promoted, reverse=True), self.model.bundle.version):
-            if not beyond((truth, label), classes := self.model.classes_of(each)):
-                return mistake_cost(policy, classes, truth, label)
-        return mistake_cost(policy, self.model.classes.every, truth, label)
+        versions = (decision.model_version, *sorted(model.lineage.last.promoted, reverse=True), model.bundle.version)
+        classes = next((its for its in map(model.classes_of, versions) if not beyond(pair, its)), model.classes.every)
+        try:
+            matrix = shared_cost_matrix(costs, classes)
+            row, column = map([fold(name) for name in classes].index, map(fold, pair))
+        except (CostsError, ValueError):
+            return None
+        return None if matrix is None else float(matrix[row, column])
 
     def _warn_of_unused_costs(self, ranker: Ranker, policy: Policy) -> None:
         """Warns of costs for a class that this version lacks, since the class may have a new name.

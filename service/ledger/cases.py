@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -23,8 +22,7 @@ _OPEN = cases.c.closed_at.is_(None)
 _ORDERS = {"oldest": (cases.c.number,), "gain": (cases.c.minus_gain, cases.c.number)}
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     number: int
     id: str
     minus_gain: float
@@ -83,7 +81,7 @@ def of_decision(transaction: Transaction, decision_id: str) -> list[Case]:
     query = query.with_for_update(key_share=True) if transaction.locks_rows else query
     if not (rows := transaction.connection.execute(query).all()):
         raise NotFoundError("there is no case with this id")
-    return [Case(**row._asdict()) for row in rows]
+    return [Case(*row) for row in rows]
 
 
 def next_free(
@@ -106,7 +104,7 @@ def next_free(
     def first(of: sa.Select[Any], expert: str) -> Case | None:
         # A query for each team, since one for several would have to sort all their cases.
         row = transaction.connection.execute(of.filter_by(expert=expert).order_by(*columns).limit(1)).first()
-        return Case(**row._asdict()) if row else None
+        return Case._make(row) if row else None
 
     if len(experts) > 1:  # A look with no lock, since one on a case that isn't taken would hide it from other claims.
         heads = filter(None, (first(query, each) for each in experts))

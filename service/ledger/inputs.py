@@ -46,10 +46,6 @@ def delete(transaction: Transaction, *ids: str) -> None:
             transaction.delta.stored_by_client[client] -= length
 
 
-def exists(transaction: Transaction, decision_id: str) -> bool:
-    return bool(stored_among(transaction, [decision_id]))
-
-
 def stored_among(transaction: Transaction, ids: Collection[str]) -> set[str]:
     return set(transaction.connection.scalars(sa.select(inputs.c.id).where(inputs.c.id.in_(ids))))
 

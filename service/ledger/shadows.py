@@ -96,9 +96,8 @@ def comparisons(transaction: Transaction, choice: ShadowChoice) -> list[ShadowCo
     found = []
     for _, version, updated_at, *sums in transaction.connection.execute(query).all():
         scored = _IdRange(choice.number, version, first_id_at(choice.set_at), first_id_at(updated_at + 1))
-        found.append(
-            compare(version, ShadowTotals(*sums), _checked(transaction, scored), _changes(transaction, scored))
-        )
+        checked, changes = _checked(transaction, scored), _changes(transaction, scored)
+        found.append(compare(version, ShadowTotals(*sums), checked, changes))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Raw inputs become tensors, each where it holds up nothing else: tiny ones at once, the rest on threads."""
+"""The threads on which raw inputs become tensors, in queues that keep one kind of work from holding up another."""
 
 import asyncio
 import time
@@ -48,16 +48,6 @@ class Decoder:
         self._turn, self._experts_turns = asyncio.Lock(), asyncio.Semaphore(threads)
         self._showing = _ThreadQueue(_SHOWING_THREADS, max_waiting, max_wait_seconds)
         self._waiting_to_show = Admission(max_waiting, max_wait_seconds, "decoding")
-
-    def at_once(self, spec: InputSpec, raw: RawInput) -> Tensor | Exception | None:
-        """Decodes a tiny input, or returns None for one that needs a thread.
-
-        A failure is returned, so that the rest of its group goes on.
-        """
-        try:
-            return spec.encode_if_tiny(raw)
-        except Exception as error:
-            return error
 
     async def on_a_thread(self, spec: InputSpec, raw: RawInput) -> Tensor:
         with metrics.DECODE_SECONDS.time():

@@ -33,11 +33,10 @@ class ClassNames:
         return self._names.get(fold(str(label)))
 
     def named(self, label: str | int) -> str:
-        try:
-            return self._names[fold(str(label))]
-        except KeyError:
-            known = ", ".join(self._names.values()) if len(self._names) <= _SHOWN else "GET /model lists them"
-            raise InvalidError(f"the label is not one of the model's classes: {known}") from None
+        if (found := self.find(label)) is None:
+            known = ", ".join(self.every) if len(self.every) <= _SHOWN else "GET /model lists them"
+            raise InvalidError(f"the label is not one of the model's classes: {known}")
+        return found
 
 
 class KnownVersions(NamedTuple):

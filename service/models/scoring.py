@@ -16,7 +16,6 @@ from model_store.rule.rule import GRAPH_COLUMNS, pack
 from model_store.runtime import Device, Runtime
 from model_store.runtime.text_batches import holds_texts, next_batch
 from service.errors import ModelError, UnavailableError
-from service.models.lineage import ClassNames
 from service.monitoring import metrics
 from service.policy.ranking import Score
 from service.scheduling.batching import Batcher
@@ -42,7 +41,6 @@ class Scorer:
 
     def __init__(self, bundle: Bundle, compute: Compute, stage: str) -> None:
         self.bundle, self.spec = bundle, bundle.manifest.input
-        self.classes = ClassNames(bundle.manifest.classes)
         self.runtime = Runtime(bundle.model_path, compute.device, compute.threads, max_batch=compute.max_batch)
         self._seconds = metrics.STAGE_SECONDS.labels(stage)
         self._failing = False
@@ -56,18 +54,14 @@ class Scorer:
         self.seconds_each = seconds / compute.threads if on_cpu else 0
         max_batch = min(compute.max_batch, max(1, int(_BATCH_SECONDS / seconds))) if on_cpu else compute.max_batch
         blank, choose = self.spec.blank(), None
-        self._score_batch([blank])  # So a model that gives only NaN is never ready.
+        self.score_batch([blank])  # So a model that gives only NaN is never ready.
         if on_cpu and holds_texts(blank[None]):  # Their time goes by tokens, and only those of one length share a run.
             choose = partial(next_batch, rows=compute.max_batch, tokens=int(abs(blank[0]) * _BATCH_SECONDS / seconds))
-        at_once = self._score_batch if on_cpu and seconds < _INLINE_SECONDS else None
-        self._batcher = Batcher(self._score_batch, max_batch, at_once=at_once, choose=choose)
+        at_once = self.score_batch if on_cpu and seconds < _INLINE_SECONDS else None
+        self._batcher = Batcher(self.score_batch, max_batch, at_once=at_once, choose=choose)
 
     def score(self, tensors: Sequence[Tensor]) -> asyncio.Future[list[Score | Exception]]:
         return self._batcher.submit(tensors)
-
-    def score_here(self, tensors: list[Tensor]) -> list[Score | Exception]:
-        """Scores the tensors as one batch, for a caller that has no event loop."""
-        return self._score_batch(tensors)
 
     def likeliest(self, score: Score, count: int) -> list[tuple[str, float]]:
         """Returns the likeliest classes and their probabilities. Equals keep the classes' order, as the label does."""
@@ -87,12 +81,8 @@ class Scorer:
         """The time for which the session has been unable to run even a blank input."""
         return 0 if self._broken_since is None else time.monotonic() - self._broken_since
 
-    def _time_one_input(self) -> float:
-        started = time.process_time()  # Not the clock's time, which a busy machine would stretch.
-        self.runtime.score(self.spec.blank()[None])
-        return max(time.process_time() - started, 1e-6)
-
-    def _score_batch(self, tensors: list[Tensor]) -> list[Score | Exception]:
+    def score_batch(self, tensors: list[Tensor]) -> list[Score | Exception]:
+        """Scores the tensors as one batch, on the caller's thread."""
         started = time.perf_counter()
         try:
             scores = self.runtime.score(np.array(tensors))
@@ -115,6 +105,11 @@ class Scorer:
             )
         ]
 
+    def _time_one_input(self) -> float:
+        started = time.process_time()  # Not the clock's time, which a busy machine would stretch.
+        self.runtime.score(self.spec.blank()[None])
+        return max(time.process_time() - started, 1e-6)
+
     def _after_failure(self, tensors: list[Tensor], error: Exception) -> list[Score | Exception]:
         """Scores a failed batch's inputs singly, so that one can't fail the rest, unless the session is broken."""
         reference = self.bundle.reference
@@ -126,7 +121,7 @@ class Scorer:
                 self._failing, self._broken_since = True, time.monotonic()
             return [UnavailableError(f"the model {reference} can't be run")] * len(tensors)
         if len(tensors) > 1:
-            return [self._score_batch([tensor])[0] for tensor in tensors]
+            return [self.score_batch([tensor])[0] for tensor in tensors]
         # onnxruntime's message may quote the input.
         log.error("%s failed on an input, with %s", reference, type(error).__name__)
         return [ModelError(f"the model {reference} failed on this input")]

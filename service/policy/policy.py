@@ -6,8 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from model_store.rule import MAX_C0, Pricing
-from model_store.rule.costs import CostsError, CostTable, shared_cost_matrix
-from model_store.spelling import fold
+from model_store.rule.costs import CostTable
 
 C0 = Annotated[
     float,
@@ -102,16 +101,6 @@ class PolicyVersion(NamedTuple):
     created_at: int
     author: str
     policy: Policy
-
-
-def mistake_cost(policy: Policy, classes: tuple[str, ...], truth: str, label: str) -> float | None:
-    """Returns a label's cost, or None where it is as under equal costs or a class isn't among `classes`."""
-    try:
-        costs = shared_cost_matrix(policy.costs, classes)
-        row, column = map([fold(name) for name in classes].index, (fold(truth), fold(label)))
-    except (CostsError, ValueError):
-        return None
-    return None if costs is None else float(costs[row, column])
 
 
 def dearest_mistake(policy: Policy, classes: Sequence[str]) -> float:

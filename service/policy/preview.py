@@ -172,10 +172,7 @@ class _Replay:
                 self._capacity.room[each.name] = min(room, each.max_cases)
 
     def _chain(self, replayed: Replayed, ranking: ExpertRanking, member: int) -> Cost:
-        """Returns a deferral's cost.
-
-        Whether a chain goes on depends on the answers, which are drawn from the channels.
-        """
+        """Returns a deferral's cost. A chain's length depends on its answers, which are drawn from the channels."""
         ranker, belief, policy = replayed.ranker, replayed.belief, self._policy
         answers: list[tuple[str, str]] = []
         passed_over, paid = set(), 0.0
@@ -189,12 +186,8 @@ class _Replay:
             if last or belief is None or self._members[member].handover is Handover.CALLER:
                 return Cost(paid, ranking.risks[member])
             chances = ranker.answer_chances(belief, answers, member)
-            answers.append(
-                (
-                    ranker.fitted_as(member),
-                    ranker.classes[self._draw.choice(len(chances), p=chances / chances.sum())],
-                )
-            )
+            drawn = self._draw.choice(len(chances), p=chances / chances.sum())
+            answers.append((ranker.fitted_as(member), ranker.classes[drawn]))
             ranking = ranker.after(belief, answers, policy, None) or ranking
             if (following := self._router.next(ranking, policy, self._capacity, passed_over)) is None:
                 return Cost(paid, ranking.risk)

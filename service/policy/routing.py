@@ -98,29 +98,24 @@ class Router:
     ) -> Route:
         """Routes a new input. A route with the reason `queue_full` is a deferral that nobody has room for."""
         with self._lock:
-            return self._first(ranking, policy, capacity, observed)
-
-    def forget(self, observed: list[Observation], keeping: int = 0) -> None:
-        with self._lock:
-            while len(observed) > keeping:
-                (last := observed.pop()).limiter.forget(last)
-
-    def _first(
-        self, ranking: ExpertRanking, policy: Policy, capacity: Capacity, observed: list[Observation] | None
-    ) -> Route:
-        member, rise, obstacle = ranking.order[0], 0.0, None
-        if ranking.worth[member]:
-            member, rise, obstacle = self._best_open(ranking, policy, capacity, (), observed)
-        gain, c0 = ranking.gains[member], ranking.c0s[member]
-        shift, held = self._shift(c0), obstacle not in (None, "queue_full")
-        seen = (min(gain, c0) if held else gain) + shift
-        ruling = self._overall.rule(seen, c0 + shift, policy.max_deferral_rate, capacity.overall, observed)
+            member, rise, obstacle = ranking.order[0], 0.0, None
+            if ranking.worth[member]:
+                member, rise, obstacle = self._best_open(ranking, policy, capacity, (), observed)
+            gain, c0 = ranking.gains[member], ranking.c0s[member]
+            shift, held = self._shift(c0), obstacle not in (None, "queue_full")
+            seen = (min(gain, c0) if held else gain) + shift
+            ruling = self._overall.rule(seen, c0 + shift, policy.max_deferral_rate, capacity.overall, observed)
         threshold = c0 + rise if ruling.threshold == c0 + shift else max(c0 + rise, ruling.threshold - shift)
         if obstacle and held:
             return Route(member, False, max(threshold, gain), obstacle)
         if not ranking.worth[member]:
             return Route(member, False, threshold, "gain_below_threshold")
         return Route(member, ruling.deferred, threshold, obstacle if obstacle and ruling.deferred else ruling.reason)
+
+    def forget(self, observed: list[Observation], keeping: int = 0) -> None:
+        with self._lock:
+            while len(observed) > keeping:
+                (last := observed.pop()).limiter.forget(last)
 
     def next(
         self,

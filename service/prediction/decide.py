@@ -6,7 +6,6 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -83,13 +82,13 @@ class Decider:
     """
 
     def __init__(self, ledger: Ledger, dispatcher: Dispatcher, guards: Mapping[str, Guard]) -> None:
-        self.ledger, self.dispatcher = ledger, dispatcher
+        self._ledger, self._dispatcher = ledger, dispatcher
         self._guards = guards  # Of the experts that a worker asks.
 
     def decide_at_once(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception] | None:
         """Tries once to decide on the event loop. Returns None if the batch needs a thread."""
         size = sum(len(question.input.raw) for question, _ in scored)
-        if size <= _QUICK_BYTES and self.ledger.would_write_quickly():
+        if size <= _QUICK_BYTES and self._ledger.would_write_quickly():
             with suppress(WouldWaitError, OvertakenError):
                 return self._decide(scored, at_once=True)
         return None
@@ -102,8 +101,8 @@ class Decider:
         fingerprints = [question.idempotency_key and question.fingerprint() for question, _ in scored]
         keys = {(each.client, each.idempotency_key) for each, _ in scored if each.idempotency_key is not None}
         prefetch = decisions.batch_prefetch(keys)
-        with metrics.LEDGER_SECONDS.time(), self.ledger.optimistic(prefetch, at_once=at_once) as transaction:
-            batch = _Batch(self.dispatcher, self._guards, transaction, *decisions.batch_start(transaction))
+        with metrics.LEDGER_SECONDS.time(), self._ledger.optimistic(prefetch, at_once=at_once) as transaction:
+            batch = _Batch(self._dispatcher, self._guards, transaction, *decisions.batch_start(transaction))
             outcomes = [
                 batch.add(*each, ranking, fingerprint)
                 for each, ranking, fingerprint in zip(scored, batch.rankings(scored), fingerprints, strict=True)
@@ -215,10 +214,10 @@ class _Batch:
             return decision.given_up(route.reason, self._transaction.now)
         if not route.deferred:
             return decision
-        unanswered = {"status": "unanswered", "label": None, "answered_by": None, "answered_at": None}
-        cost = {"cost_consultation": decision.c0, "cost_expected_error": ranking.risks[route.member]}
-        changes: dict[str, Any] = unanswered | cost
-        return replace(decision, decision="defer", **changes)
+        decision.decision, decision.status = "defer", "unanswered"
+        decision.label = decision.answered_by = decision.answered_at = None
+        decision.cost_consultation, decision.cost_expected_error = decision.c0, ranking.risks[route.member]
+        return decision
 
     def _answered_by_model(
         self, question: Question, score: Score, ranking: ExpertRanking, route: Route, fingerprint: str | None

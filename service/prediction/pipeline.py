@@ -115,11 +115,13 @@ class Pipeline:
         self._arrived, scorer, started = [], self.model.scorer, time.perf_counter()
         decoded = []
         for each in group:
-            tensor = self._decoder.at_once(scorer.spec, each.question.input.raw)
+            try:
+                tensor = scorer.spec.encode_if_tiny(each.question.input.raw)
+            except Exception as error:  # The rest of the group goes on.
+                each.end(error)
+                continue
             if tensor is None:
                 self._start(self._decode_on_a_thread(scorer, each), [each])
-            elif isinstance(tensor, Exception):
-                each.end(tensor)
             else:
                 decoded.append((each, tensor))
         group[:] = [each for each, _ in decoded]  # The others have left, and don't share its failure.

@@ -8,7 +8,6 @@ import secrets
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from model_store.remote.answers import Answer
@@ -98,8 +97,8 @@ class Reviews:
             expires_at = transaction.now + self._lease_length
             cases.add_lease(transaction, lease)
             cases.set_holder(transaction, lease, expires_at)
-            case = replace(
-                case, lease=lease.lease, reviewer=reviewer, leased_at=transaction.now, lease_expires_at=expires_at
+            case = case._replace(
+                lease=lease.lease, reviewer=reviewer, leased_at=transaction.now, lease_expires_at=expires_at
             )
             # Others lock a decision before its case, so to lock it now could deadlock.
             decision = decisions.get(transaction, case.id, lock=False)

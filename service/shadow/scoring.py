@@ -50,10 +50,11 @@ class ShadowBatch(NamedTuple):
 
 @dataclass
 class ShadowResults:
+    """What a shadow has scored, dropped or failed on since its results were last written."""
+
     pairs: list[LabelPair] = field(default_factory=list)
-    totals_by_version: defaultdict[int, ShadowTotals] = field(
-        default_factory=lambda: defaultdict(ShadowTotals)
-    )  # The served one.
+    # By the served version.
+    totals_by_version: defaultdict[int, ShadowTotals] = field(default_factory=lambda: defaultdict(ShadowTotals))
     problem: str | None = None
     cpu_seconds: float = 0.0
 
@@ -110,13 +111,13 @@ class ShadowScorer:
             try:
                 decoded.append((request, self._spec.encode(self._kind.restored(request[1]))))
             except Exception as error:
-                results.fail([request], _in_words(error))
+                results.fail([request], _safe_message(error))
         if not decoded:
             return
         requests, scores = [], []
-        for (request, _), score in zip(decoded, self._scorer.score_here([each[1] for each in decoded]), strict=True):
+        for (request, _), score in zip(decoded, self._scorer.score_batch([each[1] for each in decoded]), strict=True):
             if isinstance(score, Exception):
-                results.fail([request], _in_words(score))
+                results.fail([request], _safe_message(score))
             else:
                 requests.append(request)
                 scores.append(score)
@@ -127,7 +128,7 @@ class ShadowScorer:
             results.pairs.append(LabelPair(request[0], served.label, ranking.label, served.deferred))
 
 
-def _in_words(error: Exception) -> str:
+def _safe_message(error: Exception) -> str:
     """Returns an error as text that is safe to store. Another library's message may quote the input."""
     return str(error) if isinstance(error, DeferralError) else f"it failed with {type(error).__name__}"
 
@@ -143,13 +144,13 @@ def main() -> None:
             candidate = ShadowScorer(worker.recv())
         except (DeferralError, OSError) as error:
             return worker.send(str(error))
-        _give_way()  # Only now, or on a busy machine it would never finish loading.
+        _lower_priority()  # Only now, or on a busy machine it would never finish loading.
         worker.send(None)
         while True:
             worker.send(candidate.score(worker.recv()))
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     os.nice(19)
     if sys.platform == "linux":
         with suppress(OSError):  # Some sandboxes have no such class.
