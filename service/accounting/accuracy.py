@@ -84,9 +84,6 @@ class IntervalEstimate(BaseModel, title="Estimate"):
     rows: int = Field(description="The decisions that it rests on.")
 
 
-Estimate = IntervalEstimate  # SHIM
-
-
 def share(counts: WeightedCounts) -> IntervalEstimate | None:
     """Returns the share with Wilson's interval, on the number of equally weighted rows that would tell as much."""
     if counts.observed == 0:

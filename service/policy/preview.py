@@ -64,9 +64,6 @@ class PolicyEffect(BaseModel, title="Effect"):
     experts: dict[str, ExpertEffect]
 
 
-Effect = PolicyEffect  # SHIM
-
-
 class CurvePoint(BaseModel):
     c0: float
     deferral_rate: float
