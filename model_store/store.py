@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _VERSION = re.compile(r"[1-9][0-9]{0,8}")
+_VERSION_LINE = re.compile(_VERSION.pattern.encode())
 # One version a line, oldest first. The last is the promoted one.
 _PROMOTIONS_FILE = "promoted"
 # Likewise, those that a rollback took off that list. Callers and cases may still depend on them.
@@ -66,9 +67,15 @@ class Store:
     def promotions(self, name: str) -> list[int]:
         """Returns the versions that have been promoted, oldest first."""
         first = self._existing_versions(name)[0]
-        versions = self._read_versions(name, _PROMOTIONS_FILE, f"run `deferral models promote {name}@VERSION`")
-        # The first version needs no record, so no crash can come between publishing and promoting it.
-        return versions or [first]
+        path = self.root / name / _PROMOTIONS_FILE
+        try:
+            lines = path.read_bytes().split()
+        except FileNotFoundError:
+            # The first version needs no record, so no crash can come between publishing and promoting it.
+            return [first]
+        if not lines or not all(map(_VERSION_LINE.fullmatch, lines)):
+            raise BundleError(f"{path} is damaged; run `deferral models promote {name}@VERSION`")
+        return [int(line) for line in lines]
 
     def promotion_stamp(self, name: str) -> object:
         """Returns a value that changes with each promotion and rollback, and is quick to get."""
@@ -126,7 +133,6 @@ class Store:
     def promote(self, name: str, version: int) -> None:
         """Promotes a version, logs what changes, and warns if a running service won't follow."""
         bundle = self.open(f"{name}@{version}")
-        self._rolled_back(name)  # If that record is damaged, it is refused before anything changes.
         try:
             promotions = self.promotions(name)
         except BundleError:
@@ -164,7 +170,12 @@ class Store:
                     log.warning("Warning: %s: %s.", bundle.reference, caution)
 
     def _rolled_back(self, name: str) -> list[int]:
-        return self._read_versions(name, _ROLLED_BACK_FILE, "delete it, or write one version on each line")
+        """Returns the versions that were rolled back. A damaged line is passed over, so as not to stop a rollback."""
+        try:
+            lines = (self.root / name / _ROLLED_BACK_FILE).read_bytes().split()
+        except FileNotFoundError:
+            return []
+        return [int(line) for line in lines if _VERSION_LINE.fullmatch(line)]
 
     def _rename_to_next_version(self, name: str, staging: Path) -> int:
         version = max(self.versions(name), default=0) + 1
@@ -183,19 +194,6 @@ class Store:
         names = self.names()
         advice = f"it holds {', '.join(names)}" if names else "make one with `deferral fit`"
         raise BundleError(f"there is no model {name!r} in {self.root}; {advice}")
-
-    def _read_versions(self, name: str, file_name: str, remedy: str) -> list[int]:
-        """Returns the versions that a file lists, or none if there is no such file."""
-        path = self.root / name / file_name
-        try:
-            lines = path.read_text(encoding="utf-8").split()
-        except FileNotFoundError:
-            return []
-        except UnicodeDecodeError as error:
-            raise BundleError(f"{path} is damaged; {remedy}") from error
-        if not lines or not all(map(_VERSION.fullmatch, lines)):
-            raise BundleError(f"{path} is damaged; {remedy}")
-        return [int(line) for line in lines]
 
     def _write_versions(self, name: str, file_name: str, versions: list[int]) -> None:
         try:

@@ -87,13 +87,21 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b"two\n", b"\xff1\n"])
-@pytest.mark.parametrize(("file", "remedy"), [("promoted", "models promote"), ("rolled-back", "delete it")])
-def test_a_damaged_list_of_versions_is_named_with_its_remedy(tmp_path, file, remedy, content):
+def test_a_damaged_list_of_promotions_is_named_with_its_remedy(tmp_path, content):
     store = Store(publish(tmp_path).path.parents[1])
     store.promote("default", publish(tmp_path).version)
-    (tmp_path / "default" / file).write_bytes(content)
-    with pytest.raises(BundleError, match=f"{file} is damaged; .*{remedy}"):
+    (tmp_path / "default" / "promoted").write_bytes(content)
+    with pytest.raises(BundleError, match=r"promoted is damaged; .*models promote"):
         store.roll_back("default")
+
+
+def test_a_damaged_line_among_the_rolled_back_versions_loses_no_other_and_stops_no_rollback(tmp_path):
+    store = Store(publish(tmp_path).path.parents[1])
+    publish(tmp_path)
+    store.promote("default", publish(tmp_path).version)
+    (tmp_path / "default" / "rolled-back").write_bytes(b"\xff\n2\n")
+    assert store.roll_back("default") == 1
+    assert sorted(store.interfaces("default")) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("reference", ["../default", "a/b", "", ".hidden", "default@0", "default@x", "default@9", "no"])
