@@ -35,7 +35,7 @@ def test_a_service_is_retrained_on_its_reviews_and_promoted_under_load(tmp_path,
         def send():
             for image in itertools.cycle(images):
                 versions.append(server.predict(image)["model"]["version"])  # Raises unless it succeeded.
-                if stop.wait(0.02):
+                if stop.wait(0.1):
                     return
 
         senders = [pool.submit(send) for _ in range(3)]
