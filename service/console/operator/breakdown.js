@@ -18,12 +18,7 @@ const BETWEEN_READS_MS = 30_000;
 // They are read again sooner while there are few, when a change is all the more visible.
 const FEW_ROWS = 2000;
 
-const byClass = new ByClass(byId("model-card").parentElement.nextElementSibling);
-byId("reviewers").classList.add("stacked");
-byId("reviewers").closest(".halves").classList.add("one-under-another");
-byId("reviewers").after(
-  element("p", { class: "note" }, "Reviewers get mostly hard cases, and not the same ones, so accuracy doesn't rank them. The model's, on the same cases, shows how hard those were. Agreement needs no truth, and is not accuracy."),
-);
+const byClass = new ByClass();
 let detail = { span: null, dueAt: 0, reviewers: new Map() };
 let activity = [];
 

@@ -20,28 +20,19 @@ export const countedShare = (found) =>
 
 // A model that has learnt nothing gives no label.
 const name = (label) => (label ? element("bdi", {}, label) : "No label");
-const scroller = (id) => element("div", { id, class: "scroller short stacked", tabindex: 0, role: "group", "aria-labelledby": `${id}-title` });
 
 export class ByClass {
-  #title = element("h2", { id: "classes-title" }, WORDS.accuracy.title);
-  #search = element("input", { type: "search", placeholder: "Find a class", "aria-label": "Find a class", autocapitalize: "off", spellcheck: "false", input: () => this.#draw() });
-  #against = element(
-    "select",
-    { "aria-label": "Compare the model with", change: () => this.#choose() },
-    element("option", { value: "accuracy" }, "Against the truth"),
-    element("option", { value: "agreement" }, "Against the expert"),
-  );
-  #basis = element("div", { id: "classes-basis", class: "note" });
-  #listed = element("p", { id: "classes-listed", class: "note" });
+  #search = byId("class-search");
+  #against = byId("against");
   #chosen = false;
   #figures = null;
 
-  /** Inserts the card before `next`. */
-  constructor(next) {
-    const header = element("header", {}, this.#title, element("div", { class: "controls" }, this.#search, this.#against));
-    const confusions = element("div", {}, element("h3", { id: "confusions-title" }, "Commonest confusions"), scroller("confusions"));
-    const classes = element("div", {}, element("h3", {}, "Weakest classes first"), scroller("classes"), this.#listed);
-    next.before(element("section", { id: "classes-card", class: "card" }, header, this.#basis, element("div", { class: "halves" }, classes, confusions)));
+  constructor() {
+    this.#search.oninput = () => this.#draw();
+    this.#against.onchange = () => {
+      this.#chosen = true;
+      this.#draw();
+    };
   }
 
   show(figures) {
@@ -53,13 +44,8 @@ export class ByClass {
   /** Shows a message in place of the figures, which may be another window's. */
   say(text) {
     this.#figures = null;
-    setChildren(this.#basis, element("p", {}, text));
-    this.#basis.nextElementSibling.hidden = true;
-  }
-
-  #choose() {
-    this.#chosen = true;
-    this.#draw();
+    setChildren(byId("classes-basis"), element("p", {}, text));
+    byId("class-figures").hidden = true;
   }
 
   #draw() {
@@ -71,9 +57,9 @@ export class ByClass {
     // Or class 7 would be lost among 17, 27 and 700.
     const exactFirst = (one, other) => (foldName(other.label) === sought) - (foldName(one.label) === sought);
     const classes = figures.classes.filter(({ label }) => matches(label)).sort(exactFirst);
-    setText(this.#title, words.title);
-    setChildren(this.#basis, ...(figures.rows ? basis(figures, kind) : [element("p", {}, words.none)]));
-    this.#basis.nextElementSibling.hidden = !figures.rows;
+    setText(byId("classes-title"), words.title);
+    setChildren(byId("classes-basis"), ...(figures.rows ? basis(figures, kind) : [element("p", {}, words.none)]));
+    byId("class-figures").hidden = !figures.rows;
     showTable(byId("classes"), classes.slice(0, CLASSES_SHOWN), [
       [words.label, ({ label }) => name(label)],
       [words.model, ({ model }) => countedShare(model), "number"],
@@ -82,7 +68,7 @@ export class ByClass {
     ], `No class with ${words.has} matches.`);
     const more = classes.length > CLASSES_SHOWN ? `The first ${CLASSES_SHOWN} of ${count(classes.length)}: search for the others. ` : `Classes listed: ${count(classes.length)}. `;
     const unseen = figures.unseen_classes ? `With no rows, and so not listed: ${count(figures.unseen_classes)}.` : "";
-    setText(this.#listed, more + unseen);
+    setText(byId("classes-listed"), more + unseen);
     showTable(byId("confusions"), figures.confusions.filter((each) => matches(each.label, each.model_label)), [
       [words.label, ({ label }) => name(label)],
       ["Model said", (each) => name(each.model_label)],

@@ -10,13 +10,10 @@ const PACE = {
 };
 export const HOLD_STATES = { spent: "Cap spent", stopped: "Held by pacing", slowed: "Slowed by pacing" };
 
-const card = element("section", { id: "holds", class: "card", "aria-label": "What is holding deferrals back", hidden: "" });
-byId("experts-card").before(card);
-
 export function showHolds(holds) {
-  card.hidden = !holds.length;
+  byId("holds").hidden = !holds.length;
   const told = (hold) => element("div", {}, element("h3", {}, headline(hold)), element("p", {}, reason(hold)), element("p", { class: "muted" }, remedy(hold)));
-  setChildren(card, ...holds.map(told));
+  setChildren(byId("holds"), ...holds.map(told));
 }
 
 /** Describes a hold under a policy that isn't in force yet. */

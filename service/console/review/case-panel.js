@@ -1,7 +1,7 @@
 // The panel that shows the case, as an image, a text or a table of features, or else says why there is none.
 
 import { byId, element, setText } from "../shared/dom.js";
-import { asText, foldName } from "../shared/format.js";
+import { asText, counted, foldName } from "../shared/format.js";
 import { words } from "./search.js";
 
 const MAX_ZOOM = 16;
@@ -11,8 +11,6 @@ const TINY_SIDE = 64;
 const FEW = 12;
 const WIDEST_NAME = 32;
 const LONG_VALUE = 40;
-
-const countCases = (count) => (count === 1 ? "1 case" : `${count.toLocaleString()} cases`);
 
 /** Shows a case. For an image, it returns the function that zooms it. */
 export function showCase(held, correctedLabel, featureOrder) {
@@ -45,18 +43,18 @@ export function whyNoCase(session) {
   }
   if (session.trouble) return { title: "Waiting for the service", text: "This page carries on as soon as it is back." };
   if (session.settled && open === 0 && forOthers > 0) {
-    const text = `All that remains is a second person's view of ${countCases(forOthers)} that you answered. New cases appear here as they arrive.`;
+    const text = `All that remains is a second person's view of ${counted(forOthers, "case")} that you answered. New cases appear here as they arrive.`;
     return { title: "Nothing left for you", text };
   }
   if (session.settled && open === 0) {
     return { title: "Nothing to review", text: "The queue is empty. New cases appear here as they arrive." };
   }
   if (session.settled && skipped > 0 && taken < open) {
-    const text = `You left ${countCases(skipped)} for someone else.`;
+    const text = `You left ${counted(skipped, "case")} for someone else.`;
     return { title: "Only skipped cases are left", text, button: "Review skipped cases", act: () => session.takeSkipped() };
   }
   if (session.settled && taken >= open) {
-    const text = `Other reviewers hold ${countCases(taken)}. Any that they leave will appear here.`;
+    const text = `Other reviewers hold ${counted(taken, "case")}. Any that they leave will appear here.`;
     return { title: "All taken", text };
   }
   return { title: "", text: "Looking for the next case…" };

@@ -1,6 +1,7 @@
 // The cases that this page holds under lease: the one on screen, and the next, already loaded.
 
 import { ApiError, call, describeFailure, throwIfGeneral } from "../shared/api.js";
+import { loadImage } from "../shared/dom.js";
 
 const SIZE = 2;
 
@@ -82,7 +83,7 @@ export class LeasedCases {
 export async function fetchInput({ input_url, input_kind }) {
   try {
     const content = await call("GET", input_url, undefined, { expect: isInput });
-    return input_kind === "image" ? { image: await decode(content) } : content;
+    return input_kind === "image" ? { image: await loadImage(content) } : content;
   } catch (error) {
     if (!(error instanceof ApiError)) return { problem: error.message };
     // An input that makes the service fail would fail again, and block every case behind it.
@@ -92,12 +93,3 @@ export async function fetchInput({ input_url, input_kind }) {
 }
 
 const isInput = (reply) => reply instanceof Blob || reply?.features !== undefined || reply?.text !== undefined;
-
-function decode(blob) {
-  const image = new Image();
-  image.src = URL.createObjectURL(blob);
-  return new Promise((resolve, reject) => {
-    image.onload = () => resolve(image);
-    image.onerror = () => reject(new Error("the browser can't read the image"));
-  }).finally(() => URL.revokeObjectURL(image.src));
-}

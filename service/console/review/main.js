@@ -37,7 +37,6 @@ async function leave() {
 }
 
 for (const type of ["keydown", "pointerdown", "wheel"]) addEventListener(type, () => session.noteActivity(), { passive: true });
-document.addEventListener("deferral:undo-skip", () => session.undoSkip());
 addEventListener("pagehide", () => session.pause());
 addEventListener("pageshow", (event) => event.persisted && session.resume());
 // Unsent answers outlive the tab, but nothing sends them until the page is opened again.

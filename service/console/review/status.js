@@ -6,7 +6,7 @@ import { countAnswers, describeEntry } from "./outbox.js";
 const DECIDED = { skip: "skipped", unanswerable: "unanswerable" };
 
 const progress = element("span", { class: "clipped" });
-const undo = element("button", { type: "button", id: "undo-skip", click: undoSkip }, "Undo skip");
+const undo = element("button", { type: "button", id: "undo-skip" }, "Undo skip");
 const setAside = element("div");
 
 export function showStatus(session) {
@@ -40,17 +40,15 @@ export function showUnsent(counts) {
   return lines;
 }
 
-function showProgress({ unsent, latest, canUndoSkip, setAside: aside }) {
+function showProgress(session) {
+  const { unsent, latest, canUndoSkip, setAside: aside } = session;
+  undo.onclick = () => session.undoSkip();
   const saved = latest ? `Saved: ${latest.label ?? DECIDED[latest.verb]}` : "";
   setText(progress, unsent ? `${unsent > aside.length ? "Saving… " : ""}${unsent} unsent` : saved);
   byId("progress").classList.toggle("saved", !unsent);
   if (!progress.isConnected) byId("progress").append(progress);
   if (!canUndoSkip) undo.remove();
   else if (!undo.isConnected) byId("progress").append(undo);
-}
-
-function undoSkip() {
-  document.dispatchEvent(new Event("deferral:undo-skip"));
 }
 
 function showSetAside(session) {

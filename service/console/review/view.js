@@ -128,8 +128,7 @@ export class ReviewView {
     // A held Enter would click the focused button again and again.
     if (event.repeat && event.key === "Enter") event.preventDefault();
     if (event.ctrlKey || event.metaKey || event.isComposing) return;
-    if (event.target === byId("filter")) return this.#pressInFilter(event);
-    if (event.target === byId("note")) return this.#pressInNote(event);
+    if (event.target.matches("#filter, #note")) return this.#pressInField(event);
     if (event.target === this.#picker?.field && this.#scrollCase(event)) return event.preventDefault();
     if (event.repeat) return;
     if (event.key === "Escape" && this.#session.correcting) return this.#session.toggleCorrecting();
@@ -146,24 +145,19 @@ export class ReviewView {
   #runCommand(key) {
     if (key in SHORTCUTS) byId(SHORTCUTS[key]).click();
     else if (key in ZOOM_KEYS) this.#zoomBy?.(ZOOM_KEYS[key]);
-    else if (key === "z") document.dispatchEvent(new CustomEvent("deferral:undo-skip"));
+    else if (key === "z") this.#session.undoSkip();
     else if (key === "n" && this.#session.shown) byId("add-note").click();
     else if (key === "/") byId("filter").focus();
     else return false;
     return true;
   }
 
-  #pressInFilter(event) {
+  /** Leaves the filter or the note on Enter or Escape. Escape also clears the filter. */
+  #pressInField(event) {
     if (!["Enter", "Escape"].includes(event.key)) return;
     event.preventDefault();
-    if (event.key === "Escape") byId("filter").value = "";
+    if (event.key === "Escape" && event.target === byId("filter")) event.target.value = "";
     applyFilter();
-    this.#focus();
-  }
-
-  #pressInNote(event) {
-    if (!["Enter", "Escape"].includes(event.key)) return;
-    event.preventDefault();
     this.#focus();
   }
 

@@ -3,8 +3,10 @@
 export const byId = (id) => document.getElementById(id);
 
 /** Creates an HTML element. A function among the attributes is a listener for the event of that name. */
-export function element(tag, attributes = {}, ...children) {
-  const node = document.createElement(tag);
+export const element = (tag, ...rest) => filled(document.createElement(tag), ...rest);
+export const svgElement = (tag, ...rest) => filled(document.createElementNS("http://www.w3.org/2000/svg", tag), ...rest);
+
+function filled(node, attributes = {}, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
     else node.setAttribute(name, value);
@@ -18,11 +20,13 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-export function svgElement(tag, attributes = {}, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
+/** Resolves to an <img> that has loaded a Blob. Rejects if the browser can't read it. */
+export function loadImage(blob) {
+  const image = element("img", { src: URL.createObjectURL(blob) });
+  return new Promise((resolve, reject) => {
+    image.onload = () => resolve(image);
+    image.onerror = () => reject(new Error("the browser can't read the image"));
+  }).finally(() => URL.revokeObjectURL(image.src));
 }
 
 /**

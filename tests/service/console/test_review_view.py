@@ -122,7 +122,7 @@ def test_a_click_on_buttons_that_have_just_moved_is_ignored(serve, page):
     expect(page.locator("#notices span")).to_have_text(["Older"])
 
 
-def test_enter_answers_after_the_image_is_zoomed_or_dragged_and_alt_z_asks_to_undo(serve, store, page):
+def test_enter_answers_after_the_image_is_zoomed_or_dragged_and_alt_z_undoes_a_skip(serve, store, page):
     publish(store, "many", classes=MANY)
     server = serve("--model", "many")
     cases = defer(server, 3)
@@ -135,10 +135,13 @@ def test_enter_answers_after_the_image_is_zoomed_or_dragged_and_alt_z_asks_to_un
         page.keyboard.press("Enter")
     see(page, "Nothing to review")
     assert labels(server, cases) == ["tiger cat"] * 3
-    page.evaluate("window.undone = 0; document.addEventListener('deferral:undo-skip', () => undone++)")
+    (skipped,) = defer(server, 1)
+    press(page, skipped, "Alt+s")
+    see(page, "Only skipped cases are left")
     page.keyboard.press("z")
+    expect(page.get_by_role("button", name="Undo skip")).to_be_visible()
     page.keyboard.press("Alt+z")
-    assert page.evaluate("undone") == 1
+    look(page, skipped)
 
 
 def test_search_puts_whole_words_first_and_ignores_punctuation(shared, page):

@@ -1,7 +1,7 @@
 // The dialog with one decision's details, open while the address names it. The list shares its wording.
 
 import { call } from "../../shared/api.js";
-import { byId, element, setChildren, setText } from "../../shared/dom.js";
+import { byId, element, loadImage, setChildren, setText } from "../../shared/dom.js";
 import { NONE, asText, counted, duration, exact, fixed, instant, money, percent } from "../../shared/format.js";
 import { causeOf } from "../failures.js";
 import { showFacts, tag, withDetail } from "../table.js";
@@ -191,14 +191,9 @@ async function storedInput({ id, input, truncated }) {
 }
 
 async function image(blob) {
-  const node = element("img", { src: URL.createObjectURL(blob), alt: "The image that was sent" });
-  try {
-    await node.decode();
-  } catch {
-    return mutedText("This browser can't show the image.");
-  } finally {
-    URL.revokeObjectURL(node.src);
-  }
+  const node = await loadImage(blob).catch(() => null);
+  if (!node) return mutedText("This browser can't show the image.");
+  node.alt = "The image that was sent";
   node.classList.toggle("enlarged", Math.max(node.naturalWidth, node.naturalHeight) <= TINY_SIDE);
   return node;
 }

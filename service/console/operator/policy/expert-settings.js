@@ -1,7 +1,7 @@
 // Each expert's own part of the policy form: a line that sums it up, and opens to its fields.
 
 import { byId, element, setChildren } from "../../shared/dom.js";
-import { PERIODS, exact } from "../../shared/format.js";
+import { exact } from "../../shared/format.js";
 import { asFieldText } from "../number-input.js";
 import { tag } from "../table.js";
 import { BASICS, expertSettings, hasOwnSettings } from "./changes.js";
@@ -48,7 +48,6 @@ export class ExpertSettings {
 
 function section(name) {
   const node = byId("expert-template").content.firstElementChild.cloneNode(true);
-  addMoneyCap(node);
   const controls = {};
   for (const control of node.querySelectorAll("[data-part]")) {
     control.setAttribute("aria-label", `${name}, ${control.dataset.part}`);
@@ -59,14 +58,4 @@ function section(name) {
   const moneyCap = capField(controls["money cap"], controls["money period"], controls["money paced"], "max_spend", "amount");
   const fields = [numberField("c0", c0), numberField("price", price), capField(cap, period, paced), moneyCap, switchField("paused", paused)];
   return { node, fields, summary: node.querySelector(".state"), c0, price };
-}
-
-function addMoneyCap(node) {
-  const amount = element("input", { "data-part": "money cap", type: "text", inputmode: "decimal", "data-most": 1e12, placeholder: "none" });
-  const period = element("select", { "data-part": "money period" }, ...Object.keys(PERIODS).map((per) => element("option", {}, per)));
-  node.querySelector("[data-part=paused]").closest("label").before(
-    element("label", {}, "Cap (money)", amount),
-    element("label", {}, "Period (UTC)", period),
-    element("label", { class: "check" }, element("input", { "data-part": "money paced", type: "checkbox" }), "Money paced evenly"),
-  );
 }

@@ -21,9 +21,6 @@ const measures = (unequal) => [
   ["System cost", "system_cost", fixed],
 ];
 
-const heldNote = element("div", { id: "preview-holds", class: "note caution" });
-byId("preview-basis").before(heldNote);
-
 export class Preview {
   #plot = chart(byId("curve"), drawCurve);
   #wanted = null;
@@ -89,7 +86,7 @@ export class Preview {
     } catch (error) {
       showTable(byId("effects"), [], [], `No preview. ${explainFailure(error)}`);
       setText(byId("preview-basis"), "");
-      setChildren(heldNote);
+      setChildren(byId("preview-holds"));
       byId("expert-effects").hidden = true;
       this.#tried = this.#wanted.change;
       this.#replied();
@@ -130,7 +127,7 @@ function showEffects({ requests, since, current, proposed, holds }, { policy, ch
   // Any other is in force already, and the page says so above.
   const touched = ({ cap, expert }) => cap in ((expert === null ? change : ownValue(change.experts, expert)) ?? {});
   const repriced = "price" in change || Object.values(change.experts ?? {}).some((its) => "price" in its || "paused" in its);
-  setChildren(heldNote, ...holds.filter((hold) => touched(hold) || (repriced && hold.cap === "max_spend")).map((hold) => element("p", {}, describeProposedHold(hold))));
+  setChildren(byId("preview-holds"), ...holds.filter((hold) => touched(hold) || (repriced && hold.cap === "max_spend")).map((hold) => element("p", {}, describeProposedHold(hold))));
   const basis = `Expected if the last ${counted(requests, "request")}, since ${moment(since)}, came again from now. The table counts limits and audits; the curves don't.`;
   const budgets = rows.filter(([, effect]) => effect?.already_used != null);
   const used = budgets.map(([name, effect]) => `The ${name.toLowerCase()} budget starts with ${counted(effect.already_used, "consultation")} already used in its period.`);
