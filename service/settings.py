@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Literal, Self
 
-from joblib import cpu_count
+from joblib.externals.loky import cpu_count  # joblib's own gives 1 wherever it can't make a semaphore.
 from pydantic import AnyHttpUrl, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import NamedTuple
 
-from joblib import cpu_count
+from joblib.externals.loky import cpu_count
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -33,3 +35,10 @@ def test_only_the_cpus_that_the_process_may_use_are_counted():
         assert (Settings().worker_count, Settings().threads) == (1, 1)
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def test_the_cpus_are_counted_where_joblib_can_start_no_process():
+    """That is so by this variable, or wherever /dev/shm can't be written."""
+    line = [sys.executable, "-c", "from service.settings import Settings; print(Settings(workers=1).threads)"]
+    threads = subprocess.check_output(line, env=os.environ | {"JOBLIB_MULTIPROCESSING": "0"})
+    assert int(threads) == Settings(workers=1).threads
