@@ -20,9 +20,10 @@ from model_store.runtime import Runtime
 
 _HTTP, _DECODING, _MODEL = "HTTP, sockets and the event loop", "Decoding", "The model"
 # In a request's order. A sample counts for the innermost of its frames, "function (file:line)", that has a mark.
+# A frame with the marks of two stages counts for the earlier.
 _STAGES = {
-    _HTTP: ("service/process/", "uvicorn/"),
-    "Parsing the body": ("service/api/predict/",),
+    _HTTP: ("service/process/", "uvicorn/", "DirectRouting."),
+    "Parsing the body": ("_read (", "PredictRequest.", "predict/payloads.py"),
     _DECODING: ("service/models/decoding.py",),
     "Batching and threads": (
         "service/prediction/pipeline.py",
@@ -34,7 +35,7 @@ _STAGES = {
     "The rule": ("service/policy/ranking.py", "model_store/rule/"),
     "Limits, and making the decision": ("_Batch.", "Decider."),
     "Writing the ledger": ("service/ledger/",),
-    "Building the reply": ("Outcome.document (", "decisions_response ("),
+    "Building the reply": ("Outcome.document (", "predict/routes.py"),
     "Metrics": ("prometheus_client/",),
 }
 _CONNECTIONS, _BATCH = 128, 32
@@ -62,7 +63,7 @@ def _stage_of(stack: str) -> str:
 
 
 def _served(running: Running, bodies: Sequence[bytes], seconds: int) -> dict[str, float]:
-    """The total is from a run with no sampling, which takes a share of the cores."""
+    """Returns each stage's microseconds. The total is from a run with no sampling, which takes a share of the cores."""
     running.load(bodies, _CONNECTIONS, 1)
     with running.awake():
         before = running.cpu_seconds()

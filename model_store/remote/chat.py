@@ -98,10 +98,8 @@ class ChatClient(RemoteClient):
         run = self.run_large if await asyncio.to_thread(asked.kind.is_large, asked.raw) else asyncio.to_thread
         messages, text, size = await run(partial(_prepare, prompt, asked))
         reply = await self._completion(prompt, messages, key, self._estimator.quote(size), journal)
-        usage, choice = (
-            self._estimator.usage(value_at(reply.document, "usage"), size),
-            value_at(reply.document, "choices.0"),
-        )
+        usage = self._estimator.usage(value_at(reply.document, "usage"), size)
+        choice = value_at(reply.document, "choices.0")
         content, ending = value_at(choice, "message.content"), value_at(choice, "finish_reason")
         if isinstance(content, list):
             content = _text_of(content)
