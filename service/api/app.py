@@ -28,7 +28,6 @@ from service.api.middleware.bodies import BodyLimits
 from service.api.middleware.parameters import KnownParameters
 from service.api.predict import open_inference
 from service.api.predict import routes as predict
-from service.settings import Settings
 
 
 def create_api() -> FastAPI:
@@ -68,11 +67,11 @@ def _openapi_document() -> dict[str, Any]:
     return create_api().openapi()
 
 
-def create_app(worker: Components, settings: Settings) -> ASGIApp:
+def create_app(worker: Components, *, max_body_bytes: int, max_wait_seconds: float, any_host: bool) -> ASGIApp:
     """Returns the routes inside their middleware, which a request meets from the last line to the first."""
     api = create_api()
     api.state.worker = worker
     app: ASGIApp = predict.DirectRouting(api)
     app = KnownParameters(app, _openapi_document())
-    app = BodyLimits(app, settings.max_body_bytes, settings.max_wait_seconds)
-    return AccessControl(app, worker.keyring, any_host=settings.no_auth)
+    app = BodyLimits(app, max_body_bytes, max_wait_seconds)
+    return AccessControl(app, worker.keyring, any_host=any_host)

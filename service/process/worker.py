@@ -95,7 +95,12 @@ class Worker:
             show_model_label=settings.show_model_label,
         )
         self.scrapes = metrics.Scrapes(lambda: read_gauges(ledger, model.bundle, self.team))
-        app = create_app(self, settings)
+        app = create_app(
+            self,
+            max_body_bytes=settings.max_body_bytes,
+            max_wait_seconds=settings.max_wait_seconds,
+            any_host=settings.no_auth,
+        )
         self.app = self._traces.around(app, traced_route) if self._traces else app
         metrics.start_at_zero(self.team.everyone)
 
