@@ -12,8 +12,6 @@ from model_store.inputs.row import connected
 from model_store.manifest import Manifest
 from model_store.spelling import fold, not_among, quoted
 
-beyond = not_among  # SHIM
-
 
 class Interface(NamedTuple):
     """The part of a version that its callers and experts depend on, which leaves out its preprocessing."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from joblib import cpu_count
+from joblib.externals.loky import cpu_count
 
 from benchmarks.serving.load import Load, encoded
 from benchmarks.serving.servers import Served

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import platformdirs
 from huggingface_hub import hf_hub_download
-from joblib import cpu_count
+from joblib.externals.loky import cpu_count
 
 from benchmarks.serving.load import as_body, as_json
 from benchmarks.serving.servers import Running, Served

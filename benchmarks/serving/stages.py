@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from joblib import cpu_count
+from joblib.externals.loky import cpu_count
 
 from benchmarks.serving.figures import print_table
 from benchmarks.serving.limit import bare_loop

@@ -5,10 +5,9 @@ import math
 import time
 from contextlib import suppress
 
-from model_store.changes import beyond
 from model_store.errors import DeferralError
 from model_store.rule.costs import CostsError, CostTable, named_classes, shared_cost_matrix
-from model_store.spelling import fold, quoted
+from model_store.spelling import fold, not_among, quoted
 from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
 from service.ledger import Ledger, Transaction, decisions
@@ -103,7 +102,9 @@ class Dispatcher:
         pair, model = (decision.truth, label), self.model
         # `distance` goes by the classes of the decision's version, or else of the newest that has these two.
         versions = (decision.model_version, *sorted(model.lineage.last.promoted, reverse=True), model.bundle.version)
-        classes = next((its for its in map(model.classes_of, versions) if not beyond(pair, its)), model.classes.every)
+        classes = next(
+            (its for its in map(model.classes_of, versions) if not not_among(pair, its)), model.classes.every
+        )
         try:
             matrix = shared_cost_matrix(costs, classes)
             row, column = map([fold(name) for name in classes].index, map(fold, pair))
@@ -117,7 +118,7 @@ class Dispatcher:
         They are no reason to stop serving, since a rollback must always work.
         """
         self.model.costs_warning = None
-        if lacking := beyond(named_classes(policy.costs), ranker.classes):
+        if lacking := not_among(named_classes(policy.costs), ranker.classes):
             warning = f"the policy's costs name {quoted(lacking)}, which {ranker.reference} lacks and decides without"
             self.model.costs_warning = warning
             log.warning(warning)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow
-from joblib import cpu_count
+from joblib.externals.loky import cpu_count
 
 from model_store.errors import InputError
 from model_store.inputs import KINDS, Feature, ImageSpec, InputSpec

@@ -4,7 +4,7 @@ import signal
 import socket
 
 import pytest
-from joblib import cpu_count
+from joblib.externals.loky import cpu_count
 
 from service.settings import default_workers
 from tests.kit.bundles import EASY, publish
