@@ -102,9 +102,8 @@ class Dispatcher:
         pair, model = (decision.truth, label), self.model
         # `distance` goes by the classes of the decision's version, or else of the newest that has these two.
         versions = (decision.model_version, *sorted(model.lineage.last.promoted, reverse=True), model.bundle.version)
-        classes = next(
-            (its for its in map(model.classes_of, versions) if not not_among(pair, its)), model.classes.every
-        )
+        with_both = (classes for classes in map(model.classes_of, versions) if not not_among(pair, classes))
+        classes = next(with_both, model.classes.every)
         try:
             matrix = shared_cost_matrix(costs, classes)
             row, column = map([fold(name) for name in classes].index, map(fold, pair))
