@@ -24,7 +24,7 @@ _HTTP, _DECODING, _MODEL = "HTTP, sockets and the event loop", "Decoding", "The 
 _STAGES = {
     _HTTP: ("service/process/", "uvicorn/", "DirectRouting."),
     "Parsing the body": ("_read (", "PredictRequest.", "predict/payloads.py"),
-    _DECODING: ("service/models/decoding.py",),
+    _DECODING: ("Pipeline._decode (", "service/models/decoding.py"),
     "Batching and threads": (
         "service/prediction/pipeline.py",
         "scheduling/batching.py",
