@@ -61,7 +61,7 @@ def test_the_service_refuses_too(monkeypatch, capsys):
 
 def test_a_keys_limits_add_up_but_none_is_set_twice(capsys):
     line = ["limit", "shop", "--min-c0", "1", "--inputs-per-minute", "5"]
-    assert keys._parser().parse_args(line).limits == [{"min_c0": 1}, {"inputs_per_minute": 5}]
+    assert keys._given_limits(keys._parser().parse_args(line)) == {"min_c0": 1, "inputs_per_minute": 5}
     with pytest.raises(SystemExit):
         keys._parser().parse_args([*line, "--min-c0", "2"])
     assert "--min-c0: is given more than once" in capsys.readouterr().err
