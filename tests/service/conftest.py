@@ -1,10 +1,11 @@
+import shutil
 from contextlib import ExitStack, closing
 
 import pytest
 
 from service.api.callers import create_key
 from service.ledger import Ledger
-from service.ledger.schema import prepare
+from service.ledger.schema import open_ledger, prepare
 from tests.kit.bundles import publish
 from tests.kit.in_process import InProcess
 from tests.kit.peer import Peer
@@ -24,12 +25,33 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("database", only.args if only else ["sqlite", "postgresql"], indirect=True)
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "ledger.db"
+    with open_ledger(f"sqlite:///{path}", create=True):
+        return path
+
+
+@pytest.fixture(scope="session")
+def postgresql_template(postgresql):
+    with open_ledger(url := postgresql.new_database()):
+        return url.rpartition("/")[2]
+
+
 @pytest.fixture
 def database(request, tmp_path):
-    """An empty one's URL. A test that needs it runs on both kinds, unless it is marked `databases(…)`."""
+    """An empty one's URL. A test that needs it runs on both kinds, unless it is marked `databases(…)`.
+
+    It is a copy of a migrated one, since migrating takes longer than most tests. Tests of the ledger itself, and those
+    marked `process`, start from nothing.
+    """
+    from_nothing = request.node.get_closest_marker("process") or "/ledger/" in request.node.nodeid
     if request.param == "sqlite":
+        if not from_nothing:
+            shutil.copy(request.getfixturevalue("sqlite_template"), tmp_path)
         return f"sqlite:///{tmp_path}/ledger.db"
-    return request.getfixturevalue("postgresql").new_database()
+    options = "" if from_nothing else f"TEMPLATE {request.getfixturevalue('postgresql_template')}"
+    return request.getfixturevalue("postgresql").new_database(options)
 
 
 @pytest.fixture
