@@ -73,10 +73,8 @@ def _excess(finding: Finding, cost: float | None, right: bool, weight: float) ->
         yield f"{finding}_excess_squared", cost**2 - 1, weight
 
 
-class IntervalEstimate(BaseModel, title="Estimate"):
+class Estimate(BaseModel):
     """A figure with its 95% interval."""
-
-    __qualname__ = "Estimate"  # Its name in the OpenAPI document, which generated clients use.
 
     value: float
     low: float
@@ -84,7 +82,7 @@ class IntervalEstimate(BaseModel, title="Estimate"):
     rows: int = Field(description="The decisions that it rests on.")
 
 
-def share(counts: WeightedCounts) -> IntervalEstimate | None:
+def share(counts: WeightedCounts) -> Estimate | None:
     """Returns the share with Wilson's interval, on the number of equally weighted rows that would tell as much."""
     if counts.observed == 0:
         return None
@@ -95,15 +93,15 @@ def share(counts: WeightedCounts) -> IntervalEstimate | None:
     rows = counts.weight**2 / max(counts.weight_squared, in_doubt / max(value * (1 - value), 1e-6))
     centre = (rows * value + _Z**2 / 2) / (rows + _Z**2)
     reach = _Z * math.sqrt(rows * value * (1 - value) + _Z**2 / 4) / (rows + _Z**2)
-    return IntervalEstimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=counts.observed)
+    return Estimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=counts.observed)
 
 
-def plain_share(hits: int, rows: int) -> IntervalEstimate | None:
+def plain_share(hits: int, rows: int) -> Estimate | None:
     """Returns the share among rows that all weigh the same."""
     return share(WeightedCounts(rows, rows, rows, hits, hits))
 
 
-def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dearest: float) -> IntervalEstimate | None:
+def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dearest: float) -> Estimate | None:
     """Estimates the cost of mistakes for each decision. `finding` counts the labels that were right.
 
     Mistakes that all cost E[cost²] ÷ E[cost] would have the same mean and variance, so it is a share of that.
@@ -116,17 +114,17 @@ def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dear
     hits = total / scale
     hits_squared = (right.weight_squared - right.hits_squared) * (hits / wrong if wrong > 1e-9 else 0)
     found = share(WeightedCounts(right.observed, right.weight, right.weight_squared, hits, hits_squared))
-    return found and IntervalEstimate(
+    return found and Estimate(
         value=scale * found.value, low=scale * found.low, high=scale * found.high, rows=found.rows
     )
 
 
-def stratified(strata: Sequence[tuple[int, WeightedCounts]]) -> IntervalEstimate | None:
+def stratified(strata: Sequence[tuple[int, WeightedCounts]]) -> Estimate | None:
     """Estimates one share over groups of known size."""
     return combined([(size, share(counts)) for size, counts in strata], most=1)
 
 
-def combined(strata: Sequence[tuple[int, IntervalEstimate | None]], most: float) -> IntervalEstimate | None:
+def combined(strata: Sequence[tuple[int, Estimate | None]], most: float) -> Estimate | None:
     """Weights the groups' estimates by size. Returns None while any is unobserved: the others say nothing of it."""
     total = sum(size for size, _ in strata)
     parts = [(size / total, part) for size, part in strata if size and part]
@@ -141,4 +139,4 @@ def combined(strata: Sequence[tuple[int, IntervalEstimate | None]], most: float)
     below = math.sqrt(between + sum((weight * (part.value - part.low)) ** 2 for weight, part in parts))
     above = math.sqrt(between + sum((weight * (part.high - part.value)) ** 2 for weight, part in parts))
     rows = sum(part.rows for _, part in parts)
-    return IntervalEstimate(value=value, low=max(0, value - below), high=min(most, value + above), rows=rows)
+    return Estimate(value=value, low=max(0, value - below), high=min(most, value + above), rows=rows)

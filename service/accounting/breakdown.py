@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from model_store.spelling import fold
-from service.accounting.accuracy import IntervalEstimate, plain_share
+from service.accounting.accuracy import Estimate, plain_share
 from service.scheduling.clock import to_text
 
 _CONFUSIONS_SHOWN = 20
@@ -47,22 +47,20 @@ class Sample(NamedTuple):
     cut_at: int | None
 
 
-class ClassConfusion(BaseModel, title="Confusion"):
-    __qualname__ = "Confusion"  # Its name in the OpenAPI document, which generated clients use.
+class Confusion(BaseModel):
+    """How often the model gave one label where the truth, or the expert, had another."""
 
     label: str = Field(description="The truth, or the expert's answer.")
     model_label: str
     count: int
-    share: IntervalEstimate = Field(description="Of the rows with that `label`.")
+    share: Estimate = Field(description="Of the rows with that `label`.")
     uncaught: int | None = Field(description="Of `count`, those whose final label was wrong too. It needs truth.")
 
 
 class ClassFigures(BaseModel):
     label: str
-    model: IntervalEstimate = Field(
-        description="How often the model gave this label, of the rows that have it: its recall."
-    )
-    final: IntervalEstimate | None = Field(description="The same for the label that the caller got. It needs truth.")
+    model: Estimate = Field(description="How often the model gave this label, of the rows that have it: its recall.")
+    final: Estimate | None = Field(description="The same for the label that the caller got. It needs truth.")
     taken_for: str | None = Field(description="The other label that the model gave most often.")
     taken_for_count: int
 
@@ -78,16 +76,16 @@ class ByClass(BaseModel):
         description="Those with any row, by the top of `model`'s interval, lowest first."
     )
     unseen_classes: int = Field(description="The served model's classes that have no row.")
-    confusions: list[ClassConfusion] = Field(description="The 20 commonest.")
+    confusions: list[Confusion] = Field(description="The 20 commonest.")
 
 
 class ReviewerFigures(BaseModel):
     """One reviewer's figures. Reviewers get mostly hard cases, and not the same ones, so these don't rank them."""
 
     name: str
-    accuracy: IntervalEstimate | None = Field(description="On their cases that have truth, after their corrections.")
-    model_accuracy: IntervalEstimate | None = Field(description="On those same cases, which shows how hard they were.")
-    agreement: IntervalEstimate | None = Field(description="With the model. It needs no truth, and is not accuracy.")
+    accuracy: Estimate | None = Field(description="On their cases that have truth, after their corrections.")
+    model_accuracy: Estimate | None = Field(description="On those same cases, which shows how hard they were.")
+    agreement: Estimate | None = Field(description="With the model. It needs no truth, and is not accuracy.")
 
 
 class Breakdown(BaseModel):
@@ -148,7 +146,7 @@ def _by_class(sample: Sample, classes: Sequence[str], spelt: Spelling, *, is_tru
         classes=sorted(figures, key=lambda each: (round(each.model.high, 9), each.model.value, each.label)),
         unseen_classes=sum(name not in given for name in classes),
         confusions=[
-            ClassConfusion(
+            Confusion(
                 label=label,
                 model_label=model,
                 count=-minus_count,
@@ -181,11 +179,11 @@ def _by_reviewer(checked: list[Reviewed], answered: list[Reviewed], spelt: Spell
     ]
 
 
-def _share_of(outcomes: list[bool]) -> IntervalEstimate | None:
+def _share_of(outcomes: list[bool]) -> Estimate | None:
     return plain_share(sum(outcomes), len(outcomes))
 
 
-def _counted(hits: int, rows: int) -> IntervalEstimate:
+def _counted(hits: int, rows: int) -> Estimate:
     found = plain_share(hits, rows)
     assert found is not None
     return found

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from model_store.paired import paired_difference
 from model_store.spelling import same
-from service.accounting.accuracy import IntervalEstimate, plain_share
+from service.accounting.accuracy import Estimate, plain_share
 from service.policy.ranking import ExpertRanking
 
 # In standard errors. The console asks every few seconds, so a fair sample must seldom reach it.
@@ -80,16 +80,16 @@ class TruthGroup(NamedTuple):
     rows: int
 
 
-class ModelFigures(BaseModel, title="Side"):
-    __qualname__ = "Side"  # Its name in the OpenAPI document, which generated clients use.
+class Side(BaseModel):
+    """One model's figures in a comparison: the served one's, or the shadow's."""
 
     deferral_rate: float | None = Field(description="Before the policy's limits.")
     expected_cost: float | None = Field(description="For each request, by this model's own estimates.")
-    accuracy: IntervalEstimate | None = Field(description="Of its own label, on the requests with truth.")
+    accuracy: Estimate | None = Field(description="Of its own label, on the requests with truth.")
 
 
-class LabelChange(BaseModel, title="Change"):
-    __qualname__ = "Change"
+class Change(BaseModel):
+    """A pair of labels on which the served model and the shadow differ."""
 
     served: str
     shadow: str
@@ -97,9 +97,7 @@ class LabelChange(BaseModel, title="Change"):
 
 
 class PairedAccuracy(BaseModel):
-    difference: IntervalEstimate = Field(
-        description="The shadow's accuracy minus the served model's, where there is truth."
-    )
+    difference: Estimate = Field(description="The shadow's accuracy minus the served model's, where there is truth.")
     only_shadow_right: int
     only_served_right: int
     at_worst: float = Field(description="The difference over all scored requests, whatever the missing truths are.")
@@ -107,8 +105,8 @@ class PairedAccuracy(BaseModel):
     uneven: str | None = Field(description="How the requests with truth are unlike the rest, if that can be seen.")
 
 
-class ShadowComparison(BaseModel, title="Comparison"):
-    __qualname__ = "Comparison"
+class Comparison(BaseModel):
+    """The served model beside its shadow, on the same requests."""
 
     served_version: int
     scored: int
@@ -116,19 +114,17 @@ class ShadowComparison(BaseModel, title="Comparison"):
     failed: int = Field(description="The shadow couldn't score them.")
     labels_differ: int
     decisions_differ: int = Field(description="One would defer, and the other wouldn't.")
-    common_changes: list[LabelChange] = Field(description="Among recent requests.")
-    served: ModelFigures
-    shadow: ModelFigures
+    common_changes: list[Change] = Field(description="Among recent requests.")
+    served: Side
+    shadow: Side
     paired: PairedAccuracy | None = Field(description="Null until a scored request has truth.")
 
 
-def compare(
-    served_version: int, totals: ShadowTotals, checked: list[TruthGroup], changes: list[LabelChange]
-) -> ShadowComparison:
+def compare(served_version: int, totals: ShadowTotals, checked: list[TruthGroup], changes: list[Change]) -> Comparison:
     rows = sum(each.rows for each in checked)
 
-    def side(deferred: int, cost: float, right: int) -> ModelFigures:
-        return ModelFigures(
+    def side(deferred: int, cost: float, right: int) -> Side:
+        return Side(
             deferral_rate=deferred / totals.scored if totals.scored else None,
             expected_cost=cost / totals.scored if totals.scored else None,
             accuracy=plain_share(right, rows),
@@ -136,7 +132,7 @@ def compare(
 
     served_right = sum(each.rows for each in checked if same(each.served_label, each.truth))
     shadow_right = sum(each.rows for each in checked if same(each.label, each.truth))
-    return ShadowComparison(
+    return Comparison(
         served_version=served_version,
         scored=totals.scored,
         dropped=totals.dropped,
@@ -158,7 +154,7 @@ def _paired(totals: ShadowTotals, checked: list[TruthGroup], rows: int) -> Paire
     deferred = sum(each.rows for each in checked if each.served_deferred)
     found, unknown = paired_difference(rows, wins, losses), totals.labels_differ - differ
     return PairedAccuracy(
-        difference=IntervalEstimate(value=found.value, low=found.low, high=found.high, rows=rows),
+        difference=Estimate(value=found.value, low=found.low, high=found.high, rows=rows),
         only_shadow_right=wins,
         only_served_right=losses,
         at_worst=(wins - losses - unknown) / totals.scored,

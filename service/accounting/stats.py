@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from model_store.rule import per_hundred
 from service.accounting.accuracy import (
+    Estimate,
     Finding,
-    IntervalEstimate,
     Stratum,
     WeightedCounts,
     combined,
@@ -36,7 +36,7 @@ class SystemCost(BaseModel):
     """The cost per 100 requests. Pending ones count provisionally, or a long queue would make it look cheap."""
 
     expected: float | None = Field(description="By the model's own estimates.")
-    realized: IntervalEstimate | None = Field(description="By the truth.")
+    realized: Estimate | None = Field(description="By the truth.")
 
 
 class Money(BaseModel):
@@ -49,17 +49,17 @@ class Accuracy(BaseModel):
     """Accuracy against the truth alone. A figure is null until every kind of decision that it covers has some."""
 
     basis: Literal["audits", "truth"] | None = Field(description="Which of the model's answers stand for them all.")
-    model: IntervalEstimate | None = Field(description="Of the model's label, over all requests.")
-    model_on_answered: IntervalEstimate | None
-    expert: IntervalEstimate | None = Field(description="Over all requests, which takes audits.")
-    expert_on_deferred: IntervalEstimate | None
+    model: Estimate | None = Field(description="Of the model's label, over all requests.")
+    model_on_answered: Estimate | None
+    expert: Estimate | None = Field(description="Over all requests, which takes audits.")
+    expert_on_deferred: Estimate | None
 
 
 class Agreement(BaseModel):
     """How often the model's label equals the expert's. This is not accuracy: either may be wrong."""
 
-    overall: IntervalEstimate | None
-    on_answered: IntervalEstimate | None
+    overall: Estimate | None
+    on_answered: Estimate | None
 
 
 class Figures(BaseModel):
@@ -90,9 +90,7 @@ class ExpertFigures(BaseModel):
     cost_audit: float
     input_tokens: int
     output_tokens: int
-    accuracy: IntervalEstimate | None = Field(
-        description="On what it was asked, so it doesn't compare one with another."
-    )
+    accuracy: Estimate | None = Field(description="On what it was asked, so it doesn't compare one with another.")
 
 
 def expected_system_cost(totals: Totals) -> float | None:
@@ -111,7 +109,7 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
     def audited(found: str) -> list[tuple[int, WeightedCounts]]:
         return [(size, evidence[f"{stratum}_audit_{found}"]) for stratum, size in sizes.items()]
 
-    def overall(on_answered: list[tuple[int, WeightedCounts]], found: str) -> IntervalEstimate | None:
+    def overall(on_answered: list[tuple[int, WeightedCounts]], found: str) -> Estimate | None:
         return stratified([*on_answered, (totals.deferred, evidence[f"deferred_{found}"])])
 
     # A deferral that never reached the expert kept the model's label.
@@ -171,12 +169,12 @@ def _fair_sample(
     return "truth" if known.observed else None, f"{stratum}_model_right"
 
 
-def _realized(totals: Totals, mistakes: IntervalEstimate) -> IntervalEstimate:
+def _realized(totals: Totals, mistakes: Estimate) -> Estimate:
     value, low, high = (
         per_hundred(totals.cost_so_far.realized(each * totals.requests), totals.requests)
         for each in (mistakes.value, mistakes.low, mistakes.high)
     )
-    return IntervalEstimate(value=value, low=low, high=high, rows=mistakes.rows)
+    return Estimate(value=value, low=low, high=high, rows=mistakes.rows)
 
 
 def expert_figures(totals: ExpertTotals) -> ExpertFigures:

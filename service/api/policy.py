@@ -93,8 +93,8 @@ class Rollback(StrictBody):
 class Preview(BaseModel):
     requests: int = Field(description="The recent decisions that were replayed.")
     since: Time = None
-    current: preview.PolicyEffect | None = None
-    proposed: preview.PolicyEffect | None = None
+    current: preview.Effect | None = None
+    proposed: preview.Effect | None = None
     curve: list[preview.CurvePoint] = []
     holds: list[Hold] = Field([], description="The proposed policy's caps that would hold deferrals back at once.")
 

@@ -57,21 +57,24 @@ class ClaimReply(BaseModel):
     classes: tuple[str, ...] = Field(description="Of the version that made the case. Offer the queue's too.")
 
 
-class LeaseRequest(StrictBody, title="Leased"):
-    __qualname__ = "Leased"  # Its name in the OpenAPI document, which generated clients use.
+class Leased(StrictBody):
+    """A request about a case, under its lease."""
+
     lease: Text
 
     def presented(self, case_id: str, caller: Caller) -> PresentedLease:
         return PresentedLease(case_id, self.lease, caller.name)
 
 
-class NoteRequest(LeaseRequest, title="Noted"):
-    __qualname__ = "Noted"
+class Noted(Leased):
+    """A request under a lease, with an optional note."""
+
     note: Note | None = Field(None, description="For operators, in the case's history.", examples=[None])
 
 
-class AnswerRequest(NoteRequest, title="Answer"):
-    __qualname__ = "Answer"
+class Answer(Noted):
+    """A reviewer's answer to a leased case."""
+
     label: Label
 
 
@@ -197,37 +200,37 @@ async def get_input(id: Id, worker: CurrentWorker, caller: CurrentCaller) -> Res
 
 
 @router.post("/{id}/renew")
-def renew(id: Id, body: LeaseRequest, worker: CurrentWorker, caller: CurrentCaller) -> Renewal:
+def renew(id: Id, body: Leased, worker: CurrentWorker, caller: CurrentCaller) -> Renewal:
     """Starts the lease's time again."""
     return Renewal(expires_at=to_text(worker.reviews.renew(body.presented(id, caller))))
 
 
 @router.post("/{id}/release", status_code=204)
-def release(id: Id, body: LeaseRequest, worker: CurrentWorker, caller: CurrentCaller) -> None:
+def release(id: Id, body: Leased, worker: CurrentWorker, caller: CurrentCaller) -> None:
     """Hands the case back, for anyone to claim."""
     worker.reviews.release(body.presented(id, caller))
 
 
 @router.post("/{id}/skip", status_code=204)
-def skip(id: Id, body: NoteRequest, worker: CurrentWorker, caller: CurrentCaller) -> None:
+def skip(id: Id, body: Noted, worker: CurrentWorker, caller: CurrentCaller) -> None:
     """Hands the case back, for someone else."""
     worker.reviews.skip(body.presented(id, caller), body.note or None)
 
 
 @router.post("/{id}/answer")
-def answer(id: Id, body: AnswerRequest, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
+def answer(id: Id, body: Answer, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
     """Ends the case, under any lease that it has had. The first answer counts, and sent again it counts once."""
     return Ending.of(worker.reviews.answer(body.presented(id, caller), body.label, body.note or None))
 
 
 @router.post("/{id}/correct")
-def correct(id: Id, body: AnswerRequest, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
+def correct(id: Id, body: Answer, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
     """Replaces the answer that this lease's reviewer gave. It isn't charged again."""
     return Ending.of(worker.reviews.correct(body.presented(id, caller), body.label, body.note or None))
 
 
 @router.post("/{id}/unanswerable")
-def mark_unanswerable(id: Id, body: NoteRequest, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
+def mark_unanswerable(id: Id, body: Noted, worker: CurrentWorker, caller: CurrentCaller) -> Ending:
     """Ends the case with no answer, so the next best expert is asked, or the model's label stands as a fallback."""
     return Ending.of(worker.reviews.mark_unanswerable(body.presented(id, caller), body.note or None))
 

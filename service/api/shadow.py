@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from model_store.errors import DeferralError
-from service.accounting.shadow import ShadowComparison
+from service.accounting.shadow import Comparison
 from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text, Time
 from service.errors import InvalidError
 from service.ledger import policies, shadows
@@ -37,7 +37,7 @@ class ShadowReply(BaseModel):
 
 class ShadowStats(BaseModel):
     shadow: ShadowReply | None = Field(description="The latest, even if it has been cleared.")
-    comparisons: list[ShadowComparison] = Field(description="One for each version served beside it, the latest first.")
+    comparisons: list[Comparison] = Field(description="One for each version served beside it, the latest first.")
 
 
 @router.put("/shadow")

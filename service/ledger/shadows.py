@@ -10,9 +10,9 @@ from model_store.spelling import same
 from service.accounting.decision import first_id_at
 from service.accounting.shadow import (
     SHADOW_FIELDS,
-    LabelChange,
+    Change,
+    Comparison,
     LabelPair,
-    ShadowComparison,
     ShadowTotals,
     TruthGroup,
     compare,
@@ -89,7 +89,7 @@ def append(
     transaction.insert(shadow_totals, sums, on_conflict=_ADDING)
 
 
-def comparisons(transaction: Transaction, choice: ShadowChoice) -> list[ShadowComparison]:
+def comparisons(transaction: Transaction, choice: ShadowChoice) -> list[Comparison]:
     """Compares the shadow with each version that has been served beside it, the latest first."""
     latest_first = shadow_totals.c.updated_at.desc(), shadow_totals.c.served_version.desc()
     query = sa.select(shadow_totals).filter_by(shadow=choice.number).order_by(*latest_first).limit(_VERSIONS_SHOWN)
@@ -131,7 +131,7 @@ def _checked(transaction: Transaction, scored: _IdRange) -> list[TruthGroup]:
     return [TruthGroup._make(row) for row in transaction.connection.execute(query)]
 
 
-def _changes(transaction: Transaction, scored: _IdRange) -> list[LabelChange]:
+def _changes(transaction: Transaction, scored: _IdRange) -> list[Change]:
     recent = (
         sa.select(shadow_pairs)
         .where(scored.holds(shadow_pairs.c.id))
@@ -149,6 +149,4 @@ def _changes(transaction: Transaction, scored: _IdRange) -> list[LabelChange]:
         .order_by(sa.func.count().desc(), *labels)
     )
     rows = [row for row in transaction.connection.execute(query) if not same(row[0], row[1])]
-    return [
-        LabelChange(served=served, shadow=shadow, requests=count) for served, shadow, count in rows[:_CHANGES_SHOWN]
-    ]
+    return [Change(served=served, shadow=shadow, requests=count) for served, shadow, count in rows[:_CHANGES_SHOWN]]

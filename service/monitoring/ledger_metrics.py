@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from model_store.bundle import Bundle
-from service.accounting.accuracy import IntervalEstimate
+from service.accounting.accuracy import Estimate
 from service.accounting.stats import expert_figures, figures
 from service.accounting.totals import ExpertTotals
 from service.errors import NewerPolicyError
@@ -93,7 +93,7 @@ def _by_expert(transaction: Transaction, now: Status) -> Iterator[Metric]:
     yield accuracy
 
 
-def _add_bounds(gauge: GaugeMetricFamily, labels: list[str], estimate: IntervalEstimate | None) -> None:
+def _add_bounds(gauge: GaugeMetricFamily, labels: list[str], estimate: Estimate | None) -> None:
     for bound in ("value", "low", "high") if estimate else ():
         gauge.add_metric([*labels, bound], getattr(estimate, bound))
 

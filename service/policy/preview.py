@@ -52,8 +52,8 @@ class ExpertEffect(BaseModel):
     spend: float
 
 
-class PolicyEffect(BaseModel, title="Effect"):
-    __qualname__ = "Effect"  # Its name in the OpenAPI document, which generated clients use.
+class Effect(BaseModel):
+    """What a policy would do to recent requests."""
 
     already_used: int | None = Field(description="Of its cap, in the present period. Null with no cap.")
     deferral_rate: float
@@ -107,7 +107,7 @@ def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking
 
 def effect(
     policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, capacity: Capacity, closed: Mapping[str, int]
-) -> PolicyEffect:
+) -> Effect:
     """Returns what the policy would do if `traffic`, which is oldest first, came again from `now` at the same pace.
 
     `capacity` is what is left at `now`. Every consultation is taken to be answered. Each team of people works at its
@@ -128,7 +128,7 @@ def effect(
         )
         for each in team.members
     }
-    return PolicyEffect(
+    return Effect(
         already_used=already_used,
         deferral_rate=replay.deferrals / len(traffic),
         consultations=sum(each.consultations for each in experts.values()),

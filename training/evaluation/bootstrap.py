@@ -10,7 +10,7 @@ _MOST_LEVELS = 100
 
 
 @dataclass(frozen=True)
-class Estimate:
+class BootstrapEstimate:
     """A mean per 100 rows, with its 95% interval."""
 
     value: float
@@ -25,16 +25,16 @@ class Estimate:
     def negative(self) -> bool:
         return self.high < 0
 
-    def negated(self) -> "Estimate":
-        return Estimate(-self.value, -self.high, -self.low)
+    def negated(self) -> "BootstrapEstimate":
+        return BootstrapEstimate(-self.value, -self.high, -self.low)
 
 
-def mean(values: ArrayLike) -> Estimate:
+def mean(values: ArrayLike) -> BootstrapEstimate:
     rows = np.asarray(values, np.float64)
     return _estimate(rows, rows)
 
 
-def difference(first: ArrayLike, second: ArrayLike, mistake: float = 1) -> Estimate:
+def difference(first: ArrayLike, second: ArrayLike, mistake: float = 1) -> BootstrapEstimate:
     """Returns the mean difference between two strategies on the same rows, which are resampled as pairs.
 
     The pool gets one more wrong answer for each side, which costs `mistake`. Otherwise a few saved consultations,
@@ -44,7 +44,7 @@ def difference(first: ArrayLike, second: ArrayLike, mistake: float = 1) -> Estim
     return _estimate(rows, np.append(rows, [-mistake, mistake]))
 
 
-def _estimate(rows: NDArray[np.float64], pool: NDArray[np.float64]) -> Estimate:
+def _estimate(rows: NDArray[np.float64], pool: NDArray[np.float64]) -> BootstrapEstimate:
     # Rows take few distinct values, so drawing a count for each resamples them in a time that doesn't grow.
     levels, sizes = np.unique(pool, return_counts=True)
     if len(levels) > _MOST_LEVELS:  # Estimated costs take many, and their mean is close to normal.
@@ -53,4 +53,4 @@ def _estimate(rows: NDArray[np.float64], pool: NDArray[np.float64]) -> Estimate:
         counts = np.random.default_rng(0).multinomial(len(pool), sizes / len(pool), RESAMPLES)
         low, high = np.percentile(counts @ levels / len(pool), [2.5, 97.5])
     value = rows.mean()
-    return Estimate(*(round(100 * float(each), 6) for each in (value, min(low, value), max(high, value))))
+    return BootstrapEstimate(*(round(100 * float(each), 6) for each in (value, min(low, value), max(high, value))))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from training.evaluation.bootstrap import Estimate, difference, mean
+from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.routing import Allocation, RoutedRows
 from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import Current, SimpleRule
@@ -26,10 +26,10 @@ _CURVE_POINTS = 21
 
 @dataclass(frozen=True)
 class StrategyResult:
-    system_cost: Estimate
-    accuracy: Estimate
+    system_cost: BootstrapEstimate
+    accuracy: BootstrapEstimate
     deferral_rate: float
-    saving: Estimate | None  # This strategy's cost less Deferral's.
+    saving: BootstrapEstimate | None  # This strategy's cost less Deferral's.
     # With two classes, of the one that `watched_class` picks. None where there is nothing to divide by.
     recall: float | None
     precision: float | None
@@ -42,7 +42,7 @@ class StrategyComparison:
     c0: float
     tuned_threshold: float | None  # 0 defers nothing, and 2 everything.
     results: dict[str, StrategyResult]
-    savings_over_model: dict[str, Estimate]  # Of each strategy that a user could run.
+    savings_over_model: dict[str, BootstrapEstimate]  # Of each strategy that a user could run.
     tuned: dict[str, SimpleRule]
     best_expert: str
     # The percentages of rows on which the cost of Deferral is estimated, and on which the channels alone estimate it.
@@ -55,8 +55,8 @@ class AtRate:
     """Each strategy's accuracy when all defer the same share of the rows."""
 
     deferral_rate: float
-    accuracy: dict[str, Estimate]
-    lead: dict[str, Estimate]  # Deferral's accuracy less each strategy's.
+    accuracy: dict[str, BootstrapEstimate]
+    lead: dict[str, BootstrapEstimate]  # Deferral's accuracy less each strategy's.
 
 
 def compare(validation: Scored, test: Scored, c0: float, current: Current | None) -> StrategyComparison:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from training.gain.selection import PenaltyPath, select
-from training.gain.softmax import Effect, Floats, Indices, Observations, Term
+from training.gain.softmax import Floats, Indices, Observations, Term, WeightBlock
 
 _FLOOR = 1e-7
 # How far the classifier's label is kept ahead, in logits. It is well above float32's rounding.
@@ -41,7 +41,7 @@ class ProbabilityCalibration(nn.Module):
             "bias": Term("separate", torch.ones(1, len(raw))),
         }
         observed = Observations(raw.argmax(1).numpy(), labels, np.zeros_like(labels), 1, logs, terms, sample_weight)
-        power, label, bias = map(Effect, terms)
+        power, label, bias = map(WeightBlock, terms)
         weights = select(observed, folds, {power: 4, label: 1}, [PenaltyPath((bias,), 64)]).weights
         self.register_buffer("power", (1 + weights[power][0]).clamp(min=0.01))
         self.register_buffer("on_label", weights[label][0].clone())

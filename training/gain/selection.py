@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from training.gain.softmax import Effect, Indices, Observations, Penalties, Weights, fit_softmax
+from training.gain.softmax import Indices, Observations, Penalties, WeightBlock, Weights, fit_softmax
 
 # More held-out observations than this would change no choice that matters, so further folds are skipped.
 _ENOUGH_HELD_OUT = 6_000
@@ -20,7 +20,7 @@ _STEP = 4
 class PenaltyPath(NamedTuple):
     """Optional effects that are tried together, from a firm penalty down to a loose one for as long as that helps."""
 
-    effects: tuple[Effect, ...]
+    effects: tuple[WeightBlock, ...]
     firmest: float
     loosest: float = 1.0
 

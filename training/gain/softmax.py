@@ -34,7 +34,7 @@ class Term(NamedTuple):
     values: Tensor
 
 
-class Effect(NamedTuple):
+class WeightBlock(NamedTuple):
     """The name of a block of weights: those of a term that the team shares, or what each expert adds to them."""
 
     term: str
@@ -42,9 +42,9 @@ class Effect(NamedTuple):
 
 
 # The L2 weight of each effect that is in use.
-Penalties = Mapping[Effect, float]
+Penalties = Mapping[WeightBlock, float]
 # Each has a first axis of experts, whose length is 1 for the team's.
-Weights = dict[Effect, Tensor]
+Weights = dict[WeightBlock, Tensor]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Observations:
         sample_weight = None if self.sample_weight is None else self.sample_weight[kept]
         return Observations(*indices, self.team_size, chosen(self.offsets), terms, sample_weight)
 
-    def shape(self, effect: Effect) -> tuple[int, ...]:
+    def shape(self, effect: WeightBlock) -> tuple[int, ...]:
         """Returns the shape of an effect's weights."""
         kind, values = self.terms[effect.term]
         classes = [len(self.offsets)] if kind == "separate" else []
@@ -101,7 +101,7 @@ class Observations:
             logs = torch.where(torch.from_numpy(vague), (-logs.clamp(max=-_ROUNDING).expm1()).log(), logs)
         return -logs if self.sample_weight is None else -logs * torch.from_numpy(self.sample_weight)
 
-    def curvature(self, effect: Effect) -> Tensor:
+    def curvature(self, effect: WeightBlock) -> Tensor:
         """Returns a rough second derivative of the log loss in each of an effect's weights."""
         kind, values = self.terms[effect.term]
         blocks = self._by_expert(effect.term) if effect.per_expert else [values]

@@ -16,7 +16,7 @@ from model_store.spelling import fold, quoted
 from training.data import NOT_ASKED, OUTSIDE
 from training.data.classes import class_indices
 from training.data.experts import with_experts_of
-from training.evaluation.bootstrap import Estimate, difference
+from training.evaluation.bootstrap import BootstrapEstimate, difference
 from training.evaluation.pricing import bundle_rule, without_silent_experts
 from training.evaluation.scoring import Scored, score
 from training.report.c0_advice import Goals
@@ -29,7 +29,7 @@ class PairedFigure:
 
     this: float
     other: float
-    difference: Estimate
+    difference: BootstrapEstimate
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ def _realized(side: _BundleRows, ours: Scored) -> Floats:
 
 def _shares(this: NDArray[np.bool_], other: NDArray[np.bool_]) -> PairedFigure:
     found = paired_difference(len(this), int((this & ~other).sum()), int((other & ~this).sum()))
-    estimate = Estimate(*(round(100 * each, 6) for each in (found.value, found.low, found.high)))
+    estimate = BootstrapEstimate(*(round(100 * each, 6) for each in (found.value, found.low, found.high)))
     return PairedFigure(100 * float(this.mean()), 100 * float(other.mean()), estimate)
 
 

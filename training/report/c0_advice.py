@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from model_store.rule import MAX_C0
 from model_store.rule.costs import CostTable
-from training.evaluation.bootstrap import Estimate, difference, mean
+from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.guarantees import Goal, by_estimate
 from training.evaluation.routing import Allocation
 from training.evaluation.scoring import Scored
@@ -55,12 +55,12 @@ class C0Setting:
     title: str
     reachable: bool  # On the validation rows. If not, c0 is the nearest that there is.
     c0: float
-    deferral_rate: Estimate  # On all test rows, or the whole of a log.
-    accuracy: Estimate | None  # On those with an answer from the expert.
+    deferral_rate: BootstrapEstimate  # On all test rows, or the whole of a log.
+    accuracy: BootstrapEstimate | None  # On those with an answer from the expert.
     note: str = ""
     # Deferral's less the current rule's.
-    deferral_rate_change: Estimate | None = None
-    accuracy_change: Estimate | None = None
+    deferral_rate_change: BootstrapEstimate | None = None
+    accuracy_change: BootstrapEstimate | None = None
     expert_c0: dict[str, float] = field(default_factory=dict)  # What to set for those who have their own.
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from model_store.rule import ranked
 from training.data import NOT_ASKED, OUTSIDE
-from training.evaluation.bootstrap import Estimate, difference, mean
+from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.comparison import recall_and_precision
 from training.evaluation.scoring import Scored
 from training.report.row_choice import Trial
@@ -21,7 +21,7 @@ _EXAMPLES = 6
 class Bin:
     rows: int
     predicted: float
-    observed: Estimate
+    observed: BootstrapEstimate
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ClassResult:
     model_accuracy: float
     expert_accuracy: float
     deferral_rate: float
-    expert_lead: Estimate
+    expert_lead: BootstrapEstimate
     # Of the final labels, and of the model's, whose recall is its accuracy here. None if the class is never answered.
     recall: float | None
     precision: float | None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from model_store.manifest import FittedExpert, Measure
 from model_store.rule import MAX_C0, defers
 from model_store.spelling import quoted
-from training.evaluation.bootstrap import Estimate, difference, mean
+from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.comparison import (
     AtRate,
     StrategyComparison,
@@ -48,7 +48,7 @@ class Evaluation:
     rule_verdict: Verdict | None
     cautions: list[str]
     notices: list[str]
-    model_accuracy: Estimate  # On all test rows.
+    model_accuracy: BootstrapEstimate  # On all test rows.
     comparison: StrategyComparison | None
     settings: list[C0Setting]
     cost_curve: list[StrategyComparison]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from model_store.rule import NOBODY
 from training.data import NOT_ASKED, Dataset
-from training.evaluation.bootstrap import Estimate, difference, mean
+from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.routing import RoutedRows
 from training.evaluation.scoring import Scored
 
@@ -30,14 +30,14 @@ class ExpertResult:
     c0: float
     share: float  # Of all inputs, at any step of a chain.
     answers: int
-    accuracy: Estimate | None  # Of those answers.
+    accuracy: BootstrapEstimate | None  # Of those answers.
     # On the rows that it is sent first.
     accuracy_when_asked: float | None
     model_accuracy_when_asked: float | None
     best_at: list[str]  # The classes on which it is clearly more accurate than the others.
     sent: list[str]  # For a table: how the rows that it is sent differ from those that the others are.
-    cost_without: Estimate
-    saving: Estimate  # That cost less the whole team's.
+    cost_without: BootstrapEstimate
+    saving: BootstrapEstimate  # That cost less the whole team's.
 
 
 def by_expert(dataset: Dataset, asked: Scored, c0: float) -> list[ExpertResult]:

@@ -15,7 +15,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from training.evaluation.bootstrap import Estimate
+from training.evaluation.bootstrap import BootstrapEstimate
 from training.evaluation.comparison import STRATEGIES
 from training.input_kinds import TRAINING_KINDS, Excerpt, Picture
 from training.report.diagnostics import Reliability
@@ -37,7 +37,7 @@ _LINES = {
 _INK = "#475569"
 # Text is sized against the chart's width, so a chart is narrow enough to be read when it fills a phone.
 _INCHES, _FONT_POINTS = (4.2, 3.4), 11
-Series = Mapping[str, Sequence[Estimate]]
+Series = Mapping[str, Sequence[BootstrapEstimate]]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from training.evaluation.bootstrap import Estimate
+from training.evaluation.bootstrap import BootstrapEstimate
 from training.evaluation.comparison import STRATEGIES, StrategyComparison
 from training.report.against import Against
 from training.report.c0_advice import C0Setting
@@ -56,7 +56,7 @@ def _wrap(text: str, indent: str = "") -> str:
     return wrapper.fill(text)
 
 
-def _span(estimate: Estimate, style: str, unit: str = "") -> str:
+def _span(estimate: BootstrapEstimate, style: str, unit: str = "") -> str:
     return f"{estimate.value:{style}}{unit} ({estimate.low:{style}} to {estimate.high:{style}})"
 
 

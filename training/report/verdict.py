@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from training.evaluation.bootstrap import Estimate
+from training.evaluation.bootstrap import BootstrapEstimate
 from training.evaluation.comparison import StrategyComparison, StrategyResult
 from training.evaluation.simple_rules import Current
 
@@ -157,7 +157,7 @@ def rule_verdict(
     return Verdict("rule_as_good", f"Your {rule} does as well{scope}", reasons)
 
 
-def _savings(results: dict[str, StrategyResult]) -> dict[str, Estimate]:
+def _savings(results: dict[str, StrategyResult]) -> dict[str, BootstrapEstimate]:
     return {name: result.saving for name, result in results.items() if result.saving}
 
 
@@ -182,7 +182,7 @@ def _verdict_code(comparison: StrategyComparison) -> str:
     return "deferral_wins" if savings["model_alone"].positive else "inconclusive"
 
 
-def _describe_saving(rival: str, saving: Estimate, unsettled: frozenset[str]) -> str:
+def _describe_saving(rival: str, saving: BootstrapEstimate, unsettled: frozenset[str]) -> str:
     against = "On the answered rows only, against" if unsettled else "Against"
     if not (saving.positive or saving.negative):
         return (

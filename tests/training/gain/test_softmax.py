@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 from training.gain.logistic import fit_logistic
 from training.gain.selection import PenaltyPath, select
-from training.gain.softmax import Effect, Observations, Term, fit_softmax
+from training.gain.softmax import Observations, Term, WeightBlock, fit_softmax
 
 
 def floats(random, *shape):
@@ -21,10 +21,10 @@ def test_the_log_loss_follows_each_kind_of_term_for_the_team_and_for_each_expert
     experts = np.sort(random.choice([0, 2], 50))  # The one between has no observations.
     anchors, outcomes = random.integers(4, size=50), random.integers(-1, 4, 50)
     observed = Observations(anchors, outcomes, experts, 3, offsets, terms)
-    effects = [Effect(name, per_expert) for name in terms for per_expert in (False, True)]
+    effects = [WeightBlock(name, per_expert) for name in terms for per_expert in (False, True)]
     weights = {effect: 0.3 * floats(random, *observed.shape(effect)) for effect in effects}
     for m, found in enumerate(observed.log_losses(weights)):
-        w = {name: weights[Effect(name)][0] + weights[Effect(name, True)][experts[m]] for name in terms}
+        w = {name: weights[WeightBlock(name)][0] + weights[WeightBlock(name, True)][experts[m]] for name in terms}
         p = (
             offsets[:, m] + torch.eye(4)[anchors[m]] * (w["a"] @ a[:, m]) + w["b"] @ b[..., m] + c[:, m] @ w["c"]
         ).softmax(0)
@@ -44,7 +44,7 @@ def test_with_two_classes_it_is_logistic_regression():
     x = floats(random, 400, 3)
     outcomes = x.numpy() @ [2, -1, 0] > random.logistic(size=400)
     expected = LogisticRegression(C=1 / 4, fit_intercept=False, tol=1e-8).fit(x.numpy(), outcomes).coef_
-    found = fit_softmax(two_classes(x, outcomes), {Effect("x"): 4}, {})[Effect("x")]
+    found = fit_softmax(two_classes(x, outcomes), {WeightBlock("x"): 4}, {})[WeightBlock("x")]
     np.testing.assert_allclose(found, expected, atol=0.01)
 
 
@@ -70,8 +70,10 @@ def test_held_out_observations_keep_a_real_term_and_seldom_a_false_one(slope, ke
         x = floats(random, 200, 10)
         observed = two_classes(x, slope * x[:, 0].numpy() > random.logistic(size=200))
         return (
-            Effect("x")
-            in select(observed, np.arange(200) % 5, {Effect("one"): 1}, [PenaltyPath((Effect("x"),), 256)]).weights
+            WeightBlock("x")
+            in select(
+                observed, np.arange(200) % 5, {WeightBlock("one"): 1}, [PenaltyPath((WeightBlock("x"),), 256)]
+            ).weights
         )
 
     assert sum(map(is_kept, range(10))) in kept

@@ -14,7 +14,7 @@ from model_store.rule.channels import BAYES_RULE, Dependence
 from training.gain.answers import CheckedAnswers
 from training.gain.channels.confusion import Shares
 from training.gain.selection import PenaltyPath, select
-from training.gain.softmax import Effect, Floats, Indices, Observations, Term, by_term
+from training.gain.softmax import Floats, Indices, Observations, Term, WeightBlock, by_term
 
 # The share of repeats until rows with several answers show another. It is about what language models have.
 USUAL_SHARE = 0.25
@@ -100,8 +100,10 @@ def _update_weights(unseen: OutOfFoldAnswers, experts: int) -> NDArray[np.float6
     observed = Observations(
         answers.given, answers.truths, answers.experts, experts, offsets, terms, unseen.sample_weight
     )
-    paths = [PenaltyPath((Effect("update", per_expert),), 256, 4) for per_expert in (False, True)[:experts]]
-    changes = by_term(select(observed, unseen.folds, {Effect("update"): _IMMOVABLE}, paths).weights)["update"].numpy()
+    paths = [PenaltyPath((WeightBlock("update", per_expert),), 256, 4) for per_expert in (False, True)[:experts]]
+    changes = by_term(select(observed, unseen.folds, {WeightBlock("update"): _IMMOVABLE}, paths).weights)[
+        "update"
+    ].numpy()
     return np.broadcast_to(np.add(BAYES_RULE, changes), (experts, 4)).clip(_LEAST_WEIGHTS, _MOST_WEIGHTS)
 
 

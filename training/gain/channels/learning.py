@@ -21,13 +21,13 @@ from training.gain.channels.confusion import ConfusionCounts
 from training.gain.channels.dependence import OutOfFoldAnswers, learn_dependence
 from training.gain.channels.layer import SUREST, ChannelLayer, score_features
 from training.gain.selection import PenaltyPath, SelectedWeights, select
-from training.gain.softmax import Effect, Floats, Indices, Observations, Term, Weights, by_term
+from training.gain.softmax import Floats, Indices, Observations, Term, WeightBlock, Weights, by_term
 
 # Answers times classes, which is what a step of the fit costs in time and memory.
 _MOST_CELLS = 2_000_000
 _MOST_ANSWERS = 100_000
 _MOST_WEIGHTS = 200_000
-_ALWAYS = {Effect("skill"): 1.0, Effect("counts"): 16.0}
+_ALWAYS = {WeightBlock("skill"): 1.0, WeightBlock("counts"): 16.0}
 # The other terms, from the plainest to the richest, in groups that are tried together, with their firmest penalties.
 _OPTIONAL = {
     ("skill", "bias", "score_lean"): 64,
@@ -128,7 +128,7 @@ def _penalty_paths(observed: Observations) -> list[PenaltyPath]:
     paths = []
     for terms, firmest in _OPTIONAL.items():
         for per_expert in (False, True)[: observed.team_size]:
-            effects = [Effect(term, per_expert) for term in terms if term in observed.terms]
+            effects = [WeightBlock(term, per_expert) for term in terms if term in observed.terms]
             optional = tuple(effect for effect in effects if effect not in _ALWAYS)
             if optional and sum(np.prod(observed.shape(effect)) for effect in optional) <= _MOST_WEIGHTS:
                 paths.append(PenaltyPath(optional, firmest))
