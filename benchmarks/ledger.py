@@ -20,7 +20,7 @@ from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, cases, decisions, inputs, policies
 from service.ledger.schema import prepare
 from service.models.promotions import ServedModel
-from service.models.scoring import Compute
+from service.models.scoring import RuntimeOptions
 from service.policy.policy import Policy
 from service.policy.team import Handover, Member, Team
 from service.review.leases import PresentedLease, Reviews
@@ -64,7 +64,7 @@ def filled(path: Path, rows: int, pending: int) -> Ledger:
 def served_model(folder: Path) -> ServedModel:
     publish(folder / "models")
     store = Store(folder / "models")
-    return ServedModel(store, "default", store.open("default"), Compute("cpu", 1, 1), "score")
+    return ServedModel(store, "default", store.open("default"), RuntimeOptions("cpu", 1, 1), "score")
 
 
 def claiming(ledger: Ledger, model: ServedModel, order: cases.Order) -> Callable[[], float]:

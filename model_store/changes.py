@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from model_store.inputs import ScoreSpec
-from model_store.inputs.kind import Leeway
+from model_store.inputs.kind import FeatureTolerance
 from model_store.inputs.row import connected
 from model_store.manifest import Manifest
-from model_store.spelling import fold, not_among, quoted
+from model_store.spelling import fold, missing_from, quoted
 
 
 class Interface(NamedTuple):
@@ -57,10 +57,10 @@ def lineage(own: Interface, promoted: Iterable[Interface], *more: Interface) -> 
     return connected(own, [*promoted, *more], lambda one, other: _obstacle(one, other) is None)
 
 
-def leeway(own: Interface, related: Sequence[Interface]) -> Leeway:
-    """Returns the leeway that lets `own` read a request that was written for any of the `related`."""
+def tolerance(own: Interface, related: Sequence[Interface]) -> FeatureTolerance:
+    """Returns the tolerance that lets `own` read a request that was written for any of the `related`."""
     ours, theirs = _keys(own.features), [_keys(each.features) for each in related]
-    return Leeway(optional=ours - ours.intersection(*theirs), ignored=ours.union(*theirs) - ours)
+    return FeatureTolerance(optional=ours - ours.intersection(*theirs), ignored=ours.union(*theirs) - ours)
 
 
 def mismatch(one: Interface, other: Interface) -> str | None:
@@ -68,7 +68,7 @@ def mismatch(one: Interface, other: Interface) -> str | None:
     if obstacle := _obstacle(one, other):
         return obstacle
     for what, ours, theirs in [("classes", one.classes, other.classes), ("features", one.features, other.features)]:
-        if unshared := not_among(ours, theirs) + not_among(theirs, ours):
+        if unshared := missing_from(ours, theirs) + missing_from(theirs, ours):
             return f"their {what} differ: only one of them has {quoted(unshared)}"
     return None
 
@@ -84,24 +84,27 @@ def _obstacle(old: Interface, new: Interface) -> str | None:
     if old.reading != new.reading:
         return f"one takes {old.reading} and the other {new.reading}"
     # No gap can stand for a score, and the other scores don't mean the same without it.
-    if unshared := not_among(old.scores, new.scores) + not_among(new.scores, old.scores):
+    if unshared := missing_from(old.scores, new.scores) + missing_from(new.scores, old.scores):
         return f"their scores differ: only one of them takes a score for {quoted(unshared)}"
     for what, ours, theirs in [("classes", old.classes, new.classes), ("features", old.features, new.features)]:
         # It may be a new name for the same thing, which callers and costs would go on knowing by the old one.
-        if (lost := not_among(ours, theirs)) and (gained := not_among(theirs, ours)):
+        if (lost := missing_from(ours, theirs)) and (gained := missing_from(theirs, ours)):
             return f"their {what} differ: only one has {quoted(lost)}, and only the other {quoted(gained)}"
     return None
 
 
 def _notes(old: Interface, new: Interface) -> list[str]:
     found = [
-        (not_among(new.classes, old.classes), "New classes: {}. A mistake that the policy's costs leave out costs 1."),
-        (not_among(old.classes, new.classes), "Classes that it lacks: {}. Answers and truths may still name them."),
         (
-            not_among(new.features, old.features),
+            missing_from(new.classes, old.classes),
+            "New classes: {}. A mistake that the policy's costs leave out costs 1.",
+        ),
+        (missing_from(old.classes, new.classes), "Classes that it lacks: {}. Answers and truths may still name them."),
+        (
+            missing_from(new.features, old.features),
             "New features: {}. A request that leaves one out is scored with that value missing.",
         ),
-        (not_among(old.features, new.features), "Features that it lacks: {}. A request may still send them."),
+        (missing_from(old.features, new.features), "Features that it lacks: {}. A request may still send them."),
     ]
     return [note.format(quoted(names)) for names, note in found if names]
 
@@ -109,7 +112,7 @@ def _notes(old: Interface, new: Interface) -> list[str]:
 def _notes_on_values(before: Manifest, after: Manifest) -> list[str]:
     old = {fold(each.name): each.categories for each in before.input.features}
     kept = [(each.name, old[key], each.categories) for each in after.input.features if (key := fold(each.name)) in old]
-    grown = [name for name, was, now in kept if was is not None and not_among(now or (), was)]
+    grown = [name for name, was, now in kept if was is not None and missing_from(now or (), was)]
     numeric = [name for name, was, now in kept if was is not None and now is None]
     found = [
         (grown, "Features with new categories: {}."),
@@ -121,7 +124,7 @@ def _notes_on_values(before: Manifest, after: Manifest) -> list[str]:
 def _caution(old: Sequence[str], new: Sequence[str]) -> str | None:
     # A lone expert suits a bundle that has at most one, whatever their names.
     if max(len(old), len(new)) > 1:
-        if lost := not_among(old, new):
+        if lost := missing_from(old, new):
             return f"it wasn't fitted on {quoted(lost)}, so a service that asks them needs a restart with other experts"
         if not old:
             return f"it was fitted on {quoted(new)}, so a service whose expert has another name needs a restart"

@@ -46,7 +46,7 @@ def fold(text: str) -> str:
     return text if len(text) > LONGEST_NAME else text.casefold()
 
 
-def not_among(names: Iterable[str], others: Iterable[str]) -> list[str]:
+def missing_from(names: Iterable[str], others: Iterable[str]) -> list[str]:
     """Returns the `names` that aren't among the `others`, in any spelling."""
     known = set(map(fold, others))
     return [name for name in names if fold(name) not in known]

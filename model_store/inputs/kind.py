@@ -26,7 +26,7 @@ class Body(NamedTuple):
     media_type: str
 
 
-class Leeway(NamedTuple):
+class FeatureTolerance(NamedTuple):
     """How a request's features may differ from a version's own. The names are folded."""
 
     optional: frozenset[str] = frozenset()  # One that is left out is a gap.
@@ -36,7 +36,7 @@ class Leeway(NamedTuple):
 @dataclass(frozen=True)
 class _LeewaySource:
     # Two specs that differ only in this give the same tensor for any input that both take.
-    ask: Callable[[], Leeway] = field(default=Leeway, compare=False)
+    ask: Callable[[], FeatureTolerance] = field(default=FeatureTolerance, compare=False)
 
 
 class Spec(BaseModel):
@@ -72,7 +72,7 @@ class Spec(BaseModel):
     def with_files(self, files: Mapping[str, bytes]) -> Self:
         return self
 
-    def with_leeway(self, ask: Callable[[], Leeway]) -> Self:
+    def with_leeway(self, ask: Callable[[], FeatureTolerance]) -> Self:
         """Returns a copy that calls `ask` for each input with other features, since the answer may change."""
         copy = self.model_copy()
         copy._leeway = _LeewaySource(ask)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from model_store.errors import InputError
-from model_store.inputs.kind import Body, InputKind, Leeway, RawInput, SaveFile, Spec, Tensor
+from model_store.inputs.kind import Body, FeatureTolerance, InputKind, RawInput, SaveFile, Spec, Tensor
 from model_store.spelling import GAPS, LONGEST_NAME, DecimalMark, fold, point_may_be_thousands, read_number
 from model_store.table_format import from_column, to_column
 
@@ -148,10 +148,10 @@ class RowSpec(Spec):
     def encode_if_tiny(self, raw: RawInput) -> Tensor | None:
         return self.encode(raw) if has_usual_names(raw, self.features) else None
 
-    def allowing(self, raw: Row, leeway: Leeway) -> Row:
+    def allowing(self, raw: Row, tolerance: FeatureTolerance) -> Row:
         """Returns a row without the ignored features, and with a gap for each optional one that was left out."""
-        kept = {name: value for name, value in raw.items() if fold(name) not in leeway.ignored}
-        return kept | dict.fromkeys(leeway.optional - set(map(fold, raw)))
+        kept = {name: value for name, value in raw.items() if fold(name) not in tolerance.ignored}
+        return kept | dict.fromkeys(tolerance.optional - set(map(fold, raw)))
 
     def has_just(self, raw: Row) -> bool:
         return len(raw) == len(self.features) and set(map(fold, raw)) == self._by_key.keys()

@@ -54,7 +54,7 @@ class Health(BaseModel):
 async def get_model(worker: CurrentWorker) -> ModelReply:
     """Returns the bundle that is served, the device that it runs on, and the expert."""
     bundle, runtime = worker.model.bundle, worker.model.scorer.runtime
-    leeway = worker.model.leeway(Interface.of(bundle.manifest))
+    tolerance = worker.model.tolerance(Interface.of(bundle.manifest))
     first = worker.team.members[0]
     return ModelReply(
         **{
@@ -64,8 +64,10 @@ async def get_model(worker: CurrentWorker) -> ModelReply:
         },
         name=bundle.name,
         version=bundle.version,
-        optional_features=[each.name for each in bundle.manifest.input.features if fold(each.name) in leeway.optional],
-        ignored_features=sorted(leeway.ignored),
+        optional_features=[
+            each.name for each in bundle.manifest.input.features if fold(each.name) in tolerance.optional
+        ],
+        ignored_features=sorted(tolerance.ignored),
         device=runtime.device,
         device_reason=runtime.device_reason,
         fitted_expert=bundle.manifest.expert,

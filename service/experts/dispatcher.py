@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from model_store.errors import DeferralError
 from model_store.rule.costs import CostsError, CostTable, named_classes, shared_cost_matrix
-from model_store.spelling import fold, not_among, quoted
+from model_store.spelling import fold, missing_from, quoted
 from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
 from service.ledger import Ledger, Transaction, decisions
@@ -102,7 +102,7 @@ class Dispatcher:
         pair, model = (decision.truth, label), self.model
         # `distance` goes by the classes of the decision's version, or else of the newest that has these two.
         versions = (decision.model_version, *sorted(model.lineage.last.promoted, reverse=True), model.bundle.version)
-        with_both = (classes for classes in map(model.classes_of, versions) if not not_among(pair, classes))
+        with_both = (classes for classes in map(model.classes_of, versions) if not missing_from(pair, classes))
         classes = next(with_both, model.classes.every)
         try:
             matrix = shared_cost_matrix(costs, classes)
@@ -117,7 +117,7 @@ class Dispatcher:
         They are no reason to stop serving, since a rollback must always work.
         """
         self.model.costs_warning = None
-        if lacking := not_among(named_classes(policy.costs), ranker.classes):
+        if lacking := missing_from(named_classes(policy.costs), ranker.classes):
             warning = f"the policy's costs name {quoted(lacking)}, which {ranker.reference} lacks and decides without"
             self.model.costs_warning = warning
             log.warning(warning)

@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable
 
 from model_store.remote.answers import Answer, BusyError, ExpertError, ExpertOptions
-from service.experts.line import Line
+from service.experts.line import WaitingLine
 from service.experts.protocol import Expert, Referral
 
 _FAILURES_IN_A_ROW = 5
 
 
-class Guard:
-    def __init__(self, expert: Expert, options: ExpertOptions, line: Line) -> None:
+class ExpertGuard:
+    """Calls one expert within its time limit, its waiting line and its circuit breaker."""
+
+    def __init__(self, expert: Expert, options: ExpertOptions, line: WaitingLine) -> None:
         self.expert, self.options, self.line = expert, options, line
         self._breaker = Breaker(options.pause_seconds)
         self._failed_at = 0.0

@@ -32,7 +32,7 @@ class SharedBoard:
         self.rows = np.frombuffer(memory, np.float64).reshape(workers, len(_COLUMNS))
 
 
-class Line:
+class WaitingLine:
     """One worker's part of an expert's waiting line, which is first come, first served across all workers."""
 
     def __init__(self, board: SharedBoard, worker: int, options: ExpertOptions, max_waiting: int) -> None:

@@ -9,7 +9,7 @@ from model_store.changes import Interface, mismatch
 from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions, UnusableAnswerError
-from model_store.spelling import not_among, quoted
+from model_store.spelling import missing_from, quoted
 from service.errors import UnavailableError
 from service.experts.protocol import Expert, ExpertResources, Referral
 from service.policy.team import Handover
@@ -58,9 +58,9 @@ class ModelExpert(Expert):
     @property
     def warning(self) -> str | None:
         its, served = self._model.bundle, self._served.bundle
-        if lacking := not_among(served.manifest.classes, its.manifest.classes):
+        if lacking := missing_from(served.manifest.classes, its.manifest.classes):
             return f"the expert {its.reference} never answers {quoted(lacking)}, which {served.reference} has"
-        if unknown := not_among(its.manifest.classes, self._served.classes.every):
+        if unknown := missing_from(its.manifest.classes, self._served.classes.every):
             return f"the expert {its.reference} fails when it answers {quoted(unknown)}, which {served.reference} lacks"
         return None
 

@@ -14,7 +14,7 @@ from model_store.files import PRIVATE_FOLDER, write_private
 from model_store.inputs import Input, RawInput
 from model_store.manifest import Manifest
 from model_store.rule.channels import DEFAULT_EXPERT
-from model_store.spelling import not_among
+from model_store.spelling import missing_from
 from model_store.table_format import BOOKKEEPING, EXPERT_PREFIX
 from service.accounting.decision import Decision
 from service.export import writing_csv
@@ -54,7 +54,7 @@ def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: 
         for decision in decisions.asked_or_known(transaction, window):
             try:
                 label, source = _label(decision)
-                if to_refit and not_among([label, *dict(decision.answers).values()], to_refit.classes):
+                if to_refit and missing_from([label, *dict(decision.answers).values()], to_refit.classes):
                     raise _LeftOutError("with a class that only another version has")
                 kind, raw, _ = _input(transaction, decision)
                 if example and kind is not example.kind:

@@ -15,7 +15,7 @@ from model_store.errors import DeferralError
 from service.accounting.totals import TotalsDelta
 from service.errors import OvertakenError, UnavailableError
 from service.ledger import totals
-from service.ledger.engines import Begun, Engine, Leftovers
+from service.ledger.engines import Engine, Leftovers, TransactionStart
 from service.ledger.engines.driver import Query
 from service.ledger.engines.sqlite import Sqlite
 from service.ledger.tables import identity
@@ -121,7 +121,11 @@ class Ledger:
 
     @contextmanager
     def _transaction(
-        self, beginning: AbstractContextManager[Begun], *, locks_rows: bool = False, buffers_inserts: bool = False
+        self,
+        beginning: AbstractContextManager[TransactionStart],
+        *,
+        locks_rows: bool = False,
+        buffers_inserts: bool = False,
     ) -> Iterator[Transaction]:
         asked_at = steady()
         with ExitStack() as undo:

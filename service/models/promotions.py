@@ -10,14 +10,14 @@ from itertools import takewhile
 import numpy as np
 
 from model_store.bundle import Bundle, peek_manifest
-from model_store.changes import Interface, compare, leeway
+from model_store.changes import Interface, compare, tolerance
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS
-from model_store.inputs.kind import Leeway
+from model_store.inputs.kind import FeatureTolerance
 from model_store.spelling import fold, quoted
 from model_store.store import Store, parse_reference
 from service.models.lineage import ClassNames, Lineage
-from service.models.scoring import Compute, Scorer
+from service.models.scoring import RuntimeOptions, Scorer
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class ServedModel:
         store: Store,
         reference: str,
         first: Bundle,
-        compute: Compute,
+        compute: RuntimeOptions,
         stage: str,
         vet: Callable[[Bundle], object] = lambda _: None,
     ) -> None:
@@ -77,7 +77,7 @@ class ServedModel:
         found = self.lineage.last.promoted.get(version) or peek_manifest(self._first.path.with_name(str(version)))
         return found.classes if found else ()
 
-    def leeway(self, own: Interface) -> Leeway:
+    def tolerance(self, own: Interface) -> FeatureTolerance:
         return _leeway(own, tuple(each for lineage in self._lineages for each in lineage.latest().related))
 
     def read_requests_of(self, other: "ServedModel") -> None:
@@ -129,13 +129,13 @@ class ServedModel:
         self._bundles[version] = bundle
         scorer = self._scorer(bundle)
         if version > self._first.version and version not in self._served:  # Nothing stands in a rollback's way.
-            _require_gaps_work(scorer, self.leeway(Interface.of(bundle.manifest)).optional)
+            _require_gaps_work(scorer, self.tolerance(Interface.of(bundle.manifest)).optional)
         self._served.add(version)
         return scorer
 
     def _scorer(self, bundle: Bundle) -> Scorer:
         scorer = Scorer(bundle, self._compute, self._stage)
-        scorer.spec = scorer.spec.with_leeway(partial(self.leeway, Interface.of(bundle.manifest)))
+        scorer.spec = scorer.spec.with_leeway(partial(self.tolerance, Interface.of(bundle.manifest)))
         return scorer
 
 
@@ -144,7 +144,7 @@ def _class_names(own: tuple[str, ...], related: tuple[Interface, ...]) -> ClassN
     return ClassNames(own, (name for each in related for name in each.classes))
 
 
-_leeway = lru_cache(8)(leeway)
+_leeway = lru_cache(8)(tolerance)
 
 
 def _require_gaps_work(scorer: Scorer, optional: frozenset[str]) -> None:

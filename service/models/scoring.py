@@ -28,7 +28,7 @@ _INLINE_SECONDS = 0.002
 _BATCH_SECONDS = 0.1
 
 
-class Compute(NamedTuple):
+class RuntimeOptions(NamedTuple):
     """The device, threads and batch size that a worker runs its models with."""
 
     device: Device
@@ -39,7 +39,7 @@ class Compute(NamedTuple):
 class Scorer:
     """Runs one bundle's graph. It scores a blank input when it is made, so the first request finds it warm."""
 
-    def __init__(self, bundle: Bundle, compute: Compute, stage: str) -> None:
+    def __init__(self, bundle: Bundle, compute: RuntimeOptions, stage: str) -> None:
         self.bundle, self.spec = bundle, bundle.manifest.input
         self.runtime = Runtime(bundle.model_path, compute.device, compute.threads, max_batch=compute.max_batch)
         self._seconds = metrics.STAGE_SECONDS.labels(stage)

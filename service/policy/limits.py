@@ -21,7 +21,7 @@ _MAX_DEBT = 20
 _MAX_CREDIT = 5
 
 
-class Ruling(NamedTuple):
+class LimitOutcome(NamedTuple):
     """Whether the limits let one input be deferred, at what threshold, and why."""
 
     deferred: bool
@@ -53,7 +53,7 @@ class Limiter:
         max_rate: float | None,
         allowance: Allowance | None,
         observed: list[Observation] | None = None,
-    ) -> Ruling:
+    ) -> LimitOutcome:
         """Rules on an input, and counts it among the recent ones. `observed` gets what `forget` needs."""
         displaced, debt = self._observe(gain), self._debt
         ruling = self.would_rule(gain, c0, max_rate, allowance)
@@ -73,7 +73,7 @@ class Limiter:
             self._arrivals.appendleft(observation.displaced)
             insort(self._sorted, observation.displaced)
 
-    def would_rule(self, gain: float, c0: float, max_rate: float | None, allowance: Allowance | None) -> Ruling:
+    def would_rule(self, gain: float, c0: float, max_rate: float | None, allowance: Allowance | None) -> LimitOutcome:
         """Returns the ruling on an input without remembering it."""
         threshold, reason = c0, "rate_limited"
         if max_rate is not None:
@@ -87,8 +87,8 @@ class Limiter:
             threshold = max(threshold, self._cut(allowance.share * worthwhile, gain, ties_defer=True))
 
         if gain > threshold and defers(gain, threshold):  # Most inputs fail the first test, which is far quicker.
-            return Ruling(True, threshold, "gain_above_threshold")
-        return Ruling(False, threshold, reason if threshold > c0 and defers(gain, c0) else "gain_below_threshold")
+            return LimitOutcome(True, threshold, "gain_above_threshold")
+        return LimitOutcome(False, threshold, reason if threshold > c0 and defers(gain, c0) else "gain_below_threshold")
 
     def _observe(self, gain: float) -> float | None:
         """Returns the gain that has left the window, if any."""

@@ -12,7 +12,7 @@ from service.accounting.decision import Decision
 from service.errors import NotFoundError, UnavailableError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.experts.guard import Guard
+from service.experts.guard import ExpertGuard
 from service.experts.protocol import Referral
 from service.ledger import Ledger, decisions, inputs, retried
 from service.monitoring import metrics
@@ -49,7 +49,7 @@ class ExpertCaller:
 
     def __init__(
         self,
-        guards: Mapping[str, Guard],
+        guards: Mapping[str, ExpertGuard],
         ledger: Ledger,
         dispatcher: Dispatcher,
         long_polls: LongPolls,

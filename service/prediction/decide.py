@@ -17,7 +17,7 @@ from service.accounting.decision import Decision, new_id
 from service.errors import InvalidError, OvertakenError, UnavailableError, WouldWaitError
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
-from service.experts.guard import Guard
+from service.experts.guard import ExpertGuard
 from service.experts.transitions import Purpose, ranked_expert
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
 from service.ledger.keys import Quota
@@ -81,7 +81,7 @@ class Decider:
     So no number of workers can overshoot a cap, or decide one request twice.
     """
 
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, guards: Mapping[str, Guard]) -> None:
+    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, guards: Mapping[str, ExpertGuard]) -> None:
         self._ledger, self._dispatcher = ledger, dispatcher
         self._guards = guards  # Of the experts that a worker asks.
 
@@ -117,7 +117,7 @@ class _Batch:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        guards: Mapping[str, Guard],
+        guards: Mapping[str, ExpertGuard],
         transaction: Transaction,
         current: PolicyVersion,
         earlier: list[Decision],

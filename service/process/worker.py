@@ -15,14 +15,14 @@ from service.api.callers import Keyring
 from service.api.middleware.access import traced_route
 from service.errors import UnavailableError
 from service.experts.dispatcher import Dispatcher
-from service.experts.guard import Guard
-from service.experts.line import Line
+from service.experts.guard import ExpertGuard
+from service.experts.line import WaitingLine
 from service.experts.protocol import ExpertResources
 from service.experts.roster import team_of
 from service.ledger import Ledger, policies
 from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
-from service.models.scoring import Compute
+from service.models.scoring import RuntimeOptions
 from service.monitoring import logs, metrics, traces
 from service.monitoring.ledger_metrics import read_gauges
 from service.policy.ranking import Ranker
@@ -47,7 +47,7 @@ class Worker:
     """One process's application, with everything that it needs."""
 
     def __init__(self, settings: Settings, opened: OpenedFiles, slot: int) -> None:
-        store, compute = Store(settings.store), Compute(settings.device, settings.threads, settings.max_batch)
+        store, compute = Store(settings.store), RuntimeOptions(settings.device, settings.threads, settings.max_batch)
         self._settings, self._names = settings, [each.name for each in opened.configs]
         waits = [each.options.longest_wait_seconds for each in opened.configs]
         self.drain_seconds = DRAIN_SECONDS + max(settings.expert_timeout_seconds, *waits)
@@ -66,8 +66,8 @@ class Worker:
         resources = ExpertResources(model, decoder, load)
         self.experts = [each.open(resources) for each in opened.configs]
         self._guards = guards = {
-            each.name: Guard(
-                expert, each.options, Line(opened.boards[each.name], slot, each.options, settings.max_waiting)
+            each.name: ExpertGuard(
+                expert, each.options, WaitingLine(opened.boards[each.name], slot, each.options, settings.max_waiting)
             )
             for each, expert in zip(opened.configs, self.experts, strict=True)
             if each.kind.handover is Handover.IN_REPLY

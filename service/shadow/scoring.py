@@ -14,13 +14,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
-from model_store.changes import Interface, leeway, lineage
+from model_store.changes import Interface, lineage, tolerance
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS, Tensor
-from model_store.inputs.kind import Leeway
+from model_store.inputs.kind import FeatureTolerance
 from model_store.store import Store
 from service.accounting.shadow import LabelPair, RuleChoice, ShadowTotals, rule_choice
-from service.models.scoring import Compute, Scorer
+from service.models.scoring import RuntimeOptions, Scorer
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
 
@@ -81,14 +81,14 @@ class ShadowScorer:
         bundle = Store(setup.store).open(setup.reference)
         self._kind, self._ranker = KINDS[setup.input_kind], Ranker(bundle, setup.experts)
         # On the CPU, since a GPU has no priorities, and its memory is the served model's.
-        self._scorer = Scorer(bundle, Compute("cpu", 1, _CHUNK), "shadow")
-        self._own, self._leeway = Interface.of(bundle.manifest), Leeway()
+        self._scorer = Scorer(bundle, RuntimeOptions("cpu", 1, _CHUNK), "shadow")
+        self._own, self._leeway = Interface.of(bundle.manifest), FeatureTolerance()
         self._spec = self._scorer.spec.with_leeway(lambda: self._leeway)
         self._chunk = max(1, min(_CHUNK, int(_CHUNK_SECONDS / self._scorer.seconds_each)))
 
     def score(self, batch: ShadowBatch) -> ShadowResults:
         results, started, deadline = ShadowResults(), time.process_time(), time.monotonic() + _LONGEST_SECONDS
-        self._leeway = leeway(self._own, lineage(self._own, batch.related))  # As if it had been promoted.
+        self._leeway = tolerance(self._own, lineage(self._own, batch.related))  # As if it had been promoted.
         for policy, chunk in self._chunks(batch):
             if time.process_time() - started > batch.cpu_seconds or time.monotonic() > deadline:
                 results.drop(chunk)

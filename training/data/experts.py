@@ -15,7 +15,7 @@ from model_store.inputs import KINDS
 from model_store.manifest import FittedExpert
 from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.runtime import Device, Runtime
-from model_store.spelling import fold, not_among, quoted, same, tidy
+from model_store.spelling import fold, missing_from, quoted, same, tidy
 from model_store.store import Store
 from training.data.asking import remote_answers
 from training.data.cache import cached_array
@@ -77,10 +77,10 @@ def with_experts_of(dataset: Dataset, channels: Sequence[str], options: DataOpti
         found = (tidy(options.expert_column.partition(":")[2]),)
     answers = {fold(name): column for name, column in zip(found, dataset.answers.T, strict=True)}
     notices, unasked = [], np.full(len(dataset.labels), NOT_ASKED)
-    others = [name for name in not_among(found, wanted) if (answers[fold(name)] != NOT_ASKED).any()]
+    others = [name for name in missing_from(found, wanted) if (answers[fold(name)] != NOT_ASKED).any()]
     if names := quoted(others, whole=True):
         notices.append(f"The bundle wasn't fitted for the experts {names}, whose answers are ignored.")
-    if silent := quoted(not_among(wanted, found), whole=True):
+    if silent := quoted(missing_from(wanted, found), whole=True):
         notices.append(f"The data has no answers from the bundle's experts {silent}, who are left out.")
     columns = np.stack([answers.get(fold(name), unasked) for name in wanted], axis=1)
     return replace(dataset, answers=columns, experts=wanted), notices
@@ -136,6 +136,9 @@ def _check_expert(dataset: Dataset, bundle: Bundle) -> None:
     expert, manifest = f"the expert {bundle.reference}", bundle.manifest
     if manifest.input.kind != dataset.inputs.kind:
         raise DataError(f"{expert} takes {manifest.input.kind}s, but the data holds {dataset.inputs.kind}s")
-    odd = {"lacks": not_among(dataset.classes, manifest.classes), "adds": not_among(manifest.classes, dataset.classes)}
+    odd = {
+        "lacks": missing_from(dataset.classes, manifest.classes),
+        "adds": missing_from(manifest.classes, dataset.classes),
+    }
     if problems := [f"{verb} {quoted(names)}" for verb, names in odd.items() if names]:
         raise DataError(f"{expert} must have the model's classes, but it {' and '.join(problems)}")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
 from model_store.inputs import Feature, RowSpec
-from model_store.spelling import fold, not_among, quoted
+from model_store.spelling import fold, missing_from, quoted
 from training.data.answers import (
     FLAWLESS_ANSWERS,
     agreement_notices,
@@ -30,7 +30,7 @@ from training.data.score_log import LoggedScores, without_unknown_rows
 from training.data.sources import Reader
 from training.data.splits import SPLIT_NAMES, GroupKeys, assign_splits, group_keys, joined_keys
 from training.data.tables.class_labels import in_stated_order, with_names
-from training.data.tables.feature_columns import TableFeatures, with_categories_of
+from training.data.tables.feature_columns import FeatureColumns, with_categories_of
 
 # Among classes of at least this size, one with a single row stands out.
 _USUAL_CLASS_ROWS = 5
@@ -124,11 +124,11 @@ def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list
 def _added_classes(sources: Sequence[Source], classes: Sequence[str]) -> tuple[str, ...]:
     """Returns the classes that only exported cases have. They go last, so that the others keep their places."""
     labels = [label for source in sources if source.exported for label in source.labels]
-    return find_classes(not_among(labels, classes))[0]
+    return find_classes(missing_from(labels, classes))[0]
 
 
 def _row_spec(sources: Sequence[Source]) -> RowSpec | None:
-    tables = [each.inputs for each in sources if isinstance(each.inputs, TableFeatures)]
+    tables = [each.inputs for each in sources if isinstance(each.inputs, FeatureColumns)]
     return with_categories_of(sources[0].inputs.default_spec().features, tables) if tables else None
 
 

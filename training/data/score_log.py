@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from model_store.inputs import Feature
 from model_store.inputs.scores import ROUNDING, Reading, ScoreSpec, scored_class, sum_slack
-from model_store.spelling import fold, not_among, quoted
+from model_store.spelling import fold, missing_from, quoted
 from training.data.dataset import DataError, Inputs, InputsView, Source
 
 # A log in which this share of the rows are probabilities holds probabilities, and the other rows are faults.
@@ -35,7 +35,7 @@ def scored_classes(columns: Sequence[str], where: str) -> tuple[str, ...]:
 
 def with_unscored(scored: str, labels: Sequence[str]) -> tuple[str, str]:
     """Returns the two classes of a log with one column. Its class is second, since a band is of that one's score."""
-    others = not_among(labels, [scored])
+    others = missing_from(labels, [scored])
     if not labels:
         raise DataError(_NOTHING_KNOWN)
     if len(others) == len(labels):
@@ -131,7 +131,7 @@ class LoggedScores(InputsView):
 
     def _check(self) -> None:
         needed = self._classes[1:] if len(self._classes) == 2 else self._classes
-        if missing := not_among(needed, (scored_class(each.name) or "" for each in self._scores)):
+        if missing := missing_from(needed, (scored_class(each.name) or "" for each in self._scores)):
             raise DataError(f"the data has no scores for {quoted(missing)}; each class needs a column score:CLASS")
         if words := [each for each in self._scores if each.categories is not None]:
             raise DataError(f"the column {words[0].name!r} must hold numbers")

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from service.ledger.engines.driver import BulkInsert, Meter, Query
 
 
-class Begun(NamedTuple):
+class TransactionStart(NamedTuple):
     """A transaction as its engine began it."""
 
     connection: sa.Connection
@@ -48,11 +48,11 @@ class Engine(Protocol):
     name: str  # The URL, with no password.
     dbapi: Any  # The driver's module, for its errors.
 
-    def read(self) -> AbstractContextManager[Begun]: ...
+    def read(self) -> AbstractContextManager[TransactionStart]: ...
 
-    def write(self, *, alone: bool) -> AbstractContextManager[Begun]: ...
+    def write(self, *, alone: bool) -> AbstractContextManager[TransactionStart]: ...
 
-    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> AbstractContextManager[Begun]: ...
+    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> AbstractContextManager[TransactionStart]: ...
 
     def finish(
         self, connection: sa.Connection, rows: list[BulkInsert], sums: list[BulkInsert], conditions: CommitConditions

@@ -18,7 +18,7 @@ from psycopg.pq import TransactionStatus
 
 from model_store.errors import DeferralError
 from service.errors import OvertakenError
-from service.ledger.engines import Begun, CommitConditions, Engine, driver
+from service.ledger.engines import CommitConditions, Engine, TransactionStart, driver
 from service.ledger.engines.driver import BulkInsert, Query
 
 _CONNECTIONS = 5
@@ -59,16 +59,16 @@ class Postgresql(Engine):
         self._pool_for_decisions = _pool(parameters, 1, time_limits)
         self._time_limits = time_limits
 
-    def read(self) -> AbstractContextManager[Begun]:
+    def read(self) -> AbstractContextManager[TransactionStart]:
         return self._begin(self._pool, Query(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT {_NOW}"))
 
-    def write(self, *, alone: bool) -> AbstractContextManager[Begun]:
+    def write(self, *, alone: bool) -> AbstractContextManager[TransactionStart]:
         # A writer must see what was committed while it waited for a lock.
         begin = ["BEGIN ISOLATION LEVEL READ COMMITTED", *([_LIMITS] if self._time_limits else [])]
         now = f"SELECT {_NOW} FROM {_LOCK}" if alone else f"SELECT {_NOW}"
         return self._begin(self._pool, Query("; ".join([*begin, now])))
 
-    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> AbstractContextManager[Begun]:
+    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> AbstractContextManager[TransactionStart]:
         if prefetch is None:
             return self._begin(self._pool, Query(f"SELECT {_NOW}"))
         with_time = Query(f"SELECT {_NOW}, * FROM ({prefetch.sql}) AS prefetched", prefetch.values)
@@ -96,7 +96,7 @@ class Postgresql(Engine):
         self._pool_for_decisions.dispose()
 
     @contextmanager
-    def _begin(self, pool: sa.Engine, first: Query) -> Iterator[Begun]:
+    def _begin(self, pool: sa.Engine, first: Query) -> Iterator[TransactionStart]:
         """Runs `first`, whose last result starts with the time. It also checks that a pooled connection still works."""
         try:
             for may_retry in (True, False):
@@ -110,7 +110,7 @@ class Postgresql(Engine):
                             pool.dispose()  # The others have most likely met the same end.
                             continue
                         raise
-                    yield Begun(connection, rows[0][0], [row[1:] for row in rows])
+                    yield TransactionStart(connection, rows[0][0], [row[1:] for row in rows])
                     return
         except (sa.exc.DBAPIError, psycopg.Error) as error:
             cause: Any = getattr(error, "orig", error)

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from model_store.errors import DeferralError
 from model_store.files import PRIVATE_FILE, close_to_others, create_private
 from service.errors import OvertakenError, WouldWaitError
-from service.ledger.engines import Begun, CommitConditions, Engine, Leftovers, driver
+from service.ledger.engines import CommitConditions, Engine, Leftovers, TransactionStart, driver
 from service.ledger.engines.driver import BulkInsert, Query
 from service.scheduling import clock
 
@@ -55,19 +55,19 @@ class Sqlite(Engine):
             raise DeferralError(f"can't open the database {url.database}: {error.strerror}") from error
 
     @contextmanager
-    def read(self) -> Iterator[Begun]:
+    def read(self) -> Iterator[TransactionStart]:
         with self._pool.begin() as connection:
             driver.execute(connection, "BEGIN")
-            yield Begun(connection, clock.now())
+            yield TransactionStart(connection, clock.now())
 
     @contextmanager
-    def write(self, *, alone: bool = True) -> Iterator[Begun]:
+    def write(self, *, alone: bool = True) -> Iterator[TransactionStart]:
         """Holds the turn throughout, so every write is alone."""
         with self._turn(), self._pool.begin() as connection, self._writing(connection):
-            yield Begun(connection, clock.now())
+            yield TransactionStart(connection, clock.now())
 
     @contextmanager
-    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> Iterator[Begun]:
+    def optimistic(self, prefetch: Query | None, *, at_once: bool) -> Iterator[TransactionStart]:
         """Takes the turn only in `finish` if `at_once`, so that workers apply the rule side by side.
 
         Otherwise it holds the turn throughout, and so can't be overtaken.
@@ -78,7 +78,7 @@ class Sqlite(Engine):
             else:
                 connection = stack.enter_context(self.write()).connection
             rows = driver.execute(connection, *prefetch).fetchall() if prefetch else ()
-            yield Begun(connection, clock.now(), rows)
+            yield TransactionStart(connection, clock.now(), rows)
 
     def finish(
         self, connection: sa.Connection, rows: list[BulkInsert], sums: list[BulkInsert], conditions: CommitConditions

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions, Usage
-from service.experts.guard import Breaker, Guard
-from service.experts.line import Line, SharedBoard
+from service.experts.guard import Breaker, ExpertGuard
+from service.experts.line import SharedBoard, WaitingLine
 from service.experts.protocol import Expert, Referral
 
 
@@ -27,7 +27,7 @@ class Scripted(Expert):
 def test_any_kind_is_timed_out_and_left_alone_but_not_for_refusing_an_input(failure, calls):
     async def run():
         options = ExpertOptions(timeout_seconds=0.02)
-        guard = Guard(expert := Scripted(), options, Line(SharedBoard(1), 0, options, max_waiting=10))
+        guard = ExpertGuard(expert := Scripted(), options, WaitingLine(SharedBoard(1), 0, options, max_waiting=10))
         assert await guard.ask(Referral("answer", None)) == Answer("dog", Usage(12, 3))
         for _ in range(8):
             with pytest.raises(ExpertError):

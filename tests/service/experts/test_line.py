@@ -10,7 +10,7 @@ import pytest
 from deferral_client import Client
 from model_store.inputs import ImageSpec
 from model_store.remote.answers import ExpertOptions
-from service.experts.line import Line, SharedBoard
+from service.experts.line import SharedBoard, WaitingLine
 from tests.kit.bundles import HARD, publish
 from tests.kit.chat import Provider
 
@@ -70,7 +70,7 @@ def test_a_model_as_the_expert_refuses_rather_than_falls_back(serve, store):
 
 def lines(count, concurrency):
     board = SharedBoard(count)
-    return [Line(board, each, ExpertOptions(concurrency=concurrency), max_waiting=100) for each in range(count)]
+    return [WaitingLine(board, each, ExpertOptions(concurrency=concurrency), max_waiting=100) for each in range(count)]
 
 
 def test_workers_take_turns_in_the_order_of_arrival():

@@ -17,7 +17,7 @@ from training.data.tables.class_labels import NamedClasses, class_names
 from training.data.tables.csv_table import CsvTable
 from training.data.tables.excel_table import ExcelTable
 from training.data.tables.exported_cases import holds_cases, read_cases
-from training.data.tables.feature_columns import TableFeatures
+from training.data.tables.feature_columns import FeatureColumns
 from training.data.tables.json_table import JsonTable
 from training.data.tables.label_columns import by_expert, expert_columns, label_cells, names_expert
 from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
@@ -140,7 +140,7 @@ def _read_table(
         taken.update(fold(column) for column in table.columns if role(column) in BOOKKEEPING)
     if not features and (found := find_texts(table, options, taken)):
         return source(found[0], notices=tuple(found[1]))
-    rows = TableFeatures(table, options, features, taken)
+    rows = FeatureColumns(table, options, features, taken)
     return source(rows, notices=tuple(rows.notices))
 
 

@@ -25,7 +25,7 @@ from model_store.table_format import (
 from training.data.dataset import DataError, Indices, Inputs, Source
 from training.data.options import DataOptions
 from training.data.tables.cell_inputs import TableImages, TableTexts, is_lone_text
-from training.data.tables.feature_columns import TableFeatures
+from training.data.tables.feature_columns import FeatureColumns
 from training.data.tables.label_columns import by_expert, expert_columns
 from training.data.tables.table import Table, TableView, find_column, require_column, text_column
 
@@ -107,7 +107,7 @@ def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] |
         categorical = tuple(name for name in map(_feature_name, columns) if fold(name) in chosen)
         rest = _DecodedCases(table, columns, features or [Feature(name=name, categories=()) for name in categorical])
         reading = DataOptions(categorical=categorical, decimal=None if features else options.decimal)
-        inputs = rows = TableFeatures(rest, reading, features, ignored)
+        inputs = rows = FeatureColumns(rest, reading, features, ignored)
         notices = rows.notices
     expert_labelled = _expert_labelled(table, optional(LABEL_SOURCE) or [])
     splits = None if "split" in ignored else optional("split")

@@ -19,7 +19,7 @@ from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, alia
 from training.data.tables.table import Table, find_column, require_column
 
 
-class TableFeatures:
+class FeatureColumns:
     """A table's rows of features. With `features`, those of a model, the columns and their types are given.
 
     Without, they are all columns but those whose folded names are `taken`.
@@ -185,7 +185,7 @@ class TableFeatures:
         return given or survey.decimal_mark(self._table, in_table, None)
 
 
-def with_categories_of(features: Sequence[Feature], tables: Sequence[TableFeatures]) -> RowSpec:
+def with_categories_of(features: Sequence[Feature], tables: Sequence[FeatureColumns]) -> RowSpec:
     """Adds the categories that these tables, which were read with these features, have brought."""
     grown = []
     for feature, *found in zip(features, *(table.found for table in tables), strict=True):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from model_store.inputs import Feature
 from model_store.rule.channels import DEFAULT_EXPERT
-from model_store.spelling import fold, not_among
+from model_store.spelling import fold, missing_from
 from training.data.answers import check_size, checked_name
 from training.data.dataset import DataError
 from training.data.tables.table import Table, as_text
@@ -94,7 +94,7 @@ def names_expert(column: str) -> bool:
 
 def expert_columns(table: Table, features: Sequence[Feature] | None, ignored: Iterable[str]) -> list[str]:
     """Returns the columns named expert:NAME, less the `ignored`. None may be one of a model's `features`."""
-    columns = not_among(filter(names_expert, table.columns), ignored)
+    columns = missing_from(filter(names_expert, table.columns), ignored)
     taken = {fold(each.name) for each in features or ()}
     if clashing := [column for column in columns if fold(column) in taken]:
         raise DataError(
