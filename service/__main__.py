@@ -1,10 +1,10 @@
 """python -m service"""
 
-import gc
 import os
 import tempfile
 
 from model_store.errors import exit_on_error
+from model_store.garbage_collection import collector_paused
 from service.monitoring import logs
 from service.settings import Settings
 
@@ -14,7 +14,7 @@ if __name__ == "__main__":
         logs.configure(decisions=settings.log_decisions)
         # prometheus-client decides when it is imported whether workers share their counters.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
-        gc.disable()  # The imports make many objects and little garbage. `run` turns it back on.
-        from service.process.server import run
+        with collector_paused():
+            from service.process.server import run
 
         run(settings)
