@@ -45,7 +45,7 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
     dtype: ClassVar[type[np.generic]]
     file_names: ClassVar[tuple[str, ...]] = ()  # What is too large for a manifest lies beside it.
-    _leeway: _LeewaySource = _LeewaySource()
+    _tolerance: _LeewaySource = _LeewaySource()
 
     @property
     @abstractmethod
@@ -72,10 +72,10 @@ class Spec(BaseModel):
     def with_files(self, files: Mapping[str, bytes]) -> Self:
         return self
 
-    def with_leeway(self, ask: Callable[[], FeatureTolerance]) -> Self:
+    def with_tolerance(self, ask: Callable[[], FeatureTolerance]) -> Self:
         """Returns a copy that calls `ask` for each input with other features, since the answer may change."""
         copy = self.model_copy()
-        copy._leeway = _LeewaySource(ask)
+        copy._tolerance = _LeewaySource(ask)
         return copy
 
     def identity(self, raw: RawInput) -> bytes:

@@ -140,7 +140,7 @@ class RowSpec(Spec):
         if len(values) < len(raw):
             raise InputError("a feature is given twice, in spellings that differ only in case or spaces")
         if values.keys() != self._by_key.keys():
-            values = dict(self.allowing(values, self._leeway.ask()))
+            values = dict(self.allowing(values, self._tolerance.ask()))
             if values.keys() != self._by_key.keys():
                 raise InputError(self._mismatch(values))
         return np.array([feature.encode(values[key]) for key, feature in self._by_key.items()], np.float32)

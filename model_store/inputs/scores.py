@@ -90,7 +90,7 @@ class ScoreSpec(Spec):
             if total <= 0:
                 raise InputError("every score is 0, so none of the classes is the likeliest")
         if not self.others.has_just(features):
-            features = dict(self.others.allowing(features, self._leeway.ask()))
+            features = dict(self.others.allowing(features, self._tolerance.ask()))
         if features and not self.others.features:
             raise InputError(f"this model takes scores alone, and not the features {quoted(features)}")
         return np.concatenate([[by_key[key] for key in self.scored], self.others.encode(features)], dtype=np.float32)

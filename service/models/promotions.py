@@ -78,7 +78,7 @@ class ServedModel:
         return found.classes if found else ()
 
     def tolerance(self, own: Interface) -> FeatureTolerance:
-        return _leeway(own, tuple(each for lineage in self._lineages for each in lineage.latest().related))
+        return _tolerance(own, tuple(each for lineage in self._lineages for each in lineage.latest().related))
 
     def read_requests_of(self, other: "ServedModel") -> None:
         """Accepts whatever requests the `other` does, since an expert is sent whatever the served model has taken."""
@@ -135,7 +135,7 @@ class ServedModel:
 
     def _scorer(self, bundle: Bundle) -> Scorer:
         scorer = Scorer(bundle, self._compute, self._stage)
-        scorer.spec = scorer.spec.with_leeway(partial(self.tolerance, Interface.of(bundle.manifest)))
+        scorer.spec = scorer.spec.with_tolerance(partial(self.tolerance, Interface.of(bundle.manifest)))
         return scorer
 
 
@@ -144,7 +144,7 @@ def _class_names(own: tuple[str, ...], related: tuple[Interface, ...]) -> ClassN
     return ClassNames(own, (name for each in related for name in each.classes))
 
 
-_leeway = lru_cache(8)(tolerance)
+_tolerance = lru_cache(8)(tolerance)
 
 
 def _require_gaps_work(scorer: Scorer, optional: frozenset[str]) -> None:

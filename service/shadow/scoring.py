@@ -82,13 +82,13 @@ class ShadowScorer:
         self._kind, self._ranker = KINDS[setup.input_kind], Ranker(bundle, setup.experts)
         # On the CPU, since a GPU has no priorities, and its memory is the served model's.
         self._scorer = Scorer(bundle, RuntimeOptions("cpu", 1, _CHUNK), "shadow")
-        self._own, self._leeway = Interface.of(bundle.manifest), FeatureTolerance()
-        self._spec = self._scorer.spec.with_leeway(lambda: self._leeway)
+        self._own, self._tolerance = Interface.of(bundle.manifest), FeatureTolerance()
+        self._spec = self._scorer.spec.with_tolerance(lambda: self._tolerance)
         self._chunk = max(1, min(_CHUNK, int(_CHUNK_SECONDS / self._scorer.seconds_each)))
 
     def score(self, batch: ShadowBatch) -> ShadowResults:
         results, started, deadline = ShadowResults(), time.process_time(), time.monotonic() + _LONGEST_SECONDS
-        self._leeway = tolerance(self._own, lineage(self._own, batch.related))  # As if it had been promoted.
+        self._tolerance = tolerance(self._own, lineage(self._own, batch.related))  # As if it had been promoted.
         for policy, chunk in self._chunks(batch):
             if time.process_time() - started > batch.cpu_seconds or time.monotonic() > deadline:
                 results.drop(chunk)

@@ -90,7 +90,7 @@ def test_every_version_of_a_lineage_reads_the_requests_of_every_other():
         related = lineage(Interface.of(versions[0]), map(Interface.of, versions))
         for own, other in itertools.product(related, repeat=2):
             allowed = tolerance(own, related)
-            spec, sent = rows(own.features).with_leeway(lambda allowed=allowed: allowed), other.features
+            spec, sent = rows(own.features).with_tolerance(lambda allowed=allowed: allowed), other.features
             expected = [ord(name) if name in sent else math.nan for name in own.features]
             np.testing.assert_array_equal(spec.encode({name.upper(): ord(name) for name in sent}), expected)
             with pytest.raises(InputError, match="unknown feature 'typo'"):
@@ -101,7 +101,7 @@ def test_features_beside_scores_may_come_and_go_but_a_score_may_not_be_left_out(
     wide = version(spec=scores(["score:a", "score:b", "x"]))
     related, given = [Interface.of(SCORED), Interface.of(wide)], {"score:a": 0.25, "score:b": 0.75}
     narrow, widened = (
-        each.input.with_leeway(lambda each=each: tolerance(Interface.of(each), related)) for each in (SCORED, wide)
+        each.input.with_tolerance(lambda each=each: tolerance(Interface.of(each), related)) for each in (SCORED, wide)
     )
     np.testing.assert_array_equal(narrow.encode(given | {"x": 3}), [0.25, 0.75])
     np.testing.assert_array_equal(widened.encode(given), [0.25, 0.75, math.nan])
