@@ -34,7 +34,7 @@ class FeatureTolerance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _LeewaySource:
+class _ToleranceSource:
     # Two specs that differ only in this give the same tensor for any input that both take.
     ask: Callable[[], FeatureTolerance] = field(default=FeatureTolerance, compare=False)
 
@@ -45,7 +45,7 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
     dtype: ClassVar[type[np.generic]]
     file_names: ClassVar[tuple[str, ...]] = ()  # What is too large for a manifest lies beside it.
-    _tolerance: _LeewaySource = _LeewaySource()
+    _tolerance: _ToleranceSource = _ToleranceSource()
 
     @property
     @abstractmethod
@@ -75,7 +75,7 @@ class Spec(BaseModel):
     def with_tolerance(self, ask: Callable[[], FeatureTolerance]) -> Self:
         """Returns a copy that calls `ask` for each input with other features, since the answer may change."""
         copy = self.model_copy()
-        copy._tolerance = _LeewaySource(ask)
+        copy._tolerance = _ToleranceSource(ask)
         return copy
 
     def identity(self, raw: RawInput) -> bytes:
