@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from model_store.inputs.feature import Feature
 from model_store.inputs.image import ImageKind, ImageSpec
 from model_store.inputs.kind import Input, InputKind, RawInput, Tensor
-from model_store.inputs.row import Feature, Row, RowKind, RowSpec
+from model_store.inputs.row import Row, RowKind, RowSpec
 from model_store.inputs.scores import ScoreKind, ScoreSpec
 from model_store.inputs.text import TextKind, TextSpec
 

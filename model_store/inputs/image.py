@@ -27,14 +27,16 @@ _DIGIT = "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAIAQAAAADsdIMmAAAAGElEQVR42mOoY2BiYmJiYG
 class ImageSpec(Spec):
     """How an image becomes uint8 [height, width, 3]. Scaling and normalisation are in the graph."""
 
-    dtype: ClassVar[type[np.uint8]] = np.uint8
-
     kind: Literal["image"] = "image"
     height: PositiveInt
     width: PositiveInt
     # With a value, the shorter side is scaled to it and the centre is cut out; without, the whole image is stretched.
     short_side: PositiveInt | None = None
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        return np.uint8
 
     @property
     def shape(self) -> tuple[int, ...]:

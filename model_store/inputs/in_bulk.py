@@ -6,16 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.errors import InputError
-from model_store.inputs import Feature, InputSpec, RawInput, ScoreSpec, Tensor
-from model_store.inputs.row import FLOAT32_MAX
+from model_store.inputs import Feature, InputSpec, RawInput, RowSpec, ScoreSpec, Tensor
+from model_store.inputs.feature import FLOAT32_MAX
 
 Cells = Sequence[Any]
+_Value = TypeVar("_Value")
 
 # What pandas has for an empty cell, known by name so that it needn't be installed.
 _EMPTY_TYPES = ("NAType", "NaTType")
@@ -26,6 +27,8 @@ class Encoded(NamedTuple):
 
     tensors: Tensor  # One for each input. That of a failed one means nothing.
     errors: dict[int, str]  # By position.
+    # For rows, [rows, features]: NaN for a gap, and UNSEEN for an unknown category.
+    codes: NDArray[np.float64] = np.zeros((0, 0))
 
     def good(self) -> NDArray[np.intp]:
         """Returns the positions of the inputs that didn't fail."""
@@ -56,8 +59,12 @@ def encode_columns(spec: InputSpec, columns: Sequence[Cells], readers: Sequence[
     `readers` stand in for the features, where a table writes its numbers in a way of its own.
     """
     errors: dict[int, str] = {}
-    pairs = zip(readers or spec.features, columns, strict=True)
-    numbers = np.stack([_column(feature, cells, errors) for feature, cells in pairs], axis=1)
+    pairs = list(zip(readers or spec.features, columns, strict=True))
+    texts = [_each(feature.text, cells, "", errors) for feature, cells in pairs if feature.is_text]
+    blocks = [_fields(feature, cells, errors) for feature, cells in pairs]
+    numbers = np.concatenate(blocks, axis=1)
+    text_gaps = ([0 if text else math.nan for text in column] for column in texts)
+    codes = np.stack([block[:, 0] if block.shape[1] else next(text_gaps) for block in blocks], axis=1)
     if isinstance(spec, ScoreSpec):
         names = [each.name for each in spec.features[: len(spec.scored)]]
         blank = dict.fromkeys(each.name for each in spec.others.features)
@@ -66,7 +73,10 @@ def encode_columns(spec: InputSpec, columns: Sequence[Cells], readers: Sequence[
                 spec.encode(blank | dict(zip(names, numbers[position].tolist(), strict=False)))
             except InputError as error:
                 errors.setdefault(position, str(error))
-    return Encoded(numbers.astype(np.float32), errors)
+    tensors = numbers.astype(np.float32)
+    if isinstance(spec, RowSpec) and spec.text:
+        tensors = np.stack(list(map(spec.assembled, zip(*texts, strict=True), tensors)))
+    return Encoded(tensors, errors, codes)
 
 
 def plain_value(cell: Any) -> object:
@@ -80,6 +90,14 @@ def plain_value(cell: Any) -> object:
     return None if type(cell).__name__ in _EMPTY_TYPES else str(cell)
 
 
+def _fields(feature: Feature, cells: Cells, errors: dict[int, str]) -> NDArray[np.float64]:
+    if feature.is_text:
+        return np.zeros((len(cells), 0))
+    if feature.dates:
+        return np.array(_each(feature.numbers, cells, feature.numbers(None), errors), np.float64)
+    return _column(feature, cells, errors)[:, None]
+
+
 def _column(feature: Feature, cells: Cells, errors: dict[int, str]) -> NDArray[np.float64]:
     types = set(map(type, cells))
     if feature.categories is None and (numbers := _plain_numbers(feature, cells, types)) is not None:
@@ -89,13 +107,17 @@ def _column(feature: Feature, cells: Cells, errors: dict[int, str]) -> NDArray[n
         with suppress(InputError):
             codes = {cell: feature.encode(cell) for cell in set(cells)}
             return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells))
-    numbers = np.zeros(len(cells))
+    return np.array(_each(feature.encode, cells, 0.0, errors), np.float64)
+
+
+def _each(read: Callable[[object], _Value], cells: Cells, failed: _Value, errors: dict[int, str]) -> list[_Value]:
+    values = [failed] * len(cells)
     for position, cell in enumerate(cells):
         try:
-            numbers[position] = feature.encode(plain_value(cell))
+            values[position] = read(plain_value(cell))
         except InputError as error:
             errors.setdefault(position, f"{error}. The cell holds {cell[:60]!r}" if type(cell) is str else str(error))
-    return numbers
+    return values
 
 
 def _plain_numbers(feature: Feature, cells: Cells, types: set[type]) -> NDArray[np.float64] | None:

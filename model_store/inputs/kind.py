@@ -43,13 +43,20 @@ class Spec(BaseModel):
     """One bundle's preprocessing, which travels in its manifest."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
-    dtype: ClassVar[type[np.generic]]
-    file_names: ClassVar[tuple[str, ...]] = ()  # What is too large for a manifest lies beside it.
     _tolerance: _ToleranceSource = _ToleranceSource()
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        return np.float32
+
+    @property
+    def file_names(self) -> tuple[str, ...]:
+        """What is too large for a manifest lies beside it."""
+        return ()
 
     @abstractmethod
     def encode(self, raw: RawInput) -> Tensor: ...

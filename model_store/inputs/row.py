@@ -1,28 +1,27 @@
-"""Rows: named features, each of which becomes one float32."""
+"""Rows: named features, which are numbers, categories, dates and texts."""
 
 import difflib
-import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
-from typing import ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
 from model_store.errors import InputError
+from model_store.inputs.feature import Feature
 from model_store.inputs.kind import Body, FeatureTolerance, InputKind, RawInput, SaveFile, Spec, Tensor
-from model_store.spelling import GAPS, LONGEST_NAME, DecimalMark, fold, point_may_be_thousands, read_number
+from model_store.inputs.text import TINY_CHARACTERS, TextSpec
+from model_store.spelling import fold, point_may_be_thousands
 from model_store.table_format import from_column, to_column
 
 Row = Mapping[str, object]
 _Node = TypeVar("_Node")
 
-UNSEEN = -1.0
 OTHER_INPUTS = "from a version that took other inputs than the newest case's"
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NAMES_SHOWN = 5
 # Past this many unknown names, finding each would only hold up other requests.
 _SURPLUS_EXPLAINED = 1000
@@ -31,97 +30,46 @@ _USUAL_NAME = 64
 _LONGEST_EXPORTED = 131_072
 
 
-class Feature(BaseModel):
-    """Numeric, or categorical when it has `categories`. The other fields say how its table spelt the values."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    name: str
-    categories: tuple[str, ...] | None = None
-    # Other spellings of categories, folded, such as ("2116", "02116"). "" stands for null.
-    aliases: tuple[tuple[str, str], ...] = ()
-    decimal: DecimalMark | None = None  # None where the table didn't show one.
-    unit: str = ""  # What may follow a number.
-    gaps: tuple[str, ...] = ()  # This column's own words for a gap, in lower case.
-
-    @cached_property
-    def _indices(self) -> dict[str, int]:
-        return {fold(category): index for index, category in enumerate(self.categories or ())}
-
-    @cached_property
-    def _aliases(self) -> dict[str, str]:
-        return dict(self.aliases)
-
-    @cached_property
-    def _as_spelt(self) -> dict[str, float]:
-        return {category: self._encode(category) for category in self.categories or ()}
-
-    def read(self, value: object) -> str | float | None:
-        """Returns what a cell or a request's value stands for: a number, a category's name, or None for a gap."""
-        if isinstance(value, str):
-            value = value.strip() or None
-        elif value is not None and not isinstance(value, int | float):
-            raise InputError(f"feature {self.name!r} must be a number, text or null")
-        if self.categories is not None:
-            return self._aliases.get("" if value is None else fold(str(value)), value) if self.aliases else value
-        return self._number(value) if isinstance(value, str) else value
-
-    def bare(self, text: str) -> str | None:
-        """Returns a numeric feature's text without its unit, or None for a gap."""
-        if len(text) <= LONGEST_NAME and ((key := text.casefold()) in GAPS or key in self.gaps):
-            return None
-        return text.removesuffix(self.unit).rstrip()
-
-    def encode(self, value: object) -> float:
-        """Returns a number as it is, a category as its index or UNSEEN, and a gap as NaN."""
-        # These two are most values in most requests, for which `read` has nothing to do.
-        if type(value) is str:
-            if (index := self._as_spelt.get(value)) is not None:
-                return index
-        elif (type(value) is float or type(value) is int) and self.categories is None and abs(value) <= FLOAT32_MAX:
-            return float(value)
-        return self._encode(value)
-
-    def _encode(self, value: object) -> float:
-        if (meant := self.read(value)) is None:
-            return math.nan
-        if isinstance(meant, str) or self.categories is not None:
-            return self._indices.get(fold(str(meant)), UNSEEN)
-        if not abs(meant) <= FLOAT32_MAX:
-            raise InputError(f"feature {self.name!r} must be finite in float32; send null for a missing value")
-        return float(meant)
-
-    def _number(self, cell: str) -> float | None:
-        if len(cell) > LONGEST_NAME:
-            raise InputError(f"feature {self.name!r} must be a number or null, not {len(cell):,} characters")
-        if (text := self.bare(cell)) is None:
-            return None
-        # Beside decimal commas, taking "3.5" too would let a client go on to send "3.125" and be read as 3125.
-        if self.decimal != "comma":
-            with suppress(ValueError):
-                return float(text)
-        if self.decimal and (number := read_number(text, self.decimal)) is not None:
-            return number
-        hint = f"; as text, write a plain number with a decimal {self.decimal}" if self.decimal else ""
-        raise InputError(f"feature {self.name!r} must be a number or null{hint}")
-
-
 def has_usual_names(raw: Row, features: Sequence[Feature]) -> bool:
     """Returns whether a row's names are few and short. Folding many long ones would hold up an event loop."""
     return len(raw) <= len(features) + _SURPLUS_EXPLAINED and sum(map(len, raw)) <= _USUAL_NAME * (len(features) + 10)
 
 
 class RowSpec(Spec):
-    """How a row becomes float32 [features]. The graph fills in missing values, scales and one-hot codes."""
+    """How a row becomes float32 [fields]. The graph fills in missing values, scales and one-hot codes.
 
-    dtype: ClassVar[type[np.float32]] = np.float32
+    With `text`, it becomes int32: what that gives for the row's texts, and then the fields, as `packed` gives them.
+    """
 
     kind: Literal["row"] = "row"
     features: tuple[Feature, ...]
+    text: TextSpec | None = Field(None, exclude_if=operator.not_)  # It comes with a network.
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        return np.int32 if self.text else np.float32
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.features),)
+        return (self.text.shape[0] + 2 * len(self.fields),) if self.text else (len(self.fields),)
+
+    @property
+    def file_names(self) -> tuple[str, ...]:
+        return self.text.file_names if self.text else ()
+
+    @cached_property
+    def fields(self) -> tuple[Feature, ...]:
+        """A numeric or categorical feature for each column that is encoded."""
+        return tuple(field for feature in self.features for field in feature.fields)
+
+    @cached_property
+    def has_text(self) -> bool:
+        return any(feature.is_text for feature in self.features)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each feature is a number or a category, and so one column of what is encoded."""
+        return self.fields == self.features
 
     @cached_property
     def _by_key(self) -> dict[str, Feature]:
@@ -131,9 +79,65 @@ class RowSpec(Spec):
     def _by_name(self) -> dict[str, Feature]:
         return {feature.name: feature for feature in self._by_key.values()}
 
-    def encode(self, raw: RawInput) -> NDArray[np.float32]:
+    def with_text(self, text: TextSpec) -> Self:
+        return self.model_copy(update={"text": text})
+
+    def files(self) -> dict[str, bytes]:
+        return self.text.files() if self.text else {}
+
+    def with_files(self, files: Mapping[str, bytes]) -> Self:
+        return self.with_text(self.text.with_files(files)) if self.text else self
+
+    def encode(self, raw: RawInput) -> Tensor:
+        row = self._named(raw)
+        if self.is_plain:
+            return np.array([feature.encode(row[name]) for name, feature in self._by_name.items()], np.float32)
+        numbers = [number for name, feature in self._by_name.items() for number in feature.numbers(row[name])]
+        return self.assembled(self._texts(row), np.array(numbers, np.float32))
+
+    def assembled(self, texts: Sequence[str], fields: NDArray[np.float32]) -> Tensor:
+        """Returns the encoded row that has these texts and these fields."""
+        return np.concatenate([self.text.encode(self.text.joined(texts)), packed(fields)]) if self.text else fields
+
+    def text_of(self, raw: Row) -> str:
+        """Returns the one text that an encoder reads for a row. It is never empty."""
+        return (self.text or TextSpec()).joined(self._texts(self._named(raw)))
+
+    def encode_if_tiny(self, raw: RawInput) -> Tensor | None:
+        if not has_usual_names(raw, self.features):
+            return None
+        if self.has_text and sum(len(each) for each in raw.values() if isinstance(each, str)) > TINY_CHARACTERS:
+            return None
+        return self.encode(raw)
+
+    def truncated(self, encoded: Tensor) -> bool | None:
+        return self.text.truncated(encoded) if self.text else None
+
+    def identity(self, raw: RawInput) -> bytes:
+        """Returns bytes that are equal for copies of a row, whatever the tokenizer and the span of the dates."""
+        if self.is_plain:
+            return super().identity(raw)
+        row = self._named(raw)
+        return orjson.dumps([_identity(feature, row[name]) for name, feature in self._by_name.items()])
+
+    def blank(self) -> Tensor:
+        if self.text is None:
+            return super().blank()
+        return np.concatenate([self.text.blank(), packed(np.zeros(len(self.fields), np.float32))])
+
+    def noise(self, rows: int, random: np.random.Generator) -> Tensor:
+        if self.text is None:
+            return super().noise(rows, random)
+        fields = RowSpec(features=self.fields).noise(rows, random)
+        return np.concatenate([self.text.noise(rows, random), packed(fields)], axis=1)
+
+    def _texts(self, row: Row) -> list[str]:
+        return [feature.text(row[name]) for name, feature in self._by_name.items() if feature.is_text]
+
+    def _named(self, raw: Row) -> Row:
+        """Returns a row with just the features, under their own names."""
         if raw.keys() == self._by_name.keys():
-            return np.array([feature.encode(raw[name]) for name, feature in self._by_name.items()], np.float32)
+            return raw
         if len(raw) > len(self.features) + _SURPLUS_EXPLAINED:
             raise InputError(f"the row has {len(raw):,} features, and this model takes {len(self.features):,}")
         values = {fold(name): value for name, value in raw.items()}
@@ -143,10 +147,7 @@ class RowSpec(Spec):
             values = dict(self.allowing(values, self._tolerance.ask()))
             if values.keys() != self._by_key.keys():
                 raise InputError(self._mismatch(values))
-        return np.array([feature.encode(values[key]) for key, feature in self._by_key.items()], np.float32)
-
-    def encode_if_tiny(self, raw: RawInput) -> Tensor | None:
-        return self.encode(raw) if has_usual_names(raw, self.features) else None
+        return {feature.name: values[key] for key, feature in self._by_key.items()}
 
     def allowing(self, raw: Row, tolerance: FeatureTolerance) -> Row:
         """Returns a row without the ignored features, and with a gap for each optional one that was left out."""
@@ -168,6 +169,23 @@ class RowSpec(Spec):
         if more := len(missing) + len(unknown) - len(problems):
             problems.append(f"and {more} more")
         return "; ".join(problems) + (". Send null for a value that isn't known" if missing else "")
+
+
+def packed(fields: NDArray[np.float32]) -> NDArray[np.int32]:
+    """Returns float32 [..., n] as int32 [..., 2n]: the signed significands, and then the exponents, of IEEE 754.
+
+    So fields travel beside a text's tokens with nothing lost, even when all are cast to float32.
+    """
+    bits = fields.view(np.int32)
+    exponents = (bits >> 23) & 0xFF
+    significands = (bits & 0x7FFFFF) | (np.minimum(exponents, 1) << 23)
+    return np.concatenate([np.where(bits < 0, -significands, significands), exponents], axis=-1)
+
+
+def _identity(feature: Feature, value: object) -> object:
+    if feature.dates:
+        return None if (moment := feature.moment(value)) is None else feature.dates.days(moment)
+    return feature.text(value) if feature.is_text else float(np.float32(feature.encode(value)))
 
 
 class RowKind(InputKind[Row]):

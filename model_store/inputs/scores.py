@@ -12,8 +12,9 @@ import orjson
 from numpy.typing import NDArray
 
 from model_store.errors import InputError
+from model_store.inputs.feature import Feature
 from model_store.inputs.kind import Body, RawInput, SaveFile, Spec, Tensor
-from model_store.inputs.row import OTHER_INPUTS, Feature, Row, RowKind, RowSpec, has_usual_names
+from model_store.inputs.row import OTHER_INPUTS, Row, RowKind, RowSpec, has_usual_names
 from model_store.spelling import fold, quoted, tidy
 
 Reading = Literal["probabilities", "logits"]
@@ -50,8 +51,6 @@ def _scores_and_features(raw: Row) -> tuple[dict[str, Any], dict[str, object]]:
 class ScoreSpec(Spec):
     """Scores go into the graph as they came. They are the first `features`, in the order of the classes."""
 
-    dtype: ClassVar[type[np.float32]] = np.float32
-
     kind: Literal["score"] = "score"
     features: tuple[Feature, ...]
     reading: Reading
@@ -60,7 +59,7 @@ class ScoreSpec(Spec):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.features),)
+        return (len(self.scored) + len(self.others.fields),)
 
     @cached_property
     def scored(self) -> dict[str, str]:

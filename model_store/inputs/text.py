@@ -21,8 +21,13 @@ TOKENIZER_FILE = "tokenizer.json"
 MAX_CHARACTERS = 100_000
 # A tokenizer reads all that it is given before it truncates. No language comes near this many characters a token.
 _READ_FOR_EACH_TOKEN = 32
-_TINY_CHARACTERS = 500
+TINY_CHARACTERS = 500
 _USUAL_TOKENS = 32
+# About the fewest, in any script.
+_BYTES_FOR_EACH_TOKEN = 3
+# Most tokenizers drop a line break, and would run one text into the next.
+_BETWEEN_TEXTS = " | "
+_NO_TEXT = "-"
 
 
 class TextSpec(Spec):
@@ -31,9 +36,6 @@ class TextSpec(Spec):
     The count is negative if part of the text was cut off.
     """
 
-    dtype: ClassVar[type[np.int32]] = np.int32
-    file_names: ClassVar[tuple[str, ...]] = (TOKENIZER_FILE,)
-
     kind: Literal["text"] = "text"
     max_tokens: PositiveInt = 512  # With the prefix, and the marks that the tokenizer adds at each end.
     prefix: str = ""
@@ -41,6 +43,14 @@ class TextSpec(Spec):
     truncation_side: Literal["right", "left"] = "right"  # "left" cuts off a long text's start, and keeps its end.
     tokenizer_sha256: str = ""  # So that two specs which read alike are equal, and no others.
     tokenizer_json: SkipJsonSchema[bytes] = Field(b"", exclude=True, repr=False)
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        return np.int32
+
+    @property
+    def file_names(self) -> tuple[str, ...]:
+        return (TOKENIZER_FILE,)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,8 +86,23 @@ class TextSpec(Spec):
         row[0] = -len(ids) if tokens.overflowing or len(read) < len(raw) else len(ids)
         return row
 
+    def joined(self, texts: Sequence[str]) -> str:
+        """Returns a row's texts as one, in an order that leaves each its share of the tokens.
+
+        Long ones go after the others. Of several, all but the last are split at their share, and end after it.
+        """
+        present = [text for text in texts if text]
+        share = _BYTES_FOR_EACH_TOKEN * self.max_tokens // max(1, len(present))
+        short = [text for text in present if len(text.encode()) <= share]
+        long = [text for text in present if text not in short]
+        starts = [_start(text, share) for text in long[:-1]]
+        parts = [*short, *starts, *long[-1:], *(text[len(start) :] for text, start in zip(long, starts, strict=False))]
+        if self.truncation_side == "left":
+            return _BETWEEN_TEXTS.join(reversed(parts))[-MAX_CHARACTERS:] or _NO_TEXT
+        return _BETWEEN_TEXTS.join(parts)[:MAX_CHARACTERS] or _NO_TEXT
+
     def encode_if_tiny(self, raw: RawInput) -> Tensor | None:
-        return self.encode(raw) if len(raw) <= _TINY_CHARACTERS else None
+        return self.encode(raw) if len(raw) <= TINY_CHARACTERS else None
 
     def truncated(self, encoded: Tensor) -> bool:
         return bool(encoded[0] < 0)
@@ -95,20 +120,25 @@ class TextSpec(Spec):
         return batch
 
 
-def checked_text(text: str) -> str:
+def _start(text: str, most_bytes: int) -> str:
+    start = text.encode()[:most_bytes].decode(errors="ignore")
+    return start.rpartition(" ")[0] or start
+
+
+def checked_text(text: str, what: str = "the text") -> str:
     if len(text) > MAX_CHARACTERS:
-        raise _too_long()
+        raise _too_long(what)
     if not text or text.isspace():
-        raise InputError("the text is empty")
+        raise InputError(f"{what} is empty")
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise InputError("the text has half of a surrogate pair, which is no character") from None
+        raise InputError(f"{what} has half of a surrogate pair, which is no character") from None
     return text
 
 
-def _too_long() -> InputTooLargeError:
-    return InputTooLargeError(f"the text is too long: the limit is {MAX_CHARACTERS:,} characters")
+def _too_long(what: str = "the text") -> InputTooLargeError:
+    return InputTooLargeError(f"{what} is too long: the limit is {MAX_CHARACTERS:,} characters")
 
 
 class TextKind(InputKind[str]):

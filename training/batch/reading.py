@@ -93,7 +93,7 @@ class TableInputs:
 
     def _without_values(self, columns: Sequence[Cells], encoded: Encoded) -> list[int]:
         rows = np.arange(len(encoded.tensors))
-        for feature, cells, values in zip(self.features, columns, encoded.tensors.T, strict=True):
+        for feature, cells, values in zip(self.features, columns, encoded.codes.T, strict=True):
             if feature.read(None) is None:
                 rows = rows[np.isnan(values[rows])]
             else:  # An empty cell is encoded as a category, such as NA.

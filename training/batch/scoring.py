@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from model_store.errors import DeferralError
 from model_store.files import replacing
+from model_store.inputs.feature import UNSEEN, Feature
 from model_store.inputs.in_bulk import Encoded
-from model_store.inputs.row import UNSEEN, Feature
 from model_store.spelling import fold, quoted
 from training.batch.reading import FileInputs
 from training.batch.writing import can_hold, format_of
@@ -137,6 +137,6 @@ def _count(totals: ScoringTotals, inputs: FileInputs, encoded: Encoded, columns:
     totals.rows += len(encoded.tensors)
     totals.failed += len(encoded.errors)
     if inputs.features:
-        totals.unseen = totals.unseen + (encoded.tensors == UNSEEN).sum(axis=0)
-        totals.empty = totals.empty + np.isnan(encoded.tensors).sum(axis=0)
+        totals.unseen = totals.unseen + (encoded.codes == UNSEEN).sum(axis=0)
+        totals.empty = totals.empty + np.isnan(encoded.codes).sum(axis=0)
     totals.deferred.update(columns["expert_name"][columns["decision"] == "defer"].tolist())

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from model_store.errors import DeferralError
 from model_store.inputs import InputSpec, RawInput
-from model_store.inputs.row import UNSEEN
+from model_store.inputs.feature import UNSEEN
 from model_store.runtime import Runtime
 from training.data import Dataset, encoded_batches
 from training.networks.onnx_base.file import OnnxFile, cpu_session, running
