@@ -21,6 +21,7 @@ from tests.kit.server import Server, eventually
 from training import fit
 
 ROUND = 500
+NETWORK = ["--arch", "hf:sentence-transformers/all-MiniLM-L6-v2", "--freeze"]
 
 
 def run(rows, folder, c0, audit_rate):
@@ -28,7 +29,7 @@ def run(rows, folder, c0, audit_rate):
     answers = {row["text"]: row["expert"] for row in rows}
     classes = sorted({row[column] for row in rows for column in ("label", "expert")})
     store, database = ["--store", str(folder / "models")], ["--database", f"sqlite:///{folder / 'ledger.db'}"]
-    fit.main(["--classes", *classes, "--input", "text", "--c0", str(c0), *store])
+    fit.main(["--classes", *classes, "--input", "text", "--c0", str(c0), *NETWORK, *store])
 
     def respond(call):
         text = json.loads(json.loads(call.body)["messages"][-1]["content"])["text"]

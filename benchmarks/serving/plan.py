@@ -25,7 +25,7 @@ _MINILM = f"--arch hf:{ENCODER} --freeze --folds 1"
 # Each with its table, and the bundle that must be there first.
 _FITS = {
     "resnet8": ("cifar10h.parquet", "--arch resnet8 --epochs 1", None),
-    "census": ("census.parquet", "--folds 1 --epochs 3", None),
+    "census": ("census.parquet", "--arch mlp --folds 1 --epochs 3", None),
     "banking77": ("banking77.parquet", _MINILM, None),
     "banking77-int8": ("banking77.parquet", f"{_MINILM} --precision int8", None),
     "resnet50": ("photos.parquet", _R50, None),

@@ -1,0 +1,1 @@
+"""What a fit with no modelling flags costs when it is served, beside what a user would pick instead."""
