@@ -50,8 +50,8 @@ def fit(data: Any, keywords: dict[str, Any], seconds: float) -> tuple[Bundle, "O
 
 def _with_data(flags: dict[str, Any], given: list[Any] | tuple[Any, ...]) -> dict[str, Any]:
     if "base" not in flags and is_frame(given[0]):
-        text_column = fold(flags.get("text_column", "text"))
-        codes = [name for name in coded_categories(given[0]) if fold(name) != text_column]
+        texts = set(map(fold, flags.get("text_column", ["text"])))
+        codes = [name for name in coded_categories(given[0]) if fold(name) not in texts]
         flags = flags | {"categorical": [*flags.get("categorical", ()), *codes]}
     image_column = flags.get("image_column", "image")
     if fold(image_column) in map(fold, flags.get("ignore", ())):

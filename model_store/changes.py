@@ -110,13 +110,24 @@ def _notes(old: Interface, new: Interface) -> list[str]:
 
 
 def _notes_on_values(before: Manifest, after: Manifest) -> list[str]:
-    old = {fold(each.name): each.categories for each in before.input.features}
-    kept = [(each.name, old[key], each.categories) for each in after.input.features if (key := fold(each.name)) in old]
-    grown = [name for name, was, now in kept if was is not None and missing_from(now or (), was)]
-    numeric = [name for name, was, now in kept if was is not None and now is None]
+    old = {fold(each.name): each for each in before.input.features}
+    kept = [(old[key], each) for each in after.input.features if (key := fold(each.name)) in old]
+    grown = [
+        now.name
+        for was, now in kept
+        if was.categories is not None and missing_from(now.categories or (), was.categories)
+    ]
+    numeric = [now.name for was, now in kept if now.is_numeric and not was.is_numeric]
+    dated = [now.name for was, now in kept if now.dates and not was.dates]
+    orders = [(now.name, was.dates.order, now.dates.order) for was, now in kept if was.dates and now.dates]
     found = [
         (grown, "Features with new categories: {}."),
         (numeric, "Features that are now numeric: {}. A request that sends a category for one is refused."),
+        (dated, "Features that are now dates: {}. A request that sends anything else for one is refused."),
+        (
+            [name for name, was, now in orders if was not in (None, now)],
+            "Dates whose day and month are no longer read in the same order: {}. Send them as 2026-03-24.",
+        ),
     ]
     return [note.format(quoted(names)) for names, note in found if names]
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 from model_store.inputs import InputSpec
 from model_store.rule.costs import CostTable
-from model_store.spelling import fold
+from model_store.spelling import fold, missing_from
 
 FORMAT_VERSION = 3
 
@@ -88,10 +88,25 @@ class Manifest(_Record):
 def upgraded(document: dict[str, Any]) -> Manifest:
     """Returns the manifest of a document in this format or any earlier one. No other code tells them apart.
 
-    A field that an earlier format lacks has a default that means what its absence did. Fits before format 3 split
-    near-duplicates like any other rows, which their recipes must now say for those splits to be drawn again.
+    A field that an earlier format lacks has a default that means what its absence did.
     """
     manifest = Manifest.model_validate(document)  # It holds a copy of the recipe.
-    if manifest.format_version < 3 and isinstance(data := manifest.recipe.get("data"), dict):
-        data.setdefault("near_duplicates_together", False)
+    if manifest.format_version < 3:
+        if isinstance(data := manifest.recipe.get("data"), dict):
+            # Those fits split near-duplicates like any other rows, and their splits must be drawn again.
+            data.setdefault("near_duplicates_together", False)
+        for flags in (manifest.recipe, manifest.recipe.get("refit_flags")):
+            if isinstance(flags, dict) and isinstance(data := flags.get("data"), dict):
+                _read_as_before_format_3(data, manifest.input)
     return manifest
+
+
+def _read_as_before_format_3(data: dict[str, Any], spec: InputSpec) -> None:
+    """Says in a recipe what those fits took for granted: a text was the whole input, and other words categories."""
+    if "text_column" in data:
+        data["text_column"] = [data["text_column"]] if data["text_column"] else []
+    if spec.kind == "text":
+        data["text_alone"] = True
+    stated = data.get("categorical", [])
+    if words := missing_from((each.name for each in spec.features if each.categories is not None), stated):
+        data["categorical"] = [*stated, *words]

@@ -182,6 +182,7 @@ def _parser() -> argparse.ArgumentParser:
     for column in _COLUMNS:
         add(
             f"--{column.replace('_', '-')}",
+            nargs=1 if column == "text_column" else None,  # A fit's takes several.
             metavar="NAME",
             help="as for deferral fit (default: as the served bundle was fitted)",
         )

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, TypeVar, cast
 
 import httpx
@@ -117,7 +118,11 @@ def _successful(outcome: httpx.Response | httpx.RequestError) -> httpx.Response:
 
 
 def _to_builtin(value: Any) -> Any:
-    """Converts NumPy's numbers, and a mapping that isn't a dict, to what `json` can write."""
+    """Converts dates, NumPy's numbers, pandas' NA and a mapping that isn't a dict to what `json` can write."""
+    if isinstance(value, date):
+        return value.isoformat()
+    if type(value).__name__ in ("datetime64", "NAType"):
+        return str(value) if hasattr(value, "dtype") else None
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "items"):

@@ -1,6 +1,7 @@
 """Dates: reading the ways in which people write them, and the few numbers that a model is given for one."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -141,11 +142,7 @@ class Dates(BaseModel):
         month, hour = [moment.month - 1] * self._has_months, [moment.hour + moment.minute / 60] * self.has_times
         return [trend, moment.weekday(), moment.day, *month, *hour]
 
-    def joined(self, other: "Dates") -> "Dates":
-        """Returns what this column and another show together. The order of day and month stays this one's."""
-        return Dates(
-            first_day=min(self.first_day, other.first_day),
-            last_day=max(self.last_day, other.last_day),
-            has_times=self.has_times or other.has_times,
-            order=self.order or other.order,
-        )
+    def spanning(self, others: Iterable["Dates"]) -> "Dates":
+        """Returns a copy whose span takes in those of the others."""
+        days = [day for each in (self, *others) for day in (each.first_day, each.last_day)]
+        return Dates(first_day=min(days), last_day=max(days), has_times=self.has_times, order=self.order)

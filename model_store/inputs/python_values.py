@@ -27,6 +27,8 @@ def input_columns(manifest: Manifest) -> list[str]:
     if spec.features:
         return [each.name for each in spec.features]
     named = data.get(f"{spec.kind}_column") if isinstance(data, dict) else None
+    if isinstance(named, list):
+        named = next(iter(named), None)
     return [str(named or (IMAGE if spec.kind == "image" else TEXT))]
 
 

@@ -200,7 +200,7 @@ class RowKind(InputKind[Row]):
         "type": "object",
         "additionalProperties": {"type": ["number", "string", "boolean", "null"]},
     }
-    json_example: ClassVar = {"amount": 120.5, "country": "PT", "age": None}
+    json_example: ClassVar = {"subject": "Charged twice", "amount": 120.5, "opened": "2026-03-24", "country": None}
 
     def from_json(self, value: Row) -> Row:
         return value

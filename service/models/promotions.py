@@ -14,6 +14,7 @@ from model_store.changes import Interface, compare, tolerance
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS
 from model_store.inputs.kind import FeatureTolerance
+from model_store.runtime.text_batches import holds_texts
 from model_store.spelling import fold, quoted
 from model_store.store import Store, parse_reference
 from service.models.lineage import ClassNames, Lineage
@@ -152,13 +153,14 @@ def _require_gaps_work(scorer: Scorer, optional: frozenset[str]) -> None:
 
     It would fail every caller who doesn't yet send the feature.
     """
-    features, tensor = scorer.spec.features, scorer.spec.blank()
-    if not (gaps := [index for index, each in enumerate(features) if fold(each.name) in optional]):
+    columns, tensor = [each.name for each in scorer.spec.features for _ in each.fields], scorer.spec.blank()
+    gaps = [index for index, name in enumerate(columns) if fold(name) in optional]
+    if not gaps or holds_texts(tensor[None]):  # No wrapped model takes texts beside fields.
         return
     tensor[gaps] = np.nan
     with suppress(Exception):
         scores = scorer.runtime.score(tensor[None])
         if np.isfinite(scores.probabilities).all() and np.isfinite(scores.gain).all():
             return
-    names = quoted([features[index].name for index in gaps])
+    names = quoted(dict.fromkeys(columns[index] for index in gaps))
     raise DeferralError(f"{scorer.bundle.reference} can't score a request without {names}; restart once all send it")

@@ -24,7 +24,9 @@ from training.data.options import DataOptions
 from training.data.sources import TABLE_FORMATS, open_table
 from training.data.sources.folders import files_in
 from training.data.tables.column_survey import ColumnSurvey
+from training.data.tables.date_survey import DateSurvey, shown_orders
 from training.data.tables.exported_cases import holds_cases
+from training.data.tables.feature_columns import new_survey
 from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table, find_column
 from training.data.tables.totals import total_rows
@@ -102,23 +104,34 @@ class TableInputs:
 
     @cached_property
     def _readers(self) -> list[Feature]:
-        """The features with this table's decimal marks: by the flag, else by the first rows, else as fitted."""
-        if self._decimal:
-            return [each.model_copy(update={"decimal": self._decimal}) for each in self.features]
+        """The features with this table's decimal marks and order of dates.
+
+        A mark is the flag's, else that of the first rows, else as fitted. An order is that of all rows, else as fitted.
+        """
         pairs = zip(self._positions, self.features, strict=True)
-        surveys = {each.name: ColumnSurvey(self.columns[at], each) for at, each in pairs if each.categories is None}
-        columns, first_rows = [each.column for each in surveys.values()], range(min(len(self), _ROWS_SURVEYED))
-        for row, cells in enumerate(self._table.cells(columns, first_rows) if surveys else ()):
-            for survey, cell in zip(surveys.values(), cells, strict=True):
+        surveys = {each.name: new_survey(self.columns[at], each) for at, each in pairs}
+        numbers = [] if self._decimal else [each for each in surveys.values() if each.numeric]
+        dates = [each for each in surveys.values() if isinstance(each, DateSurvey)]
+        self._survey(numbers, min(len(self), _ROWS_SURVEYED))
+        self._survey(dates, len(self))  # A table in order of time may not reach a 13th for many rows.
+        marks = {mark for each in numbers for mark in each.marks}
+
+        def reader(feature: Feature) -> Feature:
+            if isinstance(survey := surveys[feature.name], DateSurvey) and feature.dates:
+                order = survey.order(self._table, shown_orders(dates))
+                return feature.model_copy(update={"dates": feature.dates.model_copy(update={"order": order})})
+            mark = survey.decimal_mark(self._table, marks, feature.decimal) if survey in numbers else self._decimal
+            return feature.model_copy(update={"decimal": mark})
+
+        return list(map(reader, self.features))
+
+    def _survey(self, surveys: Sequence[ColumnSurvey], rows: int) -> None:
+        for row, cells in enumerate(
+            self._table.cells([each.column for each in surveys], range(rows)) if surveys else ()
+        ):
+            for survey, cell in zip(surveys, cells, strict=True):
                 if isinstance(cell, str) and cell.strip():
                     survey.add(row, cell.strip())
-        in_table = {mark for each in surveys.values() for mark in each.marks}
-        return [
-            each.model_copy(update={"decimal": surveys[each.name].decimal_mark(self._table, in_table, each.decimal)})
-            if each.name in surveys
-            else each
-            for each in self.features
-        ]
 
 
 class FolderInputs:

@@ -210,7 +210,7 @@ class OwnModel:
         if named or matrix:
             return
         words = [name for name, kind in rows.dtypes.items() if kind.kind == "O"]
-        texts = [name for name in words if fold(name) == fold(options.text_column or TEXT)] or words
+        texts = [name for name in words if fold(name) in map(fold, options.text_column or [TEXT])] or words
         if len(texts) == 1:
             yield rows[texts], _texts
             yield rows[texts], lambda rows: _texts(rows).to_list()

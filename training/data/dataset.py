@@ -116,6 +116,7 @@ class Source:
     answered_by: Sequence[str] | None = None  # From --expert-name-column: who gave the default expert's answers.
     exported: bool = False
     weights: NDArray[np.float64] | None = None
+    text_column: str | None = None  # Of a table whose input is one text.
 
     @property
     def by_expert(self) -> NDArray[np.bool_]:
@@ -161,6 +162,7 @@ class Dataset:
     near_groups: NDArray[np.int64] | None = None  # The groups, joined where they hold near-duplicates.
     own_validation: bool = False  # The main data says which rows are for validation.
     own_test: bool = False  # Likewise, for testing.
+    text_column: str | None = None  # Of the main data, if that is a table whose input is one text.
 
     @property
     def drawn_groups(self) -> NDArray[np.int64]:

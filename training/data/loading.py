@@ -115,7 +115,7 @@ def _read(readers: Sequence[Reader], features: Sequence[Feature] | None) -> list
     sources = [first]
     for reader in readers[1:]:
         spec = first.inputs.default_spec()
-        sources.append(reader.read(spec.features))
+        sources.append(reader.read(spec.features, first.text_column))
         if (kind := sources[-1].inputs.kind) != spec.kind:
             raise DataError(f"{readers[0].name} holds {spec.kind}s, but {reader.name} holds {kind}s")
     return sources
@@ -174,6 +174,7 @@ def _as_dataset(
         near_groups=near_groups,
         own_validation="validation" in given_splits,
         own_test="test" in given_splits,
+        text_column=source.text_column,
     )
 
 

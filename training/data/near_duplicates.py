@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
-from model_store.inputs import ImageSpec
+from model_store.inputs import ImageSpec, RowSpec
 from model_store.spelling import fold
 from training.data.cache import cached_array
 from training.data.dataset import Inputs
@@ -86,7 +86,9 @@ def _pairs(inputs: Inputs, rows: NDArray[np.int64], largest: int) -> _Pairs:
         return _similar_texts(text[:_CHARACTERS_READ] for text in inputs.raw(rows))
     if inputs.kind == "image":
         return _close_points(_thumbnails(inputs)[rows], largest)
-    if len(inputs.default_spec().features) >= _FEWEST_FEATURES:
+    if isinstance(spec := inputs.default_spec(), RowSpec) and spec.has_text:
+        return _similar_texts(spec.text_of(row)[:_CHARACTERS_READ] for row in inputs.raw(rows))
+    if len(spec.features) >= _FEWEST_FEATURES:
         return _close_points(_table_points(inputs, rows), largest)
     return _NO_PAIRS
 
@@ -140,7 +142,9 @@ def _table_points(inputs: Inputs, rows: NDArray[np.int64]) -> NDArray[np.float64
     """Projects rows to points. A number moves one along its column's direction, and a category along its own."""
     spec, points = inputs.default_spec(), np.zeros((len(rows), _DIMENSIONS))
     table = np.concatenate(list(encoded_batches(inputs, spec, rows, _BATCH_ROWS)))
-    for feature, column in zip(spec.features, table.T.astype(np.float64), strict=True):
+    # Of a date's fields only the first, its trend: which others there are depends on a model's span.
+    starts = np.cumsum([0, *(len(feature.fields) for feature in spec.features[:-1])])
+    for feature, column in zip(spec.features, table.T[starts].astype(np.float64), strict=True):
         seed, known = zlib.crc32(feature.name.encode()), ~np.isnan(column)
         if feature.categories is not None:
             # By their order in the table, since a model may number them otherwise.

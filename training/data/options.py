@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from model_store.flags import flag
 from model_store.spelling import DecimalMark, fold
-from model_store.table_format import TEXT
 
 
 class DataOptions(BaseModel):
@@ -26,9 +25,10 @@ class DataOptions(BaseModel):
     label_column: str = flag("label", "the column with the true class", "COLUMN")
     expert_column: str = flag("expert", "the column with the expert's answer", "COLUMN")
     image_column: str = flag("image", "the column with the image", "COLUMN")
-    text_column: str | None = flag(
-        None, "the column with the text (default: text, if there is no other feature)", "COLUMN"
+    text_column: tuple[str, ...] = flag(
+        (), "columns of free text, beside any that are found to hold it", "COLUMN", repeats=True
     )
+    text_alone: bool = False  # Whether the input is one text, whatever else the table has, as `for_kind` sets it.
     expert_name_column: str | None = flag(
         None, "the column that names the expert, in a table with a row for each answer", "COLUMN"
     )
@@ -61,10 +61,14 @@ class DataOptions(BaseModel):
         return (self.data, *self.more_data)
 
     def for_kind(self, kind: str) -> Self:
-        """Returns the options for a model of this kind. One of texts takes `text`, whatever else the table has."""
+        """Returns the options for a model of this kind. One of texts takes one column, whatever else the table has."""
         if kind == "score":
             return self.model_copy(update={"scores": True})
-        return self.model_copy(update={"text_column": self.text_column or TEXT}) if kind == "text" else self
+        return self.model_copy(update={"text_alone": True}) if kind == "text" else self
+
+    def with_lone_text(self, column: str | None) -> Self:
+        """Returns the options for which this column, if there is one, is the whole input."""
+        return self if column is None else self.model_copy(update={"text_column": (column,), "text_alone": True})
 
     def after_fit(self, given: Mapping[str, Any]) -> Self:
         """Returns the options for reading rows for a bundle that was fitted with these. `given` overrides them.

@@ -107,6 +107,8 @@ class LoggedScores(InputsView):
         reading = asked or ("probabilities" if bounded else "logits")
         why = "as --base-scores says" if asked else f"since {span}; --base-scores overrides that"
         notices = [f"The scores are read as {reading}, {why}. Requests must send {reading} too."]
+        if texts := [each.name for each in self._others if each.is_text]:
+            notices.append(f"With --base scores, the text in {quoted(texts)} is for the experts; the rule reads none.")
         if reading == "logits" and bounded:
             notices.append("Warning: the scores lie between 0 and 1, so reading them as logits flattens them.")
         if reading == "probabilities" and len(self._scores) > 1 and not add_up:
@@ -133,7 +135,7 @@ class LoggedScores(InputsView):
         needed = self._classes[1:] if len(self._classes) == 2 else self._classes
         if missing := missing_from(needed, (scored_class(each.name) or "" for each in self._scores)):
             raise DataError(f"the data has no scores for {quoted(missing)}; each class needs a column score:CLASS")
-        if words := [each for each in self._scores if each.categories is not None]:
+        if words := [each for each in self._scores if not each.is_numeric]:
             raise DataError(f"the column {words[0].name!r} must hold numbers")
 
 

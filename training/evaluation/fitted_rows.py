@@ -14,7 +14,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from model_store.bundle import Bundle
 from model_store.errors import BundleError, DeferralError
-from model_store.inputs import InputSpec, ScoreSpec
+from model_store.inputs import InputSpec, RowSpec, ScoreSpec
 from model_store.manifest import FittedRows
 from model_store.runtime import Scores
 from training.data import DataError, DataOptions, Dataset, encoded_array, load_dataset
@@ -249,8 +249,13 @@ def _is_rounded(original: Dataset, dataset: Dataset, spec: InputSpec) -> bool:
     """
     if not spec.features or not np.array_equal(original.labels, dataset.labels):
         return False
+    if isinstance(spec, RowSpec) and spec.has_text:
+        spec, rows = RowSpec(features=spec.features), range(len(dataset.labels))
+        pairs = zip(original.inputs.raw(rows), dataset.inputs.raw(rows), strict=True)
+        if any(spec.text_of(one) != spec.text_of(other) for one, other in pairs):
+            return False
     ours, theirs = encoded_array(original, spec), encoded_array(dataset, spec)
-    shares = [_ROUNDING if each.categories is None else 0 for each in spec.features]
+    shares = [_ROUNDING if each.is_numeric else 0 for feature in spec.features for each in feature.fields]
     return np.allclose(ours, theirs, atol=shares * np.nan_to_num(ours).std(axis=0, dtype=float), equal_nan=True)
 
 

@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date, timedelta
 
 import numpy as np
 
 from model_store.bundle import Bundle
 from model_store.errors import BundleError
 from model_store.inputs import Feature
+from model_store.inputs.dates import Dates
 from model_store.spelling import fold, quoted
 from training.config import FitConfig
 from training.data import Dataset
@@ -27,7 +29,13 @@ def description(dataset: Dataset, features: Sequence[Feature]) -> str:
     counts = np.bincount(dataset.labels[dataset.splits != LEFT_OUT], minlength=len(dataset.classes))
     splits = ", ".join(f"{len(dataset.rows(split)):,} {split}" for split in SPLITS)
     lines = [f"Read {counts.sum():,} rows: {splits}.", _classes(dataset.classes, counts.tolist())]
-    if numeric := [repr(each.name) for each in features if each.categories is None]:
+    if dataset.text_column is not None:
+        lines.append(f"The input is the text in the column {dataset.text_column!r}.")
+    if texts := [repr(each.name) for each in features if each.is_text]:
+        lines.append(f"Columns read as free text ({len(texts):,}): {', '.join(_some(texts))}.")
+    if dates := [f"{each.name!r}: {_dates(each.dates)}" for each in features if each.dates]:
+        lines += [f"Columns read as dates ({len(dates):,}):", *(f"  {each}" for each in _some(dates))]
+    if numeric := [repr(each.name) for each in features if each.is_numeric]:
         lines.append(f"Columns read as numbers ({len(numeric):,}): {', '.join(_some(numeric))}.")
     if categorical := [_categories(each) for each in features if each.categories is not None]:
         lines += [f"Columns read as categories ({len(categorical):,}):", *(f"  {each}" for each in _some(categorical))]
@@ -87,6 +95,12 @@ def _classes(classes: Sequence[str], counts: Sequence[int]) -> str:
 
 def _categories(feature: Feature) -> str:
     return f"{feature.name!r}: {quoted(feature.categories or ()) or 'no value occurs twice'}"
+
+
+def _dates(dates: Dates) -> str:
+    first, last = (date(1970, 1, 1) + timedelta(days) for days in (dates.first_day, dates.last_day))
+    written = f", written with the {dates.order}" if dates.order else ""
+    return f"{first} to {last}{', with times' * dates.has_times}{written}"
 
 
 def _some(items: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 Accuracy alone can't tell a leak from a strong, honest feature. What does is that a leak is all but never wrong on rows
 where the rest of the table often is. An honest measurement errs where the classes meet, and others tell the same story.
+A text or a date is suspected only for where it is empty, since what it says may honestly settle the answer.
 """
 
 from collections.abc import Iterator, Set
@@ -14,9 +15,10 @@ from scipy.stats import rankdata
 from model_store.inputs import InputSpec, ScoreSpec
 from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.spelling import fold
-from training.data import DataOptions, Dataset, encoded_batches
+from training.data import DataOptions, Dataset
 from training.data.dataset import LEFT_OUT
 from training.data.splits import assign_folds
+from training.fitting.feature_sample import FeatureSample
 from training.fitting.one_feature import COMMON, FOLDS, NO_GUESS, Guesses, by_nearness, by_value, value_codes
 
 _ROWS_SAMPLED = 3_000
@@ -68,9 +70,9 @@ def find_leaks(dataset: Dataset, spec: InputSpec, known: Set[str]) -> dict[str, 
     if not usable.any():
         return {}
     rows = _sample(dataset.labels, np.flatnonzero(usable))
-    values, names = _encoded(dataset, spec, rows), [feature.name for feature in spec.features]
+    sample, names = FeatureSample.of(dataset, spec, rows), [feature.name for feature in spec.features]
     scores = len(spec.scored) if isinstance(spec, ScoreSpec) else 0  # Those are meant to give the label.
-    cleared = _received(dataset, spec, values) | {*known, *names[:scores]}
+    cleared = _received(dataset, spec, sample.values) | {*known, *names[:scores]}
     tried = [index for index, name in enumerate(names) if name not in cleared]
     roles = (DataOptions().label_column, DataOptions().expert_column)
     findings = {names[index]: "is named like a column of answers" for index in tried if fold(names[index]) in roles}
@@ -80,7 +82,7 @@ def find_leaks(dataset: Dataset, spec: InputSpec, known: Set[str]) -> dict[str, 
     folds = assign_folds(groups, np.zeros_like(groups), FOLDS, seed=0)
     for target in _targets(dataset, rows):
         has = target.classes >= 0
-        for suspicion in _leaks(values[has], target.classes[has], folds[has], spec, tried):
+        for suspicion in _leaks(sample.subset(has), target.classes[has], folds[has], spec, tried):
             findings.setdefault(names[suspicion.feature], _finding(suspicion, target, dataset))
     return {name: findings[name] for name in names if name in findings}
 
@@ -92,15 +94,11 @@ def _sample(labels: NDArray[np.int64], rows: NDArray[np.intp]) -> NDArray[np.int
     return np.unique(np.concatenate([rows[:_ROWS_SAMPLED], *(rows[labels[rows] == each][:least] for each in classes)]))
 
 
-def _encoded(dataset: Dataset, spec: InputSpec, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-    return next(encoded_batches(dataset.inputs, spec, rows, len(rows)))
-
-
 def _received(dataset: Dataset, spec: InputSpec, original: NDArray[np.float32]) -> set[str]:
-    """Returns the features that requests have held: a number, or one of the original data's categories."""
+    """Returns the features that requests have held: any value, or for a category one of the original data's."""
     if not len(cases := np.flatnonzero(dataset.exported)[-_ROWS_SAMPLED:]):
         return set()
-    columns = zip(spec.features, _encoded(dataset, spec, cases).T, original.T, strict=True)
+    columns = zip(spec.features, FeatureSample.of(dataset, spec, cases).values.T, original.T, strict=True)
     return {
         feature.name
         for feature, sent, own in columns
@@ -121,13 +119,14 @@ def _targets(dataset: Dataset, rows: NDArray[np.intp]) -> Iterator[_Target]:
 
 
 def _leaks(
-    values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArray[Any], spec: InputSpec, tried: list[int]
+    sample: FeatureSample, target: NDArray[np.int64], folds: NDArray[Any], spec: InputSpec, tried: list[int]
 ) -> list[_Suspicion]:
     if len(target) < _FEWEST_ROWS or (classes := len(np.unique(target))) < 2:
         return []
+    values = sample.values
     suspicions: list[_Suspicion] = []
     for index in tried:
-        column, numeric = values[:, index], spec.features[index].categories is None
+        column, numeric = values[:, index], spec.features[index].is_numeric
         codes = value_codes(column, classes if numeric else None)
         suspicions += _suspicions(index, by_value(codes, target, folds), target, measured=False)
         if numeric and len(np.unique(column)) > len(np.unique(codes)):
@@ -142,7 +141,7 @@ def _leaks(
     others = [index for index in range(values.shape[1]) if index not in suspects]
     if not suspicions or not others:  # With nothing else to go by, these are what the user means to decide on.
         return []
-    missed = _missed(values[:, others], target, folds)
+    missed = sample.missed(others, target, folds)
 
     def is_leak(suspicion: _Suspicion) -> bool:
         own = values[:, suspicion.feature]
@@ -152,7 +151,7 @@ def _leaks(
             return False
         # Among many classes, each honest measurement may part one of them, and only together do they part them all.
         together = sorted({*others, *(each.feature for each in rivals)})
-        return not (suspicion.measured and rivals) or _beats(suspicion, _missed(values[:, together], target, folds))
+        return not (suspicion.measured and rivals) or _beats(suspicion, sample.missed(together, target, folds))
 
     return list(filter(is_leak, suspicions))
 
@@ -196,17 +195,6 @@ def _beats(suspicion: _Suspicion, missed: NDArray[np.bool_]) -> bool:
     theirs = int(missed[suspicion.rows].sum())
     matters = suspicion.share_of_class >= _WHOLE_CLASS or theirs >= _PART_OF_MISTAKES * missed.sum()
     return bool(matters and theirs >= _LEAD_FACTOR * suspicion.mistakes + _LEAD_ROWS)
-
-
-def _missed(values: NDArray[np.float32], target: NDArray[np.int64], folds: NDArray[Any]) -> NDArray[np.bool_]:
-    """Returns the rows that a forest on these features gets wrong, out of fold."""
-    # Slow to import, and few tables have a suspect.
-    from sklearn.ensemble import RandomForestClassifier
-
-    forest, missed = RandomForestClassifier(30, max_leaf_nodes=256, random_state=0), np.ones(len(target), bool)
-    for held in (folds == each for each in np.unique(folds)):
-        missed[held] = forest.fit(values[~held], target[~held]).predict(values[held]) != target[held]
-    return missed
 
 
 def _finding(suspicion: _Suspicion, target: _Target, dataset: Dataset) -> str:

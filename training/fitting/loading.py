@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from model_store.bundle import Bundle
 from model_store.inputs import Feature
 from model_store.spelling import fold, quoted
+from model_store.table_format import TEXT
 from training.config import SCORES, FitConfig
 from training.data import Dataset, load_dataset
 from training.data.classes import find_classes
@@ -30,12 +31,15 @@ def load_base_and_data(
         if config.data is None:
             return None
         dataset = load_dataset(config.data.for_kind(kind), classes=classes, features=features, predecessor=last)
+        if config.base is None and not _has_text(dataset) and config.arch and takes_texts(config.arch):
+            # Its cells may not look like free text, but the encoder is for nothing else.
+            dataset = load_dataset(config.data.model_copy(update={"text_column": (TEXT,)}), predecessor=last)
         for notice in dataset.notices:
             notify(notice)
         return dataset
 
     if config.base is None:
-        dataset = load(None, kind="text" if takes_texts(config.arch_name) else "")
+        dataset = load(None)
         assert dataset is not None
         for hint in score_hint(dataset.inputs.default_spec().features):
             notify(hint)
@@ -55,6 +59,17 @@ def load_base_and_data(
         names = quoted(feature.name for feature in network.spec.features)
         notify(f"The classifier gets the columns in the table's order: {names}. --base-features sets another.")
     return network, own.classes, dataset
+
+
+def as_read(config: FitConfig, dataset: Dataset) -> FitConfig:
+    """Returns the config with the column that proved to be the whole input, for a bundle's recipe to name."""
+    assert config.data is not None
+    return config.model_copy(update={"data": config.data.with_lone_text(dataset.text_column)})
+
+
+def _has_text(dataset: Dataset) -> bool:
+    inputs = dataset.inputs
+    return inputs.kind == "text" or (inputs.kind == "row" and any(f.is_text for f in inputs.default_spec().features))
 
 
 def log_and_network(

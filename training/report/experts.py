@@ -90,7 +90,7 @@ def _best_classes(routed: RoutedRows, expert: int) -> list[int]:
 def _features(dataset: Dataset, indices: NDArray[np.intp]) -> dict[str, Sequence[Any]]:
     features = dataset.inputs.default_spec().features if dataset.inputs.kind == "row" else ()
     rows = [row for row in dataset.inputs.raw(indices) if isinstance(row, Mapping)] if features else []
-    return {each.name: [row[each.name] for row in rows] for each in features}
+    return {each.name: [row[each.name] for row in rows] for each in features if not (each.is_text or each.dates)}
 
 
 def _traits(features: Mapping[str, Sequence[Any]], sent: NDArray[np.bool_]) -> list[str]:

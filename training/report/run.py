@@ -51,7 +51,7 @@ class _ReportOptions(BundleOptions):
     expert_column: str | None = flag(None, _AS_FOR_FIT, "COLUMN")
     expert_name_column: str | None = flag(None, _AS_FOR_FIT, "COLUMN")
     image_column: str | None = flag(None, _AS_FOR_FIT, "COLUMN")
-    text_column: str | None = flag(None, _AS_FOR_FIT, "COLUMN")
+    text_column: tuple[str, ...] | None = flag(None, _AS_FOR_FIT, "COLUMN", repeats=True)
     ignore: tuple[str, ...] | None = flag(None, "columns to leave out", "COLUMN", nargs="*", repeats=True)
     decimal: DecimalMark | None = flag(None, "the decimal mark, where the table leaves it in doubt", "MARK")
     experts: str | None = flag(None, "the service's experts file, for asking its url or llm expert", "FILE.toml")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from model_store.inputs import Feature
 from model_store.spelling import fold
-from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, role
+from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, TEXT, role
 from training.data.dataset import DataError, Source, naming_unreadable
 from training.data.options import DataOptions
 from training.data.sources.built_in import read_cifar, read_digits, read_synthetic
 from training.data.sources.folders import read_folders
-from training.data.tables.cell_inputs import TableImages, find_texts
+from training.data.tables.cell_inputs import TableImages, TableTexts, stated_text
 from training.data.tables.class_labels import NamedClasses, class_names
 from training.data.tables.csv_table import CsvTable
 from training.data.tables.excel_table import ExcelTable
@@ -79,7 +79,8 @@ class Reader:
                 self.stated_classes = named.classes
         self._classes = (*(classes or ()), *options.classes, *self.stated_classes)
 
-    def read(self, features: Sequence[Feature] | None) -> Source:
+    def read(self, features: Sequence[Feature] | None, text_column: str | None = None) -> Source:
+        """Reads the source. With `features` or a `text_column`, a table's input is just that."""
         if self.name in _BUILT_IN:
             return _BUILT_IN[self.name](self._options)
         with naming_unreadable(self._path):
@@ -88,7 +89,7 @@ class Reader:
             if self.exported:
                 source = read_cases(self._table, self._options, features)
             else:
-                source = _read_table(self._table, self._options, features, self._classes)
+                source = _read_table(self._table, self._options.with_lone_text(text_column), features, self._classes)
             return replace(source, notices=(*self._table.notices, *source.notices))
 
 
@@ -133,14 +134,19 @@ def _read_table(
         require_column(table, options.expert_column, "the answers that go with --expert-name-column")
     image_column = find_column(table, options.image_column)
     source = partial(Source, labels=labels, answers=answers, splits=splits, groups=groups, answered_by=names)
-    if image_column and fold(image_column) not in ignored and not features and not options.text_column:
+    wants_text = options.text_column or options.text_alone
+    if image_column and fold(image_column) not in ignored and not (features or wants_text):
         return source(TableImages(table, image_column))
     taken = {"split", *map(fold, roles), *map(fold, team), *ignored}
     if LABEL_SOURCE in map(role, ignored):
         taken.update(fold(column) for column in table.columns if role(column) in BOOKKEEPING)
-    if not features and (found := find_texts(table, options, taken)):
-        return source(found[0], notices=tuple(found[1]))
+    if not features and (found := stated_text(table, options, taken)):
+        return source(TableTexts(table, found[0]), notices=tuple(found[1]), text_column=found[0])
     rows = FeatureColumns(table, options, features, taken)
+    if rows.lone_text is not None:
+        return source(TableTexts(table, rows.lone_text), notices=tuple(rows.notices), text_column=rows.lone_text)
+    if options.text_alone and not features:
+        require_column(table, TEXT, "--text-column")
     return source(rows, notices=tuple(rows.notices))
 
 

@@ -62,17 +62,33 @@ class TableTexts(_TableCells):
         return TextSpec()
 
 
-def find_texts(table: Table, options: DataOptions, taken: Set[str]) -> tuple[TableTexts, list[str]] | None:
-    """Returns a table's texts and notices, or None if it holds rows. `taken` has the folded names of its roles."""
+def stated_text(table: Table, options: DataOptions, taken: Set[str]) -> tuple[str, list[str]] | None:
+    """Returns the column that is the whole input, and notices, if names alone show that there is one.
+
+    `taken` has the folded names of the table's roles.
+    """
     spare = [column for column in table.columns if fold(column) not in taken | INDEX_COLUMNS]
-    if options.text_column is None:
-        return (TableTexts(table, spare[0]), []) if is_lone_text(spare, options) else None
-    column = require_column(table, options.text_column, "--text-column")
-    if column not in spare or fold(column) in map(fold, options.categorical):
-        raise DataError(f"--text-column names {column!r}, which another flag or its own name gives another use")
-    unused = [each for each in spare if each != column]
-    notices = [f"The model reads only the text in {column!r}, and not {quoted(unused)}."] if unused else []
-    return TableTexts(table, column), notices
+    named = named_texts(table, options, spare)
+    if options.text_alone and len(named) > 1:
+        raise DataError(f"this model takes one text, and --text-column names {quoted(named)}")
+    if options.text_alone or len(spare) == 1:
+        named = named or [column for column in spare if is_lone_text([column], options)]
+        return (named[0], unread_notices(named[0], spare)) if named else None
+    return None
+
+
+def named_texts(table: Table, options: DataOptions, spare: Sequence[str]) -> list[str]:
+    """Returns the columns that --text-column names, which must be among the `spare` ones."""
+    columns = list(dict.fromkeys(require_column(table, name, "--text-column") for name in options.text_column))
+    for column in columns:
+        if column not in spare or fold(column) in map(fold, options.categorical):
+            raise DataError(f"--text-column names {column!r}, which another flag or its own name gives another use")
+    return columns
+
+
+def unread_notices(text: str, columns: Sequence[str]) -> list[str]:
+    unread = [each for each in columns if each != text]
+    return [f"The model reads only the text in {text!r}, and not {quoted(unread)}."] if unread else []
 
 
 def is_lone_text(columns: Sequence[str], options: DataOptions) -> bool:

@@ -23,17 +23,15 @@ from training.data.dataset import DataError
 from training.data.tables.table import Table
 
 _MOST_COUNTED = 5_000
-_MOST_CATEGORIES = 1_000
+MOST_CATEGORIES = 1_000
 _FEWEST_FOR_ID = 20
 _WITH_SIGN = re.compile(r"[-+(]?[$€£¥] ?-?[0-9][0-9., ]*\)?|[-+]?[0-9][0-9., ]*[%$€£¥]|\([0-9][0-9.,]*\)")
 _NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
-# Four words, or a run in one of the scripts that put no spaces between words: Thai, kana and Han.
-_SENTENCE = re.compile(r"[^\W\d]\S{0,40}(\s+\S{1,40}){2}\s+\S|[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{6}")
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id|uuid|guid)|.*[a-z]I[dD]|(?i:index|unnamed: \d+)")
 
 # With fewer distinct values than this, as in "36 months" and "60 months", categories lose little.
 _MANY_VALUES = 10
-_MOST_OWN_MARKERS = 3
+MOST_OWN_MARKERS = 3
 _WITH_UNIT = re.compile(r"([-+]?[0-9.,][0-9.,' ]{0,30})((?:[^\W\d_]|[°‰])(?:[^\W\d]|[ /.°]){0,20}|[cmk]?m[23])")
 _AMOUNT = re.compile(r"(?:[^\w\s]{1,2}|USD|EUR|GBP|CHF|INR|Rs\.?|R\$|kr\.?)? ?[0-9][0-9.,' ]{0,30}\D{0,20}")
 
@@ -81,7 +79,7 @@ class ColumnSurvey:
             self.words += 1
         elif self._add_as_number(row, cell):
             # A few are kept, in case words turn out to be the majority.
-            if self.numbers > _MOST_CATEGORIES // 10 and self.numbers > 2 * self.words and cell not in self.counts:
+            if self.numbers > MOST_CATEGORIES // 10 and self.numbers > 2 * self.words and cell not in self.counts:
                 return
         elif isinstance(cell, str) and cell.casefold() not in USUAL_GAPS:
             self.words += 1
@@ -129,18 +127,7 @@ class ColumnSurvey:
         for cell, count in sorted(self.counts.items(), key=lambda each: (-each[1], each[0])):
             totals[fold(cell)] += count
             spellings.setdefault(fold(cell), tidy(cell))
-        return tuple(sorted(spellings[key] for key, count in totals.most_common(_MOST_CATEGORIES) if count > 1))
-
-    def looks_like_prose(self) -> bool:
-        """Returns whether most cells differ, and are sentences."""
-        if (
-            self.numeric
-            or self.categorical
-            or self.words < _FEWEST_FOR_ID
-            or 2 * len(self.counts) < self.counts.total()
-        ):
-            return False
-        return 2 * sum(bool(_SENTENCE.search(cell)) for cell in self.counts) > len(self.counts)
+        return tuple(sorted(spellings[key] for key, count in totals.most_common(MOST_CATEGORIES) if count > 1))
 
     def looks_like_id(self) -> bool:
         if _ID_NAME.fullmatch(self.column.strip()):
@@ -196,7 +183,7 @@ class HiddenNumbers:
         if survey.numbers and (survey.numeric or not self._words):
             return Feature(name=name)
         markers = sorted({word.casefold() for word in self._words})
-        if self._values >= _MANY_VALUES and len(markers) <= _MOST_OWN_MARKERS:
+        if self._values >= _MANY_VALUES and len(markers) <= MOST_OWN_MARKERS:
             return Feature(name=name, gaps=tuple(markers))
         return None
 
@@ -214,6 +201,19 @@ def _is_number(text: str) -> bool:
 def _unit(text: str) -> str | None:
     match = _WITH_UNIT.fullmatch(plain_signs(text))
     return match[2] if match and _is_number(match[1].strip()) else None
+
+
+class TextSurvey(ColumnSurvey):
+    """The survey of a column whose `feature` takes free text. It only checks and counts the cells."""
+
+    feature: Feature
+
+    def add(self, row: int, cell: str | float | None) -> None:
+        self.words += bool(self.feature.text(cell))
+
+    @property
+    def numeric(self) -> bool:
+        return False
 
 
 def aliases(categories: Sequence[str], mark: DecimalMark, null: str | None = None) -> tuple[tuple[str, str], ...]:

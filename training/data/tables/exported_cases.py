@@ -62,7 +62,7 @@ def _value(feature: Feature | None, cell: str) -> object:
     """Returns a cell as it was sent. A number sent as one has a decimal point, whatever the feature's mark is."""
     marked = sent_as_text(cell := from_cell(cell))
     text = marked or cell
-    if feature and feature.categories is not None:
+    if feature and (feature.is_text or feature.categories is not None):
         return text
     if not marked:
         with suppress(ValueError):
@@ -100,13 +100,15 @@ def read_cases(table: Table, options: DataOptions, features: Sequence[Feature] |
     if image_column := find_column(own, IMAGE):
         inputs = TableImages(own, image_column)
     elif not features and is_lone_text(columns, options):
-        # A category is the one sort of feature that is read just as it was sent.
-        inputs = TableTexts(_DecodedCases(table, columns, [Feature(name=columns[0], categories=())]), columns[0])
+        inputs = TableTexts(_DecodedCases(table, columns, [Feature(name=columns[0], is_text=True)]), columns[0])
     else:
-        chosen = set(map(fold, options.categorical))
-        categorical = tuple(name for name in map(_feature_name, columns) if fold(name) in chosen)
-        rest = _DecodedCases(table, columns, features or [Feature(name=name, categories=()) for name in categorical])
-        reading = DataOptions(categorical=categorical, decimal=None if features else options.decimal)
+        categorical, texts = (
+            tuple(name for name in map(_feature_name, columns) if fold(name) in map(fold, chosen))
+            for chosen in (options.categorical, options.text_column)
+        )
+        as_sent = [Feature(name=name, categories=()) for name in (*categorical, *texts)]
+        rest = _DecodedCases(table, columns, features or as_sent)
+        reading = DataOptions(categorical=categorical, text_column=texts, decimal=None if features else options.decimal)
         inputs = rows = FeatureColumns(rest, reading, features, ignored)
         notices = rows.notices
     expert_labelled = _expert_labelled(table, optional(LABEL_SOURCE) or [])

@@ -1,28 +1,31 @@
-"""A table's columns as numeric and categorical features."""
+"""A table's columns as features: numbers, categories, dates and texts."""
 
 import hashlib
 import json
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 
 from model_store.errors import InputError
 from model_store.inputs import Feature, Row, RowSpec
+from model_store.inputs.dates import DateOrder
 from model_store.inputs.scores import missing_scores_hint
 from model_store.spelling import DECIMAL_MARKS, DecimalMark, fold, quoted
 from training.data.dataset import DataError, Indices
 from training.data.images import IMAGE_SUFFIXES
 from training.data.options import DataOptions
-from training.data.tables.cell_inputs import INDEX_COLUMNS
-from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, aliases, plain_cell
+from training.data.tables.cell_inputs import INDEX_COLUMNS, named_texts, unread_notices
+from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, TextSurvey, aliases, plain_cell
+from training.data.tables.date_survey import DateSurvey, HiddenDates, shown_orders
+from training.data.tables.free_text import holds_free_text
 from training.data.tables.table import Table, find_column, require_column
 
 
 class FeatureColumns:
     """A table's rows of features. With `features`, those of a model, the columns and their types are given.
 
-    Without, they are all columns but those whose folded names are `taken`.
+    Without, they are all columns but those whose folded names are `taken`. If that leaves one of free text, and at most
+    ids beside it, `lone_text` names it, and it is the only feature.
     """
 
     kind = "row"
@@ -32,15 +35,19 @@ class FeatureColumns:
         self.notices: list[str] = []
         surveys = _given_columns(table, features) if features else self._spare_columns(options, taken)
         self._survey(surveys)
-        surveys = self._with_hidden_numbers(surveys)
+        surveys = self._with_hidden_types(surveys)
+        self.lone_text = None if features else _lone_text(surveys)
+        if self.lone_text is not None:
+            self.notices = unread_notices(self.lone_text, [survey.column for survey in surveys])
+            surveys = [survey for survey in surveys if survey.column == self.lone_text]
         for survey in surveys:
-            self._check(survey, must_be_numeric=bool(features) and not survey.categorical)
+            self._check(survey, must_be_numeric=bool(features) and survey.numeric)
         if not features:
             surveys = self._usable(surveys)
         self._columns = [survey.column for survey in surveys]
         shown = {mark for survey in surveys if survey.numeric for mark in survey.marks}
         # As this table spells them, which may not be as the model's table did.
-        self.found = tuple(self._feature(survey, options.decimal, shown) for survey in surveys)
+        self.found = tuple(self._feature(survey, options.decimal, shown, shown_orders(surveys)) for survey in surveys)
         self._spec = RowSpec(features=tuple(map(_with_mark, features or self.found, self.found)))
         if not features:
             self.notices += [
@@ -80,9 +87,9 @@ class FeatureColumns:
             if count > 1:
                 raise DataError(f"{table.path} has {count} columns called {name!r}; rename all but one")
         categorical = {require_column(table, name, "--categorical") for name in options.categorical}
-        return [
-            ColumnSurvey(each, Feature(name=each, categories=()) if each in categorical else None) for each in columns
-        ]
+        stated = {each: Feature(name=each, categories=()) for each in categorical}
+        stated |= {each: Feature(name=each.strip(), is_text=True) for each in named_texts(table, options, columns)}
+        return [new_survey(each, stated.get(each)) for each in columns]
 
     def _survey(self, surveys: Sequence[ColumnSurvey]) -> None:
         rows = self._table.cells([survey.column for survey in surveys], range(len(self))) if surveys else ()
@@ -93,31 +100,45 @@ class FeatureColumns:
                 except InputError as error:
                     raise DataError(f"{self.describe(row)}, column {survey.column!r}: {error}") from None
 
-    def _with_hidden_numbers(self, surveys: Sequence[ColumnSurvey]) -> list[ColumnSurvey]:
-        """Surveys again those columns whose words prove to be gaps, or numbers with a unit."""
-        again = {}
-        for survey in surveys:
-            if survey.feature or not survey.words or 2 * survey.with_unit > survey.words:
-                continue
-            hidden = HiddenNumbers(survey)
-            if survey.numbers and (unit := hidden.unit()):
-                # 5k is not 5, and nothing says that the bare numbers are in the same unit.
-                raise DataError(
-                    f"{survey.where(self._table, 'number')}, where other cells have the unit {unit!r}; save it as plain"
-                    " numbers, with no unit, or name the column after --categorical"
-                )
-            if feature := hidden.as_numeric():
-                again[survey.column] = ColumnSurvey(survey.column, feature)
-            elif hidden.doubtful():
-                self.notices.append(
-                    f"Warning: the column {survey.column!r} is read as categories, since it has cells such as"
-                    f" {survey.first['word'][1][:60]!r}. If it holds amounts, save it as plain numbers; if not, name it"
-                    " after --categorical."
-                )
+    def _with_hidden_types(self, surveys: Sequence[ColumnSurvey]) -> list[ColumnSurvey]:
+        """Surveys again those columns whose words prove to be no categories."""
+        found = {each.column: self._hidden_type(each) for each in surveys if each.words and not each.feature}
+        again = {column: new_survey(column, feature) for column, feature in found.items() if feature}
         self._survey(list(again.values()))
         return [again.get(survey.column, survey) for survey in surveys]
 
+    def _hidden_type(self, survey: ColumnSurvey) -> Feature | None:
+        """Returns the feature for words that are dates, free text, or numbers with a unit or with gaps."""
+        if feature := (dates := HiddenDates(survey)).as_dates():
+            return feature
+        if 2 * survey.with_unit > survey.words:
+            return None
+        hidden = HiddenNumbers(survey)
+        if survey.numbers and (unit := hidden.unit()):
+            # 5k is not 5, and nothing says that the bare numbers are in the same unit.
+            raise DataError(
+                f"{survey.where(self._table, 'number')}, where other cells have the unit {unit!r}; save it as plain"
+                " numbers, with no unit, or name the column after --categorical"
+            )
+        if feature := hidden.as_numeric():
+            return feature
+        if holds_free_text(survey):
+            return Feature(name=survey.column.strip(), is_text=True)
+        if dates.doubtful():
+            cell, advice = dates.others[0], "If it holds dates, write them as 2026-03-24"
+        elif hidden.doubtful():
+            cell, advice = survey.first["word"][1], "If it holds amounts, save it as plain numbers"
+        else:
+            return None
+        self.notices.append(
+            f"Warning: the column {survey.column!r} is read as categories, since it has cells such as {cell[:60]!r}."
+            f" {advice}; if not, name it after --categorical."
+        )
+        return None
+
     def _check(self, survey: ColumnSurvey, must_be_numeric: bool) -> None:
+        if isinstance(survey, DateSurvey):
+            survey.check(self._table)
         if "word" not in survey.first:
             return
         if 2 * survey.with_unit > survey.words:
@@ -140,27 +161,24 @@ class FeatureColumns:
             raise DataError(f"{self._table.path} has no column 'image' (--image-column), and no features")
         if empty := [survey.column for survey in surveys if not survey.numbers and not survey.words]:
             self.notices.append(f"These columns hold no values, and are left out: {quoted(empty)}.")
-        prose = [survey.column for survey in usable if survey.looks_like_prose()]
-        if prose and all(survey.column in prose or survey.looks_like_id() for survey in usable):
-            raise DataError(
-                f"the column {prose[0]!r} of {self._table.path} holds free text, from which a model of rows learns"
-                f" nothing. To classify the text, add --text-column {shlex.quote(prose[0])}"
-            )
-        self.notices += [
-            f"Warning: the column {column!r} holds free text, from which a model of rows learns nothing. To classify"
-            f" the text instead, add --text-column {shlex.quote(column)}; or leave it out with --ignore."
-            for column in prose
-        ]
         self.notices += [
             f"Warning: the column {survey.column!r} looks like an id. A model may learn the order of the rows from it,"
             " and every request would have to send it. Leave it out with --ignore."
             for survey in usable
-            if survey.looks_like_id() and survey.column not in prose
+            if _is_id(survey)
         ]
         return usable
 
-    def _feature(self, survey: ColumnSurvey, given: DecimalMark | None, in_table: set[DecimalMark]) -> Feature:
+    def _feature(
+        self, survey: ColumnSurvey, given: DecimalMark | None, in_table: set[DecimalMark], orders: set[DateOrder]
+    ) -> Feature:
         name, known = survey.column.strip(), survey.feature or Feature(name=survey.column)
+        if isinstance(survey, TextSurvey):
+            return Feature(name=name, is_text=True)
+        if isinstance(survey, DateSurvey):
+            if known.gaps:
+                self.notices.append(f"In the column {name!r}, these are read as no date: {quoted(known.gaps)}.")
+            return Feature(name=name, gaps=known.gaps, dates=survey.dates(self._table, orders))
         if not survey.numeric:
             categories = survey.categories()
             mark = given or ("comma" if in_table == {"comma"} else "point")
@@ -185,12 +203,28 @@ class FeatureColumns:
         return given or survey.decimal_mark(self._table, in_table, None)
 
 
+def new_survey(column: str, feature: Feature | None) -> ColumnSurvey:
+    if feature and feature.dates:
+        return DateSurvey(column, feature)
+    return (TextSurvey if feature and feature.is_text else ColumnSurvey)(column, feature)
+
+
+def _is_id(survey: ColumnSurvey) -> bool:
+    return not isinstance(survey, TextSurvey | DateSurvey) and survey.looks_like_id()
+
+
+def _lone_text(surveys: Sequence[ColumnSurvey]) -> str | None:
+    useful = [each for each in surveys if (each.numbers or each.words) and (each.categorical or not _is_id(each))]
+    return useful[0].column if len(useful) == 1 and isinstance(useful[0], TextSurvey) else None
+
+
 def with_categories_of(features: Sequence[Feature], tables: Sequence[FeatureColumns]) -> RowSpec:
-    """Adds the categories that these tables, which were read with these features, have brought."""
+    """Adds the categories and the dates that these tables, which were read with these features, have brought."""
     grown = []
     for feature, *found in zip(features, *(table.found for table in tables), strict=True):
         if feature.categories is None:
-            grown.append(feature)
+            dates = feature.dates and feature.dates.spanning(each.dates for each in found if each.dates)
+            grown.append(feature.model_copy(update={"dates": dates}))
             continue
         names = {fold(name): name for each in (*found, feature) for name in each.categories or ()}
         categories = tuple(sorted(names.values()))
@@ -210,5 +244,5 @@ def _given_columns(table: Table, features: Sequence[Feature]) -> list[ColumnSurv
         if (column := find_column(table, feature.name)) is None:
             lack = f"{table.path} lacks the feature {feature.name!r}; its columns are {quoted(table.columns)}"
             raise DataError(lack + missing_scores_hint([feature.name]))
-        surveys.append(ColumnSurvey(column, feature))
+        surveys.append(new_survey(column, feature))
     return surveys

@@ -142,7 +142,7 @@ class RecordTable(ABC):
 
 def header_score(cells: Sequence[str], options: DataOptions) -> tuple[int, int]:
     """Ranks a line as a header: by how many of the expected columns it has, and then by how many columns."""
-    names = (options.label_column, options.image_column, options.expert_column, options.text_column)
+    names = (options.label_column, options.image_column, options.expert_column, *options.text_column)
     expected = {fold(name) for name in (*names, *options.expected_columns) if name}
     return len(expected.union(BOOKKEEPING) & set(map(fold, cells))), sum(map(bool, cells))
 

@@ -182,12 +182,10 @@ async function storedInput({ id, input, truncated }) {
     return [mutedText("The input is stored, but can't be shown.")];
   }
   if (sent instanceof Blob) return [await image(sent)];
-  if (sent.text !== undefined) {
-    const passage = scrolling("Text", element("p", { class: "sent-text" }, sent.text));
-    return truncated ? [passage, mutedText("The model read only part of this text.")] : [passage];
-  }
+  const cut = truncated ? [mutedText("The model read only part of this text.")] : [];
+  if (sent.text !== undefined) return [scrolling("Text", element("p", { class: "sent-text" }, sent.text)), ...cut];
   const scores = Object.entries(sent.scores ?? {}).sort(([, one], [, other]) => other - one);
-  return [...valueList("Scores", scores), ...valueList("Features", Object.entries(sent.features ?? {}))];
+  return [...valueList("Scores", scores), ...valueList("Features", Object.entries(sent.features ?? {})), ...cut];
 }
 
 async function image(blob) {

@@ -36,31 +36,33 @@ def test_it_stays_a_feature_for_a_flag_or_a_model_that_says_so(load):
     assert load(features=[Feature(name="text", categories=("a",))]).inputs.kind == "row"
 
 
-def test_the_flag_picks_a_column_and_says_what_goes_unread(load):
-    dataset = load(beside(["a.png"] * 60), ("image", "Body", "label", "expert"), text_column="body")
-    assert texts(dataset) == TEXTS
-    assert "The model reads only the text in 'Body', and not 'image'." in dataset.notices
+def test_the_flag_names_a_text_and_the_other_columns_stay_features(load):
+    rows, columns = beside(["a", "b"] * 30), ("plan", "Body", "label", "expert")
+    features = load(rows, columns, text_column=("plan",)).inputs.default_spec().features
+    assert [(each.name, each.is_text) for each in features] == [("plan", True), ("Body", True)]
     for column, cause in [("body", r"no column 'body' \(--text-column\)"), ("label", "another use")]:
         with pytest.raises(DataError, match=cause):
-            load(text_column=column)
+            load(text_column=(column,))
+
+
+def test_a_model_of_one_text_takes_its_column_and_says_what_goes_unread(load):
+    rows, columns = beside(["a.png"] * 60), ("image", "Body", "label", "expert")
+    dataset = load(rows, columns, text_column=("body",), text_alone=True)
+    assert texts(dataset) == TEXTS
+    assert "The model reads only the text in 'Body', and not 'image'." in dataset.notices
+    with pytest.raises(DataError, match="takes one text, and --text-column names 'Body', 'image'"):
+        load(rows, columns, text_column=("body", "image"), text_alone=True)
+    with pytest.raises(DataError, match=r"no column 'text' \(--text-column\)"):
+        load(beside([1, 2] * 30), ("age", "Body", "label", "expert"), text_alone=True)
 
 
 @pytest.mark.parametrize("sentences", [TEXTS, [f"我的卡还没有到{number}" for number in range(60)]])
-def test_free_text_is_recognised_and_the_flag_is_named(load, sentences):
+def test_free_text_alone_or_beside_an_id_is_the_input_under_any_name(load, sentences):
     rows = [(number, text, *row[1:]) for number, (text, row) in enumerate(zip(sentences, ROWS, strict=True))]
-    with pytest.raises(DataError, match=r"holds free text.* --text-column 'the body'"):
-        load(rows, ("id", "the body", "label", "expert"))
-    notices = load([(row[0] % 7, *row[1:]) for row in rows], ("age", "note", "label", "expert")).notices
-    (warning,) = [each for each in notices if "'note'" in each and each.startswith("Warning")]
-    assert "--text-column note" in warning
-
-
-@pytest.mark.parametrize(
-    "cells", [[f"AB-{n}" for n in range(60)], ["a very long category name", "and yet another one"] * 30]
-)
-def test_ids_and_wordy_categories_are_no_free_text(load, cells):
-    dataset = load([(cell, label) for cell, (_, label, _) in zip(cells, ROWS, strict=True)], ("code", "label"))
-    assert not any("free text" in each for each in dataset.notices)
+    dataset = load(rows, ("id", "what they said", "label", "expert"))
+    assert (texts(dataset), dataset.text_column) == (sentences, "what they said")
+    assert dataset.notices == ("The model reads only the text in 'what they said', and not 'id'.",)
+    assert texts(load([row[1:] for row in rows], ("x", "label", "expert"))) == sentences
 
 
 def test_texts_that_differ_only_in_case_or_spaces_share_a_split(load):

@@ -119,7 +119,7 @@ def test_numbers_that_all_have_one_unit_are_numbers(load, unit):
         (["low", "high", "unknown", "0"], False),
         (["unknown"], False),
         ([f"A{n}" for n in range(20)], False),
-        ([f"2024-01-{n}" for n in range(10, 30)], False),
+        ([f"2024-Q1-{n}" for n in range(10, 30)], False),
         ([f"{n} {unit}" for n in range(9) for unit in ("kg", "g")], True),
         ([f"₹{n}" for n in range(20)], True),
         ([1, 2, "3+", *["unknown"] * 5], True),
