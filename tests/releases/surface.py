@@ -127,6 +127,8 @@ def _parser_facts(command, parser):
 
 def _action_facts(name, action):
     yield f"{name} takes {1 if action.nargs is None else action.nargs}"
+    if action.nargs == "+":
+        yield f"{name} takes 1"
     yield from (f"{name} may be {choice}" for choice in action.choices or ())
     if action.required:
         yield f"{name} required = True"
