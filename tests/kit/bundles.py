@@ -14,6 +14,7 @@ import onnx.parser
 from PIL import Image
 
 from model_store.inputs import Feature, ImageSpec, RowSpec, ScoreSpec, TextSpec
+from model_store.inputs.dates import Dates
 from model_store.inputs.text import TOKENIZER_FILE
 from model_store.manifest import FittedExpert, Manifest
 from model_store.rule.channels import Channels
@@ -128,17 +129,33 @@ def team_row(cat=0.6, dog=0.3, fox=0.1, **accuracies):
 TEXT = TextSpec(max_tokens=8).with_files({TOKENIZER_FILE: tokenizer().to_str().encode()})
 
 
+TICKET = RowSpec(
+    features=(
+        Feature(name="subject", is_text=True),
+        Feature(name="body", is_text=True),
+        Feature(name="amount"),
+        Feature(name="opened", dates=Dates(first_day=20454, last_day=20600, order="day first")),
+    ),
+    text=TEXT,
+)
+
+
+def ticket(**features):
+    """For `publish_text` with TICKET, which reads only the texts."""
+    return {"features": {"subject": None, "body": "card", "amount": 50, "opened": "2026-03-04"} | features}
+
+
 def publish_scores(store, name="default"):
     """The first two scores are read as the confidence and the expert's accuracy."""
     features = tuple(Feature(name=f"score:{each}") for each in CLASSES)
     return publish(store, name, spec=ScoreSpec(features=features, reading="probabilities"))
 
 
-def publish_text(store, name="default", **fields):
+def publish_text(store, name="default", spec=TEXT, **fields):
     """Every text is a cat. One word is answered by the model, and four or more are deferred."""
-    model = onnx.parser.parse_model("""
+    source = """
         <ir_version: 9, opset_import: ["" : 17]>
-        scores (int32[N, 9] input) => (float[N, 3] probabilities, float[N] confidence, float[N] expert_accuracy,
+        scores (int32[N, WIDTH] input) => (float[N, 3] probabilities, float[N] confidence, float[N] expert_accuracy,
                                        float[N] gain)
         <int64 first = {0}, float three = {3}, float zero = {0}, float usual = {0.9}, int64[1] last = {1},
          float[3] weights = {1, 0, 0}> {
@@ -154,5 +171,6 @@ def publish_text(store, name="default", **fields):
             logits = Mul(column, weights)
             probabilities = Softmax<axis=1>(logits)
         }
-    """)
-    return publish(store, name, spec=TEXT, model=model, **fields)
+    """
+    model = onnx.parser.parse_model(source.replace("WIDTH", str(spec.shape[0])))
+    return publish(store, name, spec=spec, model=model, **fields)
