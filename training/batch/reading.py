@@ -120,7 +120,7 @@ class TableInputs:
             if isinstance(survey := surveys[feature.name], DateSurvey) and feature.dates:
                 order = survey.order(self._table, shown_orders(dates))
                 return feature.model_copy(update={"dates": feature.dates.model_copy(update={"order": order})})
-            mark = survey.decimal_mark(self._table, marks, feature.decimal) if survey in numbers else self._decimal
+            mark = self._decimal or survey.decimal_mark(self._table, marks, feature.decimal)
             return feature.model_copy(update={"decimal": mark})
 
         return list(map(reader, self.features))

@@ -48,12 +48,12 @@ class FeatureSample(NamedTuple):
         forest = RandomForestClassifier(30, max_leaf_nodes=256, random_state=0)
         fields = np.concatenate([self.fields[each] for each in features], axis=1)
         if not (texts := [text for each in features if (text := self.texts[each]) is not None]):
-            return _guesses(forest, fields, target, folds) != target
+            return np.not_equal(_guesses(forest, fields, target, folds), target)
         words = HashingVectorizer(n_features=2**15, ngram_range=(1, 2), alternate_sign=False, binary=True)
         terms = TfidfTransformer().fit_transform(words.transform(map(" ".join, zip(*texts, strict=True))))
         by_text = _guesses(ComplementNB(alpha=0.3), terms, target, folds)
         by_both = _guesses(forest, np.column_stack([fields, by_text]), target, folds)
-        return min(by_text != target, by_both != target, key=np.count_nonzero)
+        return min(np.not_equal(by_text, target), np.not_equal(by_both, target), key=np.count_nonzero)
 
 
 def _guesses(model: Any, values: Any, target: NDArray[np.int64], folds: NDArray[Any]) -> NDArray[np.int64]:

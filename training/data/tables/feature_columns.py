@@ -46,8 +46,9 @@ class FeatureColumns:
             surveys = self._usable(surveys)
         self._columns = [survey.column for survey in surveys]
         shown = {mark for survey in surveys if survey.numeric for mark in survey.marks}
+        orders = shown_orders(surveys)
         # As this table spells them, which may not be as the model's table did.
-        self.found = tuple(self._feature(survey, options.decimal, shown, shown_orders(surveys)) for survey in surveys)
+        self.found = tuple(self._feature(survey, options.decimal, shown, orders) for survey in surveys)
         self._spec = RowSpec(features=tuple(map(_with_mark, features or self.found, self.found)))
         if not features:
             self.notices += [
