@@ -6,19 +6,26 @@ from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from model_store.errors import DeferralError
 from model_store.flags import flag, flag_name
+from model_store.inputs import InputSpec, RowSpec
 from model_store.manifest import Precision
 from model_store.runtime import Device
 from training.command_line import Costs
 from training.data import DataOptions
 from training.data.experts import check_choice
 from training.gain.rules import RULES
+from training.heads import HEADS
 from training.input_kinds import TRAINING_KINDS
 from training.losses import LOSSES
 from training.networks import BUILT_IN, is_pretrained
 from training.networks.onnx_base.options import BaseOptions, is_onnx
+from training.trainer.device import process_count
 from training.trainer.recipes import PRESETS, TrainerOptions
 
 SCORES = "scores"  # As a base.
+_FROM_SCRATCH = "resnet8"  # For a recipe that needs a network of images which learns, and names none.
+_COMPARISON_OPTIONS = ("time_limit", "max_latency_ms")
+# Those that a candidate sets, or whose defaults follow from it.
+_CHOSEN_OPTIONS = ("arch", "freeze", "head", "image_size", "loss", "train_c0", "max_rows", "rule", "folds")
 
 
 class ClassifierOptions(BaseModel):
@@ -36,10 +43,16 @@ class ClassifierOptions(BaseModel):
 
     arch: str | None = flag(
         None,
-        f"the network: {', '.join(BUILT_IN)}, hf:NAME, timm:NAME or torchvision:NAME (default: to suit the data)",
+        f"the network: {', '.join(BUILT_IN)}, hf:NAME, timm:NAME or torchvision:NAME (default: compare several)",
         section="the classifier",
     )
     freeze: bool = flag(False, "keep a pretrained backbone fixed, and cache its features")
+    head: tuple[str, ...] = flag(
+        (),
+        f"in place of a network, blend these on a frozen --arch or the input itself: {', '.join(HEADS)}",
+        "NAME",
+        repeats=True,
+    )
     base: str | None = flag(
         None,
         "keep this classifier as it is, and learn only when to defer: hf:NAME, timm:NAME, torchvision:NAME,"
@@ -52,7 +65,16 @@ class ClassifierOptions(BaseModel):
         ge=1,
         le=2048,
     )
-    loss: str | None = flag(None, "the training loss (default: asm_plus)", choices=LOSSES)
+    loss: str | None = flag(None, "the training loss (default: asm_plus, or plain with no answers)", choices=LOSSES)
+    max_rows: int | None = flag(
+        None, "train on a sample of at most N rows (default: all that there is time for)", "N", ge=5
+    )
+    time_limit: float = flag(
+        600, "what comparing candidates may take", "SECONDS", section="choosing it, when no flag does", gt=0
+    )
+    max_latency_ms: float | None = flag(
+        None, "leave out candidates that take longer than this for one input, on this device", "MS", gt=0
+    )
 
 
 class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
@@ -100,36 +122,67 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
 
     @property
     def arch_name(self) -> str:
-        """The network's name. Until `for_kind` says otherwise, the data is taken to be images."""
-        return self._chosen_arch or TRAINING_KINDS["image"].default_arch
-
-    @property
-    def _chosen_arch(self) -> str | None:
+        """The network's name, or "" for heads with no encoder and until `for_data` has settled it."""
         if not self.arch and self.preset and (arch := PRESETS[self.preset].arch):
             return arch
         # A better network gets nearly all of these right, which leaves a first fit nothing to defer.
-        return self.arch or ("linear" if self._is_demo else None)
+        return self.arch or ("linear" if self._is_demo and not self.head else "")
 
     @property
     def _is_demo(self) -> bool:
         return bool(self.data and {"digits", "synthetic"} & {*self.data.sources})
 
-    def for_kind(self, name: str) -> Self:
-        """Returns the config once the kind of input is known."""
+    @property
+    def compares(self) -> bool:
+        """Whether the fit is to choose its classifier, since nothing names one or says how to train it."""
+        return not self._comparison_obstacle
+
+    @property
+    def _comparison_obstacle(self) -> str | None:
+        for name in ("arch", "base", "loss", "head", "train_c0", *TrainerOptions.model_fields):
+            if getattr(self, name) not in (None, ()):
+                return flag_name(name)
+        obstacles = {
+            "--rule loss": self.rule == "loss",
+            "--calibration none": self.calibration == "none",
+            "digits or synthetic": self._is_demo,
+            "torchrun": process_count() > 1,
+        }
+        return next(filter(obstacles.get, obstacles), None)
+
+    def choice_options(self) -> dict[str, JsonValue]:
+        """Returns the options that bound a comparison, and those that its winner settles."""
+        return self.model_dump(mode="json", include={*_COMPARISON_OPTIONS, *_CHOSEN_OPTIONS})
+
+    def check_kind(self, name: str) -> None:
         kind = TRAINING_KINDS[name]
         if self.image_size and not kind.resizes:
             raise DeferralError(f"--image-size is for images, and the data is {kind.plural}")
         if self.precision != "fp32" and kind.precision_obstacle:
             raise DeferralError(f"--precision {self.precision} {kind.precision_obstacle}")
-        if self.base or self._chosen_arch:
-            return self
-        config = self.model_copy(update={"arch": kind.default_arch, "freeze": self.freeze or kind.default_is_frozen})
-        config._check_freeze()
-        return config
+
+    def for_data(self, spec: InputSpec, *, has_answers: bool) -> Self:
+        """Returns the config of one classifier, with the defaults that depend on the data filled in."""
+        self.check_kind(spec.kind)
+        config = self
+        if not (self.base or self.head or self.arch_name):
+            kind = TRAINING_KINDS["text" if isinstance(spec, RowSpec) and spec.has_text else spec.kind]
+            network = {"arch": kind.default_arch, "freeze": self.freeze or kind.default_is_frozen}
+            config = self.model_copy(
+                update={"arch": _FROM_SCRATCH} if kind.augments and self._learns_pixels else network
+            )
+            config._check_freeze()
+        if has_answers or self.rule or LOSSES[self.loss or "plain"].has_defer_logit:
+            return config
+        return config.model_copy(update={"rule": "chow"} | ({} if self.base or self.head else {"loss": "plain"}))
+
+    @property
+    def _learns_pixels(self) -> bool:
+        return bool(self.preset or self.augment)
 
     @property
     def loss_name(self) -> str:
-        return self.loss or ("plain" if self.base else "asm_plus")
+        return self.loss or ("plain" if self.base or self.head else "asm_plus")
 
     @property
     def loss_cost(self) -> float:
@@ -137,7 +190,7 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
 
     @property
     def rule_name(self) -> str:
-        if self.rule or self.data is None:
+        if self.rule or self.data is None or self.head:
             return self.rule or "chow"
         return "loss" if LOSSES[self.loss_name].has_defer_logit else "expert_confidence"
 
@@ -174,12 +227,16 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
     def recipe(self) -> dict[str, JsonValue]:
         """Returns the settings with their defaults filled in."""
         filled: dict[str, JsonValue] = {"rule": self.rule_name, "calibration": "holdout" if self.calibrated else "none"}
-        trained: dict[str, JsonValue] = {"arch": self.arch_name, "loss": self.loss_name, "train_c0": self.loss_cost}
+        trained: dict[str, JsonValue] = {"arch": self.arch_name or None}
+        trained |= {} if self.head else {"loss": self.loss_name, "train_c0": self.loss_cost}
         unused = set(BaseOptions.model_fields) - self._base_options
         # The precision and the costs have their own places in a manifest, and a checkpoint serves for any.
         unused |= {"device", "precision", "costs"} | (set() if self.folds else {"folds"})
         unused |= {"max_accuracy_loss"} - self.model_fields_set
-        unused |= set() if self.keep_column else {"keep_column"}
+        unused |= {
+            *_COMPARISON_OPTIONS,
+            *(name for name in ("keep_column", "head", "max_rows") if not getattr(self, name)),
+        }
         return self.model_dump(mode="json", exclude=unused) | filled | ({} if self.base else trained)
 
     def run_identity(self) -> dict[str, JsonValue]:
@@ -195,6 +252,11 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         else:
             self._check_training()
         self._check_precision()
+        for name in _COMPARISON_OPTIONS:
+            if self._comparison_obstacle and getattr(self, name) != FitConfig.model_fields[name].default:
+                raise DeferralError(
+                    f"{flag_name(name)} is for comparing candidates, and {self._comparison_obstacle} leaves only one"
+                )
         if self.cross_fitted and self._folds_obstacle:
             raise DeferralError(f"--folds can't be used with {self._folds_obstacle}")
         if self.costs is not None and not self.calibrated:
@@ -234,8 +296,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
             raise DeferralError("--max-accuracy-loss goes with --precision fp16 or int8, and --data")
 
     def _check_base(self) -> None:
-        for name in ("arch", "loss", "train_c0", *TrainerOptions.model_fields):
-            if getattr(self, name) is not None:
+        for name in ("arch", "head", "loss", "train_c0", *TrainerOptions.model_fields):
+            if getattr(self, name) not in (None, ()):
                 raise DeferralError(f"--base keeps the classifier as it is, so it can't be used with {flag_name(name)}")
         if self.base == SCORES and self.data is None:
             raise DeferralError("--base scores learns from a log with a column score:CLASS for each class: add --data")
@@ -247,10 +309,27 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         if self.freeze and not is_pretrained(self.arch_name):
             raise DeferralError("--freeze needs a pretrained network: --arch hf:NAME, timm:NAME or torchvision:NAME")
 
+    def _check_heads(self) -> None:
+        if unknown := [name for name in self.head if name not in HEADS]:
+            raise DeferralError(f"there is no --head {unknown[0]!r}; choose from {', '.join(HEADS)}")
+        for name in ("loss", "train_c0", *TrainerOptions.model_fields):
+            if getattr(self, name) is not None:
+                raise DeferralError(
+                    f"--head trains no network of the papers, so it can't be used with {flag_name(name)}"
+                )
+        if self.arch and not is_pretrained(self.arch):
+            raise DeferralError("--head goes with a pretrained --arch, or with none")
+        if self.precision != "fp32" and not self.arch:
+            raise DeferralError(f"--precision {self.precision} changes an encoder, and with no --arch there is none")
+        if process_count() > 1:
+            raise DeferralError("--head runs in one process, so leave out torchrun")
+
     def _check_training(self) -> None:
         if self.data is None:
             raise DeferralError("there is nothing to fit: give --data or --base")
-        if self._chosen_arch:
+        if self.head:
+            self._check_heads()
+        if self.arch_name:
             self._check_freeze()
-        if self.loss_cost >= 1:
+        if self.loss_cost >= 1 and not (self.compares or self.head):
             raise DeferralError("the cost inside the loss must be under 1: lower --c0, or give --train-c0")

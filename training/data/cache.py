@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import sqlite3
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from model_store.files import PRIVATE_FOLDER, close_to_others, replacing
+from model_store.files import PRIVATE_FILE, PRIVATE_FOLDER, close_to_others, replacing
 from training.data.dataset import DataError
 
 _LARGEST_KEPT_MAPPED = 32 << 20
+_LOCK_SECONDS = 600  # Another fit may be using the same rows.
 _unnamed: dict[str, NDArray[Any]] = {}
 
 
@@ -61,6 +63,40 @@ def temporary_array(
     return _unnamed[key]
 
 
+class RowCache:
+    """Rows of float32, each found by a digest of its input. `key_parts` must name all else that they depend on."""
+
+    def __init__(self, key_parts: Sequence[str]) -> None:
+        self._path = private_cache("embeddings") / f"{_key(key_parts, 0)}.db"
+        with _writing_in(self._path.parent):
+            self._path.touch(PRIVATE_FILE)
+            self._db = sqlite3.connect(self._path, timeout=_LOCK_SECONDS, check_same_thread=False)
+            weakref.finalize(self, self._db.close)
+            # SQLite keeps a temporary table in a file with no name, which goes with the connection.
+            for table in ("main.kept", "temp.passing"):
+                self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} (digest BLOB PRIMARY KEY, row BLOB NOT NULL)")
+
+    def add(self, digests: Sequence[bytes], rows: NDArray[np.float32], temporary: NDArray[np.bool_]) -> None:
+        """Stores the rows. Those that are `temporary` go with this object."""
+        with _writing_in(self._path), self._db:
+            for table, chosen in (("kept", ~temporary), ("passing", temporary)):
+                values = ((digests[each], rows[each].tobytes()) for each in np.flatnonzero(chosen))
+                self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", values)
+
+    def has(self, digests: Sequence[bytes]) -> NDArray[np.bool_]:
+        return np.array(list(map(bool, self._found("1", digests))), bool)
+
+    def get(self, digests: Sequence[bytes]) -> NDArray[np.float32]:
+        content = bytearray().join(each[0] for each in self._found("row", digests))
+        return np.frombuffer(content, np.float32).reshape(len(digests), -1)
+
+    def _found(self, column: str, digests: Sequence[bytes]) -> list[Any]:
+        query = " UNION ALL ".join(f"SELECT {column} FROM {table} WHERE digest = :d" for table in ("kept", "passing"))
+        with _writing_in(self._path), self._db:
+            self._db.execute("BEGIN")  # Or each query would lock the file anew.
+            return [self._db.execute(query, {"d": digest}).fetchone() for digest in digests]
+
+
 def _key(key_parts: Sequence[str], rows: int) -> str:
     return hashlib.sha256(json.dumps([*key_parts, rows]).encode()).hexdigest()
 
@@ -69,7 +105,7 @@ def _key(key_parts: Sequence[str], rows: int) -> str:
 def _writing_in(folder: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, sqlite3.Error) as error:
         raise DataError(f"can't write to the cache in {folder} ({error}); DEFERRAL_CACHE moves it") from error
 
 

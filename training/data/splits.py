@@ -69,7 +69,7 @@ def assign_splits(
         )
     free = np.flatnonzero((splits == _TRAIN) & ~np.isin(groups, groups[expert_labelled]))
     spare, firsts, sizes = np.unique(near_groups[free], return_index=True, return_counts=True)
-    order = _stratified_order(labels[free[firsts]], seed)
+    order = stratified_order(labels[free[firsts]], seed)
     rows_wanted = max(1, round(_HELD_OUT_SHARE * len(free)))
     # A group that would fill a held-out split by itself is the last to be taken.
     order = order[np.argsort(sizes[order] <= rows_wanted, kind="stable")]
@@ -138,7 +138,7 @@ def _given_splits(source: Source) -> NDArray[np.int8]:
     return np.array([codes[cell] for cell in source.splits], np.int8)
 
 
-def _stratified_order(labels: NDArray[np.int64], seed: int) -> NDArray[np.intp]:
+def stratified_order(labels: NDArray[np.int64], seed: int) -> NDArray[np.intp]:
     """Returns a shuffle in which every stretch holds each class in proportion, after one row of each class.
 
     So a class with a single row is trained on. How the classes are numbered has no effect.

@@ -25,8 +25,9 @@ from training.data.cache import cached_array
 from training.gain.calibration import Calibrated
 from training.gain.gain_head import GainHead
 from training.networks import Network
+from training.networks.network import Columns, SideBySide, text_spec
 from training.networks.onnx_base.classifier import OnnxBackbone
-from training.networks.onnx_graphs import IR_VERSION, OPSET, chained
+from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, followed_by_input
 from training.networks.pretrained import TextBackbone
 
 # Calibration takes the logit of values near 1, which magnifies float32's rounding.
@@ -37,10 +38,15 @@ _RULE_TOLERANCE = 1e-4
 def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
     outputs = Calibrated._fields if gain_head.calibration else OUTPUTS
     if network.frozen_key is None and not isinstance(network.backbone, OnnxBackbone | TextBackbone):
-        export(nn.Sequential(network.backbone, gain_head), network.spec, path, outputs)
+        export(nn.Sequential(network.body, gain_head), network.spec, path, outputs)
         return
     front, reading = backbone_graph(network)
     width = front.graph.output[0].type.tensor_type.shape.dim[1].dim_value
+    if network.beside:  # It reads the graph's input, which the backbone's graph must pass on.
+        reading = SideBySide(
+            nn.Sequential(Columns(slice(width)), reading), nn.Sequential(Columns(slice(width, None)), network.beside)
+        )
+        front, width = followed_by_input(front), width + network.spec.shape[0]
     back = _exported(nn.Sequential(reading, gain_head), np.zeros((2, width), np.float32), outputs)
     onnx.save(chained(front, back), path)
 
@@ -50,9 +56,10 @@ def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
     backbone, spec = network.backbone, network.spec
     if isinstance(backbone, OnnxBackbone):
         return backbone.graph, backbone.reading
-    if network.frozen_key is None:
-        return _embedding_graph(backbone, spec), nn.Identity()
-    return _frozen_graph(backbone, network.frozen_key, spec), nn.Identity()
+    # The encoder of a row's texts has the graph of those alone, which other tables can then share.
+    own = text_spec(spec) or spec
+    graph = _frozen_graph(backbone, network.frozen_key, own) if network.frozen_key else _embedding_graph(backbone, own)
+    return graph if own is spec else chained(_first_columns(*own.shape, *spec.shape), graph), nn.Identity()
 
 
 def export(graph: nn.Module, spec: InputSpec, path: Path, outputs: Sequence[str] = OUTPUTS) -> None:
@@ -97,6 +104,15 @@ def with_trimming(encoder: onnx.ModelProto, columns: int) -> onnx.ModelProto:
         }}
     """)
     return chained(trimming, encoder)
+
+
+def _first_columns(kept: int, columns: int) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f"""
+        <ir_version: {IR_VERSION}, opset_import: ["": {OPSET}]>
+        first_columns (int32[batch, {columns}] {INPUT}) => (int32[batch, {kept}] text)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] end = {{{kept}}}>
+        {{ text = Slice({INPUT}, zero, end, one) }}
+    """)
 
 
 def _example(spec: InputSpec) -> NDArray[Any]:

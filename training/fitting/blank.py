@@ -32,7 +32,7 @@ BLANK_SPECS: dict[str, Callable[[], InputSpec]] = {"text": _any_text, "image": l
 def publish_blank(config: FitConfig, kind: str, store: Store, name: str) -> Bundle:
     """Publishes a blank bundle with the config's classes. The rest is checked now, and kept for the first refit."""
     assert config.data is not None
-    config.for_kind(kind)
+    config.check_kind(kind)
     flags = config.model_dump(mode="json", exclude_unset=True, exclude={"data": {"data"}})
     manifest = Manifest(
         classes=config.data.classes,

@@ -1,5 +1,6 @@
 """Cross-fitting: a classifier that never saw a row scores it, so that no row need be held back from training."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 
@@ -16,13 +17,13 @@ from training.data.splits import assign_folds
 from training.fitting.gain_stage import EmbeddedRows
 from training.fitting.row_division import MOST_CROSS_FITTED_ROWS, truth_is_scarce
 from training.networks import Network
-from training.networks.embeddings import Embeddings
 from training.trainer.classifier import Trainer
 from training.trainer.device import process_count
 
 _FOLDS = 5
 _FEWEST_GROUPS = 100
 _MOST_WORK = 6e9  # Rows times the weights that learn.
+_HEAD_WORK = 10  # Heads take about as long as a network with this many times a linear one's weights.
 _FEWEST_APART = 30
 # Validation rows are harder if they have this many times the mistakes, and chance would seldom give as many.
 _HARDER = 1.25
@@ -38,6 +39,8 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
     if config.folds is None:
         learning = [network.head] if network.frozen_key else [network.backbone, network.head]
         weights = sum(each.numel() for part in learning for each in part.parameters())
+        if config.head and network.layout:
+            weights = _HEAD_WORK * network.layout.dense * len(dataset.classes)
         rows = len(dataset.rows("train")) + len(dataset.rows("validation"))
         cheap = (
             fixed_features and rows <= MOST_CROSS_FITTED_ROWS and rows * weights <= _MOST_WORK and process_count() == 1
@@ -59,16 +62,16 @@ def cross_fitted(
 ) -> EmbeddedRows:
     """Gives the unseen rows, which are among those to train on, logits from classifiers that didn't train on them."""
     dataset = rows.dataset
-    fold_of = _row_folds(dataset, trained_on, folds, trainer.seed)
+    fold_of = row_folds(dataset, trained_on, folds, trainer.seed)
     trainer.notify(
         f"Cross-fitting: training {len(np.unique(fold_of))} times on part of the {len(trained_on):,} rows,"
         " then once on them all."
     )
     rows = replace(rows, out_of_fold=_out_of_fold_logits(trainer, untrained, rows, trained_on, fold_of))
-    return _tuned_on_harder_rows(rows, trained_on[fold_of == folds], trainer)
+    return tuned_on_harder_rows(rows, trained_on[fold_of == folds], trainer.notify)
 
 
-def _row_folds(dataset: Dataset, rows: NDArray[np.intp], folds: int, seed: int) -> NDArray[np.int64]:
+def row_folds(dataset: Dataset, rows: NDArray[np.intp], folds: int, seed: int) -> NDArray[np.int64]:
     """Returns each row's fold.
 
     The data's own validation rows are one more fold, since they may differ in a way that only the user knows.
@@ -85,7 +88,9 @@ def _row_folds(dataset: Dataset, rows: NDArray[np.intp], folds: int, seed: int) 
     return fold_of
 
 
-def _tuned_on_harder_rows(rows: EmbeddedRows, validation: NDArray[np.intp], trainer: Trainer) -> EmbeddedRows:
+def tuned_on_harder_rows(
+    rows: EmbeddedRows, validation: NDArray[np.intp], notify: Callable[[str], None]
+) -> EmbeddedRows:
     """Narrows the tuning rows to the validation rows, if those are clearly harder than the folds.
 
     The train rows then give each other away, so their scores would mislead.
@@ -104,7 +109,7 @@ def _tuned_on_harder_rows(rows: EmbeddedRows, validation: NDArray[np.intp], trai
     harder = validation_error >= _HARDER * fold_error and fisher_exact(counts, "greater").pvalue <= _CHANCE
     if len(rows.answered) or not harder:
         return rows
-    trainer.notify(
+    notify(
         f"The model is wrong on {validation_error:.1%} of the validation rows, and on only {fold_error:.1%} of the"
         " train rows when it hasn't seen them. So when to defer is learnt from the validation rows alone."
     )
@@ -120,7 +125,7 @@ def _out_of_fold_logits(
         frozen = untrained.frozen_key is not None
         backbone = untrained.backbone if frozen else deepcopy(untrained.backbone)
         network = replace(untrained, backbone=backbone, head=deepcopy(untrained.head))
-        seen_by = seen.embeddings if frozen else Embeddings(network, dataset, trainer.device)
+        seen_by = seen.embeddings if frozen else replace(seen.embeddings, network=network)
         _for_fold(trainer, fold).train(network, dataset, seen_by, rows[fold_of != fold])
         order.append(unseen := np.intersect1d(rows[fold_of == fold], seen.unseen))
         with torch.no_grad():

@@ -23,7 +23,7 @@ from training.data import encoded_batches
 from training.evaluation import fitted_rows
 from training.evaluation.held_out import explanations, held_out
 from training.evaluation.pricing import report_rule, without_silent_experts
-from training.evaluation.representativeness import bias_warning, unsettled_rivals
+from training.evaluation.representativeness import bias_warning, unlike_warning, unsettled_rivals
 from training.evaluation.score_coverage import coverage_warnings, whole_log
 from training.evaluation.scoring import Scored, scored
 from training.export.onnx_file import check_export, export_network
@@ -49,11 +49,12 @@ class FittedModel:
     rows: EmbeddedRows | None  # None for a base that was wrapped with no data.
     # What a lower precision cost, on the "validation" rows and any "test" rows.
     against_fp32: dict[str, Accuracies] = field(default_factory=dict)
+    notes: Mapping[str, JsonValue] = field(default_factory=dict)  # For its recipe, beside the config.
 
     def score(self, indices: NDArray[np.integer]) -> Scores:
         """Returns what the exported graph gives for these rows of the data set, with no need to export it."""
         assert self.rows is not None
-        return self._score(self.rows.embeddings, indices)
+        return self._score(self.rows.embeddings.exactly, indices)
 
     @torch.no_grad()
     def _score(self, embeddings: Embeddings, indices: NDArray[np.integer]) -> Scores:
@@ -83,6 +84,12 @@ class FittedModel:
         if not (self.rows and self.test and (warning := bias_warning(self.rows.dataset, self.test.indices))):
             return None
         return " ".join(filter(None, [warning, traffic_note(self.rows.dataset, self.test, self.config.c0)]))
+
+    def unlike_warning(self) -> str | None:
+        if not (self.rows and self.tuning) or len(self.rows.answered):
+            return None
+        input_features = self.rows.embeddings.of(self.rows.tuning)[:, self.gain_head.for_rule].numpy()
+        return unlike_warning(self.rows.dataset, self.tuning, self.test, input_features)
 
     def unsettled_rivals(self) -> frozenset[str]:
         if not (self.rows and self.test):
@@ -116,7 +123,7 @@ class FittedModel:
             expert=self.expert,
             experts=self.channels.names if self.channels else (),
             costs=self.config.costs or None,
-            recipe=self.config.recipe() | dict(notes or {}),
+            recipe=self.config.recipe() | dict(self.notes) | dict(notes or {}),
             held_out=self._published_figures(),
             fitted_rows=fitted_rows.record(self.rows.dataset, self.network.spec) if self.rows else None,
             cautions=tuple(coverage_warnings(self.rows.dataset, self.network.spec)) if self.rows else (),
@@ -143,7 +150,7 @@ class FittedModel:
 
     def _files(self) -> dict[str, bytes]:
         files = self.channels.files() if self.channels else {}
-        if self.rows and self.config.cross_fitted and len(self.rows.tuning):
+        if self.rows and self.rows.out_of_fold is not None and len(self.rows.tuning):
             files[fitted_rows.OUT_OF_FOLD_FILE] = fitted_rows.out_of_fold_file(
                 self.rows.dataset, self.network.spec, self.rows.tuning, self.tuning_scores
             )
@@ -174,7 +181,7 @@ class FittedModel:
         spec = self.network.spec
         if self.rows is None:
             noise = spec.noise(_CHECKED_ROWS, np.random.default_rng(0))
-            return noise, self.gain_head.forward(self.network.backbone(torch.from_numpy(noise))).scores()
+            return noise, self.gain_head.forward(self.network.body(torch.from_numpy(noise))).scores()
         dataset = self.rows.dataset
         indices = np.unique(np.linspace(0, len(dataset.labels) - 1, _CHECKED_ROWS, dtype=np.intp))
         return next(encoded_batches(dataset.inputs, spec, indices, _CHECKED_ROWS)), self.score(indices)

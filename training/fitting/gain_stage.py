@@ -29,7 +29,7 @@ class EmbeddedRows:
     dataset: Dataset
     embeddings: Embeddings
     tuning: NDArray[np.intp]  # The rows that the rule and the calibration learn from.
-    # If the network trained on the `unseen` rows too: their logits from the folds' networks, which didn't.
+    # If the classifier learnt anything from the `unseen` rows: their logits from classifiers that didn't.
     out_of_fold: Tensor | None = None
     # Where the truth is scarce, the rule and the calibration learn from these rows instead.
     answered: NDArray[np.intp] = field(default_factory=lambda: np.arange(0))
@@ -37,6 +37,13 @@ class EmbeddedRows:
     @property
     def unseen(self) -> NDArray[np.intp]:
         return np.union1d(self.tuning, self.answered)
+
+    def judged(self) -> "EmbeddedRows":
+        """Returns the rows that the gain is fitted on. Where the truth is scarce, the expert is taken to be right."""
+        if not len(self.answered):
+            return self
+        logits = None if self.out_of_fold is None else self.out_of_fold[self.unseen.searchsorted(self.answered)]
+        return EmbeddedRows(answers_as_labels(self.dataset), self.embeddings, self.answered, logits)
 
     def read_out(self, gain_head: GainHead, embeddings: Tensor) -> Estimates:
         """Returns the loss's estimates for the tuning rows, whose embeddings these are."""
@@ -51,6 +58,9 @@ def bare_gain_head(config: FitConfig, network: Network) -> GainHead:
     rule, table_features = RULES[config.rule_name](config.c0, loss.has_defer_logit), slice(start, None)
     # A learnt embedding has seen the rows of every fold, so it would give their outcomes away.
     for_rule = table_features if config.cross_fitted else slice(start)
+    if layout := network.layout:
+        # With neither an encoder nor fields, this is the first column of the tokens, which is their count.
+        for_rule = table_features = slice(layout.inner, max(1, layout.dense))
     return GainHead(network.head, loss, config.loss_cost, rule, for_rule, table_features).eval()
 
 
@@ -76,10 +86,3 @@ def fitted_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows, em
             may_relabel=config.costs is not None,
         )
     return gain_head
-
-
-def agreeing_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows) -> GainHead:
-    """Returns a gain head that is fitted on the `answered` rows, as if the expert were always right."""
-    logits = None if rows.out_of_fold is None else rows.out_of_fold[rows.unseen.searchsorted(rows.answered)]
-    answered = EmbeddedRows(answers_as_labels(rows.dataset), rows.embeddings, rows.answered, logits)
-    return fitted_gain_head(config, network, answered, rows.embeddings.of(rows.answered))

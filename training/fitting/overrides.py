@@ -15,7 +15,7 @@ from training.gain.threshold import Threshold
 from training.gain.unchecked_scores import UncheckedScores
 
 # c0 can change while a bundle is served, so the rules are compared at these too.
-_USUAL_C0S = (0.02, 0.05, 0.1, 0.2)
+USUAL_C0S = (0.02, 0.05, 0.1, 0.2)
 
 
 @torch.no_grad()
@@ -33,7 +33,7 @@ def cheaper_threshold(fitted: FittedModel) -> Threshold | None:
     threshold = Threshold(asked.largest_softmax, asked.model_right, saved, cut, c0)
 
     def cost(gain: NDArray[np.float32]) -> float:
-        return round(sum(float(asked.costs(defers(gain, price), price).sum()) for price in (c0, *_USUAL_C0S)), 6)
+        return round(sum(float(asked.costs(defers(gain, price), price).sum()) for price in (c0, *USUAL_C0S)), 6)
 
     by_threshold = threshold.gain(torch.from_numpy(asked.largest_softmax)).numpy()
     return threshold if cost(by_threshold) <= cost(asked.gain) else None

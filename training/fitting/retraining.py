@@ -17,6 +17,8 @@ from training.data.dataset import LEFT_OUT
 
 # In the recipe of a blank bundle, and of one whose own recipe names cases that are gone.
 REFIT_FLAGS = "refit_flags"
+# In the recipe of a bundle whose classifier the fit chose.
+COMPARISON = "comparison"
 
 
 def refit_flags(manifest: Manifest) -> dict[str, Any]:
@@ -24,6 +26,8 @@ def refit_flags(manifest: Manifest) -> dict[str, Any]:
     if isinstance(kept := manifest.recipe.get(REFIT_FLAGS), dict):
         return dict(kept)
     flags: dict[str, Any] = manifest.recipe | {"costs": manifest.costs, "precision": manifest.precision}
+    if comparison := flags.pop(COMPARISON, None):  # The choice stays the fit's, rather than become the user's.
+        flags |= comparison["given"]
     if not flags.get("data"):  # A base that was wrapped as it is, and had nothing to fit a rule on.
         return flags | {"data": {}, "rule": None, "calibration": None}
     return flags | {"data": DataOptions.model_validate(flags["data"]).model_dump(mode="json")}

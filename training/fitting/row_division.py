@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from model_store.errors import DeferralError
 from training.config import FitConfig
 from training.data import Dataset
-from training.data.splits import tuning_rows, untrained_rows
+from training.data.splits import stratified_order, tuning_rows, untrained_rows
 from training.gain.rules import RULES
 from training.losses import LOSSES
 
@@ -52,6 +52,17 @@ def divide_rows(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], 
         if asked.any():
             _require_answers(int(asked[tuning].sum()), "calibration (--calibration none skips it)", held, config)
     return trained_on, tuning
+
+
+def sampled(dataset: Dataset, most: int | None, seed: int) -> Dataset:
+    """Returns the data set with at most so many train rows beside any exported cases, and each class among them."""
+    rows = dataset.rows("train")
+    rows = rows[~dataset.exported[rows]]
+    if most is None or len(rows) <= most:
+        return dataset
+    return dataset.without(
+        rows[stratified_order(dataset.labels[rows], seed)[most:]], "train rows aren't in the sample."
+    )
 
 
 def check_training_rows(dataset: Dataset) -> None:

@@ -19,7 +19,9 @@ _THUMBNAIL_SIDE = 160
 
 class ImageTraining(TrainingKind[ImageSpec]):
     plural = "images"
-    default_arch = "resnet8"
+    default_arch = "hf:facebook/dinov2-small"
+    default_is_frozen = True
+    offline_flags = "--arch resnet8"
     resizes = True
     augments = True
 

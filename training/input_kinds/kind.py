@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Spec = TypeVar("Spec")
 
 # These rows are held in memory, and more would add little to a feature's scale.
-_MOST_SCALING_ROWS = 10_000
+MOST_SCALING_ROWS = 10_000
 
 
 class NetworkOptions(NamedTuple):
@@ -46,6 +46,7 @@ class TrainingKind(ABC, Generic[Spec]):
     plural: ClassVar[str]  # It ends the sentence "the data is …".
     default_arch: ClassVar[str]
     default_is_frozen: ClassVar[bool] = False
+    offline_flags: ClassVar[str] = ""  # For when a pretrained network can't be downloaded.
     resizes: ClassVar[bool] = False
     augments: ClassVar[bool] = False
     # If it must stay at fp32, the reason, in words that follow "--precision int8".
@@ -64,6 +65,6 @@ class TrainingKind(ABC, Generic[Spec]):
 
 def scaling_sample(spec: InputSpec, dataset: Dataset, trained_on: NDArray[np.intp], seed: int) -> Tensor:
     """Returns encoded rows, for a network to take its features' scales from."""
-    chosen = np.sort(np.random.default_rng(seed).permutation(trained_on)[:_MOST_SCALING_ROWS])
+    chosen = np.sort(np.random.default_rng(seed).permutation(trained_on)[:MOST_SCALING_ROWS])
     sample: Tensor = encoded_array(dataset, spec)[chosen]
     return sample

@@ -19,6 +19,7 @@ class TextTraining(TrainingKind[TextSpec]):
     plural = "texts"
     default_arch = "hf:sentence-transformers/all-MiniLM-L6-v2"
     default_is_frozen = True
+    offline_flags = "--head ngrams"
 
     def new_network(
         self, options: NetworkOptions, spec: TextSpec, dataset: Dataset, trained_on: NDArray[np.intp]

@@ -1,14 +1,15 @@
 """The networks that --arch and --base name."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import replace
 
 from torch import nn
 
 from model_store.errors import DeferralError
-from model_store.inputs import ImageSpec
+from model_store.inputs import ImageSpec, TextSpec
 from training.networks.built_in import BUILT_IN
-from training.networks.network import Network, Pixels, Schedule, logit_layer
+from training.networks.network import Layout, Network, Pixels, Schedule, logit_layer
 from training.networks.pretrained import Pretrained
 
 # Modules with `load(name, image_size)`. They take seconds to import, so each waits until it is named.
@@ -18,12 +19,22 @@ SOURCES = {
     "torchvision": "training.networks.torchvision_source",
 }
 _FINE_TUNING = Schedule(10, 3e-4, batch_size=32)
-# A transformer forgets what it knew at the rate that suits a convolutional network.
-_TEXT_FINE_TUNING = Schedule(4, 5e-5, batch_size=32)
+# A transformer forgets what it knew at the rate that suits a convolutional network, though its new head needs that.
+_TRANSFORMER_FINE_TUNING = {"text": Schedule(3, 5e-5, 32, head_rate=20), "image": Schedule(3, 2e-5, 64, head_rate=50)}
 # The head that is trained on a frozen backbone.
-_FROZEN, _HIDDEN, _DROPOUT = Schedule(12, 1e-3), 512, 0.3
+FROZEN_SCHEDULE, _HIDDEN, _DROPOUT = Schedule(12, 1e-3), 512, 0.3
 
-__all__ = ["BUILT_IN", "Network", "base_network", "is_pretrained", "new_network", "takes_texts", "text_network"]
+__all__ = [
+    "BUILT_IN",
+    "FROZEN_SCHEDULE",
+    "Network",
+    "base_network",
+    "frozen_head",
+    "is_pretrained",
+    "new_network",
+    "takes_texts",
+    "text_network",
+]
 
 
 def is_pretrained(reference: str) -> bool:
@@ -49,21 +60,48 @@ def new_network(
         raise DeferralError(f"{arch} takes texts, but the data holds images")
     # What tells the user's classes apart may lie at the edge, so nothing is cropped.
     whole = replace(pretrained, spec=pretrained.spec.model_copy(update={"short_side": None}))
-    return _with_head(whole, classes, defer_logit, None if freeze else _FINE_TUNING)
+    return _with_head(whole, classes, defer_logit, freeze)
 
 
-def text_network(arch: str, classes: int, *, defer_logit: bool, freeze: bool) -> Network:
-    if not arch.startswith("hf:") or (pretrained := _load(arch, None)).spec.kind != "text":
+def text_network(
+    arch: str,
+    classes: int,
+    *,
+    defer_logit: bool,
+    freeze: bool,
+    beside: Callable[[TextSpec], tuple[nn.Module, int]] | None = None,
+) -> Network:
+    """Returns a text encoder under a new head, which also reads the layer that `beside` gives, with its width."""
+    if not arch.startswith("hf:") or not isinstance((pretrained := _load(arch, None)).spec, TextSpec):
         raise DeferralError(f"--arch {arch} can't read texts; leave the flag out, or name a text encoder as hf:NAME")
-    return _with_head(pretrained, classes, defer_logit, None if freeze else _TEXT_FINE_TUNING)
+    return _with_head(pretrained, classes, defer_logit, freeze, *(beside(pretrained.spec) if beside else ()))
 
 
-def _with_head(pretrained: Pretrained, classes: int, defer_logit: bool, fine_tuning: Schedule | None) -> Network:
-    """Puts a new head on a pretrained backbone, which is frozen unless it has a schedule for `fine_tuning`."""
-    spec, width = pretrained.spec, pretrained.width()
-    if fine_tuning:
-        return Network(spec, pretrained.backbone, logit_layer(width, classes, defer_logit), fine_tuning)
-    head = nn.Sequential(
+def _with_head(
+    pretrained: Pretrained,
+    classes: int,
+    defer_logit: bool,
+    freeze: bool,
+    beside: nn.Module | None = None,
+    table: int = 0,
+) -> Network:
+    spec, backbone, key = pretrained.spec, pretrained.backbone, None
+    layout = Layout(pretrained.inner, pretrained.width() - pretrained.inner, table)
+    if freeze:
+        head, schedule, key = frozen_head(layout.dense, classes, defer_logit), FROZEN_SCHEDULE, pretrained.key()
+    elif any(isinstance(each, nn.BatchNorm2d) for each in backbone.modules()):
+        head, schedule = logit_layer(layout.dense, classes, defer_logit), _FINE_TUNING
+    else:
+        # A sentence encoder's embedding has a length of 1, from which a plain layer would take long to reach any logit.
+        head = nn.Sequential(
+            nn.BatchNorm1d(layout.dense, affine=False), logit_layer(layout.dense, classes, defer_logit)
+        )
+        schedule = _TRANSFORMER_FINE_TUNING[spec.kind]
+    return Network(spec, backbone, head, schedule, key, beside=beside, layout=layout)
+
+
+def frozen_head(width: int, classes: int, defer_logit: bool) -> nn.Module:
+    return nn.Sequential(
         # The features never move, so the statistics that scale them are a plain average over all that it has seen.
         nn.BatchNorm1d(width, affine=False, momentum=None),
         nn.Linear(width, _HIDDEN),
@@ -71,7 +109,6 @@ def _with_head(pretrained: Pretrained, classes: int, defer_logit: bool, fine_tun
         nn.Dropout(_DROPOUT),
         logit_layer(_HIDDEN, classes, defer_logit),
     )
-    return Network(spec, pretrained.backbone, head, _FROZEN, pretrained.key())
 
 
 def base_network(base: str, image_size: int | None) -> tuple[Network, tuple[str, ...]]:

@@ -1,72 +1,151 @@
-"""The backbone's output for rows of a data set, cached on disk when the backbone is frozen."""
+"""A network's embeddings for rows of a data set. A frozen backbone's are computed once, and kept on disk."""
 
 import hashlib
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import PIL
 import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from model_store.inputs import KINDS
-from training.data import Dataset, encoded_batches
-from training.data.cache import cached_array, temporary_array
-from training.data.encoding import digests, encoding_key
-from training.networks import Network
+from model_store.inputs import KINDS, RowSpec
+from training.data import Dataset, encoded_array, encoded_batches
+from training.data.cache import RowCache
+from training.networks.network import Network, text_spec
 
-_CACHED_BATCH_SIZE = 2048
+_BATCH_ROWS = 2048
+# A smaller network is quick as it is.
+_FEWEST_WEIGHTS_TO_ROUND = 20_000_000
+_PROBE_SECONDS, _MOST_PROBED = 1.0, 512
+_ROUNDING_SPEEDUP = 3
+
+Rows = NDArray[np.integer[Any]]
 
 
+@dataclass(frozen=True)
 class Embeddings:
-    """A data set's embeddings under one network."""
+    """A data set's embeddings under one network.
 
-    def __init__(self, network: Network, dataset: Dataset, device: torch.device) -> None:
-        self._network, self._dataset, self._device = network, dataset, device
+    Unless they must be `exact`, as the exported graph's are, a large backbone runs in bfloat16 where that is quicker.
+    """
 
-    def of(self, rows: NDArray[np.integer]) -> torch.Tensor:
-        frozen = self._network.frozen_key is not None
-        return torch.from_numpy(self.cached[rows] if frozen else np.concatenate(list(self._batches(rows))))
+    network: Network
+    dataset: Dataset
+    device: torch.device
+    exact: bool = True
 
-    def batches(self, rows: NDArray[np.integer]) -> Iterator[torch.Tensor]:
-        """Returns the rows' embeddings a batch at a time."""
-        if self._network.frozen_key is None:
-            return map(torch.from_numpy, self._batches(rows))
-        return (self.of(rows[start : start + _CACHED_BATCH_SIZE]) for start in range(0, len(rows), _CACHED_BATCH_SIZE))
+    def of(self, rows: Rows) -> torch.Tensor:
+        """Returns the rows' embeddings. The indices must ascend."""
+        whole, done = torch.empty(0), 0
+        for batch in self.batches(rows):
+            whole = whole if done else batch.new_empty(len(rows), batch.shape[1])
+            whole[done : done + len(batch)] = batch
+            done += len(batch)
+        return whole
+
+    def batches(self, rows: Rows) -> Iterator[torch.Tensor]:
+        """Yields the rows' embeddings a batch at a time. The indices must ascend."""
+        if self.network.frozen_key is None:
+            yield from (self._with_beside(*each) for each in self._computed(rows))
+        else:
+            self.compute(rows)
+            yield from (self._cached(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS))
+
+    def __getitem__(self, rows: Rows) -> NDArray[np.float32]:
+        """Returns a frozen backbone's embeddings for rows in any order, once they are computed."""
+        return self._cached(rows).numpy()
+
+    def compute(self, rows: Rows) -> None:
+        """Caches a frozen backbone's output for those of the rows that lack it. An interruption loses one batch."""
+        for some, outputs in self._computed(self._missing(rows)):
+            # Much of an input can be worked out from its embedding, and a service's cases may have to be erased.
+            self._cache.add(self._digests[some].tolist(), outputs.numpy(), self.dataset.exported[some])
+
+    def seconds_for(self, rows: Rows, *, exact: bool = False) -> float:
+        """Returns about how long the rows that aren't cached would take."""
+        wanted = self.exactly if exact else self
+        missing = len(wanted._missing(rows) if self.network.frozen_key else rows)
+        return missing and missing * self.seconds_per_row * (_ROUNDING_SPEEDUP if exact and self._rounds else 1)
 
     @cached_property
-    def cached(self) -> NDArray[np.float32]:
-        """Returns every row's embedding, memory-mapped.
+    def exactly(self) -> "Embeddings":
+        return replace(self, exact=True) if self._rounds else self
 
-        The key leaves out labels, expert, split and seed, so that fits share it.
-        """
-        network, count = self._network, len(self._dataset.labels)
-        assert network.frozen_key is not None
-        key = ["features", network.frozen_key, *encoding_key(self._dataset.inputs, network.spec)]
-        if self._dataset.exported.any():  # Much of an input can be worked out from its features.
-            return temporary_array(self._dataset.inputs, key, count, lambda: self._with_cases(key))
-        return cached_array(key, count, lambda: self._batches(np.arange(count)))
+    @cached_property
+    def seconds_per_row(self) -> float:
+        """The backbone's time for a row, on ever larger samples until one takes long enough to judge by."""
+        order, count = np.random.default_rng(0).permutation(len(self.dataset.labels)), 8
+        list(self._computed(order[:1]))  # The first run sets much up.
+        while True:
+            sample, started = np.sort(order[:count]), time.perf_counter()
+            list(self._computed(sample))
+            seconds = time.perf_counter() - started
+            if seconds >= _PROBE_SECONDS or count >= min(len(order), _MOST_PROBED):
+                return seconds / len(sample)
+            count *= 4
 
-    def _with_cases(self, key: list[str]) -> Iterator[NDArray[np.float32]]:
-        """Yields the embeddings of a data set that has exported cases.
+    @cached_property
+    def _rounds(self) -> bool:
+        return not self.exact and gains_from_bfloat16(self.network.backbone, self.device)
 
-        The original rows, which come before the first case and are the same in every refit, are still cached.
-        """
-        inputs, first_case = self._dataset.inputs, int(self._dataset.exported.argmax())
-        if first_case:
-            original = np.arange(first_case)
-            content = hashlib.sha256(b"".join(digests(inputs, self._network.spec, original))).hexdigest()
-            own_key = [content if part == inputs.fingerprint else part for part in key]
-            features = cached_array(own_key, first_case, lambda: self._batches(original))
-            yield from (features[at : at + _CACHED_BATCH_SIZE] for at in range(0, first_case, _CACHED_BATCH_SIZE))
-        yield from self._batches(np.arange(first_case, len(inputs)))
+    @cached_property
+    def _cache(self) -> RowCache:
+        """The cache, whose key leaves out the data set, so that a file which has grown keeps what its rows had."""
+        spec = text_spec(self.network.spec) or self.network.spec
+        assert self.network.frozen_key is not None
+        return RowCache([self.network.frozen_key, spec.model_dump_json(), PIL.__version__, f"rounded={self._rounds}"])
 
-    def _batches(self, rows: NDArray[np.integer]) -> Iterator[NDArray[np.float32]]:
-        backbone, spec = self._network.backbone.eval().to(self._device), self._network.spec
-        with tqdm(total=len(rows), desc="Features", unit="row", disable=None, leave=False) as progress:
-            for batch in encoded_batches(self._dataset.inputs, spec, rows, KINDS[spec.kind].batch_rows):
-                with torch.no_grad():
-                    embeddings = backbone(torch.tensor(batch, device=self._device))
-                yield embeddings.cpu().numpy()
-                progress.update(len(batch))
+    @cached_property
+    def _digests(self) -> NDArray[np.void]:
+        spec, raws = self.network.spec, self.dataset.inputs.raw(range(len(self.dataset.labels)))
+        read = map(spec.text_of, raws) if isinstance(spec, RowSpec) and spec.text else raws
+        contents = (each if isinstance(each, bytes) else repr(each).encode() for each in read)
+        return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:16] for each in contents), "V16")
+
+    @cached_property
+    def _encoded(self) -> NDArray[Any]:
+        return encoded_array(self.dataset, self.network.spec)
+
+    def _missing(self, rows: Rows) -> Rows:
+        return rows[~self._cache.has(self._digests[rows].tolist())]
+
+    def _cached(self, rows: Rows) -> torch.Tensor:
+        return self._with_beside(rows, torch.from_numpy(self._cache.get(self._digests[rows].tolist())))
+
+    @torch.no_grad()
+    def _with_beside(self, rows: Rows, outputs: torch.Tensor) -> torch.Tensor:
+        beside = self.network.beside
+        return torch.cat([outputs, beside(torch.tensor(self._encoded[rows]))], 1) if beside else outputs
+
+    def _computed(self, rows: Rows) -> Iterator[tuple[Rows, torch.Tensor]]:
+        """Yields the rows a batch at a time, with the backbone's output for them."""
+        if not len(rows):
+            return
+        backbone, spec = self.network.backbone.eval().to(self.device), self.network.spec
+        size = KINDS["text" if text_spec(spec) else spec.kind].batch_rows
+        parts = [rows[at : at + size] for at in range(0, len(rows), size)]
+        if spec.kind == "image":  # Encoded, they would fill a disk.
+            batches = encoded_batches(self.dataset.inputs, spec, rows, size)
+        else:
+            batches = (self._encoded[part] for part in parts)
+        with tqdm(total=len(rows), desc="Embedding", unit="row", disable=None, leave=False, delay=2) as progress:
+            for part, batch in zip(parts, batches, strict=True):
+                with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self._rounds):
+                    outputs = backbone(torch.tensor(batch, device=self.device))
+                yield part, outputs.float().cpu()
+                progress.update(len(part))
         backbone.cpu()
+
+
+def gains_from_bfloat16(model: torch.nn.Module, device: torch.device) -> bool:
+    """Returns whether the model is large, and the device has the instructions without which bfloat16 is slower."""
+    if sum(each.numel() for each in model.parameters()) < _FEWEST_WEIGHTS_TO_ROUND:
+        return False
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from model_store.inputs import ScoreSpec
-from training.networks.network import FirstColumns, Network
+from training.networks.network import Columns, Network
 from training.networks.onnx_base.reading import ScoreFormat
 from training.networks.tabular import TableFeatures
 
@@ -30,6 +30,6 @@ class _LoggedScoreReader(nn.Module):
 
 def score_network(spec: ScoreSpec, sample: NDArray[np.float32], classes: int) -> Network:
     """Returns the network for a log of scores. `sample` is encoded rows, from which the features take their scale."""
-    features = TableFeatures(spec.others, sample[:, len(spec.scored) :]) if spec.others.features else None
+    features = TableFeatures(spec.others, sample[:, len(spec.scored) :]) if spec.others.fields else None
     form = ScoreFormat(classes, len(spec.scored), probabilities=spec.reading == "probabilities")
-    return Network(spec, _LoggedScoreReader(form, features).eval(), FirstColumns(classes), None)
+    return Network(spec, _LoggedScoreReader(form, features).eval(), Columns(slice(classes)), None)

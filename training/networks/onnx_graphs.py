@@ -70,6 +70,15 @@ def prefixed(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
     return copy
 
 
+def followed_by_input(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Returns a copy whose one output, [N, width], goes on with the columns of its input, as float32."""
+    model, add = deepcopy(model), GraphBuilder("followed")
+    joined = add("Concat", model.graph.output.pop().name, add("Cast", INPUT, to=onnx.TensorProto.FLOAT), axis=1)
+    model.graph.node.extend(add.nodes)
+    model.graph.output.append(helper.make_tensor_value_info(joined, onnx.TensorProto.FLOAT, ["batch", None]))
+    return model
+
+
 def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
     """Feeds the one output of `first` to `second`. Each calls its input INPUT."""
     version = max(opset_of(first) or OPSET, opset_of(second) or OPSET)

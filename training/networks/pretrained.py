@@ -14,6 +14,8 @@ from model_store.inputs import ImageSpec, TextSpec
 from model_store.runtime.text_batches import length_groups
 from model_store.spelling import fold, tidy
 
+_TRAINING_GROUPS = 3
+
 
 @dataclass(frozen=True)
 class Pretrained:
@@ -25,6 +27,7 @@ class Pretrained:
     classifier: nn.Linear | None  # None unless this one layer gives the published logits.
     classes: tuple[str, ...]
     variant: str = ""  # What else shapes the embedding, where one set of weights can give several.
+    inner: int = 0  # How many of the embedding's first numbers come before the published one, as a Layout has them.
 
     def width(self) -> int:
         try:
@@ -53,9 +56,12 @@ class TextBackbone(nn.Module):
         self.trimmed = _Trimmed(encoder, padding_id)
 
     def forward(self, texts: Tensor) -> Tensor:
-        if self.training:
+        if self.training and texts.is_cuda:
             return self._to_longest(texts)
-        groups = list(length_groups(texts.cpu().numpy()))
+        if self.training:  # A batch has too few texts of any one length, so those of like lengths go together.
+            groups = np.array_split(texts[:, 0].abs().argsort(stable=True).numpy(), min(_TRAINING_GROUPS, len(texts)))
+        else:
+            groups = list(length_groups(texts.cpu().numpy()))
         return torch.cat([self._to_longest(texts[rows]) for rows in groups])[np.concatenate(groups).argsort()]
 
     def _to_longest(self, texts: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import RowSpec
-from training.networks.network import FirstColumns, Network, Schedule, Standardiser, logit_layer
+from training.networks.network import Columns, Network, Schedule, SideBySide, Standardiser, logit_layer
 
 _MISSING = -2  # Beside a category's index, and -1 for an unseen one.
 _MOST_ONE_HOT = 32
@@ -162,15 +162,6 @@ class TableFeatures(nn.Module):
         return torch.cat([part(rows) for part in self.parts], 1)
 
 
-class _SideBySide(nn.Module):
-    def __init__(self, left: nn.Module, right: nn.Module) -> None:
-        super().__init__()
-        self.left, self.right = left, right
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return torch.cat([self.left(rows), self.right(rows)], 1)
-
-
 def row_network(arch: str, spec: RowSpec, sample: NDArray[np.float32], classes: int, *, defer_logit: bool) -> Network:
     columns, features = _RowEncoder(spec, sample, ramps=arch == "mlp"), TableFeatures(spec, sample)
     width = columns(torch.tensor(sample[:1])).shape[1]
@@ -195,15 +186,15 @@ def with_table_features(network: Network) -> Network:
     if network.table_features is None:
         return network
     width = network.backbone.eval()(torch.zeros(2, *network.spec.shape)).shape[1]
-    backbone = _SideBySide(network.backbone, network.table_features)
-    head = nn.Sequential(FirstColumns(width), network.head)
+    backbone = SideBySide(network.backbone, network.table_features)
+    head = nn.Sequential(Columns(slice(width)), network.head)
     return replace(network, backbone=backbone, head=head, table_features=None, table_features_start=width)
 
 
 def _kinds(spec: RowSpec) -> tuple[dict[int, int], list[int]]:
     """Returns how many categories each categorical column has, and the numeric columns."""
-    sizes = {n: len(each.categories) for n, each in enumerate(spec.features) if each.categories is not None}
-    return sizes, [column for column in range(len(spec.features)) if column not in sizes]
+    sizes = {n: len(each.categories) for n, each in enumerate(spec.fields) if each.categories is not None}
+    return sizes, [column for column in range(len(spec.fields)) if column not in sizes]
 
 
 def _commonest(column: NDArray[np.float32]) -> list[int]:

@@ -8,7 +8,7 @@ from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
 from model_store.inputs import ImageSpec
-from training.networks.network import Pixels, failing_as
+from training.networks.network import LoadError, Pixels, failing_as
 from training.networks.pretrained import Pretrained, unique_names
 
 
@@ -48,7 +48,7 @@ def imagenet_names(subset: str = "imagenet-1k") -> list[str]:
 
 
 def _create(name: str, **options: Any) -> Any:
-    with failing_as(f"can't load timm:{name}"):
+    with failing_as(f"can't load timm:{name}", kind=LoadError):
         return timm.create_model(name, pretrained=True, **options).eval()
 
 

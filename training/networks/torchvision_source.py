@@ -5,7 +5,7 @@ from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec
-from training.networks.network import Pixels, failing_as
+from training.networks.network import LoadError, Pixels, failing_as
 from training.networks.pretrained import Pretrained, unique_names
 from training.networks.timm_source import imagenet_names
 
@@ -15,7 +15,7 @@ def load(name: str, image_size: int | None) -> Pretrained:
     if name not in known:
         raise DeferralError(f"torchvision has no classifier {name!r}; it has {', '.join(known)}")
     weights = torchvision.models.get_model_weights(name).DEFAULT
-    with failing_as(f"can't load the weights of torchvision:{name} from {weights.url}"):
+    with failing_as(f"can't load the weights of torchvision:{name} from {weights.url}", kind=LoadError):
         model = torchvision.models.get_model(name, weights=weights)
     model.aux_logits = False  # Inception would return a second output while it trains.
     model.AuxLogits = None  # And would still compute it, which fails on small images.

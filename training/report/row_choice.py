@@ -87,12 +87,13 @@ def prepare(
     dataset, on_experts = with_experts_of(answered, bundle.manifest.experts, options)
     notices += on_experts
     rule = without_silent_experts(rule or bundle_rule(bundle), dataset)
-    chosen_on, judged_on = (score(bundle, dataset, rows, device, rule) for rows in (validation, test))
-    tuning = (
-        chosen_on.where(np.isin(validation, tuning_rows(dataset, validation, options.seed))) if own_data else chosen_on
-    )
     if own_data and (kept := out_of_fold(bundle, dataset, dataset.untested_truth())):
         chosen_on = tuning = scored(dataset, *kept, rule)
+    else:
+        chosen_on = score(bundle, dataset, validation, device, rule)
+        tuned_on = tuning_rows(dataset, validation, options.seed) if own_data else validation
+        tuning = chosen_on.where(np.isin(validation, tuned_on))
+    judged_on = score(bundle, dataset, test, device, rule)
     log = whole_log(dataset)
     rows = (chosen_on, tuning, judged_on, score(bundle, *log, device, rule) if log else None)
     return Trial(

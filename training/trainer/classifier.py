@@ -5,8 +5,9 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,13 +24,9 @@ from training.input_kinds import TRAINING_KINDS
 from training.losses import Loss
 from training.networks import Network
 from training.networks.embeddings import Embeddings
-from training.networks.network import Schedule
 from training.trainer.checkpoint import Checkpoint
 from training.trainer.loop import EarlyStopping, Examples, TrainingRun
-from training.trainer.recipes import PRESETS, Recipe, TrainerOptions
-
-# On little data, a network's usual epochs are too few steps to learn anything.
-_FEWEST_STEPS = 300
+from training.trainer.recipes import TrainerOptions, recipe_for
 
 
 @dataclass(frozen=True)
@@ -58,18 +55,21 @@ class Trainer:
     device: torch.device
     notify: Callable[[str], None]
     identity: Mapping[str, JsonValue]  # The settings that a checkpoint must have been made with.
+    check_time: Callable[[], None] = lambda: None  # Called at each step, and raises to end the run.
 
     def train(self, network: Network, dataset: Dataset, embeddings: Embeddings, rows: NDArray[np.integer]) -> None:
         if network.schedule is None:
             return
         options, objective = self.options, self.objective
-        recipe = _recipe(options, network.schedule, len(rows))
+        recipe = recipe_for(options, network.schedule, len(rows))
         if recipe.augment and (network.frozen_key or not TRAINING_KINDS[network.spec.kind].augments):
             raise DeferralError("augmentation changes images on their way into a network that learns; add --no-augment")
+        inputs: Embeddings | NDArray[Any]
         if network.frozen_key:
-            model, inputs = network.head, np.asarray(embeddings.cached)
+            embeddings.compute(np.union1d(rows, dataset.rows("validation")) if options.patience else rows)
+            model, inputs = network.head, embeddings
         else:
-            model, inputs = nn.Sequential(network.backbone, network.head), encoded_array(dataset, network.spec)
+            model, inputs = nn.Sequential(network.body, network.head), encoded_array(dataset, network.spec)
         expert_right = with_gaps_estimated(dataset.labels, dataset.expert_right, rows, len(dataset.classes))
 
         def examples(of: NDArray[np.integer]) -> Examples:
@@ -86,20 +86,13 @@ class Trainer:
             checkpoint = Checkpoint(options.checkpoint, self._run_key(dataset)) if options.checkpoint else None
             loss = partial(objective.loss, c=objective.train_c0)
             train = examples(rows)
-            TrainingRun(model, train, loss, recipe, self.seed, self.device, stopping, checkpoint, self.notify).train()
+            run = TrainingRun(
+                model, train, loss, recipe, self.seed, self.device, stopping, checkpoint, self.notify, head=network.head
+            )
+            run.train(self.check_time)
 
     def _run_key(self, dataset: Dataset) -> str:
         return hashlib.sha256(json.dumps([self.identity, dataset.fingerprint], sort_keys=True).encode()).hexdigest()
-
-
-def _recipe(options: TrainerOptions, schedule: Schedule, rows: int) -> Recipe:
-    if options.preset:
-        recipe = PRESETS[options.preset]
-    else:
-        enough = math.ceil(_FEWEST_STEPS / math.ceil(rows / (options.batch_size or schedule.batch_size)))
-        recipe = Recipe(max(schedule.epochs, enough), schedule.learning_rate, schedule.batch_size)
-    given = options.model_dump(include={"epochs", "learning_rate", "batch_size", "augment"}, exclude_none=True)
-    return replace(recipe, **given)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from model_store.errors import DeferralError
+from training.networks.embeddings import Embeddings, gains_from_bfloat16
 from training.trainer.checkpoint import Checkpoint
 from training.trainer.device import is_first_process, mean_over_processes, process_count, process_group, process_rank
 from training.trainer.recipes import Recipe
@@ -21,7 +22,7 @@ from training.trainer.recipes import Recipe
 
 @dataclass(frozen=True)
 class Examples:
-    inputs: NDArray[Any]  # Of the whole data set, and memory-mapped, so only a batch is ever copied.
+    inputs: NDArray[Any] | Embeddings  # Of the whole data set, and on disk, so only a batch is ever copied.
     rows: NDArray[np.integer]
     labels: NDArray[np.integer]  # Of `rows`, as is `expert_right`.
     expert_right: NDArray[np.float32]
@@ -62,21 +63,23 @@ class TrainingRun:
     stopping: EarlyStopping | None = None
     checkpoint: Checkpoint | None = None
     notify: Callable[[str], None] = print
-    # None means on CUDA alone: most CPUs are slower in half precision.
-    half_precision: torch.dtype | None = None
+    half_precision: torch.dtype | None = None  # None means wherever that is quicker.
+    head: nn.Module | None = None  # The part of the model that learns at the recipe's `head_rate`.
 
     def __post_init__(self) -> None:
         self.model.to(self.device)
         if self.device.type == "cuda" and self.half_precision is None:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             self.half_precision = torch.bfloat16 if native else torch.float16
-        self._optimizer = self.recipe.new_optimizer(self.model)
+        elif self.half_precision is None and gains_from_bfloat16(self.model, self.device):
+            self.half_precision = torch.bfloat16
+        self._optimizer = self.recipe.new_optimizer(self.model, self.head)
         self._scaler = torch.GradScaler(self.device.type, enabled=self.half_precision == torch.float16)
         # No process may get a single row, from which batch norm can't learn.
         rows = len(self.examples.rows)
         self._batches = max(1, min(math.ceil(rows / self.recipe.batch_size), rows // (2 * process_count())))
 
-    def train(self) -> None:
+    def train(self, on_step: Callable[[], None] = lambda: None) -> None:
         """Trains the model, and leaves it on the CPU in eval mode."""
         done = self._resume()
         steps = {"initial": done * self._batches, "total": self.recipe.epochs * self._batches}
@@ -84,7 +87,7 @@ class TrainingRun:
         with process_group(self.device), bar:
             shared = self._distributed() if process_count() > 1 else self.model
             while done < self.recipe.epochs and not (self.stopping and self.stopping.exhausted(done)):
-                loss = self._epoch(shared, done, bar.update)
+                loss = self._epoch(shared, done, [bar.update, on_step])
                 done += 1
                 if not math.isfinite(loss):
                     raise DeferralError(f"training diverged in epoch {done}; try a lower --learning-rate")
@@ -109,7 +112,7 @@ class TrainingRun:
             each.requires_grad_(gradient is not None)
         return DistributedDataParallel(self.model)
 
-    def _epoch(self, model: nn.Module, epoch: int, on_step: Callable[[], object]) -> float:
+    def _epoch(self, model: nn.Module, epoch: int, on_step: list[Callable[[], object]]) -> float:
         # Every random draw follows from the seed and the epoch, so a resumed run equals one that never stopped.
         random = np.random.default_rng([self.seed, epoch])
         order = random.permutation(len(self.examples.rows))
@@ -118,9 +121,10 @@ class TrainingRun:
         total = torch.zeros((), device=self.device)
         for step, batch in enumerate(np.array_split(order, self._batches), epoch * self._batches):
             for group in self._optimizer.param_groups:
-                group["lr"] = self.recipe.rate_at(step, self.recipe.epochs * self._batches)
+                group["lr"] = group["scale"] * self.recipe.rate_at(step, self.recipe.epochs * self._batches)
             total += self._step(model, batch)
-            on_step()
+            for each in on_step:
+                each()
         return mean_over_processes(total / self._batches)
 
     def _step(self, model: nn.Module, batch: NDArray[np.integer]) -> Tensor:

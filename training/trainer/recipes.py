@@ -10,6 +10,10 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt
 from torch import nn
 
 from model_store.flags import flag
+from training.networks.network import Schedule
+
+# On little data, a network's usual epochs are too few steps to learn anything.
+_FEWEST_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,18 @@ class Recipe:
     # Normalises the logits of a one-vs-all loss while it trains.
     ova_batch_norm: bool = False
     arch: str | None = None
+    head_rate: float = 1
 
-    def new_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+    def new_optimizer(self, model: nn.Module, head: nn.Module | None = None) -> torch.optim.Optimizer:
+        """Returns an optimiser whose groups of weights each have a `scale` for the learning rate."""
+        in_head = set(head.parameters()) if head else set()
+        groups = [
+            {"params": [each for each in model.parameters() if (each in in_head) == is_head], "scale": scale}
+            for is_head, scale in ((False, 1), (True, self.head_rate))
+        ]
         if self.optimizer == "sgd":
-            return torch.optim.SGD(model.parameters(), self.learning_rate, momentum=0.9, weight_decay=self.weight_decay)
-        return torch.optim.AdamW(model.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=True)
+            return torch.optim.SGD(groups, self.learning_rate, momentum=0.9, weight_decay=self.weight_decay)
+        return torch.optim.AdamW(groups, self.learning_rate, weight_decay=self.weight_decay, fused=True)
 
     def rate_at(self, step: int, steps: int) -> float:
         rise = min(1, (step + 1) / (self.warm_up * steps)) if self.warm_up else 1
@@ -80,3 +91,14 @@ class TrainerOptions(BaseModel):
     checkpoint: Path | None = flag(
         None, "save the run here after each epoch, and resume from it if it exists", "FILE", exclude=True
     )
+
+
+def recipe_for(options: TrainerOptions, schedule: Schedule, rows: int) -> Recipe:
+    """Returns the preset or a network's own schedule, with the user's overrides."""
+    if options.preset:
+        recipe = PRESETS[options.preset]
+    else:
+        enough = math.ceil(_FEWEST_STEPS / math.ceil(rows / (options.batch_size or schedule.batch_size)))
+        recipe = Recipe(**schedule._replace(epochs=max(schedule.epochs, enough))._asdict())
+    given = options.model_dump(include={"epochs", "learning_rate", "batch_size", "augment"}, exclude_none=True)
+    return replace(recipe, **given)

@@ -80,7 +80,7 @@ def _alike(found: Tensor, wanted: Tensor) -> bool:
 
 
 def _output(ours: Pretrained, embeddings: Tensor) -> Tensor:
-    output: Tensor = ours.classifier(embeddings) if ours.classifier else embeddings
+    output: Tensor = ours.classifier(embeddings) if ours.classifier else embeddings[:, ours.inner :]
     return output[0]
 
 

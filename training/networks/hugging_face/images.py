@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 import transformers
 from PIL import Image
 from torch import Tensor, nn
@@ -19,6 +20,8 @@ _SMALLEST_STRETCHED = 384
 
 
 class _ImageEmbedding(nn.Module):
+    """A network's own embedding, which in a vision transformer follows the mean of its patches."""
+
     def __init__(self, model: LoadedModel) -> None:
         super().__init__()
         self.network, self.has_pooler, self.classifies = model.network, model.has_pooler, model.last_layer is not None
@@ -26,13 +29,19 @@ class _ImageEmbedding(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         output = self.network(pixel_values=pixels)
         if self.classifies:
-            embedding: Tensor = output.logits
-        elif self.has_pooler and output.get("pooler_output") is not None:
-            embedding = output.pooler_output
+            logits: Tensor = output.logits
+            return logits.flatten(1)
+        tokens = output.last_hidden_state
+        if self.has_pooler and output.get("pooler_output") is not None:
+            embedding = output.pooler_output.flatten(1)
         else:
-            tokens = output.last_hidden_state
             embedding = tokens[:, 0] if tokens.ndim == 3 else tokens.mean((2, 3))
-        return embedding.flatten(1)
+        return torch.cat([tokens[:, 1:].mean(1), embedding], 1) if tokens.ndim == 3 else embedding
+
+    @torch.no_grad()
+    def inner_width(self, pixels: Tensor) -> int:
+        tokens = None if self.classifies else self.network(pixel_values=pixels).last_hidden_state
+        return tokens.shape[2] if tokens is not None and tokens.ndim == 3 else 0
 
 
 class _ToBgr(nn.Module):
@@ -50,9 +59,13 @@ def image_model(repository: Repository, model: LoadedModel, image_size: int | No
         height=height, width=width, short_side=short_side, interpolation="bilinear" if bilinear else "bicubic"
     )
     pixels, network = _pixels(repository, processor, spec), _ImageEmbedding(model)
-    variant = f"{'classifier' if network.classifies else 'encoder'}{' bgr' * isinstance(pixels, nn.Sequential)}"
+    variant = (
+        f"{'classifier' if network.classifies else 'patches and encoder'}{' bgr' * isinstance(pixels, nn.Sequential)}"
+    )
     backbone = nn.Sequential(pixels, network).eval()
-    ours = Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, variant)
+    with repository.reading():
+        inner = network.inner_width(torch.zeros(1, 3, height, width))
+    ours = Pretrained(repository.reference, spec, backbone, model.last_layer, model.classes, variant, inner)
     pipeline = repository.pipeline("image-classification", image_processor=processor) if network.classifies else None
     compare_images(ours, pixels, network, processor, pipeline)
     if not image_size:

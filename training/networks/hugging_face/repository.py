@@ -12,6 +12,7 @@ from torch import nn
 from transformers.utils.hub import cached_file
 
 from model_store.errors import DeferralError
+from training.networks.network import LoadError
 from training.networks.pretrained import unique_names
 
 _WEIGHTS = {"dtype": torch.float32, "weights_only": True}
@@ -118,4 +119,4 @@ class Repository:
             cause = " ".join(str(error).split())
             if "trust_remote_code" in cause:
                 cause = "it needs code of its own, and Deferral never runs a repository's code"
-            raise DeferralError(f"can't load {self.reference}: {cause}") from error
+            raise LoadError(f"can't load {self.reference}: {cause}") from error

@@ -17,6 +17,7 @@ from training.networks.pretrained import Pretrained, TextBackbone
 
 # Attention's time and memory grow with the square of this.
 _MOST_TOKENS = 512
+_INNER_DEPTH = 2 / 3  # Of the layers.
 # They were trained with a prefix, which only their model cards mention.
 _E5 = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
 
@@ -37,19 +38,22 @@ class _Pooling(NamedTuple):
 
 
 class _Pooled(nn.Module):
+    """The mean of an inner layer's tokens, and then the embedding that the model is published with."""
+
     def __init__(self, network: Any, pooling: _Pooling) -> None:
         super().__init__()
         self.network, self.pooling = network, pooling
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        tokens, pooling = self.network(input_ids=ids, attention_mask=mask).last_hidden_state, self.pooling
+        output, pooling = self.network(input_ids=ids, attention_mask=mask, output_hidden_states=True), self.pooling
+        tokens, inner = output.last_hidden_state, output.hidden_states[int(_INNER_DEPTH * len(output.hidden_states))]
         if pooling.skipped:
             # The last token always counts, so that a row which only fills up a batch gives no NaN.
             first = (mask.sum(1, keepdim=True) - 1).clamp(max=pooling.skipped)
             mask = mask * (torch.arange(mask.shape[1], device=mask.device) >= first)
         embedding = _POOLINGS[pooling.mode](tokens, mask[:, :, None].float())
         embedding = nn.functional.normalize(embedding) if pooling.normalises else embedding
-        return embedding[:, : pooling.width] if pooling.width else embedding
+        return torch.cat([_POOLINGS["mean"](inner, mask[:, :, None].float()), embedding[:, : pooling.width]], 1)
 
 
 class _BeforeLastLayer(nn.Module):
@@ -130,7 +134,9 @@ def _sentence_encoder(repository: Repository, model: LoadedModel, published: Any
 def _encoder(repository: Repository, model: LoadedModel, spec: TextSpec, pooling: _Pooling) -> Pretrained:
     backbone = TextBackbone(_Pooled(model.network, pooling), model.network.config.pad_token_id).eval()
     # The weights alone don't say how they are pooled.
-    return Pretrained(repository.reference, spec, backbone, None, (), repr(pooling))
+    return Pretrained(
+        repository.reference, spec, backbone, None, (), f"inner, {pooling}", model.network.config.hidden_size
+    )
 
 
 def _spec(model: LoadedModel, tokenizer: Any, limit: int, side: Any, prefix: str = "") -> TextSpec:

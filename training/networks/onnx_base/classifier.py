@@ -19,7 +19,7 @@ from model_store.runtime import INPUT
 from model_store.runtime.text_batches import by_length
 from model_store.spelling import fold, quoted, tidy
 from training.data import Dataset
-from training.networks.network import FirstColumns, Network
+from training.networks.network import Columns, Network
 from training.networks.onnx_base.columns import ColumnFeed
 from training.networks.onnx_base.file import OnnxFile, cpu_session, running
 from training.networks.onnx_base.images import ImageFeed
@@ -90,7 +90,7 @@ class OnnxClassifier:
         with running(file.path):
             backbone = OnnxBackbone(graph, ScoreReader(form, file.has_label))
         outputs = np.concatenate([backbone.outputs(batch) for batch in original.batches()])
-        head = FirstColumns(len(self.classes))
+        head = Columns(slice(len(self.classes)))
         # This is all the check that a lower precision gets, since that may change labels, within its own limit.
         labels = head(backbone.reading(torch.from_numpy(outputs))).argmax(1).numpy()
         original.check(labels, form, self.classes)

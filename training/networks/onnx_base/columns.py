@@ -57,7 +57,7 @@ class ColumnFeed:
                     " order with --base-features"
                 )
             for feature in features:
-                if feature.categories is not None:
+                if not feature.is_numeric:
                     raise DeferralError(
                         f"{path} takes numbers, and the column {feature.name!r} holds text; code it as the classifier"
                         " expects, or --ignore it"

@@ -1,0 +1,96 @@
+"""The stage that takes the place of training under --head: it builds the features, and fits and blends the heads."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from model_store.errors import DeferralError
+from model_store.inputs import InputSpec, RowSpec, TextSpec
+from training.config import FitConfig
+from training.data import Dataset
+from training.data.splits import assign_folds
+from training.fitting.cross_fitting import row_folds, tuned_on_harder_rows
+from training.fitting.gain_stage import EmbeddedRows
+from training.heads import HEADS, Task
+from training.heads.blend import Fold, fit_blend
+from training.input_kinds.kind import scaling_sample
+from training.networks import Network
+from training.networks.features import features_for_heads, own_tokenizer
+from training.networks.network import text_spec
+
+_MOST_TOKENIZER_ROWS = 20_000
+_WEIGHT_FOLDS = 5
+_WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
+
+
+def network_for_heads(config: FitConfig, dataset: Dataset, encoder: Network | None) -> Network:
+    """Returns the network whose embedding the config's heads read, once it is seen to have what each needs."""
+    spec, rows = encoder.spec if encoder else _without_encoder(config, dataset), dataset.rows("train")
+    has_fields = isinstance(spec, RowSpec) and spec.fields
+    sample = scaling_sample(dataset.inputs.default_spec(), dataset, rows, config.seed) if has_fields else None
+    network = features_for_heads(spec, encoder, sample)
+    assert network.layout is not None
+    for name in config.head:
+        if not HEADS[name].can_read(network.layout):
+            raise DeferralError(f"--head {name} needs {HEADS[name].needs}")
+    return network
+
+
+def blended(
+    config: FitConfig,
+    network: Network,
+    rows: EmbeddedRows,
+    trained_on: NDArray[np.intp],
+    notify: Callable[[str], None],
+    check_time: Callable[[], None],
+) -> tuple[Network, EmbeddedRows]:
+    """Returns the network with its heads, and the rows with logits from heads and weights that didn't learn them."""
+    dataset, used = rows.dataset, np.union1d(trained_on, rows.unseen)
+    if not len(rows.unseen):
+        raise DeferralError("--head chooses its settings on validation rows, and the data has none")
+    if config.cross_fitted:
+        fold_of = row_folds(dataset, used, config.folds or 1, config.seed)
+        folds = [Fold(np.flatnonzero(fold_of != each), np.flatnonzero(fold_of == each)) for each in np.unique(fold_of)]
+    else:
+        folds = [Fold(used.searchsorted(np.setdiff1d(trained_on, rows.unseen)), used.searchsorted(rows.unseen))]
+    held_out = used[np.concatenate([fold.held_out for fold in folds])]
+    assert network.layout is not None
+    names = _class_embeddings(network, dataset.classes) if "names" in config.head else None
+    task = Task(network.spec, network.layout, len(dataset.classes), config.seed, rows.embeddings.device, names)
+    blend, logits = fit_blend(
+        [HEADS[name] for name in config.head],
+        replace(task, check_time=check_time),
+        rows.embeddings.of(used),
+        torch.from_numpy(dataset.labels[used]),
+        used.searchsorted(trained_on),
+        folds,
+        assign_folds(dataset.drawn_groups[held_out], dataset.labels[held_out], _WEIGHT_FOLDS, config.seed),
+    )
+    order = held_out.argsort()
+    rows = replace(rows, out_of_fold=logits[order[np.isin(held_out[order], rows.unseen)]])
+    if config.cross_fitted:
+        rows = tuned_on_harder_rows(rows, used[fold_of == config.folds], notify)
+    return replace(network, head=blend), rows
+
+
+def _without_encoder(config: FitConfig, dataset: Dataset) -> InputSpec:
+    """Returns the data's own spec, with a tokenizer that is learnt from any texts in its train rows."""
+    spec = dataset.inputs.default_spec()
+    rows = np.sort(np.random.default_rng(config.seed).permutation(dataset.rows("train"))[:_MOST_TOKENIZER_ROWS])
+    if isinstance(spec, RowSpec) and spec.has_text:
+        return spec.with_text(own_tokenizer(map(spec.text_of, dataset.inputs.raw(rows))))
+    return own_tokenizer(dataset.inputs.raw(rows)) if isinstance(spec, TextSpec) else spec
+
+
+@torch.no_grad()
+def _class_embeddings(network: Network, classes: Sequence[str]) -> torch.Tensor:
+    spec = text_spec(network.spec)
+    assert spec is not None
+    assert network.layout is not None
+    encoded = np.stack([spec.encode(_WORD_BREAK.sub(" ", name).strip() or name) for name in classes])
+    embeddings: torch.Tensor = network.backbone.eval()(torch.from_numpy(encoded))
+    return embeddings[:, network.layout.columns("published")]

@@ -1,0 +1,115 @@
+"""The short list for each kind of input. A candidate is only some flags of `deferral fit`."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from model_store.flags import flag_name
+from model_store.inputs import RowSpec
+from training.config import FitConfig
+from training.data import NOT_ASKED, Dataset
+from training.input_kinds import TRAINING_KINDS
+
+# After each kind's default. Of these two for English, the first is the better at sentiment and the second at topics.
+LARGER_FOR_TEXTS = ("hf:intfloat/e5-base-v2", "hf:sentence-transformers/all-mpnet-base-v2")
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+LARGER_FOR_IMAGES = "hf:facebook/dinov2-base"
+_SMALL_SIDE = 112
+_TEXTS_SAMPLED = 500
+_FOREIGN_SHARE = 0.2
+# A network that is fine-tuned can be judged only on the validation rows, and then so must all the others be.
+_FEWEST_TO_JUDGE_FINE_TUNING = 500
+
+
+class Candidate(NamedTuple):
+    name: str
+    flags: Mapping[str, Any]
+    required: bool = False  # Whether it is fitted whatever the time.
+
+    def config(self, given: FitConfig) -> FitConfig:
+        own = {name: getattr(given, name) for name in given.model_fields_set - {"time_limit", "max_latency_ms"}}
+        return type(given)(**own | dict(self.flags))
+
+    def with_flags(self, **flags: Any) -> "Candidate":
+        return self._replace(flags={**self.flags, **flags})
+
+    @property
+    def command_line(self) -> str:
+        words = []
+        for name, value in self.flags.items():
+            values = () if value is True else value if isinstance(value, list | tuple) else [value]
+            words += [flag_name(name), *map(str, values)]
+        return shlex.join(words)
+
+
+def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
+    """Returns the candidates in the order in which they are worth their time. The first is the one to fall back on."""
+    spec = dataset.inputs.default_spec()
+    if spec.kind == "image":
+        found = _for_images(config)
+    elif isinstance(spec, RowSpec) and not spec.has_text:
+        found = _for_tables()
+    else:
+        found = _for_texts(dataset, with_fields=isinstance(spec, RowSpec) and bool(spec.fields))
+    if (dataset.answers != NOT_ASKED).any():
+        arch = found[0].flags.get("arch")
+        flags = {"arch": arch or "mlp"} | ({"freeze": True} if arch else {}) | {"loss": "asm_plus"}
+        # The loss has no room for a consultation that costs as much as a mistake, as it may under --costs.
+        flags |= {"train_c0": 0} if config.c0 >= 1 else {}
+        found.insert(1, Candidate(f"{_short(arch) if arch else 'network'}, asm_plus", flags, required=True))
+    return found
+
+
+def fine_tuning(config: FitConfig, dataset: Dataset, best: Candidate, *, on_gpu: bool) -> list[Candidate]:
+    """Returns the candidate that fine-tunes the best frozen encoder, or none where it couldn't pay."""
+    arch, too_slow = best.flags.get("arch", ""), dataset.inputs.kind == "image" and not on_gpu
+    if not arch.startswith("hf:") or config.freeze or config.cross_fitted or too_slow:
+        return []
+    if len(dataset.rows("validation")) < _FEWEST_TO_JUDGE_FINE_TUNING:
+        return []
+    size = {name: value for name, value in best.flags.items() if name == "image_size"}
+    return [Candidate(f"{_short(arch)}, fine-tuned", {"arch": arch, **size, "loss": "plain"})]
+
+
+def _for_tables() -> list[Candidate]:
+    return [
+        Candidate("linear", {"head": ("linear",)}, required=True),
+        Candidate("blend", {"head": ("linear", "kernel", "network")}),
+    ]
+
+
+def _for_images(config: FitConfig) -> list[Candidate]:
+    small, heads = TRAINING_KINDS["image"].default_arch, ("linear", "kernel")
+    usual = _blend(small, heads)._replace(required=True)
+    quick = Candidate(f"{_short(small)} at {_SMALL_SIDE} px", {**usual.flags, "image_size": _SMALL_SIDE})
+    return [usual, _blend(LARGER_FOR_IMAGES, heads), *([] if config.image_size else [quick])]
+
+
+def _for_texts(dataset: Dataset, *, with_fields: bool) -> list[Candidate]:
+    heads = ("linear", "kernel", "ngrams", "names", *(("network",) if with_fields else ()))
+    alone = ("ngrams", "linear", "network") if with_fields else ("ngrams",)
+    larger = [MULTILINGUAL] * _seems_foreign(dataset) + list(LARGER_FOR_TEXTS)
+    return [
+        _blend(TRAINING_KINDS["text"].default_arch, heads)._replace(required=True),
+        Candidate("n-grams, no encoder", {"head": alone}, required=True),
+        *(_blend(arch, heads) for arch in larger),
+    ]
+
+
+def _blend(arch: str, heads: tuple[str, ...]) -> Candidate:
+    return Candidate(f"{_short(arch)}, blend", {"arch": arch, "head": heads})
+
+
+def _short(arch: str) -> str:
+    return arch.rpartition("/")[2]
+
+
+def _seems_foreign(dataset: Dataset) -> bool:
+    """Returns whether many texts have a letter that English lacks."""
+    rows = np.sort(np.random.default_rng(0).permutation(dataset.rows("train"))[:_TEXTS_SAMPLED])
+    spec, raws = dataset.inputs.default_spec(), dataset.inputs.raw(rows)
+    texts = map(spec.text_of, raws) if isinstance(spec, RowSpec) else raws
+    foreign = sum(any(each.isalpha() and not each.isascii() for each in text) for text in texts)
+    return foreign > _FOREIGN_SHARE * len(rows)

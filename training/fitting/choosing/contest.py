@@ -1,0 +1,185 @@
+"""Fits the candidates in turn, as far as the time limit allows, and keeps the winner."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from model_store.errors import DeferralError
+from model_store.manifest import FittedExpert
+from training.config import FitConfig
+from training.data import Dataset
+from training.evaluation.scoring import Scored
+from training.fitting.choosing import judging
+from training.fitting.choosing.candidates import Candidate, fine_tuning, short_list
+from training.fitting.choosing.record import CandidateComparison, CandidateFigures, comparison_key, learning_rows
+from training.fitting.fitted_model import FittedModel
+from training.fitting.stages import Plan, fit_planned, planned
+from training.trainer.recipes import recipe_for
+
+# The first candidate's share of the time for embedding. Fewer rows harm it less than a weaker encoder would.
+_FIRST_SHARE = 0.6
+_FEWEST_SAMPLED = 1_000
+# A step of training takes about this many times as long as embedding its rows.
+_TRAINING_COST = 4
+_WORTH_SAYING_SECONDS = 10
+
+
+class _Entrant(NamedTuple):
+    candidate: Candidate
+    fitted: FittedModel
+    tuning: Scored
+    latency_ms: float
+    messages: list[str]  # Only the winner's are shown.
+
+
+class _LeftOutError(DeferralError):
+    pass
+
+
+@dataclass
+class Contest:
+    """One comparison of candidates, on data that has been read."""
+
+    config: FitConfig
+    dataset: Dataset
+    expert: FittedExpert
+    device: torch.device
+    notify: Callable[[str], None]
+    _started: float = field(default_factory=time.monotonic)
+    _entrants: list[_Entrant] = field(default_factory=list)
+    _left_out: dict[str, str] = field(default_factory=dict)
+    _overhead: float = 0  # The most that a candidate has taken, apart from its backbone's work.
+
+    def run(self) -> tuple[FittedModel, CandidateComparison]:
+        """Returns the winner, and the record of the comparison."""
+        first, *others = short_list(self.config, self.dataset)
+        self.notify(f"Comparing candidates, for up to {self.config.time_limit:,g} s (--time-limit)…")
+        plan = self._plan(first)
+        if sample := self._sample_flags(plan):
+            plan = self._plan(first := first.with_flags(**sample))
+        self._enter(first, plan)  # What stops this one, such as a failed download, is for the user to settle.
+        for candidate in others:
+            self._try(candidate.with_flags(**sample))
+        best = self._entrants[self._winner()].candidate
+        for candidate in fine_tuning(self.config, self.dataset, best, on_gpu=self.device.type == "cuda"):
+            self._try(candidate.with_flags(**sample))
+        chosen = self._entrants[self._winner()]
+        record = self._record(chosen)
+        for message in (record.table(), *chosen.messages):
+            self.notify(message)
+        return chosen.fitted, record
+
+    def _plan(self, candidate: Candidate) -> Plan:
+        return planned(candidate.config(self.config), self.dataset, self.expert, self.device)
+
+    def _sample_flags(self, plan: Plan) -> dict[str, int]:
+        """Returns --max-rows, if the first candidate can't embed all the rows in its share of the time."""
+        train, seconds = len(plan.rows.dataset.rows("train")), _backbone_seconds(plan)
+        if self.config.max_rows or seconds <= (allowed := _FIRST_SHARE * self.config.time_limit):
+            return {}
+        rows = train - (seconds - allowed) / plan.rows.embeddings.seconds_per_row
+        if (rows := max(_FEWEST_SAMPLED, int(float(f"{rows:.2g}")))) >= train:
+            return {}
+        self.notify(
+            f"There is time for {rows:,} of the {train:,} train rows, so they are a sample."
+            f" --time-limit {_rounded_up(seconds / _FIRST_SHARE)} would use them all."
+        )
+        return {"max_rows": rows}
+
+    def _try(self, candidate: Candidate) -> None:
+        try:
+            if not candidate.required:
+                self._check_time(self._overhead)  # Before anything is downloaded.
+            plan = self._plan(candidate)
+            if not candidate.required:
+                self._check_affordable(plan)
+            self._enter(candidate, plan)
+        except DeferralError as error:
+            self._left_out[candidate.name] = str(error).rstrip(".")
+
+    def _check_affordable(self, plan: Plan) -> None:
+        embeddings, limit = plan.rows.embeddings, self.config.max_latency_ms
+        if plan.network.layout and plan.network.layout.published:
+            # An input takes longer by itself than in a batch.
+            if limit and (least := 1000 * embeddings.seconds_per_row) > limit:
+                raise _LeftOutError(f"an input would take over {least:.0f} ms, and --max-latency-ms is {limit:g}")
+            scoring = embeddings.seconds_for(plan.rows.dataset.rows("test"), exact=True)  # Should it win.
+            self._check_time(_backbone_seconds(plan) + scoring + self._overhead, knows_all=True)
+
+    def _check_time(self, seconds_wanted: float = 0, *, knows_all: bool = False) -> None:
+        end = time.monotonic() - self._started + seconds_wanted
+        if end > self.config.time_limit:
+            raise _LeftOutError(f"it needs --time-limit {_rounded_up(end)}" if knows_all else "the time ran out")
+
+    def _enter(self, candidate: Candidate, plan: Plan) -> None:
+        if (seconds := _backbone_seconds(plan)) >= _WORTH_SAYING_SECONDS:
+            self.notify(f"  {candidate.name}: about {seconds:,.0f} s")
+        if plan.network.frozen_key:
+            plan.rows.embeddings.compute(_rows_used(plan))
+        started, messages = time.monotonic(), list[str]()
+        fitted = fit_planned(plan, messages.append, (lambda: None) if candidate.required else self._check_time)
+        tuning = judging.tuning_rows(fitted)
+        self._entrants.append(_Entrant(candidate, fitted, tuning, judging.latency_ms(fitted, tuning), messages))
+        if plan.network.frozen_key:
+            self._overhead = max(self._overhead, time.monotonic() - started)
+
+    def _figures(self) -> tuple[list[judging.Figures], int]:
+        shared = judging.on_shared_rows([each.tuning for each in self._entrants])
+        pairs = zip(shared, self._entrants, strict=True)
+        return [judging.figures(rows, self.config.c0, each.latency_ms) for rows, each in pairs], len(shared[0])
+
+    def _winner(self) -> int:
+        if (place := judging.winner(self._figures()[0], self.config.max_latency_ms)) is None:
+            quickest = min(self._entrants, key=lambda each: each.latency_ms)
+            raise DeferralError(
+                f"no candidate is within --max-latency-ms {self.config.max_latency_ms:g}. The quickest takes"
+                f" {quickest.latency_ms:.2f} ms: {quickest.candidate.command_line}"
+            )
+        return place
+
+    def _record(self, chosen: _Entrant) -> CandidateComparison:
+        (found, rows), limit = self._figures(), self.config.max_latency_ms or math.inf
+        slow = [each.candidate.name for each in self._entrants if each.latency_ms > limit]
+        return CandidateComparison(
+            key=comparison_key(self.config, self.dataset),
+            rows=learning_rows(self.dataset),
+            tuning_rows=rows,
+            c0s=judging.prices(self.config.c0),
+            candidates=[
+                CandidateFigures(name=each.candidate.name, **its._asdict())
+                for each, its in zip(self._entrants, found, strict=True)
+            ],
+            left_out=dict.fromkeys(slow, "it is slower than --max-latency-ms") | self._left_out,
+            winner=chosen.candidate.name,
+            options=dict(chosen.candidate.flags),
+            flags=chosen.candidate.command_line,
+            latency_ms=chosen.latency_ms,
+            given=self.config.choice_options(),
+        )
+
+
+def _rows_used(plan: Plan) -> NDArray[np.intp]:
+    return np.union1d(plan.trained_on, plan.rows.unseen)
+
+
+def _backbone_seconds(plan: Plan) -> float:
+    """Returns about how long a pretrained backbone would work on the train and tuning rows, or 0 with none."""
+    network, embeddings = plan.network, plan.rows.embeddings
+    if not (network.layout and network.layout.published):
+        return 0
+    if network.frozen_key:
+        return embeddings.seconds_for(_rows_used(plan))
+    assert network.schedule is not None
+    passes = _TRAINING_COST * recipe_for(plan.config, network.schedule, len(plan.trained_on)).epochs
+    return passes * embeddings.seconds_for(plan.trained_on) + embeddings.seconds_for(plan.rows.unseen)
+
+
+def _rounded_up(seconds: float) -> int:
+    """Returns a time limit to advise, with room for an estimate's error."""
+    return 100 * math.ceil(1.2 * seconds / 100)

@@ -1,0 +1,155 @@
+"""The stages of fitting one model to data that has been read: its classifier, its rule, its calibration."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from model_store.manifest import FittedExpert
+from training.config import FitConfig
+from training.data import NOT_ASKED, Dataset
+from training.export.precision import Accuracies, accuracies, check_loss, lowered
+from training.fitting.blending import blended, network_for_heads
+from training.fitting.cross_fitting import cross_fitted, with_folds
+from training.fitting.fitted_model import FittedModel
+from training.fitting.gain_stage import EmbeddedRows, bare_gain_head, fitted_gain_head
+from training.fitting.overrides import cheaper_threshold, unchecked_scores
+from training.fitting.row_division import (
+    answers_to_tune_on,
+    check_training_rows,
+    divide_rows,
+    sampled,
+)
+from training.fitting.summary import channel_report
+from training.fitting.weighting import weighting_note
+from training.input_kinds import TRAINING_KINDS, NetworkOptions
+from training.losses import LOSSES
+from training.networks import Network
+from training.networks.embeddings import Embeddings
+from training.networks.network import LoadError
+from training.networks.tabular import with_table_features
+from training.trainer.classifier import Objective, Trainer
+from training.trainer.device import process_group
+
+# Heads hold their rows' features in memory, at four bytes each.
+_MOST_FEATURES = 200_000_000
+
+
+class Plan(NamedTuple):
+    """A fit that is ready to train: its settled config, its untrained network, and the rows for each stage."""
+
+    config: FitConfig
+    expert: FittedExpert
+    network: Network
+    rows: EmbeddedRows
+    trained_on: NDArray[np.intp]
+
+
+def planned(
+    config: FitConfig, dataset: Dataset, expert: FittedExpert, device: torch.device, base: Network | None = None
+) -> Plan:
+    spec = base.spec if base else dataset.inputs.default_spec()
+    config = config.for_data(spec, has_answers=bool((dataset.answers != NOT_ASKED).any()))
+    dataset, network = sampled(dataset, config.max_rows, config.seed), base
+    if network is None:
+        network = _untrained(config, dataset)
+        if (
+            network.layout
+            and config.head
+            and len(dataset.rows("train")) > (most := _MOST_FEATURES // sum(network.layout))
+        ):
+            config, dataset = config.model_copy(update={"max_rows": most}), sampled(dataset, most, config.seed)
+        config = with_folds(config, dataset, network)
+    trained_on, tuning = divide_rows(config, dataset)
+    # What a classifier that is kept gives is all that there is to calibrate, so it is never rounded.
+    embeddings = Embeddings(network, dataset, device, exact=base is not None)
+    rows = EmbeddedRows(dataset, embeddings, tuning, answered=answers_to_tune_on(config, dataset))
+    return Plan(config, expert, network, rows, trained_on)
+
+
+def fit_planned(
+    plan: Plan, notify: Callable[[str], None], check_time: Callable[[], None] = lambda: None
+) -> FittedModel:
+    """Returns the fitted model. `check_time` is called now and then, and may raise to end the fit."""
+    config, expert, network, rows, trained_on = plan
+    dataset, device = rows.dataset, rows.embeddings.device
+    if config.head:
+        network, rows = blended(config, network, rows, trained_on, notify, check_time)
+    else:
+        objective = Objective(LOSSES[config.loss_name], config.loss_cost, config.c0)
+        trainer = Trainer(config, objective, config.seed, device, notify, config.run_identity(), check_time)
+        with process_group(device):  # Joined once, for all the folds.
+            if config.cross_fitted:
+                rows = cross_fitted(trainer, network, rows, trained_on, config.folds or 1)
+            trainer.train(network, dataset, rows.embeddings, trained_on)
+    against_fp32: dict[str, Accuracies] = {}
+    if config.precision != "fp32":
+        notify(f"Converting to {config.precision}…")
+        network, rows, against_fp32 = _in_lower_precision(config, network, rows, trained_on)
+    bare = bare_gain_head(config, network)
+    return with_gain(FittedModel(config, dataset.classes, expert, network, bare, rows, against_fp32), notify)
+
+
+def _untrained(config: FitConfig, dataset: Dataset) -> Network:
+    check_training_rows(dataset)
+    torch.manual_seed(config.seed)
+    defer_logit, frozen = LOSSES[config.loss_name].has_defer_logit, config.freeze or bool(config.head)
+    options = NetworkOptions(config.arch_name, defer_logit, frozen, config.image_size, config.seed)
+    kind, network = TRAINING_KINDS[dataset.inputs.kind], None
+    if config.arch_name:
+        try:
+            network = kind.new_network(options, dataset.inputs.default_spec(), dataset, dataset.rows("train"))
+        except LoadError as error:
+            raise LoadError(f"{str(error).rstrip('.')}. {kind.offline_flags} needs no download") from error
+    return network if network and not config.head else network_for_heads(config, dataset, network)
+
+
+def _in_lower_precision(
+    config: FitConfig, network: Network, rows: EmbeddedRows, trained_on: NDArray[np.intp]
+) -> tuple[Network, EmbeddedRows, dict[str, Accuracies]]:
+    """Converts the network to the config's precision, and measures what that loses.
+
+    This comes before the rule and the calibration, so that they are fitted on what the served graph gives.
+    """
+    dataset, fp32 = rows.dataset, rows.embeddings.exactly
+    network = lowered(network, config.precision, dataset, np.union1d(trained_on, rows.tuning), config.seed)
+    embeddings, head = Embeddings(network, dataset, torch.device("cpu")), network.head.eval()
+    measured = {"validation": accuracies(head, dataset, rows.tuning, fp32, embeddings)}
+    check_loss(measured["validation"], config.precision, config.max_accuracy_loss)
+    if len(test := dataset.rows("test")):
+        measured["test"] = accuracies(head, dataset, test, fp32, embeddings)
+    return network, replace(rows, embeddings=embeddings, out_of_fold=None), measured
+
+
+def with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel:
+    """Fits the rule and the calibration."""
+    config, network, rows = fitted.config, fitted.network, fitted.rows
+    assert rows is not None
+    if network.table_features and (config.calibrated or config.cross_fitted):
+        network = with_table_features(network)
+        rows = replace(rows, embeddings=replace(rows.embeddings, network=network))
+        fitted = replace(fitted, network=network, rows=rows)
+    if not len(rows.unseen):
+        return replace(fitted, gain_head=bare_gain_head(config, network))
+    judged = rows.judged()
+    if config.calibrated and (note := weighting_note(judged.dataset, judged.tuning)):
+        notify(note)
+    embeddings = rows.embeddings.of(judged.tuning)
+    fitted = replace(fitted, gain_head=fitted_gain_head(config, network, judged, embeddings))
+    if len(rows.answered):
+        notify("Too few answers were checked to judge the expert, so the gain is the chance of disagreeing with it.")
+        return _with_overrides(fitted, notify)
+    if (calibration := fitted.gain_head.calibration) and (report := channel_report(calibration.learnt)):
+        notify(report)
+    return _with_overrides(fitted, notify)
+
+
+def _with_overrides(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel:
+    if threshold := cheaper_threshold(fitted):
+        notify("On the tuning rows a confidence threshold costs no more than the learnt gain, so the bundle uses it.")
+    overrides = [each for each in (threshold, unchecked_scores(fitted)) if each]
+    fitted.gain_head.overrides.extend(overrides)
+    return replace(fitted) if overrides else fitted  # A copy forgets the scores that it has worked out.

@@ -1,0 +1,18 @@
+"""The choices of --head: classifiers on fixed features, which train in seconds and are blended into one."""
+
+from training.heads.head import Head, Task
+from training.heads.kernel import Kernel
+from training.heads.linear import Linear
+from training.heads.names import Names
+from training.heads.network import SmallNetwork
+from training.heads.ngrams import Ngrams
+
+HEADS: dict[str, Head] = {
+    "linear": Linear(),
+    "kernel": Kernel(),
+    "ngrams": Ngrams(),
+    "names": Names(),
+    "network": SmallNetwork(),
+}
+
+__all__ = ["HEADS", "Head", "Task"]

@@ -1,0 +1,141 @@
+"""Several heads as one classifier, whose logits are a weighted sum of their scores.
+
+The weights are those with the least log loss on held-out rows. Calibration learns from those rows next, so the logits
+that it gets come from weights that were fitted without the row as well.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
+from torch import Tensor, nn
+
+from training.heads.head import Head, Setting, Task
+
+_ENOUGH_TO_CHOOSE = 1_000  # Held-out rows, for a head's setting.
+_MOST_SCORES = 500_000  # More rows than give this many would change no weight.
+_PENALTY = 0.04  # It keeps the weights finite where no held-out row is wrong.
+_BATCH_ROWS = 2048
+
+
+class Fold(NamedTuple):
+    """Positions of rows to train on, and of others to score."""
+
+    trained_on: NDArray[np.intp]
+    held_out: NDArray[np.intp]
+
+
+class Blend(nn.Module):
+    """The layer from features to logits. A head with no weight is left out."""
+
+    bias: Tensor
+
+    def __init__(self, heads: Sequence[nn.Module], weights: Sequence[float], bias: Tensor) -> None:
+        super().__init__()
+        self.heads, self._weights = nn.ModuleList(heads), weights
+        self.register_buffer("bias", bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits = self.bias.expand(features.shape[0], -1)
+        for head, weight in zip(self.heads, self._weights, strict=True):
+            logits = logits + weight * head(features)
+        return logits
+
+
+@torch.no_grad()
+def fit_blend(
+    heads: Sequence[Head],
+    task: Task,
+    features: Tensor,
+    labels: Tensor,
+    trained_on: NDArray[np.intp],
+    folds: Sequence[Fold],
+    weight_folds: NDArray[np.int64],
+) -> tuple[Blend, Tensor]:
+    """Returns the blend of heads trained on `trained_on`, and the logits of the folds' held-out rows, in their order.
+
+    `weight_folds` has a number for each of those rows.
+    """
+    truth = labels[np.concatenate([fold.held_out for fold in folds])]
+    validated = [_validated(head, task, features, labels, folds) for head in heads]
+    counts = labels[trained_on].bincount(minlength=task.classes) + 0.5
+    prior = (counts / counts.mean()).log()
+    scores = torch.stack([each.scores for each in validated])
+    logits = torch.empty_like(scores[0])
+    for number in np.unique(weight_folds):
+        inside = torch.from_numpy(weight_folds == number)
+        logits[inside] = _weights(scores[:, ~inside], prior, truth[~inside]).logits(scores[:, inside], prior)
+    weights = _weights(scores, prior, truth)
+    used = weights.heads.nonzero()[:, 0].tolist()
+    if len(folds) == 1:  # Its heads have learnt from all the rows that they may.
+        layers = [validated[each].layer for each in used]
+    else:
+        rows = features[trained_on], labels[trained_on]
+        layers = [_fitted(heads[each], task, *rows, [validated[each].setting])[0] for each in used]
+    return Blend(layers, weights.heads[used].tolist(), weights.prior * prior).eval(), logits
+
+
+class _Validated(NamedTuple):
+    setting: Setting
+    scores: Tensor  # Of the held-out rows.
+    layer: nn.Module  # The last fold's.
+
+
+def _validated(head: Head, task: Task, features: Tensor, labels: Tensor, folds: Sequence[Fold]) -> _Validated:
+    """Scores each fold's held-out rows. All the head's settings are tried until enough rows tell them apart."""
+    scores: dict[Setting, list[Tensor]] = {setting: [] for setting in head.settings(task)}
+    for count, fold in enumerate(folds, 1):
+        layers = _fitted(head, task, features[fold.trained_on], labels[fold.trained_on], list(scores))
+        by_setting = dict(zip(scores, layers, strict=True))
+        for setting, layer in by_setting.items():
+            scores[setting] += map(layer, features[fold.held_out].split(_BATCH_ROWS))
+        truth = labels[np.concatenate([each.held_out for each in folds[:count]])]
+        if len(scores) > 1 and (len(truth) >= _ENOUGH_TO_CHOOSE or count == len(folds)):
+            even = torch.zeros(task.classes)
+            losses = {each: _weights(torch.cat(its)[None], even, truth).loss for each, its in scores.items()}
+            best = min(losses, key=losses.__getitem__)
+            scores = {best: scores[best]}
+    ((setting, parts),) = scores.items()
+    return _Validated(setting, torch.cat(parts), by_setting[setting])
+
+
+def _fitted(head: Head, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> list[nn.Module]:
+    task.check_time()
+    with torch.enable_grad():
+        return [layer.eval() for layer in head.fit(task, features, labels, settings)]
+
+
+class _Weights(NamedTuple):
+    heads: Tensor
+    prior: float  # Of the classes' log frequencies, which ridge regression's scores reflect too weakly.
+    loss: float
+
+    def logits(self, scores: Tensor, prior: Tensor) -> Tensor:
+        return torch.tensordot(self.heads, scores, 1) + self.prior * prior
+
+
+def _weights(scores: Tensor, prior: Tensor, truth: Tensor) -> _Weights:
+    """Returns the weights with the least log loss, for scores [heads, N, classes]. No head's is negative."""
+    if not len(truth):
+        return _Weights(torch.full((len(scores),), 1 / len(scores)), 0.0, 0.0)
+    rows = torch.randperm(len(truth), generator=torch.Generator().manual_seed(0))[: _MOST_SCORES // len(prior)]
+    centred = scores[:, rows] - scores[:, rows].mean(2, keepdim=True)
+    spread = centred.square().mean((1, 2)).sqrt().clamp(min=1e-6)
+    terms = torch.cat([centred / spread[:, None, None], prior.expand(1, len(rows), -1)]).double()
+    at_truth = terms[:, torch.arange(len(rows)), truth[rows]].sum(1)
+
+    def loss(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        weights = torch.from_numpy(values)
+        logits = torch.tensordot(weights, terms, 1)
+        value = logits.logsumexp(1).sum() - weights @ at_truth + _PENALTY / 2 * weights @ weights
+        gradient = torch.tensordot(terms, logits.softmax(1), 2) - at_truth + _PENALTY * weights
+        return float(value) / len(rows), gradient.numpy() / len(rows)
+
+    start, bounds = [1 / len(scores)] * len(scores) + [0], [(0, None)] * len(scores) + [(None, None)]
+    with threadpool_limits(1, "blas"):  # Or SciPy's threads would spin while torch's work.
+        found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7})
+    return _Weights(torch.from_numpy(found.x[:-1]).float() / spread, float(found.x[-1]), float(found.fun))

@@ -1,0 +1,113 @@
+"""The interface of a head, and the scaling of features that several heads share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from model_store.inputs import InputSpec
+from training.networks.network import Layout, Part
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a head is told beside its rows."""
+
+    spec: InputSpec
+    layout: Layout
+    classes: int
+    seed: int
+    device: torch.device
+    class_embeddings: Tensor | None = None  # [classes, published], where an encoder reads texts.
+    check_time: Callable[[], None] = lambda: None  # Raises once the fit should give up.
+
+
+class Setting(NamedTuple):
+    """One way to fit a head."""
+
+    penalty: float = 0.0
+    parts: tuple[Part, ...] = ()  # Those that it reads, for a head that has a choice.
+
+
+class Head(ABC):
+    """A way to learn class scores from fixed features. A blend scales the scores, so they needn't be logits."""
+
+    reads: ClassVar[tuple[Part, ...]]  # It needs one of these parts.
+    needs: ClassVar[str]  # The same in words, after "needs".
+
+    def can_read(self, layout: Layout) -> bool:
+        return bool(layout.present(*self.reads))
+
+    def settings(self, task: Task) -> Sequence[Setting]:
+        """Returns the settings to choose from."""
+        return [Setting()]
+
+    @abstractmethod
+    def fit(self, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> Iterator[nn.Module]:
+        """Yields a layer from features [N, F] to scores [N, classes] for each setting, so that they can share work."""
+
+
+class DenseHead(Head):
+    """A head on an embedding and a table's features, once those are scaled.
+
+    An encoder's inner layer keeps what its published embedding was trained to drop, such as sentiment and negation.
+    That helps some tasks a great deal and hinders others, so it is one of the settings.
+    """
+
+    reads = ("published", "table")
+    needs = "a pretrained --arch, or a table's fields"
+    penalties: ClassVar[tuple[float, ...]]  # The firmest first.
+
+    def settings(self, task: Task) -> Sequence[Setting]:
+        choices = dict.fromkeys(task.layout.present(*inner, "published", "table") for inner in ((), ("inner",)))
+        return [Setting(penalty, parts) for parts in choices for penalty in self.penalties]
+
+    def fit(self, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> Iterator[nn.Module]:
+        for parts, alike in groupby(settings, lambda setting: setting.parts):
+            scaling = Scaling(task.layout, parts, features)
+            scaled, penalties = scaling(features).to(task.device), [each.penalty for each in alike]
+            for layer in self.fit_scaled(task, scaled, labels.to(task.device), penalties):
+                yield nn.Sequential(scaling, layer.cpu())
+
+    @abstractmethod
+    def fit_scaled(self, task: Task, x: Tensor, labels: Tensor, penalties: Sequence[float]) -> Iterator[nn.Module]: ...
+
+
+class Scaling(nn.Module):
+    """The layer that gives some parts of the features, centred and with equal weight, at a length of about 1."""
+
+    def __init__(self, layout: Layout, parts: Sequence[Part], sample: Tensor) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(_ScaledPart(layout.columns(each), sample, each != "table") for each in parts)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([part(features) for part in self.parts], 1).mul_(len(self.parts) ** -0.5)
+
+
+class _ScaledPart(nn.Module):
+    centre: Tensor
+
+    def __init__(self, columns: slice, sample: Tensor, is_embedding: bool) -> None:
+        super().__init__()
+        self._columns, self._is_embedding = columns, is_embedding
+        self.register_buffer("centre", sample[:, columns].mean(0))
+        self._length = float(sample[:, columns].var(0, correction=0).sum().sqrt()) or 1.0
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = features[:, self._columns] - self.centre
+        # An embedding's meaning is in its direction, while a row of a table may well be ordinary or extreme.
+        return nn.functional.normalize(centred) if self._is_embedding else centred / self._length
+
+
+def dense_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
+    """Returns the layer x @ weight + bias, with copies of both."""
+    layer = nn.Linear(*weight.shape, device="meta")
+    layer.weight, layer.bias = (
+        nn.Parameter(each.detach().float().clone(memory_format=torch.contiguous_format), requires_grad=False)
+        for each in (weight.T, bias)
+    )
+    return layer

@@ -1,0 +1,50 @@
+"""Kernel ridge regression, by Nyström's method."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from training.heads.head import DenseHead, Task, dense_layer
+
+_SHARPNESS = 1.5  # Between unit vectors, the kernel is exp(this × (cosine − 1)).
+_MOST_LANDMARKS = 2048
+# Each landmark is a mix of this many rows, so that a bundle holds none of the user's own.
+_MIXED = 3
+_BATCH_ROWS = 4096
+_JITTER = 1e-4
+
+
+class Kernel(DenseHead):
+    penalties = (1.5, 0.4, 0.1)
+
+    def fit_scaled(self, task: Task, x: Tensor, labels: Tensor, penalties: Sequence[float]) -> Iterator[nn.Module]:
+        count, random = min(_MOST_LANDMARKS, 2 * len(x)), torch.Generator().manual_seed(task.seed)
+        mixed = torch.randint(len(x), (count, _MIXED), generator=random)
+        mixed[:, 0] = torch.randperm(len(x), generator=random).repeat(2)[:count]  # So that each row has a part.
+        landmarks = x[mixed].sum(1) / _MIXED**0.5
+        kernel, prior = _Similarities(landmarks), labels.bincount(minlength=task.classes).double() / len(x)
+        gram, moments = (x.new_zeros(count, size, dtype=torch.float64) for size in (count, task.classes))
+        for rows, truth in zip(x.split(_BATCH_ROWS), labels.split(_BATCH_ROWS), strict=True):
+            near = kernel(rows).double()
+            gram += near.T @ near
+            moments += near.T @ (nn.functional.one_hot(truth, task.classes) - prior)
+        between = _Similarities(landmarks.double())(landmarks.double()) + _JITTER * torch.eye(count, device=x.device)
+        for penalty in penalties:
+            weight = torch.cholesky_solve(moments, torch.linalg.cholesky(gram + penalty * between))
+            yield nn.Sequential(kernel, dense_layer(weight, prior))
+
+
+class _Similarities(nn.Module):
+    """The layer that gives the Gaussian kernel between each row and each landmark."""
+
+    landmarks: Tensor
+    offsets: Tensor
+
+    def __init__(self, landmarks: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("landmarks", (_SHARPNESS * landmarks.T).contiguous())
+        self.register_buffer("offsets", _SHARPNESS / 2 * landmarks.square().sum(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x @ self.landmarks - self.offsets - _SHARPNESS / 2 * x.square().sum(1, keepdim=True)).exp()

@@ -1,0 +1,84 @@
+"""Ridge regression on the TF-IDF of a text's tokens and their pairs. Any encoder shares those tokens."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from sklearn.linear_model import Ridge
+from torch import Tensor, nn
+
+from training.heads.head import Head, Setting, Task
+
+_BUCKETS = 524_287  # A prime.
+_MULTIPLIER = 40_503  # It sends a pair far from both its tokens' own buckets.
+_FEWEST_TEXTS = 2
+_MOST_WEIGHTS = 4_000_000
+_BATCH_ROWS = 4096
+
+
+class Ngrams(Head):
+    reads = ("tokens",)
+    needs = "texts"
+
+    def settings(self, task: Task) -> Sequence[Setting]:
+        return [Setting(penalty) for penalty in (3.0, 1.0, 0.3)]
+
+    def fit(self, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> Iterator[nn.Module]:
+        columns = task.layout.columns("tokens")
+        counts = _counts(features[:, columns])
+        texts = np.bincount(counts.indices, minlength=_BUCKETS + 1)
+        commonest = np.argsort(-texts, kind="stable")[: _MOST_WEIGHTS // task.classes]
+        kept = commonest[: max(1, int((texts[commonest] >= _FEWEST_TEXTS).sum()))]
+        idf = (np.log((1 + len(features)) / (1 + texts[kept])) + 1).astype(np.float32)
+        counts = counts[:, kept]
+        x = (counts * idf * np.maximum(counts @ idf**2, 1)[:, None] ** -0.5).tocsr()
+        targets = nn.functional.one_hot(labels, task.classes).float().numpy()
+        for setting in settings:
+            ridge = Ridge(setting.penalty, solver="sparse_cg", tol=1e-2).fit(x, targets)
+            weights, bias = torch.tensor(ridge.coef_.T * idf[:, None]).float(), torch.tensor(ridge.intercept_).float()
+            yield _Scores(columns, torch.from_numpy(kept), torch.from_numpy(idf), weights, bias)
+
+
+class _Scores(nn.Module):
+    """The layer that sums the weights of a text's n-grams. Those that weren't `kept` share a row of zeros."""
+
+    rows: Tensor
+    weights: Tensor
+    squares: Tensor
+    bias: Tensor
+
+    def __init__(self, columns: slice, kept: Tensor, idf: Tensor, weights: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self._columns = columns
+        self.register_buffer("rows", torch.zeros(_BUCKETS + 1, dtype=torch.int32))
+        self.rows[kept] = torch.arange(1, len(kept) + 1, dtype=torch.int32)
+        self.register_buffer("weights", nn.functional.pad(weights, (0, 0, 1, 0)).contiguous())
+        self.register_buffer("squares", nn.functional.pad(idf.square(), (1, 0)))
+        self.register_buffer("bias", bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows = self.rows[_buckets(features[:, self._columns])].long()
+        if torch.onnx.is_in_onnx_export():  # There a bag becomes a loop over the rows.
+            sums = self.weights[rows].sum(1)
+        else:  # Here a batch may be so large that its weights wouldn't fit in memory.
+            sums = nn.functional.embedding_bag(rows, self.weights, mode="sum", padding_idx=0)
+        return sums / self.squares[rows].sum(1, keepdim=True).clamp(min=1).sqrt() + self.bias
+
+
+def _buckets(texts: Tensor) -> Tensor:
+    """Returns the bucket of each token and pair, for texts as TextSpec encodes them. Padding has the last one."""
+    ids = texts[:, 1:].long()
+    real = torch.arange(ids.shape[1]) < texts[:, :1].abs()
+    hashes = torch.cat([ids, (ids[:, :-1] + 1) * _MULTIPLIER + ids[:, 1:]], 1) % _BUCKETS
+    return torch.where(torch.cat([real, real[:, 1:]], 1), hashes, _BUCKETS)
+
+
+def _counts(texts: Tensor) -> csr_array:
+    found = []
+    for start in range(0, len(texts), _BATCH_ROWS):
+        buckets = _buckets(texts[start : start + _BATCH_ROWS]).numpy()
+        row, place = np.nonzero(buckets != _BUCKETS)
+        found.append(np.stack([row + start, buckets[row, place]]).astype(np.int32))
+    row, bucket = np.concatenate(found, axis=1)
+    return csr_array((np.ones(len(row), np.float32), (row, bucket)), shape=(len(texts), _BUCKETS + 1))
