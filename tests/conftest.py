@@ -3,16 +3,22 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import tests.kit.counters  # noqa: F401  Before any test imports the service.
+from tests.kit.hub import Hub
 from tests.kit.postgresql import Postgresql
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The tests already use every core. OpenMP's threads spin while they wait for one, which slows a fit several times over.
 os.environ["OMP_NUM_THREADS"] = "1"
+# No test downloads a model, or finds one that the user has. The hub's client reads these when it is first imported.
+_MODELS = tempfile.TemporaryDirectory(prefix="deferral-models-")
+os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=_MODELS.name, HF_HUB_CACHE=f"{_MODELS.name}/hub", TORCH_HOME=_MODELS.name)
+os.environ.pop("SENTENCE_TRANSFORMERS_HOME", None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -26,6 +32,16 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DEFERRAL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_hub():
+    """For a test whose fit names no network for texts or images."""
+    return Hub()
+
+
+def pytest_unconfigure():
+    _MODELS.cleanup()
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +62,7 @@ _WAITING_FILES = ("/test_lineage.py", "/test_retries.py", "/test_shadow.py", "/t
 def pytest_collection_modifyitems(items):
     for item in items:
         database = item.callspec.params.get("database") if hasattr(item, "callspec") else None
-        programs = {"browser", "postgresql"} & {*item.fixturenames, database}
+        programs = {"browser", "postgresql", "tiny_hub"} & {*item.fixturenames, database}
         slow_file = _SLOW_FILES.match(item.nodeid) or str(item.path).endswith(_WAITING_FILES)
         if programs or slow_file or item.get_closest_marker("process"):
             item.add_marker("slow")
