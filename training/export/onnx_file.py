@@ -22,6 +22,7 @@ from model_store.rule import assess
 from model_store.rule.channels import Channels
 from model_store.runtime import INPUT, OUTPUTS, Runtime, Scores
 from training.data.cache import cached_array
+from training.export.trees import unpack_trees
 from training.gain.calibration import Calibrated
 from training.gain.gain_head import GainHead
 from training.networks import Network
@@ -140,6 +141,7 @@ def _exported(
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise DeferralError(f"torch can't export this network to ONNX: {cause}") from error
     assert program is not None
+    unpack_trees(program.model)
     # Each node carries a stack trace, with the paths of the machine that built it.
     ClearMetadataAndDocStringPass()(program.model)
     return onnx_ir.to_proto(program.model)

@@ -6,6 +6,7 @@ from training.heads.linear import Linear
 from training.heads.names import Names
 from training.heads.network import SmallNetwork
 from training.heads.ngrams import Ngrams
+from training.heads.trees import Trees
 
 HEADS: dict[str, Head] = {
     "linear": Linear(),
@@ -13,6 +14,7 @@ HEADS: dict[str, Head] = {
     "ngrams": Ngrams(),
     "names": Names(),
     "network": SmallNetwork(),
+    "trees": Trees(),
 }
 
 __all__ = ["HEADS", "Head", "Task"]

@@ -31,6 +31,7 @@ class Setting(NamedTuple):
 
     penalty: float = 0.0
     parts: tuple[Part, ...] = ()  # Those that it reads, for a head that has a choice.
+    leaves: int = 0  # Of each tree.
 
 
 class Head(ABC):

@@ -76,7 +76,8 @@ def fine_tuning(config: FitConfig, dataset: Dataset, best: Candidate, *, on_gpu:
 def _for_tables() -> list[Candidate]:
     return [
         Candidate("linear", {"head": ("linear",)}, required=True),
-        Candidate("blend", {"head": ("linear", "kernel", "network")}),
+        Candidate("trees", {"head": ("trees",)}),
+        Candidate("blend", {"head": ("linear", "kernel", "network", "trees")}),
     ]
 
 
