@@ -2,32 +2,37 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import PIL
+from joblib import cpu_count
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from model_store.inputs import InputSpec
+from model_store.inputs import InputSpec, RawInput
 from training.data.cache import cached_array, temporary_array
 from training.data.dataset import Dataset, Indices, Inputs, naming_row
 
 _BATCH_ROWS = 64
+_MOST_THREADS = 8  # Each may hold a whole photo.
 
 
 def encoded_batches(inputs: Inputs, spec: InputSpec, indices: Indices, batch_size: int) -> Iterator[NDArray[Any]]:
     """Yields some rows as batches of the graph's input. The indices must ascend."""
-    batch: list[NDArray[Any]] = []
-    for index, raw in zip(indices, inputs.raw(indices), strict=True):
-        with naming_row(inputs.describe, index):
-            batch.append(spec.encode(raw))
-        if len(batch) == batch_size:
-            yield np.stack(batch)
-            batch = []
-    if batch:
-        yield np.stack(batch)
+
+    def encoded(row: tuple[Any, RawInput]) -> NDArray[Any]:
+        with naming_row(inputs.describe, row[0]):
+            return spec.encode(row[1])
+
+    rows = zip(indices, inputs.raw(indices), strict=True)
+    # Pillow releases the GIL, and one thread can't decode images as fast as a GPU takes them.
+    with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as threads:
+        while batch := list(islice(rows, batch_size)):
+            yield np.stack(list((threads.map if spec.kind == "image" else map)(encoded, batch)))
 
 
 def encoded_array(dataset: Dataset, spec: InputSpec) -> NDArray[Any]:

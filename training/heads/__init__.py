@@ -4,6 +4,7 @@ from training.heads.head import Head, Task
 from training.heads.kernel import Kernel
 from training.heads.linear import Linear
 from training.heads.names import Names
+from training.heads.neighbours import Neighbours
 from training.heads.network import SmallNetwork
 from training.heads.ngrams import Ngrams
 from training.heads.trees import Trees
@@ -11,6 +12,7 @@ from training.heads.trees import Trees
 HEADS: dict[str, Head] = {
     "linear": Linear(),
     "kernel": Kernel(),
+    "neighbours": Neighbours(),
     "ngrams": Ngrams(),
     "names": Names(),
     "network": SmallNetwork(),

@@ -21,7 +21,7 @@ from training.networks.network import Network, text_spec
 _BATCH_ROWS = 2048
 # A smaller network is quick as it is.
 _FEWEST_WEIGHTS_TO_ROUND = 20_000_000
-_PROBE_SECONDS, _MOST_PROBED = 1.0, 512
+_PROBE_SECONDS, _MOST_PROBED = 1.5, 512
 _ROUNDING_SPEEDUP = 3
 
 Rows = NDArray[np.integer[Any]]

@@ -2,19 +2,20 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
-from model_store.runtime.text_batches import length_groups
 from model_store.spelling import fold, tidy
 
-_TRAINING_GROUPS = 3
+# How many run at once, with their padding. A step of training has few texts, so there it takes less to pad little.
+_TOKENS, _TOKENS_IN_TRAINING, _TOKENS_ON_CUDA = 768, 384, 16_384
 
 
 @dataclass(frozen=True)
@@ -56,17 +57,21 @@ class TextBackbone(nn.Module):
         self.trimmed = _Trimmed(encoder, padding_id)
 
     def forward(self, texts: Tensor) -> Tensor:
-        if self.training and texts.is_cuda:
-            return self._to_longest(texts)
-        if self.training:  # A batch has too few texts of any one length, so those of like lengths go together.
-            groups = np.array_split(texts[:, 0].abs().argsort(stable=True).numpy(), min(_TRAINING_GROUPS, len(texts)))
-        else:
-            groups = list(length_groups(texts.cpu().numpy()))
+        tokens = _TOKENS_ON_CUDA if texts.is_cuda else _TOKENS_IN_TRAINING if self.training else _TOKENS
+        groups = list(_alike_in_length(texts[:, 0].abs().cpu().numpy(), tokens))
         return torch.cat([self._to_longest(texts[rows]) for rows in groups])[np.concatenate(groups).argsort()]
 
     def _to_longest(self, texts: Tensor) -> Tensor:
         embeddings: Tensor = self.trimmed(texts[:, : 1 + max(1, int(texts[:, 0].abs().max()))])
         return embeddings
+
+
+def _alike_in_length(lengths: NDArray[np.int32], tokens: int) -> Iterator[NDArray[np.intp]]:
+    """Yields groups of rows, the longest first, that each come to about so many tokens once they are padded."""
+    left = np.argsort(-lengths, kind="stable")
+    while len(left):
+        group, left = np.split(left, [max(1, tokens // max(1, lengths[left[0]]))])
+        yield group
 
 
 class _Trimmed(nn.Module):

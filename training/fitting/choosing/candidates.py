@@ -82,14 +82,14 @@ def _for_tables() -> list[Candidate]:
 
 
 def _for_images(config: FitConfig) -> list[Candidate]:
-    small, heads = TRAINING_KINDS["image"].default_arch, ("linear", "kernel")
+    small, heads = TRAINING_KINDS["image"].default_arch, ("linear", "kernel", "neighbours")
     usual = _blend(small, heads)._replace(required=True)
     quick = Candidate(f"{_short(small)} at {_SMALL_SIDE} px", {**usual.flags, "image_size": _SMALL_SIDE})
     return [usual, _blend(LARGER_FOR_IMAGES, heads), *([] if config.image_size else [quick])]
 
 
 def _for_texts(dataset: Dataset, *, with_fields: bool) -> list[Candidate]:
-    heads = ("linear", "kernel", "ngrams", "names", *(("network",) if with_fields else ()))
+    heads = ("linear", "kernel", "neighbours", "ngrams", "names", *(("network",) if with_fields else ()))
     alone = ("ngrams", "linear", "network") if with_fields else ("ngrams",)
     larger = [MULTILINGUAL] * _seems_foreign(dataset) + list(LARGER_FOR_TEXTS)
     return [
