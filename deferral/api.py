@@ -122,7 +122,7 @@ def fit(
     data: _Frame | _Path | Sequence[_Frame | _Path] | None,
     *,
     base: object = None,
-    classes: Sequence[Any] | None = None,
+    classes: Sequence[Any] | Mapping[Any, str | None] | _Path | None = None,
     c0: float | None = None,
     costs: _Costs | None = None,
     name: str = "default",
@@ -135,8 +135,8 @@ def fit(
     """Learns when to defer, and publishes the name's next version.
 
     `data` has the columns `label` and `expert` beside the inputs. `base` is a classifier to keep as it is: any fitted
-    model with `predict_proba`, or what --base takes. The `options` are the other flags of `deferral fit`, as in
-    `label_column="truth"`.
+    model with `predict_proba`, or what --base takes. `classes` may map each name to a description. The `options` are
+    the other flags of `deferral fit`, as in `label_column="truth"`.
 
     A fitted model goes into the bundle as ONNX. If it can't, the bundle takes its scores: the model that is returned
     gets those by calling it, but a service must be sent them.

@@ -30,6 +30,10 @@ def fit(data: Any, keywords: dict[str, Any], seconds: float) -> tuple[Bundle, "O
     """
     model = None if isinstance(keywords["base"], str | os.PathLike) else keywords.pop("base")
     flags = keywords_as_flags(FitRequest, keywords)
+    if isinstance(classes := keywords["classes"], Mapping):
+        # A gap in a DataFrame's column of descriptions is NaN.
+        described = {str(name): text if isinstance(text, str) else "" for name, text in classes.items()}
+        flags["classes"] = described if model is None else list(described)
     given = [] if data is None else data if isinstance(data, list | tuple) else [data]
     if not given and model is None and not flags.keys() & {"base", "input"}:
         raise DeferralError("there is nothing to fit: give data or a base")

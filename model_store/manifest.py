@@ -10,6 +10,8 @@ from model_store.rule.costs import CostTable
 from model_store.spelling import fold, missing_from
 
 FORMAT_VERSION = 3
+# In the recipe of a blank bundle that guesses: its encoder.
+GUESSED_BY = "guessed_by"
 
 Precision = Literal["fp32", "fp16", "int8"]
 Measure = Literal["accuracy", "agreement"]
@@ -74,8 +76,13 @@ class Manifest(_Record):
 
     @property
     def is_blank(self) -> bool:
-        """Whether the bundle has learnt nothing, and so has no label to give."""
-        return self.recipe.keys() == {"data", "refit_flags"} and self.recipe["data"] is None
+        """Whether the bundle has learnt nothing, so that its label is at best a guess."""
+        return self.recipe.keys() - {GUESSED_BY} == {"data", "refit_flags"} and self.recipe["data"] is None
+
+    @property
+    def gives_labels(self) -> bool:
+        """Whether it has a label for an input. A blank bundle has one only if it guesses from the classes' names."""
+        return not self.is_blank or GUESSED_BY in self.recipe
 
     @field_validator("classes")
     @classmethod

@@ -42,7 +42,7 @@ class Decision(NamedTuple):
     decision: Literal["predict", "defer"]
     label: str | None  # None where the expert is to give it.
     reason: str
-    model_label: str | None  # None for a blank bundle.
+    model_label: str | None  # None for a blank bundle that makes no guess.
     confidence: float
     expert_name: str
     expert_accuracy: float
@@ -158,8 +158,8 @@ class OfflineDecider:
         members, deferred, reasons = self._routes(found)
         asked, labels = (np.arange(len(members)), members), np.array(self._ranker.classes, object)[found.labels]
         gains, c0s = found.reported_gains.astype(np.float64), self._rule.c0s[members]
-        if self._model.bundle.manifest.is_blank:  # Whatever the policy says, it has no label to give.
-            labels, deferred = np.full(len(labels), None), np.ones_like(deferred)
+        if (manifest := self._model.bundle.manifest).is_blank:  # Whatever the policy says, it never answers.
+            labels, deferred = labels if manifest.gives_labels else np.full(len(labels), None), np.ones_like(deferred)
         columns = {
             "decision": _DECISIONS[deferred.astype(np.intp)],
             "label": np.where(deferred, np.array(None), labels),

@@ -18,7 +18,7 @@ class Likely:
 class ModelAnswer:
     name: str
     version: int
-    label: str | None  # None for a blank bundle.
+    label: str | None  # None for a blank bundle that makes no guess.
     confidence: float
     top: tuple[Likely, ...] | None = None
 

@@ -43,8 +43,11 @@ def findings(decision: Decision) -> Iterator[tuple[Finding, float, float]]:
     if decision.decision == "defer":
         group = "deferred"
         yield from _excess("deferred_model_right", decision.cost_model_mistake, same(model, truth), 1)
+        if decision.is_guess:  # It says nothing of a model that has learnt, and counts only where a caller got it.
+            yield "guessed", True, 1
+            pairs = {"guess_right": (model, truth), "expert_right": (expert, truth)}
         if decision.fell_back and decision.reason != "unanswerable":
-            yield "unreached", True, 1
+            yield "unreached_guess" if decision.is_guess else "unreached", True, 1
         else:
             pairs["final_right"] = (decision.final_label, truth)
             yield from _excess("deferred_final_right", decision.cost_mistake, same(decision.final_label, truth), 1)

@@ -46,7 +46,7 @@ class Decision:
     deadline: int | None = None
 
     model_version: int
-    model_label: str  # Empty for a blank bundle, which has none to give.
+    model_label: str  # Empty for a blank bundle that makes no guess.
     confidence: float
     expert_accuracy: float
     gain: float
@@ -88,6 +88,11 @@ class Decision:
     @property
     def spent(self) -> float:
         return sum((each.spent for each in self.consultations), 0.0)
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether the model's label is a blank bundle's guess, which alone has no confidence and the whole gain."""
+        return self.confidence == 0 and self.gain == 1
 
     @property
     def awaits_expert(self) -> bool:

@@ -99,7 +99,7 @@ def expected_system_cost(totals: Totals) -> float | None:
 
 def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest: float = 1) -> Figures:
     """Turns the sums into figures. `dearest` is the most that a mistake can cost."""
-    held, unreached = evidence["held"].observed, evidence["unreached"].observed
+    held, learnt = evidence["held"].observed, totals.deferred - evidence["guessed"].observed
     sizes: dict[Stratum, int] = {"answered": totals.requests - totals.deferred - held, "held": held}
     samples = {stratum: _fair_sample(stratum, size, evidence) for stratum, size in sizes.items()}
     basis = next((basis for basis, _ in samples.values() if basis), None)
@@ -109,11 +109,17 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
     def audited(found: str) -> list[tuple[int, WeightedCounts]]:
         return [(size, evidence[f"{stratum}_audit_{found}"]) for stratum, size in sizes.items()]
 
-    def overall(on_answered: list[tuple[int, WeightedCounts]], found: str) -> Estimate | None:
-        return stratified([*on_answered, (totals.deferred, evidence[f"deferred_{found}"])])
+    def overall(on_answered: list[tuple[int, WeightedCounts]], found: str, deferred: int) -> Estimate | None:
+        return stratified([*on_answered, (deferred, evidence[f"deferred_{found}"])])
 
     # A deferral that never reached the expert kept the model's label.
-    on_final = [*on_model, (totals.deferred - unreached, "deferred_final_right"), (unreached, "deferred_model_right")]
+    unreached, guesses = evidence["unreached"].observed, evidence["unreached_guess"].observed
+    on_final = [
+        *on_model,
+        (totals.deferred - unreached - guesses, "deferred_final_right"),
+        (unreached, "deferred_model_right"),
+        (guesses, "deferred_guess_right"),
+    ]
     mistakes = [(size, mean_cost(evidence, finding, dearest)) for size, finding in on_final]
     final = combined(mistakes, most=max([dearest, *(each.high for _, each in mistakes if each)]))
     return Figures(
@@ -140,13 +146,13 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
         ),
         accuracy=Accuracy(
             basis=basis,
-            model=overall(model_right, "model_right"),
+            model=overall(model_right, "model_right", learnt),
             model_on_answered=stratified(model_right),
-            expert=overall(audited("expert_right"), "expert_right"),
+            expert=overall(audited("expert_right"), "expert_right", totals.deferred),
             expert_on_deferred=share(evidence["deferred_expert_right"]),
         ),
         agreement=Agreement(
-            overall=overall(audited("agreed"), "agreed"),
+            overall=overall(audited("agreed"), "agreed", learnt),
             on_answered=stratified(audited("agreed")),
         ),
     )

@@ -29,8 +29,8 @@ class Likely(BaseModel):
 class ModelAnswer(BaseModel):
     name: str = Field(examples=["default"])
     version: int = Field(examples=[3])
-    label: str | None = Field(description="Its own answer, used or not. Null for a blank bundle.", examples=["cat"])
-    confidence: float = Field(description="The estimate that this label is right.", examples=[0.41])
+    label: str | None = Field(description="Its own answer, used or not. Null if it has none.", examples=["cat"])
+    confidence: float = Field(description="The estimate that this label is right; 0 for a guess.", examples=[0.41])
     top: list[Likely] | None = Field(
         None, exclude_if=lambda top: top is None, description="Only with `?top=`: the likeliest classes, in order."
     )

@@ -71,7 +71,7 @@ class ModelExpert(Expert):
     async def ask(self, referral: Referral) -> Answer:
         scorer, tensor = self._model.scorer, referral.tensor
         if scorer.bundle.manifest.is_blank:
-            raise ExpertError(f"{scorer.bundle.reference} is a blank bundle, which has no label to give", broken=True)
+            raise ExpertError(f"{scorer.bundle.reference} is a blank bundle, which has learnt nothing", broken=True)
         try:
             if tensor is None or scorer.spec != referral.spec:
                 tensor = await self._decoder.for_expert(scorer.spec, referral.input.raw)

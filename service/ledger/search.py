@@ -20,7 +20,8 @@ ROWS_SEARCHED = 20_000
 ROWS_SAMPLED = 20_000
 
 _Condition = sa.ColumnElement[bool]
-_HAS_LABEL = decisions.c.model_label != ""  # A blank bundle's decisions have none to compare.
+# A blank bundle's decisions have no label to compare, or only a guess, as `Decision.is_guess` tells.
+_HAS_LABEL = (decisions.c.model_label != "") & ((decisions.c.confidence != 0) | (decisions.c.gain != 1))
 _MODELS_OWN: list[sa.ColumnElement[Any]] = [
     *decisions.c["id", "created_at", "model_label"],
     (decisions.c.reason != "gain_below_threshold").label("hard"),

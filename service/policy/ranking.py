@@ -39,7 +39,7 @@ class Score(NamedTuple):
 class ExpertRanking(NamedTuple):
     """One input's label, with each expert's gain and cost, in team order."""
 
-    label: str  # Empty for a blank bundle.
+    label: str  # Empty for a blank bundle that makes no guess.
     confidence: float
     risk: float
     accuracies: list[float]
@@ -56,7 +56,7 @@ class Ranker:
 
     def __init__(self, bundle: Bundle, names: Sequence[str]) -> None:
         self.reference, self.classes, self._channels = bundle.reference, bundle.manifest.classes, bundle.channels
-        self._labels = [""] * len(self.classes) if bundle.manifest.is_blank else self.classes
+        self._labels = self.classes if bundle.manifest.gives_labels else [""] * len(self.classes)
         self._positions = fitted_positions(names, bundle)
         self._team = dict(zip(names, self._positions, strict=True))
         self._fitted = bundle.manifest.experts or (DEFAULT_EXPERT,)

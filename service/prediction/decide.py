@@ -280,5 +280,5 @@ class _Batch:
 
 
 def _gets_no_answer(decision: Decision, route: Route) -> bool:
-    """Returns whether nobody has room for the input, or it is left to a model that has no label to give."""
-    return route.reason == "queue_full" or not (route.deferred or decision.model_label)
+    """Returns whether nobody has room for the input, or it is left to a blank bundle, which never answers."""
+    return route.reason == "queue_full" or (not route.deferred and (decision.is_guess or not decision.model_label))

@@ -4,13 +4,12 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.spelling import fold, quoted, tidy
-from training.data.dataset import NOT_ASKED, OUTSIDE, DataError
+from training.data.dataset import NOT_ASKED, OUTSIDE
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _LOOKALIKES_SHOWN = 20
@@ -30,23 +29,6 @@ def find_classes(labels: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
         if len(spellings[key]) > 1:
             notices.append(f"The labels {quoted(sorted(spellings[key]))} are read as one class, {classes[-1]!r}.")
     return tuple(classes), notices + _lookalike_notices(classes)
-
-
-def read_classes(given: Sequence[str]) -> tuple[str, ...]:
-    """Returns the classes from the values of --classes: names, or one file with a name on each line."""
-    if len(given) == 1:
-        try:
-            given = Path(given[0]).expanduser().read_text(encoding="utf-8-sig").splitlines()
-        except (OSError, UnicodeError):
-            raise DataError(
-                f"--classes takes two or more names, or a UTF-8 file with one on each line; {given[0]!r} is neither"
-            ) from None
-    names = [tidy(name) for name in given if fold(name)]
-    if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
-        raise DataError(f"--classes has {quoted(twice)} more than once")
-    if len(names) < 2:
-        raise DataError(f"--classes needs two or more names, one on each line of a file, and has {len(names)}")
-    return tuple(names)
 
 
 def class_indices(cells: Sequence[str], classes: Sequence[str], *, by_index: bool) -> NDArray[np.int64]:

@@ -33,8 +33,9 @@ class DataOptions(BaseModel):
         None, "the column that names the expert, in a table with a row for each answer", "COLUMN"
     )
     classes: tuple[str, ...] = flag(
-        (), "the classes, or a file of them (default: those in the labels)", "NAME", repeats=True
+        (), "the classes, or a file of them with any descriptions (default: those in the labels)", "NAME", repeats=True
     )
+    descriptions: dict[str, str] = {}  # By class, from --classes or --experts.
     group_column: str | None = flag(
         None, "rows that share a value here, such as a patient's id, stay in one split", "COLUMN"
     )

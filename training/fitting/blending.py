@@ -1,7 +1,6 @@
 """The stage that takes the place of training under --head: it builds the features, and fits and blends the heads."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,14 +16,13 @@ from training.fitting.cross_fitting import row_folds, tuned_on_harder_rows
 from training.fitting.gain_stage import EmbeddedRows
 from training.heads import HEADS, Task
 from training.heads.blend import Fold, fit_blend
+from training.heads.names import class_embeddings, class_texts
 from training.input_kinds.kind import scaling_sample
 from training.networks import Network
 from training.networks.features import features_for_heads, own_tokenizer
-from training.networks.network import text_spec
 
 _MOST_TOKENIZER_ROWS = 20_000
 _WEIGHT_FOLDS = 5
-_WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
 
 
 def network_for_heads(config: FitConfig, dataset: Dataset, encoder: Network | None) -> Network:
@@ -59,7 +57,9 @@ def blended(
         folds = [Fold(used.searchsorted(np.setdiff1d(trained_on, rows.unseen)), used.searchsorted(rows.unseen))]
     held_out = used[np.concatenate([fold.held_out for fold in folds])]
     assert network.layout is not None
-    names = _class_embeddings(network, dataset.classes) if "names" in config.head else None
+    assert config.data is not None
+    texts = class_texts(dataset.classes, config.data.descriptions)
+    names = class_embeddings(network, texts) if "names" in config.head else None
     task = Task(network.spec, network.layout, len(dataset.classes), config.seed, rows.embeddings.device, names)
     blend, logits = fit_blend(
         [HEADS[name] for name in config.head],
@@ -84,13 +84,3 @@ def _without_encoder(config: FitConfig, dataset: Dataset) -> InputSpec:
     if isinstance(spec, RowSpec) and spec.has_text:
         return spec.with_text(own_tokenizer(map(spec.text_of, dataset.inputs.raw(rows))))
     return own_tokenizer(dataset.inputs.raw(rows)) if isinstance(spec, TextSpec) else spec
-
-
-@torch.no_grad()
-def _class_embeddings(network: Network, classes: Sequence[str]) -> torch.Tensor:
-    spec = text_spec(network.spec)
-    assert spec is not None
-    assert network.layout is not None
-    encoded = np.stack([spec.encode(_WORD_BREAK.sub(" ", name).strip() or name) for name in classes])
-    embeddings: torch.Tensor = network.backbone.eval()(torch.from_numpy(encoded))
-    return embeddings[:, network.layout.columns("published")]

@@ -45,6 +45,10 @@ def stated_classes(manifest: Manifest) -> tuple[str, ...]:
     return manifest.classes if refit_flags(manifest)["data"].get("classes") else ()
 
 
+def stated_descriptions(manifest: Manifest) -> dict[str, str]:
+    return dict(refit_flags(manifest)["data"].get("descriptions", {}))
+
+
 def predecessor(store: Store, name: str | None) -> Bundle | None:
     """Returns the version that a service of this name is serving."""
     return store.open(name) if name and store.versions(name) else None

@@ -11,10 +11,10 @@ from model_store.flags import flag, validated
 from model_store.store import Store, check_name, default_root
 from training.config import FitConfig
 from training.data import DataOptions
-from training.data.classes import read_classes
+from training.data.sources.stated_classes import experts_descriptions, merged_descriptions, read_classes
 from training.fitting.blank import BLANK_SPECS, publish_blank
 from training.fitting.pipeline import fit
-from training.fitting.retraining import predecessor, stated_classes
+from training.fitting.retraining import predecessor, stated_classes, stated_descriptions
 from training.fitting.summary import full_summary
 from training.frames import with_cached_tables
 from training.trainer.device import is_first_process
@@ -40,17 +40,25 @@ class FitRequest(FitConfig):
     def from_flags(cls, flags: Mapping[str, Any]) -> Self:
         """Builds a request from the values that were given, where the data's lie beside the others."""
         data = {name: value for name, value in flags.items() if name in DataOptions.model_fields}
-        if "classes" in data:
-            if "base" in flags:
-                raise DeferralError("--base has its own classes, so it can't be used with --classes")
-            data["classes"] = read_classes(data["classes"])
+        if "base" not in flags:
+            data |= _described_classes(data)
+        elif "classes" in data:
+            raise DeferralError("--base has its own classes, so it can't be used with --classes")
         if "input" in flags or ("classes" in flags and "data" not in flags):
             _check_blank(flags)
             data["data"] = ["the cases to come"]
+            data.pop("experts", None)  # It has given its descriptions, and a refit asks nobody.
         if "data" in data:
             data["data"], *data["more_data"] = data["data"]
         own = {name: value for name, value in flags.items() if name in cls.model_fields}
         return validated(cls, own | {"data": None if "base" in flags and "data" not in data else data})
+
+
+def _described_classes(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `classes` and `descriptions` among the data's options, as far as the flags give them."""
+    classes = read_classes(data["classes"]) if "classes" in data else {}
+    descriptions = merged_descriptions(classes, experts_descriptions(data["experts"]) if "experts" in data else {})
+    return {name: value for name, value in (("classes", tuple(classes)), ("descriptions", descriptions)) if value}
 
 
 def _check_blank(flags: Mapping[str, Any]) -> None:
@@ -69,7 +77,7 @@ def fit_and_publish(request: FitRequest, notify: Callable[[str], None] = print) 
         return None
     store.check_writable(name)
     if request.input:
-        bundle = publish_blank(request, request.input, store, name)
+        bundle = publish_blank(request, request.input, store, name, notify)
         notify(
             "A blank bundle defers everything. Serve it with --keep-inputs consulted, and then run `deferral learn`."
         )
@@ -96,5 +104,7 @@ def _with_stated_classes(request: FitRequest, store: Store, notify: Callable[[st
     with suppress(BundleError):
         if (last := predecessor(store, request.name)) and (classes := stated_classes(last.manifest)):
             notify(f"The classes are those of {last.reference}; --classes or another --name starts afresh.")
-            return request.model_copy(update={"data": data.model_copy(update={"classes": classes})})
+            descriptions = merged_descriptions(data.descriptions, stated_descriptions(last.manifest))
+            stated = data.model_copy(update={"classes": classes, "descriptions": descriptions})
+            return request.model_copy(update={"data": stated})
     return request

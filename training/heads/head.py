@@ -22,7 +22,7 @@ class Task:
     classes: int
     seed: int
     device: torch.device
-    class_embeddings: Tensor | None = None  # [classes, published], where an encoder reads texts.
+    class_embeddings: Tensor | None = None  # The encoder's output for each class's name and description.
     check_time: Callable[[], None] = lambda: None  # Raises once the fit should give up.
 
 

@@ -1,12 +1,20 @@
 """A text's likeness to each class's name and description, which needs no example of the class."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from model_store.spelling import fold
 from training.heads.head import Head, Scaling, Setting, Task, dense_layer
-from training.networks.network import Layout
+from training.networks.network import Layout, Network, text_spec
+
+_WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
+_LETTERS = re.compile(r"[^\W\d_]+")
+# They answer a question that the encoder isn't told.
+_SAYING_NOTHING = {"yes", "no", "true", "false", *"abcdefghijklmnopqrstuvwxyz"}
 
 
 class Names(Head):
@@ -18,8 +26,41 @@ class Names(Head):
 
     def fit(self, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> Iterator[nn.Module]:
         assert task.class_embeddings is not None
-        # Names are centred on each other, since they have more in common with each other than with any text.
-        names = nn.functional.normalize(task.class_embeddings - task.class_embeddings.mean(0))
-        yield nn.Sequential(
-            Scaling(task.layout, ["published"], features), dense_layer(names.T, torch.zeros(task.classes))
-        )
+        yield likeness(task.layout, task.class_embeddings, features)
+
+
+def likeness(layout: Layout, classes: Tensor, sample: Tensor, scale: float = 1) -> nn.Module:
+    """Returns the layer from features to `scale` times each class's cosine, once they are centred on the `sample`.
+
+    `classes` is as `class_embeddings` gives it.
+    """
+    # Names are centred on each other, since they have more in common with each other than with any text.
+    names = nn.functional.normalize((classes - classes.mean(0))[:, layout.columns("published")])
+    return nn.Sequential(Scaling(layout, ["published"], sample), dense_layer(scale * names.T, torch.zeros(len(names))))
+
+
+def class_texts(classes: Sequence[str], descriptions: Mapping[str, str]) -> list[str]:
+    """Returns what an encoder reads for each class: its name as words, and any description."""
+    described, texts = {fold(name): text for name, text in descriptions.items()}, []
+    for name in classes:
+        words, description = _WORD_BREAK.sub(" ", name).strip() or name, described.get(fold(name))
+        texts.append(f"{words}: {description}" if description and _meaning(words) else description or words)
+    return texts
+
+
+def have_meaning(texts: Sequence[str]) -> bool:
+    """Returns whether words tell most classes apart, as they don't for 0 and 1, yes and no, or class_1 and class_2."""
+    return 2 * len(set(filter(None, map(_meaning, texts)))) > len(texts)
+
+
+@torch.no_grad()
+def class_embeddings(network: Network, texts: Sequence[str]) -> Tensor:
+    """Returns the backbone's output for each class's text."""
+    spec = text_spec(network.spec)
+    assert spec is not None
+    embeddings: Tensor = network.backbone.eval()(torch.from_numpy(np.stack(list(map(spec.encode, texts)))))
+    return embeddings
+
+
+def _meaning(text: str) -> tuple[str, ...]:
+    return tuple(word for word in _LETTERS.findall(text.casefold()) if word not in _SAYING_NOTHING)

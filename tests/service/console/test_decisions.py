@@ -116,7 +116,9 @@ def test_a_decision_with_no_label_is_not_said_to_be_the_models_or_the_callers(se
     expect(page.locator("#decision-facts")).to_contain_text("Left to caller")
     server.stop()
 
-    fit.main(["--classes", "cat", "dog", "--input", "text", "--store", str(store), "--name", "blank"])
+    fit.main(
+        ["--classes", "cat", "dog", "--head", "ngrams", "--input", "text", "--store", str(store), "--name", "blank"]
+    )
     server = serve("--model", "blank", "--database", f"sqlite:///{store}/blank.db")
     server.set_policy(max_consultations={"count": 0, "per": "day"})
     page.goto(f"{server.url}/?id={server.predict({'text': 'a text'})['id']}")
@@ -124,3 +126,14 @@ def test_a_decision_with_no_label_is_not_said_to_be_the_models_or_the_callers(se
     for place in ("#decision", "#decisions"):
         expect(page.locator(place)).to_contain_text("No answer")
         expect(page.locator(place)).not_to_contain_text(re.compile("null|undefined|to caller|% sure"))
+
+
+def test_a_blank_bundles_guess_is_not_shown_with_a_confidence(serve, store, page, tiny_hub):
+    fit.main(["--classes", "card", "loan", "--input", "text", "--store", str(store), "--name", "blank"])
+    server = serve("--model", "blank", "--database", f"sqlite:///{store}/blank.db")
+    server.set_policy(max_consultations={"count": 0, "per": "day"})
+    page.goto(f"{server.url}/?id={server.predict({'text': 'loan'})['id']}")
+    expect(page.locator("#decision")).to_contain_text("The model guessed loan")
+    for place in ("#decision", "#decisions"):
+        expect(page.locator(place)).to_contain_text("a guess from the class's name")
+        expect(page.locator(place)).not_to_contain_text(re.compile("null|undefined|% sure"))

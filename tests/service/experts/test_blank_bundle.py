@@ -1,4 +1,4 @@
-"""A bundle that has learnt nothing never gives a label of its own."""
+"""A bundle that has learnt nothing never answers by itself. At most it has a guess to fall back on."""
 
 import pytest
 
@@ -14,7 +14,7 @@ TEXT = {"text": "Where is my card?"}
 
 @pytest.fixture
 def store(tmp_path):
-    fit.main(["--classes", "cat", "dog", "--input", "text", "--store", str(tmp_path / "models")])
+    fit.main(["--classes", "cat", "dog", "--input", "text", "--head", "ngrams", "--store", str(tmp_path / "models")])
     return tmp_path / "models"
 
 
@@ -62,3 +62,30 @@ def test_it_disagrees_with_nobody(serve, peer):
 def test_it_has_no_label_offline_either(store):
     (decision,) = deferral.load(store=store).decide([TEXT["text"]], c0=2)
     assert (decision.decision, decision.label, decision.model_label) == ("defer", None, None)
+
+
+def test_a_guess_is_a_fallback_and_counts_only_towards_what_callers_got(serve, peer, store, tiny_hub):
+    fit.main(["--classes", "card", "loan", "--input", "text", "--store", str(store), "--promote"])
+    peer.respond = lambda call: (200, {"label": "card"}) if b"card" in call.body else (500, {})
+    server = serve("--expert", peer.url)
+    answered, failed = server.predict({"text": "card"}), server.predict({"text": "loan"}, top=2)
+    assert (answered["answered_by"], answered["model"]["label"]) == ("expert", "card")
+    assert [each["label"] for each in failed["model"]["top"]] == ["loan", "card"]
+    guesses = {"expert_failed": failed}
+    for change, reason in [({"max_deferral_rate": 0}, "rate_limited"), ({"c0": 2}, "gain_below_threshold")]:
+        server.set_policy(**change)
+        guesses[reason] = server.predict({"text": "loan"})
+    for reason, each in guesses.items():
+        assert (each["decision"], each["answered_by"], each["reason"]) == ("defer", "fallback", reason)
+        assert (each["label"], each["model"]["confidence"]) == ("loan", 0)
+
+    for each, truth in zip([answered, *guesses.values()], ["card", "loan", "loan", "loan"], strict=True):
+        server.http.put(f"/decisions/{each['id']}/truth", json={"label": truth}).raise_for_status()
+    stats = server.get("/stats")
+    assert (stats["accuracy"]["model"], stats["agreement"]["overall"], stats["fallbacks"]) == (None, None, 3)
+    assert stats["accuracy"]["expert"]["value"] == 1
+    assert stats["system_cost"]["realized"]["value"] == pytest.approx(100 * 0.1 / 4)  # No label was wrong.
+    assert server.get("/stats/breakdown")["accuracy"]["rows"] == 0
+
+    (decision,) = deferral.load(store=store).decide(["loan"], c0=2)
+    assert (decision.decision, decision.label, decision.model_label, decision.confidence) == ("defer", None, "loan", 0)

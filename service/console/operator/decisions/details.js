@@ -142,16 +142,19 @@ function events({ created_at: made, model, consultations, history: actions }) {
     const ending = label === null ? [ACTIONS[status] ?? " gave no usable answer"] : [ACTIONS.answered, userText(label)];
     return [asking, ...(done.length || !ended ? done : [[ended, userText(expert), ...ending]])];
   });
-  const first = model.label === null ? ["The model had no label to give"] : ["The model said ", userText(model.label)];
+  const first = model.label === null ? ["The model had no label to give"] : [isGuess(model) ? "The model guessed " : "The model said ", userText(model.label)];
   return [[made, ...first], ...steps].sort(([one], [other]) => new Date(one) - new Date(other));
 }
+
+/** Returns whether the label is a blank bundle's guess, which claims no confidence. */
+const isGuess = (model) => model.confidence === 0;
 
 /** Returns whether no expert answered, the caller's own wasn't asked, and the model had no label to fall back on. */
 const endedWithNoLabel = ({ status, consultations }) => status === "unanswered" && !consultations.some((each) => each.status === "unanswered");
 
 export const userText = (text) => (text === null ? NONE : element("bdi", {}, text));
 export const modelsLabel = ({ model }) =>
-  model.label === null ? withDetail("None", "it has learnt nothing yet") : withDetail(userText(model.label), `${percent(model.confidence)} sure`);
+  model.label === null ? withDetail("None", "it has learnt nothing yet") : withDetail(userText(model.label), isGuess(model) ? "a guess from the class's name" : `${percent(model.confidence)} sure`);
 
 export function outcomeTag(decision) {
   const kind = decision.answered_by ?? decision.status;
