@@ -79,18 +79,19 @@ class Contest:
         return planned(candidate.config(self.config), self.dataset, self.expert, self.device)
 
     def _sample_flags(self, plan: Plan) -> dict[str, int]:
-        """Returns --max-rows, if the first candidate can't embed all the rows in its share of the time."""
+        """Returns --max-rows, if the first candidate can't hold all the rows, or embed them in its share of the time."""
         train, seconds = len(plan.rows.dataset.rows("train")), _backbone_seconds(plan)
-        if self.config.max_rows or seconds <= (allowed := _FIRST_SHARE * self.config.time_limit):
+        if self.config.max_rows:
             return {}
-        rows = train - (seconds - allowed) / plan.rows.embeddings.seconds_per_row
-        if (rows := max(_FEWEST_SAMPLED, int(float(f"{rows:.2g}")))) >= train:
-            return {}
-        self.notify(
-            f"There is time for {rows:,} of the {train:,} train rows, so they are a sample."
-            f" --time-limit {_rounded_up(seconds / _FIRST_SHARE)} would use them all."
-        )
-        return {"max_rows": rows}
+        if (too_long := seconds - _FIRST_SHARE * self.config.time_limit) > 0:
+            rows = train - too_long / plan.rows.embeddings.seconds_per_row
+            if (rows := max(_FEWEST_SAMPLED, int(float(f"{rows:.2g}")))) < train:
+                self.notify(
+                    f"There is time for only {rows:,} train rows, so they are a sample."
+                    f" --time-limit {_rounded_up(seconds / _FIRST_SHARE)} would use {train:,}."
+                )
+                return {"max_rows": rows}
+        return {"max_rows": plan.config.max_rows} if plan.config.max_rows else {}
 
     def _try(self, candidate: Candidate) -> None:
         try:
