@@ -79,7 +79,7 @@ class Contest:
         return planned(candidate.config(self.config), self.dataset, self.expert, self.device)
 
     def _sample_flags(self, plan: Plan) -> dict[str, int]:
-        """Returns --max-rows, if the first candidate can't hold all the rows, or embed them in its share of the time."""
+        """Returns --max-rows, if the first candidate lacks the memory or the time for all the rows."""
         train, seconds = len(plan.rows.dataset.rows("train")), _backbone_seconds(plan)
         if self.config.max_rows:
             return {}
