@@ -16,10 +16,10 @@ from training.heads.head import Head, Setting, Task
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-_PARTS = 5
+_PARTS, _PLAIN_BOOSTERS = 5, 3
 _MOST_STOPPING_ROWS = 10_000
 # Rows times trees in a round, over all the boosters. With fewer rows, more boosters are averaged.
-_ROUND_WORK = 20_000
+_ROUND_WORK = 60_000
 _MOST_TREES, _MOST_ROUNDS, _FEWEST_ROUNDS, _PATIENCE = 6_000, 1_000, 20, 20
 _FIXED = {
     "feature_fraction": 0.6,
@@ -42,7 +42,7 @@ class Trees(Head):
     needs = "a table's fields"
 
     def settings(self, task: Task) -> Sequence[Setting]:
-        return [Setting(leaves=leaves) for leaves in (6, 32)]
+        return [Setting(leaves=leaves) for leaves in (10, 32)]
 
     def fit(self, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> Iterator[nn.Module]:
         fields = _Fields(task, features)
@@ -61,13 +61,15 @@ class Trees(Head):
                 "num_iterations": rounds,
                 "learning_rate": max(0.1, 10 / rounds),
                 "min_data_in_leaf": int(np.clip(len(y) // (10 * task.classes), 2, 20)),
+                "max_bin": int(np.clip(len(y) // 16, 31, 255)),
                 "categorical_column": fields.categorical,
                 "num_threads": torch.get_num_threads(),
             }
-            boosters = [
-                _boosted(task, options | {"seed": task.seed + part}, x, y, parts == part, start[-trees:])
-                for part in np.unique(parts)[:count].tolist()
-            ]
+            boosters = []
+            for part in np.unique(parts)[:count].tolist():
+                # The later ones, which only few rows have, split at random points. That smooths their steps.
+                own = {"seed": task.seed + part, "extra_trees": part >= _PLAIN_BOOSTERS}
+                boosters.append(_boosted(task, options | own, x, y, parts == part, start[-trees:]))
             yield nn.Sequential(fields, TreeEnsemble(boosters, start))
 
 

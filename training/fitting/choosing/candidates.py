@@ -19,6 +19,8 @@ LARGER_FOR_IMAGES = "hf:facebook/dinov2-base"
 _SMALL_SIDE = 112
 _TEXTS_SAMPLED = 500
 _FOREIGN_SHARE = 0.2
+# On a larger table the network learns what the kernel would, in less time.
+_MOST_ROWS_FOR_KERNEL = 10_000
 # A network that is fine-tuned can be judged only on the validation rows, and then so must all the others be.
 _FEWEST_TO_JUDGE_FINE_TUNING = 500
 
@@ -50,7 +52,7 @@ def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
     if spec.kind == "image":
         found = _for_images(config)
     elif isinstance(spec, RowSpec) and not spec.has_text:
-        found = _for_tables()
+        found = _for_tables(dataset)
     else:
         found = _for_texts(dataset, with_fields=isinstance(spec, RowSpec) and bool(spec.fields))
     if (dataset.answers != NOT_ASKED).any():
@@ -73,11 +75,12 @@ def fine_tuning(config: FitConfig, dataset: Dataset, best: Candidate, *, on_gpu:
     return [Candidate(f"{_short(arch)}, fine-tuned", {"arch": arch, **size, "loss": "plain"})]
 
 
-def _for_tables() -> list[Candidate]:
+def _for_tables(dataset: Dataset) -> list[Candidate]:
+    kernel = ["kernel"] * (len(dataset.rows("train")) <= _MOST_ROWS_FOR_KERNEL)
     return [
         Candidate("linear", {"head": ("linear",)}, required=True),
         Candidate("trees", {"head": ("trees",)}),
-        Candidate("blend", {"head": ("linear", "kernel", "network", "trees")}),
+        Candidate("blend", {"head": ("linear", *kernel, "network", "trees")}),
     ]
 
 
