@@ -80,7 +80,7 @@ class RowCache:
         """Stores the rows. Those that are `temporary` go with this object."""
         with _writing_in(self._path), self._db:
             for table, chosen in (("kept", ~temporary), ("passing", temporary)):
-                values = ((digests[each], rows[each].tobytes()) for each in np.flatnonzero(chosen))
+                values = ((digests[each], rows[each].tobytes()) for each in np.flatnonzero(chosen).tolist())
                 self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", values)
 
     def has(self, digests: Sequence[bytes]) -> NDArray[np.bool_]:

@@ -20,8 +20,8 @@ from training.networks import Network
 from training.trainer.classifier import Trainer
 from training.trainer.device import process_count
 
-_FOLDS = 5
-_FEWEST_GROUPS = 100
+FOLDS = 5
+FEWEST_GROUPS = 100
 _MOST_WORK = 6e9  # Rows times the weights that learn.
 _HEAD_WORK = 10  # Heads take about as long as a network with this many times a linear one's weights.
 _FEWEST_APART = 30
@@ -45,8 +45,8 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
         cheap = (
             fixed_features and rows <= MOST_CROSS_FITTED_ROWS and rows * weights <= _MOST_WORK and process_count() == 1
         )
-        wanted = cheap and groups >= _FEWEST_GROUPS and config.cross_fits_by_default
-        return config.model_copy(update={"folds": _FOLDS}) if wanted else config
+        wanted = cheap and groups >= FEWEST_GROUPS and config.cross_fits_by_default
+        return config.model_copy(update={"folds": FOLDS}) if wanted else config
     if config.cross_fitted and not fixed_features:
         raise DeferralError("--folds needs features that don't change: a table, --freeze, or --arch linear")
     if config.cross_fitted and groups < config.folds:

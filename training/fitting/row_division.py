@@ -54,10 +54,14 @@ def divide_rows(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], 
     return trained_on, tuning
 
 
-def sampled(dataset: Dataset, most: int | None, seed: int) -> Dataset:
-    """Returns the data set with at most so many train rows beside any exported cases, and each class among them."""
+def original_train_rows(dataset: Dataset) -> NDArray[np.intp]:
+    """Returns the train rows that --max-rows samples. Exported cases are what a refit is for, so they all stay."""
     rows = dataset.rows("train")
-    rows = rows[~dataset.exported[rows]]
+    return rows[~dataset.exported[rows]]
+
+
+def sampled(dataset: Dataset, rows: NDArray[np.intp], most: int | None, seed: int) -> Dataset:
+    """Returns the data set with at most so many of these train rows, and each class among them."""
     if most is None or len(rows) <= most:
         return dataset
     return dataset.without(

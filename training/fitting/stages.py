@@ -21,6 +21,7 @@ from training.fitting.row_division import (
     answers_to_tune_on,
     check_training_rows,
     divide_rows,
+    original_train_rows,
     sampled,
 )
 from training.fitting.summary import channel_report
@@ -53,15 +54,16 @@ def planned(
 ) -> Plan:
     spec = base.spec if base else dataset.inputs.default_spec()
     config = config.for_data(spec, has_answers=bool((dataset.answers != NOT_ASKED).any()))
-    dataset, network = sampled(dataset, config.max_rows, config.seed), base
+    dataset, network = sampled(dataset, original_train_rows(dataset), config.max_rows, config.seed), base
     if network is None:
         network = _untrained(config, dataset)
-        if (
-            network.layout
-            and config.head
-            and len(dataset.rows("train")) > (most := _MOST_FEATURES // sum(network.layout))
-        ):
-            config, dataset = config.model_copy(update={"max_rows": most}), sampled(dataset, most, config.seed)
+        if config.head and network.layout:
+            most, train = _MOST_FEATURES // sum(network.layout), dataset.rows("train")
+            if len(train) > most:
+                config, dataset = (
+                    config.model_copy(update={"max_rows": most}),
+                    sampled(dataset, train, most, config.seed),
+                )
         config = with_folds(config, dataset, network)
     trained_on, tuning = divide_rows(config, dataset)
     # What a classifier that is kept gives is all that there is to calibrate, so it is never rounded.

@@ -115,7 +115,7 @@ class _Weights(NamedTuple):
     loss: float
 
     def logits(self, scores: Tensor, prior: Tensor) -> Tensor:
-        return torch.tensordot(self.heads, scores, 1) + self.prior * prior
+        return (self.heads[:, None, None] * scores).sum(0) + self.prior * prior
 
 
 def _weights(scores: Tensor, prior: Tensor, truth: Tensor) -> _Weights:

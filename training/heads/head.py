@@ -106,7 +106,7 @@ class _ScaledPart(nn.Module):
 
 def dense_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
     """Returns the layer x @ weight + bias, with copies of both."""
-    layer = nn.Linear(*weight.shape, device="meta")
+    layer = nn.Linear(len(weight), len(bias), device="meta")
     layer.weight, layer.bias = (
         nn.Parameter(each.detach().float().clone(memory_format=torch.contiguous_format), requires_grad=False)
         for each in (weight.T, bias)

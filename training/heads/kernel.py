@@ -9,8 +9,8 @@ from training.heads.head import DenseHead, Task, dense_layer
 
 _SHARPNESS = 1.5  # Between unit vectors, the kernel is exp(this × (cosine − 1)).
 _MOST_LANDMARKS = 2048
-# Each landmark is a mix of this many rows, so that a bundle holds none of the user's own.
-_MIXED = 3
+# Each landmark is a mix of this many rows, and they are half as many, so a bundle can't be solved for the rows.
+_MIXED = 4
 _BATCH_ROWS = 4096
 _JITTER = 1e-4
 
@@ -19,10 +19,9 @@ class Kernel(DenseHead):
     penalties = (1.5, 0.4, 0.1)
 
     def fit_scaled(self, task: Task, x: Tensor, labels: Tensor, penalties: Sequence[float]) -> Iterator[nn.Module]:
-        count, random = min(_MOST_LANDMARKS, 2 * len(x)), torch.Generator().manual_seed(task.seed)
-        mixed = torch.randint(len(x), (count, _MIXED), generator=random)
-        mixed[:, 0] = torch.randperm(len(x), generator=random).repeat(2)[:count]  # So that each row has a part.
-        landmarks = x[mixed].sum(1) / _MIXED**0.5
+        count, random = min(_MOST_LANDMARKS, (len(x) + 1) // 2), torch.Generator().manual_seed(task.seed)
+        shuffles = torch.cat([torch.randperm(len(x), generator=random) for _ in range(_MIXED)])
+        landmarks = x[shuffles[: count * _MIXED].view(count, _MIXED)].sum(1) / _MIXED**0.5
         kernel, prior = _Similarities(landmarks), labels.bincount(minlength=task.classes).double() / len(x)
         gram, moments = (x.new_zeros(count, size, dtype=torch.float64) for size in (count, task.classes))
         for rows, truth in zip(x.split(_BATCH_ROWS), labels.split(_BATCH_ROWS), strict=True):

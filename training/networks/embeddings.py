@@ -147,5 +147,5 @@ def gains_from_bfloat16(model: torch.nn.Module, device: torch.device) -> bool:
     if sum(each.numel() for each in model.parameters()) < _FEWEST_WEIGHTS_TO_ROUND:
         return False
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())

@@ -10,6 +10,7 @@ from model_store.flags import flag_name
 from model_store.inputs import RowSpec
 from training.config import FitConfig
 from training.data import NOT_ASKED, Dataset
+from training.fitting.cross_fitting import FEWEST_GROUPS, FOLDS
 from training.input_kinds import TRAINING_KINDS
 
 # After each kind's default. Of these two for English, the first is the better at sentiment and the second at topics.
@@ -18,6 +19,7 @@ MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LARGER_FOR_IMAGES = "hf:facebook/dinov2-base"
 _SMALL_SIDE = 112
 _TEXTS_SAMPLED = 500
+_FEWEST_FOR_FOLDS = 25
 _FOREIGN_SHARE = 0.2
 # On a larger table the network learns what the kernel would, in less time.
 _MOST_ROWS_FOR_KERNEL = 10_000
@@ -61,6 +63,9 @@ def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
         # The loss has no room for a consultation that costs as much as a mistake, as it may under --costs.
         flags |= {"train_c0": 0} if config.c0 >= 1 else {}
         found.insert(1, Candidate(f"{_short(arch) if arch else 'network'}, asm_plus", flags, required=True))
+    groups = len(np.unique(dataset.groups[np.union1d(dataset.rows("train"), dataset.rows("validation"))]))
+    if config.folds is None and config.cross_fits_by_default and _FEWEST_FOR_FOLDS <= groups < FEWEST_GROUPS:
+        return [each.with_flags(folds=FOLDS) for each in found]  # A handful of validation rows would choose by luck.
     return found
 
 

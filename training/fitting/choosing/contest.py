@@ -19,7 +19,9 @@ from training.fitting.choosing import judging
 from training.fitting.choosing.candidates import Candidate, fine_tuning, short_list
 from training.fitting.choosing.record import CandidateComparison, CandidateFigures, comparison_key, learning_rows
 from training.fitting.fitted_model import FittedModel
+from training.fitting.row_division import original_train_rows
 from training.fitting.stages import Plan, fit_planned, planned
+from training.networks.network import LoadError
 from training.trainer.recipes import recipe_for
 
 # The first candidate's share of the time for embedding. Fewer rows harm it less than a weaker encoder would.
@@ -53,7 +55,7 @@ class Contest:
     notify: Callable[[str], None]
     _started: float = field(default_factory=time.monotonic)
     _entrants: list[_Entrant] = field(default_factory=list)
-    _left_out: dict[str, str] = field(default_factory=dict)
+    _left_out: dict[str, DeferralError] = field(default_factory=dict)
     _overhead: float = 0  # The most that a candidate has taken, apart from its backbone's work.
 
     def run(self) -> tuple[FittedModel, CandidateComparison]:
@@ -80,7 +82,7 @@ class Contest:
 
     def _sample_flags(self, plan: Plan) -> dict[str, int]:
         """Returns --max-rows, if the first candidate lacks the memory or the time for all the rows."""
-        train, seconds = len(plan.rows.dataset.rows("train")), _backbone_seconds(plan)
+        train, seconds = len(original_train_rows(plan.rows.dataset)), _backbone_seconds(plan)
         if self.config.max_rows:
             return {}
         if (too_long := seconds - _FIRST_SHARE * self.config.time_limit) > 0:
@@ -102,7 +104,7 @@ class Contest:
                 self._check_affordable(plan)
             self._enter(candidate, plan)
         except DeferralError as error:
-            self._left_out[candidate.name] = str(error).rstrip(".")
+            self._left_out[candidate.name] = error
 
     def _check_affordable(self, plan: Plan) -> None:
         embeddings, limit = plan.rows.embeddings, self.config.max_latency_ms
@@ -147,8 +149,9 @@ class Contest:
     def _record(self, chosen: _Entrant) -> CandidateComparison:
         (found, rows), limit = self._figures(), self.config.max_latency_ms or math.inf
         slow = [each.candidate.name for each in self._entrants if each.latency_ms > limit]
+        unloaded = any(isinstance(error, LoadError) for error in self._left_out.values())
         return CandidateComparison(
-            key=comparison_key(self.config, self.dataset),
+            key=None if unloaded else comparison_key(self.config, self.dataset),
             rows=learning_rows(self.dataset),
             tuning_rows=rows,
             c0s=judging.prices(self.config.c0),
@@ -156,7 +159,8 @@ class Contest:
                 CandidateFigures(name=each.candidate.name, **its._asdict())
                 for each, its in zip(self._entrants, found, strict=True)
             ],
-            left_out=dict.fromkeys(slow, "it is slower than --max-latency-ms") | self._left_out,
+            left_out=dict.fromkeys(slow, "it is slower than --max-latency-ms")
+            | {name: str(error).rstrip(".") for name, error in self._left_out.items()},
             winner=chosen.candidate.name,
             options=dict(chosen.candidate.flags),
             flags=chosen.candidate.command_line,

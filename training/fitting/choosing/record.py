@@ -28,7 +28,7 @@ class CandidateFigures(BaseModel):
 class CandidateComparison(BaseModel):
     """A finished comparison."""
 
-    key: str  # A digest of all that it depended on.
+    key: str | None  # A digest of all that it depended on. None if a download failed, which a repeat should try again.
     rows: int  # That there were to learn from.
     tuning_rows: int
     c0s: list[float]
