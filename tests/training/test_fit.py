@@ -145,14 +145,26 @@ def test_test_rows_have_no_part_in_the_model(digits_table, tmp_path):
     np.testing.assert_array_equal(*gains)
 
 
-def test_data_with_no_answers_gets_advice_that_works(digits_table, tmp_path):
+def test_data_with_no_answers_needs_no_flag_and_a_loss_that_needs_them_gets_advice(digits_table, tmp_path):
     digits_table.to_parquet(tmp_path / "rows.parquet")
     with pytest.raises(SystemExit, match="--loss plain --rule chow"):
-        main(["--data", str(tmp_path / "rows.parquet"), "--store", str(tmp_path)])
+        main(
+            [
+                "--data",
+                str(tmp_path / "rows.parquet"),
+                "--arch",
+                "linear",
+                "--loss",
+                "asm_plus",
+                "--store",
+                str(tmp_path),
+            ]
+        )
     data = DataOptions(data=str(tmp_path / "rows.parquet"))
-    model = fitted(data=data, arch="linear", epochs=1, loss="plain", rule="chow")
-    assert model.expert.kind == "none"
-    assert (model.score(np.arange(5)).expert_accuracy == 1).all()
+    for advised in ({}, {"loss": "plain", "rule": "chow"}):
+        model = fitted(data=data, arch="linear", epochs=1, **advised)
+        assert (model.expert.kind, model.config.loss_name, model.config.rule_name) == ("none", "plain", "chow")
+        assert (model.score(np.arange(5)).expert_accuracy == 1).all()
 
 
 def test_an_interrupted_fit_leaves_no_bundle(tmp_path, monkeypatch):

@@ -217,7 +217,6 @@ def changed(column, value):
         (scaled(LOG, 100), [], "may be percentages"),
         (score_log(100, logits=True), ["--base-scores", "probabilities"], "doesn't suit the scores"),
         (LOG.assign(label="", expert=""), [], "nothing to learn from"),
-        (LOG, ["--text-column", "region"], "can't hold texts"),
         (LOG, ["--precision", "int8"], "nothing to speed up"),
         (LOG, ["--base-output", "x"], "goes with --base FILE.onnx"),
     ],

@@ -40,7 +40,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(table, folder):
     table.to_csv(folder / "rows.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig")
-    main(["--data", str(folder / "rows.csv"), "--store", str(folder / "models"), "--c0", "0.2", "--folds", "2"])
+    flags = ["--arch", "mlp", "--c0", "0.2", "--folds", "2"]
+    main(["--data", str(folder / "rows.csv"), "--store", str(folder / "models"), *flags])
     with InProcess(folder) as server:
         yield server
 

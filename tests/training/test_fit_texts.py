@@ -1,11 +1,12 @@
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
 
-from model_store.errors import DeferralError
 from model_store.runtime import Runtime
 from model_store.store import Store
 from service.export.__main__ import main as export
@@ -40,15 +41,6 @@ def frozen(folder, flags):
     return Store(folder / "models").open("default")
 
 
-def test_the_default_is_a_frozen_encoder_and_a_named_one_is_fine_tuned():
-    def recipe(**given):
-        chosen = FitConfig(data=DataOptions(data="own.csv"), **given).for_kind("text").recipe()
-        return chosen["arch"], chosen["freeze"]
-
-    assert recipe() == recipe(freeze=True) == ("hf:sentence-transformers/all-MiniLM-L6-v2", True)
-    assert recipe(arch="hf:own") == ("hf:own", False)
-
-
 def test_the_report_shows_texts_as_text(folder, frozen):
     evaluate.main(["--store", str(folder / "models"), "--html", str(page := folder / "report.html")])
     assert frozen.manifest.held_out.model_accuracy > 0.8
@@ -71,8 +63,11 @@ def test_texts_are_served_replayed_exported_and_learnt_from(folder, flags, froze
     export(["cases", str(cases := folder / "cases.csv"), "--database", database])
     monkeypatch.setenv("DEFERRAL_CACHE", str(folder / "cache"))
     fit.main([*flags, "--data", str(cases), "--freeze", "--folds", "1", "--epochs", "30"])
-    # The graph, and the features of the original rows alone.
-    assert {len(np.load(each)) for each in (folder / "cache").rglob("*.*")} == {1, len(ROWS)}
+    # The graph, and the tokens and embeddings of the original rows alone.
+    assert {len(np.load(each)) for each in (folder / "cache").rglob("*.npy")} <= {1, len(ROWS)}
+    (embeddings,) = (folder / "cache/embeddings").iterdir()
+    with closing(sqlite3.connect(embeddings)) as db:
+        assert db.execute("SELECT count(*) FROM kept").fetchone() == (len({row[0] for row in ROWS}),)
     assert (
         Store(folder / "models").open("default@2").manifest.fitted_rows.learnt == frozen.manifest.fitted_rows.learnt + 5
     )
@@ -128,14 +123,14 @@ def test_a_flag_that_is_not_for_texts_is_refused(flags, more, cause):
         fit.main([*(flags[:4] + flags[6:] if "--arch" in more else flags), *more])
 
 
-def test_a_text_encoder_reads_the_column_text_among_others_or_asks_for_one(flags, tmp_path):
-    rows, arch = [(*row, "mail") for row in ROWS[:60]], flags[flags.index("--arch") + 1]
+def test_a_text_encoder_on_a_table_with_other_columns_reads_those_too(flags, tmp_path):
+    rows, arch = [(*row, len(row[0]) % 7) for row in ROWS[:60]], flags[flags.index("--arch") + 1]
 
     def fitted(column):
-        data = save_table(tmp_path / f"{column}.csv", rows, (column, "label", "expert", "channel"))
+        data = save_table(tmp_path / f"{column}.csv", rows, (column, "label", "expert", "size"))
         config = FitConfig(data=DataOptions(data=data), arch=arch, freeze=True, folds=1, epochs=1)
         return pipeline.fit(config, Store(tmp_path), lambda _: None)
 
-    assert fitted("text").network.spec.kind == "text"
-    with pytest.raises(DeferralError, match="--text-column"):
-        fitted("message")
+    for column in ("text", "message"):
+        features = fitted(column).network.spec.features
+        assert {each.name: each.is_text for each in features} == {column: True, "size": False}

@@ -101,7 +101,7 @@ def assert_figures_are_the_served_graphs(bundle, data, tolerance):
 
 
 def test_a_network_trained_end_to_end_runs_in_integers_throughout_and_can_be_evaluated(tmp_path, data, capsys):
-    flags = ["--data", data, "--expert", EXPERT, "--epochs", "8", "--batch-size", "15"]
+    flags = ["--data", data, "--expert", EXPERT, "--arch", "resnet8", "--epochs", "8", "--batch-size", "15"]
     bundle = published(tmp_path, *flags, "--precision", "int8")
     assert bundle.manifest.precision == "int8"
     assert bundle.manifest.held_out.model_accuracy > 0.9

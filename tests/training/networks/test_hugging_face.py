@@ -26,6 +26,10 @@ def embedded(network, inputs):
         return network.backbone(torch.from_numpy(np.stack([network.spec.encode(each) for each in inputs])))
 
 
+def published(network, inputs):
+    return embedded(network, inputs)[:, network.layout.columns("published")]
+
+
 def encoder(reference):
     return text_network(reference, 3, defer_logit=False, freeze=True)
 
@@ -58,6 +62,8 @@ def test_an_encoder_is_pooled_and_cut_as_its_files_say(tmp_path, name, pooling, 
     )
     expected = torch.stack([pooled(each.last_hidden_state[0]) for each in outputs])
     expected = torch.nn.functional.normalize(expected) if pooling else expected
+    # With one layer, the inner one is the last.
+    expected = torch.cat([torch.stack([each.last_hidden_state[0].mean(0) for each in outputs]), expected], 1)
     assert embedded(network, TEXTS) == pytest.approx(expected, abs=1e-5)
     network.backbone.train()  # Which pads.
     assert embedded(network, TEXTS) == pytest.approx(expected, abs=1e-5)
@@ -89,10 +95,10 @@ def test_a_sentence_encoder_gives_what_sentence_transformers_does(tmp_path, pool
         change(tmp_path / name, **settings)
     texts, network = [*TEXTS, "loan " * 500 + "app crash"], encoder(reference)
     expected = SentenceTransformer(str(tmp_path), device="cpu").encode(texts)
-    assert embedded(network, texts).numpy() == pytest.approx(expected, abs=1e-5)
+    assert published(network, texts).numpy() == pytest.approx(expected, abs=1e-5)
     padded = torch.from_numpy(np.stack([*map(network.spec.encode, texts), np.zeros(network.spec.shape, np.int32)]))
     found = network.backbone.trimmed(padded).detach().numpy()
-    assert found[:-1] == pytest.approx(expected, abs=1e-5)
+    assert found[:-1, network.layout.columns("published")] == pytest.approx(expected, abs=1e-5)
     assert np.isfinite(found).all()
 
 
@@ -162,15 +168,16 @@ def test_an_image_base_gives_the_scores_that_transformers_does(tmp_path, family)
     assert found.probabilities == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize(("family", "width"), [("ViT", 16), ("ResNet", 8)])
-def test_an_image_encoder_uses_no_layer_that_its_files_lack(tmp_path, family, width):
+@pytest.mark.parametrize(("family", "inner", "width"), [("ViT", 16, 16), ("ResNet", 0, 8)])
+def test_an_image_encoder_uses_no_layer_that_its_files_lack(tmp_path, family, inner, width):
     save_image_model(tmp_path, family)
     image, options = (
         encoded(Image.new("RGB", (9, 9), "red")),
         {"defer_logit": False, "freeze": True, "image_size": None},
     )
     first, second = (new_network(f"hf:{tmp_path}", ImageSpec(height=8, width=8), 3, **options) for _ in range(2))
-    assert embedded(first, [image]).shape == (1, width)
+    assert embedded(first, [image]).shape == (1, inner + width)
+    assert first.layout[:2] == (inner, width)
     assert torch.equal(embedded(first, [image]), embedded(second, [image]))
     assert first.frozen_key == second.frozen_key
     with pytest.raises(DeferralError, match="can't read texts"):

@@ -91,10 +91,11 @@ def test_frozen_features_are_computed_once_for_each_set_of_weights(colours, tmp_
         return model.score(np.arange(90)).gain
 
     def cached():
-        return {path: path.stat().st_mtime_ns for path in cache.rglob("*.npy")}
+        return {path: path.read_bytes() for path in cache.rglob("*.db")}
 
     arch, _ = saved_timm(tmp_path / "weights")
     cold, files = gains(), cached()
+    assert len(files) == 1
     np.testing.assert_array_equal(gains(), cold)
     gains(loss="sova", seed=1)
     assert cached() == files
