@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from model_store.inputs import RowSpec
 from model_store.manifest import FittedExpert
 from training.config import FitConfig
 from training.data import NOT_ASKED, Dataset
@@ -105,7 +106,9 @@ def _untrained(config: FitConfig, dataset: Dataset) -> Network:
         try:
             network = kind.new_network(options, dataset.inputs.default_spec(), dataset, dataset.rows("train"))
         except LoadError as error:
-            raise LoadError(f"{str(error).rstrip('.')}. {kind.offline_flags} needs no download") from error
+            spec = dataset.inputs.default_spec()
+            advised = TRAINING_KINDS["text"] if isinstance(spec, RowSpec) and not spec.fields else kind
+            raise LoadError(f"{str(error).rstrip('.')}. {advised.offline_flags} needs no download") from error
     return network if network and not config.head else network_for_heads(config, dataset, network)
 
 

@@ -19,6 +19,7 @@ from training.heads.head import Head, Setting, Task
 _ENOUGH_TO_CHOOSE = 1_000  # Held-out rows, for a head's setting.
 _MOST_SCORES = 500_000  # More rows than give this many would change no weight.
 _PENALTY = 0.04  # It keeps the weights finite where no held-out row is wrong.
+_LEAST_SPREAD = 1e-3  # Of a head's scores. Scaling up a smaller one would turn float32's rounding into logits.
 _BATCH_ROWS = 2048
 
 
@@ -124,7 +125,7 @@ def _weights(scores: Tensor, prior: Tensor, truth: Tensor) -> _Weights:
         return _Weights(torch.full((len(scores),), 1 / len(scores)), 0.0, 0.0)
     rows = torch.randperm(len(truth), generator=torch.Generator().manual_seed(0))[: _MOST_SCORES // len(prior)]
     centred = scores[:, rows] - scores[:, rows].mean(2, keepdim=True)
-    spread = centred.square().mean((1, 2)).sqrt().clamp(min=1e-6)
+    spread = centred.square().mean((1, 2)).sqrt().clamp(min=_LEAST_SPREAD)
     terms = torch.cat([centred / spread[:, None, None], prior.expand(1, len(rows), -1)]).double()
     at_truth = terms[:, torch.arange(len(rows)), truth[rows]].sum(1)
 

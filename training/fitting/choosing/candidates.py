@@ -59,9 +59,7 @@ def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
         found = _for_texts(dataset, with_fields=isinstance(spec, RowSpec) and bool(spec.fields))
     if (dataset.answers != NOT_ASKED).any():
         arch = found[0].flags.get("arch")
-        flags = {"arch": arch or "mlp"} | ({"freeze": True} if arch else {}) | {"loss": "asm_plus"}
-        # The loss has no room for a consultation that costs as much as a mistake, as it may under --costs.
-        flags |= {"train_c0": 0} if config.c0 >= 1 else {}
+        flags = {"arch": arch or "mlp"} | ({"freeze": True} if arch else {}) | _loss_flags("asm_plus", config)
         found.insert(1, Candidate(f"{_short(arch) if arch else 'network'}, asm_plus", flags, required=True))
     groups = len(np.unique(dataset.groups[np.union1d(dataset.rows("train"), dataset.rows("validation"))]))
     if config.folds is None and config.cross_fits_by_default and _FEWEST_FOR_FOLDS <= groups < FEWEST_GROUPS:
@@ -77,7 +75,12 @@ def fine_tuning(config: FitConfig, dataset: Dataset, best: Candidate, *, on_gpu:
     if len(dataset.rows("validation")) < _FEWEST_TO_JUDGE_FINE_TUNING:
         return []
     size = {name: value for name, value in best.flags.items() if name == "image_size"}
-    return [Candidate(f"{_short(arch)}, fine-tuned", {"arch": arch, **size, "loss": "plain"})]
+    return [Candidate(f"{_short(arch)}, fine-tuned", {"arch": arch, **size, **_loss_flags("plain", config)})]
+
+
+def _loss_flags(loss: str, config: FitConfig) -> dict[str, Any]:
+    # A loss has no room for a consultation that costs as much as a mistake, as it may under --costs.
+    return {"loss": loss, "train_c0": 0} if config.c0 >= 1 else {"loss": loss}
 
 
 def _for_tables(dataset: Dataset) -> list[Candidate]:

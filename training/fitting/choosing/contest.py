@@ -55,7 +55,8 @@ class Contest:
     notify: Callable[[str], None]
     _started: float = field(default_factory=time.monotonic)
     _entrants: list[_Entrant] = field(default_factory=list)
-    _left_out: dict[str, DeferralError] = field(default_factory=dict)
+    _left_out: dict[str, str] = field(default_factory=dict)  # Not errors, whose tracebacks would keep the networks.
+    _unloaded: bool = False
     _overhead: float = 0  # The most that a candidate has taken, apart from its backbone's work.
 
     def run(self) -> tuple[FittedModel, CandidateComparison]:
@@ -103,8 +104,10 @@ class Contest:
             if not candidate.required:
                 self._check_affordable(plan)
             self._enter(candidate, plan)
+        except LoadError as error:  # Its advice is for a fit that has no other network.
+            self._left_out[candidate.name], self._unloaded = str(error.__cause__), True
         except DeferralError as error:
-            self._left_out[candidate.name] = error
+            self._left_out[candidate.name] = str(error)
 
     def _check_affordable(self, plan: Plan) -> None:
         embeddings, limit = plan.rows.embeddings, self.config.max_latency_ms
@@ -149,9 +152,8 @@ class Contest:
     def _record(self, chosen: _Entrant) -> CandidateComparison:
         (found, rows), limit = self._figures(), self.config.max_latency_ms or math.inf
         slow = [each.candidate.name for each in self._entrants if each.latency_ms > limit]
-        unloaded = any(isinstance(error, LoadError) for error in self._left_out.values())
         return CandidateComparison(
-            key=None if unloaded else comparison_key(self.config, self.dataset),
+            key=None if self._unloaded else comparison_key(self.config, self.dataset),
             rows=learning_rows(self.dataset),
             tuning_rows=rows,
             c0s=judging.prices(self.config.c0),
@@ -160,7 +162,7 @@ class Contest:
                 for each, its in zip(self._entrants, found, strict=True)
             ],
             left_out=dict.fromkeys(slow, "it is slower than --max-latency-ms")
-            | {name: str(error).rstrip(".") for name, error in self._left_out.items()},
+            | {name: why.rstrip(".") for name, why in self._left_out.items()},
             winner=chosen.candidate.name,
             options=dict(chosen.candidate.flags),
             flags=chosen.candidate.command_line,
