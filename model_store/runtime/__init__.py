@@ -30,7 +30,11 @@ OWN_OUTPUT = "own_probabilities"
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 # CUDA's provider hands these to the CPU, with a copy each way, or runs the layers between them in floats.
-_CPU_OPERATORS = {"is int8": re.compile("Quantize|Integer|QLinear"), "has trees": re.compile("TreeEnsemble")}
+_CPU_OPERATORS = {
+    "is int8": re.compile("Quantize|Integer|QLinear"),
+    # A transformer beside the trees gains more from the card than those copies cost.
+    "has trees": re.compile("^(?!.*LayerNormalization).*TreeEnsemble"),
+}
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class TreeEnsemble(nn.Module):
         classes = len(self.start)
         if torch.onnx.is_in_onnx_export():
             # torch would go through the long lists item by item in each of its passes, which takes many seconds.
-            packed = {_PACKED: json.dumps(_attributes(self._boosters, classes))}
+            packed: dict[str, Any] = {_PACKED: json.dumps(_attributes(self._boosters, classes))}
             shape = fields.shape[0], classes
             return self.start + torch.onnx.ops.symbolic(
                 f"ai.onnx.ml::{_OPERATOR}", [fields], packed, dtype=torch.float32, shape=shape, version=3

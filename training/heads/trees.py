@@ -1,4 +1,4 @@
-"""Gradient-boosted trees on a table's own numbers and categories, by LightGBM."""
+"""Gradient-boosted trees by LightGBM, on a table's own numbers and categories and on a few of its texts' tokens."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from sklearn.feature_selection import chi2
 from torch import Tensor, nn
 
 from model_store.inputs import RowSpec
 from training.data.splits import assign_folds
 from training.export.trees import TreeEnsemble
 from training.heads.head import Head, Setting, Task
+from training.networks.network import SideBySide
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -21,6 +24,7 @@ _MOST_STOPPING_ROWS = 10_000
 # Rows times trees in a round, over all the boosters. With fewer rows, more boosters are averaged.
 _ROUND_WORK = 60_000
 _MOST_TREES, _MOST_ROUNDS, _FEWEST_ROUNDS, _PATIENCE = 6_000, 1_000, 20, 20
+_MOST_TOKENS, _MOST_TEXTS = 128, 20_000
 _FIXED = {
     "feature_fraction": 0.6,
     "bagging_fraction": 0.8,
@@ -46,8 +50,9 @@ class Trees(Head):
 
     def fit(self, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> Iterator[nn.Module]:
         fields = _Fields(task, features)
+        inputs = SideBySide(fields, _Tokens(task, features, labels)) if task.layout.tokens else fields
         rows = np.arange(max(len(labels), _PARTS)) % len(labels)  # No part may be empty.
-        x, y = fields(features).numpy()[rows], labels.numpy()[rows]
+        x, y = inputs(features).numpy()[rows], labels.numpy()[rows]
         parts = assign_folds(np.arange(len(y)), y, max(_PARTS, len(y) // _MOST_STOPPING_ROWS), task.seed)
         counts, trees = np.bincount(y, minlength=task.classes) + 0.5, task.classes if task.classes > 2 else 1
         start = np.log(counts / counts[0])
@@ -70,7 +75,7 @@ class Trees(Head):
                 # The later ones, which only few rows have, split at random points. That smooths their steps.
                 own = {"seed": task.seed + part, "extra_trees": part >= _PLAIN_BOOSTERS}
                 boosters.append(_boosted(task, options | own, x, y, parts == part, start[-trees:]))
-            yield nn.Sequential(fields, TreeEnsemble(boosters, start))
+            yield nn.Sequential(inputs, TreeEnsemble(boosters, start))
 
 
 def _boosted(
@@ -113,3 +118,32 @@ class _Fields(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         fields = features[:, self._columns]
         return torch.where(fields.isnan(), self.gaps, fields + self.shifts)
+
+
+class _Tokens(nn.Module):
+    """The layer that says which of a few tokens a row's text has, so that a rule can join a word and a field.
+
+    An embedding wouldn't do: onnxruntime rounds it otherwise than torch does, which would take rows across splits.
+    """
+
+    slots: Tensor  # By token: its column, counted from 1, or 0 if it has none.
+
+    def __init__(self, task: Task, features: Tensor, labels: Tensor) -> None:
+        super().__init__()
+        self._columns = task.layout.columns("tokens")
+        rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(task.seed))[:_MOST_TEXTS]
+        ids = self._ids(features[rows]).numpy()
+        tokens, columns = np.unique(ids.ravel(), return_inverse=True)
+        has = csr_array((np.ones(ids.size, bool), (np.arange(ids.size) // ids.shape[1], columns)))
+        telling = np.argsort(-chi2(has, labels[rows].numpy())[0], kind="stable")[:_MOST_TOKENS]
+        self.register_buffer("slots", torch.zeros(int(tokens[telling].max()) + 2, dtype=torch.int32))
+        self.slots[tokens[telling]] = torch.arange(1, len(telling) + 1, dtype=torch.int32)
+
+    def forward(self, features: Tensor) -> Tensor:
+        slots = self.slots[self._ids(features).clamp(max=len(self.slots) - 1)].long()
+        return features.new_zeros(features.shape[0], _MOST_TOKENS + 1).scatter(1, slots, 1.0)[:, 1:]
+
+    def _ids(self, features: Tensor) -> Tensor:
+        """Returns the tokens of texts as TextSpec encodes them, each plus 1, with 0 for padding."""
+        texts = features[:, self._columns]
+        return torch.where(torch.arange(texts.shape[1] - 1) < texts[:, :1].abs(), texts[:, 1:].long() + 1, 0)

@@ -148,8 +148,14 @@ ROW_BY_ROW = f"""rows = Unsqueeze(input, one)
 
 @pytest.mark.parametrize(
     ("nodes", "trait"),
-    [(INT8, "is int8"), (f"out = {TREE}(input)", "has trees"), (ROW_BY_ROW, "has trees"), ("out = Neg(input)", None)],
-    ids=["int8", "trees", "trees in a loop", "neither"],
+    [
+        (INT8, "is int8"),
+        (f"out = {TREE}(input)", "has trees"),
+        (ROW_BY_ROW, "has trees"),
+        ("out = Neg(input)", None),
+        (f"normal = LayerNormalization(input, input) out = {TREE}(normal)", None),
+    ],
+    ids=["int8", "trees", "trees in a loop", "neither", "trees beside an encoder"],
 )
 def test_auto_keeps_int8_and_trees_off_a_card(tmp_path, monkeypatch, nodes, trait):
     model = onnx.parser.parse_model(f"""

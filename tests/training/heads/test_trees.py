@@ -8,6 +8,7 @@ from model_store.inputs import RowSpec
 from model_store.inputs.feature import Feature
 from training.export.onnx_file import export
 from training.heads import HEADS, Task
+from training.networks.features import own_tokenizer
 from training.networks.network import Layout
 
 SPEC = RowSpec(
@@ -46,6 +47,23 @@ def test_the_graph_scores_as_the_fit_does_on_splits_gaps_and_unseen_categories(t
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
     for rows in (x, x[:1]):
         np.testing.assert_allclose(session.run(None, {"input": rows.numpy()})[0], layer(rows), atol=1e-4)
+
+
+def test_a_rule_may_join_a_word_and_a_field(tmp_path):
+    random = np.random.default_rng(0)
+    refund, (x, _) = random.random(800) < 0.5, table(800, 2)
+    texts = [" ".join(["please"] * random.integers(5) + ["refund" if each else "card"]) for each in refund]
+    text, y = own_tokenizer(texts), (torch.from_numpy(refund) == (x[:, 0] > 0)).long()
+    x = torch.cat([torch.tensor(np.stack([text.encode(each) for each in texts])), x], 1)
+    layout = Layout(tokens=text.shape[0], fields=4)
+    task = Task(SPEC, layout, 2, 0, torch.device("cpu"))
+    (layer,) = HEADS["trees"].fit(task, x[:600], y[:600], HEADS["trees"].settings(task)[-1:])
+    assert (layer(x[600:]).argmax(1) == y[600:]).float().mean() > 0.9
+    x[0, 1] = 50_000  # A token that training never saw.
+    columns = RowSpec(features=tuple(Feature(name=str(number)) for number in range(x.shape[1])))
+    export(layer, columns, tmp_path / "model.onnx", ["scores"])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    np.testing.assert_allclose(session.run(None, {"input": x.numpy()})[0], layer(x), atol=1e-4)
 
 
 def test_a_gap_that_training_never_saw_counts_as_a_usual_value():

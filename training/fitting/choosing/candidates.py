@@ -21,8 +21,8 @@ _SMALL_SIDE = 112
 _TEXTS_SAMPLED = 500
 _FEWEST_FOR_FOLDS = 25
 _FOREIGN_SHARE = 0.2
-# On a larger table the network learns what the kernel would, in less time.
-_MOST_ROWS_FOR_KERNEL = 10_000
+# On a larger table the network learns what the kernel would, in less time, and there may be time only for the trees.
+_MOST_ROWS_OF_SMALL_TABLE = 10_000
 # A network that is fine-tuned can be judged only on the validation rows, and then so must all the others be.
 _FEWEST_TO_JUDGE_FINE_TUNING = 500
 
@@ -84,11 +84,13 @@ def _loss_flags(loss: str, config: FitConfig) -> dict[str, Any]:
 
 
 def _for_tables(dataset: Dataset) -> list[Candidate]:
-    kernel = ["kernel"] * (len(dataset.rows("train")) <= _MOST_ROWS_FOR_KERNEL)
+    linear, blend = Candidate("linear", {"head": ("linear",)}, required=True), "blend with trees"
+    if len(dataset.rows("train")) <= _MOST_ROWS_OF_SMALL_TABLE:
+        return [linear, Candidate(blend, {"head": ("linear", "kernel", "network", "trees")})]
     return [
-        Candidate("linear", {"head": ("linear",)}, required=True),
+        linear,
         Candidate("trees", {"head": ("trees",)}),
-        Candidate("blend", {"head": ("linear", *kernel, "network", "trees")}),
+        Candidate(blend, {"head": ("linear", "network", "trees")}),
     ]
 
 
@@ -100,8 +102,8 @@ def _for_images(config: FitConfig) -> list[Candidate]:
 
 
 def _for_texts(dataset: Dataset, *, with_fields: bool) -> list[Candidate]:
-    heads = ("linear", "kernel", "neighbours", "ngrams", "names", *(("network",) if with_fields else ()))
-    alone = ("ngrams", "linear", "network") if with_fields else ("ngrams",)
+    heads = ("linear", "kernel", "neighbours", "ngrams", "names", *(("trees",) if with_fields else ()))
+    alone = ("ngrams", "linear", "trees") if with_fields else ("ngrams",)
     larger = [MULTILINGUAL] * _seems_foreign(dataset) + list(LARGER_FOR_TEXTS)
     return [
         _blend(TRAINING_KINDS["text"].default_arch, heads)._replace(required=True),
