@@ -1,6 +1,7 @@
 """The benchmark behind the results table, on a small table with a team of two."""
 
 import base64
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -108,7 +109,8 @@ def test_a_run_is_kept_and_its_peer_is_shown_as_not_run_until_it_is(tmp_path):
         tmp_path, SETS["census"]._replace(peer=Peer("Linear", "scikit-learn", script)), 3, folder, sys.executable, 5
     )
     mine, theirs = (np.mean(list(each.costs.values())) for each in (ours, PeerRun.load(folder)))
-    assert f"| {theirs:.2f} | {mine:.2f} | {theirs - mine:+.2f} (" in full_table(output)
+    shown = re.search(r"\| ([\d.]+) \| ([\d.]+) \| (\+[\d.]+) \(", full_table(output)).groups()
+    assert [*map(float, shown)] == pytest.approx([theirs, mine, theirs - mine], abs=0.0051)  # A half rounds either way.
     assert f"1 of the 5 sets that have a peer, is {1 - mine / theirs:+.0%}." in full_table(output)
     assert f"| {theirs:.2f} (AutoGluon) |" in short_table(output)
 

@@ -1,0 +1,68 @@
+"""A frozen backbone's embeddings are computed once for each input."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from model_store.inputs import KINDS, TextSpec
+from model_store.inputs.text import TOKENIZER_FILE
+from tests.kit.language_models import tokenizer
+from tests.kit.samples import saved, texts
+from training.data import DataOptions, encoded_array, load_dataset
+from training.networks import Network
+from training.networks.embeddings import Embeddings
+
+BATCH = KINDS["text"].batch_rows
+FRAME = texts(8 * BATCH).drop_duplicates("text")[: 3 * BATCH]
+
+
+class Counting(nn.Module):
+    def __init__(self, stop_after=None):
+        super().__init__()
+        self.rows, self.stop_after = 0, stop_after
+
+    def forward(self, encoded):
+        if self.rows == self.stop_after:
+            raise KeyboardInterrupt
+        self.rows += len(encoded)
+        return encoded.float()
+
+
+@pytest.fixture
+def embed(tmp_path, monkeypatch):
+    """Returns how many rows the backbone ran on, once each row is seen to get its own embedding."""
+    monkeypatch.setenv("DEFERRAL_CACHE", str(tmp_path / "cache"))
+
+    def embed(frame, key="weights", max_tokens=12, stop_after=None):
+        spec = TextSpec(max_tokens=max_tokens).with_files({TOKENIZER_FILE: tokenizer().to_str().encode()})
+        dataset, backbone = load_dataset(DataOptions(data=saved(frame, tmp_path))), Counting(stop_after)
+        embeddings = Embeddings(Network(spec, backbone, nn.Identity(), None, key), dataset, torch.device("cpu"))
+        np.testing.assert_array_equal(embeddings.of(np.arange(len(frame))), encoded_array(dataset, spec))
+        return backbone.rows
+
+    return embed
+
+
+def test_a_file_that_has_grown_or_been_shuffled_embeds_only_its_new_rows(embed):
+    assert embed(FRAME[:-10]) == len(FRAME) - 10
+    assert embed(FRAME[:-10]) == 0
+    assert embed(FRAME[::-1]) == 10
+    assert embed(pd.concat([FRAME, FRAME[:5]])) == 0
+
+
+def test_other_weights_or_another_spec_share_nothing(embed):
+    assert embed(FRAME) == embed(FRAME, key="others") == embed(FRAME, max_tokens=6) == len(FRAME)
+
+
+def test_an_interrupted_run_resumes(embed):
+    with pytest.raises(KeyboardInterrupt):
+        embed(FRAME, stop_after=2 * BATCH)
+    assert embed(FRAME) == BATCH
+
+
+def test_only_its_owner_can_read_the_cache(embed, tmp_path):
+    embed(FRAME)
+    folder = tmp_path / "cache/embeddings"
+    assert [each.stat().st_mode & 0o777 for each in (folder, *folder.iterdir())] == [0o700, 0o600]
