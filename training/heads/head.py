@@ -1,5 +1,6 @@
 """The interface of a head, and the scaling of features that several heads share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 
 from model_store.inputs import InputSpec
 from training.networks.network import Layout, Part
+
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -96,12 +99,14 @@ class _ScaledPart(nn.Module):
         super().__init__()
         self._columns, self._is_embedding = columns, is_embedding
         self.register_buffer("centre", sample[:, columns].mean(0))
-        self._length = float(sample[:, columns].var(0, correction=0).sum().sqrt()) or 1.0
+        length = float(sample[:, columns].var(0, correction=0).sum().sqrt())
+        # Where the rows differ only by rounding, as texts of unknown tokens do, the part stays at zero.
+        self._length = length if length > _ROUNDING * float(self.centre.norm()) else math.inf
 
     def forward(self, features: Tensor) -> Tensor:
-        centred = features[:, self._columns] - self.centre
+        scaled = (features[:, self._columns] - self.centre) / self._length
         # An embedding's meaning is in its direction, while a row of a table may well be ordinary or extreme.
-        return nn.functional.normalize(centred) if self._is_embedding else centred / self._length
+        return nn.functional.normalize(scaled) if self._is_embedding else scaled
 
 
 def dense_layer(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from model_store.errors import DeferralError
 from model_store.flags import flag_name
 from model_store.inputs import RowSpec
 from training.config import FitConfig
@@ -54,6 +55,8 @@ def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
     if spec.kind == "image":
         found = _for_images(config)
     elif isinstance(spec, RowSpec) and not spec.has_text:
+        if config.freeze:
+            raise DeferralError("--freeze needs a pretrained network, and a table with no text gets none")
         found = _for_tables(dataset)
     else:
         found = _for_texts(dataset, with_fields=isinstance(spec, RowSpec) and bool(spec.fields))

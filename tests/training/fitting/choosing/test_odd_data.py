@@ -90,6 +90,17 @@ def test_texts_of_one_token(words, tmp_path):
     assert_figures_are_the_served_graphs(fit, 1e-4)
 
 
+def test_texts_that_are_all_alike_give_the_classes_shares(tmp_path):
+    fit = fitted(texts(130).drop(columns="expert").assign(text="hello there"), tmp_path, folds=1)
+    assert fit.model.test.confidence.max() < 0.5
+    assert_figures_are_the_served_graphs(fit, 1e-4)
+
+
+def test_freeze_is_refused_for_a_table(tmp_path):
+    with pytest.raises(DeferralError, match="--freeze needs a pretrained network"):
+        fitted(ROWS, tmp_path, freeze=True)
+
+
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
 def test_heads_on_an_encoder_in_lower_precision(precision, tmp_path):
     fit = fitted(texts(100).drop(columns="expert"), tmp_path, precision=precision, max_accuracy_loss=20)
