@@ -24,10 +24,9 @@ def _empty_cache(tmp_path, monkeypatch):
 
 def test_with_no_time_the_first_and_asm_plus_are_still_fitted_and_the_rest_are_named(tmp_path):
     fit = fitted(table(60), tmp_path, time_limit=1e-6)
-    assert fit.candidates[0] == "linear"
-    assert "network, asm_plus" in fit.candidates
-    assert fit.comparison["left_out"]["blend"] == "the time ran out"
-    assert "Left out blend: the time ran out." in fit.said
+    assert fit.candidates == ["linear", "network, asm_plus"]
+    assert fit.comparison["left_out"]
+    assert all(f"Left out {name}: the time ran out." in fit.said for name in fit.comparison["left_out"])
 
 
 def test_a_slow_first_encoder_gets_a_sample_of_the_train_rows(tmp_path, monkeypatch):
