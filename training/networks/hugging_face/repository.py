@@ -15,7 +15,8 @@ from model_store.errors import DeferralError
 from training.networks.network import LoadError
 from training.networks.pretrained import unique_names
 
-_WEIGHTS = {"dtype": torch.float32, "weights_only": True}
+# Left to itself, transformers would fetch kernels from the hub, which are code, and run them on a GPU.
+_WEIGHTS = {"dtype": torch.float32, "weights_only": True, "use_kernels": False}
 
 
 class LoadedModel(NamedTuple):
