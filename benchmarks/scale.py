@@ -1,91 +1,82 @@
-"""How a fit's time and peak memory grow when the rows grow tenfold: python benchmarks/scale.py
+"""python -m benchmarks.scale: a fit's time and peak memory, when the rows of generated data grow tenfold.
 
-Each fit runs in its own process with an empty cache. It reads the table, trains for one epoch, calibrates and scores
-the test rows. Imports and the export, which don't depend on the rows, are left out of the time.
+Each is the real command, with an empty cache and no flag but a short --time-limit.
 """
 
 import argparse
 import io
-import json
 import os
-import resource
-import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow
 from PIL import Image
 from pyarrow import parquet
 
-_FEATURES = 8
-_SIDE = 64
+from benchmarks.results.meters import metered
+
+_TEST_ROWS = 100  # Scoring more would take time, and no memory.
+_CLASSES = 10
+
+Columns = dict[str, Any]
 
 
-def _write_features(path: Path, rows: int) -> None:
-    random = np.random.default_rng(0)
-    with path.open("w") as file:
-        print(*(f"x{n}" for n in range(_FEATURES)), "shop", "label", "expert", sep=",", file=file)
-        for x in random.normal(size=(rows, _FEATURES)):
-            label = int(x[0] + x[1] * x[2] > 0)
-            cells = (f"{value:.4f}" for value in x)
-            print(
-                *cells, f"shop{random.integers(rows // 10)}", label, label ^ (random.random() < 0.1), sep=",", file=file
-            )
+def _table(labels: np.ndarray, random: np.random.Generator) -> Columns:
+    numbers = {f"x{n}": random.normal(labels * (n % 3) / _CLASSES).round(4) for n in range(12)}
+    return numbers | {"shop": [f"shop{each}" for each in random.integers(200, size=len(labels))]}
 
 
-def _write_images(path: Path, rows: int) -> None:
-    random = np.random.default_rng(0)
-    labels, images = random.integers(2, size=rows), []
+def _texts(labels: np.ndarray, random: np.random.Generator) -> Columns:
+    words = np.array([f"{start}{end}" for start in "bcdfghlmnprstw" for end in ("at", "in", "ot", "ear", "old", "ill")])
+    drawn = (random.geometric(0.05, (len(labels), 20)) + 3 * labels[:, None]) % len(words)
+    return {"text": [" ".join(each) for each in words[drawn]]}
+
+
+def _images(labels: np.ndarray, random: np.random.Generator) -> Columns:
+    images = []
     for label in labels:
         file = io.BytesIO()
-        Image.fromarray(random.integers(200 + 50 * label, size=(8, 8, 3), dtype=np.uint8)).save(file, "PNG")
+        Image.fromarray(random.integers(30 + 25 * label, size=(8, 8, 3), dtype=np.uint8)).save(file, "PNG")
         images.append(file.getvalue())
-    parquet.write_table(pyarrow.table({"image": images, "label": labels, "expert": labels}), path)
+    return {"image": images}
 
 
-def _measure(data: str) -> None:
-    import torch
-
-    from model_store.store import Store
-    from training.config import FitConfig
-    from training.data import DataOptions
-    from training.fitting.pipeline import fit
-
-    torch.optim.AdamW([torch.zeros(1, requires_grad=True)]).step()  # The first optimiser imports much of torch.
-    size = _SIDE if data.endswith(".parquet") else None
-    config = FitConfig(data=DataOptions(data=data), arch="mlp", image_size=size, epochs=1, device="cpu")
-    start = time.process_time()
-    fit(config, Store("unused"), lambda _: None).held_out(config.c0)
-    # The peak resident set, which includes pages mapped from the cache. macOS counts bytes, and Linux kilobytes.
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(json.dumps([time.process_time() - start, peak]))
+# The smaller sizes are those of the largest sets in the results.
+_KINDS: dict[str, tuple[Callable[[np.ndarray, np.random.Generator], Columns], int]] = {
+    "table": (_table, 45_000),
+    "texts": (_texts, 10_000),
+    "images": (_images, 60_000),
+}
 
 
-def _run(path: Path) -> list[float]:
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"DEFERRAL_CACHE": cache, "OMP_NUM_THREADS": "1"}
-        output = subprocess.check_output([sys.executable, __file__, "--measure", path], env=environment)
-    return list(json.loads(output))
+def _write(path: Path, kind: str, rows: int) -> None:
+    random = np.random.default_rng(0)
+    labels = random.integers(_CLASSES, size=rows)
+    answers = np.where(random.random(rows) < 0.9, labels, random.integers(_CLASSES, size=rows))
+    splits = np.where(np.arange(rows) < _TEST_ROWS, "test", "train")
+    columns = _KINDS[kind][0](labels, random) | {"label": labels, "expert": answers, "split": splits}
+    parquet.write_table(pyarrow.table(columns), path)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
-    if data := parser.parse_args().measure:
-        _measure(data)
-        return
-    for name, write, rows in [("features.csv", _write_features, 20_000), ("images.parquet", _write_images, 3_000)]:
-        figures = []
-        with tempfile.TemporaryDirectory() as folder:
-            for count in (rows, 10 * rows):
-                write(Path(folder) / name, count)
-                figures.append(_run(Path(folder) / name))
-                print(f"{name:<16}{count:>9,} rows {figures[-1][0]:>6.1f} CPU s {figures[-1][1]:>6.0f} MB", flush=True)
-        time_ratio, memory_ratio = np.divide(figures[1], figures[0])
-        print(f"{name:<16}at 10× the rows: time {time_ratio:.1f}×, peak memory {memory_ratio:.2f}×")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("--kinds", nargs="+", choices=_KINDS, default=list(_KINDS))
+    parser.add_argument("--time-limit", default="60")
+    given = parser.parse_args()
+    print("| Data | Rows | Seconds | Peak MB |\n|---|---|---|---|")
+    for kind in given.kinds:
+        for rows in (_KINDS[kind][1], 10 * _KINDS[kind][1]):
+            with tempfile.TemporaryDirectory() as folder:
+                _write(data := Path(folder, "data.parquet"), kind, rows)
+                flags = ["--data", data, "--store", Path(folder, "models"), "--time-limit", given.time_limit]
+                log, env = Path(folder, "fit.log"), os.environ | {"DEFERRAL_CACHE": folder}
+                usage = metered([sys.executable, "-m", "training.fit", *flags], log, env)
+                print(log.read_text(), file=sys.stderr)
+            print(f"| {kind} | {rows:,} | {usage.seconds:,.0f} | {usage.megabytes:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

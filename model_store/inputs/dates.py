@@ -28,7 +28,7 @@ _LAST_SHORT_YEAR = 49
 
 _TIME = re.compile(
     r"(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?(?: ?(?P<half>[ap])\.?m\.?)?"
-    r"(?: ?(?:z|utc|gmt))?(?: ?(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?",
+    r"(?: ?(?:z|utc|gmt)| [a-z]{1,3}[sde]t\b)?(?: ?(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?",
     re.ASCII,
 )
 _WEEKDAY = re.compile(r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\.?,? ")
@@ -36,7 +36,7 @@ _DAY, _NAME, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\
 _FORMS = [
     re.compile(form, re.ASCII)
     for form in (
-        r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{3})(?P=mark)(?P<day>\d\d?)",
+        r"(?P<year>\d{4})(?P<mark>[-/]|\. ?)(?P<month>\d\d?|[a-z]{3})(?P=mark)(?P<day>\d\d?)\.?",
         rf"(?P<one>\d\d?)/(?P<other>\d\d?)/{_YEAR}",
         r"(?P<one>\d\d?)(?P<mark>-|\. ?)(?P<other>\d\d?)(?P=mark)(?P<year>\d{4})",
         # With single digits, it would more likely be a version, such as 1.2.10.
@@ -53,7 +53,7 @@ _FORMS = [
 def read_date(text: str, order: DateOrder | None) -> datetime | None:
     """Returns the moment that a text names, or None. It takes an `order` to read one such as 03/04/2026.
 
-    A time with no zone is taken for UTC.
+    A time with no zone is taken for UTC. So is one whose zone is only named, since IST or CST may be any of several.
     """
     if len(text) > _LONGEST_DATE:
         return None

@@ -9,7 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,9 @@ from training.data.dataset import DataError
 
 _LARGEST_KEPT_MAPPED = 32 << 20
 _LOCK_SECONDS = 600  # Another fit may be using the same rows.
-_unnamed: dict[str, NDArray[Any]] = {}
+_kept: dict[tuple[object, ...], object] = {}
+
+_Value = TypeVar("_Value")
 
 
 def cache_folder() -> Path:
@@ -53,14 +55,23 @@ def temporary_array(
 
     It is for a service's cases. They may be erased or expire there, and the service can't reach this cache.
     """
-    if (key := _key(key_parts, rows)) not in _unnamed:
+
+    def written() -> NDArray[Any]:
         # Not in the system's temporary folder, which may be small, or in memory.
         with _writing_in(folder := private_cache("arrays")), tempfile.TemporaryFile(dir=folder) as file:
             _write(file, rows, batches())
             file.seek(0)
-            _unnamed[key] = _mapped(file)
-        weakref.finalize(owner, _unnamed.pop, key)
-    return _unnamed[key]
+            return _mapped(file)
+
+    return kept_with(owner, [*key_parts, str(rows)], written)
+
+
+def kept_with(owner: object, key_parts: Sequence[str], make: Callable[[], _Value]) -> _Value:
+    """Returns what `make` gives, which is made once and lives as long as `owner`. It mustn't refer to that."""
+    if (key := (id(owner), *key_parts)) not in _kept:
+        _kept[key] = make()
+        weakref.finalize(owner, _kept.pop, key)
+    return cast(_Value, _kept[key])
 
 
 class RowCache:

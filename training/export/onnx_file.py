@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from training.gain.gain_head import GainHead
 from training.networks import Network
 from training.networks.network import Columns, SideBySide, text_spec
 from training.networks.onnx_base.classifier import OnnxBackbone
-from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, followed_by_input
+from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, follow_with_input
 from training.networks.pretrained import TextBackbone
 
 # Calibration takes the logit of values near 1, which magnifies float32's rounding.
@@ -47,7 +48,8 @@ def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
         reading = SideBySide(
             nn.Sequential(Columns(slice(width)), reading), nn.Sequential(Columns(slice(width, None)), network.beside)
         )
-        front, width = followed_by_input(front), width + network.spec.shape[0]
+        follow_with_input(front)
+        width += network.spec.shape[0]
     back = _exported(nn.Sequential(reading, gain_head), np.zeros((2, width), np.float32), outputs)
     onnx.save(chained(front, back), path)
 
@@ -56,7 +58,7 @@ def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
     """Returns the backbone's graph, and the module that turns its output into the embedding."""
     backbone, spec = network.backbone, network.spec
     if isinstance(backbone, OnnxBackbone):
-        return backbone.graph, backbone.reading
+        return deepcopy(backbone.graph), backbone.reading
     # The encoder of a row's texts has the graph of those alone, which other tables can then share.
     own = text_spec(spec) or spec
     graph = _frozen_graph(backbone, network.frozen_key, own) if network.frozen_key else _embedding_graph(backbone, own)

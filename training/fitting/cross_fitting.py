@@ -40,7 +40,7 @@ def with_folds(config: FitConfig, dataset: Dataset, network: Network) -> FitConf
         learning = [network.head] if network.frozen_key else [network.backbone, network.head]
         weights = sum(each.numel() for part in learning for each in part.parameters())
         if config.head and network.layout:
-            weights = _HEAD_WORK * network.layout.dense * len(dataset.classes)
+            weights = _HEAD_WORK * sum(network.layout) * len(dataset.classes)
         rows = len(dataset.rows("train")) + len(dataset.rows("validation"))
         cheap = (
             fixed_features and rows <= MOST_CROSS_FITTED_ROWS and rows * weights <= _MOST_WORK and process_count() == 1

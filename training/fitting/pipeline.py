@@ -15,7 +15,7 @@ from training.config import FitConfig
 from training.data import Dataset
 from training.data.experts import with_expert
 from training.export.precision import lowered
-from training.fitting.choosing.contest import Contest
+from training.fitting.choosing.contest import WORTH_SAYING_SECONDS, Contest
 from training.fitting.choosing.record import CandidateComparison, earlier_comparison
 from training.fitting.data_review import check_leaks, description
 from training.fitting.fitted_model import FittedModel
@@ -69,6 +69,12 @@ def fit(
         fitted = _chosen(config, dataset, expert, device, notify, earlier_comparison(config, dataset, store, name))
     else:
         fitted = fit_planned(planned(config, dataset, expert, device, network), notify)
+    assert fitted.rows is not None
+    if (
+        fitted.network.has_encoder
+        and (seconds := fitted.rows.embeddings.seconds_for(dataset.rows("test"), exact=True)) >= WORTH_SAYING_SECONDS
+    ):
+        notify(f"Scoring the test rows: about {seconds:,.0f} s")
     if warning := fitted.unlike_warning():
         notify(f"Warning: {warning}")
     return fitted

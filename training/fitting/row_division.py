@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 
 from model_store.errors import DeferralError
 from training.config import FitConfig
-from training.data import Dataset
+from training.data import NOT_ASKED, Dataset
+from training.data.dataset import Split
 from training.data.splits import stratified_order, tuning_rows, untrained_rows
 from training.gain.rules import RULES
 from training.losses import LOSSES
 
 _FEWEST_ROWS = 5
+_TRAIN_FOR_VALIDATION = 4
 _WANTED_ANSWERS = 5_000
 # With more rows than this, the validation rows are enough, and the classifier hardly misses them.
 MOST_CROSS_FITTED_ROWS = 40_000
@@ -49,24 +51,31 @@ def divide_rows(config: FitConfig, dataset: Dataset) -> tuple[NDArray[np.intp], 
         _require_rows(len(tuning), f"measuring what --precision {config.precision} loses", held)
     if config.calibrated:
         _require_rows(len(tuning), "calibration (--calibration none skips it)", held)
-        if asked.any():
+        if np.delete(asked, dataset.rows("test")).any():
             _require_answers(int(asked[tuning].sum()), "calibration (--calibration none skips it)", held, config)
     return trained_on, tuning
 
 
-def original_train_rows(dataset: Dataset) -> NDArray[np.intp]:
-    """Returns the train rows that --max-rows samples. Exported cases are what a refit is for, so they all stay."""
-    rows = dataset.rows("train")
-    return rows[~dataset.exported[rows]]
+def sampled(dataset: Dataset, most: int | None, seed: int, *, keeps_cases: bool = True) -> Dataset:
+    """Returns the data set with at most so many train rows and a quarter as many validation rows.
+
+    Exported cases are what a refit is for, so they stay beside those unless memory forbids it.
+    """
+    counts: dict[Split, int] = {"train": most, "validation": most // _TRAIN_FOR_VALIDATION} if most else {}
+    for split, count in counts.items():
+        rows = dataset.rows(split)
+        rows = rows[~dataset.exported[rows]] if keeps_cases else rows
+        rows = rows[stratified_order(dataset.labels[rows], seed)] if len(rows) else rows
+        # Answers that can be checked may be few, and were paid for.
+        checked = ~np.isnan(dataset.expert_right[rows])
+        rows = rows[np.argsort(~checked, kind="stable")] if 2 * checked.sum() <= count else rows
+        dataset = dataset.without(rows[max(count, _FEWEST_ROWS) :], f"{split} rows aren't in the sample.")
+    return dataset
 
 
-def sampled(dataset: Dataset, rows: NDArray[np.intp], most: int | None, seed: int) -> Dataset:
-    """Returns the data set with at most so many of these train rows, and each class among them."""
-    if most is None or len(rows) <= most:
-        return dataset
-    return dataset.without(
-        rows[stratified_order(dataset.labels[rows], seed)[most:]], "train rows aren't in the sample."
-    )
+def train_rows_within(rows: float, dataset: Dataset) -> float:
+    """Returns the --max-rows with which `sampled` leaves so many train and validation rows."""
+    return max(rows - len(dataset.rows("validation")), rows / (1 + 1 / _TRAIN_FOR_VALIDATION))
 
 
 def check_training_rows(dataset: Dataset) -> None:
@@ -118,6 +127,11 @@ def answers_as_labels(dataset: Dataset) -> Dataset:
     answers = dataset.expert_answers
     labels, nobody = np.where(answers >= 0, answers, dataset.labels), np.full(len(answers), False)
     return replace(dataset, labels=labels, expert_labelled=nobody, labels_are_answers=True)
+
+
+def has_answers(dataset: Dataset) -> bool:
+    """Returns whether an expert answered any row that a fit may learn from."""
+    return bool(np.delete(dataset.answers != NOT_ASKED, dataset.rows("test"), axis=0).any())
 
 
 def _answered(dataset: Dataset) -> NDArray[np.intp]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from model_store.inputs import RowSpec
 from model_store.manifest import FittedExpert
 from training.config import FitConfig
-from training.data import NOT_ASKED, Dataset
+from training.data import Dataset
 from training.export.precision import Accuracies, accuracies, check_loss, lowered
 from training.fitting.blending import blended, network_for_heads
 from training.fitting.cross_fitting import cross_fitted, with_folds
@@ -22,7 +22,7 @@ from training.fitting.row_division import (
     answers_to_tune_on,
     check_training_rows,
     divide_rows,
-    original_train_rows,
+    has_answers,
     sampled,
 )
 from training.fitting.summary import channel_report
@@ -54,17 +54,14 @@ def planned(
     config: FitConfig, dataset: Dataset, expert: FittedExpert, device: torch.device, base: Network | None = None
 ) -> Plan:
     spec = base.spec if base else dataset.inputs.default_spec()
-    config = config.for_data(spec, has_answers=bool((dataset.answers != NOT_ASKED).any()))
-    dataset, network = sampled(dataset, original_train_rows(dataset), config.max_rows, config.seed), base
+    config = config.for_data(spec, has_answers=has_answers(dataset))
+    dataset, network = sampled(dataset, config.max_rows, config.seed), base
     if network is None:
         network = _untrained(config, dataset)
-        if config.head and network.layout:
-            most, train = _MOST_FEATURES // sum(network.layout), dataset.rows("train")
-            if len(train) > most:
-                config, dataset = (
-                    config.model_copy(update={"max_rows": most}),
-                    sampled(dataset, train, most, config.seed),
-                )
+        most = _MOST_FEATURES // sum(network.layout) if config.head and network.layout else None
+        if most and len(dataset.rows("train")) > most:
+            config = config.model_copy(update={"max_rows": most})
+            dataset = sampled(dataset, most, config.seed, keeps_cases=False)
         config = with_folds(config, dataset, network)
     trained_on, tuning = divide_rows(config, dataset)
     # What a classifier that is kept gives is all that there is to calibrate, so it is never rounded.
@@ -79,6 +76,8 @@ def fit_planned(
     """Returns the fitted model. `check_time` is called now and then, and may raise to end the fit."""
     config, expert, network, rows, trained_on = plan
     dataset, device = rows.dataset, rows.embeddings.device
+    if config.max_rows:
+        notify(f"The classifier learns from a sample: {len(trained_on):,} rows.")
     if config.head:
         network, rows = blended(config, network, rows, trained_on, notify, check_time)
     else:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from model_store.inputs import KINDS, RowSpec
 from training.data import Dataset, encoded_array, encoded_batches
-from training.data.cache import RowCache
+from training.data.cache import RowCache, kept_with
 from training.networks.network import Network, text_spec
 
 _BATCH_ROWS = 2048
@@ -98,20 +98,32 @@ class Embeddings:
         """The cache, whose key leaves out the data set, so that a file which has grown keeps what its rows had."""
         spec = text_spec(self.network.spec) or self.network.spec
         assert self.network.frozen_key is not None
-        return RowCache([self.network.frozen_key, spec.model_dump_json(), PIL.__version__, f"rounded={self._rounds}"])
+        key = [self.network.frozen_key, spec.model_dump_json(), PIL.__version__, f"rounded={self._rounds}"]
+        return kept_with(self.dataset.inputs, key, lambda: RowCache(key))  # So that candidates share its cases too.
 
     @cached_property
     def _digests(self) -> NDArray[np.void]:
-        spec, raws = self.network.spec, self.dataset.inputs.raw(range(len(self.dataset.labels)))
-        read = map(spec.text_of, raws) if isinstance(spec, RowSpec) and spec.text else raws
-        contents = (each if isinstance(each, bytes) else repr(each).encode() for each in read)
-        return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:16] for each in contents), "V16")
+        """A digest of what the backbone reads of each row."""
+        spec, inputs = self.network.spec, self.dataset.inputs
+        text_of = spec.text_of if isinstance(spec, RowSpec) and spec.text else None
+
+        def digests() -> NDArray[np.void]:
+            raws = inputs.raw(range(len(inputs)))
+            contents = (
+                each if isinstance(each, bytes) else repr(each).encode()
+                for each in (map(text_of, raws) if text_of else raws)
+            )
+            return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:16] for each in contents), "V16")
+
+        return kept_with(inputs, ["digests", spec.model_dump_json() if text_of else ""], digests)
 
     @cached_property
     def _encoded(self) -> NDArray[Any]:
         return encoded_array(self.dataset, self.network.spec)
 
     def _missing(self, rows: Rows) -> Rows:
+        """Returns those of the rows that aren't cached, with one for all the copies of an input."""
+        rows = rows[np.sort(np.unique(self._digests[rows], return_index=True)[1])]
         return rows[~self._cache.has(self._digests[rows].tolist())]
 
     def _cached(self, rows: Rows) -> torch.Tensor:

@@ -71,6 +71,11 @@ class Network:
     layout: Layout | None = None  # Of the embedding, where heads are to read it.
 
     @property
+    def has_encoder(self) -> bool:
+        """Whether the backbone is a pretrained one, under a new head."""
+        return bool(self.layout and self.layout.published)
+
+    @property
     def body(self) -> nn.Module:
         """The layers from the graph's input to the whole embedding."""
         return SideBySide(self.backbone, self.beside) if self.beside else self.backbone

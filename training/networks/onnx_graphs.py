@@ -59,7 +59,12 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 def prefixed(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
     """Returns a copy with every name prefixed. onnx.compose misses weights that a loop's body takes from outside it."""
     copy = deepcopy(graph)
-    for each in graphs_in(copy):
+    _prefix_names(copy, prefix)
+    return copy
+
+
+def _prefix_names(graph: onnx.GraphProto, prefix: str) -> None:
+    for each in graphs_in(graph):
         for values in (each.input, each.output, each.initializer, each.value_info):
             for value in values:
                 value.name = prefix + value.name
@@ -67,38 +72,39 @@ def prefixed(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
             node.name = node.name and prefix + node.name
             for names in (node.input, node.output):
                 names[:] = [name and prefix + name for name in names]  # An empty name is an input left out.
-    return copy
 
 
-def followed_by_input(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Returns a copy whose one output, [N, width], goes on with the columns of its input, as float32."""
-    model, add = deepcopy(model), GraphBuilder("followed")
+def follow_with_input(model: onnx.ModelProto) -> None:
+    """Makes a model's one output, [N, width], go on with the columns of its input, as float32."""
+    add = GraphBuilder("followed")
     joined = add("Concat", model.graph.output.pop().name, add("Cast", INPUT, to=onnx.TensorProto.FLOAT), axis=1)
     model.graph.node.extend(add.nodes)
     model.graph.output.append(helper.make_tensor_value_info(joined, onnx.TensorProto.FLOAT, ["batch", None]))
-    return model
 
 
 def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
-    """Feeds the one output of `first` to `second`. Each calls its input INPUT."""
+    """Feeds the one output of `first` to `second`. Each calls its input INPUT.
+
+    Both are used up, since each copy of an encoder would take half a gigabyte.
+    """
     version = max(opset_of(first) or OPSET, opset_of(second) or OPSET)
     first, second = at_opset(first, version), at_opset(second, version)
-    outputs = [output.name for output in second.graph.output]
-    front = prefixed(first.graph, "backbone/")
-    back = prefixed(second.graph, "decider/")
-    nodes = [
-        helper.make_node("Identity", [INPUT], [front.input[0].name]),
-        *front.node,
-        helper.make_node("Identity", [front.output[0].name], [back.input[0].name]),
-        *back.node,
-        *(helper.make_node("Identity", [made.name], [name]) for made, name in zip(back.output, outputs, strict=True)),
-    ]
-    weights = [*front.initializer, *back.initializer]
-    graph = helper.make_graph(nodes, "deferral", first.graph.input, second.graph.output, weights)
-    domains = {each.domain: each for each in (*second.opset_import, *first.opset_import)}
-    return helper.make_model(
-        graph,
-        opset_imports=list(domains.values()),
-        functions=[*first.functions, *second.functions],
-        ir_version=max(first.ir_version, second.ir_version),
+    front, back = first.graph, second.graph
+    outer_input, outputs = deepcopy(front.input[0]), [deepcopy(each) for each in back.output]
+    _prefix_names(front, "backbone/")
+    _prefix_names(back, "decider/")
+    front.node.insert(0, helper.make_node("Identity", [INPUT], [front.input[0].name]))
+    front.node.append(helper.make_node("Identity", [front.output[0].name], [back.input[0].name]))
+    front.node.extend(back.node)
+    front.node.extend(
+        helper.make_node("Identity", [made.name], [each.name]) for made, each in zip(back.output, outputs, strict=True)
     )
+    front.initializer.extend(back.initializer)
+    del front.input[:], front.output[:], front.value_info[:]
+    front.input.append(outer_input)
+    front.output.extend(outputs)
+    domains = {each.domain for each in first.opset_import}
+    first.opset_import.extend(each for each in second.opset_import if each.domain not in domains)
+    first.functions.extend(second.functions)
+    first.ir_version = max(first.ir_version, second.ir_version)
+    return first

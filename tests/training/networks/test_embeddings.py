@@ -56,6 +56,10 @@ def test_other_weights_or_another_spec_share_nothing(embed):
     assert embed(FRAME) == embed(FRAME, key="others") == embed(FRAME, max_tokens=6) == len(FRAME)
 
 
+def test_copies_of_an_input_are_embedded_once(embed):
+    assert embed(FRAME[:50].sample(200, replace=True, random_state=0)) <= 50
+
+
 def test_an_interrupted_run_resumes(embed):
     with pytest.raises(KeyboardInterrupt):
         embed(FRAME, stop_after=2 * BATCH)

@@ -201,6 +201,12 @@ def test_a_text_encoder_with_no_pooler_is_the_same_each_time_it_is_loaded(tmp_pa
     assert encoder(reference).frozen_key == encoder(reference).frozen_key
 
 
+def test_no_kernel_from_the_hub_is_used(tmp_path):
+    network = text_network(save_model(tmp_path), 2, defer_logit=False, freeze=False)
+    (model,) = (each for each in network.backbone.modules() if isinstance(each, transformers.PreTrainedModel))
+    assert not model.use_kernels
+
+
 def test_a_repositorys_own_code_is_never_run(tmp_path):
     reference = save_model(tmp_path)
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")

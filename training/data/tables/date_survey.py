@@ -1,5 +1,6 @@
 """Whether a column holds dates, and what one pass shows of them: their span, and the order of day and month."""
 
+import re
 from collections.abc import Iterable, Set
 from datetime import datetime, time
 
@@ -12,6 +13,8 @@ from training.data.tables.table import Table
 
 _CELLS_TRIED = 300
 _NEARLY_ALL, _SOME = 0.8, 0.2
+# A day, a month in some other language, and a year.
+_DATE_SHAPED = re.compile(r"\d\d?\.? (?:de )?[^\W\d]{3,10}\.? (?:de )?(?:19|20)\d\d\b.*")
 _ADVICE = "write its dates as 2026-03-24, with the year first"
 
 
@@ -104,7 +107,8 @@ class HiddenDates:
         return Feature(name=self._survey.column.strip(), gaps=self._markers, dates=Dates(first_day=0, last_day=0))
 
     def doubtful(self) -> bool:
-        return self._share > _SOME
+        shaped = sum(bool(_DATE_SHAPED.fullmatch(cell[:100])) for cell in self.others)
+        return self._share > _SOME or 2 * shaped > len(self.others) > 0
 
 
 def _readings(text: str) -> dict[DateOrder, datetime]:

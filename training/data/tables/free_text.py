@@ -46,7 +46,7 @@ def holds_free_text(survey: ColumnSurvey) -> bool:
     # People make many phrases of the same words, whereas each category's name has some of its own.
     varied |= len(cells) > max(_MANY_PHRASES, len({word for cell in cells for word in cell[:_CHARACTERS_READ].split()}))
     if _TEXT_HEADER.fullmatch(_CAPITAL_INSIDE.sub(" ", survey.column.strip())):
-        return most_have(_PHRASE) or (many and varied and most_have(1))
+        return most_have(_SENTENCE) or (varied and most_have(1 if many else _PHRASE))
     if many and (most_have(_PASSAGE) or (varied and most_have(_PHRASE) and share(_is_proper_name) < _NEARLY_ALL)):
         return True
     return 2 * len(counts) >= rows and most_have(_SENTENCE)

@@ -10,9 +10,11 @@ from model_store.errors import DeferralError
 from model_store.flags import flag_name
 from model_store.inputs import RowSpec
 from training.config import FitConfig
-from training.data import NOT_ASKED, Dataset
+from training.data import Dataset
 from training.fitting.cross_fitting import FEWEST_GROUPS, FOLDS
+from training.fitting.row_division import has_answers
 from training.input_kinds import TRAINING_KINDS
+from training.networks import is_pretrained
 
 # After each kind's default. Of these two for English, the first is the better at sentiment and the second at topics.
 LARGER_FOR_TEXTS = ("hf:intfloat/e5-base-v2", "hf:sentence-transformers/all-mpnet-base-v2")
@@ -40,6 +42,10 @@ class Candidate(NamedTuple):
     def with_flags(self, **flags: Any) -> "Candidate":
         return self._replace(flags={**self.flags, **flags})
 
+    def on_sample(self, max_rows: int | None) -> "Candidate":
+        """Returns the candidate with --max-rows, unless it has no encoder and so is quick on all the rows."""
+        return self.with_flags(max_rows=max_rows) if max_rows and is_pretrained(self.flags.get("arch", "")) else self
+
     @property
     def command_line(self) -> str:
         words = []
@@ -60,7 +66,7 @@ def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
         found = _for_tables(dataset)
     else:
         found = _for_texts(dataset, with_fields=isinstance(spec, RowSpec) and bool(spec.fields))
-    if (dataset.answers != NOT_ASKED).any():
+    if has_answers(dataset):
         arch = found[0].flags.get("arch")
         flags = {"arch": arch or "mlp"} | ({"freeze": True} if arch else {}) | _loss_flags("asm_plus", config)
         found.insert(1, Candidate(f"{_short(arch) if arch else 'network'}, asm_plus", flags, required=True))
@@ -107,11 +113,11 @@ def _for_images(config: FitConfig) -> list[Candidate]:
 def _for_texts(dataset: Dataset, *, with_fields: bool) -> list[Candidate]:
     heads = ("linear", "kernel", "neighbours", "ngrams", "names", *(("trees",) if with_fields else ()))
     alone = ("ngrams", "linear", "trees") if with_fields else ("ngrams",)
-    larger = [MULTILINGUAL] * _seems_foreign(dataset) + list(LARGER_FOR_TEXTS)
+    first = MULTILINGUAL if _seems_foreign(dataset) else TRAINING_KINDS["text"].default_arch
     return [
-        _blend(TRAINING_KINDS["text"].default_arch, heads)._replace(required=True),
+        _blend(first, heads)._replace(required=True),
         Candidate("n-grams, no encoder", {"head": alone}, required=True),
-        *(_blend(arch, heads) for arch in larger),
+        *(_blend(arch, heads) for arch in LARGER_FOR_TEXTS),
     ]
 
 

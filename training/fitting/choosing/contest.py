@@ -17,9 +17,15 @@ from training.data import Dataset
 from training.evaluation.scoring import Scored
 from training.fitting.choosing import judging
 from training.fitting.choosing.candidates import Candidate, fine_tuning, short_list
-from training.fitting.choosing.record import CandidateComparison, CandidateFigures, comparison_key, learning_rows
+from training.fitting.choosing.record import (
+    CandidateComparison,
+    CandidateFigures,
+    comparison_key,
+    learning_rows,
+    setup_key,
+)
 from training.fitting.fitted_model import FittedModel
-from training.fitting.row_division import original_train_rows
+from training.fitting.row_division import train_rows_within
 from training.fitting.stages import Plan, fit_planned, planned
 from training.networks.network import LoadError
 from training.trainer.recipes import recipe_for
@@ -29,7 +35,7 @@ _FIRST_SHARE = 0.6
 _FEWEST_SAMPLED = 1_000
 # A step of training takes about this many times as long as embedding its rows.
 _TRAINING_COST = 4
-_WORTH_SAYING_SECONDS = 10
+WORTH_SAYING_SECONDS = 10
 
 
 class _Entrant(NamedTuple):
@@ -64,14 +70,14 @@ class Contest:
         first, *others = short_list(self.config, self.dataset)
         self.notify(f"Comparing candidates, for up to {self.config.time_limit:,g} s (--time-limit)…")
         plan = self._plan(first)
-        if sample := self._sample_flags(plan):
-            plan = self._plan(first := first.with_flags(**sample))
+        if (max_rows := self._max_rows(plan)) != self.config.max_rows:
+            plan = self._plan(first := first.on_sample(max_rows))
         self._enter(first, plan)  # What stops this one, such as a failed download, is for the user to settle.
         for candidate in others:
-            self._try(candidate.with_flags(**sample))
+            self._try(candidate.on_sample(max_rows))
         best = self._entrants[self._winner()].candidate
         for candidate in fine_tuning(self.config, self.dataset, best, on_gpu=self.device.type == "cuda"):
-            self._try(candidate.with_flags(**sample))
+            self._try(candidate.on_sample(max_rows))
         chosen = self._entrants[self._winner()]
         record = self._record(chosen)
         for message in (record.table(), *chosen.messages):
@@ -81,20 +87,20 @@ class Contest:
     def _plan(self, candidate: Candidate) -> Plan:
         return planned(candidate.config(self.config), self.dataset, self.expert, self.device)
 
-    def _sample_flags(self, plan: Plan) -> dict[str, int]:
-        """Returns --max-rows, if the first candidate lacks the memory or the time for all the rows."""
-        train, seconds = len(original_train_rows(plan.rows.dataset)), _backbone_seconds(plan)
-        if self.config.max_rows:
-            return {}
-        if (too_long := seconds - _FIRST_SHARE * self.config.time_limit) > 0:
-            rows = train - too_long / plan.rows.embeddings.seconds_per_row
+    def _max_rows(self, plan: Plan) -> int | None:
+        """Returns the --max-rows for every encoder, if the first lacks the memory or the time for all the rows."""
+        dataset, seconds = plan.rows.dataset, _backbone_seconds(plan)
+        original = ~dataset.exported
+        train, validation = (int(original[dataset.rows(split)].sum()) for split in ("train", "validation"))
+        if not self.config.max_rows and (too_long := seconds - _FIRST_SHARE * self.config.time_limit) > 0:
+            rows = train_rows_within(train + validation - too_long / plan.rows.embeddings.seconds_per_row, dataset)
             if (rows := max(_FEWEST_SAMPLED, int(float(f"{rows:.2g}")))) < train:
                 self.notify(
                     f"There is time for only {rows:,} train rows, so they are a sample."
                     f" --time-limit {_rounded_up(seconds / _FIRST_SHARE)} would use {train:,}."
                 )
-                return {"max_rows": rows}
-        return {"max_rows": plan.config.max_rows} if plan.config.max_rows else {}
+                return rows
+        return plan.config.max_rows
 
     def _try(self, candidate: Candidate) -> None:
         try:
@@ -108,10 +114,12 @@ class Contest:
             self._left_out[candidate.name], self._unloaded = str(error.__cause__), True
         except DeferralError as error:
             self._left_out[candidate.name] = str(error)
+        except (torch.OutOfMemoryError, MemoryError):
+            self._left_out[candidate.name] = "the memory ran out"
 
     def _check_affordable(self, plan: Plan) -> None:
         embeddings, limit = plan.rows.embeddings, self.config.max_latency_ms
-        if plan.network.layout and plan.network.layout.published:
+        if plan.network.has_encoder:
             # An input takes longer by itself than in a batch.
             if limit and (least := 1000 * embeddings.seconds_per_row) > limit:
                 raise _LeftOutError(f"an input would take over {least:.0f} ms, and --max-latency-ms is {limit:g}")
@@ -124,7 +132,7 @@ class Contest:
             raise _LeftOutError(f"it needs --time-limit {_rounded_up(end)}" if knows_all else "the time ran out")
 
     def _enter(self, candidate: Candidate, plan: Plan) -> None:
-        if (seconds := _backbone_seconds(plan)) >= _WORTH_SAYING_SECONDS:
+        if (seconds := _backbone_seconds(plan)) >= WORTH_SAYING_SECONDS:
             self.notify(f"  {candidate.name}: about {seconds:,.0f} s")
         if plan.network.frozen_key:
             plan.rows.embeddings.compute(_rows_used(plan))
@@ -153,6 +161,7 @@ class Contest:
         (found, rows), limit = self._figures(), self.config.max_latency_ms or math.inf
         slow = [each.candidate.name for each in self._entrants if each.latency_ms > limit]
         return CandidateComparison(
+            setup=setup_key(self.config, self.dataset),
             key=None if self._unloaded else comparison_key(self.config, self.dataset),
             rows=learning_rows(self.dataset),
             tuning_rows=rows,
@@ -178,7 +187,7 @@ def _rows_used(plan: Plan) -> NDArray[np.intp]:
 def _backbone_seconds(plan: Plan) -> float:
     """Returns about how long a pretrained backbone would work on the train and tuning rows, or 0 with none."""
     network, embeddings = plan.network, plan.rows.embeddings
-    if not (network.layout and network.layout.published):
+    if not network.has_encoder:
         return 0
     if network.frozen_key:
         return embeddings.seconds_for(_rows_used(plan))

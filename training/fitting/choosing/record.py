@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from model_store.bundle import peek_manifest
+from model_store.inputs import RowSpec
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import Dataset
@@ -29,6 +30,7 @@ class CandidateComparison(BaseModel):
     """A finished comparison."""
 
     key: str | None  # A digest of all that it depended on. None if a download failed, which a repeat should try again.
+    setup: str  # A digest of what decides which candidates there are, and how they are judged.
     rows: int  # That there were to learn from.
     tuning_rows: int
     c0s: list[float]
@@ -47,6 +49,7 @@ class CandidateComparison(BaseModel):
     def table(self) -> str:
         width = max(len(each.name) for each in self.candidates)
         c0s = ", ".join(f"{each:g}" for each in self.c0s)
+        costs = {each.name: each.system_cost for each in self.candidates if each.name not in self.left_out}
         lines = [
             f"On {self.tuning_rows:,} tuning rows, with the system cost per 100 as a mean over c0 = {c0s}:",
             f"  {'':<{width}}   Error  System cost  ms an input",
@@ -56,6 +59,7 @@ class CandidateComparison(BaseModel):
                 for each in self.candidates
             ),
             *(f"Left out {name}: {why}." for name, why in self.left_out.items()),
+            *["The winner ties with the cheapest, and is quicker."] * (costs[self.winner] > min(costs.values())),
             f"The winner's flags: {self.flags}",
         ]
         return "\n".join(lines)
@@ -63,7 +67,16 @@ class CandidateComparison(BaseModel):
 
 def comparison_key(config: FitConfig, dataset: Dataset) -> str:
     options = config.model_dump(mode="json", exclude={"data": {"data", "more_data"}})
-    parts = [options, dataset.fingerprint, version("deferral-service")]
+    return _digest([options, dataset.fingerprint, version("deferral-service")])
+
+
+def setup_key(config: FitConfig, dataset: Dataset) -> str:
+    spec = dataset.inputs.default_spec()
+    inputs = [spec.kind, *([spec.has_text, bool(spec.fields)] if isinstance(spec, RowSpec) else [])]
+    return _digest([config.choice_options(), config.precision, config.costs, inputs])
+
+
+def _digest(parts: list[Any]) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -84,9 +97,7 @@ def earlier_comparison(
     for each in reversed(versions):
         if (manifest := peek_manifest(store.root / name / str(each))) and COMPARISON in manifest.recipe:
             found = CandidateComparison.model_validate(manifest.recipe[COMPARISON])
-            same_options = found.given == config.choice_options()
-            if found.key == key or (
-                each == refitted and same_options and learning_rows(dataset) < _GROWTH * found.rows
-            ):
+            same_setup = found.setup == setup_key(config, dataset)
+            if found.key == key or (each == refitted and same_setup and learning_rows(dataset) < _GROWTH * found.rows):
                 return f"{name}@{each}", found
     return None

@@ -84,7 +84,8 @@ def some(make):
         ("c", some(lambda n: f"Hello, this is a template about {WORDS[n % 14]} number {n % 28} for you all"), "text"),
         ("c", some(lambda n: " ".join(RANDOM.sample(WORDS, 6)) if n % 40 == 0 else ""), "text"),
         ("c", some(lambda n: " ".join(RANDOM.sample(WORDS, 5)) + " photo.png" * (n < 9)), "text"),
-        ("emailSubject", some(lambda n: f"Cannot {WORDS[n % 8]}"), "text"),
+        ("emailSubject", some(lambda n: f"I really cannot {WORDS[n % 8]}"), "text"),
+        ("job_title", some(lambda n: f"{WORDS[n % 8]} manager"), "category"),
         ("c", some(lambda n: f"Cannot {WORDS[n % 8]}"), "category"),
         ("subject", some(lambda n: WORDS[n % 8]), "category"),
         ("c", some(lambda n: f"Problem with a credit {WORDS[n % 14]} {WORDS[n % 3]}"), "category"),
@@ -143,8 +144,9 @@ def test_a_bad_cell_among_dates_is_named(load, cell, cause):
         load([*TICKETS, TICKETS[0] | {"opened": cell}], "%d/%m/%Y")
 
 
-def test_dates_in_a_form_that_is_only_partly_known_get_a_warning(load):
-    cells = some(lambda n: f"{1 + n % 28}. {['April', 'Mai'][n % 2]} 2026")
+@pytest.mark.parametrize("months", [("April", "Mai"), ("März", "Mai")])
+def test_dates_in_a_form_that_is_not_wholly_known_get_a_warning(load, months):
+    cells = some(lambda n: f"{1 + n % 28}. {months[n % 2]} 2026")
     assert any("If it holds dates" in notice for notice in load(with_column("c", cells)).notices)
 
 

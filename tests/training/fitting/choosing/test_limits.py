@@ -5,13 +5,16 @@ import shlex
 
 import pandas as pd
 import pytest
+import torch
 
 from model_store.errors import DeferralError
 from tests.kit import samples
 from tests.kit.samples import fitted, saved, table, texts
 from tests.kit.tickets import tickets
+from training.data import DataOptions, load_dataset
 from training.fit import main, parser
-from training.fitting.choosing.candidates import LARGER_FOR_TEXTS
+from training.fitting.choosing.candidates import LARGER_FOR_TEXTS, Candidate
+from training.fitting.row_division import sampled
 from training.networks.embeddings import Embeddings
 
 pytestmark = pytest.mark.usefixtures("untimed", "tiny_hub")
@@ -36,10 +39,41 @@ def test_a_slow_first_encoder_gets_a_sample_of_the_train_rows(tmp_path, monkeypa
     fit = fitted(frame, tmp_path, time_limit=2500, folds=1)
     dataset = fit.model.rows.dataset
     train = fit.comparison["options"]["max_rows"]
-    assert train == len(dataset.rows("train")) == pytest.approx(150 - len(dataset.rows("validation")), abs=1)
+    assert (len(dataset.rows("train")), len(dataset.rows("validation"))) == (train, train // 4) == (120, 30)
     assert f"There is time for only {train} train rows" in fit.said
     assert fit.comparison["flags"].endswith(f"--max-rows {train}")
     assert len(dataset.rows("test")) == (frame.split == "test").sum()
+
+
+def test_a_candidate_with_no_encoder_keeps_all_the_rows():
+    assert Candidate("", {"head": ("ngrams",)}).on_sample(50).flags == {"head": ("ngrams",)}
+    assert Candidate("", {"arch": "hf:any"}).on_sample(50).flags == {"arch": "hf:any", "max_rows": 50}
+
+
+def test_a_sample_keeps_scarce_answers(tmp_path):
+    frame = table(400)
+    frame["expert"] = frame.expert.where(frame.index % 20 == 0)
+    dataset = load_dataset(DataOptions(data=saved(frame, tmp_path)))
+    sample = sampled(dataset, 80, 0)
+    assert len(sample.rows("train")) == 80
+    assert {row for row in dataset.rows("train") if row % 20 == 0} <= set(sample.rows("train"))
+
+
+def test_a_candidate_that_runs_out_of_memory_is_only_left_out(tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("training.heads.trees.Trees.fit", exhausted)
+    comparison = fitted(table(60).drop(columns="expert"), tmp_path).comparison
+    assert (comparison["winner"], comparison["left_out"]) == ("linear", {"blend with trees": "the memory ran out"})
+
+
+def test_answers_on_test_rows_alone_need_no_flag(tmp_path):
+    frame = samples.with_splits(table(120))
+    frame["expert"] = frame.expert.where(frame.split == "test")
+    fit = fitted(frame, tmp_path, time_limit=1e-6)
+    assert fit.candidates == ["linear"]
+    assert fit.model.held_out(0.1).expert_accuracy > 0.5
 
 
 def test_a_larger_encoder_that_would_overrun_is_left_out_with_the_limit_that_it_needs(tmp_path, tiny_hub, monkeypatch):
