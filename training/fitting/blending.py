@@ -1,6 +1,6 @@
 """The stage that takes the place of training under --head: it builds the features, and fits and blends the heads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -50,31 +50,32 @@ def blended(
     dataset, used = rows.dataset, np.union1d(trained_on, rows.unseen)
     if not len(rows.unseen):
         raise DeferralError("--head chooses its settings on validation rows, and the data has none")
-    if config.cross_fitted:
-        fold_of = row_folds(dataset, used, config.folds or 1, config.seed)
-        folds = [Fold(np.flatnonzero(fold_of != each), np.flatnonzero(fold_of == each)) for each in np.unique(fold_of)]
-    else:
-        folds = [Fold(used.searchsorted(np.setdiff1d(trained_on, rows.unseen)), used.searchsorted(rows.unseen))]
-    held_out = used[np.concatenate([fold.held_out for fold in folds])]
     assert network.layout is not None
     assert config.data is not None
     texts = class_texts(dataset.classes, config.data.descriptions)
     names = class_embeddings(network, texts) if "names" in config.head else None
-    task = Task(network.spec, network.layout, len(dataset.classes), config.seed, rows.embeddings.device, names)
-    blend, logits = fit_blend(
-        [HEADS[name] for name in config.head],
-        replace(task, check_time=check_time),
-        rows.embeddings.of(used),
-        torch.from_numpy(dataset.labels[used]),
-        used.searchsorted(trained_on),
-        folds,
-        assign_folds(dataset.drawn_groups[held_out], dataset.labels[held_out], _WEIGHT_FOLDS, config.seed),
-    )
-    order = held_out.argsort()
-    rows = replace(rows, out_of_fold=logits[order[np.isin(held_out[order], rows.unseen)]])
-    if config.cross_fitted:
-        rows = tuned_on_harder_rows(rows, used[fold_of == config.folds], notify)
-    return replace(network, head=blend), rows
+    layout, device = network.layout, rows.embeddings.device
+    task = Task(network.spec, layout, len(dataset.classes), config.seed, device, names, check_time)
+    heads = [HEADS[name] for name in config.head]
+    features, labels = rows.embeddings.of(used), torch.from_numpy(dataset.labels[used])
+
+    def blend_on(held_out: Sequence[NDArray[np.intp]], rows: EmbeddedRows) -> tuple[Network, EmbeddedRows]:
+        folds = [Fold(used.searchsorted(np.setdiff1d(trained_on, each)), used.searchsorted(each)) for each in held_out]
+        scored = np.concatenate(held_out)
+        parts = assign_folds(dataset.drawn_groups[scored], dataset.labels[scored], _WEIGHT_FOLDS, config.seed)
+        blend, logits = fit_blend(heads, task, features, labels, used.searchsorted(trained_on), folds, parts)
+        order = scored.argsort()
+        return replace(network, head=blend), replace(
+            rows, out_of_fold=logits[order[np.isin(scored[order], rows.unseen)]]
+        )
+
+    if not config.cross_fitted:
+        return blend_on([rows.unseen], rows)
+    fold_of = row_folds(dataset, used, config.folds or 1, config.seed)
+    blend, scored_rows = blend_on([used[fold_of == each] for each in np.unique(fold_of)], rows)
+    harder = tuned_on_harder_rows(scored_rows, validation := used[fold_of == config.folds], notify)
+    # Train rows that give each other away would favour the heads that learn them by heart.
+    return (blend, scored_rows) if harder is scored_rows else blend_on([validation], harder)
 
 
 def _without_encoder(config: FitConfig, dataset: Dataset) -> InputSpec:

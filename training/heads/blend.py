@@ -72,7 +72,7 @@ def fit_blend(
         logits[inside] = _weights(scores[:, ~inside], prior, truth[~inside]).logits(scores[:, inside], prior)
     weights = _weights(scores, prior, truth)
     used = weights.heads.nonzero()[:, 0].tolist()
-    if len(folds) == 1:  # Its heads have learnt from all the rows that they may.
+    if len(folds[-1].trained_on) == len(trained_on):  # Its heads have learnt from all the rows that they may.
         layers = [validated[each].layer for each in used]
     else:
         rows = features[trained_on], labels[trained_on]

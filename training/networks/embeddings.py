@@ -21,7 +21,7 @@ from training.networks.network import Network, text_spec
 _BATCH_ROWS = 2048
 # A smaller network is quick as it is.
 _FEWEST_WEIGHTS_TO_ROUND = 20_000_000
-_PROBE_SECONDS, _MOST_PROBED = 1.5, 512
+_PROBE_SECONDS, _MOST_PROBED = 1.0, 512
 _ROUNDING_SPEEDUP = 3
 
 Rows = NDArray[np.integer[Any]]
@@ -80,14 +80,16 @@ class Embeddings:
     def seconds_per_row(self) -> float:
         """The backbone's time for a row, on ever larger samples until one takes long enough to judge by."""
         order, count = np.random.default_rng(0).permutation(len(self.dataset.labels)), 8
-        list(self._computed(order[:1]))  # The first run sets much up.
-        while True:
-            sample, started = np.sort(order[:count]), time.perf_counter()
-            list(self._computed(sample))
-            seconds = time.perf_counter() - started
-            if seconds >= _PROBE_SECONDS or count >= min(len(order), _MOST_PROBED):
-                return seconds / len(sample)
+
+        def timed() -> float:
+            started = time.perf_counter()
+            list(self._computed(np.sort(order[:count])))
+            return time.perf_counter() - started
+
+        list(self._computed(order[:1]))  # The first run sets much up, and so does the first of each size.
+        while (seconds := timed()) < _PROBE_SECONDS and count < min(len(order), _MOST_PROBED):
             count *= 4
+        return min(seconds, timed()) / min(count, len(order))
 
     @cached_property
     def _rounds(self) -> bool:
