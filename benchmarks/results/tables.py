@@ -76,6 +76,7 @@ def short_table(output: Path) -> str:
     """Returns each set's system cost, beside a threshold on the same model and on a peer's."""
     runs, lines = {spec: _runs(output, name) for name, spec in SETS.items()}, []
     for spec, its in runs.items():
+        its = [run for run in its if run.peer] or its  # Another seed may have other test rows.
         peer = _cost(run.peer.costs for run in its if run.peer)
         ours, threshold = _cost(run.served.costs for run in its), _cost(run.served.threshold_costs for run in its)
         lines.append([_title(spec, combine=spec.combine), ours, threshold, spec.peer and f"{peer} ({spec.peer.name})"])
