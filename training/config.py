@@ -168,17 +168,12 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         if not (self.base or self.head or self.arch_name):
             kind = TRAINING_KINDS["text" if isinstance(spec, RowSpec) and spec.has_text else spec.kind]
             network = {"arch": kind.default_arch, "freeze": self.freeze or kind.default_is_frozen}
-            config = self.model_copy(
-                update={"arch": _FROM_SCRATCH} if kind.augments and self._learns_pixels else network
-            )
+            from_scratch = kind.augments and (self.preset or self.augment)
+            config = self.model_copy(update={"arch": _FROM_SCRATCH} if from_scratch else network)
             config._check_freeze()
         if has_answers or self.rule or LOSSES[self.loss or "plain"].has_defer_logit:
             return config
         return config.model_copy(update={"rule": "chow"} | ({} if self.base or self.head else {"loss": "plain"}))
-
-    @property
-    def _learns_pixels(self) -> bool:
-        return bool(self.preset or self.augment)
 
     @property
     def loss_name(self) -> str:

@@ -65,9 +65,8 @@ def blended(
         parts = assign_folds(dataset.drawn_groups[scored], dataset.labels[scored], _WEIGHT_FOLDS, config.seed)
         blend, logits = fit_blend(heads, task, features, labels, used.searchsorted(trained_on), folds, parts)
         order = scored.argsort()
-        return replace(network, head=blend), replace(
-            rows, out_of_fold=logits[order[np.isin(scored[order], rows.unseen)]]
-        )
+        of_unseen = logits[order[np.isin(scored[order], rows.unseen)]]
+        return replace(network, head=blend), replace(rows, out_of_fold=of_unseen)
 
     if not config.cross_fitted:
         return blend_on([rows.unseen], rows)

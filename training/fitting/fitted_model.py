@@ -54,7 +54,7 @@ class FittedModel:
     def score(self, indices: NDArray[np.integer]) -> Scores:
         """Returns what the exported graph gives for these rows of the data set, with no need to export it."""
         assert self.rows is not None
-        return self._score(self.rows.embeddings.exactly, indices)
+        return self._score(self.rows.embeddings.as_served, indices)
 
     @torch.no_grad()
     def _score(self, embeddings: Embeddings, indices: NDArray[np.integer]) -> Scores:

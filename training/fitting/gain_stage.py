@@ -38,7 +38,7 @@ class EmbeddedRows:
     def unseen(self) -> NDArray[np.intp]:
         return np.union1d(self.tuning, self.answered)
 
-    def judged(self) -> "EmbeddedRows":
+    def for_gain(self) -> "EmbeddedRows":
         """Returns the rows that the gain is fitted on. Where the truth is scarce, the expert is taken to be right."""
         if not len(self.answered):
             return self

@@ -15,8 +15,8 @@ from training.config import FitConfig
 from training.data import Dataset
 from training.data.experts import with_expert
 from training.export.precision import lowered
-from training.fitting.choosing.contest import WORTH_SAYING_SECONDS, Contest
 from training.fitting.choosing.record import CandidateComparison, earlier_comparison
+from training.fitting.choosing.search import WORTH_SAYING_SECONDS, CandidateSearch
 from training.fitting.data_review import check_leaks, description
 from training.fitting.fitted_model import FittedModel
 from training.fitting.gain_stage import bare_gain_head
@@ -103,7 +103,7 @@ def _chosen(
         notify(f"The candidates were compared for {reference}, so only the winner is fitted.\n{record.table()}")
         fitted = fit_planned(planned(record.candidate.config(config), dataset, expert, device), notify)
     else:
-        fitted, record = Contest(config, dataset, expert, device, notify).run()
+        fitted, record = CandidateSearch(config, dataset, expert, device, notify).run()
     return replace(fitted, notes={COMPARISON: record.model_dump(mode="json")})
 
 

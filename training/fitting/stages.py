@@ -118,7 +118,7 @@ def _in_lower_precision(
 
     This comes before the rule and the calibration, so that they are fitted on what the served graph gives.
     """
-    dataset, fp32 = rows.dataset, rows.embeddings.exactly
+    dataset, fp32 = rows.dataset, rows.embeddings.as_served
     network = lowered(network, config.precision, dataset, np.union1d(trained_on, rows.tuning), config.seed)
     embeddings, head = Embeddings(network, dataset, torch.device("cpu")), network.head.eval()
     measured = {"validation": accuracies(head, dataset, rows.tuning, fp32, embeddings)}
@@ -138,7 +138,7 @@ def with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel
         fitted = replace(fitted, network=network, rows=rows)
     if not len(rows.unseen):
         return replace(fitted, gain_head=bare_gain_head(config, network))
-    judged = rows.judged()
+    judged = rows.for_gain()
     if config.calibrated and (note := weighting_note(judged.dataset, judged.tuning)):
         notify(note)
     embeddings = rows.embeddings.of(judged.tuning)

@@ -20,9 +20,9 @@ from training.networks.network import Network, text_spec
 
 _BATCH_ROWS = 2048
 # A smaller network is quick as it is.
-_FEWEST_WEIGHTS_TO_ROUND = 20_000_000
+_FEWEST_WEIGHTS_FOR_BFLOAT16 = 20_000_000
 _PROBE_SECONDS, _MOST_PROBED = 1.0, 512
-_ROUNDING_SPEEDUP = 3
+_BFLOAT16_SPEEDUP = 3
 
 Rows = NDArray[np.integer[Any]]
 
@@ -68,13 +68,13 @@ class Embeddings:
 
     def seconds_for(self, rows: Rows, *, exact: bool = False) -> float:
         """Returns about how long the rows that aren't cached would take."""
-        wanted = self.exactly if exact else self
+        wanted = self.as_served if exact else self
         missing = len(wanted._missing(rows) if self.network.frozen_key else rows)
-        return missing and missing * self.seconds_per_row * (_ROUNDING_SPEEDUP if exact and self._rounds else 1)
+        return missing and missing * self.seconds_per_row * (_BFLOAT16_SPEEDUP if exact and self._in_bfloat16 else 1)
 
     @cached_property
-    def exactly(self) -> "Embeddings":
-        return replace(self, exact=True) if self._rounds else self
+    def as_served(self) -> "Embeddings":
+        return replace(self, exact=True) if self._in_bfloat16 else self
 
     @cached_property
     def seconds_per_row(self) -> float:
@@ -92,7 +92,7 @@ class Embeddings:
         return min(seconds, timed()) / min(count, len(order))
 
     @cached_property
-    def _rounds(self) -> bool:
+    def _in_bfloat16(self) -> bool:
         return not self.exact and gains_from_bfloat16(self.network.backbone, self.device)
 
     @cached_property
@@ -100,7 +100,7 @@ class Embeddings:
         """The cache, whose key leaves out the data set, so that a file which has grown keeps what its rows had."""
         spec = text_spec(self.network.spec) or self.network.spec
         assert self.network.frozen_key is not None
-        key = [self.network.frozen_key, spec.model_dump_json(), PIL.__version__, f"rounded={self._rounds}"]
+        key = [self.network.frozen_key, spec.model_dump_json(), PIL.__version__, f"rounded={self._in_bfloat16}"]
         return kept_with(self.dataset.inputs, key, lambda: RowCache(key))  # So that candidates share its cases too.
 
     @cached_property
@@ -111,10 +111,8 @@ class Embeddings:
 
         def digests() -> NDArray[np.void]:
             raws = inputs.raw(range(len(inputs)))
-            contents = (
-                each if isinstance(each, bytes) else repr(each).encode()
-                for each in (map(text_of, raws) if text_of else raws)
-            )
+            read = map(text_of, raws) if text_of else raws
+            contents = (each if isinstance(each, bytes) else repr(each).encode() for each in read)
             return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:16] for each in contents), "V16")
 
         return kept_with(inputs, ["digests", spec.model_dump_json() if text_of else ""], digests)
@@ -149,7 +147,7 @@ class Embeddings:
             batches = (self._encoded[part] for part in parts)
         with tqdm(total=len(rows), desc="Embedding", unit="row", disable=None, leave=False, delay=2) as progress:
             for part, batch in zip(parts, batches, strict=True):
-                with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self._rounds):
+                with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bfloat16):
                     outputs = backbone(torch.tensor(batch, device=self.device))
                 yield part, outputs.float().cpu()
                 progress.update(len(part))
@@ -158,7 +156,7 @@ class Embeddings:
 
 def gains_from_bfloat16(model: torch.nn.Module, device: torch.device) -> bool:
     """Returns whether the model is large, and the device has the instructions without which bfloat16 is slower."""
-    if sum(each.numel() for each in model.parameters()) < _FEWEST_WEIGHTS_TO_ROUND:
+    if sum(each.numel() for each in model.parameters()) < _FEWEST_WEIGHTS_FOR_BFLOAT16:
         return False
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))

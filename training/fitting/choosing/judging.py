@@ -40,7 +40,7 @@ def prices(c0: float) -> list[float]:
 def tuning_rows(fitted: FittedModel) -> Scored:
     """Returns the rows that the gain was fitted on, each scored by a classifier that didn't train on it."""
     assert fitted.rows is not None
-    rows = replace(fitted, rows=fitted.rows.judged()).tuning
+    rows = replace(fitted, rows=fitted.rows.for_gain()).tuning
     assert rows is not None
     return rows
 

@@ -17,7 +17,7 @@ from training.config import FitConfig
 from training.data import DataOptions, load_dataset
 from training.fit import main
 from training.fitting.choosing.candidates import LARGER_FOR_IMAGES, MULTILINGUAL, short_list
-from training.fitting.choosing.contest import Contest
+from training.fitting.choosing.search import CandidateSearch
 from training.networks.embeddings import Embeddings
 
 
@@ -91,7 +91,7 @@ def test_a_repeat_neither_compares_nor_embeds_and_other_data_is_compared_afresh(
     first.publish()
     embedded, computed = [], Embeddings._computed
     with monkeypatch.context() as patch:
-        patch.setattr(Contest, "run", lambda _: pytest.fail("compared again"))
+        patch.setattr(CandidateSearch, "run", lambda _: pytest.fail("compared again"))
         patch.setattr(Embeddings, "_computed", lambda self, rows: embedded.extend(rows) or computed(self, rows))
         again = fitted(frame, tmp_path)
         np.testing.assert_array_equal(again.model.score(rows).gain, first.model.score(rows).gain)

@@ -34,7 +34,7 @@ def test_with_no_time_the_first_and_asm_plus_are_still_fitted_and_the_rest_are_n
 
 def test_a_slow_first_encoder_gets_a_sample_of_the_train_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(Embeddings, "seconds_per_row", 10.0)
-    monkeypatch.setattr("training.fitting.choosing.contest._FEWEST_SAMPLED", 10)
+    monkeypatch.setattr("training.fitting.choosing.search._FEWEST_SAMPLED", 10)
     frame = samples.with_splits(texts(500)).drop(columns="expert").drop_duplicates("text")
     fit = fitted(frame, tmp_path, time_limit=2500, folds=1)
     dataset = fit.model.rows.dataset

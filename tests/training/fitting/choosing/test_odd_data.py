@@ -114,7 +114,7 @@ def test_rounding_touches_the_rows_to_learn_from_and_not_the_held_out_figures(tm
     frame = texts(200)
     fit = fitted(frame.assign(label=answers(frame.label, 0.6)), tmp_path, arch=tiny_hub.text, head=["kernel"])
     rows = fit.model.rows
-    assert (rows.embeddings.of(rows.tuning) - rows.embeddings.exactly.of(rows.tuning)).abs().max() > 1e-3
+    assert (rows.embeddings.of(rows.tuning) - rows.embeddings.as_served.of(rows.tuning)).abs().max() > 1e-3
     assert_figures_are_the_served_graphs(fit, 1e-5)
 
 

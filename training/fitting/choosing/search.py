@@ -38,7 +38,7 @@ _TRAINING_COST = 4
 WORTH_SAYING_SECONDS = 10
 
 
-class _Entrant(NamedTuple):
+class _FittedCandidate(NamedTuple):
     candidate: Candidate
     fitted: FittedModel
     tuning: Scored
@@ -51,7 +51,7 @@ class _LeftOutError(DeferralError):
 
 
 @dataclass
-class Contest:
+class CandidateSearch:
     """One comparison of candidates, on data that has been read."""
 
     config: FitConfig
@@ -60,9 +60,9 @@ class Contest:
     device: torch.device
     notify: Callable[[str], None]
     _started: float = field(default_factory=time.monotonic)
-    _entrants: list[_Entrant] = field(default_factory=list)
+    _fitted: list[_FittedCandidate] = field(default_factory=list)
     _left_out: dict[str, str] = field(default_factory=dict)  # Not errors, whose tracebacks would keep the networks.
-    _unloaded: bool = False
+    _download_failed: bool = False
     _overhead: float = 0  # The most that a candidate has taken, apart from its backbone's work.
 
     def run(self) -> tuple[FittedModel, CandidateComparison]:
@@ -72,13 +72,13 @@ class Contest:
         plan = self._plan(first)
         if (max_rows := self._max_rows(plan)) != self.config.max_rows:
             plan = self._plan(first := first.on_sample(max_rows))
-        self._enter(first, plan)  # What stops this one, such as a failed download, is for the user to settle.
+        self._fit(first, plan)  # What stops this one, such as a failed download, is for the user to settle.
         for candidate in others:
             self._try(candidate.on_sample(max_rows))
-        best = self._entrants[self._winner()].candidate
+        best = self._fitted[self._winner()].candidate
         for candidate in fine_tuning(self.config, self.dataset, best, on_gpu=self.device.type == "cuda"):
             self._try(candidate.on_sample(max_rows))
-        chosen = self._entrants[self._winner()]
+        chosen = self._fitted[self._winner()]
         record = self._record(chosen)
         for message in (record.table(), *chosen.messages):
             self.notify(message)
@@ -109,9 +109,9 @@ class Contest:
             plan = self._plan(candidate)
             if not candidate.required:
                 self._check_affordable(plan)
-            self._enter(candidate, plan)
+            self._fit(candidate, plan)
         except LoadError as error:  # Its advice is for a fit that has no other network.
-            self._left_out[candidate.name], self._unloaded = str(error.__cause__), True
+            self._left_out[candidate.name], self._download_failed = str(error.__cause__), True
         except DeferralError as error:
             self._left_out[candidate.name] = str(error)
         except (torch.OutOfMemoryError, MemoryError):
@@ -131,7 +131,7 @@ class Contest:
         if end > self.config.time_limit:
             raise _LeftOutError(f"it needs --time-limit {_rounded_up(end)}" if knows_all else "the time ran out")
 
-    def _enter(self, candidate: Candidate, plan: Plan) -> None:
+    def _fit(self, candidate: Candidate, plan: Plan) -> None:
         if (seconds := _backbone_seconds(plan)) >= WORTH_SAYING_SECONDS:
             self.notify(f"  {candidate.name}: about {seconds:,.0f} s")
         if plan.network.frozen_key:
@@ -139,36 +139,36 @@ class Contest:
         started, messages = time.monotonic(), list[str]()
         fitted = fit_planned(plan, messages.append, (lambda: None) if candidate.required else self._check_time)
         tuning = judging.tuning_rows(fitted)
-        self._entrants.append(_Entrant(candidate, fitted, tuning, judging.latency_ms(fitted, tuning), messages))
+        self._fitted.append(_FittedCandidate(candidate, fitted, tuning, judging.latency_ms(fitted, tuning), messages))
         if plan.network.frozen_key:
             self._overhead = max(self._overhead, time.monotonic() - started)
 
     def _figures(self) -> tuple[list[judging.Figures], int]:
-        shared = judging.on_shared_rows([each.tuning for each in self._entrants])
-        pairs = zip(shared, self._entrants, strict=True)
+        shared = judging.on_shared_rows([each.tuning for each in self._fitted])
+        pairs = zip(shared, self._fitted, strict=True)
         return [judging.figures(rows, self.config.c0, each.latency_ms) for rows, each in pairs], len(shared[0])
 
     def _winner(self) -> int:
         if (place := judging.winner(self._figures()[0], self.config.max_latency_ms)) is None:
-            quickest = min(self._entrants, key=lambda each: each.latency_ms)
+            quickest = min(self._fitted, key=lambda each: each.latency_ms)
             raise DeferralError(
                 f"no candidate is within --max-latency-ms {self.config.max_latency_ms:g}. The quickest takes"
                 f" {quickest.latency_ms:.2f} ms: {quickest.candidate.command_line}"
             )
         return place
 
-    def _record(self, chosen: _Entrant) -> CandidateComparison:
+    def _record(self, chosen: _FittedCandidate) -> CandidateComparison:
         (found, rows), limit = self._figures(), self.config.max_latency_ms or math.inf
-        slow = [each.candidate.name for each in self._entrants if each.latency_ms > limit]
+        slow = [each.candidate.name for each in self._fitted if each.latency_ms > limit]
         return CandidateComparison(
             setup=setup_key(self.config, self.dataset),
-            key=None if self._unloaded else comparison_key(self.config, self.dataset),
+            key=None if self._download_failed else comparison_key(self.config, self.dataset),
             rows=learning_rows(self.dataset),
             tuning_rows=rows,
             c0s=judging.prices(self.config.c0),
             candidates=[
                 CandidateFigures(name=each.candidate.name, **its._asdict())
-                for each, its in zip(self._entrants, found, strict=True)
+                for each, its in zip(self._fitted, found, strict=True)
             ],
             left_out=dict.fromkeys(slow, "it is slower than --max-latency-ms")
             | {name: why.rstrip(".") for name, why in self._left_out.items()},
