@@ -14,7 +14,7 @@ from training.data.tables.table import Table
 _CELLS_TRIED = 300
 _NEARLY_ALL, _SOME = 0.8, 0.2
 # A day, a month in some other language, and a year.
-_DATE_SHAPED = re.compile(r"\d\d?\.? (?:de )?[^\W\d]{3,10}\.? (?:de )?(?:19|20)\d\d\b.*")
+_FOREIGN_DATE = re.compile(r"\d\d?\.? (?:de )?[^\W\d]{3,10}\.? (?:de )?(?:19|20)\d\d\b.*")
 _ADVICE = "write its dates as 2026-03-24, with the year first"
 
 
@@ -99,6 +99,8 @@ class HiddenDates:
         tried = [cell for cell in cells if cell.casefold() not in self._markers][:_CELLS_TRIED]
         self.others = [cell for cell in tried if not _readings(cell)]
         self._share = 1 - len(self.others) / len(tried) if tried else 0
+        foreign = sum(bool(_FOREIGN_DATE.fullmatch(cell[:100])) for cell in self.others)
+        self._foreign_share = foreign / len(tried) if tried else 0
 
     def as_dates(self) -> Feature | None:
         """Returns a feature that reads the column as dates, if that is what it holds. Its span is still to be found."""
@@ -107,8 +109,15 @@ class HiddenDates:
         return Feature(name=self._survey.column.strip(), gaps=self._markers, dates=Dates(first_day=0, last_day=0))
 
     def doubtful(self) -> bool:
-        shaped = sum(bool(_DATE_SHAPED.fullmatch(cell[:100])) for cell in self.others)
-        return self._share > _SOME or 2 * shaped > len(self.others) > 0
+        return self._share > _SOME
+
+    def check_readable(self, table: Table) -> None:
+        """Refuses a column of dates whose months are in another language, which would be read as categories."""
+        if self._share + self._foreign_share >= _NEARLY_ALL:
+            raise DataError(
+                f"the column {self._survey.column!r} of {table.path} has dates such as {self.others[0][:60]!r}, and only"
+                f" English months can be read; {_ADVICE}, or name the column after --categorical or --ignore"
+            )
 
 
 def _readings(text: str) -> dict[DateOrder, datetime]:

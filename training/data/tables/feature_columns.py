@@ -125,6 +125,7 @@ class FeatureColumns:
             return feature
         if holds_free_text(survey):
             return Feature(name=survey.column.strip(), is_text=True)
+        dates.check_readable(self._table)
         if dates.doubtful():
             cell, advice = dates.others[0], "If it holds dates, write them as 2026-03-24"
         elif hidden.doubtful():

@@ -145,8 +145,15 @@ def test_a_bad_cell_among_dates_is_named(load, cell, cause):
 
 
 @pytest.mark.parametrize("months", [("April", "Mai"), ("März", "Mai")])
-def test_dates_in_a_form_that_is_not_wholly_known_get_a_warning(load, months):
-    cells = some(lambda n: f"{1 + n % 28}. {months[n % 2]} 2026")
+def test_dates_in_another_language_are_refused_rather_than_read_as_categories(load, months):
+    rows = with_column("c", some(lambda n: f"{1 + n % 28}. {months[n % 2]} 2026"))
+    with pytest.raises(DataError, match=r"column 'c' .* only English months"):
+        load(rows)
+    assert sorts(load(rows, categorical=("c",)))["c"] == "category"
+
+
+def test_a_column_that_is_only_partly_dates_gets_a_warning(load):
+    cells = some(lambda n: f"{1 + n % 28}. April 2026" if n % 2 else f"week-{n % 28}")
     assert any("If it holds dates" in notice for notice in load(with_column("c", cells)).notices)
 
 
