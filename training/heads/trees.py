@@ -14,7 +14,7 @@ from model_store.inputs import RowSpec
 from training.data.splits import assign_folds
 from training.export.trees import TreeEnsemble
 from training.heads.head import Head, Setting, Task
-from training.networks.network import SideBySide
+from training.networks.network import SideBySide, failing_as
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -86,8 +86,9 @@ def _boosted(
     held_out: NDArray[np.bool_],
     start: NDArray[np.float64],
 ) -> "Booster":
-    # It is slow to import, and only tables need it.
-    import lightgbm
+    # It is slow to import, and only tables need it. Its wheel takes OpenMP from the system, which may lack that.
+    with failing_as("can't load LightGBM"):
+        import lightgbm
 
     def dataset(rows: NDArray[np.bool_], reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
         return lightgbm.Dataset(x[rows], y[rows], reference, init_score=start.repeat(rows.sum()))

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 
 import pandas as pd
 import pytest
@@ -66,6 +67,13 @@ def test_a_candidate_that_runs_out_of_memory_is_only_left_out(tmp_path, monkeypa
     monkeypatch.setattr("training.heads.trees.Trees.fit", exhausted)
     comparison = fitted(table(60).drop(columns="expert"), tmp_path).comparison
     assert (comparison["winner"], comparison["left_out"]) == ("linear", {"blend with trees": "the memory ran out"})
+
+
+def test_a_machine_that_cannot_load_lightgbm_still_gets_a_model(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    comparison = fitted(table(60).drop(columns="expert"), tmp_path).comparison
+    assert comparison["winner"] == "linear"
+    assert comparison["left_out"]["blend with trees"].startswith("can't load LightGBM")
 
 
 def test_answers_on_test_rows_alone_need_no_flag(tmp_path):
