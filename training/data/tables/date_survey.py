@@ -115,8 +115,8 @@ class HiddenDates:
         """Refuses a column of dates whose months are in another language, which would be read as categories."""
         if self._share + self._foreign_share >= _NEARLY_ALL:
             raise DataError(
-                f"the column {self._survey.column!r} of {table.path} has dates such as {self.others[0][:60]!r}, and only"
-                f" English months can be read; {_ADVICE}, or name the column after --categorical or --ignore"
+                f"the column {self._survey.column!r} of {table.path} has dates such as {self.others[0][:60]!r}, and"
+                f" only English months can be read; {_ADVICE}, or name the column after --categorical or --ignore"
             )
 
 
