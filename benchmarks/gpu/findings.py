@@ -23,7 +23,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-def for_gain(check: str, passed: bool, detail: str) -> Finding:
+def judged(check: str, passed: bool, detail: str) -> Finding:
     return Finding(check, "passed" if passed else "failed", detail)
 
 
