@@ -58,7 +58,9 @@ class _Scores(nn.Module):
         self.register_buffer("bias", bias)
 
     def forward(self, features: Tensor) -> Tensor:
-        rows = self.rows[_buckets(features[:, self._columns])].long()
+        buckets = _buckets(features[:, self._columns])
+        # A place that is padding in every text would still gather a weight for each class.
+        rows = self.rows[buckets[:, (buckets != _BUCKETS).any(0)]].long()
         if torch.onnx.is_in_onnx_export():  # There a bag becomes a loop over the rows.
             sums = self.weights[rows].sum(1)
         else:  # Here a batch may be so large that its weights wouldn't fit in memory.

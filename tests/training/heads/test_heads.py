@@ -1,14 +1,17 @@
 """Each head learns what it is for, and its exported graph gives the same."""
 
+import json
 import random
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
 
 from model_store.errors import DeferralError
-from model_store.runtime import Runtime
+from model_store.runtime import INPUT, Runtime
 from tests.kit.language_models import FILLERS, TOPICS
 from tests.kit.samples import fitted, table, texts
 
@@ -54,6 +57,24 @@ def test_ngrams_learn_the_order_of_words(tmp_path):
     fit = fitted(pd.DataFrame(rows, columns=["text", "label"]), tmp_path, head=["ngrams"], folds=1)
     assert fit.model.held_out(0.1).model_accuracy == 1
     assert_served_alike(fit.model, fit.publish(), ["dog", "man bites dog " * 500, "你好", "why dog bites man"])
+
+
+def test_ngrams_gather_no_weights_for_padding(tmp_path):
+    """They would come to 4 MB for each text, with a thousand classes."""
+    bundle = fitted(texts(100), tmp_path, head=["ngrams"], folds=1).publish()
+    text = bundle.manifest.input.encode("please")
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = onnxruntime.InferenceSession(bundle.model_path, options)
+    session.run(None, {INPUT: np.stack([text] * 5)})
+    events = json.loads(Path(session.end_profiling()).read_text())
+    outputs = [output for event in events for output in event["args"].get("output_type_shape", [])]
+    classes = len(bundle.manifest.classes)
+    weights = [shape for output in outputs if len(shape := output.get("float", [])) == 3 and shape[2] == classes]
+    assert [5, 1, classes] in weights
+    assert max(places for _, places, _ in weights) <= classes
+    no_text = Runtime(bundle.model_path, "cpu").score(np.zeros_like(text)[None])
+    assert no_text.probabilities.sum() == pytest.approx(1)
 
 
 def test_names_find_a_class_that_has_no_rows(tmp_path, tiny_hub):
