@@ -1,14 +1,17 @@
 """The networks that --arch and --base name."""
 
 import importlib
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
 from training.networks.built_in import BUILT_IN
+from training.networks.encoder_pair import paired
 from training.networks.network import Layout, Network, Pixels, Schedule, logit_layer
 from training.networks.pretrained import Pretrained
 
@@ -31,6 +34,7 @@ __all__ = [
     "base_network",
     "frozen_head",
     "is_pretrained",
+    "networks_in",
     "new_network",
     "takes_texts",
     "text_network",
@@ -42,8 +46,13 @@ def is_pretrained(reference: str) -> bool:
     return source in SOURCES and bool(name)
 
 
+def networks_in(arch: str) -> list[str]:
+    """Returns the networks that an --arch names, which are two for a pair of text encoders."""
+    return re.split(r"\+(?=hf:)", arch)
+
+
 def takes_texts(arch: str) -> bool:
-    source, _, name = arch.partition(":")
+    source, _, name = networks_in(arch)[0].partition(":")
     return source == "hf" and bool(importlib.import_module(SOURCES[source]).takes_texts(name))
 
 
@@ -121,6 +130,8 @@ def base_network(base: str, image_size: int | None) -> tuple[Network, tuple[str,
 
 
 def _load(reference: str, image_size: int | None, **options: bool) -> Pretrained:
-    source, _, name = reference.partition(":")
-    pretrained: Pretrained = importlib.import_module(SOURCES[source]).load(name, image_size, **options)
-    return pretrained
+    parts = (each.partition(":") for each in networks_in(reference))
+    loaded: list[Pretrained] = [
+        importlib.import_module(SOURCES[source]).load(name, image_size, **options) for source, _, name in parts
+    ]
+    return reduce(paired, loaded)

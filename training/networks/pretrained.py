@@ -16,6 +16,8 @@ from model_store.spelling import fold, tidy
 
 # How many run at once, with their padding. A step of training has few texts, so there it takes less to pad little.
 _TOKENS, _TOKENS_IN_TRAINING, _TOKENS_ON_CUDA = 768, 384, 16_384
+# For checking that two ways of reading a text agree.
+SAMPLE_TEXTS = ("My new card hasn't arrived yet.", " WHY was I charged £12.50\ttwice?\n\nÇa va, 你好 🙂 ")
 
 
 @dataclass(frozen=True)

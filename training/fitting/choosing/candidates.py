@@ -14,7 +14,7 @@ from training.data import Dataset
 from training.fitting.cross_fitting import FEWEST_GROUPS, FOLDS
 from training.fitting.row_division import has_answers
 from training.input_kinds import TRAINING_KINDS
-from training.networks import is_pretrained
+from training.networks import is_pretrained, networks_in
 
 # After each kind's default. Of these two for English, the first is the better at sentiment and the second at topics.
 LARGER_FOR_TEXTS = ("hf:intfloat/e5-base-v2", "hf:sentence-transformers/all-mpnet-base-v2")
@@ -76,6 +76,12 @@ def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
     return found
 
 
+def pairing(larger: Candidate) -> Candidate:
+    """Returns the candidate with both larger text encoders in the place of its one."""
+    both = _blend("+".join(reversed(LARGER_FOR_TEXTS)), larger.flags["head"])  # E5's prefix must come second.
+    return both._replace(flags={**larger.flags, **both.flags})
+
+
 def fine_tuning(config: FitConfig, dataset: Dataset, best: Candidate, *, on_gpu: bool) -> list[Candidate]:
     """Returns the candidate that fine-tunes the best frozen encoder, or none where it couldn't pay."""
     arch, too_slow = best.flags.get("arch", ""), dataset.inputs.kind == "image" and not on_gpu
@@ -126,7 +132,7 @@ def _blend(arch: str, heads: tuple[str, ...]) -> Candidate:
 
 
 def _short(arch: str) -> str:
-    return arch.rpartition("/")[2]
+    return " + ".join(each.rpartition("/")[2] for each in networks_in(arch))
 
 
 def _seems_foreign(dataset: Dataset) -> bool:

@@ -70,6 +70,13 @@ def winner(found: Sequence[Figures], max_latency_ms: float | None = None) -> int
     return found.index(min((each for each in tied if each.latency_ms <= slowest), key=lambda each: each.system_cost))
 
 
+def err_apart(one: Scored, other: Scored) -> bool:
+    """Returns whether following the surer of two classifiers makes clearly fewer mistakes than either does."""
+    one, other = on_shared_rows([one, other])
+    surer_right = np.where(one.confidence >= other.confidence, one.model_right, other.model_right)
+    return bool((~surer_right).sum() < (1 - _TIE) * min((~each.model_right).sum() for each in (one, other)))
+
+
 def latency_ms(fitted: FittedModel, rows: Scored) -> float:
     """Returns the median time that the exported graph takes for one input, on the device that a service would use."""
     assert fitted.rows is not None

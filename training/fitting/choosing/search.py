@@ -16,7 +16,7 @@ from training.config import FitConfig
 from training.data import Dataset
 from training.evaluation.scoring import Scored
 from training.fitting.choosing import judging
-from training.fitting.choosing.candidates import Candidate, fine_tuning, short_list
+from training.fitting.choosing.candidates import LARGER_FOR_TEXTS, Candidate, fine_tuning, pairing, short_list
 from training.fitting.choosing.record import (
     CandidateComparison,
     CandidateFigures,
@@ -76,6 +76,9 @@ class CandidateSearch:
         for candidate in others:
             self._try(candidate.on_sample(max_rows))
         best = self._fitted[self._winner()].candidate
+        larger = [each for each in self._fitted if each.candidate.flags.get("arch") in LARGER_FOR_TEXTS]
+        if len(larger) == 2 and judging.err_apart(larger[0].tuning, larger[1].tuning):
+            self._try(pairing(larger[0].candidate))
         for candidate in fine_tuning(self.config, self.dataset, best, on_gpu=self.device.type == "cuda"):
             self._try(candidate.on_sample(max_rows))
         chosen = self._fitted[self._winner()]

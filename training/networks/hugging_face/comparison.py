@@ -12,13 +12,12 @@ from torch import Tensor, nn
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
 from training.networks.network import failing_as
-from training.networks.pretrained import Pretrained
+from training.networks.pretrained import SAMPLE_TEXTS, Pretrained
 
 # As a share of the output's length. Two ways of computing attention differ by a thousandth of this.
 _TOLERANCE = 1e-3
 # The mean difference of two resizings of one image, as a share of the pixels' deviation. Rounding gives 0.004.
 _PIXEL_TOLERANCE = 0.05
-_TEXTS = ("My new card hasn't arrived yet.", " WHY was I charged £12.50\ttwice?\n\nÇa va, 你好 🙂 ")
 
 
 @torch.no_grad()
@@ -30,7 +29,7 @@ def compare_texts(ours: Pretrained, tokenizer: Any, library: str, theirs: Callab
     words = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
     ids = np.random.default_rng(0).choice(words, 2 * spec.max_tokens).tolist()
     long = " ".join(tokenizer.decode([each]).strip() for each in ids)
-    for what, text in [*(("a short text", each) for each in _TEXTS), ("a long text", long)]:
+    for what, text in [*(("a short text", each) for each in SAMPLE_TEXTS), ("a long text", long)]:
         with failing_as(f"{ours.name} can't be compared with {library} on {what}"):
             found = _output(ours, ours.backbone(torch.from_numpy(spec.encode(text)[None])))
             if not _close(found, theirs(text)):

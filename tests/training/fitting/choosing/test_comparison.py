@@ -16,7 +16,7 @@ from tests.kit.samples import fitted, saved, table, texts, with_splits
 from training.config import FitConfig
 from training.data import DataOptions, load_dataset
 from training.fit import main
-from training.fitting.choosing.candidates import LARGER_FOR_IMAGES, MULTILINGUAL, short_list
+from training.fitting.choosing.candidates import LARGER_FOR_IMAGES, LARGER_FOR_TEXTS, MULTILINGUAL, short_list
 from training.fitting.choosing.search import CandidateSearch
 from training.networks.embeddings import Embeddings
 
@@ -70,6 +70,15 @@ def test_a_multilingual_encoder_is_on_the_list_only_for_foreign_texts(tmp_path):
         config = FitConfig(data=DataOptions(data=saved(texts().assign(text=texts().text + suffix), tmp_path)))
         archs = [each.flags.get("arch") for each in short_list(config, load_dataset(config.data))]
         assert (MULTILINGUAL in archs) == bool(suffix)
+
+
+@pytest.mark.parametrize("apart", [True, False])
+def test_the_larger_encoders_are_paired_only_if_they_err_apart(apart, tmp_path, tiny_hub, untimed, monkeypatch):
+    monkeypatch.setattr("training.fitting.choosing.judging.err_apart", lambda *_: apart)
+    with tiny_hub.only(tiny_hub.text, *LARGER_FOR_TEXTS):
+        found = fitted(texts(60).drop(columns="expert"), tmp_path, folds=1).comparison
+    assert not found["left_out"]
+    assert ("all-mpnet-base-v2 + e5-base-v2, blend" in [each["name"] for each in found["candidates"]]) == apart
 
 
 @pytest.mark.parametrize("flags", [{"loss": "ce"}, {"arch": "linear"}, {"head": ["kernel"]}], ids=str)

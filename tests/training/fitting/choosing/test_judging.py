@@ -1,7 +1,11 @@
+from dataclasses import replace
+
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from training.fitting.choosing.judging import Figures, winner
+from training.evaluation.scoring import from_outcomes
+from training.fitting.choosing.judging import Figures, err_apart, winner
 
 FIGURES = st.builds(Figures, st.floats(0, 100), st.floats(9.5, 10.5) | st.floats(0, 50), st.floats(0.01, 100))
 LIMITS = st.none() | st.floats(0.01, 100)
@@ -31,3 +35,15 @@ def test_a_tie_goes_to_the_clearly_quicker_and_a_clear_saving_to_the_slower():
     assert winner([best, Figures(12, 5.5, 2)]) == 0
     assert winner([best, Figures(12, 5.5, 2)], max_latency_ms=10) == 1
     assert winner([Figures(10, 5.0, 0.4), Figures(10, 5.05, 0.1)]) == 0  # Both are lost in a request's own time.
+
+
+def test_classifiers_err_apart_only_where_the_surer_mends_the_others_mistakes():
+    def wrong_on(rows, confidence_there):
+        right = ~np.isin(np.arange(100), rows)
+        confidence = np.where(right, 0.9, confidence_there).astype(np.float32)
+        outcomes = from_outcomes(1 - confidence, confidence, right, np.ones(100))
+        return replace(outcomes, assessment=outcomes.assessment._replace(confidence=confidence))
+
+    assert err_apart(wrong_on(range(10), 0.5), wrong_on(range(5, 15), 0.5))
+    assert not err_apart(wrong_on(range(10), 0.5), wrong_on(range(20), 0.5))
+    assert not err_apart(wrong_on(range(10), 0.99), wrong_on(range(10, 20), 0.99))
