@@ -138,6 +138,11 @@ def _given_splits(source: Source) -> NDArray[np.int8]:
     return np.array([codes[cell] for cell in source.splits], np.int8)
 
 
+def random_rows(rows: NDArray[np.intp] | int, most: int, seed: int = 0) -> NDArray[np.intp]:
+    """Returns a sample of these rows, or of so many, in ascending order."""
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+
+
 def stratified_order(labels: NDArray[np.int64], seed: int) -> NDArray[np.intp]:
     """Returns a shuffle in which every stretch holds each class in proportion, after one row of each class.
 

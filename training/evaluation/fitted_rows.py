@@ -19,6 +19,7 @@ from model_store.manifest import FittedRows
 from model_store.runtime import Scores
 from training.data import DataError, DataOptions, Dataset, encoded_array, load_dataset
 from training.data.encoding import digests
+from training.data.splits import random_rows
 
 OUT_OF_FOLD_FILE = "out-of-fold.npz"
 # With many experts or classes, a sample of the rows keeps the bundle small.
@@ -35,7 +36,7 @@ _ROUNDING = 0.05
 def record(dataset: Dataset, spec: InputSpec) -> FittedRows:
     """Returns the digests by which a fit's rows will be known."""
     learnt = np.union1d(dataset.rows("train"), dataset.rows("validation"))
-    sample = np.sort(np.random.default_rng(0).permutation(learnt)[:_SAMPLED_ROWS])
+    sample = random_rows(learnt, _SAMPLED_ROWS)
     short = sorted(map(_shortened, digests(dataset.inputs, spec, sample)))
     return FittedRows(tested=_test_digest(dataset, spec), learnt=len(learnt), sample=" ".join(short))
 
@@ -159,7 +160,7 @@ def out_of_fold_file(dataset: Dataset, spec: InputSpec, rows: NDArray[np.intp], 
     """
     arrays = {name: values for name, values in vars(scores).items() if values is not None}
     room = _MOST_OUT_OF_FOLD_BYTES // sum(values[0].nbytes for values in arrays.values())
-    kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:room])
+    kept = random_rows(len(rows), room)
     arrays = {name: values[kept] for name, values in arrays.items()}
     np.savez(file := io.BytesIO(), digests=_digest_array(dataset, spec, rows[kept]), **arrays)
     return file.getvalue()

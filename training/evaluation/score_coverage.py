@@ -12,6 +12,7 @@ from model_store.inputs import InputSpec, ScoreSpec
 from training.data import NOT_ASKED, Dataset, encoded_array
 from training.data.dataset import LEFT_OUT
 from training.data.score_log import LoggedScores
+from training.data.splits import random_rows
 
 # A stray case or two beyond a threshold, such as a complaint, is no evidence on the rest.
 _MOST_STRAYS = 9
@@ -51,7 +52,7 @@ def whole_log(dataset: Dataset) -> tuple[Dataset, NDArray[np.intp]] | None:
     first, no = np.zeros(count, np.int64), np.full(count, False)
     answers = np.broadcast_to(np.where(log.answered, 0, NOT_ASKED)[:, None], (count, len(dataset.experts)))
     traffic = replace(dataset, inputs=log.traffic, labels=first, answers=answers, exported=no, expert_labelled=no)
-    return traffic, np.sort(np.random.default_rng(0).permutation(count)[:_ROWS_SAMPLED])
+    return traffic, random_rows(count, _ROWS_SAMPLED)
 
 
 def checked_range(dataset: Dataset, spec: InputSpec, known: NDArray[np.intp]) -> tuple[float, float] | None:

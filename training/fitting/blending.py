@@ -11,7 +11,7 @@ from model_store.errors import DeferralError
 from model_store.inputs import InputSpec, RowSpec, TextSpec
 from training.config import FitConfig
 from training.data import Dataset
-from training.data.splits import assign_folds
+from training.data.splits import assign_folds, random_rows
 from training.fitting.cross_fitting import row_folds, tuned_on_harder_rows
 from training.fitting.gain_stage import EmbeddedRows
 from training.heads import HEADS, Task
@@ -80,7 +80,7 @@ def blended(
 def _without_encoder(config: FitConfig, dataset: Dataset) -> InputSpec:
     """Returns the data's own spec, with a tokenizer that is learnt from any texts in its train rows."""
     spec = dataset.inputs.default_spec()
-    rows = np.sort(np.random.default_rng(config.seed).permutation(dataset.rows("train"))[:_MOST_TOKENIZER_ROWS])
+    rows = random_rows(dataset.rows("train"), _MOST_TOKENIZER_ROWS, config.seed)
     if isinstance(spec, RowSpec) and spec.has_text:
         return spec.with_text(own_tokenizer(map(spec.text_of, dataset.inputs.raw(rows))))
     return own_tokenizer(dataset.inputs.raw(rows)) if isinstance(spec, TextSpec) else spec

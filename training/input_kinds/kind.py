@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from model_store.inputs import InputSpec, RawInput, Tensor
 from training.data import Dataset, encoded_array
+from training.data.splits import random_rows
 
 if TYPE_CHECKING:
     from training.networks import Network
@@ -65,6 +66,6 @@ class TrainingKind(ABC, Generic[Spec]):
 
 def scaling_sample(spec: InputSpec, dataset: Dataset, trained_on: NDArray[np.intp], seed: int) -> Tensor:
     """Returns encoded rows, for a network to take its features' scales from."""
-    chosen = np.sort(np.random.default_rng(seed).permutation(trained_on)[:MOST_SCALING_ROWS])
+    chosen = random_rows(trained_on, MOST_SCALING_ROWS, seed)
     sample: Tensor = encoded_array(dataset, spec)[chosen]
     return sample

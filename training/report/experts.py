@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from model_store.rule import NOBODY
 from training.data import NOT_ASKED, Dataset
+from training.data.splits import random_rows
 from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.routing import RoutedRows
 from training.evaluation.scoring import Scored
@@ -45,7 +46,7 @@ def by_expert(dataset: Dataset, asked: Scored, c0: float) -> list[ExpertResult]:
     rule = asked.rule
     ours, first = asked.by_rule(c0), asked.first_asked(c0)
     standing = asked.unaided(first, c0).right
-    sample = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(first != NOBODY))[:_ROWS_READ])
+    sample = random_rows(np.flatnonzero(first != NOBODY), _ROWS_READ)
     features = _features(dataset, asked.indices[sample])
     results = []
     for expert in np.flatnonzero(rule.available).tolist():

@@ -11,6 +11,7 @@ from model_store.flags import flag_name
 from model_store.inputs import RowSpec
 from training.config import FitConfig
 from training.data import Dataset
+from training.data.splits import random_rows
 from training.fitting.cross_fitting import FEWEST_GROUPS, FOLDS
 from training.fitting.row_division import has_answers
 from training.input_kinds import TRAINING_KINDS
@@ -137,7 +138,7 @@ def _short(arch: str) -> str:
 
 def _seems_foreign(dataset: Dataset) -> bool:
     """Returns whether many texts have a letter that English lacks."""
-    rows = np.sort(np.random.default_rng(0).permutation(dataset.rows("train"))[:_TEXTS_SAMPLED])
+    rows = random_rows(dataset.rows("train"), _TEXTS_SAMPLED)
     spec, raws = dataset.inputs.default_spec(), dataset.inputs.raw(rows)
     texts = map(spec.text_of, raws) if isinstance(spec, RowSpec) else raws
     foreign = sum(any(each.isalpha() and not each.isascii() for each in text) for text in texts)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from model_store.rule.channels import Beliefs, Channels
+from training.data.splits import random_rows
 from training.gain.answers import CheckedAnswers
 from training.gain.channels.confusion import ConfusionCounts
 from training.gain.channels.dependence import OutOfFoldAnswers, learn_dependence
@@ -75,7 +76,7 @@ def learn_channels(names: Sequence[str], answers: CheckedAnswers, predictors: Pr
 
     confusion = ConfusionCounts(answers, experts, classes)
     scored = np.flatnonzero(np.isin(answers.rows, predictors.rows))
-    kept = np.sort(np.random.default_rng(seed).permutation(scored)[: min(_MOST_ANSWERS, _MOST_CELLS // classes)])
+    kept = random_rows(scored, min(_MOST_ANSWERS, _MOST_CELLS // classes), seed)
     used, at = answers.where(kept), predictors.rows.searchsorted(answers.rows[kept])
     observed, folds = _observations(used, at, confusion, predictors, experts), predictors.folds[at]
     chosen = select(observed, folds, _ALWAYS, _penalty_paths(observed))

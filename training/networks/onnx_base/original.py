@@ -14,6 +14,7 @@ from model_store.inputs import InputSpec, RawInput
 from model_store.inputs.feature import UNSEEN
 from model_store.runtime import Runtime
 from training.data import Dataset, encoded_batches
+from training.data.splits import random_rows
 from training.networks.onnx_base.file import OnnxFile, cpu_session, running
 from training.networks.onnx_base.reading import ScoreFormat
 from training.networks.onnx_base.wrapping import Feed
@@ -53,7 +54,7 @@ class ReferenceRun:
         if dataset:
             rows = np.setdiff1d(np.arange(len(dataset.labels)), dataset.rows("test"))
             rows = rows if len(rows) else dataset.rows("test")
-            rows = np.sort(np.random.default_rng(0).permutation(rows)[: feed.checked_rows])
+            rows = random_rows(rows, feed.checked_rows)
             inputs, raws = next(encoded_batches(dataset.inputs, spec, rows, len(rows))), list(dataset.inputs.raw(rows))
         else:
             inputs = feed.generated(spec, np.random.default_rng(0)) if examples is None else examples
