@@ -139,9 +139,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
 
     @property
     def _comparison_obstacle(self) -> str | None:
-        for name in ("arch", "base", "loss", "head", "train_c0", *TrainerOptions.model_fields):
-            if getattr(self, name) not in (None, ()):
-                return flag_name(name)
+        if given := self._training_flag("arch", "base", "head"):
+            return given
         obstacles = {
             "--rule loss": self.rule == "loss",
             "--calibration none": self.calibration == "none",
@@ -149,6 +148,11 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
             "torchrun": process_count() > 1,
         }
         return next(filter(obstacles.get, obstacles), None)
+
+    def _training_flag(self, *others: str) -> str | None:
+        """Returns the first flag that was given, of these options and those that say how to train a network."""
+        names = (*others, "loss", "train_c0", *TrainerOptions.model_fields)
+        return next((flag_name(name) for name in names if getattr(self, name) not in (None, ())), None)
 
     def choice_options(self) -> dict[str, JsonValue]:
         """Returns the options that bound a comparison, and those that its winner settles."""
@@ -291,9 +295,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
             raise DeferralError("--max-accuracy-loss goes with --precision fp16 or int8, and --data")
 
     def _check_base(self) -> None:
-        for name in ("arch", "head", "loss", "train_c0", *TrainerOptions.model_fields):
-            if getattr(self, name) not in (None, ()):
-                raise DeferralError(f"--base keeps the classifier as it is, so it can't be used with {flag_name(name)}")
+        if given := self._training_flag("arch", "head"):
+            raise DeferralError(f"--base keeps the classifier as it is, so it can't be used with {given}")
         if self.base == SCORES and self.data is None:
             raise DeferralError("--base scores learns from a log with a column score:CLASS for each class: add --data")
         learns = self.expert != "column" or RULES[self.rule_name].needs_data or self.calibration == "holdout"
@@ -307,11 +310,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
     def _check_heads(self) -> None:
         if unknown := [name for name in self.head if name not in HEADS]:
             raise DeferralError(f"there is no --head {unknown[0]!r}; choose from {', '.join(HEADS)}")
-        for name in ("loss", "train_c0", *TrainerOptions.model_fields):
-            if getattr(self, name) is not None:
-                raise DeferralError(
-                    f"--head trains no network of the papers, so it can't be used with {flag_name(name)}"
-                )
+        if given := self._training_flag():
+            raise DeferralError(f"--head trains no network of the papers, so it can't be used with {given}")
         if self.arch and not is_pretrained(self.arch):
             raise DeferralError("--head goes with a pretrained --arch, or with none")
         if self.precision != "fp32" and not self.arch:
