@@ -109,6 +109,14 @@ def test_each_kind_of_input_is_shown_as_text_and_a_bad_link_is_explained(serve, 
         expect(page.locator("#decision-input")).to_have_text(text)
 
 
+def open_held_back(serve, store, page, text, *flags):
+    """Opens a blank bundle's decision on a text, which no expert could be asked about."""
+    fit.main([*flags, "--input", "text", "--store", str(store), "--name", "blank"])
+    server = serve("--model", "blank", "--database", f"sqlite:///{store}/blank.db")
+    server.set_policy(max_consultations={"count": 0, "per": "day"})
+    page.goto(f"{server.url}/?id={server.predict({'text': text})['id']}")
+
+
 def test_a_decision_with_no_label_is_not_said_to_be_the_models_or_the_callers(serve, store, page):
     server = serve("--expert", "none")
     decision = server.predict(HARD)["id"]
@@ -116,12 +124,7 @@ def test_a_decision_with_no_label_is_not_said_to_be_the_models_or_the_callers(se
     expect(page.locator("#decision-facts")).to_contain_text("Left to caller")
     server.stop()
 
-    fit.main(
-        ["--classes", "cat", "dog", "--head", "ngrams", "--input", "text", "--store", str(store), "--name", "blank"]
-    )
-    server = serve("--model", "blank", "--database", f"sqlite:///{store}/blank.db")
-    server.set_policy(max_consultations={"count": 0, "per": "day"})
-    page.goto(f"{server.url}/?id={server.predict({'text': 'a text'})['id']}")
+    open_held_back(serve, store, page, "a text", "--classes", "cat", "dog", "--head", "ngrams")
     expect(page.locator("#decision-reason")).to_contain_text("held it back. The model has no label to give")
     for place in ("#decision", "#decisions"):
         expect(page.locator(place)).to_contain_text("No answer")
@@ -129,10 +132,7 @@ def test_a_decision_with_no_label_is_not_said_to_be_the_models_or_the_callers(se
 
 
 def test_a_blank_bundles_guess_is_not_shown_with_a_confidence(serve, store, page, tiny_hub):
-    fit.main(["--classes", "card", "loan", "--input", "text", "--store", str(store), "--name", "blank"])
-    server = serve("--model", "blank", "--database", f"sqlite:///{store}/blank.db")
-    server.set_policy(max_consultations={"count": 0, "per": "day"})
-    page.goto(f"{server.url}/?id={server.predict({'text': 'loan'})['id']}")
+    open_held_back(serve, store, page, "loan", "--classes", "card", "loan")
     expect(page.locator("#decision")).to_contain_text("The model guessed loan")
     for place in ("#decision", "#decisions"):
         expect(page.locator(place)).to_contain_text("a guess from the class's name")

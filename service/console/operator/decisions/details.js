@@ -132,7 +132,7 @@ function consultation(each) {
 const reviewersNote = ({ note }) => (note === null ? "" : element("p", { class: "sent-text" }, note));
 
 /** Returns a decision's events, oldest first, each as [time, ...words]. */
-function events({ created_at: made, model, consultations, history: actions }) {
+function events({ created_at: made, model, gain, consultations, history: actions }) {
   const steps = consultations.flatMap(({ expert, purpose, status, label, opened_at: opened, ended_at: ended }) => {
     const asking = [opened, purpose === "audit" ? "Sent for an audit to " : "Deferred to ", userText(expert)];
     const done = actions
@@ -142,19 +142,19 @@ function events({ created_at: made, model, consultations, history: actions }) {
     const ending = label === null ? [ACTIONS[status] ?? " gave no usable answer"] : [ACTIONS.answered, userText(label)];
     return [asking, ...(done.length || !ended ? done : [[ended, userText(expert), ...ending]])];
   });
-  const first = model.label === null ? ["The model had no label to give"] : [isGuess(model) ? "The model guessed " : "The model said ", userText(model.label)];
+  const first = model.label === null ? ["The model had no label to give"] : [isGuess(model, gain) ? "The model guessed " : "The model said ", userText(model.label)];
   return [[made, ...first], ...steps].sort(([one], [other]) => new Date(one) - new Date(other));
 }
 
-/** Returns whether the label is a blank bundle's guess, which claims no confidence. */
-const isGuess = (model) => model.confidence === 0;
+/** Returns whether the label is a blank bundle's guess, which alone has no confidence and the whole gain. */
+const isGuess = (model, gain) => model.confidence === 0 && gain === 1;
 
 /** Returns whether no expert answered, the caller's own wasn't asked, and the model had no label to fall back on. */
 const endedWithNoLabel = ({ status, consultations }) => status === "unanswered" && !consultations.some((each) => each.status === "unanswered");
 
 export const userText = (text) => (text === null ? NONE : element("bdi", {}, text));
-export const modelsLabel = ({ model }) =>
-  model.label === null ? withDetail("None", "it has learnt nothing yet") : withDetail(userText(model.label), isGuess(model) ? "a guess from the class's name" : `${percent(model.confidence)} sure`);
+export const modelsLabel = ({ model, gain }) =>
+  model.label === null ? withDetail("None", "it has learnt nothing yet") : withDetail(userText(model.label), isGuess(model, gain) ? "a guess from the class's name" : `${percent(model.confidence)} sure`);
 
 export function outcomeTag(decision) {
   const kind = decision.answered_by ?? decision.status;
