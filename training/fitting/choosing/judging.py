@@ -14,6 +14,7 @@ import numpy as np
 from model_store.bundle import MODEL_FILE
 from model_store.runtime import Runtime
 from training.data import encoded_batches
+from training.data.splits import random_rows
 from training.evaluation.scoring import Scored
 from training.export.onnx_file import export_network
 from training.fitting.fitted_model import FittedModel
@@ -70,7 +71,7 @@ def winner(found: Sequence[Figures], max_latency_ms: float | None = None) -> int
     return found.index(min((each for each in tied if each.latency_ms <= slowest), key=lambda each: each.system_cost))
 
 
-def err_apart(one: Scored, other: Scored) -> bool:
+def better_together(one: Scored, other: Scored) -> bool:
     """Returns whether following the surer of two classifiers makes clearly fewer mistakes than either does."""
     one, other = on_shared_rows([one, other])
     surer_right = np.where(one.confidence >= other.confidence, one.model_right, other.model_right)
@@ -83,7 +84,7 @@ def latency_ms(fitted: FittedModel, rows: Scored) -> float:
     with tempfile.TemporaryDirectory() as folder:
         export_network(fitted.network, fitted.gain_head, path := Path(folder, MODEL_FILE))
         runtime = Runtime(path, "cpu" if fitted.config.device == "cpu" else "auto", max_batch=1)
-    sample = np.sort(np.random.default_rng(0).permutation(rows.indices)[:_INPUTS_TIMED])
+    sample = random_rows(rows.indices, _INPUTS_TIMED)
     inputs, seconds = list(encoded_batches(fitted.rows.dataset.inputs, fitted.network.spec, sample, 1)), list[float]()
     runtime.score(inputs[0])
     while inputs and sum(seconds) < _TIMING_SECONDS:

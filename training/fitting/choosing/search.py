@@ -77,7 +77,7 @@ class CandidateSearch:
             self._try(candidate.on_sample(max_rows))
         best = self._fitted[self._winner()].candidate
         larger = [each for each in self._fitted if each.candidate.flags.get("arch") in LARGER_FOR_TEXTS]
-        if len(larger) == 2 and judging.err_apart(larger[0].tuning, larger[1].tuning):
+        if len(larger) == 2 and judging.better_together(larger[0].tuning, larger[1].tuning):
             self._try(pairing(larger[0].candidate))
         for candidate in fine_tuning(self.config, self.dataset, best, on_gpu=self.device.type == "cuda"):
             self._try(candidate.on_sample(max_rows))

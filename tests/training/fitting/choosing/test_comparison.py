@@ -72,13 +72,15 @@ def test_a_multilingual_encoder_is_on_the_list_only_for_foreign_texts(tmp_path):
         assert (MULTILINGUAL in archs) == bool(suffix)
 
 
-@pytest.mark.parametrize("apart", [True, False])
-def test_the_larger_encoders_are_paired_only_if_they_err_apart(apart, tmp_path, tiny_hub, untimed, monkeypatch):
-    monkeypatch.setattr("training.fitting.choosing.judging.err_apart", lambda *_: apart)
+@pytest.mark.parametrize("better", [True, False])
+def test_the_larger_encoders_are_paired_only_if_they_are_better_together(
+    better, tmp_path, tiny_hub, untimed, monkeypatch
+):
+    monkeypatch.setattr("training.fitting.choosing.judging.better_together", lambda *_: better)
     with tiny_hub.only(tiny_hub.text, *LARGER_FOR_TEXTS):
         found = fitted(texts(60).drop(columns="expert"), tmp_path, folds=1).comparison
     assert not found["left_out"]
-    assert ("all-mpnet-base-v2 + e5-base-v2, blend" in [each["name"] for each in found["candidates"]]) == apart
+    assert ("all-mpnet-base-v2 + e5-base-v2, blend" in [each["name"] for each in found["candidates"]]) == better
 
 
 @pytest.mark.parametrize("flags", [{"loss": "ce"}, {"arch": "linear"}, {"head": ["kernel"]}], ids=str)

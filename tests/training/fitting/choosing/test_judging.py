@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from training.evaluation.scoring import from_outcomes
-from training.fitting.choosing.judging import Figures, err_apart, winner
+from training.fitting.choosing.judging import Figures, better_together, winner
 
 FIGURES = st.builds(Figures, st.floats(0, 100), st.floats(9.5, 10.5) | st.floats(0, 50), st.floats(0.01, 100))
 LIMITS = st.none() | st.floats(0.01, 100)
@@ -37,13 +37,13 @@ def test_a_tie_goes_to_the_clearly_quicker_and_a_clear_saving_to_the_slower():
     assert winner([Figures(10, 5.0, 0.4), Figures(10, 5.05, 0.1)]) == 0  # Both are lost in a request's own time.
 
 
-def test_classifiers_err_apart_only_where_the_surer_mends_the_others_mistakes():
+def test_classifiers_are_better_together_only_where_the_surer_mends_the_others_mistakes():
     def wrong_on(rows, confidence_there):
         right = ~np.isin(np.arange(100), rows)
         confidence = np.where(right, 0.9, confidence_there).astype(np.float32)
         outcomes = from_outcomes(1 - confidence, confidence, right, np.ones(100))
         return replace(outcomes, assessment=outcomes.assessment._replace(confidence=confidence))
 
-    assert err_apart(wrong_on(range(10), 0.5), wrong_on(range(5, 15), 0.5))
-    assert not err_apart(wrong_on(range(10), 0.5), wrong_on(range(20), 0.5))
-    assert not err_apart(wrong_on(range(10), 0.99), wrong_on(range(10, 20), 0.99))
+    assert better_together(wrong_on(range(10), 0.5), wrong_on(range(5, 15), 0.5))
+    assert not better_together(wrong_on(range(10), 0.5), wrong_on(range(20), 0.5))
+    assert not better_together(wrong_on(range(10), 0.99), wrong_on(range(10, 20), 0.99))
