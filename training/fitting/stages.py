@@ -138,11 +138,11 @@ def with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel
         fitted = replace(fitted, network=network, rows=rows)
     if not len(rows.unseen):
         return replace(fitted, gain_head=bare_gain_head(config, network))
-    judged = rows.for_gain()
-    if config.calibrated and (note := weighting_note(judged.dataset, judged.tuning)):
+    gain_rows = rows.for_gain()
+    if config.calibrated and (note := weighting_note(gain_rows.dataset, gain_rows.tuning)):
         notify(note)
-    embeddings = rows.embeddings.of(judged.tuning)
-    fitted = replace(fitted, gain_head=fitted_gain_head(config, network, judged, embeddings))
+    embeddings = rows.embeddings.of(gain_rows.tuning)
+    fitted = replace(fitted, gain_head=fitted_gain_head(config, network, gain_rows, embeddings))
     if len(rows.answered):
         notify("Too few answers were checked to judge the expert, so the gain is the chance of disagreeing with it.")
         return _with_overrides(fitted, notify)
