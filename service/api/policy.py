@@ -15,7 +15,7 @@ from service.ledger import Transaction, caps, decisions, policies
 from service.models.lineage import ClassNames
 from service.policy import preview
 from service.policy.holds import Hold, holds
-from service.policy.policy import C0, Cap, ExpertPolicy, MaxExperts, Policy, PolicyVersion, Price, Share, SpendCap
+from service.policy.policy import C0, Cap, ExpertPolicy, Goal, MaxExperts, Policy, PolicyVersion, Price, Share, SpendCap
 from service.policy.team import Team, uncounted_spending, unusable_cap
 from service.scheduling.clock import to_text
 
@@ -51,6 +51,9 @@ class PolicyChange(StrictBody, strict=True):
 
     c0: C0 = Field(default_factory=float)
     price: Price | None = None
+    goal: Goal | None = Field(
+        None, description="The service sets its threshold and audits to hold it.", examples=[None]
+    )
     max_deferral_rate: Share | None = Field(None, description="The threshold rises to hold it.", examples=[0.1])
     max_consultations: Cap | None = None
     max_spend: SpendCap | None = None

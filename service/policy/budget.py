@@ -6,18 +6,21 @@ from functools import lru_cache
 from typing import Self
 
 from model_store.remote.answers import Quote
-from service.policy.policy import Cap, Period, SpendCap
+from service.policy.policy import Cap, GoalPeriod, Period, SpendCap
 from service.scheduling.clock import DAY, HOUR, from_datetime, to_datetime
 
 _OPENING_BURST = 0.05
+_LENGTHS = {"hour": HOUR, "day": DAY, "week": 7 * DAY}
+_A_MONDAY = 4 * DAY  # 5 January 1970.
 
 
-def period_of(now: int, per: Period) -> tuple[int, int]:
+def period_of(now: int, per: Period | GoalPeriod) -> tuple[int, int]:
     """Returns the start of the period that `now` is in, and that of the next."""
     if per == "month":
         return _month_of(now - now % DAY)
-    length = HOUR if per == "hour" else DAY
-    return now - now % length, now - now % length + length
+    length = _LENGTHS[per]
+    start = now - (now - _A_MONDAY) % length
+    return start, start + length
 
 
 @lru_cache(4)  # A preview asks for each request that it replays.

@@ -1,10 +1,11 @@
 """The policy: what an operator can change while the service runs."""
 
 from collections.abc import Collection, Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from model_store.manifest import Measure
 from model_store.rule import MAX_C0, Pricing
 from model_store.rule.costs import CostTable
 
@@ -16,6 +17,7 @@ Price = Annotated[float, Field(ge=0, le=1e9, description="What a consultation co
 Share = Annotated[float, Field(ge=0, le=1)]
 MaxExperts = Annotated[int, Field(ge=1, le=10, description="The most answers that one input may get.", examples=[1])]
 Period = Literal["hour", "day", "month"]
+GoalPeriod = Literal["day", "week", "month"]
 
 
 class _Strict(BaseModel):
@@ -42,6 +44,29 @@ class SpendCap(_Strict):
     pace: Literal["even", "none"] = "even"
 
 
+class Goal(_Strict):
+    """The share of each UTC calendar period's final labels that must equal the expert's answer, or the truth."""
+
+    agreement: float | None = Field(None, gt=0, le=1, examples=[0.95])
+    accuracy: float | None = Field(None, gt=0, le=1, examples=[None])
+    per: GoalPeriod = "week"
+    confidence: float = Field(0.95, ge=0.5, le=0.999, description="The share of periods in which it is to be met.")
+
+    @model_validator(mode="after")
+    def _has_one_measure(self) -> Self:
+        if (self.agreement is None) == (self.accuracy is None):
+            raise ValueError('give either agreement or accuracy, as in {"agreement": 0.95}')
+        return self
+
+    @property
+    def measure(self) -> Measure:
+        return "agreement" if self.agreement else "accuracy"
+
+    @property
+    def target(self) -> float:
+        return self.agreement or self.accuracy or 0
+
+
 class ExpertPolicy(_Strict):
     """One expert's part of the policy.
 
@@ -61,6 +86,7 @@ _USUAL = ExpertPolicy()
 class Policy(_Strict):
     c0: C0
     price: Price = 0.0
+    goal: Goal | None = None
     max_deferral_rate: Share | None = None
     max_consultations: Cap | None = None
     max_spend: SpendCap | None = None
