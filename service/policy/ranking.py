@@ -29,6 +29,7 @@ class Score(NamedTuple):
     truncated: bool | None
     batch: NDArray[np.float32]  # Its whole batch's probabilities, which only `?top=` reads.
     row: int
+    unfamiliar: bool = False  # Unlike the rows that the bundle learnt from. Never, if its graph doesn't tell.
 
     @property
     def belief(self) -> bytes | None:
