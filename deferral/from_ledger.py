@@ -22,6 +22,7 @@ from service.settings import DatabaseSettings
 from training.command_line import GoalOptions
 from training.evaluation.guarantees import Goal
 from training.learning.certification import Certification, SampledRequest
+from training.learning.proposal import Incumbent
 from training.learning.refit import learn
 from training.report.run import goals_from
 
@@ -117,4 +118,4 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
     new = [each >= first_new for each in _ids(cases)]
     if goals and (policy.has_caps or policy.max_deferral_rate is not None):
         print("Warning: the policy has a cap or a max_deferral_rate. While one holds requests back, no promise holds.")
-    learn(store, promoted, cases, new, pricing, flags.device, certification)
+    learn(store, Incumbent(promoted), cases, new, pricing, flags.device, certification)

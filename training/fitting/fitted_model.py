@@ -19,7 +19,7 @@ from model_store.rule.channels import Channels
 from model_store.runtime import Scores
 from model_store.store import Store
 from training.config import FitConfig
-from training.data import encoded_batches
+from training.data import Dataset, encoded_batches
 from training.evaluation import fitted_rows
 from training.evaluation.held_out import explanations, held_out
 from training.evaluation.pricing import report_rule, without_silent_experts
@@ -51,8 +51,10 @@ class FittedModel:
     against_fp32: dict[str, Accuracies] = field(default_factory=dict)
     notes: Mapping[str, JsonValue] = field(default_factory=dict)  # For its recipe, beside the config.
 
-    def score(self, indices: NDArray[np.integer]) -> Scores:
-        """Returns what the exported graph gives for these rows of the data set, with no need to export it."""
+    def score(self, indices: NDArray[np.integer], dataset: Dataset | None = None) -> Scores:
+        """Returns what the exported graph gives for these rows of its own data set or another, with no export."""
+        if dataset is not None:
+            return self._score(Embeddings(self.network, dataset, torch.device("cpu")), indices)
         assert self.rows is not None
         return self._score(self.rows.embeddings.as_served, indices)
 
@@ -108,9 +110,7 @@ class FittedModel:
         if not (self.rows and (found := whole_log(self.rows.dataset))):
             return None
         traffic, rows = found
-        return scored(
-            traffic, rows, self._score(Embeddings(self.network, traffic, torch.device("cpu")), rows), self._rule
-        )
+        return scored(traffic, rows, self.score(rows, traffic), self._rule)
 
     def publish(self, store: Store, name: str, notes: Mapping[str, JsonValue] | None = None) -> Bundle:
         """Exports the graph, checks it against torch, and adds it to the store. The `notes` update its recipe."""

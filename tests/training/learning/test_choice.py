@@ -10,6 +10,7 @@ from model_store.rule import Pricing
 from model_store.store import Store
 from training import fit
 from training.fitting.retraining import refit_flags
+from training.learning.proposal import Incumbent
 from training.learning.refit import learn
 
 
@@ -34,7 +35,7 @@ def test_refits_keep_the_winner_until_the_rows_have_doubled(tmp_path, monkeypatc
         cases.assign(label_source="truth").to_csv("cases.csv", index=False)
         capsys.readouterr()
         is_new = [False] * (len(cases) - new) + [True] * new
-        learn(store, store.open("default"), tmp_path / "cases.csv", is_new, Pricing(0.3), "cpu")
+        learn(store, Incumbent(store.open("default")), tmp_path / "cases.csv", is_new, Pricing(0.3), "cpu")
         return capsys.readouterr().out, store.open("default")
 
     said, second = after(cases := rows(300, 1, "Carlow"), 300)

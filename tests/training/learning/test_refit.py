@@ -8,6 +8,7 @@ from model_store.rule import Pricing
 from model_store.store import Store
 from training import fit
 from training.fitting.retraining import refit_flags
+from training.learning.proposal import Incumbent
 from training.learning.refit import learn
 
 
@@ -31,7 +32,7 @@ def test_a_refit_keeps_the_original_data_and_is_judged_on_its_test_rows_and_new_
     cases.loc[cases.x > 2, "expert"] = "added"
     cases.assign(label=cases.expert, label_source="expert").to_csv("cases.csv", index=False)
     first = store.open("default")
-    learn(store, first, tmp_path / "cases.csv", [True] * 400, Pricing(0.3, first.manifest.costs), "cpu")
+    learn(store, Incumbent(first), tmp_path / "cases.csv", [True] * 400, Pricing(0.3, first.manifest.costs), "cpu")
 
     said, second = capsys.readouterr().out, store.open("default")
     assert "On 140 rows that neither was fitted on" in said
