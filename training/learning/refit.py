@@ -2,10 +2,12 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from pydantic import JsonValue
 
 from model_store.bundle import MANIFEST_FILE, MODEL_FILE, Bundle
 from model_store.errors import DeferralError
@@ -35,8 +37,12 @@ def learn(
     device: Device,
     certification: Certification | None = None,
     notify: Callable[[str], None] = print,
+    notes: Mapping[str, JsonValue] | None = None,
 ) -> Round:
-    """Runs one round. `new` tells which of the exported `cases` came after the incumbent's fit."""
+    """Runs one round. `new` tells which of the exported `cases` came after the incumbent's fit.
+
+    The `notes` go into a new version's recipe.
+    """
     started, old = time.monotonic(), incumbent.bundle
 
     def ended(why: str, promoted: Incumbent | None = None) -> Round:
@@ -51,9 +57,9 @@ def learn(
     if fitted is None or not better:
         return ended(why)
     if certification is None:
-        return ended(why, _promote(store, fitted.publish(store, old.name), fitted, old))
+        return ended(why, _promote(store, fitted.publish(store, old.name, notes), fitted, old))
     with tempfile.TemporaryDirectory(prefix="deferral-refit-") as folder:
-        refit = fitted.publish(Store(folder), old.name)
+        refit = fitted.publish(Store(folder), old.name, notes)
         found = certification.attempt(fitted, refit, old, pricing, device)
         if found.c0 is None:
             more = f" {certification.traffic_for(found.more_rows)}" if found.more_rows else ""
