@@ -18,11 +18,11 @@ from model_store.rule import MAX_C0, Assessment, ranked
 from model_store.rule.channels import DEFAULT_EXPERT, Indices
 from model_store.rule.costs import checked_costs, cost_matrix, with_text_keys
 from model_store.runtime import Device, Runtime, Scores
-from model_store.spelling import fold
+from model_store.spelling import missing_from
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
 from service.policy.routing import Capacity, Router
-from service.policy.team import Handover, Member, Team
+from service.policy.team import Handover, Member, Team, unusable_mistake_value
 
 # GET /policy gives these beside the policy.
 _HISTORY = ("version", "changed_at", "changed_by")
@@ -68,7 +68,7 @@ def read_policy(path: Path) -> dict[str, Any]:
 def policy_for(bundle: Bundle, given: Mapping[str, Any], **overrides: Any) -> Policy:
     """Returns the policy with what is left out as in a new service of this bundle.
 
-    A `c0` among the overrides holds for every expert.
+    A `c0` among the overrides holds for every expert, whatever their prices.
     """
     overrides = {name: value for name, value in overrides.items() if value is not None}
     fields = {"c0": min(bundle.manifest.c0, MAX_C0), "costs": bundle.manifest.costs, **given, **overrides}
@@ -85,7 +85,7 @@ def policy_for(bundle: Bundle, given: Mapping[str, Any], **overrides: Any) -> Po
     if "c0" not in overrides:
         return policy
     experts = {name: its.model_copy(update={"c0": None}) for name, its in policy.experts.items()}
-    return policy.model_copy(update={"experts": experts})
+    return policy.model_copy(update={"experts": experts, "mistake_value": None})
 
 
 def unapplied(policy: Policy) -> list[str]:
@@ -138,7 +138,7 @@ class OfflineDecider:
         self._model, self._policy, self._spec = model, policy, model.bundle.manifest.input
         self._names = names = _expert_names(model.bundle, policy)
         self._ranker = Ranker(model.bundle, names)
-        if objection := self._ranker.objection(policy):
+        if objection := self._ranker.objection(policy) or unusable_mistake_value(policy, names):
             raise DeferralError(objection)
         self._rule = self._ranker.rule(policy)
         self._router = Router(Team(tuple(Member(name, "none", Handover.CALLER) for name in names)))
@@ -207,12 +207,11 @@ class OfflineDecider:
 def _expert_names(bundle: Bundle, policy: Policy) -> list[str]:
     """Returns the bundle's experts as the policy spells them. A service may call its only expert anything."""
     fitted = bundle.manifest.experts or (DEFAULT_EXPERT,)
-    if len(fitted) == len(policy.experts) == 1:
-        return list(policy.experts)
-    spelt, known = {fold(name): name for name in policy.experts}, set(map(fold, fitted))
-    if unknown := [name for key, name in spelt.items() if key not in known]:
+    if len(fitted) == len(policy.named_experts) == 1:
+        return policy.named_experts
+    if unknown := missing_from(policy.named_experts, fitted):
         raise DeferralError(
             f"the policy has terms for {unknown[0]!r}, and the experts of {bundle.reference} are"
             f" {', '.join(map(repr, fitted))}; take the others out of it"
         )
-    return [spelt.get(fold(name), name) for name in fitted]
+    return policy.spelt(fitted)

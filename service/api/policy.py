@@ -10,13 +10,26 @@ from model_store.spelling import fold
 from service.api.callers import Caller
 from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text, Time
 from service.errors import ConflictError, InvalidError
+from service.experts.call_costs import with_call_costs
 from service.experts.dispatcher import Dispatcher
 from service.ledger import Transaction, caps, decisions, policies
 from service.models.lineage import ClassNames
 from service.policy import preview
 from service.policy.holds import Hold, holds
-from service.policy.policy import C0, Cap, ExpertPolicy, Goal, MaxExperts, Policy, PolicyVersion, Price, Share, SpendCap
-from service.policy.team import Team, uncounted_spending, unusable_cap
+from service.policy.policy import (
+    C0,
+    Cap,
+    ExpertPolicy,
+    Goal,
+    MaxExperts,
+    MistakeValue,
+    Policy,
+    PolicyVersion,
+    Price,
+    Share,
+    SpendCap,
+)
+from service.policy.team import Team, uncounted_spending, unusable_cap, unusable_mistake_value
 from service.scheduling.clock import to_text
 
 router = APIRouter(tags=["policy"], prefix="/policy")
@@ -51,6 +64,7 @@ class PolicyChange(StrictBody, strict=True):
 
     c0: C0 = Field(default_factory=float)
     price: Price | None = None
+    mistake_value: MistakeValue | None = Field(None, examples=[None])
     goal: Goal | None = Field(
         None, description="The service sets its threshold and audits to hold it.", examples=[None]
     )
@@ -81,7 +95,19 @@ class PolicyChange(StrictBody, strict=True):
                     f"experts: there is none named {given[:200]!r}; there are {', '.join(team.everyone)}"
                 )
             experts[name] = ExpertPolicy(**_merged(policy.of_expert(name), change)) if change else ExpertPolicy()
-        return Policy.model_validate(_merged(policy, self) | {"experts": experts})
+        changed = Policy.model_validate(_merged(policy, self) | {"experts": experts})
+        if changed.mistake_value and (field := _new_c0(policy, changed)):
+            raise InvalidError(
+                f"{field}: it would have no effect, since each c0 is a price divided by mistake_value; change one of"
+                " those, or set mistake_value to null"
+            )
+        return changed
+
+
+def _new_c0(before: Policy, after: Policy) -> str | None:
+    """Returns the field in which a c0 has been given a new value, if any."""
+    own = (name for name, its in after.experts.items() if its.c0 not in (None, before.of_expert(name).c0))
+    return "c0" if after.c0 != before.c0 else next((f"experts.{name}.c0" for name in own), None)
 
 
 def _merged(before: BaseModel, change: BaseModel) -> dict[str, Any]:
@@ -119,7 +145,7 @@ def change_policy(
     """
     with worker.ledger.write(alone=True) as transaction:
         current = _to_replace(transaction, if_version)
-        policy = change.applied_to(current, worker.team)
+        policy = with_call_costs(transaction, change.applied_to(current, worker.team), worker.team, current.call_costs)
         _check(policy, change, current, worker.dispatcher)
         return _put_in_force(transaction, policy, caller)
 
@@ -138,6 +164,7 @@ def roll_back_policy(
     """Puts an earlier version's values in force, as a new version."""
     with worker.ledger.write(alone=True) as transaction:
         earlier, current = policies.get(transaction, body.version).policy, _to_replace(transaction, if_version)
+        earlier = with_call_costs(transaction, earlier, worker.team, current.call_costs)
         _check(earlier, earlier, current, worker.dispatcher)
         return _put_in_force(transaction, earlier, caller)
 
@@ -148,7 +175,7 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
     team = worker.team
     with worker.ledger.read() as transaction:
         current = policies.current(transaction).policy
-        proposed = change.applied_to(current, team)
+        proposed = with_call_costs(transaction, change.applied_to(current, team), team, current.call_costs)
         _check(proposed, change, current, worker.dispatcher)
         recent = decisions.recent(transaction, preview.PREVIEW_ROWS)
         capacities = [caps.capacity(transaction, policy, team) for policy in (current, proposed)]
@@ -186,6 +213,9 @@ def _check(policy: Policy, given: Policy | PolicyChange, current: Policy, dispat
     # One that the policy already has mustn't block every other change.
     flaw = unusable_cap(policy, dispatcher.team)
     if flaw and flaw != unusable_cap(current, dispatcher.team):
+        raise InvalidError(flaw)
+    flaw = unusable_mistake_value(policy, dispatcher.team.names)
+    if flaw and flaw != unusable_mistake_value(current, dispatcher.team.names):
         raise InvalidError(flaw)
     ranker = dispatcher.ranker(dispatcher.model.bundle.version)
     if objection := ranker and ranker.objection(policy):

@@ -50,6 +50,7 @@ class ExpertConfig(NamedTuple):
             expert.quote if expert else Member.quote,
             self.options.is_paid_by_use,
             self.options.lacks_prices,
+            getattr(self.options, "price_per_million", None),
         )
 
 

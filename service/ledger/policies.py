@@ -1,18 +1,24 @@
-"""The policy's versions, of which the newest is in force, and the experts file's values that were last seen."""
+"""The policy's versions, of which the newest is in force, and what it follows: the experts file and recent calls."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from statistics import fmean
 
 import sqlalchemy as sa
 from pydantic import ValidationError
 
+from model_store.remote.answers import Usage
 from service.errors import NewerPolicyError, NotFoundError
-from service.ledger.tables import file_values, policies
+from service.ledger.tables import consultations, file_values, policies
 from service.ledger.transaction import Transaction
 from service.policy.policy import ExpertPolicy, Policy, PolicyVersion
 
 FILE_FIELDS = ("c0", "price")
+
+_RECENT_CALLS = 100
+# Consultations have no index by expert, so the search for one that is seldom asked has to stop somewhere.
+_CONSULTATIONS_SEARCHED = 5000
 
 _NEWEST = sa.select(policies).order_by(policies.c.version.desc()).limit(1)
 
@@ -60,6 +66,27 @@ def change(transaction: Transaction, policy: Policy, author: str) -> PolicyVersi
     return before if policy == before.policy else _insert(transaction, before.version + 1, policy, author)
 
 
+def amend(transaction: Transaction, version: int, policy: Policy) -> None:
+    """Stores a version's new call costs. They are measured, not chosen, so they make no version of their own."""
+    transaction.connection.execute(policies.update().filter_by(version=version).values(policy=_stored(policy)))
+
+
+def recent_usage(transaction: Transaction, expert: str) -> Usage | None:
+    """Returns the mean tokens, and the money for them, of an expert's latest calls that were billed by the token."""
+    rows = consultations.c
+    newest = sa.select(rows.id).order_by(rows.id.desc())
+    oldest = transaction.connection.scalar(newest.offset(_CONSULTATIONS_SEARCHED).limit(1))
+    calls = (
+        newest.with_only_columns(rows.input_tokens, rows.output_tokens, rows.money - rows.price)
+        .where(rows.expert == expert, rows.input_tokens > 0, rows.unconfirmed_calls == 0)
+        .where(sa.true() if oldest is None else rows.id > oldest)
+    )
+    if not (found := transaction.connection.execute(calls.limit(_RECENT_CALLS)).all()):
+        return None
+    input_tokens, output_tokens, money = map(fmean, zip(*found, strict=True))
+    return Usage(round(input_tokens), round(output_tokens), money)
+
+
 def last_file_values(transaction: Transaction) -> dict[str, ExpertPolicy]:
     """Returns the c0 and price that the experts file gave each expert, when a service last started."""
     rows = transaction.connection.execute(file_values.select())
@@ -71,13 +98,12 @@ def set_file_values(transaction: Transaction, values: Mapping[str, ExpertPolicy]
     transaction.insert(file_values, [(name, its.c0, its.price) for name, its in values.items()])
 
 
+def _stored(policy: Policy) -> str:
+    """Returns the JSON with no defaults, so that an older replica can follow a version that sets nothing new to it."""
+    return policy.model_dump_json(exclude_defaults=True)
+
+
 def _insert(transaction: Transaction, version: int, policy: Policy, author: str) -> PolicyVersion:
-    row = {
-        "version": version,
-        "created_at": transaction.now,
-        "author": author,
-        # With no defaults, so that an older replica can follow a version that sets nothing new to it.
-        "policy": policy.model_dump_json(exclude_defaults=True),
-    }
+    row = {"version": version, "created_at": transaction.now, "author": author, "policy": _stored(policy)}
     transaction.connection.execute(policies.insert(), row)
     return PolicyVersion(version, transaction.now, author, policy)

@@ -23,16 +23,18 @@ def read_gauges(ledger: Ledger, bundle: Bundle, team: Team) -> list[Metric]:
         except NewerPolicyError:
             return policy_free
         return [
-            *_status(transaction, bundle, current, now),
+            *_status(transaction, bundle, team, current, now),
             *_by_expert(transaction, now),
             *_by_version(transaction, dearest_mistake(current.policy, bundle.manifest.classes)),
             *policy_free,
         ]
 
 
-def _status(transaction: Transaction, bundle: Bundle, current: PolicyVersion, now: Status) -> Iterator[Metric]:
+def _status(
+    transaction: Transaction, bundle: Bundle, team: Team, current: PolicyVersion, now: Status
+) -> Iterator[Metric]:
     values: list[tuple[str, str, float | None]] = [
-        ("c0", "The policy's cost of a consultation.", current.policy.c0),
+        ("c0", "The policy's cost of a consultation.", current.policy.usual_c0(team.names)),
         ("price", "The policy's price of a consultation, in money.", current.policy.price),
         ("max_deferral_rate", "The policy's limit on the deferral rate.", current.policy.max_deferral_rate),
         ("policy_version", "The policy in force.", current.version),

@@ -80,7 +80,7 @@ class Status(BaseModel):
 def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
     current, recent = policies.current(transaction), decisions.recent(transaction, _RECENT_ROWS)
     policy = current.policy
-    c0 = policy.c0_of(team.members[0].name) if len(team.members) == 1 else policy.c0
+    c0 = policy.c0_of(team.members[0].name) if len(team.members) == 1 else policy.usual_c0(team.names)
     # In a team, a limit raises each expert's threshold alike, so it is shown as a rise above the policy's c0.
     usual = {policy.c0_of(each.name) for each in team.members}
     thresholds = [

@@ -1,6 +1,6 @@
 """The experts that a service has, as far as deciding needs to know them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
@@ -9,6 +9,8 @@ from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.inputs import Input
 from model_store.remote.answers import Quote
+from model_store.remote.token_costs import TokenPrices
+from model_store.rule import MAX_C0
 from model_store.spelling import fold
 from service.policy.policy import Policy
 
@@ -39,6 +41,7 @@ class Member:
     quote: Callable[[Input | None], Quote] = lambda _: Quote()
     is_paid_by_use: bool = False
     lacks_prices: bool = False
+    token_prices: TokenPrices | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Team:
     @property
     def everyone(self) -> dict[str, Member]:
         return {each.name: each for each in (*self.members, self.stand_in) if each}
+
+    @property
+    def names(self) -> list[str]:
+        """The members' names, which leave out a stand-in who is never chosen."""
+        return [each.name for each in self.members]
 
     @property
     def queues(self) -> list[str]:
@@ -89,6 +97,21 @@ def uncounted_spending(policy: Policy, team: Team) -> str | None:
                 f"max_spend: it can't hold, since {name} has no price; give that expert price_per_million in the"
                 " experts file, with zeros if it is free"
             )
+    return None
+
+
+def unusable_mistake_value(policy: Policy, experts: Iterable[str]) -> str | None:
+    """Returns why the policy's mistake_value gives one of these experts no c0, if so."""
+    if policy.mistake_value is None:
+        return None
+    for name in experts:
+        if (price := policy.full_price_of(name)) is None:
+            return (
+                f"mistake_value: the expert {name!r} has no price to divide by it; set price, or give it its own, which"
+                " may be 0. A language model's is price_per_million, in the experts file"
+            )
+        if price > MAX_C0 * policy.mistake_value:
+            return f"mistake_value: asking {name!r} would cost over {MAX_C0:g} mistakes; give both in the same currency"
     return None
 
 

@@ -136,9 +136,20 @@ def _seed_shadow(
         log.warning("--shadow %s has since been cleared or replaced; PUT /shadow sets it again", candidate.reference)
 
 
+def _warn_of_mistake_value(policy: Policy, configs: list[ExpertConfig]) -> None:
+    for each in configs:
+        if policy.full_price_of(each.name) is None and not each.member().token_prices:
+            message = "%s has no price to divide by mistake_value, so its c0 is %g until PATCH /policy gives it one"
+            log.warning(message, each.name, policy.c0_of(each.name))
+        elif each.seed.c0 is not None:
+            log.warning("the file's c0 for %s isn't used, since the policy has a mistake_value", each.name)
+
+
 def _warn_of_overridden_seeds(policy: Policy, bundle: Bundle, configs: list[ExpertConfig]) -> None:
     manifest, advice = bundle.manifest, "PATCH /policy changes it"
-    if policy.c0 == MAX_C0 < manifest.c0:
+    if policy.mistake_value:
+        _warn_of_mistake_value(policy, configs)
+    elif policy.c0 == MAX_C0 < manifest.c0:
         log.warning("c0 is %g, the most that a policy takes, though the bundle's is %g", MAX_C0, manifest.c0)
     elif policy.c0 != manifest.c0:
         message = "c0 is %g, from the policy in the database; the bundle's %g only seeds a new one. %s"
@@ -147,7 +158,9 @@ def _warn_of_overridden_seeds(policy: Policy, bundle: Bundle, configs: list[Expe
         log.warning("costs are from the policy in the database; the bundle's only seed a new one. %s", advice)
     for each in configs:
         for field, actual in [("c0", policy.c0_of(each.name)), ("price", policy.price_of(each.name))]:
-            if (seed := getattr(each.seed, field)) not in (None, actual):
+            if (seed := getattr(each.seed, field)) not in (None, actual) and not (
+                field == "c0" and policy.mistake_value
+            ):
                 message = "the %s of %s is %g, since the policy was changed after the file gave %g. %s"
                 log.warning(message, field, each.name, actual, seed, advice)
     if objection := Ranker(bundle, [each.name for each in configs]).objection(policy):

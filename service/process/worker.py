@@ -14,6 +14,7 @@ from service.api.app import create_app
 from service.api.callers import Keyring
 from service.api.middleware.access import traced_route
 from service.errors import UnavailableError
+from service.experts import call_costs
 from service.experts.dispatcher import Dispatcher
 from service.experts.guard import ExpertGuard
 from service.experts.line import WaitingLine
@@ -148,6 +149,8 @@ class Worker:
             yield self._expert_caller.keep_holding, 2
         for guard in self._guards.values():
             yield guard.line.keep_alive, 1
+        if any(each.token_prices for each in self.team.members):
+            yield partial(asyncio.to_thread, call_costs.refresh, self.ledger, self.team), call_costs.REFRESH_SECONDS
         for each in self._followed:
             yield partial(asyncio.to_thread, each.refresh), 1
             yield each.check, 1

@@ -9,7 +9,6 @@ from service.accounting.shadow import ShadowTotals
 from service.ledger import Ledger, policies, shadows
 from service.models.lineage import Lineage
 from service.monitoring import metrics
-from service.policy.policy import Policy
 from service.shadow.child import Child, ChildError
 from service.shadow.scoring import ShadowBatch, ShadowRequest, ShadowResults, ShadowSetup
 
@@ -76,7 +75,6 @@ class ShadowTrial:
         self._sent: list[ShadowRequest] = []
         self._broken, self._retry_at, self._log_at = "", 0.0, 0.0
         self._spare, self._stepped_at = SpareTime(cpus, time.monotonic(), time.process_time()), 0.0
-        self._policies: dict[int, Policy] = {}
 
     def offer(self, requests: Sequence[ShadowRequest]) -> None:
         with self._lock:
@@ -128,15 +126,10 @@ class ShadowTrial:
         if child.is_free and self._waiting and (seconds := self._spare.for_a_batch):
             with self._lock:
                 waiting = self._waiting[:_MOST_IN_A_STEP]
-            self._policies = {version: self._policy(version) for version in {each[3] for each in waiting}}
+            with self._ledger.read() as transaction:  # Afresh, since a version's call costs move.
+                in_force = {each: policies.get(transaction, each).policy for each in {each[3] for each in waiting}}
             self._sent = self._take(len(waiting))
-            child.send(ShadowBatch(self._sent, self._policies, seconds, self._lineage.last.related))
-
-    def _policy(self, version: int) -> Policy:
-        if version in self._policies:
-            return self._policies[version]
-        with self._ledger.read() as transaction:
-            return policies.get(transaction, version).policy
+            child.send(ShadowBatch(self._sent, in_force, seconds, self._lineage.last.related))
 
     def _take(self, count: int = MAX_WAITING) -> list[ShadowRequest]:
         with self._lock:
