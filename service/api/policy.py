@@ -126,6 +126,7 @@ class Preview(BaseModel):
     proposed: preview.Effect | None = None
     curve: list[preview.CurvePoint] = []
     holds: list[Hold] = Field([], description="The proposed policy's caps that would hold deferrals back at once.")
+    call_costs: dict[str, float] = Field({}, description="The proposed policy's.")
 
 
 @router.get("")
@@ -183,7 +184,7 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
         closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
     held = holds(capacities[1], proposed, transaction.now)
     if not traffic:
-        return Preview(requests=0, holds=held)
+        return Preview(requests=0, holds=held, call_costs=proposed.call_costs)
     return Preview(
         requests=len(traffic),
         since=to_text(traffic[0].created_at),
@@ -191,6 +192,7 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
         proposed=preview.effect(proposed, team, traffic, transaction.now, capacities[1], closed),
         curve=preview.curve(proposed, team, traffic),
         holds=held,
+        call_costs=proposed.call_costs,
     )
 
 
