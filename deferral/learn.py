@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     flags = _parser().parse_args(arguments)  # Answers --help before the slow imports.
     with exit_on_error(), needs_extra("train"):
-        from deferral.from_ledger import learn_from_ledger
+        from deferral.learning.command import learn_from_ledger
 
     with exit_on_error(), draft_folder() as folder:
         learn_from_ledger(flags, folder / "cases.csv")

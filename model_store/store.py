@@ -4,16 +4,15 @@ import errno
 import logging
 import os
 import re
-import shutil
 import tempfile
-import uuid
 from collections.abc import Container, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 from model_store.bundle import Bundle, peek_manifest, read_bundle, write_bundle
 from model_store.changes import Interface, compare
 from model_store.errors import BundleError
-from model_store.files import flush_to_disk, replacing
+from model_store.files import draft_path, flush_to_disk, replacing
 from model_store.manifest import Manifest
 
 log = logging.getLogger(__name__)
@@ -85,9 +84,19 @@ class Store:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
 
+    def promoted_at(self, name: str) -> datetime:
+        """Returns the time of the last promotion or rollback, of which there must have been one."""
+        return datetime.fromtimestamp((self.root / name / _PROMOTIONS_FILE).stat().st_mtime, UTC)
+
+    def rejected(self, name: str) -> list[int]:
+        """Returns the versions that were promoted, and have been left for an older one."""
+        promoted = self.promoted(name)
+        return sorted(each for each in self._ever_promoted(name) if each > promoted)
+
     def interfaces(self, name: str, skipping: Container[int] = ()) -> dict[int, Interface]:
         """Returns the interface of each version that has ever been promoted, and whose manifest is still there."""
-        wanted = [each for each in sorted({*self.promotions(name), *self._rolled_back(name)}) if each not in skipping]
+        ever = self._ever_promoted(name)
+        wanted = [each for each in self.versions(name) if each in ever and each not in skipping]
         manifests = ((each, peek_manifest(self.root / name / str(each))) for each in wanted)
         return {version: Interface.of(manifest) for version, manifest in manifests if manifest}
 
@@ -118,16 +127,14 @@ class Store:
     def publish(self, name: str, model: Path, manifest: Manifest, files: Mapping[str, bytes] | None = None) -> Bundle:
         """Copies the graph and other `files` in as the name's next version, which appears whole or not at all."""
         home = self.root / check_name(name)
-        staging = home / f".staging-{uuid.uuid4().hex}"
         try:
-            staging.mkdir(parents=True)
-            write_bundle(staging, model, manifest, files or {})
-            version = self._rename_to_next_version(name, staging)
+            with draft_path(home) as staging:
+                staging.mkdir(parents=True)
+                write_bundle(staging, model, manifest, files or {})
+                version = self._rename_to_next_version(name, staging)
             flush_to_disk(home)
         except OSError as error:
             raise BundleError(f"can't publish to {home}: {error.strerror}") from error
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
         return self.open(f"{name}@{version}")
 
     def promote(self, name: str, version: int) -> None:
@@ -142,8 +149,10 @@ class Store:
             self._tell_of_change(promotions[-2:], bundle)
 
     def roll_back(self, name: str) -> int:
-        """Undoes the last promotion, and returns the version that is promoted again."""
-        *promotions, undone = self.promotions(name)
+        """Undoes the last promotion, and returns the version that is promoted again, passing over deleted ones."""
+        (*promotions, undone), versions = self.promotions(name), self.versions(name)
+        while promotions and promotions[-1] not in versions:
+            promotions.pop()
         if not promotions:
             raise BundleError(f"{name} has no earlier promotion to return to")
         bundle = self.open(f"{name}@{promotions[-1]}")
@@ -151,6 +160,15 @@ class Store:
         self._write_versions(name, _PROMOTIONS_FILE, promotions)
         self._tell_of_change([undone], bundle)
         return promotions[-1]
+
+    def delete(self, name: str, version: int) -> None:
+        """Deletes a version, which goes whole or not at all."""
+        home = self.root / check_name(name)
+        try:
+            with draft_path(home) as draft:
+                (home / str(version)).rename(draft)
+        except OSError as error:
+            raise BundleError(f"can't delete {home / str(version)}: {error.strerror}") from error
 
     def _tell_of_change(self, earlier: list[int], bundle: Bundle) -> None:
         """Logs the change from the last of `earlier`. A service that refused that version is on the one before."""
@@ -169,6 +187,9 @@ class Store:
                 if caution:
                     log.warning("Warning: %s: %s.", bundle.reference, caution)
 
+    def _ever_promoted(self, name: str) -> set[int]:
+        return {*self.promotions(name), *self._rolled_back(name)}
+
     def _rolled_back(self, name: str) -> list[int]:
         """Returns the versions that were rolled back. A damaged line is passed over, so as not to stop a rollback."""
         try:
@@ -178,7 +199,8 @@ class Store:
         return [int(line) for line in lines if _VERSION_LINE.fullmatch(line)]
 
     def _rename_to_next_version(self, name: str, staging: Path) -> int:
-        version = max(self.versions(name), default=0) + 1
+        # A ledger knows a version by its number, so one that was rolled back and then deleted keeps it.
+        version = max([0, *self.versions(name), *self._rolled_back(name)]) + 1
         while True:
             try:
                 staging.rename(staging.with_name(str(version)))

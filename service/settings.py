@@ -21,6 +21,7 @@ _MIN_SECRET_BYTES = 24
 _MAX_WORKERS = 8
 # Each has its own copy of the model on the card. Two keep it fed while one of them decodes or commits.
 _WORKERS_FOR_A_GPU = 2
+_MAX_LEARNER_THREADS = 4
 
 
 def default_workers(cpus: int, *, gpu: bool) -> int:
@@ -72,6 +73,7 @@ class Settings(DatabaseSettings):
     expert: str = Field("queue", description="who gets deferrals: queue, none, model:NAME or a URL")
     experts: Path | None = Field(None, description="a TOML file that names several experts, in place of --expert")
     shadow: str | None = Field(None, description="NAME[@VERSION]: a candidate that also scores the traffic, to compare")
+    learn: bool = Field(False, description="keep what the experts were asked, audit, refit, and promote what is better")
     device: Device = Field("auto", description="auto uses CUDA if it can; cuda fails rather than use the CPU")
 
     host: str = Field("127.0.0.1", description="the address to listen on")
@@ -121,6 +123,14 @@ class Settings(DatabaseSettings):
     def threads(self) -> int:
         """Returns the threads that each worker gets."""
         return max(1, cpu_count() // self.worker_count)
+
+    @property
+    def kept_inputs(self) -> KeepInputs:
+        return "consulted" if self.learn and self.keep_inputs == "cases" else self.keep_inputs
+
+    @property
+    def learner_threads(self) -> int:
+        return min(_MAX_LEARNER_THREADS, max(1, cpu_count() // 2))
 
     @property
     def expert_flags(self) -> dict[str, object]:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # A worker renews this while it asks, so another can take over soon after it dies.
 HOLD = 10 * SECOND
 _RETRY_SECONDS = 30
+_RANKERS_HELD = 16
 
 
 class Dispatcher:
@@ -45,16 +46,17 @@ class Dispatcher:
 
     def ranker(self, version: int) -> Ranker | None:
         """Returns a version's ranker, or None if that version is gone or knew other experts."""
-        if version not in self._rankers and (
-            version == self.model.bundle.version or time.monotonic() > self._retry_at.get(version, -math.inf)
-        ):
+        ranker, now = self._rankers.get(version), time.monotonic()
+        if ranker is None and (version == self.model.bundle.version or now > self._retry_at.get(version, -math.inf)):
+            # Both are replaced whole, since requests read them on several threads.
             try:
-                names = [each.name for each in self.team.members]
-                self._rankers[version] = Ranker(self.model.bundle_of(version), names)
+                ranker = Ranker(self.model.bundle_of(version), [each.name for each in self.team.members])
+                self._rankers = dict([*list(self._rankers.items())[1 - _RANKERS_HELD :], (version, ranker)])
             except (DeferralError, OSError) as error:
                 log.warning("decisions of version %d will end with the answers that they get: %s", version, error)
-                self._retry_at[version] = time.monotonic() + _RETRY_SECONDS
-        return self._rankers.get(version)
+                waiting = {each: moment for each, moment in self._retry_at.items() if moment > now}
+                self._retry_at = waiting | {version: now + _RETRY_SECONDS}
+        return ranker
 
     def resolve_label(self, ledger: Ledger, decision_id: str, label: str | int) -> str:
         """Returns the class that a label means. It may be one that only the decision's own version has."""

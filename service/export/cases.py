@@ -1,11 +1,11 @@
-"""Reviewed cases for training: a table, with any images in a folder beside it, and a fair sample of them."""
+"""Reviewed cases for training: a table, with any images in a folder beside it."""
 
-import hashlib
 import shlex
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,16 +14,21 @@ from model_store.files import PRIVATE_FOLDER, write_private
 from model_store.inputs import Input, RawInput
 from model_store.manifest import Manifest
 from model_store.rule.channels import DEFAULT_EXPERT
-from model_store.spelling import missing_from
+from model_store.spelling import fold
 from model_store.table_format import BOOKKEEPING, EXPERT_PREFIX
 from service.accounting.decision import Decision
 from service.export import writing_csv
-from service.ledger import Transaction, decisions, inputs, totals
+from service.ledger import Ledger, Transaction, decisions, inputs, learning, totals
 from service.ledger.totals import ALL_TIME, Window
 
-_OR_ERASED = "(see --keep-inputs), or that was erased"
-# A fair sample takes this share of the audits. The others are left for the fit and its comparison.
-_SHARE_TAKEN = 0.5
+# A refit takes at most this much, so that its time and memory have a bound.
+MOST_CASES, _MOST_BYTES = 50_000, 4 << 30
+_PAGE_CASES, _PAGE_BYTES = 1000, 32 << 20
+_LAST_ID = "g"  # It sorts after every id.
+_SEE_FLAG = "(see --keep-inputs)"
+_OR_ERASED = f"{_SEE_FLAG}, or that was erased"
+
+_Case = tuple[Decision, Input | None]
 
 
 class NoCasesError(DeferralError):
@@ -34,32 +39,128 @@ class _LeftOutError(Exception):
     """A case can't be exported. The message says why, and follows a count of such cases."""
 
 
-def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: Manifest | None = None) -> list[str]:
-    """Writes the cases, and returns what to tell the user.
+class ExportedCase(NamedTuple):
+    id: str
+    answered_at: int  # With no answer, when the decision was made.
+    expert: str | None  # The first who was asked.
 
-    With `to_refit`, the table has that version's features, and only its classes.
-    """
-    files = Path(f"{out.stem.strip()}-images")
-    for path in (out, out.parent / files):
+
+class _Written(NamedTuple):
+    sources: Counter[str]  # Of the labels.
+    reasons: list[str]  # For leaving cases out.
+
+
+def export_cases(transaction: Transaction, window: Window, out: Path) -> list[str]:
+    """Writes the cases, and returns what to tell the user."""
+    for path in (out, out.parent / _images_of(out)):
         if path.exists():
             raise DeferralError(f"{path} exists, and may hold inputs that the ledger no longer has; use another name")
+
+    def cases() -> Iterator[_Case]:
+        return ((each, inputs.get(transaction, each.id)) for each in decisions.asked_or_known(transaction, window))
+
     newest = decisions.newest_labelled_input(transaction, window)
     example = inputs.get(transaction, newest) if newest else None
-    columns = _columns(transaction, window, example, to_refit) if example else []
-    named = [name for name in decisions.fitted_names(transaction, window) if name != DEFAULT_EXPERT]
+    pruned = totals.overall(transaction, window).requests - decisions.count(transaction, window)
+    more = [f"Left out: any among the {pruned:,} decisions that --keep-decisions-days deleted."] * bool(pruned)
+    sources, reasons = _write(out, cases, example, decisions.fitted_names(transaction, window), more)
+    flags, images = example.kind.fit_flags if example else "", out.parent / _images_of(out)
+    return [
+        f"Wrote {out}{f' and {images}' * images.exists()}. Cases: {sources.total():,};"
+        f" labelled by the truth: {sources['truth']:,}; by the expert alone: {sources['expert']:,}.",
+        *reasons,
+        f"To retrain: deferral fit{flags} --data ORIGINAL --data {shlex.quote(str(out))}",
+    ]
+
+
+def export_newest_cases(
+    ledger: Ledger, out: Path, to_refit: Manifest, is_set_aside: Callable[[int], bool]
+) -> tuple[list[ExportedCase], list[str]]:
+    """Writes the newest cases with a version's features and only its classes. Returns them, and why any are left out.
+
+    `is_set_aside` takes the time of an answer. Each transaction is short, since on SQLite a reader keeps the WAL from
+    being emptied.
+    """
+    pages, more = _newest_pages(ledger)
+    if not pages:
+        raise NoCasesError(f"no case has both an answer and a stored input {_SEE_FLAG}.")
+    with ledger.read() as transaction:
+        example = inputs.get(transaction, pages[-1][-1])
+        oldest = decisions.get_many(transaction, pages[0][:1])
+        window = Window(oldest[0].created_at if oldest else ALL_TIME.since, ALL_TIME.until)
+        experts = decisions.fitted_names(transaction, window)
+    exported: list[ExportedCase] = []
+
+    def cases() -> Iterator[_Case]:
+        for ids in pages:
+            with ledger.read() as transaction:
+                found, stored = decisions.get_many(transaction, ids), inputs.get_many(transaction, ids)
+            yield from ((each, stored.get(each.id)) for each in found)
+
+    def check(decision: Decision, label: str) -> None:
+        if is_set_aside(_exported(decision).answered_at):
+            raise _LeftOutError("that were answered between a version's fit and a rollback to it")
+        if not classes.issuperset(map(fold, [label, *dict(decision.answers).values()])):
+            raise _LeftOutError("with a class that only another version has")
+
+    classes, features = set(map(fold, to_refit.classes)), [each.name for each in to_refit.input.features]
+    written = _write(out, cases, example, experts, more, features, check, lambda each: exported.append(_exported(each)))
+    return exported, written.reasons
+
+
+def still_stored(ledger: Ledger, ids: Sequence[str]) -> set[str]:
+    """Returns those of the cases whose inputs have been neither erased nor deleted for their age."""
+    found: set[str] = set()
+    for start in range(0, len(ids), _PAGE_CASES):
+        with ledger.read() as transaction:
+            found |= inputs.stored_among(transaction, ids[start : start + _PAGE_CASES])
+    return found
+
+
+def _newest_pages(ledger: Ledger) -> tuple[list[list[str]], list[str]]:
+    """Returns the newest cases' ids, oldest first, in pages that fit in memory, and a note if there are older ones."""
+    sizes: list[tuple[str, int]] = []
+    while len(sizes) <= MOST_CASES:
+        with ledger.read() as transaction:
+            sizes += (found := learning.newest_cases(transaction, sizes[-1][0] if sizes else _LAST_ID, _PAGE_CASES))
+        if len(found) < _PAGE_CASES:
+            break
+    pages: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
+    for count, total in enumerate(accumulate(size for _, size in sizes)):
+        if count == MOST_CASES or total > _MOST_BYTES:
+            more = [f"Left out: all but the newest {count:,}."]
+            break
+        pages[count // _PAGE_CASES, total // _PAGE_BYTES].append(sizes[count][0])
+    else:
+        more = []
+    return [ids[::-1] for ids in reversed(pages.values())], more
+
+
+def _write(
+    out: Path,
+    cases: Callable[[], Iterator[_Case]],
+    example: Input | None,
+    experts: Sequence[str],
+    more_reasons: list[str],
+    features: Sequence[str] = (),
+    check: Callable[[Decision, str], None] = lambda *_: None,
+    on_written: Callable[[Decision], None] = lambda _: None,
+) -> _Written:
+    """Writes the cases of the `example`'s kind that pass the `check`, with a column for each of the `features` too."""
+    columns = _columns(cases(), example, features) if example else []
+    named, images = [name for name in experts if name != DEFAULT_EXPERT], _images_of(out)
     sources: Counter[str] = Counter()
     left_out: Counter[str] = Counter()
     with writing_csv(out) as (add, folder):
         add([*BOOKKEEPING, *(EXPERT_PREFIX + name for name in named), *columns])
-        for decision in decisions.asked_or_known(transaction, window):
+        for decision, stored in cases():
             try:
                 label, source = _label(decision)
-                if to_refit and missing_from([label, *dict(decision.answers).values()], to_refit.classes):
-                    raise _LeftOutError("with a class that only another version has")
-                kind, raw, _ = _input(transaction, decision)
-                if example and kind is not example.kind:
+                check(decision, label)
+                kind, raw, _ = _input(decision, stored)
+                if example is None or kind is not example.kind:
                     raise _LeftOutError(f"from a version that took {kind.name}s")
-                cells = kind.cells(raw, columns, partial(_save, folder, files / decision.id))
+                cells = kind.cells(raw, columns, partial(_save, folder, images, decision.id))
             except (_LeftOutError, InputError) as reason:
                 left_out[str(reason)] += 1
                 continue
@@ -67,62 +168,31 @@ def export_cases(transaction: Transaction, window: Window, out: Path, to_refit: 
             bookkeeping = [decision.id, label, answers.get(DEFAULT_EXPERT), source, decision.sampling_probability]
             add([*bookkeeping, *map(answers.get, named), *cells])
             sources[source] += 1
-        reasons = [f"Left out: {count:,} {reason}." for reason, count in left_out.most_common()]
-        if pruned := totals.overall(transaction, window).requests - decisions.count(transaction, window):
-            reasons.append(f"Left out: any among the {pruned:,} decisions that --keep-decisions-days deleted.")
+            on_written(decision)
+        reasons = [f"Left out: {count:,} {reason}." for reason, count in left_out.most_common()] + more_reasons
         if not sources:
             raise NoCasesError(" ".join(["there is no reviewed case with a stored input to export.", *reasons]))
-    flags = example.kind.fit_flags if example else ""
-    return [
-        f"Wrote {out}{f' and {out.parent / files}' * (out.parent / files).exists()}. Cases: {sources.total():,};"
-        f" labelled by the truth: {sources['truth']:,}; by the expert alone: {sources['expert']:,}.",
-        *reasons,
-        f"To retrain: deferral fit{flags} --data ORIGINAL --data {shlex.quote(str(out))}",
-    ]
+    return _Written(sources, reasons)
 
 
-class FairSample(NamedTuple):
-    """A sample in which every request had the same chance, taken from deferrals and audits, in which they didn't."""
-
-    decisions: list[Decision]  # With those that got no answer: leaving them out would flatter.
-    chance: float  # That each request had.
-    # The chance that each other case of that period had of being left, relative to a deferral's. By id.
-    chances_left: dict[str, float]
-    waiting_since: int | None = None  # The period ends there, at the oldest case that has no answer yet.
+def _images_of(out: Path) -> Path:
+    return Path(f"{out.stem.strip()}-images")
 
 
-def fair_sample(transaction: Transaction, first_id: str) -> FairSample | None:
-    """Samples the requests since that id. Returns None if some of the latest had no chance of reaching an expert."""
-    if (start := decisions.audited_since(transaction, first_id)) is None:
-        return None
-    chance = _SHARE_TAKEN * decisions.least_audit_chance(transaction, start)
-    taken: list[Decision] = []
-    left: dict[str, float] = {}
-    for decision in decisions.asked_or_known(transaction, ALL_TIME):
-        if decision.id <= start or (decision.decision == "predict" and decision.audit is None):
-            continue
-        if _draw(decision.id) < chance / decision.sampling_probability:
-            taken.append(decision)
-        elif decision.awaits_expert:  # Only a case outside the sample may say where the sample ends.
-            return FairSample(taken, chance, left, decision.created_at)
-        else:
-            left[decision.id] = (decision.sampling_probability - chance) / (1 - chance)
-    return FairSample(taken, chance, left)
+def _exported(decision: Decision) -> ExportedCase:
+    steps = decision.consultations
+    answered_at = max([decision.created_at, *(each.ended_at or 0 for each in steps)])
+    return ExportedCase(decision.id, answered_at, steps[0].expert if steps else None)
 
 
-def _draw(decision_id: str) -> float:
-    """Returns a number from 0 to 1. It is the same in every round, so running again draws no luckier sample."""
-    return int.from_bytes(hashlib.sha256(decision_id.encode()).digest()[:6], "big") / 2**48
-
-
-def _columns(transaction: Transaction, window: Window, example: Input, to_refit: Manifest | None) -> list[str]:
+def _columns(cases: Iterator[_Case], example: Input, features: Sequence[str]) -> list[str]:
     def others() -> Iterator[RawInput]:
-        if to_refit:
-            yield dict.fromkeys(each.name for each in to_refit.input.features)
-        for decision in decisions.asked_or_known(transaction, window):
+        if features:
+            yield dict.fromkeys(features)
+        for decision, stored in cases:
             with suppress(_LeftOutError):
                 _label(decision)
-                if (stored := _input(transaction, decision)).kind is example.kind:
+                if stored and stored.kind is example.kind:
                     yield stored.raw
 
     return example.kind.widened(example.kind.columns(example.raw), others())
@@ -139,8 +209,8 @@ def _label(decision: Decision) -> tuple[str, str]:
     raise _LeftOutError("that ended with no answer from the expert and no truth, such as fallbacks")
 
 
-def _input(transaction: Transaction, decision: Decision) -> Input:
-    if (stored := inputs.get(transaction, decision.id)) is not None:
+def _input(decision: Decision, stored: Input | None) -> Input:
+    if stored is not None:
         return stored
     if decision.decision == "predict" and decision.audit is None:
         raise _LeftOutError(f"whose input was never stored, since the model answered with no audit {_OR_ERASED}")
@@ -153,8 +223,8 @@ def _input(transaction: Transaction, decision: Decision) -> Input:
     raise _LeftOutError("whose input --keep-inputs-days deleted, or that was erased")
 
 
-def _save(folder: Path, stem: Path, content: bytes, suffix: str) -> str:
-    path = stem.with_suffix(suffix)
+def _save(folder: Path, images: Path, stem: str, content: bytes, suffix: str) -> str:
+    path = (images / stem).with_suffix(suffix)
     (folder / path).parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
     write_private(folder / path, content)
     return path.as_posix()

@@ -39,6 +39,11 @@ def get(transaction: Transaction, case_id: str) -> Input | None:
     return None if row is None else Input(KINDS[row.kind], KINDS[row.kind].restored(row.content), row.context)
 
 
+def get_many(transaction: Transaction, ids: Collection[str]) -> dict[str, Input]:
+    rows = transaction.connection.execute(sa.select(inputs).where(inputs.c.id.in_(ids)))
+    return {row.id: Input(KINDS[row.kind], KINDS[row.kind].restored(row.content), row.context) for row in rows}
+
+
 def delete(transaction: Transaction, *ids: str) -> None:
     if ids:
         deleting = inputs.delete().where(inputs.c.id.in_(ids)).returning(_CLIENT, _SIZE)

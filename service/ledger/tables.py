@@ -272,6 +272,16 @@ shadow_totals = sa.Table(
     ),
 )
 
+# One row, once a service has had --learn: the replica that refits, and what it has done.
+learner = sa.Table(
+    "learner",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("expires_at", sa.BigInteger, nullable=False),
+    sa.Column("record", sa.Text, nullable=False),
+)
+
 
 def _bucketed(
     name: str, key: dict[str, type[sa.Integer | sa.Text]], sums: dict[str, object], *, sharded: bool = True

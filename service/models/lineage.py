@@ -59,7 +59,9 @@ class Lineage:
     def survey(self) -> KnownVersions:
         with suppress(DeferralError, OSError):
             stamp, known = self._store.promotion_stamp(self._name), self.last.promoted
-            promoted = known | self._store.interfaces(self._name, skipping=known)
+            found = self._store.interfaces(self._name, skipping=known)
+            alike = {each: each for each in known.values()} if found else {}  # Hundreds of refits may share one.
+            promoted = known | {version: alike.get(its, its) for version, its in found.items()}
             same = len(promoted) == len(known)
             related = self.last.related if same else tuple(lineage(self._own, promoted.values()))
             self.last = KnownVersions(stamp, promoted, related)

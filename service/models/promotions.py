@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # A version that failed may have been caught half-copied, so it is tried again.
 _RETRY_SECONDS = 30
+_BUNDLES_HELD = 3
 
 
 class ServedModel:
@@ -73,8 +74,8 @@ class ServedModel:
 
     def classes_of(self, version: int) -> tuple[str, ...]:
         """Returns a version's classes, or none for a version that is gone."""
-        if version in self._bundles:
-            return self._bundles[version].manifest.classes
+        if bundle := self._bundles.get(version):
+            return bundle.manifest.classes
         found = self.lineage.last.promoted.get(version) or peek_manifest(self._first.path.with_name(str(version)))
         return found.classes if found else ()
 
@@ -87,9 +88,9 @@ class ServedModel:
 
     def bundle_of(self, version: int) -> Bundle:
         """Returns any version's bundle. A decision outlives a promotion, and goes on under the version that made it."""
-        if version not in self._bundles:
-            self._bundles[version] = self._store.open(f"{self.name}@{version}")
-        return self._bundles[version]
+        if version == self.bundle.version:
+            return self.bundle
+        return self._bundles.get(version) or self._store.open(f"{self.name}@{version}")
 
     async def check(self) -> None:
         await self.scorer.check()
@@ -127,7 +128,9 @@ class ServedModel:
         if obstacle := compare(self._first.manifest, bundle.manifest, self.lineage.survey().promoted.values()).obstacle:
             raise DeferralError(f"{bundle.reference} needs a restart, since {obstacle}")
         self._vet(bundle)
-        self._bundles[version] = bundle
+        # A request may still hold the one before. It is replaced whole, since requests read it on several threads.
+        others = [each for each in self._bundles.items() if each[0] != version]
+        self._bundles = dict([*others[1 - _BUNDLES_HELD :], (version, bundle)])
         scorer = self._scorer(bundle)
         if version > self._first.version and version not in self._served:  # Nothing stands in a rollback's way.
             _require_gaps_work(scorer, self.tolerance(Interface.of(bundle.manifest)).optional)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from model_store.bundle import Bundle
 from model_store.manifest import HeldOut
 from service.ledger import Transaction, caps, cases, decisions, policies, totals
+from service.monitoring.learning import Learning, learning_status
 from service.policy.budget import period_of
 from service.policy.holds import Hold, holds
 from service.policy.policy import Cap, Period, SpendCap
@@ -75,6 +76,7 @@ class Status(BaseModel):
     queue: QueueState
     drift: Drift | None
     experts: dict[str, ExpertStatus]
+    learning: Learning | None = Field(description="Null unless some replica has --learn.")
 
 
 def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
@@ -107,6 +109,7 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
             oldest_seconds=max((each.oldest_seconds for each in queues.values()), default=0),
         ),
         drift=drift(gains, bundle.manifest.held_out),
+        learning=learning_status(transaction),
         experts={
             name: ExpertStatus(
                 kind=member.kind,

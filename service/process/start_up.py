@@ -18,15 +18,20 @@ from model_store.store import Store
 from service.experts import roster
 from service.experts.line import SharedBoard
 from service.experts.roster import ExpertConfig
-from service.ledger import Ledger, Transaction, keys, policies, shadows
+from service.learning.requirements import check_can_learn
+from service.ledger import Ledger, Transaction, keys, learning, policies, shadows
+from service.ledger.learning import LearnerLease
 from service.ledger.schema import prepare
+from service.monitoring.learning import LearnerRecord
 from service.policy.policy import ExpertPolicy, Policy
 from service.policy.ranking import Ranker
-from service.policy.team import Team, uncounted_spending
+from service.policy.team import Handover, Team, uncounted_spending
 from service.settings import Settings, default_workers
 from service.shadow.following import check_candidate
 
 log = logging.getLogger(__name__)
+
+_LEARNING_AUDIT_RATE = 0.05
 
 
 class OpenedFiles(NamedTuple):
@@ -47,10 +52,28 @@ def open_files(settings: Settings) -> OpenedFiles:
     else:
         configs = roster.from_file(settings.experts, settings.expert_flags)
     Ranker(served, [each.name for each in configs])  # It refuses names that the bundle doesn't know.
+    if settings.learn:
+        _check_learning_flags(settings, configs)
+        check_can_learn(store, served)
     others = {reference: store.open(reference) for each in configs for reference in each.options.bundles}
     return OpenedFiles(
         others | {settings.model: served}, configs, {each.name: SharedBoard(settings.worker_count) for each in configs}
     )
+
+
+def _check_learning_flags(settings: Settings, configs: list[ExpertConfig]) -> None:
+    if settings.model != settings.model_name:
+        raise DeferralError(
+            f"{settings.model} follows no promotion, so with --learn give --model {settings.model_name}"
+        )
+    only_people = all(each.kind.handover is Handover.QUEUE for each in configs)
+    if "keep_inputs" in settings.model_fields_set and settings.keep_inputs == "cases" and not only_people:
+        raise DeferralError(
+            "--learn needs the inputs that the experts were asked about, and --keep-inputs cases stores only"
+            " reviewers'; leave it out, or give --keep-inputs consulted"
+        )
+    if settings.keep_inputs_days == 0:
+        raise DeferralError("--learn needs the inputs of answered cases, which --keep-inputs-days 0 deletes at once")
 
 
 def with_worker_count(settings: Settings) -> Settings:
@@ -81,6 +104,8 @@ def prepare_database(settings: Settings, opened: OpenedFiles, on_loopback: bool)
             policy = _seed_policy(transaction, bundle, opened.configs)
             if flaw := uncounted_spending(policy, Team(tuple(each.member() for each in opened.configs))):
                 raise DeferralError(f"the policy's {flaw}")
+            if settings.learn:
+                _seed_audits(transaction, opened.configs)
             has_keys = bool(keys.every(transaction))
         if not (has_keys or on_loopback or settings.no_auth):
             raise DeferralError(
@@ -114,6 +139,17 @@ def _seed_policy(transaction: Transaction, bundle: Bundle, configs: list[ExpertC
         last_read[each.name] = each.seed
     policies.set_file_values(transaction, last_read)
     return policies.change(transaction, policy.model_copy(update={"experts": experts}), "the experts file").policy
+
+
+def _seed_audits(transaction: Transaction, configs: list[ExpertConfig]) -> None:
+    """Turns audits on the first time that a service learns, so that a restart doesn't undo a later PATCH."""
+    if learning.lease(transaction):
+        return
+    record = LearnerRecord(counted_at=transaction.now)
+    learning.set_lease(transaction, LearnerLease("", 0, record.model_dump_json()))
+    policy = policies.current(transaction).policy
+    if not (policy.goal or policy.audit_rate) and Team(tuple(each.member() for each in configs)).can_audit:
+        policies.change(transaction, policy.model_copy(update={"audit_rate": _LEARNING_AUDIT_RATE}), "--learn")
 
 
 def _seed_shadow(

@@ -20,6 +20,7 @@ from service.experts.guard import ExpertGuard
 from service.experts.line import WaitingLine
 from service.experts.protocol import ExpertResources
 from service.experts.roster import team_of
+from service.learning.rounds import Learner, RoundRequest
 from service.ledger import Ledger, policies
 from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
@@ -76,7 +77,7 @@ class Worker:
         members = [each.member(expert) for each, expert in zip(opened.configs, self.experts, strict=True)]
         self.team = team_of(members, settings.expert_flags, queue_on_failure=settings.on_expert_failure == "queue")
         self.dispatcher = dispatcher = Dispatcher(
-            model, self.team, sends_webhooks=url is not None, keep_inputs=settings.keep_inputs
+            model, self.team, sends_webhooks=url is not None, keep_inputs=settings.kept_inputs
         )
         self._followed = [model, *(each for expert in self.experts for each in expert.models)]
 
@@ -95,6 +96,8 @@ class Worker:
             order=settings.queue_order,
             show_model_label=settings.show_model_label,
         )
+        request = RoundRequest(settings.store, first.name, settings.database_url, tuple(opened.bundles))
+        self._learner = Learner(ledger, request, settings.learner_threads) if settings.learn and slot == 0 else None
         self.scrapes = metrics.Scrapes(lambda: read_gauges(ledger, model.bundle, self.team))
         app = create_app(
             self,
@@ -137,10 +140,16 @@ class Worker:
             await self.pipeline.drain(deadline - time.monotonic())
             await self._expert_caller.close(max(deadline - time.monotonic(), 0))
             await self.shadow.close()
+            if self._learner:
+                await asyncio.to_thread(self._learner.close)
             if self._webhooks:
                 await self._webhooks.close()
             if self._traces:
                 await asyncio.to_thread(self._traces.close)
+
+    async def _learn(self, learner: Learner) -> None:
+        # The signal that stops a service may have ended the learner's process too, and that is no failure.
+        await asyncio.to_thread(learner.close if self.stopping.is_set() else learner.step)
 
     def _jobs(self) -> Iterator[tuple[Callable[[], Awaitable[object]], float]]:
         """Yields each background job, with the seconds between its runs."""
@@ -157,6 +166,8 @@ class Worker:
         yield partial(asyncio.to_thread, self.shadow.refresh), 1
         yield self.shadow.step, 0.25
         yield partial(asyncio.to_thread, self.ledger.empty_wal), 30  # A reader may have kept a deletion from doing so.
+        if self._learner:
+            yield partial(self._learn, self._learner), 0.5
         if self._webhooks:
             yield self._webhooks.deliver_due, 0.25
         if (days := self._settings.keep_inputs_days) is not None:

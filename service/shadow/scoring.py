@@ -1,16 +1,11 @@
 """The shadow's own process, which decodes, scores and applies the rule. It never sees the database."""
 
 import logging
-import os
-import signal
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +18,7 @@ from service.accounting.shadow import LabelPair, RuleChoice, ShadowTotals, rule_
 from service.models.scoring import RuntimeOptions, Scorer
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
+from service.scheduling.child import lower_priority, pipe_to_worker
 
 _CHUNK = 32
 _CHUNK_SECONDS = 0.05
@@ -135,23 +131,13 @@ def _safe_message(error: Exception) -> str:
 
 def main() -> None:
     """Replies to the setup with None or why it can't start, and then to each batch with its results."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The worker ends it.
     logging.disable()  # The worker logs its problems, in the service's format.
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # The first to go when memory runs out.
-    with Connection(int(sys.argv[1])) as worker, suppress(EOFError, ConnectionError):
+    with pipe_to_worker() as worker:
         try:
             candidate = ShadowScorer(worker.recv())
         except (DeferralError, OSError) as error:
             return worker.send(str(error))
-        _lower_priority()  # Only now, or on a busy machine it would never finish loading.
+        lower_priority()  # Only now, or on a busy machine it would never finish loading.
         worker.send(None)
         while True:
             worker.send(candidate.score(worker.recv()))
-
-
-def _lower_priority() -> None:
-    os.nice(19)
-    if sys.platform == "linux":
-        with suppress(OSError):  # Some sandboxes have no such class.
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))

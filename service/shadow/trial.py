@@ -9,7 +9,8 @@ from service.accounting.shadow import ShadowTotals
 from service.ledger import Ledger, policies, shadows
 from service.models.lineage import Lineage
 from service.monitoring import metrics
-from service.shadow.child import Child, ChildError
+from service.scheduling.child import ChildError
+from service.shadow.child import Child
 from service.shadow.scoring import ShadowBatch, ShadowRequest, ShadowResults, ShadowSetup
 
 log = logging.getLogger(__name__)

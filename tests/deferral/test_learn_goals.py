@@ -82,7 +82,7 @@ def test_a_refit_is_promoted_only_with_a_certificate_and_its_c0_keeps_the_promis
     assert exported.call_count == 1  # So the graph that is promoted is the one that was certified.
     assert "tested at 99.167%" in promise
     assert "While one holds requests back, no promise holds" in promise
-    assert "ACTION NEEDED: the policy's c0 is 0.3" in promise
+    assert "The policy's c0 is 0.3" in promise
     *_, body, _ = shlex.split(promise.splitlines()[-1])
     bundle, c0 = store.open("default"), json.loads(body)["c0"]
     assert (bundle.version, bundle.manifest.recipe["guarantee"]["c0"]) == (2, c0)

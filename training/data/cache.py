@@ -7,7 +7,7 @@ import os
 import sqlite3
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -86,6 +86,7 @@ class RowCache:
             # SQLite keeps a temporary table in a file with no name, which goes with the connection.
             for table in ("main.kept", "temp.passing"):
                 self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} (digest BLOB PRIMARY KEY, row BLOB NOT NULL)")
+            self._db.executescript("PRAGMA temp.secure_delete = ON; PRAGMA temp.journal_mode = MEMORY")
 
     def add(self, digests: Sequence[bytes], rows: NDArray[np.float32], temporary: NDArray[np.bool_]) -> None:
         """Stores the rows. Those that are `temporary` go with this object."""
@@ -93,6 +94,12 @@ class RowCache:
             for table, chosen in (("kept", ~temporary), ("passing", temporary)):
                 values = ((digests[each], rows[each].tobytes()) for each in np.flatnonzero(chosen).tolist())
                 self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", values)
+
+    def keep_temporary(self, digests: Container[bytes]) -> None:
+        """Overwrites all the other temporary rows."""
+        with _writing_in(self._path), self._db:
+            others = [each for each in self._db.execute("SELECT digest FROM passing") if each[0] not in digests]
+            self._db.executemany("DELETE FROM passing WHERE digest = ?", others)
 
     def has(self, digests: Sequence[bytes]) -> NDArray[np.bool_]:
         return np.array(list(map(bool, self._found("1", digests))), bool)

@@ -78,9 +78,7 @@ def fit_and_publish(request: FitRequest, notify: Callable[[str], None] = print) 
     store.check_writable(name)
     if request.input:
         bundle = publish_blank(request, request.input, store, name, notify)
-        notify(
-            "A blank bundle defers everything. Serve it with --keep-inputs consulted, and then run `deferral learn`."
-        )
+        notify("A blank bundle defers everything. `deferral serve --learn` learns from the answers.")
     else:
         fitted = fit(_with_stated_classes(request, store, notify), store, notify, name)
         print("Exporting to ONNX and checking the graph against torch…", flush=True)

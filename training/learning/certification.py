@@ -109,8 +109,8 @@ class Certification:
         own = {name: {"c0": its} for name, its in pricing.expert_c0s_at(found.c0).items()}
         body = json.dumps({"c0": found.c0} | ({"experts": own} if own else {}))
         action = (
-            f"\nACTION NEEDED: the policy's c0 is {pricing.c0:g}, and nothing is promised until it is {found.c0:g}."
-            " Run this, with your service's address and key:"
+            f"\nThe policy's c0 is {pricing.c0:g}, and nothing is promised until it is {found.c0:g}. Give the policy a"
+            " goal, which the service then holds by itself, or run this with your service's address and key:"
         )
         return "\n".join([*lines, action, f"  curl -X PATCH -d {shlex.quote(body)} localhost:8000/policy"])
 

@@ -4,7 +4,7 @@ import importlib
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from torch import nn
 
@@ -12,6 +12,7 @@ from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
 from training.networks.built_in import BUILT_IN
 from training.networks.encoder_pair import paired
+from training.networks.kept import kept
 from training.networks.network import Layout, Network, Pixels, Schedule, logit_layer
 from training.networks.pretrained import Pretrained
 
@@ -64,7 +65,7 @@ def new_network(
         body, width = BUILT_IN[arch].body(spec)
         head = logit_layer(width, classes, defer_logit)
         return Network(spec, nn.Sequential(Pixels(), body), head, BUILT_IN[arch].schedule)
-    pretrained = _load(arch, image_size)
+    pretrained = _encoder(arch, image_size, freeze)
     if pretrained.spec.kind != "image":
         raise DeferralError(f"{arch} takes texts, but the data holds images")
     # What tells the user's classes apart may lie at the edge, so nothing is cropped.
@@ -81,7 +82,7 @@ def text_network(
     beside: Callable[[TextSpec], tuple[nn.Module, int]] | None = None,
 ) -> Network:
     """Returns a text encoder under a new head, which also reads the layer that `beside` gives, with its width."""
-    if not arch.startswith("hf:") or not isinstance((pretrained := _load(arch, None)).spec, TextSpec):
+    if not arch.startswith("hf:") or not isinstance((pretrained := _encoder(arch, None, freeze)).spec, TextSpec):
         raise DeferralError(f"--arch {arch} can't read texts; leave the flag out, or name a text encoder as hf:NAME")
     return _with_head(pretrained, classes, defer_logit, freeze, *(beside(pretrained.spec) if beside else ()))
 
@@ -97,7 +98,7 @@ def _with_head(
     spec, backbone, key = pretrained.spec, pretrained.backbone, None
     layout = Layout(pretrained.inner, pretrained.width() - pretrained.inner, table)
     if freeze:
-        head, schedule, key = frozen_head(layout.dense, classes, defer_logit), FROZEN_SCHEDULE, pretrained.key()
+        head, schedule, key = frozen_head(layout.dense, classes, defer_logit), FROZEN_SCHEDULE, _key(pretrained)
     elif any(isinstance(each, nn.BatchNorm2d) for each in backbone.modules()):
         head, schedule = logit_layer(layout.dense, classes, defer_logit), _FINE_TUNING
     else:
@@ -122,11 +123,21 @@ def frozen_head(width: int, classes: int, defer_logit: bool) -> nn.Module:
 
 def base_network(base: str, image_size: int | None) -> tuple[Network, tuple[str, ...]]:
     """Returns a classifier as it was published, and its classes."""
-    pretrained = _load(base, image_size, **({"classifies": True} if base.startswith("hf:") else {}))
+    options = {"classifies": True} if base.startswith("hf:") else {}
+    pretrained = kept(("base", base, image_size), lambda: _load(base, image_size, **options))
     if pretrained.classifier is None or pretrained.classifier.in_features != pretrained.width():
         raise DeferralError(f"{base} doesn't end in one linear layer over its classes, so it can't be a --base")
-    network = Network(pretrained.spec, pretrained.backbone, pretrained.classifier, None, pretrained.key())
+    network = Network(pretrained.spec, pretrained.backbone, pretrained.classifier, None, _key(pretrained))
     return network, pretrained.classes
+
+
+def _encoder(arch: str, image_size: int | None, freeze: bool) -> Pretrained:
+    load = partial(_load, arch, image_size)
+    return kept(("encoder", arch, image_size), load) if freeze else load()  # Training would change it.
+
+
+def _key(frozen: Pretrained) -> str:
+    return kept(("key", frozen.backbone), frozen.key)
 
 
 def _load(reference: str, image_size: int | None, **options: bool) -> Pretrained:

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from model_store.inputs import KINDS, RowSpec
 from training.data import Dataset, encoded_array, encoded_batches
 from training.data.cache import RowCache, kept_with
+from training.networks.kept import kept_rows
 from training.networks.network import Network, text_spec
 
 _BATCH_ROWS = 2048
@@ -101,7 +102,9 @@ class Embeddings:
         spec = text_spec(self.network.spec) or self.network.spec
         assert self.network.frozen_key is not None
         key = [self.network.frozen_key, spec.model_dump_json(), PIL.__version__, f"rounded={self._in_bfloat16}"]
-        return kept_with(self.dataset.inputs, key, lambda: RowCache(key))  # So that candidates share its cases too.
+        digests = self._digests
+        # With the inputs, so that candidates share its cases too.
+        return kept_with(self.dataset.inputs, key, lambda: kept_rows(key, digests.tolist()))
 
     @cached_property
     def _digests(self) -> NDArray[np.void]:

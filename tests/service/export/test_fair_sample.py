@@ -5,7 +5,7 @@ import random
 import pytest
 
 from service.accounting.decision import first_id_at
-from service.export.cases import fair_sample
+from service.export.fair_sample import fair_sample
 from service.ledger import decisions
 from service.ledger.schema import open_ledger
 from tests.kit.decisions import answered_by_model, asking, pending

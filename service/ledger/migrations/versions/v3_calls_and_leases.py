@@ -22,6 +22,7 @@ def upgrade() -> None:
     _remember_file_values(op.get_bind())
     _take_labels_from_blank_bundles()
     _keep_every_lease()
+    _add_learner()
     _drop_lease_clock()
     _note_earlier_reviewers(op.get_bind())
 
@@ -98,6 +99,17 @@ def _keep_every_lease() -> None:
         ),
     )
     op.execute("INSERT INTO leases SELECT number, lease, reviewer FROM cases WHERE lease IS NOT NULL")
+
+
+def _add_learner() -> None:
+    op.create_table(
+        "learner",
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("holder", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.Column("record", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("number", name=op.f("pk_learner")),
+    )
 
 
 def _drop_lease_clock() -> None:

@@ -1,23 +1,20 @@
-"""What a round of learning takes from a service's ledger: its cases, its policy and a fair sample."""
+"""The one round of `deferral learn`, which may also set a fair sample aside to certify on."""
 
 import argparse
 import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from deferral.learning.cases import read_cases
 from model_store.errors import DeferralError
 from model_store.flags import validated
-from model_store.rule import Pricing
-from model_store.spelling import same
 from model_store.store import Store
 from model_store.table_format import ID, SAMPLING_PROBABILITY
 from service.accounting.decision import first_id_at
-from service.export.cases import FairSample, NoCasesError, export_cases, fair_sample
-from service.ledger import Transaction, decisions, policies
+from service.export.cases import NoCasesError
+from service.export.fair_sample import FairSample, fair_sample
 from service.ledger.schema import open_ledger
-from service.ledger.totals import ALL_TIME
-from service.policy.policy import Policy
-from service.scheduling.clock import from_datetime, to_text
+from service.scheduling.clock import to_text
 from service.settings import DatabaseSettings
 from training.command_line import GoalOptions
 from training.evaluation.guarantees import Goal
@@ -27,17 +24,6 @@ from training.learning.refit import learn
 from training.report.run import goals_from
 
 _USUAL_CONFIDENCE = 0.95
-_RECENT_CASES = 1000
-
-
-def _pricing(policy: Policy, only_expert: str | None) -> Pricing:
-    return policy.pricing([name for name in policy.experts if only_expert is None or same(name, only_expert)])
-
-
-def _last_asked(transaction: Transaction, ids: Sequence[str]) -> str | None:
-    """Returns the expert who was asked last, since the policy also names experts that the service no longer has."""
-    cases = (decisions.get(transaction, each) for each in reversed(ids[-_RECENT_CASES:]))
-    return next((each.consultations[0].expert for each in cases if each.consultations), None)
 
 
 def _lines(cases: Path) -> Iterator[list[str]]:
@@ -91,19 +77,19 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
     if options != GoalOptions():
         options = options.model_copy(update={"guarantee": confidence})
     goals = goals_from(options, promoted.manifest.classes)
-    first_new = first_id_at(from_datetime(promoted.manifest.created_at))
-    with open_ledger(settings.database_url) as ledger, ledger.read() as transaction:
+    with open_ledger(settings.database_url) as ledger:
         try:
-            _, *left_out, _ = export_cases(transaction, ALL_TIME, cases, promoted.manifest)
+            read = read_cases(ledger, store, promoted, cases)
         except NoCasesError as reason:
             print(f"Nothing to learn yet: {reason}")
             return
-        policy, ids = policies.current(transaction).policy, _ids(cases)
-        pricing = _pricing(policy, _last_asked(transaction, ids) if len(promoted.manifest.experts) <= 1 else None)
-        # Before the oldest case, inputs weren't kept or have been deleted.
-        sample = fair_sample(transaction, max(first_new, ids[0])) if goals else None
-    count = sum(each >= first_new for each in ids)
-    print(f"Of {len(ids):,} cases, {count:,} came after {promoted.reference} was fitted.", *left_out, sep="\n")
+        with ledger.read() as transaction:
+            # Before the oldest case, inputs weren't kept or have been deleted.
+            sample = fair_sample(transaction, max(first_id_at(read.since), read.ids[0])) if goals else None
+    count, policy = len(read.new), read.policy
+    print(
+        f"Of {len(read.ids):,} cases, {count:,} came after {promoted.reference} was fitted.", *read.left_out, sep="\n"
+    )
     if count < max(1, flags.min_new):
         print(f"Nothing to learn yet: a round takes {max(1, flags.min_new):,} new cases (--min-new).")
         return
@@ -115,7 +101,9 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
         )
         return
     certification = _certification(goals, confidence, sample, cases) if sample else None
-    new = [each >= first_new for each in _ids(cases)]
+    new = [each in read.new for each in _ids(cases)]
     if goals and (policy.has_caps or policy.max_deferral_rate is not None):
         print("Warning: the policy has a cap or a max_deferral_rate. While one holds requests back, no promise holds.")
-    learn(store, Incumbent(promoted), cases, new, pricing, flags.device, certification)
+    if goals and policy.mistake_value:
+        print("Warning: the policy has a mistake_value. Clear it before you set a certified c0.")
+    learn(store, Incumbent(promoted), cases, new, read.pricing, flags.device, certification, notes=read.learnt.notes)

@@ -1,0 +1,75 @@
+"""The rounds of `serve --learn`, and what each keeps for the next."""
+
+import gc
+import tempfile
+import traceback
+from contextlib import closing, suppress
+from pathlib import Path
+
+from deferral.learning.cases import read_cases
+from deferral.learning.history import delete_old_refits
+from model_store.errors import DeferralError
+from model_store.store import Store, parse_reference
+from service.export.cases import NoCasesError, still_stored
+from service.learning.rounds import RoundRequest, RoundResult
+from service.ledger import Ledger, learning, shadows
+from training.learning.proposal import Incumbent
+from training.learning.refit import learn
+from training.networks.kept import Kept
+
+# Their versions stay in the store, for the policy's preview and for a replica that hasn't followed a promotion.
+_RECENT_DECISIONS = 100
+
+
+class Rounds:
+    def __init__(self) -> None:
+        self._kept = Kept()
+        self._incumbent: Incumbent | None = None
+        self._database_url = ""
+
+    def run(self, request: RoundRequest) -> RoundResult:
+        self._database_url = request.database_url
+        try:
+            with closing(Ledger(request.database_url)) as ledger, tempfile.TemporaryDirectory() as folder:
+                return self._run(request, ledger, Path(folder, "cases.csv"))
+        except NoCasesError as reason:
+            return RoundResult("kept", f"Nothing to learn yet: {reason}")
+        except (DeferralError, OSError) as error:
+            return RoundResult("failed", f"The refit failed: {str(error).rstrip('.')}.")
+        except Exception as error:  # Another library's message may quote an input.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(place.filename).name}, line {place.lineno}"
+            return RoundResult("failed", f"The refit failed with {type(error).__name__} in {where}.")
+        finally:
+            gc.collect()  # The round's inputs mustn't stay in memory, and nor should its arrays.
+
+    def forget_erased(self) -> None:
+        """Drops the embeddings of cases that have been erased or have expired, with no wait for another round."""
+        if ids := self._kept.case_ids:
+            with suppress(DeferralError), closing(Ledger(self._database_url)) as ledger:
+                self._kept.keep_only(still_stored(ledger, ids))
+
+    def _run(self, request: RoundRequest, ledger: Ledger, table: Path) -> RoundResult:
+        store, incumbent = Store(request.store), self._incumbent
+        if incumbent is None or incumbent.bundle.version != store.promoted(request.name):
+            incumbent = self._incumbent = Incumbent(store.open(request.name))
+        _make_room(request, store, ledger)  # First of all, since a full disk may be why the last round failed.
+        cases = read_cases(ledger, store, incumbent.bundle, table)
+        new, notes = (
+            [each in cases.new for each in cases.ids],
+            cases.learnt.model_copy(update={"by_service": True}).notes,
+        )
+        with self._kept.for_round(cases.ids):
+            ended = learn(store, incumbent, table, new, cases.pricing, "cpu", notify=lambda _: None, notes=notes)
+        if ended.promoted is None:
+            return RoundResult("kept", f"{ended.why} {incumbent.bundle.reference} stays promoted.", ended.cases)
+        self._incumbent, bundle = ended.promoted, ended.promoted.bundle
+        return RoundResult("promoted", f"{ended.why} Promoted {bundle.reference}.", ended.cases, bundle.version)
+
+
+def _make_room(request: RoundRequest, store: Store, ledger: Ledger) -> None:
+    with ledger.read() as transaction:
+        in_use, shadow = learning.versions_in_use(transaction, _RECENT_DECISIONS), shadows.newest(transaction)
+    references = [*request.experts_bundles, *([shadow.reference] if shadow and shadow.cleared_at is None else [])]
+    pinned = [version for name, version in map(parse_reference, references) if name == request.name and version]
+    delete_old_refits(store, request.name, {*in_use, *pinned})

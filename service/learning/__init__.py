@@ -1,0 +1,1 @@
+"""The service's side of --learn: what it needs at the start, and the lease and schedule of its rounds."""

@@ -1,0 +1,81 @@
+"""How learning stands: the record that the learner keeps in the database, and what `/stats/now` makes of it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from service.ledger import Transaction, learning, totals
+from service.scheduling.clock import HOUR
+
+_FEWEST_NEW = 50
+_GROWTH = 0.05
+# So that a trickle of answers is learnt from too.
+_LONGEST_WAIT = HOUR
+
+
+class LastRound(BaseModel):
+    ended_at: str | None
+    seconds: float
+    outcome: Literal["promoted", "kept", "failed"]
+    version: int | None = Field(description="The one that it promoted.")
+    cases: int = Field(description="That it had to learn from.")
+    message: str
+
+
+class Learning(BaseModel):
+    state: Literal["waiting", "refitting", "failing"]
+    message: str
+    new_cases: int = Field(description="Answers since the last round.")
+    cases_needed: int = Field(description="For the next round. After an hour, one is enough.")
+    failures: int = Field(description="Rounds that have failed in a row.")
+    last_round: LastRound | None
+
+
+class LearnerRecord(BaseModel):
+    """What the learner has done, for any replica to show or to take over."""
+
+    refitting: bool = False
+    # The count of answers, and the time, when the last round that didn't fail began.
+    answers: int = 0
+    counted_at: int = 0
+    cases: int = 0  # Of that round.
+    failures: int = 0
+    last_round: LastRound | None = None
+    rolled_back: int | None = None  # A version, until a later one is promoted.
+
+    @property
+    def cases_needed(self) -> int:
+        return max(_FEWEST_NEW, int(_GROWTH * self.cases))
+
+    def is_due(self, answers: int, now: int) -> bool:
+        new = answers - self.answers
+        return new >= self.cases_needed or (new > 0 and now >= self.counted_at + _LONGEST_WAIT)
+
+
+def answer_count(transaction: Transaction) -> int:
+    """Returns how many answers the experts have ever given. It reads the totals, so it is quick on any ledger."""
+    return totals.overall(transaction).consultations
+
+
+def learning_status(transaction: Transaction) -> Learning | None:
+    if (lease := learning.lease(transaction)) is None or lease.expires_at <= transaction.now:
+        return None
+    record = LearnerRecord.model_validate_json(lease.record)
+    new, needed = max(0, answer_count(transaction) - record.answers), record.cases_needed
+    state: Literal["waiting", "refitting", "failing"]
+    if record.failures and record.last_round:
+        state, message = "failing", f"{record.last_round.message} It will try again, and serving goes on."
+    elif record.refitting:
+        state, message = "refitting", "It is fitting a new version."
+    else:
+        state, message = "waiting", f"It has {new:,} of the {needed:,} new answers that start a round."
+    if record.rolled_back:
+        message += f" Version {record.rolled_back} was rolled back, so the answers that led to it aren't learnt from."
+    return Learning(
+        state=state,
+        message=message,
+        new_cases=new,
+        cases_needed=needed,
+        failures=record.failures,
+        last_round=record.last_round,
+    )
