@@ -8,8 +8,7 @@ import pytest
 from model_store.inputs import Feature, RowSpec
 from model_store.store import Store
 from service.export.__main__ import main as export
-from service.export.cases import export_cases
-from service.ledger.totals import ALL_TIME
+from service.export.cases import export_newest_cases
 from tests.kit.bundles import EASY, HARD, ROW, graph, picture, publish, publish_team, row, team_row
 from tests.kit.chat import completion
 from tests.kit.server import eventually
@@ -228,8 +227,9 @@ def test_cases_for_a_refit_have_that_versions_features_and_only_its_classes(serv
     for label in ("cow", "dog"):
         server.predict(row(0.3))
         server.review(label)
-    with ledger.read() as transaction:
-        said = export_cases(transaction, ALL_TIME, tmp_path / "cases.csv", publish(store, spec=WITH_AGE).manifest)
+    _, said = export_newest_cases(
+        ledger, tmp_path / "cases.csv", publish(store, spec=WITH_AGE).manifest, lambda _: False
+    )
     assert "Left out: 1 with a class that only another version has." in said
     with (tmp_path / "cases.csv").open(encoding="utf-8-sig") as file:
         assert [(each["label"], each["Age"]) for each in csv.DictReader(file)] == [("dog", "")]
