@@ -41,7 +41,7 @@ class HeldOut(_Record):
     deferral_rate: float
     # Times 100, by strategy: "deferral", "model_alone", "expert_alone", "confidence_threshold".
     system_cost: dict[str, float]
-    # The 0th to 100th percentiles, which live traffic is compared with.
+    # The 0th to 100th percentiles, which live traffic is compared with. Empty if the rows are no sample of traffic.
     gain_percentiles: tuple[float, ...]
 
 
@@ -64,6 +64,7 @@ class Manifest(_Record):
     calibrated: bool
     precision: Precision = "fp32"
     expert: FittedExpert  # The first, of several.
+    expert_unchecked: bool = False  # No row had both an expert's answer and the truth.
     # Those that have a channel, in the order of the graph's outputs. With none, the graph's own gain is all there is.
     experts: tuple[str, ...] = ()
     costs: CostTable | None = None  # Like c0, it only seeds a policy.
@@ -83,6 +84,11 @@ class Manifest(_Record):
     def gives_labels(self) -> bool:
         """Whether it has a label for an input. A blank bundle has one only if it guesses from the classes' names."""
         return not self.is_blank or GUESSED_BY in self.recipe
+
+    @property
+    def takes_expert_as_right(self) -> bool:
+        """Whether its estimates leave out the expert's mistakes, so that they count disagreements with the expert."""
+        return self.expert.kind == "none" or self.expert_unchecked
 
     @field_validator("classes")
     @classmethod
@@ -105,7 +111,16 @@ def upgraded(document: dict[str, Any]) -> Manifest:
         for flags in (manifest.recipe, manifest.recipe.get("refit_flags")):
             if isinstance(flags, dict) and isinstance(data := flags.get("data"), dict):
                 _read_as_before_format_3(data, manifest.input)
+        if manifest.held_out:
+            manifest = _with_figures_of_format_3(manifest, manifest.held_out)
     return manifest
+
+
+def _with_figures_of_format_3(manifest: Manifest, held_out: HeldOut) -> Manifest:
+    """Says what only the figures showed of the expert, and drops a refit's gains, which were those of its cases."""
+    if "refit_flags" in manifest.recipe:
+        held_out = held_out.model_copy(update={"gain_percentiles": ()})
+    return manifest.model_copy(update={"expert_unchecked": held_out.measure == "agreement", "held_out": held_out})
 
 
 def _read_as_before_format_3(data: dict[str, Any], spec: InputSpec) -> None:

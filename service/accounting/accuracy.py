@@ -1,19 +1,12 @@
-"""What decisions show of who was right, and the shares estimated from that, with 95% intervals."""
+"""Shares and costs estimated from weighted counts, with 95% intervals."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from model_store.spelling import same
-from service.accounting.decision import Decision
-
-# Truth from one stratum says nothing of another: "answered" is the model's easy inputs, and "held" the hard ones that
-# a limit left to it. A finding's name is its stratum and what was found, as the ledger stores it.
-Stratum = Literal["answered", "held"]
-Finding = str
+Finding = str  # As `findings` names it.
 
 _Z = 1.959964
 
@@ -36,44 +29,7 @@ class WeightedCounts:
         self.hits_squared += sign * weight**2 * hit
 
 
-def findings(decision: Decision) -> Iterator[tuple[Finding, float, float]]:
-    """Yields what a decision shows, each with whether it holds and how many decisions this one stands for."""
-    model, expert, truth = decision.model_label, decision.expert_label, decision.truth
-    pairs = {"model_right": (model, truth), "expert_right": (expert, truth), "agreed": (model, expert)}
-    if decision.decision == "defer":
-        group = "deferred"
-        yield from _excess("deferred_model_right", decision.cost_model_mistake, same(model, truth), 1)
-        if decision.is_guess:  # It says nothing of a model that has learnt, and counts only where a caller got it.
-            yield "guessed", True, 1
-            pairs = {"guess_right": (model, truth), "expert_right": (expert, truth)}
-        if decision.fell_back and decision.reason != "unanswerable":
-            yield "unreached_guess" if decision.is_guess else "unreached", True, 1
-        else:
-            pairs["final_right"] = (decision.final_label, truth)
-            yield from _excess("deferred_final_right", decision.cost_mistake, same(decision.final_label, truth), 1)
-    else:
-        stratum: Stratum = "held" if decision.held_back else "answered"
-        group = f"{stratum}_audit"
-        if decision.held_back:
-            yield stratum, True, 1
-        if truth is not None:
-            yield f"{stratum}_model_right", same(model, truth), 1
-            yield from _excess(f"{stratum}_model_right", decision.cost_mistake, same(model, truth), 1)
-        if decision.audit is None:
-            return
-        yield group, True, 1
-        weight = 1 / decision.sampling_probability
-        yield from _excess(f"{group}_model_right", decision.cost_mistake, same(model, truth), weight)
-    for found, (one, other) in pairs.items():
-        if one is not None and other is not None:
-            yield f"{group}_{found}", same(one, other), 1 / decision.sampling_probability
-
-
-def _excess(finding: Finding, cost: float | None, right: bool, weight: float) -> Iterator[tuple[Finding, float, float]]:
-    """Yields how far a mistake's cost, and its square, are from 1. Under equal costs there is nothing to store."""
-    if cost is not None and not right:
-        yield f"{finding}_excess", cost - 1, weight
-        yield f"{finding}_excess_squared", cost**2 - 1, weight
+Evidence = Mapping[Finding, WeightedCounts]  # It gives empty counts for a finding that no decision has.
 
 
 class Estimate(BaseModel):
@@ -85,18 +41,33 @@ class Estimate(BaseModel):
     rows: int = Field(description="The decisions that it rests on.")
 
 
-def share(counts: WeightedCounts) -> Estimate | None:
-    """Returns the share with Wilson's interval, on the number of equally weighted rows that would tell as much."""
+def share(counts: WeightedCounts, correction: float = 0) -> Estimate | None:
+    """Returns the share with a score interval, which for rows that weigh the same is Wilson's.
+
+    The interval is for traffic like these rows. For N given decisions, pass a `correction` of −1 ÷ N if the rows are
+    among them, and 1 ÷ N if they aren't.
+    """
     if counts.observed == 0:
         return None
     value = min(1, max(0, counts.hits / counts.weight))
-    # Kish's number, or fewer when the heavy rows are the ones in doubt, as when audits thin out on hard traffic.
-    misses_squared = counts.weight_squared - counts.hits_squared
+    rarer, misses_squared = min(value, 1 - value), counts.weight_squared - counts.hits_squared
     in_doubt = counts.hits_squared * (1 - value) ** 2 + misses_squared * value**2
-    rows = counts.weight**2 / max(counts.weight_squared, in_doubt / max(value * (1 - value), 1e-6))
-    centre = (rows * value + _Z**2 / 2) / (rows + _Z**2)
-    reach = _Z * math.sqrt(rows * value * (1 - value) + _Z**2 / 4) / (rows + _Z**2)
-    return Estimate(value=value, low=max(0, centre - reach), high=min(1, centre + reach), rows=counts.observed)
+    # Each is one over a number of equally weighted rows: by the outcomes that were seen, and by Kish's formula.
+    seen, kish = (
+        max(0, each / counts.weight**2 + correction)
+        for each in (in_doubt / max(rarer * (1 - rarer), 1e-9), counts.weight_squared)
+    )
+    variance = rarer * (1 - rarer) * seen
+    # The rarer outcome may lurk among the heavy rows, of which few are drawn, however light those that showed it.
+    more, fewer = _reach(rarer, variance, max(seen, kish), 1), _reach(rarer, variance, seen, -1)
+    below, above = (fewer, more) if value < 0.5 else (more, fewer)
+    return Estimate(value=value, low=max(0, value - below), high=min(1, value + above), rows=counts.observed)
+
+
+def _reach(value: float, variance: float, per_row: float, direction: int) -> float:
+    """Returns how far off a share can be, if its variance changes as that of 1 ÷ `per_row` equal rows would."""
+    bend, slope = 1 + _Z**2 * per_row, direction * _Z**2 * per_row * (0.5 - value)
+    return (slope + math.sqrt(slope**2 + bend * _Z**2 * variance)) / bend
 
 
 def plain_share(hits: int, rows: int) -> Estimate | None:
@@ -104,7 +75,7 @@ def plain_share(hits: int, rows: int) -> Estimate | None:
     return share(WeightedCounts(rows, rows, rows, hits, hits))
 
 
-def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dearest: float) -> Estimate | None:
+def mean_cost(evidence: Evidence, finding: Finding, dearest: float, correction: float = 0) -> Estimate | None:
     """Estimates the cost of mistakes for each decision. `finding` counts the labels that were right.
 
     Mistakes that all cost E[cost²] ÷ E[cost] would have the same mean and variance, so it is a share of that.
@@ -116,10 +87,45 @@ def mean_cost(evidence: Mapping[Finding, WeightedCounts], finding: Finding, dear
     scale = squares / total if total > 1e-9 and squares > 0 else dearest
     hits = total / scale
     hits_squared = (right.weight_squared - right.hits_squared) * (hits / wrong if wrong > 1e-9 else 0)
-    found = share(WeightedCounts(right.observed, right.weight, right.weight_squared, hits, hits_squared))
-    return found and Estimate(
-        value=scale * found.value, low=scale * found.low, high=scale * found.high, rows=found.rows
+    found = share(WeightedCounts(right.observed, right.weight, right.weight_squared, hits, hits_squared), correction)
+    return found and linear([(scale, found)])
+
+
+def mean_lead(evidence: Evidence, finding: Finding, dearest: float, correction: float = 0) -> Estimate | None:
+    """Estimates by how much one label costs less than another, from the decisions that have both."""
+    better, worse = (
+        mean_cost(evidence, f"{finding}_{part}", dearest, correction) for part in ("no_better", "no_worse")
     )
+    if better is None or worse is None:
+        return None
+    # No decision is both, so chance moves the two apart, which adds to the doubt about their difference.
+    counts = evidence[f"{finding}_no_better"]
+    per_row = max(0, counts.weight_squared / counts.weight**2 + correction)
+    return linear([(1, better), (-1, worse)], variance=2 * better.value * worse.value * per_row, rows=better.rows)
+
+
+def mean_amount(evidence: Evidence, finding: Finding, correction: float = 0) -> Estimate | None:
+    """Estimates the mean of an amount. It counts as exact unless the amount's square is a finding too."""
+    amounts = evidence[finding]
+    if amounts.observed == 0:
+        return None
+    mean = amounts.hits / amounts.weight
+    spread = evidence[f"{finding}_squared"].hits / amounts.weight - mean**2
+    per_row = max(0, amounts.weight_squared / amounts.weight**2 + correction)
+    # Rounding gives even a fixed amount some spread.
+    return linear([], mean, variance=spread * per_row if spread > 1e-9 * mean**2 else 0, rows=amounts.observed)
+
+
+def linear(
+    terms: Sequence[tuple[float, Estimate]], constant: float = 0, *, variance: float = 0, rows: int | None = None
+) -> Estimate:
+    """Returns a constant plus a weighted sum of independent estimates, with any further `variance`."""
+    value = constant + sum(weight * part.value for weight, part in terms)
+    # Each side is combined on its own (Zou and Donner), since near 1 an interval is far from symmetric.
+    ends = [sorted(weight * (end - part.value) for end in (part.low, part.high)) for weight, part in terms]
+    below, above = (math.sqrt(_Z**2 * variance + sum(each[side] ** 2 for each in ends)) for side in (0, 1))
+    rows = sum(part.rows for _, part in terms) if rows is None else rows
+    return Estimate(value=value, low=value - below, high=value + above, rows=rows)
 
 
 def stratified(strata: Sequence[tuple[int, WeightedCounts]]) -> Estimate | None:
@@ -137,9 +143,5 @@ def combined(strata: Sequence[tuple[int, Estimate | None]], most: float) -> Esti
         return parts[0][1]
     value = sum(weight * part.value for weight, part in parts)
     # The groups' sizes are a matter of chance too.
-    between = _Z**2 * sum(weight * (part.value - value) ** 2 for weight, part in parts) / total
-    # Each side is combined on its own (Zou and Donner), since near 1 the interval is far from symmetric.
-    below = math.sqrt(between + sum((weight * (part.value - part.low)) ** 2 for weight, part in parts))
-    above = math.sqrt(between + sum((weight * (part.high - part.value)) ** 2 for weight, part in parts))
-    rows = sum(part.rows for _, part in parts)
-    return Estimate(value=value, low=max(0, value - below), high=min(most, value + above), rows=rows)
+    found = linear(parts, variance=sum(weight * (part.value - value) ** 2 for weight, part in parts) / total)
+    return Estimate(value=value, low=max(0, found.low), high=min(most, found.high), rows=found.rows)

@@ -91,8 +91,8 @@ class Decision:
 
     @property
     def is_guess(self) -> bool:
-        """Whether the model's label is a blank bundle's guess, which alone has no confidence and the whole gain."""
-        return self.confidence == 0 and self.gain == 1
+        """Whether a blank bundle made the decision. It alone has the whole gain, since an answer also teaches it."""
+        return self.gain == 1 and self.expert_accuracy == 1 and self.risk is None
 
     @property
     def awaits_expert(self) -> bool:

@@ -1,22 +1,13 @@
 """The figures that an operator reads, made from the ledger's sums."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from model_store.rule import per_hundred
-from service.accounting.accuracy import (
-    Estimate,
-    Finding,
-    Stratum,
-    WeightedCounts,
-    combined,
-    mean_cost,
-    plain_share,
-    share,
-    stratified,
-)
+from service.accounting.accuracy import Estimate, Evidence, WeightedCounts, plain_share, share, stratified
+from service.accounting.final import fair_sample, final_accuracy, final_agreement, final_mistakes, strata
+from service.accounting.savings import Basis, Savings, savings
 from service.accounting.totals import ExpertTotals, Totals
 
 # Sums of floats gather noise in their last digits, which has no place on a bill.
@@ -36,6 +27,10 @@ class SystemCost(BaseModel):
     """The cost per 100 requests. Pending ones count provisionally, or a long queue would make it look cheap."""
 
     expected: float | None = Field(description="By the model's own estimates.")
+    expected_basis: Basis | None = Field(
+        description="With `agreement`, a bundle took the expert to be right, so the expert's own mistakes are in no"
+        " expected cost. Null if a bundle is gone."
+    )
     realized: Estimate | None = Field(description="By the truth.")
 
 
@@ -49,6 +44,7 @@ class Accuracy(BaseModel):
     """Accuracy against the truth alone. A figure is null until every kind of decision that it covers has some."""
 
     basis: Literal["audits", "truth"] | None = Field(description="Which of the model's answers stand for them all.")
+    final: Estimate | None = Field(description="Of the labels that callers got.")
     model: Estimate | None = Field(description="Of the model's label, over all requests.")
     model_on_answered: Estimate | None
     expert: Estimate | None = Field(description="Over all requests, which takes audits.")
@@ -56,9 +52,10 @@ class Accuracy(BaseModel):
 
 
 class Agreement(BaseModel):
-    """How often the model's label equals the expert's. This is not accuracy: either may be wrong."""
+    """How often a label equals the expert's. This is not accuracy: either may be wrong."""
 
-    overall: Estimate | None
+    final: Estimate | None = Field(description="Of the labels that callers got.")
+    overall: Estimate | None = Field(description="Of the model's label, deferred or not. A blank bundle's is left out.")
     on_answered: Estimate | None
 
 
@@ -75,6 +72,7 @@ class Figures(BaseModel):
     money: Money
     accuracy: Accuracy
     agreement: Agreement
+    savings: Savings
 
 
 class ExpertFigures(BaseModel):
@@ -97,14 +95,12 @@ def expected_system_cost(totals: Totals) -> float | None:
     return per_hundred(totals.cost_so_far.expected, totals.requests) if totals.requests else None
 
 
-def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest: float = 1) -> Figures:
+def figures(totals: Totals, evidence: Evidence, dearest: float = 1, expected_basis: Basis | None = None) -> Figures:
     """Turns the sums into figures. `dearest` is the most that a mistake can cost."""
-    held, learnt = evidence["held"].observed, totals.deferred - evidence["guessed"].observed
-    sizes: dict[Stratum, int] = {"answered": totals.requests - totals.deferred - held, "held": held}
-    samples = {stratum: _fair_sample(stratum, size, evidence) for stratum, size in sizes.items()}
+    sizes, learnt = strata(totals, evidence), totals.deferred - evidence["guessed"].observed
+    samples = {stratum: fair_sample(stratum, size, evidence) for stratum, size in sizes.items()}
     basis = next((basis for basis, _ in samples.values() if basis), None)
-    on_model = [(sizes[stratum], finding) for stratum, (_, finding) in samples.items()]
-    model_right = [(size, evidence[finding]) for size, finding in on_model]
+    model_right = [(sizes[stratum], evidence[finding]) for stratum, (_, finding) in samples.items()]
 
     def audited(found: str) -> list[tuple[int, WeightedCounts]]:
         return [(size, evidence[f"{stratum}_audit_{found}"]) for stratum, size in sizes.items()]
@@ -112,22 +108,13 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
     def overall(on_answered: list[tuple[int, WeightedCounts]], found: str, deferred: int) -> Estimate | None:
         return stratified([*on_answered, (deferred, evidence[f"deferred_{found}"])])
 
-    # A deferral that never reached the expert kept the model's label.
-    unreached, guesses = evidence["unreached"].observed, evidence["unreached_guess"].observed
-    on_final = [
-        *on_model,
-        (totals.deferred - unreached - guesses, "deferred_final_right"),
-        (unreached, "deferred_model_right"),
-        (guesses, "deferred_guess_right"),
-    ]
-    mistakes = [(size, mean_cost(evidence, finding, dearest)) for size, finding in on_final]
-    final = combined(mistakes, most=max([dearest, *(each.high for _, each in mistakes if each)]))
+    mistakes = final_mistakes(totals, evidence, dearest)
     return Figures(
         requests=totals.requests,
         deferred=totals.deferred,
         pending=totals.pending,
         fallbacks=totals.fallbacks,
-        held_back=held,
+        held_back=sizes["held"],
         audits=totals.audits,
         deferral_rate=totals.deferred / totals.requests if totals.requests else None,
         cost=CostTotals(
@@ -136,7 +123,11 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
             expected=round(totals.cost_consultation + totals.cost_expected_error, _DECIMALS),
             audit=round(totals.cost_audit, _DECIMALS),
         ),
-        system_cost=SystemCost(expected=expected_system_cost(totals), realized=final and _realized(totals, final)),
+        system_cost=SystemCost(
+            expected=expected_system_cost(totals),
+            expected_basis=expected_basis,
+            realized=mistakes and _realized(totals, mistakes),
+        ),
         money=Money(
             consultations=totals.consultations,
             spent=round(totals.money_spent, _DECIMALS),
@@ -146,33 +137,19 @@ def figures(totals: Totals, evidence: Mapping[Finding, WeightedCounts], dearest:
         ),
         accuracy=Accuracy(
             basis=basis,
+            final=final_accuracy(totals, evidence),
             model=overall(model_right, "model_right", learnt),
             model_on_answered=stratified(model_right),
             expert=overall(audited("expert_right"), "expert_right", totals.deferred),
             expert_on_deferred=share(evidence["deferred_expert_right"]),
         ),
         agreement=Agreement(
+            final=final_agreement(totals, evidence),
             overall=overall(audited("agreed"), "agreed", learnt),
             on_answered=stratified(audited("agreed")),
         ),
+        savings=savings(totals, evidence, dearest),
     )
-
-
-def _fair_sample(
-    stratum: Stratum, size: int, evidence: Mapping[Finding, WeightedCounts]
-) -> tuple[Literal["audits", "truth"] | None, Finding]:
-    """Chooses which of a stratum's decisions with truth stand for them all, and returns their finding.
-
-    Audits are a random sample, while other truth may be mostly complaints. So audits are used when truth is gathered
-    for them in particular: clearly at over twice the rate of the others.
-    """
-    audited, known = evidence[f"{stratum}_audit_model_right"], evidence[f"{stratum}_model_right"]
-    # Every one that was drawn, answered or not. The draws of decisions that 0.1.0 deleted are unknown.
-    drawn = max(evidence[f"{stratum}_audit"].observed, audited.observed)
-    checked = plain_share(audited.observed, drawn)
-    if checked and audited.observed and checked.low * (size - drawn) > 2 * (known.observed - audited.observed):
-        return "audits", f"{stratum}_audit_model_right"
-    return "truth" if known.observed else None, f"{stratum}_model_right"
 
 
 def _realized(totals: Totals, mistakes: Estimate) -> Estimate:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields
 
 from model_store.rule import Cost
 from model_store.spelling import same
-from service.accounting.accuracy import Finding, WeightedCounts, findings
+from service.accounting.accuracy import Finding, WeightedCounts
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
+from service.accounting.findings import findings
 from service.scheduling.clock import HOUR, MINUTE
 
 

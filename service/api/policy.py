@@ -7,8 +7,11 @@ from pydantic import BaseModel, Field, field_validator
 
 from model_store.rule.costs import CostsError, CostTable, checked_costs, cost_matrix, named_classes
 from model_store.spelling import fold
+from service.accounting.accuracy import Estimate
+from service.accounting.savings import Basis
 from service.api.callers import Caller
 from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text, Time
+from service.api.stats import expected_basis, realized_error
 from service.errors import ConflictError, InvalidError
 from service.experts.call_costs import with_call_costs
 from service.experts.dispatcher import Dispatcher
@@ -122,6 +125,10 @@ class Rollback(StrictBody):
 class Preview(BaseModel):
     requests: int = Field(description="The recent decisions that were replayed.")
     since: Time = None
+    basis: Basis | None = Field(
+        None, description="With `agreement`, the expert is taken to be right: errors are disagreements with it."
+    )
+    realized_error: Estimate | None = Field(None, description="By the truth, of the labels that callers really got.")
     current: preview.Effect | None = None
     proposed: preview.Effect | None = None
     curve: list[preview.CurvePoint] = []
@@ -182,12 +189,15 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
         capacities = [caps.capacity(transaction, policy, team) for policy in (current, proposed)]
         traffic = list(preview.replayable(recent, worker.dispatcher.ranker, (current, proposed)))
         closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
+        realized = realized_error(transaction, worker.model, traffic[0].created_at) if traffic else None
     held = holds(capacities[1], proposed, transaction.now)
     if not traffic:
         return Preview(requests=0, holds=held, call_costs=proposed.call_costs)
     return Preview(
         requests=len(traffic),
         since=to_text(traffic[0].created_at),
+        basis=expected_basis(worker.model, {each.model_version for each in recent}),
+        realized_error=realized,
         current=preview.effect(current, team, traffic, transaction.now, capacities[0], closed),
         proposed=preview.effect(proposed, team, traffic, transaction.now, capacities[1], closed),
         curve=preview.curve(proposed, team, traffic),

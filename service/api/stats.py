@@ -1,18 +1,24 @@
 """The figures: over a window of time, step by step, and at this moment."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 from pydantic import AwareDatetime, BaseModel, Field
 
+from model_store.bundle import peek_manifest
+from service.accounting.accuracy import Estimate
 from service.accounting.breakdown import Breakdown, breakdown
+from service.accounting.final import final_mistakes
+from service.accounting.savings import Basis
 from service.accounting.stats import ExpertFigures, Figures, expected_system_cost, expert_figures, figures
 from service.accounting.totals import ExpertTotals
 from service.api.dependencies import CurrentWorker, Time
 from service.errors import InvalidError
-from service.ledger import policies, search, totals
+from service.ledger import Transaction, policies, search, totals
 from service.ledger.totals import ALL_TIME, Window
+from service.models.promotions import ServedModel
 from service.monitoring import metrics
 from service.monitoring.status import Status, status
 from service.policy.policy import dearest_mistake
@@ -90,19 +96,41 @@ async def _window(
 RequestedWindow = Annotated[Window, Depends(_window)]
 
 
+def expected_basis(model: ServedModel, versions: Iterable[int]) -> Basis | None:
+    """Returns what the expected costs of these versions count. One that knows no truth decides for them all."""
+    basis: Basis | None = "truth"
+    for version in sorted(versions, reverse=True) or [model.bundle.version]:
+        if (manifest := peek_manifest(model.bundle.path.with_name(str(version)))) is None:
+            basis = None
+        elif manifest.takes_expert_as_right:
+            return "agreement"
+    return basis
+
+
+def realized_error(transaction: Transaction, model: ServedModel, since: int) -> Estimate | None:
+    """Estimates, from the truth, the cost of mistakes for each request since the start of that minute."""
+    window = Window(since - since % MINUTE)
+    dearest = dearest_mistake(policies.current(transaction).policy, model.bundle.manifest.classes)
+    return final_mistakes(totals.overall(transaction, window), totals.evidence(transaction, window), dearest)
+
+
 @router.get("")
 def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
     """Returns the figures for the decisions made in the window: all together, by model version and by expert."""
     with worker.ledger.read() as transaction:
         dearest = dearest_mistake(policies.current(transaction).policy, worker.model.bundle.manifest.classes)
-        overall = figures(totals.overall(transaction, window), totals.evidence(transaction, window), dearest)
+        by_version = totals.by_version(transaction, window)
+        overall = figures(
+            totals.overall(transaction, window),
+            totals.evidence(transaction, window),
+            dearest,
+            expected_basis(worker.model, by_version),
+        )
         by_expert = dict.fromkeys(worker.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
-        versions = [
-            VersionFigures(
-                version=version, **dict(figures(sums, totals.evidence(transaction, window, version), dearest))
-            )
-            for version, sums in totals.by_version(transaction, window).items()
-        ]
+        versions = []
+        for version, sums in by_version.items():
+            evidence, basis = totals.evidence(transaction, window, version), expected_basis(worker.model, [version])
+            versions.append(VersionFigures(version=version, **dict(figures(sums, evidence, dearest, basis))))
         reviewers = [
             Reviewer(name=each.reviewer, per_hour=60 * each.answered / each.active_minutes, **each._asdict())
             for each in totals.by_reviewer(transaction, window)

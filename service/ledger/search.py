@@ -21,7 +21,7 @@ ROWS_SAMPLED = 20_000
 
 _Condition = sa.ColumnElement[bool]
 # A blank bundle's decisions have no label to compare, or only a guess, as `Decision.is_guess` tells.
-_HAS_LABEL = (decisions.c.model_label != "") & ((decisions.c.confidence != 0) | (decisions.c.gain != 1))
+_HAS_LABEL = (decisions.c.gain != 1) | (decisions.c.expert_accuracy != 1) | decisions.c.risk.is_not(None)
 _MODELS_OWN: list[sa.ColumnElement[Any]] = [
     *decisions.c["id", "created_at", "model_label"],
     (decisions.c.reason != "gain_below_threshold").label("hard"),

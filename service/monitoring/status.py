@@ -126,7 +126,7 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
 
 
 def drift(gains: Sequence[float], held_out: HeldOut | None) -> Drift | None:
-    if held_out is None or len(gains) < _FEWEST_FOR_DRIFT:
+    if held_out is None or not held_out.gain_percentiles or len(gains) < _FEWEST_FOR_DRIFT:
         return None
     # Rounded, so that a gain that many rows share is still one value after another batch size has nudged it.
     live, reference = np.sort(gains).round(4), np.round(held_out.gain_percentiles, 4)

@@ -121,6 +121,7 @@ class FittedModel:
             calibrated=self.config.calibrated,
             precision=self.config.precision,
             expert=self.expert,
+            expert_unchecked=self._expert_is_unchecked,
             experts=self.channels.names if self.channels else (),
             costs=self.config.costs or None,
             recipe=self.config.recipe() | dict(self.notes) | dict(notes or {}),
@@ -160,8 +161,14 @@ class FittedModel:
     def labels_are_answers(self) -> bool:
         return self.rows is not None and self.rows.dataset.labels_are_answers
 
+    @property
+    def _expert_is_unchecked(self) -> bool:
+        return self.rows is None or self.labels_are_answers or bool(np.isnan(self.rows.dataset.expert_right).all())
+
     def _published_figures(self) -> HeldOut | None:
         figures = self.held_out(self.config.c0)
+        if figures and self.rows and self.rows.dataset.exported[self.rows.dataset.rows("test")].any():
+            figures = figures.model_copy(update={"gain_percentiles": ()})  # Cases are mostly the hard inputs.
         if figures and self.labels_are_answers:
             return figures.model_copy(update={"measure": "agreement", "expert_accuracy": None, "system_cost": {}})
         return figures

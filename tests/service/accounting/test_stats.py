@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from service.accounting.accuracy import WeightedCounts, findings
+from service.accounting.accuracy import WeightedCounts
+from service.accounting.findings import findings
 from service.accounting.stats import figures
 from service.accounting.totals import Totals
 from tests.kit.decisions import answered_by_model, asking

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from service.ledger.cases import reviewer_list
+from service.ledger.migrations import v3_evidence
 
 revision = "3"
 down_revision = "2"
@@ -25,6 +26,7 @@ def upgrade() -> None:
     _add_learner()
     _drop_lease_clock()
     _note_earlier_reviewers(op.get_bind())
+    v3_evidence.recount(op.get_bind())
 
 
 def _shut_out_old_replicas() -> None:
