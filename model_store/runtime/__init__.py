@@ -27,6 +27,8 @@ OUTPUTS = ("probabilities", "confidence", "expert_accuracy", "gain")
 CHANNEL_OUTPUTS = ("skill", "lean")
 # The classifier's scores before calibration, which are what a rule of the user's own is about.
 OWN_OUTPUT = "own_probabilities"
+# How far an input is from the rows that were fitted on. Not every fit can tell.
+UNFAMILIARITY_OUTPUT = "unfamiliarity"
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 # CUDA's provider hands these to the CPU, with a copy each way, or runs the layers between them in floats.
@@ -48,6 +50,12 @@ class Scores:
     skill: NDArray[np.float32] | None = None
     lean: NDArray[np.float32] | None = None
     own_probabilities: NDArray[np.float32] | None = None  # None where `probabilities` are those.
+    unfamiliarity: NDArray[np.float32] | None = None
+
+    @property
+    def unfamiliar(self) -> NDArray[np.bool_]:
+        """Whether each input is unlike the rows that were fitted on. None is, if the graph doesn't tell."""
+        return np.zeros(len(self.gain), bool) if self.unfamiliarity is None else self.unfamiliarity > 1
 
     @property
     def beliefs(self) -> Beliefs | None:
@@ -77,7 +85,8 @@ class Runtime:
                 card = _usable_card()
                 if device == "auto" and (reason := _reason_for_cpu(model)):
                     raise DeviceError(f"the graph {reason}, which onnxruntime runs on the CPU")
-                self._run = _on_cuda(model, threads, max_batch, card).run
+                batches = _on_cuda(model, threads, max_batch, card)
+                self._outputs, self._run = batches.outputs, batches.run
                 self.device = "cuda"
                 self.device_reason = "as asked" if device == "cuda" else f"CUDA works on the {card}"
                 return
@@ -89,12 +98,12 @@ class Runtime:
             session = _session(model, threads, _CPU)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BundleError(f"onnxruntime can't load {model}: {error}") from error
-        outputs = output_names(session)
+        outputs = self._outputs = output_names(session)
         self._run = partial(by_length, lambda batch: session.run(outputs, {INPUT: batch}))
 
     def score(self, batch: NDArray[Any]) -> Scores:
         """Returns the scores of an encoded batch, which may have any number of rows."""
-        return Scores(*self._run(batch))
+        return Scores(**dict(zip(self._outputs, self._run(batch), strict=True)))
 
 
 def session_options(threads: int = 0, *, on_cpu: bool = True) -> onnxruntime.SessionOptions:
@@ -118,11 +127,10 @@ def _has_vnni() -> bool:
 
 
 def output_names(session: onnxruntime.InferenceSession) -> Sequence[str]:
-    """Returns the names of the graph's outputs, in the order of the fields of `Scores`."""
+    """Returns the names of the graph's outputs that are fields of `Scores`."""
     declared = {output.name for output in session.get_outputs()}
-    if not declared.issuperset(CHANNEL_OUTPUTS):
-        return OUTPUTS
-    return OUTPUTS + CHANNEL_OUTPUTS + (OWN_OUTPUT,) * (OWN_OUTPUT in declared)
+    channels = (*CHANNEL_OUTPUTS, OWN_OUTPUT) if declared.issuperset(CHANNEL_OUTPUTS) else ()
+    return OUTPUTS + tuple(name for name in (*channels, UNFAMILIARITY_OUTPUT) if name in declared)
 
 
 def _session(model: Path, threads: int, provider: str | tuple[str, dict[str, str]]) -> onnxruntime.InferenceSession:

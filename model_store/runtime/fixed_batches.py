@@ -37,6 +37,7 @@ class FixedBatches:
         self, new_session: Callable[[], InferenceSession], outputs: _Outputs, device: str, max_batch: int
     ) -> None:
         self._sessions = [_BoundSession(new_session(), outputs, device, size) for size in fixed_sizes(max_batch)]
+        self.outputs = self._sessions[0].outputs  # The names of what `run` returns.
 
     def run(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
         largest = self._sessions[-1]
@@ -61,7 +62,7 @@ class _BoundSession:
     """
 
     def __init__(self, session: InferenceSession, outputs: _Outputs, device: str, size: int) -> None:
-        self.size, self._session = size, session
+        self.size, self.outputs, self._session = size, outputs(session), session
         (declared,) = session.get_inputs()
         self._name = declared.name
         blank = np.zeros((1, *declared.shape[1:]), _DTYPES[declared.type])
@@ -70,7 +71,7 @@ class _BoundSession:
         self._padded = blank.repeat(size + self._texts, axis=0)
         self._on_device = OrtValue.ortvalue_from_shape_and_type(self._padded.shape, self._padded.dtype.type, device)
         self._binding = session.io_binding()
-        for name in outputs(session):
+        for name in self.outputs:
             self._binding.bind_output(name, device)  # The first run allocates it, and later runs write over it.
         self._lock = threading.Lock()
         for length in reversed(self.lengths):  # The shorter ones then fit into the memory that the longest took.

@@ -96,13 +96,12 @@ class Scorer:
         finite = np.isfinite(np.concatenate([scores.probabilities, outputs], axis=1)).all(axis=1).tolist()
         self._failing = not any(finite)
         version, classes, batch = self.bundle.version, self.bundle.manifest.classes, scores.probabilities
+        truncated, flags = list(map(self.spec.truncated, tensors)), scores.unfamiliar.tolist()
         return [
-            Score(version, classes[int(label)], gain, outputs[row].tobytes(), self.spec.truncated(tensor), batch, row)
+            Score(version, classes[int(label)], gain, outputs[row].tobytes(), truncated[row], batch, row, flags[row])
             if finite[row]
             else ModelError(f"the model {self.bundle.reference} gave NaN or infinity for this input")
-            for row, (tensor, (label, _, _, gain)) in enumerate(
-                zip(tensors, outputs[:, :GRAPH_COLUMNS].tolist(), strict=True)
-            )
+            for row, (label, _, _, gain) in enumerate(outputs[:, :GRAPH_COLUMNS].tolist())
         ]
 
     def _time_one_input(self) -> float:

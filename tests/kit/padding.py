@@ -15,4 +15,4 @@ def padded_scorer(model, device="cpu", max_batch=32):
         return InferenceSession(str(model), session_options(), ["CPUExecutionProvider"])
 
     batches = FixedBatches(new_session, output_names, "cpu", max_batch)
-    return lambda batch: Scores(*batches.run(batch))
+    return lambda batch: Scores(**dict(zip(batches.outputs, batches.run(batch), strict=True)))

@@ -75,7 +75,7 @@ def test_the_graph_keeps_its_contract_and_no_paths(default_fit):
         **dict.fromkeys(["probabilities", "own_probabilities"], (onnx.TensorProto.FLOAT, [None, 10])),
         "skill": (onnx.TensorProto.FLOAT, [None, 1]),
         "lean": (onnx.TensorProto.FLOAT, [None, 1, 10]),
-        **dict.fromkeys(["confidence", "expert_accuracy", "gain"], (onnx.TensorProto.FLOAT, [None])),
+        **dict.fromkeys(["confidence", "expert_accuracy", "gain", "unfamiliarity"], (onnx.TensorProto.FLOAT, [None])),
     }
     assert b".py" not in path.read_bytes()
 

@@ -24,8 +24,7 @@ from model_store.rule.channels import Channels
 from model_store.runtime import INPUT, OUTPUTS, Runtime, Scores
 from training.data.cache import cached_array
 from training.export.trees import unpack_trees
-from training.gain.calibration import Calibrated
-from training.gain.gain_head import GainHead
+from training.gain.gain_head import GainHead, GraphOutputs
 from training.networks import Network
 from training.networks.network import Columns, SideBySide, text_spec
 from training.networks.onnx_base.classifier import OnnxBackbone
@@ -38,9 +37,9 @@ _RULE_TOLERANCE = 1e-4
 
 
 def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
-    outputs = Calibrated._fields if gain_head.calibration else OUTPUTS
+    outputs = GraphOutputs(gain_head)
     if network.frozen_key is None and not isinstance(network.backbone, OnnxBackbone | TextBackbone):
-        export(nn.Sequential(network.body, gain_head), network.spec, path, outputs)
+        export(nn.Sequential(network.body, outputs), network.spec, path, outputs.names)
         return
     front, reading = backbone_graph(network)
     width = front.graph.output[0].type.tensor_type.shape.dim[1].dim_value
@@ -50,7 +49,7 @@ def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
         )
         follow_with_input(front)
         width += network.spec.shape[0]
-    back = _exported(nn.Sequential(reading, gain_head), np.zeros((2, width), np.float32), outputs)
+    back = _exported(nn.Sequential(reading, outputs), np.zeros((2, width), np.float32), outputs.names)
     onnx.save(chained(front, back), path)
 
 
@@ -154,7 +153,7 @@ def check_export(path: Path, inputs: NDArray[Any], expected: Scores, channels: C
     runtime = Runtime(path, "cpu")
     for size in (1, 3, len(inputs)):
         found = runtime.score(inputs[:size])
-        for name in Calibrated._fields if channels else OUTPUTS:
+        for name in (name for name, values in vars(expected).items() if values is not None):
             ours, theirs = getattr(expected, name)[:size], getattr(found, name)
             if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE):
                 raise DeferralError(

@@ -30,7 +30,7 @@ from training.export.onnx_file import check_export, export_network
 from training.export.precision import Accuracies
 from training.fitting.gain_stage import EmbeddedRows, bare_gain_head
 from training.fitting.weighting import traffic_note
-from training.gain.gain_head import GainHead
+from training.gain.gain_head import GainHead, GraphOutputs
 from training.networks import Network
 from training.networks.embeddings import Embeddings
 
@@ -60,8 +60,7 @@ class FittedModel:
 
     @torch.no_grad()
     def _score(self, embeddings: Embeddings, indices: NDArray[np.integer]) -> Scores:
-        parts = [self.gain_head.forward(batch) for batch in embeddings.batches(indices)]
-        return Scores(*(torch.cat(outputs).numpy() for outputs in zip(*parts, strict=True)))
+        return GraphOutputs(self.gain_head).scores(embeddings.batches(indices))
 
     @cached_property
     @torch.no_grad()

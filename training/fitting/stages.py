@@ -15,6 +15,7 @@ from training.data import Dataset
 from training.export.precision import Accuracies, accuracies, check_loss, lowered
 from training.fitting.blending import blended, network_for_heads
 from training.fitting.cross_fitting import cross_fitted, with_folds
+from training.fitting.familiar_rows import unfamiliarity
 from training.fitting.fitted_model import FittedModel
 from training.fitting.gain_stage import EmbeddedRows, bare_gain_head, fitted_gain_head
 from training.fitting.overrides import cheaper_threshold, unchecked_scores
@@ -143,6 +144,7 @@ def with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel
         notify(note)
     embeddings = rows.embeddings.of(gain_rows.tuning)
     fitted = replace(fitted, gain_head=fitted_gain_head(config, network, gain_rows, embeddings))
+    fitted.gain_head.unfamiliarity = unfamiliarity(config, network, rows)
     if len(rows.answered):
         notify("Too few answers were checked to judge the expert, so the gain is the chance of disagreeing with it.")
         return _with_overrides(fitted, notify)

@@ -1,7 +1,11 @@
 """The part of the graph that follows the backbone."""
 
+from collections.abc import Iterable
+
+import torch
 from torch import Tensor, nn
 
+from model_store.runtime import OUTPUTS, UNFAMILIARITY_OUTPUT, Scores
 from training.gain.calibration import Calibrated, Calibration
 from training.gain.rules import GainRule
 from training.losses import Loss
@@ -29,6 +33,7 @@ class GainHead(nn.Module):
         self.for_rule, self.for_calibration = for_rule, for_calibration
         self.calibration: Calibration | None = None
         self.overrides = nn.Sequential()  # Each takes calibrated estimates, and changes some.
+        self.unfamiliarity: nn.Module | None = None  # It reads the embedding, and changes no estimate.
 
     def read_out(self, embeddings: Tensor) -> Estimates:
         return self.loss.read_out(self.head(embeddings), self.train_c0)
@@ -42,3 +47,21 @@ class GainHead(nn.Module):
             return raw
         calibrated: Calibrated = self.overrides(self.calibration.forward(raw, embeddings[:, self.for_calibration]))
         return calibrated
+
+
+class GraphOutputs(nn.Module):
+    """The layer that gives all of a graph's outputs, in the order of `names`: the estimates, then any unfamiliarity."""
+
+    def __init__(self, gain_head: GainHead) -> None:
+        super().__init__()
+        self.gain_head = gain_head
+        estimates = Calibrated._fields if gain_head.calibration else OUTPUTS
+        self.names = (*estimates, UNFAMILIARITY_OUTPUT) if gain_head.unfamiliarity else estimates
+
+    def forward(self, embeddings: Tensor) -> tuple[Tensor, ...]:
+        measure = self.gain_head.unfamiliarity
+        return (*self.gain_head(embeddings), *([measure(embeddings)] if measure else []))
+
+    def scores(self, batches: Iterable[Tensor]) -> Scores:
+        parts = zip(self.names, *map(self.forward, batches), strict=True)
+        return Scores(**{name: torch.cat(outputs).numpy() for name, *outputs in parts})
