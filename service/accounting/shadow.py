@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from model_store.paired import paired_difference
 from model_store.spelling import same
 from service.accounting.accuracy import Estimate, plain_share
+from service.accounting.savings import Basis
 from service.policy.ranking import ExpertRanking
 
 # In standard errors. The console asks every few seconds, so a fair sample must seldom reach it.
@@ -85,6 +86,9 @@ class Side(BaseModel):
 
     deferral_rate: float | None = Field(description="Before the policy's limits.")
     expected_cost: float | None = Field(description="For each request, by this model's own estimates.")
+    expected_basis: Basis | None = Field(
+        None, description="With `agreement`, that leaves out the expert's mistakes. Null if the bundle is gone."
+    )
     accuracy: Estimate | None = Field(description="Of its own label, on the requests with truth.")
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from model_store.errors import DeferralError
 from service.accounting.shadow import Comparison
 from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text, Time
+from service.api.stats import basis_of, expected_basis
 from service.errors import InvalidError
 from service.ledger import policies, shadows
 from service.ledger.shadows import ShadowChoice
@@ -76,6 +77,10 @@ def get_shadow_stats(worker: CurrentWorker) -> ShadowStats:
         if (choice := shadows.newest(transaction)) is None:
             return ShadowStats(shadow=None, comparisons=[])
         comparisons = shadows.comparisons(transaction, choice)
+    candidate = basis_of(worker.shadow.manifest_of(choice.reference))
+    for each in comparisons:
+        each.served.expected_basis = expected_basis(worker.model, [each.served_version])
+        each.shadow.expected_basis = candidate
     return ShadowStats(shadow=_reply(choice, worker.model.bundle.reference), comparisons=comparisons)
 
 

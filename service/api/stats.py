@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import AwareDatetime, BaseModel, Field
 
 from model_store.bundle import peek_manifest
+from model_store.manifest import Manifest
 from service.accounting.accuracy import Estimate
 from service.accounting.breakdown import Breakdown, breakdown
 from service.accounting.final import final_mistakes
@@ -96,15 +97,15 @@ async def _window(
 RequestedWindow = Annotated[Window, Depends(_window)]
 
 
+def basis_of(manifest: Manifest | None) -> Basis | None:
+    return manifest and ("agreement" if manifest.takes_expert_as_right else "truth")
+
+
 def expected_basis(model: ServedModel, versions: Iterable[int]) -> Basis | None:
     """Returns what the expected costs of these versions count. One that knows no truth decides for them all."""
-    basis: Basis | None = "truth"
-    for version in sorted(versions, reverse=True) or [model.bundle.version]:
-        if (manifest := peek_manifest(model.bundle.path.with_name(str(version)))) is None:
-            basis = None
-        elif manifest.takes_expert_as_right:
-            return "agreement"
-    return basis
+    folders = [model.bundle.path.with_name(str(each)) for each in versions] or [model.bundle.path]
+    found = {basis_of(peek_manifest(each)) for each in folders}
+    return "agreement" if "agreement" in found else None if None in found else "truth"
 
 
 def realized_error(transaction: Transaction, model: ServedModel, since: int) -> Estimate | None:

@@ -114,12 +114,22 @@ def _ids(transaction: Transaction, entry: Entry, caller: Caller) -> list[str] | 
 def _resolve_labels(entry: Entry, ids: list[str] | RequestError, worker: Components) -> _ResolvedEntry | RequestError:
     if isinstance(ids, RequestError):
         return ids
-    resolve = partial(worker.dispatcher.resolve_label, worker.ledger, ids[-1])
+    resolve = partial(_class_of, worker, ids[-1])
     try:
         truth = resolve(entry.label)
         return _ResolvedEntry(ids, truth, None if entry.final_label is None else resolve(entry.final_label))
     except InvalidError as error:
         return error
+
+
+def _class_of(worker: Components, decision_id: str, label: str | int) -> str:
+    """Returns the class that a label means. It may be one that only a shadow has, which is how that earns credit."""
+    try:
+        return worker.dispatcher.resolve_label(worker.ledger, decision_id, label)
+    except InvalidError:
+        if (found := worker.shadow.find_class(label, decision_id)) is None:
+            raise
+        return found
 
 
 def _save(dispatch: Dispatch, latest: dict[str, Decision], found: _ResolvedEntry) -> list[Decision] | RequestError:

@@ -95,6 +95,16 @@ def page(transaction: Transaction, search: Search, before: str | None, limit: in
     return found, rows[limit - 1].id if len(rows) > limit else last
 
 
+def first_gains(transaction: Transaction, version: int, limit: int) -> dict[str, float]:
+    """Returns the graph's own gain for each of a version's earliest decisions that are still kept, by id."""
+    query = (
+        sa.select(decisions.c.id, sa.func.coalesce(decisions.c.plain_gain, decisions.c.gain))
+        .where(decisions.c.id >= first_id_at(totals.first_minute(transaction, version)))
+        .filter_by(model_version=version)
+    )
+    return dict(transaction.connection.execute(query.order_by(decisions.c.id).limit(limit)).all())
+
+
 def sample_with_truth(transaction: Transaction, window: Window) -> Sample:
     """Returns the labels of the window's latest decisions whose truth is known."""
     known = sa.select(*_MODELS_OWN, *decisions.c["truth", "label"]).where(decisions.c.truth.is_not(None), _HAS_LABEL)

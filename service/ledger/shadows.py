@@ -24,6 +24,7 @@ from service.ledger.transaction import Transaction
 # These bound a read, however large the ledger is.
 _TRUTHS_READ = 20_000
 _PAIRS_READ = 10_000
+_CHOICES_READ = 20
 _VERSIONS_SHOWN = 3
 _CHANGES_SHOWN = 5
 
@@ -47,6 +48,17 @@ def newest(transaction: Transaction) -> ShadowChoice | None:
     """Returns the newest choice, which is in force unless it has been cleared."""
     row = transaction.connection.execute(_NEWEST).first()
     return ShadowChoice(*row) if row else None
+
+
+def since_decision(transaction: Transaction, decision_id: str) -> list[str]:
+    """Returns each candidate that has been the shadow at some time since a decision was made, the newest first."""
+    found = []
+    for choice in map(ShadowChoice._make, transaction.connection.execute(_NEWEST.limit(_CHOICES_READ)).all()):
+        if choice.cleared_at is None or decision_id < first_id_at(choice.cleared_at + 1):
+            found.append(choice.reference)
+        if first_id_at(choice.set_at + 1) <= decision_id:  # It had replaced all the earlier ones by then.
+            break
+    return found
 
 
 def last_from_flag(transaction: Transaction) -> str | None:

@@ -99,6 +99,15 @@ def by_step(transaction: Transaction, window: Window, span: int) -> dict[int, To
     return {start: Totals(*sums) for start, *sums in transaction.connection.execute(query)}
 
 
+def first_minute(transaction: Transaction, version: int) -> int:
+    """Returns the start of the minute of a version's first decision."""
+    start = 0
+    for span in (HOUR, MINUTE):  # The hour first, so as not to read every minute before it.
+        its = sa.select(totals.c.start).filter_by(span=span, model_version=version).where(totals.c.start >= start)
+        start = transaction.connection.scalar(its.order_by(totals.c.start).limit(1)) or start
+    return start
+
+
 def evidence(
     transaction: Transaction, window: Window, version: int | None = None
 ) -> defaultdict[Finding, WeightedCounts]:

@@ -1,16 +1,13 @@
 """How things stand at this moment: the threshold, the budget, the queue and drift."""
 
-import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from model_store.bundle import Bundle
-from model_store.manifest import HeldOut
 from service.ledger import Transaction, caps, cases, decisions, policies, totals
+from service.monitoring.drift import Drift, drift
 from service.monitoring.learning import Learning, learning_status
 from service.policy.budget import period_of
 from service.policy.holds import Hold, holds
@@ -19,16 +16,6 @@ from service.policy.team import Team
 from service.scheduling.clock import SECOND, to_text
 
 _RECENT_ROWS = 1000
-_FEWEST_FOR_DRIFT = 100
-# On enough rows any difference is significant, so it must also be large enough to matter.
-_SMALLEST_DRIFT = 0.1
-_KOLMOGOROV_99 = 1.63
-
-
-class Drift(BaseModel):
-    distance: float = Field(description="Kolmogorov–Smirnov, between recent gains and the bundle's held-out ones.")
-    limit: float
-    drifted: bool
 
 
 class Budget(BaseModel):
@@ -90,11 +77,6 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
         for each in recent
         if each.policy_version == current.version and each.c0 in usual
     ]
-    gains = [
-        each.gain if each.plain_gain is None else each.plain_gain
-        for each in recent
-        if each.model_version == bundle.version
-    ]
     queues = _queues(transaction)
     return Status(
         threshold=statistics.median(thresholds[-21:]) if thresholds else c0,
@@ -108,7 +90,7 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
             taken=sum(each.taken for each in queues.values()),
             oldest_seconds=max((each.oldest_seconds for each in queues.values()), default=0),
         ),
-        drift=drift(gains, bundle.manifest.held_out),
+        drift=drift(transaction, bundle, recent),
         learning=learning_status(transaction),
         experts={
             name: ExpertStatus(
@@ -123,18 +105,6 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
             for name, member in team.everyone.items()
         },
     )
-
-
-def drift(gains: Sequence[float], held_out: HeldOut | None) -> Drift | None:
-    if held_out is None or not held_out.gain_percentiles or len(gains) < _FEWEST_FOR_DRIFT:
-        return None
-    # Rounded, so that a gain that many rows share is still one value after another batch size has nudged it.
-    live, reference = np.sort(gains).round(4), np.round(held_out.gain_percentiles, 4)
-    points = np.union1d(live, reference)
-    below = [np.searchsorted(sample, points, "right") / len(sample) for sample in (live, reference)]
-    distance = float(np.abs(below[0] - below[1]).max())
-    limit = max(_SMALLEST_DRIFT, _KOLMOGOROV_99 * math.sqrt(1 / len(live) + 1 / held_out.rows))
-    return Drift(distance=distance, limit=limit, drifted=distance > limit)
 
 
 def _queues(transaction: Transaction) -> dict[str, QueueState]:

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from model_store.bundle import Bundle
+from model_store.bundle import Bundle, peek_manifest
 from model_store.errors import DeferralError
 from model_store.inputs import Input
-from model_store.store import Store
+from model_store.manifest import Manifest
+from model_store.store import Store, parse_reference
 from service.accounting.decision import Decision
 from service.accounting.shadow import rule_choice
 from service.errors import UnavailableError
 from service.ledger import Ledger, shadows
 from service.ledger.shadows import ShadowChoice
+from service.models.lineage import ClassNames
 from service.models.promotions import ServedModel
 from service.policy.policy import Policy
 from service.policy.ranking import ExpertRanking, Ranker
@@ -62,6 +64,18 @@ class Shadow:
                 if each.model_version != itself
             ]
         )
+
+    def manifest_of(self, reference: str) -> Manifest | None:
+        """Returns a candidate's manifest, or None if its bundle is gone."""
+        name, version = parse_reference(reference)
+        return peek_manifest(self.store.root / name / str(version))
+
+    def find_class(self, label: str | int, decision_id: str) -> str | None:
+        """Returns the class that a label means to a candidate that has been the shadow since this decision."""
+        with self._ledger.read() as transaction:
+            references = shadows.since_decision(transaction, decision_id)
+        manifests = filter(None, map(self.manifest_of, references))
+        return ClassNames((), (name for each in manifests for name in each.classes)).find(label)
 
     def refresh(self) -> None:
         with self._ledger.read() as transaction:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -108,3 +110,49 @@ def test_an_audit_ends_at_the_time_of_the_reviewers_step_as_a_deferral_does(serv
                 )
                 assert first == again
                 assert first["answered_at"] == server.get(f"/reviews/{claim['id']}/history")[-1]["at"]
+
+
+@pytest.mark.databases("sqlite", "postgresql")
+def test_a_bundle_with_no_sample_of_traffic_is_compared_with_its_own_first_requests(serve, ledger):
+    server, draw = serve(), np.random.default_rng(0)
+    with ledger.read() as transaction:
+        moments = itertools.count(transaction.now - DAY, 2000)
+
+    def drift_after(requests, most_confidence, version=1):
+        confidences = draw.uniform(0.3, most_confidence, requests).tolist()
+        made = [answered_by_model(next(moments), confidence=each, model_version=version) for each in confidences]
+        with ledger.write() as transaction:
+            decisions.insert(transaction, made)
+        return server.get("/stats/now")["drift"]
+
+    assert drift_after(300, 0.4, version=7) is drift_after(150, 1) is None
+    for requests in (50, 700, 1500):
+        assert drift_after(requests, 1).items() >= {"drifted": False, "reference": "first_requests"}.items()
+    assert drift_after(400, 0.6)["drifted"]
+    assert drift_after(2000, 0.6)["drifted"]
+
+
+def test_expected_errors_say_when_they_take_the_expert_to_be_right_and_the_preview_shows_the_real_ones(serve, store):
+    publish(store, "taught", expert_unchecked=True)
+    server = serve("--model", "taught")
+    replies = [server.predict(picture(confidence, 1)) for confidence in (0.96, 0.96, 0.4, 0.4)]
+    for _ in range(2):
+        server.review("dog")
+    preview = server.post("/policy/preview", c0=0.2)
+    assert (preview["basis"], preview["realized_error"]) == ("agreement", None)
+
+    for decision in replies:
+        tell_truth(server, decision, label="cat")
+    preview, stats = server.post("/policy/preview", c0=0.2), server.get("/stats", last=3600)
+    assert (preview["current"]["expected_error"], preview["realized_error"]["value"]) == pytest.approx(
+        (0.02, 0.5), 1e-4
+    )
+    for figures in (stats, *stats["versions"]):
+        assert figures["system_cost"]["expected_basis"] == "agreement"
+        assert figures["accuracy"]["final"] == {"value": 0.5, "low": 0.5, "high": 0.5, "rows": 4}
+        against_model = figures["savings"]["cost_against_model"]
+        assert (figures["savings"]["consultations"], against_model["value"], against_model["basis"]) == (
+            2,
+            -55,
+            "truth",
+        )

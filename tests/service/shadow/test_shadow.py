@@ -53,7 +53,7 @@ def test_both_are_compared_on_the_same_requests_and_no_reply_changes(serve, stor
     (found,) = settled(server, 4)
     assert [found[name] for name in (*COUNTS, "labels_differ", "decisions_differ")] == [4, 0, 0, 4, 0]
     expected = {"deferral_rate": 0.5, "expected_cost": pytest.approx((0.04 + 0.2 + 0.6 + 0.3) / 4), "accuracy": None}
-    assert found["served"] == found["shadow"] == expected
+    assert found["served"] == found["shadow"] == expected | {"expected_basis": "truth"}
     assert found["common_changes"] == [
         {"served": "cat", "shadow": "Dog", "requests": 3},
         {"served": "dog", "shadow": "Fox", "requests": 1},
@@ -204,3 +204,25 @@ def test_every_worker_follows_and_outlives_a_shadow_that_hangs_or_dies(serve):
     assert sum(settled(server, 30)[0][name] for name in COUNTS) == 30
     eventually(lambda: not children())
     assert server.stop() == 0
+
+
+@pytest.mark.databases("sqlite")
+def test_truth_may_name_a_class_that_only_the_shadow_has_even_after_it_is_cleared(serve, store):
+    publish(store, "wider", classes=("Wolf", *CLASSES), expert_unchecked=True)
+    server = serve()
+
+    def tell(decision, label):
+        return server.http.put(f"/decisions/{decision['id']}/truth", json={"label": label})
+
+    assert tell(server.predict(EASY), "wolf").status_code == 422
+    set_shadow(server, "wider")
+    first, late = server.predict(EASY), server.predict(EASY)
+    assert (tell(first, "wolf").json()["truth"], tell(first, "bear").status_code) == ("Wolf", 422)
+    (found,) = settled(server, 2)
+    assert (found["paired"]["only_shadow_right"], found["shadow"]["expected_basis"]) == (1, "agreement")
+    assert server.get("/stats/breakdown")["accuracy"]["confusions"][0]["label"] == "Wolf"
+
+    server.http.delete("/shadow").raise_for_status()
+    set_shadow(server)
+    (result,) = server.post("/decisions/truth", truths=[{"id": late["id"], "label": "wolf"}])["results"]
+    assert (result, tell(server.predict(EASY), "wolf").status_code) == ({"ids": [late["id"]]}, 422)
