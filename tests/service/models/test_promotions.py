@@ -1,12 +1,18 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
+import weakref
 
 import pytest
 
 from model_store.inputs import ImageSpec
 from model_store.store import Store
+from service.experts.dispatcher import Dispatcher
+from service.models.promotions import ServedModel
+from service.models.scoring import RuntimeOptions
+from service.policy.team import Handover, Member, Team
 from tests.kit.bundles import EASY, HARD, publish
 from tests.kit.server import eventually
 from tests.kit.traffic import steady_traffic
@@ -82,3 +88,20 @@ def test_a_class_is_the_same_however_a_version_spells_it(serve, store):
         told = server.http.put(f"/decisions/{reply['id']}/truth", json={"label": "cat"}).json()
         assert (told["truth"], told["cost"]["realized"]) == ("Cat", 0)
     assert server.get("/stats")["accuracy"]["model"]["value"] == 1
+
+
+def test_a_worker_holds_few_of_the_versions_that_it_has_served(store):
+    first = Store(store).open("default")
+    model = ServedModel(Store(store), "default", first, RuntimeOptions("cpu", 1, 1), "score")
+    dispatcher, served = (
+        Dispatcher(model, Team((Member("default", "queue", Handover.QUEUE),)), sends_webhooks=False),
+        [],
+    )
+    for version in range(2, 32):
+        Store(store).promote("default", publish(store).version)
+        model.refresh()
+        served.append((weakref.ref(model.bundle), weakref.ref(dispatcher.ranker(version))))
+        Store(store).delete("default", version - 1)
+    gc.collect()
+    assert [sum(each() is not None for each in held) for held in zip(*served, strict=True)] == [3, 16]
+    assert (model.classes_of(2), dispatcher.ranker(2)) == (first.manifest.classes, None)
