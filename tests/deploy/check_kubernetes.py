@@ -63,8 +63,9 @@ def kubectl(cluster):
 
 
 def pod_of(folder):
-    (workload,) = [each for each in manifests(folder) if each["kind"] in ("Deployment", "Job", "CronJob")]
-    template = workload["spec"].get("jobTemplate", workload)["spec"]["template"]
+    workloads = [each for each in manifests(folder) if each["kind"] in ("Deployment", "Job")]
+    workload = max(workloads, key=lambda each: each["metadata"]["name"])  # The learner, rather than the base's.
+    template = workload["spec"]["template"]
     metadata = template["metadata"] | {"name": folder, "namespace": workload["metadata"]["namespace"]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from deferral import learn
 from service.api.middleware.access import PUBLIC, RULES
 from service.experts import KINDS
 from service.process.worker import DRAIN_SECONDS
@@ -50,13 +49,13 @@ def test_the_training_job_gives_real_flags():
     assert fit.parser().parse_args(container["command"][3:]).name == CONFIG["DEFERRAL_MODEL"]
 
 
-def test_the_learning_job_gives_real_flags_and_is_confined_as_other_pods_are():
-    job = read("kubernetes/learn/cron-job.yaml")["spec"]["jobTemplate"]
-    (container,) = job["spec"]["template"]["spec"]["containers"]
-    assert container["command"][:2] == [*PROJECT["project"]["scripts"], "learn"]
-    assert learn._parser().parse_args(container["command"][2:]).model == CONFIG["DEFERRAL_MODEL"]
-    usual, deeper = (each["patch"] for each in read("kubernetes/confined/kustomization.yaml")["patches"])
-    assert yaml.safe_load(deeper.replace("/spec/jobTemplate", "")) == yaml.safe_load(usual)
+def test_the_learner_gives_real_flags_and_gets_no_traffic(monkeypatch):
+    template = read("kubernetes/learn/deployment.yaml")["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    assert container["command"][:2] == [*PROJECT["project"]["scripts"], "serve"]
+    monkeypatch.setattr("sys.argv", container["command"][1:])
+    assert Settings.from_command_line("serve").learn
+    assert read("kubernetes/base/service.yaml")["spec"]["selector"] != template["metadata"]["labels"]
 
 
 def test_probes_ask_routes_that_need_no_key():

@@ -32,28 +32,3 @@ patches:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
-  # The same, for a pod that lies deeper.
-  - target:
-      kind: CronJob
-    patch: |
-      - op: add
-        path: /spec/jobTemplate/spec/template/spec/automountServiceAccountToken
-        value: false
-      - op: add
-        path: /spec/jobTemplate/spec/template/spec/enableServiceLinks
-        value: false
-      - op: add
-        path: /spec/jobTemplate/spec/template/spec/securityContext
-        value:
-          runAsNonRoot: true
-          runAsUser: 10001
-          runAsGroup: 10001
-          fsGroup: 10001
-          fsGroupChangePolicy: OnRootMismatch
-          seccompProfile: {type: RuntimeDefault}
-      - op: add
-        path: /spec/jobTemplate/spec/template/spec/containers/0/securityContext
-        value:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}

@@ -1,4 +1,4 @@
-# A pretrained network, and the original data's features. Those of the cases are here only while a round runs.
+# A pretrained network, and the original data's features.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

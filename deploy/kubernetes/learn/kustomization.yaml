@@ -1,4 +1,10 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [cron-job.yaml, cache.yaml]
+# Put ../gpu in the place of ../base to serve on cards.
+resources: [../base, deployment.yaml, cache.yaml]
 components: [../confined]
+configMapGenerator:
+  - name: deferral
+    behavior: merge
+    literals:
+      - DEFERRAL_KEEP_INPUTS=consulted
