@@ -53,15 +53,17 @@ def share(counts: WeightedCounts, correction: float = 0) -> Estimate | None:
     rarer, misses_squared = min(value, 1 - value), counts.weight_squared - counts.hits_squared
     in_doubt = counts.hits_squared * (1 - value) ** 2 + misses_squared * value**2
     # Each is one over a number of equally weighted rows: by the outcomes that were seen, and by Kish's formula.
-    seen, kish = (
-        max(0, each / counts.weight**2 + correction)
-        for each in (in_doubt / max(rarer * (1 - rarer), 1e-9), counts.weight_squared)
-    )
+    seen = _per_row(in_doubt / max(rarer * (1 - rarer), 1e-9), counts.weight, correction)
+    kish = _per_row(counts.weight_squared, counts.weight, correction)
     variance = rarer * (1 - rarer) * seen
     # The rarer outcome may lurk among the heavy rows, of which few are drawn, however light those that showed it.
     more, fewer = _reach(rarer, variance, max(seen, kish), 1), _reach(rarer, variance, seen, -1)
     below, above = (fewer, more) if value < 0.5 else (more, fewer)
     return Estimate(value=value, low=max(0, value - below), high=min(1, value + above), rows=counts.observed)
+
+
+def _per_row(squares: float, weight: float, correction: float) -> float:
+    return max(0, round(squares / weight**2 + correction, 15))  # Rounded, so that a full count has no doubt at all.
 
 
 def _reach(value: float, variance: float, per_row: float, direction: int) -> float:
@@ -100,7 +102,7 @@ def mean_lead(evidence: Evidence, finding: Finding, dearest: float, correction: 
         return None
     # No decision is both, so chance moves the two apart, which adds to the doubt about their difference.
     counts = evidence[f"{finding}_no_better"]
-    per_row = max(0, counts.weight_squared / counts.weight**2 + correction)
+    per_row = _per_row(counts.weight_squared, counts.weight, correction)
     return linear([(1, better), (-1, worse)], variance=2 * better.value * worse.value * per_row, rows=better.rows)
 
 
@@ -111,7 +113,7 @@ def mean_amount(evidence: Evidence, finding: Finding, correction: float = 0) -> 
         return None
     mean = amounts.hits / amounts.weight
     spread = evidence[f"{finding}_squared"].hits / amounts.weight - mean**2
-    per_row = max(0, amounts.weight_squared / amounts.weight**2 + correction)
+    per_row = _per_row(amounts.weight_squared, amounts.weight, correction)
     # Rounding gives even a fixed amount some spread.
     return linear([], mean, variance=spread * per_row if spread > 1e-9 * mean**2 else 0, rows=amounts.observed)
 

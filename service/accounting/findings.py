@@ -27,6 +27,7 @@ def _of_deferral(decision: Decision) -> Findings:
     if decision.is_guess:
         own, agreed, unreached = "guess", "guess_agreed", "unreached_guess"
         yield "guessed", True, 1
+        yield "guessed_c0", decision.cost_consultation, 1
     yield from _right(f"deferred_{own}_right", model, truth, decision.cost_model_mistake)
     yield from _right("deferred_expert_right", expert, truth)
     yield from _right(f"deferred_{agreed}", model, expert)
@@ -39,7 +40,7 @@ def _of_deferral(decision: Decision) -> Findings:
     yield from _right("deferred_final_right", final, truth, decision.cost_mistake)
     yield from _right("deferred_final_agreed", final, expert)
     yield from _over_expert("deferred_final_over_expert", final, decision)
-    if final is not None and truth is not None:
+    if final is not None and truth is not None and not decision.is_guess:
         lead = _cost(model, truth, decision.cost_model_mistake) - _cost(final, truth, decision.cost_mistake)
         yield from _lead("deferred_final_over_model", lead, 1)
 

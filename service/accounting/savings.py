@@ -1,6 +1,5 @@
 """What deferring saved, against asking the expert every time and against never asking."""
 
-from dataclasses import astuple
 from functools import partial
 from typing import Literal
 
@@ -10,7 +9,6 @@ from service.accounting.accuracy import (
     Estimate,
     Evidence,
     Finding,
-    WeightedCounts,
     linear,
     mean_amount,
     mean_lead,
@@ -37,7 +35,9 @@ class Savings(BaseModel):
 
     consultations: int = Field(description="Against one for every request.")
     money: Estimate | None = Field(description="Likewise. Null until an expert has been asked, which shows the price.")
-    cost_against_model: CostSaving | None = Field(description="Against giving the model's label every time.")
+    cost_against_model: CostSaving | None = Field(
+        description="Against giving the model's label every time. A blank bundle's requests are left out."
+    )
     cost_against_expert: CostSaving | None = Field(description="Against asking every time. Null under unequal costs.")
 
 
@@ -47,15 +47,17 @@ def savings(totals: Totals, evidence: Evidence, dearest: float) -> Savings:
     fees = totals.cost_so_far.consultation + totals.cost_audit + open_audits.hits
     price_of_all, c0_of_all = (_asking_every_time(totals, evidence, fee) for fee in ("price", "c0"))
     equal_costs = dearest == 1 and not any(name.endswith("_excess") and its.observed for name, its in evidence.items())
+    # Any expert beats a blank bundle, so its requests would only flatter.
+    learnt, learnt_fees = totals.requests - evidence["guessed"].observed, fees - evidence["guessed_c0"].hits
     against_model = against_expert = None
-    if totals.requests:
-        against_model = _saving(totals, -fees, _over_model(totals, evidence, dearest), "truth")
-        if equal_costs:
-            against_model = against_model or _saving(totals, -fees, _agreement_won(totals, evidence), "agreement")
+    if learnt and evidence["guessed_c0"].observed == evidence["guessed"].observed:
+        against_model = _saving(learnt, -learnt_fees, _over_model(totals, evidence, dearest), "truth")
+        if equal_costs and not against_model:
+            against_model = _saving(learnt, -learnt_fees, _agreement_won(totals, evidence), "agreement")
     if c0_of_all and equal_costs:
-        against_expert = _saving(totals, c0_of_all.value - fees, _over_expert(totals, evidence), "truth") or _saving(
-            totals, c0_of_all.value - fees, _agreement_lost(totals, evidence), "agreement"
-        )
+        saving = partial(_saving, totals.requests, c0_of_all.value - fees)
+        against_expert = saving(_over_expert(totals, evidence), "truth")
+        against_expert = against_expert or saving(_agreement_lost(totals, evidence), "agreement")
     calls = totals.consultations + totals.pending + open_audits.observed
     return Savings(
         consultations=totals.requests - totals.fallbacks - calls,
@@ -85,7 +87,7 @@ def _asking_every_time(totals: Totals, evidence: Evidence, fee: Literal["price",
 
 def _over_model(totals: Totals, evidence: Evidence, dearest: float) -> Estimate | None:
     """Estimates the cost of the mistakes that the experts saved. Only a deferral that reached one can differ."""
-    reached = totals.deferred - evidence["unreached"].observed - evidence["unreached_guess"].observed
+    reached = totals.deferred - evidence["guessed"].observed - evidence["unreached"].observed
     groups = [Group(reached, "deferred_final_over_model")]
     return total_over(groups, lambda name, fix: mean_lead(evidence, name, dearest, fix), worst=-dearest, best=dearest)
 
@@ -109,12 +111,15 @@ def _over_expert(totals: Totals, evidence: Evidence) -> Estimate | None:
 
 def _agreement_won(totals: Totals, evidence: Evidence) -> Estimate | None:
     """Estimates how many more of the final labels agree with the expert than of the model's."""
-    if not (answered := totals.deferred - totals.fallbacks):
+    unanswered, _ = fallbacks(totals, evidence, "deferred_agreed", "deferred_guess_agreed")
+    if not (answered := totals.deferred - evidence["guessed"].observed - unanswered.size):
         return linear([])
-    both = zip(astuple(evidence["deferred_agreed"]), astuple(evidence["deferred_guess_agreed"]), strict=True)
-    own = WeightedCounts(*(model + guess for model, guess in both))
-    final, model = (share(each, -1 / answered) for each in (evidence["deferred_final_agreed"], own))
-    return final and model and linear([(answered, final), (-answered, model)], rows=final.rows)
+    own, finals = evidence["deferred_agreed"], evidence["deferred_final_agreed"]
+    if (model := share(own, -1 / answered)) is None or not finals.observed:
+        return None
+    # A final label differs from the expert's only under `combine`, which a blank bundle can't follow.
+    overruled = finals.weight - finals.hits
+    return linear([(-answered, model)], answered * (1 - overruled / own.observed))
 
 
 def _agreement_lost(totals: Totals, evidence: Evidence) -> Estimate | None:
@@ -123,10 +128,10 @@ def _agreement_lost(totals: Totals, evidence: Evidence) -> Estimate | None:
     return agreement and linear([(totals.requests, agreement)], -totals.requests)
 
 
-def _saving(totals: Totals, fees_saved: float, mistakes_saved: Estimate | None, basis: Basis) -> CostSaving | None:
+def _saving(requests: int, fees_saved: float, mistakes_saved: Estimate | None, basis: Basis) -> CostSaving | None:
     if mistakes_saved is None:
         return None
-    scale = 100 / totals.requests
+    scale = 100 / requests
     return CostSaving(**dict(_rounded(linear([(scale, mistakes_saved)], scale * fees_saved))), basis=basis)
 
 

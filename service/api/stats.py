@@ -98,7 +98,9 @@ RequestedWindow = Annotated[Window, Depends(_window)]
 
 
 def basis_of(manifest: Manifest | None) -> Basis | None:
-    return manifest and ("agreement" if manifest.takes_expert_as_right else "truth")
+    if manifest is None:
+        return None
+    return "agreement" if manifest.takes_expert_as_right else "truth"
 
 
 def expected_basis(model: ServedModel, versions: Iterable[int]) -> Basis | None:

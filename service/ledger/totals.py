@@ -6,7 +6,6 @@ They are kept by minute, by hour and for all time, so that any window of time co
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from service.scheduling.clock import HOUR, MINUTE
 _FOREVER = 2**62
 _expert_amounts = operator.attrgetter(*EXPERT_FIELDS)
 _amounts = operator.attrgetter(*TOTALS_FIELDS)
+_counts = operator.attrgetter(*WeightedCounts.__annotations__)
 
 
 class Window(NamedTuple):
@@ -52,7 +52,8 @@ def additions(delta: TotalsDelta) -> list[BulkInsert]:
     changed: list[tuple[sa.Table, list[Any]]] = [
         (totals, [(key, _amounts(each)) for key, each in delta.by_version.items()]),
         (tables.expert_totals, [(key, _expert_amounts(each)) for key, each in delta.by_expert.items()]),
-        (tables.evidence, [(key, astuple(each)) for key, each in delta.findings.items()]),
+        # An update takes back and adds again the findings that it leaves as they were.
+        (tables.evidence, [(key, sums) for key, each in delta.findings.items() if any(sums := _counts(each))]),
     ]
     added = [_bucketed(table, amounts) for table, amounts in changed if amounts]
     # A service with no keys has no clients to limit.

@@ -35,6 +35,8 @@ def test_a_blank_bundles_own_labels_are_in_no_agreement_until_a_caller_gets_one(
     agreement = figures_of(rows).agreement
     assert (agreement.overall.value, ends(agreement.final)) == (pytest.approx(0.94), (0.97,) * 3)
     assert figures_of([*rows, (failed(of=blank), 100)]).agreement.final.value == pytest.approx(0.485)
+    assert figures_of(rows[:1]).savings.cost_against_model is None
+    assert figures_of([*rows, (deferred("dog"), 50)]).savings.cost_against_model.value == pytest.approx(50 - 10)
 
 
 def test_a_fallback_agrees_as_the_model_does_on_deferrals_and_saves_nothing():
@@ -111,10 +113,11 @@ def test_with_everything_known_each_figure_is_the_plain_count(seed):
     assert ends(result.savings.cost_against_expert) == ((right["label"] - right["expert_label"]) / 2,) * 3
 
     rows += [failed(truth, of) for of in (EASY, GUESS) for truth in draw.choice(labels, 25).tolist()]
-    right = {name: sum(getattr(each, name) == each.truth for each in rows) for name in ("label", "model_label")}
     result = figures_of([(each, 1) for each in rows])
-    assert ends(result.accuracy.final) == (right["label"] / 250,) * 3
-    assert ends(result.savings.cost_against_model) == ((right["label"] - right["model_label"] - 20) / 2.5,) * 3
+    assert ends(result.accuracy.final) == (np.mean([each.label == each.truth for each in rows]),) * 3
+    learnt = [each for each in rows if not each.is_guess]
+    saved = [(each.label == each.truth) - (each.model_label == each.truth) - 0.1 * each.charged for each in learnt]
+    assert ends(result.savings.cost_against_model) == (100 * np.mean(saved),) * 3
 
 
 # Each is a share of the traffic, the chance that the model differs from the expert, and that of an audit.

@@ -73,6 +73,7 @@ def test_every_output_says_agreement(saved, tmp_path, capsys):
         assert "agreement" in said
         assert not re.findall(r".{30}(?:accura|right on|% right|right answer|wrong answer)", said, re.IGNORECASE)
     assert json.loads((tmp_path / "report.json").read_text())["measure"] == held_out.measure == "agreement"
+    assert Store(store[1]).open("default").manifest.takes_expert_as_right
 
 
 def test_stated_classes_replace_those_of_the_last_version(saved, tmp_path):

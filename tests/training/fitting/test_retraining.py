@@ -151,6 +151,7 @@ def test_an_export_alone_keeps_the_served_classes_and_says_its_figures_are_biase
     main(["--data", data(cases(rows(300, 1).assign(shop=[1, 2] * 150), true=100)).data, "--epochs", "1", *store])
     manifest = Store(tmp_path / "models").open("default@2").manifest
     assert manifest.classes == ("yes", "no", "rare")
+    assert (manifest.held_out.gain_percentiles, manifest.takes_expert_as_right) == ((), False)
     assert manifest.input.features == (Feature(name="x"), Feature(name="shop", categories=("1", "2", "9")))
     said = capsys.readouterr().out
     assert "20 of the 20 test rows are exported cases" in said
