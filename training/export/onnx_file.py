@@ -150,7 +150,7 @@ def _exported(
 
 def check_export(path: Path, inputs: NDArray[Any], expected: Scores, channels: Channels | None = None) -> None:
     """Raises unless the graph gives `expected` at several batch sizes, since a baked-in size shows only at another."""
-    runtime = Runtime(path, "cpu")
+    runtime = Runtime(path, "cpu", torch.get_num_threads())
     for size in (1, 3, len(inputs)):
         found = runtime.score(inputs[:size])
         for name in (name for name, values in vars(expected).items() if values is not None):
