@@ -8,14 +8,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from training.networks.network import Columns
+
 _MOST_CENTRES = 128  # For each half of the rows.
 # A centre is the mean of this many rows or more, so that a bundle doesn't hold the user's rows one by one.
 _FEWEST_MEMBERS = 3
 _STEPS = 3
-_FEWEST_DISTANCES = 20
+_MOST_DIRECTIONS = 8
+_FEWEST_ROWS = 20
 _TAIL = 0.1
 # In mean squared lengths. Under this, the distances between rows that are nearly alike would be mostly rounding.
-_LEAST_CUT = 0.01
+_LEAST_CUT = 1e-3
 _RANGE_MARGIN = 3  # In widths of the range.
 
 
@@ -47,21 +50,43 @@ class OutOfRange(nn.Module):
         return torch.where((embeddings[:, self._columns] - self.middle).abs() > self.reach, 2.0, 0.0).amax(1)
 
 
+class _Flattening(nn.Module):
+    """The layer that shrinks the few directions in which `sample` varies most, until they are like the next.
+
+    A trained network spreads its rows along those, and any other distance would be lost beside them.
+    """
+
+    directions: Tensor
+    changes: Tensor
+
+    def __init__(self, sample: Tensor) -> None:
+        super().__init__()
+        count = 1 + min(_MOST_DIRECTIONS, len(sample) // _FEWEST_ROWS, sample.shape[1] // _MOST_DIRECTIONS)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            _, spreads, directions = torch.pca_lowrank(sample, count)
+        self.register_buffer("directions", directions.contiguous())
+        self.register_buffer("changes", (directions * (spreads[-1] / spreads - 1).nan_to_num()).T.contiguous())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(x, x @ self.directions, self.changes)
+
+
 class Distance(nn.Module):
-    """The layer that gives the squared distance from some columns to the nearest centre, as a multiple of `cut`."""
+    """The layer that gives the squared distance from `space`'s output to the nearest centre, as a multiple of `cut`."""
 
     weight: Tensor
     bias: Tensor
     cut: Tensor
 
-    def __init__(self, columns: slice, centres: Tensor, cut: float) -> None:
+    def __init__(self, space: nn.Module, centres: Tensor, cut: float) -> None:
         super().__init__()
-        self._columns = columns
+        self.space = space
         for name, value in {"weight": -2 * centres, "bias": centres.square().sum(1), "cut": torch.tensor(cut)}.items():
             self.register_buffer(name, value)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        x = embeddings[:, self._columns]
+        x: Tensor = self.space(embeddings)
         return (nn.functional.linear(x, self.weight, self.bias).amin(1) + (x * x).sum(1)) / self.cut
 
 
@@ -73,22 +98,26 @@ def fitted_distance(
     Each half of the groups is clustered, and the other half's distances set the cut. Only `fresh` rows count there,
     which are those that the embedding wasn't trained on.
     """
-    x, random = sample[:, columns], np.random.default_rng(0)
+    random = np.random.default_rng(0)
     names, group_of = np.unique(groups, return_inverse=True)
     half_of = random.permutation(len(names))[group_of] % 2
     halves = [random.permutation(np.flatnonzero(half_of == half)) for half in (0, 1)]
     if min(map(len, halves)) < _FEWEST_MEMBERS:
         return None
+    space = nn.Sequential(Columns(columns), _Flattening(sample[:, columns]))
+    x = space(sample)
     centres = [_centres(x[half]) for half in halves]
     pairs = zip(halves, reversed(centres), strict=True)
-    found = [Distance(slice(None), others, 1.0)(x[half[fresh[half]]]) for half, others in pairs]
+    found = [Distance(nn.Identity(), others, 1.0)(x[half[fresh[half]]]) for half, others in pairs]
     distances = torch.cat(found).unique().numpy()  # A row's copies count once.
-    if len(distances) < _FEWEST_DISTANCES:
+    if len(distances) < _FEWEST_ROWS:
         return None
-    # A few rows don't reach so far into the tail, so it is taken to be exponential.
+    # A few rows don't reach so far into the tail, so it is taken to be exponential, with a scale that is uncertain.
     start = np.quantile(distances, 1 - _TAIL)
-    cut = start + (distances[distances >= start] - start).mean() * math.log(_TAIL / false_alarms)
-    return Distance(columns, torch.cat(centres), max(float(cut), _LEAST_CUT * float(x.square().sum(1).mean())))
+    excess = distances[distances >= start] - start
+    cut = start + excess.sum() * ((_TAIL / false_alarms) ** (1 / len(excess)) - 1)
+    least = _LEAST_CUT * sample[:, columns].square().sum(1).mean()
+    return Distance(space, torch.cat(centres), max(float(cut), float(least)))
 
 
 def _centres(x: Tensor) -> Tensor:

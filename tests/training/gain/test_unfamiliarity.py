@@ -57,12 +57,30 @@ def test_an_odd_input_that_keeps_coming_is_familiar_and_hides_no_other():
 def test_no_centre_is_one_of_the_rows():
     x = rows_of([0, 1, 2], 300, np.random.default_rng(0))
     x[0] += 100  # Which k-means would give a cluster of its own.
-    assert torch.cdist(fitted(x).weight / -2, x).min() > 0.5
+    distance = fitted(x)
+    assert torch.cdist(distance.weight / -2, distance.space(x)).min() > 0.5
+
+
+def test_a_direction_in_which_the_rows_are_spread_hides_no_other():
+    random = np.random.default_rng(0)
+    spread = torch.tensor(random.normal(0, 10, (700, 2)) @ KINDS[1:3], dtype=torch.float32)
+    x = rows_of([0], 700, random) + spread
+    assert flagged(fitted(x[:600]), x[600:]) < 0.05
+    assert flagged(fitted(x[:600]), rows_of([4], 100, random) * 2 + spread[600:]) > 0.9
+
+
+def test_it_is_the_same_each_time_and_draws_nothing_from_torchs_generator():
+    x, state = rows_of([0, 1], 100, np.random.default_rng(0)), torch.get_rng_state()
+    first = fitted(x)(x)
+    assert torch.equal(state, torch.get_rng_state())
+    torch.rand(1)
+    assert torch.equal(first, fitted(x)(x))
 
 
 def test_too_few_distinct_rows_give_no_distance():
     x = rows_of([0], 100, np.random.default_rng(0))
     assert fitted(x[:19]) is None
+    assert fitted(0 * x, groups=np.arange(100)) is None
     assert fitted(x[:10].repeat(50, 1)) is None
     assert fitted(x, groups=np.zeros(100, int)) is None
 
