@@ -1,0 +1,73 @@
+"""Reads a goal's count and the recent inputs from the ledger, and plans from them. So every replica steers alike."""
+
+import math
+import time
+from typing import NamedTuple
+
+from service.accounting.accuracy import share
+from service.accounting.final import final_accuracy
+from service.accounting.goal import GoalTotals, count_by_audits, count_by_truth
+from service.ledger import Transaction, decisions, policies, totals
+from service.ledger.totals import Window
+from service.policy import controller
+from service.policy.budget import period_of
+from service.policy.controller import RECENT_INPUTS, Count, Plan
+from service.policy.policy import Goal, PolicyVersion
+from service.policy.preview import recent_miss_chances
+from service.scheduling.clock import MINUTE
+
+_PLAN_SECONDS = 1
+# Truth may lag by this share of a period's requests, and still stand for them all.
+_MOST_AFTER_TRUTH = 0.5
+
+
+class Standing(NamedTuple):
+    """A goal's count in the present period, or in the part of it since the goal was set."""
+
+    window: Window
+    sums: GoalTotals
+    count: Count
+    has_truth: bool
+
+
+def standing(transaction: Transaction, goal: Goal) -> Standing:
+    """Returns the count of the goal in force."""
+    first, (start, end) = policies.first_with_goal(transaction), period_of(transaction.now, goal.per)
+    window = Window(max(start, first.created_at), end)
+    sums = totals.of_goal(transaction, Window(start, end), first.version)
+    by_truth = _by_truth(transaction, window, sums) if goal.accuracy else None
+    return Standing(window, sums, by_truth or count_by_audits(goal, sums), by_truth is not None)
+
+
+def _by_truth(transaction: Transaction, window: Window, sums: GoalTotals) -> Count | None:
+    window = window._replace(since=window.since - window.since % MINUTE)
+    if (newest := decisions.newest_with_truth(transaction)) is None or newest < window.since:
+        return None
+    whole, evidence = totals.overall(transaction, window), totals.evidence(transaction, window)
+    after = totals.overall(transaction, window._replace(since=newest - newest % MINUTE + MINUTE))
+    if after.requests > _MOST_AFTER_TRUTH * whole.requests or (final := final_accuracy(whole, evidence)) is None:
+        return None
+    return count_by_truth(sums, final, share(evidence["deferred_expert_right"]))
+
+
+def plan_for(transaction: Transaction, goal: Goal, count: Count) -> Plan:
+    return controller.plan(goal, count, *recent_miss_chances(goal, decisions.recent(transaction, RECENT_INPUTS)))
+
+
+class Steering:
+    """One worker's plan, which it makes again after a second, a number of decisions, or a change of the policy."""
+
+    def __init__(self) -> None:
+        self._plan: Plan | None = None
+        self._version, self._left, self._until = 0, 0, -math.inf
+
+    def plan(self, transaction: Transaction, current: PolicyVersion, inputs: int) -> Plan | None:
+        """Returns the plan for so many more inputs, or None if the policy has no goal."""
+        if (goal := current.policy.goal) is None:
+            return None
+        if current.version != self._version or self._left <= 0 or time.monotonic() > self._until:
+            self._plan = plan_for(transaction, goal, standing(transaction, goal).count)
+            self._version, self._left = current.version, self._plan.requests
+            self._until = time.monotonic() + _PLAN_SECONDS
+        self._left -= inputs
+        return self._plan

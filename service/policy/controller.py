@@ -1,0 +1,140 @@
+"""Sets the threshold and the audits that hold a goal with the fewest consultations. Pure: the ledger has the count.
+
+A miss is a final label that isn't the expert's answer or, under an accuracy goal, the truth. Each request earns the
+share of a miss that the goal allows. The model answers, surest first, as much as that and the savings can pay for,
+less a margin for what the audits may have overlooked.
+"""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model_store.manifest import Measure
+from service.policy.policy import Goal
+from service.policy.ranking import ExpertRanking
+
+Floats = NDArray[np.float64]
+Chances = TypeVar("Chances", float, Floats)
+
+# The recent inputs that stand for those to come.
+RECENT_INPUTS = 500
+# A model is taken to be at least this likely to miss, as a share of what the goal allows, however sure it is.
+LEAST_DOUBT = 0.5
+_LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE = 0.01, 0.9
+_ASK_ALWAYS = -1.0
+# A plan is followed for this many requests, or for this share of the period's so far.
+_SHORTEST_STEP, _STEP_SHARE = 20, 0.02
+# In standard errors, beyond the goal's own: a reserve, and the debt at which every input is deferred.
+_RESERVE, _MOST_DEBT = 0.6, 1.1
+# The count corrects the model's chances as if so many misses, or answers, had already borne them out.
+PRIOR = 10
+
+
+class Count(NamedTuple):
+    """A period's misses so far."""
+
+    requests: int = 0
+    misses: float = 0
+    deviation: float = 0  # The standard error of `misses`.
+    # The labels that the model gave, the misses that it expected of them, and how many more the evidence shows.
+    model_labels: int = 0
+    expected: float = 0
+    surprise: float = 0
+    expert_surprise: float = 0  # For each of the expert's labels.
+
+
+class Plan(NamedTuple):
+    """How inputs are decided until the count is read again."""
+
+    threshold: float
+    audit_scale: float
+    least_doubt: float
+    requests: int = _SHORTEST_STEP  # The most that it should decide.
+    best_possible: float = 1  # The share of right labels at the best threshold, whatever that costs.
+
+    def audit_chance(self, doubt: float) -> float:
+        """Returns the chance of an audit, given that of a miss. The root gives the least variance for its cost."""
+        chance = self.audit_scale * math.sqrt(max(doubt, self.least_doubt))
+        return min(max(chance, _LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
+
+    def audit_chances(self, doubts: Floats) -> Floats:
+        chances = self.audit_scale * np.sqrt(np.maximum(doubts, self.least_doubt))
+        return chances.clip(_LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
+
+
+def miss_chances(measure: Measure, confidence: Chances, expert_accuracy: Chances) -> tuple[Chances, Chances]:
+    """Returns the chance of a miss if the model answers, and if the expert does."""
+    if measure == "agreement":
+        return 1 - confidence * expert_accuracy, 0 * confidence
+    return 1 - confidence, 1 - expert_accuracy
+
+
+def standard_errors(goal: Goal) -> float:
+    return NormalDist().inv_cdf(goal.confidence)
+
+
+def plan(goal: Goal, count: Count, by_model: Floats, by_expert: Floats, horizon: float | None = None) -> Plan:
+    """Returns the plan for inputs like these, which have those chances of a miss as `miss_chances` gives them.
+
+    Savings are spread over the next `horizon` requests: as many again as the period has had, unless given.
+    """
+    allowed, z = 1 - goal.target, standard_errors(goal) + _RESERVE
+    found = Plan(0, 0, LEAST_DOUBT * allowed, max(_SHORTEST_STEP, int(_STEP_SHARE * count.requests)))
+    if not len(by_model):
+        return found
+    horizon, order = horizon or max(_SHORTEST_STEP, count.requests), np.argsort(by_model - by_expert)
+    gains, doubts = (by_model - by_expert)[order], by_model[order]
+    by_model, by_expert = _corrected(doubts, count), (by_expert[order] + count.expert_surprise).clip(0, 1)
+
+    # Where the expert errs too, a run of bad luck can't be repaid at once, so it needs a margin of its own.
+    deviation = math.sqrt(count.deviation**2 + 1 + (count.misses if goal.accuracy else 0))
+    savings = allowed * count.requests - count.misses - z * deviation
+    spending = allowed + max(savings / horizon, 0) + allowed * min(savings / (_MOST_DEBT * deviation + 1), 0)
+
+    # An audit narrows the margin, which is worth a consultation for each gain's worth of misses that it frees.
+    within = (by_expert.mean() + _means(by_model - by_expert))[1:] <= max(spending, allowed)
+    marginal_gain = min(max(allowed, gains[min(within.sum(), len(gains) - 1)]), 0.5)
+    later = math.sqrt(deviation**2 + 4 * allowed * horizon)
+    found = found._replace(audit_scale=math.sqrt(z / (later * marginal_gain)))
+
+    chances = found.audit_chances(doubts)
+    misses = by_expert.mean() + _means((by_model - by_expert) * (1 - chances * (gains > 0)))
+    variances = _means(np.maximum(by_model, found.least_doubt) * (1 - by_model) * (1 - chances) / chances)
+    margins = z * (np.sqrt(deviation**2 + variances * horizon) - deviation) / horizon
+    # Halfway between two gains, and never between equal ones, which rounding could part.
+    thresholds = np.concatenate([[_ASK_ALWAYS], (gains[:-1] + gains[1:]) / 2, [gains[-1] + 1e-4]])
+    misses[1:-1][np.diff(gains) < 1e-5] = np.inf
+    affordable = np.flatnonzero(misses + margins <= spending)
+    threshold = thresholds[affordable[-1] if len(affordable) else misses.argmin()]
+    return found._replace(threshold=min(float(threshold), 0.999), best_possible=1 - float(misses.min()))
+
+
+def _means(values: Floats) -> Floats:
+    """Returns the sum for each request if the model answers none of the inputs, the first, the first two, and so on."""
+    return np.append(0, values.cumsum()) / len(values)
+
+
+def _corrected(doubts: Floats, count: Count) -> Floats:
+    """Returns the model's chances of a miss as the count corrects them.
+
+    Misses that it didn't expect may be anywhere, even among its surest answers, so they are spread evenly.
+    """
+    if count.surprise > 0:
+        return np.minimum(doubts + count.surprise / (count.model_labels + PRIOR), 1)
+    return doubts * max(0, 1 + count.surprise / (count.expected + PRIOR))
+
+
+def for_goal(ranking: ExpertRanking, measure: Measure, threshold: float, *, must_ask: bool) -> ExpertRanking:
+    """Returns the ranking with the misses that each expert would save as its gain, and the threshold as every c0."""
+    order, experts = ranking.order, len(ranking.order)
+    accuracies = [ranking.accuracies[order[0]]] * experts if measure == "agreement" else ranking.accuracies
+    gains = [one - other for one, other in (miss_chances(measure, ranking.confidence, each) for each in accuracies)]
+    if measure == "accuracy" and experts > 1:  # The lower the threshold, the less a price counts against accuracy.
+        scale = max(threshold, 0) / (sum(ranking.c0s) / experts or 1)
+        order = sorted(order, key=lambda each: (gains[each] <= threshold, scale * ranking.c0s[each] - gains[each]))
+    gains = [1.0] * experts if must_ask else gains
+    worth = [gain > threshold for gain in gains]
+    return ranking._replace(gains=gains, c0s=[threshold] * experts, order=order, worth=worth)
