@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Literal, Self
 
 from joblib.externals.loky import cpu_count  # joblib's own gives 1 wherever it can't make a semaphore.
-from pydantic import AnyHttpUrl, Field, SecretStr
+from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from model_store.errors import DeferralError
 from model_store.flags import Parser, validated
 from model_store.runtime import Device
 from model_store.store import parse_reference
+from service.policy.policy import Goal
 from service.policy.team import KeepInputs
 
 _MIN_SECRET_BYTES = 24
@@ -73,6 +74,7 @@ class Settings(DatabaseSettings):
     expert: str = Field("queue", description="who gets deferrals: queue, none, model:NAME or a URL")
     experts: Path | None = Field(None, description="a TOML file that names several experts, in place of --expert")
     shadow: str | None = Field(None, description="NAME[@VERSION]: a candidate that also scores the traffic, to compare")
+    goal: str | None = Field(None, description="agreement=SHARE or accuracy=SHARE, with any ,per=day; seeds the policy")
     learn: bool = Field(False, description="keep what the experts were asked, audit, refit, and promote what is better")
     device: Device = Field("auto", description="auto uses CUDA if it can; cuda fails rather than use the CPU")
 
@@ -123,6 +125,18 @@ class Settings(DatabaseSettings):
     def threads(self) -> int:
         """Returns the threads that each worker gets."""
         return max(1, cpu_count() // self.worker_count)
+
+    @property
+    def stated_goal(self) -> Goal | None:
+        if self.goal is None:
+            return None
+        pairs = [pair.lower().partition("=") for pair in self.goal.split(",")]
+        try:
+            return Goal.model_validate({name.strip(): value.strip() for name, _, value in pairs}, strict=False)
+        except ValidationError as error:
+            flaw = error.errors()[0]
+            cause = ": ".join([*map(str, flaw["loc"]), flaw["msg"].removeprefix("Value error, ")])
+            raise DeferralError(f"--goal: {cause}. Write it as agreement=0.95, or accuracy=0.97,per=day") from None
 
     @property
     def kept_inputs(self) -> KeepInputs:

@@ -12,6 +12,8 @@ from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.scheduling.clock import to_text
 
+_ASKED_FOR = ("gain_above_threshold", "unfamiliar", "audit")
+
 
 def new_id(now: int) -> str:
     """Returns a UUID of version 7. It starts with the time, so new rows land at the end of the ledger's index."""
@@ -54,6 +56,8 @@ class Decision:
     # These are None where they follow from the above, as they do with one expert and equal costs.
     risk: float | None = None
     plain_gain: float | None = None  # The graph's own, which drift is measured on.
+    # Under a goal alone: the chance that the model's label isn't the expert's. The gain is then in the goal's misses.
+    disagreement: float | None = None
     gains: str | None = None  # JSON, by expert.
     belief: bytes | None = None  # For the rule to run again: after an answer, or in a preview.
 
@@ -92,7 +96,8 @@ class Decision:
     @property
     def is_guess(self) -> bool:
         """Whether a blank bundle made the decision. It alone has the whole gain, since an answer also teaches it."""
-        return self.gain == 1 and self.expert_accuracy == 1 and self.risk is None
+        gain = self.gain if self.plain_gain is None else self.plain_gain
+        return gain == 1 and self.expert_accuracy == 1 and self.risk is None
 
     @property
     def awaits_expert(self) -> bool:
@@ -120,7 +125,7 @@ class Decision:
     @property
     def fell_back(self) -> bool:
         """Whether the input was deferred and got no answer, so that it has the model's label, if there is one."""
-        return self.answered_by == "fallback" or (self.reason != "gain_above_threshold" and self.status == "unanswered")
+        return self.answered_by == "fallback" or (self.reason not in _ASKED_FOR and self.status == "unanswered")
 
     @property
     def wrong(self) -> bool | None:
@@ -162,7 +167,7 @@ class Decision:
             self,
             decision="defer",
             status="unanswered" if consultation.status == "unanswered" else "pending",
-            reason="gain_above_threshold",
+            reason=self.reason if self.reason in _ASKED_FOR else "gain_above_threshold",
             label=None,
             answered_by=None,
             answered_at=None,

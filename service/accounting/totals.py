@@ -9,6 +9,7 @@ from service.accounting.accuracy import Finding, WeightedCounts
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
 from service.accounting.findings import findings
+from service.accounting.goal import GoalTotals
 from service.scheduling.clock import HOUR, MINUTE
 
 
@@ -110,6 +111,7 @@ class TotalsDelta:
         self.by_version: defaultdict[tuple[int, int], Totals] = defaultdict(Totals)
         self.by_expert: defaultdict[tuple[int, str], ExpertTotals] = defaultdict(ExpertTotals)
         self.findings: defaultdict[tuple[int, int, Finding], WeightedCounts] = defaultdict(WeightedCounts)
+        self.by_goal: defaultdict[tuple[int, int], GoalTotals] = defaultdict(GoalTotals)  # By hour and policy version.
         self.reserved_by_client: defaultdict[tuple[int, str], int] = defaultdict(int)  # By the start of the hour.
         self.stored_by_client: defaultdict[str, int] = defaultdict(int)  # Bytes, for all time.
         self.written: list[Decision] = []  # As they now are, for the log.
@@ -120,6 +122,8 @@ class TotalsDelta:
             self.written.append(decision)
         minute = decision.created_at - decision.created_at % MINUTE
         self.by_version[minute, decision.model_version].count(decision, sign)
+        if decision.disagreement is not None:
+            self.by_goal[minute - minute % HOUR, decision.policy_version].count(decision, sign)
         for each in decision.consultations:
             self.by_expert[minute, each.expert].count(each, decision.truth, sign)
             opened = each.opened_at - each.opened_at % MINUTE

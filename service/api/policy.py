@@ -15,6 +15,7 @@ from service.api.stats import expected_basis, realized_error
 from service.errors import ConflictError, InvalidError
 from service.experts.call_costs import with_call_costs
 from service.experts.dispatcher import Dispatcher
+from service.goal.steering import plan_to_preview
 from service.ledger import Transaction, caps, decisions, policies
 from service.models.lineage import ClassNames
 from service.policy import preview
@@ -187,6 +188,7 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
         _check(proposed, change, current, worker.dispatcher)
         recent = decisions.recent(transaction, preview.PREVIEW_ROWS)
         capacities = [caps.capacity(transaction, policy, team) for policy in (current, proposed)]
+        plans = [plan_to_preview(transaction, policy.goal, recent) for policy in (current, proposed)]
         traffic = list(preview.replayable(recent, worker.dispatcher.ranker, (current, proposed)))
         closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
         realized = realized_error(transaction, worker.model, traffic[0].created_at) if traffic else None
@@ -198,8 +200,8 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
         since=to_text(traffic[0].created_at),
         basis=expected_basis(worker.model, {each.model_version for each in recent}),
         realized_error=realized,
-        current=preview.effect(current, team, traffic, transaction.now, capacities[0], closed),
-        proposed=preview.effect(proposed, team, traffic, transaction.now, capacities[1], closed),
+        current=preview.effect(current, team, traffic, transaction.now, capacities[0], closed, plans[0]),
+        proposed=preview.effect(proposed, team, traffic, transaction.now, capacities[1], closed, plans[1]),
         curve=preview.curve(proposed, team, traffic),
         holds=held,
         call_costs=proposed.call_costs,

@@ -112,7 +112,7 @@ def to_stand_in(
     obstacle = capacity.obstacle(people.name, policy)
     if obstacle or (capacity.overall and capacity.overall.spent):
         return replace(decision, reason=obstacle) if obstacle == "queue_full" and not decision.audit else decision, None
-    error = 1 - decision.expert_accuracy if decision.risk is None else decision.risk - decision.gain
+    error = 1 - decision.expert_accuracy if decision.risk is None else max(decision.risk - decision.gain, 0)
     expert = NextExpert(people, people.name, last.purpose, error, None)
     if ranker and people in team.members:
         index = team.members.index(people)

@@ -1,5 +1,6 @@
 """Whether the goal is being met, and if not, why."""
 
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -57,7 +58,9 @@ def goal_state(transaction: Transaction, policy: Policy, team: Team) -> GoalStat
     if (goal := policy.goal) is None:
         return None
     window, sums, count, has_truth = standing(transaction, goal)
-    plan, paused = plan_for(transaction, goal, count), all(policy.of_expert(name).paused for name in team.names)
+    recent = decisions.recent(transaction, RECENT_INPUTS)
+    chances = [each.audit_probability for each in recent if each.decision == "predict" or each.audit_probability]
+    plan, paused = plan_for(goal, count, recent), all(policy.of_expert(name).paused for name in team.names)
     cause: Cause | None = _obstacle(goal, sums, has_truth) if sums.requests else "no_requests"
     cause = "paused" if paused and cause == "cap" else cause
     state: State = "unknown"
@@ -90,7 +93,7 @@ def goal_state(transaction: Transaction, policy: Policy, team: Team) -> GoalStat
         cause=cause,
         explanation=explanation,
         threshold=plan.threshold,
-        audit_rate=decisions.mean_audit_chance(transaction, RECENT_INPUTS),
+        audit_rate=fmean(chances) if chances else None,
     )
 
 

@@ -2,7 +2,10 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from service.accounting.accuracy import share
 from service.accounting.final import final_accuracy
@@ -11,9 +14,9 @@ from service.ledger import Transaction, decisions, policies, totals
 from service.ledger.totals import Window
 from service.policy import controller
 from service.policy.budget import period_of
-from service.policy.controller import RECENT_INPUTS, Count, Plan
+from service.policy.controller import RECENT_INPUTS, Count, Floats, Plan
 from service.policy.policy import Goal, PolicyVersion
-from service.policy.preview import recent_miss_chances
+from service.policy.preview import Recent
 from service.scheduling.clock import MINUTE
 
 _PLAN_SECONDS = 1
@@ -32,7 +35,8 @@ class Standing(NamedTuple):
 
 def standing(transaction: Transaction, goal: Goal) -> Standing:
     """Returns the count of the goal in force."""
-    first, (start, end) = policies.first_with_goal(transaction), period_of(transaction.now, goal.per)
+    start, end = period_of(transaction.now, goal.per)
+    first = policies.first_with_goal(transaction, start)
     window = Window(max(start, first.created_at), end)
     sums = totals.of_goal(transaction, Window(start, end), first.version)
     by_truth = _by_truth(transaction, window, sums) if goal.accuracy else None
@@ -50,8 +54,26 @@ def _by_truth(transaction: Transaction, window: Window, sums: GoalTotals) -> Cou
     return count_by_truth(sums, final, share(evidence["deferred_expert_right"]))
 
 
-def plan_for(transaction: Transaction, goal: Goal, count: Count) -> Plan:
-    return controller.plan(goal, count, *recent_miss_chances(goal, decisions.recent(transaction, RECENT_INPUTS)))
+def plan_for(goal: Goal, count: Count, recent: Sequence[Recent]) -> Plan:
+    return controller.plan(goal, count, *_miss_chances(goal, recent))
+
+
+def plan_to_preview(transaction: Transaction, goal: Goal | None, recent: Sequence[Recent]) -> Plan | None:
+    """Returns the plan for a period with as many requests as the last, which allows for what the audits have found."""
+    if goal is None:
+        return None
+    in_force = policies.current(transaction).policy.goal
+    count = standing(transaction, in_force).count if in_force and in_force.measure == goal.measure else Count()
+    start, end = period_of(transaction.now, goal.per)
+    since = transaction.now - (end - start)
+    requests = totals.overall(transaction, Window(since - since % MINUTE)).requests
+    return controller.steady_plan(goal, count, *_miss_chances(goal, recent), max(requests, len(recent), 1))
+
+
+def _miss_chances(goal: Goal, recent: Sequence[Recent]) -> tuple[Floats, Floats]:
+    """Returns the chances of the inputs that a threshold decides. One with the whole gain is always deferred."""
+    rows = np.array([(each.confidence, each.expert_accuracy) for each in recent if each.gain < 1]).reshape(-1, 2)
+    return controller.miss_chances(goal.measure, rows[:, 0], rows[:, 1])
 
 
 class Steering:
@@ -66,7 +88,8 @@ class Steering:
         if (goal := current.policy.goal) is None:
             return None
         if current.version != self._version or self._left <= 0 or time.monotonic() > self._until:
-            self._plan = plan_for(transaction, goal, standing(transaction, goal).count)
+            recent = decisions.recent(transaction, RECENT_INPUTS)
+            self._plan = plan_for(goal, standing(transaction, goal).count, recent)
             self._version, self._left = current.version, self._plan.requests
             self._until = time.monotonic() + _PLAN_SECONDS
         self._left -= inputs

@@ -124,6 +124,13 @@ def recent(transaction: Transaction, limit: int) -> list[Recent]:
     return [Recent(*row) for row in reversed(transaction.connection.execute(query).all())]
 
 
+def newest_with_truth(transaction: Transaction) -> int | None:
+    """Returns when the newest decision that has its truth was made."""
+    query = sa.select(decisions.c.created_at).where(decisions.c.truth.is_not(None)).order_by(decisions.c.id.desc())
+    made: int | None = transaction.connection.scalar(query.limit(1))
+    return made
+
+
 def every(transaction: Transaction, window: Window) -> Iterator[Decision]:
     """Yields the window's decisions, oldest first, with few in memory at a time."""
     return _stream(transaction, _within(decisions, window))

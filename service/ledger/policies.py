@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import starmap
 from statistics import fmean
 
 import sqlalchemy as sa
@@ -52,6 +53,23 @@ def history(transaction: Transaction, limit: int) -> list[PolicyVersion]:
         with suppress(NewerPolicyError):
             versions.append(parsed(*row))
     return versions
+
+
+def first_with_goal(transaction: Transaction, since: int) -> PolicyVersion:
+    """Returns the version from which the goal has been as it is, but none before the one in force at `since`."""
+    in_force = sa.select(sa.func.max(policies.c.version)).where(policies.c.created_at <= since).scalar_subquery()
+    query = _NEWEST.limit(None).where(policies.c.version >= sa.func.coalesce(in_force, 0))
+    versions = starmap(parsed, transaction.connection.execute(query).all())
+    first = next(versions)
+    with suppress(NewerPolicyError):
+        while (earlier := next(versions, None)) and earlier.policy.goal == first.policy.goal:
+            first = earlier
+    return first
+
+
+def last_by(transaction: Transaction, author: str) -> Policy | None:
+    row = transaction.connection.execute(_NEWEST.where(policies.c.author == author)).first()
+    return parsed(*row).policy if row else None
 
 
 def seed(transaction: Transaction, policy: Policy, author: str) -> PolicyVersion:

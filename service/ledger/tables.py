@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from service.accounting.accuracy import WeightedCounts
+from service.accounting.goal import GOAL_FIELDS
 from service.accounting.shadow import SHADOW_FIELDS
 from service.accounting.totals import EXPERT_FIELDS, TOTALS_FIELDS
 
@@ -92,6 +93,7 @@ decisions = sa.Table(
     sa.Column("cost_model_mistake", sa.Double),
     sa.Column("truncated", sa.Boolean),
     sa.Column("reference", sa.Text),
+    sa.Column("disagreement", sa.Double),
     sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name="answered_has_label"),
     _partial_index("ix_decisions_deadline", "deadline", where="deadline IS NOT NULL"),
     _partial_index("ix_decisions_truth", "id", where="truth IS NOT NULL"),
@@ -308,6 +310,8 @@ def _bucketed(
 totals = _bucketed("totals", {"model_version": sa.Integer}, dict(TOTALS_FIELDS))
 expert_totals = _bucketed("expert_totals", {"expert": sa.Text}, dict(EXPERT_FIELDS))
 evidence = _bucketed("evidence", {"model_version": sa.Integer, "finding": sa.Text}, WeightedCounts.__annotations__)
+# By the hour alone.
+goal_totals = _bucketed("goal_totals", {"policy_version": sa.Integer}, dict(GOAL_FIELDS))
 # Consultations by the hour, and bytes for all time. Every client counts, so that a new limit knows what is used.
 client_totals = _bucketed("client_totals", {"client": sa.Text}, {"reserved": int, "stored_bytes": int})
 activity = _bucketed(

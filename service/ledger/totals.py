@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from service.accounting.accuracy import Finding, WeightedCounts
+from service.accounting.goal import GOAL_FIELDS, GoalTotals
 from service.accounting.totals import EXPERT_FIELDS, TOTALS_FIELDS, ExpertTotals, Totals, TotalsDelta
 from service.ledger import tables
 from service.ledger.engines import driver
@@ -24,6 +25,7 @@ _FOREVER = 2**62
 _expert_amounts = operator.attrgetter(*EXPERT_FIELDS)
 _amounts = operator.attrgetter(*TOTALS_FIELDS)
 _counts = operator.attrgetter(*WeightedCounts.__annotations__)
+_goal_amounts = operator.attrgetter(*GOAL_FIELDS)
 
 
 class Window(NamedTuple):
@@ -56,6 +58,8 @@ def additions(delta: TotalsDelta) -> list[BulkInsert]:
         (tables.evidence, [(key, sums) for key, each in delta.findings.items() if any(sums := _counts(each))]),
     ]
     added = [_bucketed(table, amounts) for table, amounts in changed if amounts]
+    if of_goal := [(HOUR, *key, *_goal_amounts(each)) for key, each in delta.by_goal.items()]:
+        added.append(BulkInsert(tables.goal_totals, of_goal, *_adding(tables.goal_totals)))
     # A service with no keys has no clients to limit.
     used = [(HOUR, hour, client, n, 0) for (hour, client), n in delta.reserved_by_client.items() if client and n]
     used += [(0, 0, client, 0, size) for client, size in delta.stored_by_client.items() if client and size]
@@ -87,6 +91,13 @@ def by_version(transaction: Transaction, window: Window) -> dict[int, Totals]:
 def by_expert(transaction: Transaction, window: Window = ALL_TIME) -> dict[str, ExpertTotals]:
     rows = transaction.connection.execute(_sums_by(tables.expert_totals, "expert", window))
     return {row[0]: ExpertTotals(*row[1:]) for row in rows}
+
+
+def of_goal(transaction: Transaction, hours: Window, first_policy: int) -> GoalTotals:
+    """Returns the sums of the decisions that were made under a goal, by that version of the policy or a later one."""
+    table = tables.goal_totals
+    query = sa.select(*_sums(table)).where(_between(table, HOUR, *hours), table.c.policy_version >= first_policy)
+    return GoalTotals(*transaction.connection.execute(query).one())
 
 
 def by_reviewer(transaction: Transaction, window: Window) -> list[ReviewerTotals]:

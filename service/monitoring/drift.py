@@ -30,11 +30,7 @@ class Drift(BaseModel):
 
 def drift(transaction: Transaction, bundle: Bundle, recent: Sequence[Recent]) -> Drift | None:
     """Returns the drift of this version's `recent` decisions, or None while it has too few."""
-    gains = {
-        each.id: each.gain if each.plain_gain is None else each.plain_gain
-        for each in recent
-        if each.model_version == bundle.version
-    }
+    gains = {each.id: each.graphs_gain for each in recent if each.model_version == bundle.version}
     if bundle.manifest.is_blank or len(gains) < _FEWEST_ROWS:
         return None
     if (held_out := bundle.manifest.held_out) and held_out.gain_percentiles:

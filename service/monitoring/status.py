@@ -6,6 +6,7 @@ from dataclasses import replace
 from pydantic import BaseModel, Field
 
 from model_store.bundle import Bundle
+from service.goal.state import GoalState, goal_state
 from service.ledger import Transaction, caps, cases, decisions, policies, totals
 from service.monitoring.drift import Drift, drift
 from service.monitoring.learning import Learning, learning_status
@@ -54,12 +55,13 @@ class ExpertStatus(BaseModel):
 
 
 class Status(BaseModel):
-    threshold: float = Field(description="The median of the last few under this policy: c0, unless a limit binds.")
+    threshold: float = Field(description="The median of the last few under this policy: c0, but for a goal or a limit.")
     recent_requests: int
     recent_deferral_rate: float | None
     budget: Budget | None
     spend_budget: SpendBudget | None
     holds: list[Hold] = Field(description="Each cap that is holding deferrals back, and why.")
+    goal: GoalState | None = Field(description="Null unless the policy has one.")
     queue: QueueState
     drift: Drift | None
     experts: dict[str, ExpertStatus]
@@ -77,9 +79,9 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
         for each in recent
         if each.policy_version == current.version and each.c0 in usual
     ]
-    queues = _queues(transaction)
+    queues, goal = _queues(transaction), goal_state(transaction, policy, team)
     return Status(
-        threshold=statistics.median(thresholds[-21:]) if thresholds else c0,
+        threshold=statistics.median(thresholds[-21:]) if thresholds else goal.threshold if goal else c0,
         recent_requests=len(recent),
         recent_deferral_rate=statistics.fmean(each.decision == "defer" for each in recent) if recent else None,
         budget=_budget(transaction, policy.max_consultations),
@@ -90,6 +92,7 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
             taken=sum(each.taken for each in queues.values()),
             oldest_seconds=max((each.oldest_seconds for each in queues.values()), default=0),
         ),
+        goal=goal,
         drift=drift(transaction, bundle, recent),
         learning=learning_status(transaction),
         experts={

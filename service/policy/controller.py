@@ -76,23 +76,35 @@ def standard_errors(goal: Goal) -> float:
     return NormalDist().inv_cdf(goal.confidence)
 
 
-def plan(goal: Goal, count: Count, by_model: Floats, by_expert: Floats, horizon: float | None = None) -> Plan:
-    """Returns the plan for inputs like these, which have those chances of a miss as `miss_chances` gives them.
+def plan(goal: Goal, count: Count, by_model: Floats, by_expert: Floats) -> Plan:
+    """Returns the plan for inputs like the recent ones, whose chances of a miss are as `miss_chances` gives them.
 
-    Savings are spread over the next `horizon` requests: as many again as the period has had, unless given.
+    Savings are spread over as many requests again as the period has had, while a debt is repaid quickly.
     """
+    allowed, horizon = 1 - goal.target, max(_SHORTEST_STEP, count.requests)
+    # Where the expert errs too, a run of bad luck can't be repaid at once, so it needs a margin of its own.
+    deviation = math.sqrt(count.deviation**2 + 1 + (count.misses if goal.accuracy else 0))
+    savings = allowed * count.requests - count.misses - (standard_errors(goal) + _RESERVE) * deviation
+    change = savings / horizon if savings > 0 else allowed * savings / (_MOST_DEBT * deviation + 1)
+    return _cheapest(goal, count, by_model, by_expert, allowed + change, deviation, horizon)
+
+
+def steady_plan(goal: Goal, count: Count, by_model: Floats, by_expert: Floats, requests: int) -> Plan:
+    """Returns one plan for a whole period of so many requests. The count only corrects the model's chances."""
+    return _cheapest(goal, count, by_model, by_expert, 1 - goal.target, 0, requests)
+
+
+def _cheapest(
+    goal: Goal, count: Count, by_model: Floats, by_expert: Floats, spending: float, deviation: float, horizon: int
+) -> Plan:
+    """Returns the plan with the highest threshold whose misses, and whose added margin, come within `spending` each."""
     allowed, z = 1 - goal.target, standard_errors(goal) + _RESERVE
     found = Plan(0, 0, LEAST_DOUBT * allowed, max(_SHORTEST_STEP, int(_STEP_SHARE * count.requests)))
     if not len(by_model):
         return found
-    horizon, order = horizon or max(_SHORTEST_STEP, count.requests), np.argsort(by_model - by_expert)
+    order = np.argsort(by_model - by_expert)
     gains, doubts = (by_model - by_expert)[order], by_model[order]
     by_model, by_expert = _corrected(doubts, count), (by_expert[order] + count.expert_surprise).clip(0, 1)
-
-    # Where the expert errs too, a run of bad luck can't be repaid at once, so it needs a margin of its own.
-    deviation = math.sqrt(count.deviation**2 + 1 + (count.misses if goal.accuracy else 0))
-    savings = allowed * count.requests - count.misses - z * deviation
-    spending = allowed + max(savings / horizon, 0) + allowed * min(savings / (_MOST_DEBT * deviation + 1), 0)
 
     # An audit narrows the margin, which is worth a consultation for each gain's worth of misses that it frees.
     within = (by_expert.mean() + _means(by_model - by_expert))[1:] <= max(spending, allowed)

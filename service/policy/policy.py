@@ -52,8 +52,8 @@ class SpendCap(_Strict):
 class Goal(_Strict):
     """The share of each UTC calendar period's final labels that must equal the expert's answer, or the truth."""
 
-    agreement: float | None = Field(None, gt=0, le=1, examples=[0.95])
-    accuracy: float | None = Field(None, gt=0, le=1, examples=[None])
+    agreement: float | None = Field(None, gt=0, lt=1, examples=[0.95])
+    accuracy: float | None = Field(None, gt=0, lt=1, examples=[None])
     per: GoalPeriod = "week"
     confidence: float = Field(0.95, ge=0.5, le=0.999, description="The share of periods in which it is to be met.")
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from model_store.remote.answers import Quote
 from model_store.rule import NOBODY, Cost, choose, per_hundred
+from service.policy.controller import Plan, for_goal, miss_chances
 from service.policy.policy import Policy
 from service.policy.ranking import ExpertRanking, Ranker
 from service.policy.routing import Capacity, Router
@@ -31,11 +32,17 @@ class Recent(NamedTuple):
     policy_version: int
     gain: float
     plain_gain: float | None
+    risk: float | None
+    audit_probability: float
     confidence: float
     expert_accuracy: float
     c0: float
     threshold: float
     belief: bytes | None
+
+    @property
+    def graphs_gain(self) -> float:
+        return self.gain if self.plain_gain is None else self.plain_gain
 
 
 class Replayed(NamedTuple):
@@ -45,6 +52,7 @@ class Replayed(NamedTuple):
     ranker: Ranker
     outputs: tuple[float, ...]  # The first columns of the graph's packed outputs, with any label.
     belief: bytes | None  # Set where those don't do for every policy that is tried.
+    must_ask: bool  # Under a goal.
 
 
 class ExpertEffect(BaseModel):
@@ -87,10 +95,12 @@ def replayable(
         for each in decisions:
             if each.belief and is_sampled(each.id, each.belief):
                 last_belief[version] = each.belief
-            if each.plain_gain is None and not needs_beliefs:
-                yield Replayed(each.created_at, ranker, (0, each.confidence, each.expert_accuracy, each.gain), None)
+            must_ask = each.gain == 1
+            if each.risk is None and not needs_beliefs:
+                outputs = (0, each.confidence, each.expert_accuracy, each.graphs_gain)
+                yield Replayed(each.created_at, ranker, outputs, None, must_ask)
             elif version in last_belief:
-                yield Replayed(each.created_at, ranker, (), last_belief[version])
+                yield Replayed(each.created_at, ranker, (), last_belief[version], must_ask)
 
 
 def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking]:
@@ -106,17 +116,23 @@ def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking
 
 
 def effect(
-    policy: Policy, team: Team, traffic: Sequence[Replayed], now: int, capacity: Capacity, closed: Mapping[str, int]
+    policy: Policy,
+    team: Team,
+    traffic: Sequence[Replayed],
+    now: int,
+    capacity: Capacity,
+    closed: Mapping[str, int],
+    plan: Plan | None = None,
 ) -> Effect:
     """Returns what the policy would do if `traffic`, which is oldest first, came again from `now` at the same pace.
 
     `capacity` is what is left at `now`. Every consultation is taken to be answered. Each team of people works at its
-    recent pace, at which it has `closed` this many cases since the traffic began.
+    recent pace, at which it has `closed` this many cases since the traffic began. A goal comes with its `plan`.
     """
     seen, already_used = _rankings(policy, traffic), capacity.overall and int(capacity.overall.used)
     router = Router(team, ((each.gains[each.order[0]], each.c0s[each.order[0]]) for each in seen[:200]))
     pace = {name: count / max(now - traffic[0].created_at, 1) for name, count in closed.items()}
-    replay = _Replay(policy, team, router, capacity, pace, now)
+    replay = _Replay(policy, plan, team, router, capacity, pace, now)
     costs = [
         replay.add(each, ranking, now + each.created_at - traffic[0].created_at)
         for each, ranking in zip(traffic, seen, strict=True)
@@ -141,25 +157,44 @@ def effect(
 
 class _Replay:
     def __init__(
-        self, policy: Policy, team: Team, router: Router, capacity: Capacity, pace: Mapping[str, float], now: int
+        self,
+        policy: Policy,
+        plan: Plan | None,
+        team: Team,
+        router: Router,
+        capacity: Capacity,
+        pace: Mapping[str, float],
+        now: int,
     ) -> None:
-        self._policy, self._members, self._router = policy, team.members, router
+        self._policy, self._plan, self._members, self._router = policy, plan, team.members, router
         self._capacity, self._pace, self._moment = capacity, pace, now
         self._draw = np.random.default_rng(0)
-        self.deferrals = 0
+        self.deferrals = 0.0
         self.asked: dict[str, float] = defaultdict(float)
 
     def add(self, replayed: Replayed, ranking: ExpertRanking, moment: int) -> Cost:
         self._pass_time(moment)
-        route = self._router.first(ranking, self._policy, self._capacity)
+        policy, plan, deciding = self._policy, self._plan, ranking
+        if policy.goal and plan:
+            deciding = for_goal(ranking, policy.goal.measure, plan.threshold, must_ask=replayed.must_ask)
+        route = self._router.first(deciding, policy, self._capacity)
         if route.deferred:
             self.deferrals += 1
             full = route.reason == "queue_full"
             return Cost(0, ranking.risk) if full else self._chain(replayed, ranking, route.member)
-        if self._policy.audit_rate:
-            for member, chance in self._router.auditors(self._policy, self._capacity).items():
-                self._ask(member, chance)
-        return Cost(0, ranking.risk)
+        if plan:
+            doubt, _ = miss_chances("agreement", ranking.confidence, ranking.accuracies[route.member])
+            chance = plan.audit_chance(doubt)
+            audits = self._router.goal_audits(deciding, route, policy, self._capacity, chance, may_defer=True)
+        else:
+            audits = self._router.audits(policy, self._capacity) if policy.audit_rate else []
+        paid, error = 0.0, ranking.risk
+        for member, chance, defers in audits:
+            self._ask(member, chance)
+            if defers:
+                self.deferrals += chance
+                paid, error = chance * ranking.c0s[member], error + chance * (ranking.risks[member] - error)
+        return Cost(paid, error)
 
     def _pass_time(self, moment: int) -> None:
         self._capacity, elapsed, self._moment = self._capacity.later(moment), moment - self._moment, moment

@@ -80,6 +80,12 @@ class Route(NamedTuple):
     reason: str
 
 
+class Audit(NamedTuple):
+    member: int
+    chance: float
+    defers: bool = False  # Otherwise the expert is asked after the reply.
+
+
 class Router:
     """Chooses each input's expert within the limits. Each worker has one, since its limiters remember its traffic.
 
@@ -135,14 +141,33 @@ class Router:
             admitted = self._overall.would_rule(gain, c0, None, capacity.overall).deferred
         return member if admitted and not obstacle else None
 
-    def auditors(self, policy: Policy, capacity: Capacity) -> dict[int, float]:
-        """Returns the chance that each member is asked to check an answer of the model's.
-
-        They share the audits evenly.
-        """
+    def audits(self, policy: Policy, capacity: Capacity) -> list[Audit]:
+        """Returns the audits of which an answer of the model's may get one. The members share the rate evenly."""
         able = {index: each for index, each in enumerate(self._members) if _can_audit(each, policy, capacity)}
         chance = audit_chance(policy.audit_rate, capacity.overall)
-        return {index: audit_chance(chance / len(able), capacity.tightest(each.name)) for index, each in able.items()}
+        return [Audit(at, audit_chance(chance / len(able), capacity.tightest(each.name))) for at, each in able.items()]
+
+    def goal_audits(
+        self,
+        ranking: ExpertRanking,
+        route: Route,
+        policy: Policy,
+        capacity: Capacity,
+        chance: float,
+        *,
+        may_defer: bool,
+    ) -> list[Audit]:
+        """Returns the audit that an answer of the model's may get, by the expert who would have had the input.
+
+        It is paid for either way, so the caller gets its answer, as a deferral, if that helps and no limit objects.
+        """
+        may_defer = may_defer and policy.max_deferral_rate is None and route.reason == "gain_below_threshold"
+        for index in ranking.order:
+            member, defers = self._members[index], may_defer and ranking.gains[index] > 0
+            if capacity.obstacle(member.name, policy) is None and (defers or member.handover is not Handover.CALLER):
+                chance = audit_chance(audit_chance(chance, capacity.overall), capacity.tightest(member.name))
+                return [Audit(index, chance, defers)]
+        return []
 
     def _shift(self, c0: float) -> float:
         """Returns what to add to a gain, since the limits on a whole team compare gains beyond each expert's own c0."""

@@ -19,13 +19,15 @@ from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
 from service.experts.guard import ExpertGuard
 from service.experts.transitions import Purpose, ranked_expert
+from service.goal.steering import Steering
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
 from service.ledger.keys import Quota
 from service.monitoring import metrics
+from service.policy.controller import Plan, for_goal, miss_chances
 from service.policy.policy import PolicyVersion
 from service.policy.preview import is_sampled
 from service.policy.ranking import ExpertRanking, Ranker, Score
-from service.policy.routing import Capacity, Route
+from service.policy.routing import Audit, Capacity, Route
 
 MAX_COMMIT = 256
 # Inputs may have to be hashed and stored.
@@ -84,6 +86,7 @@ class Decider:
     def __init__(self, ledger: Ledger, dispatcher: Dispatcher, guards: Mapping[str, ExpertGuard]) -> None:
         self._ledger, self._dispatcher = ledger, dispatcher
         self._guards = guards  # Of the experts that a worker asks.
+        self._steering = Steering()
 
     def decide_at_once(self, scored: list[tuple[Question, Score]]) -> list[Outcome | Exception] | None:
         """Tries once to decide on the event loop. Returns None if the batch needs a thread."""
@@ -102,7 +105,9 @@ class Decider:
         keys = {(each.client, each.idempotency_key) for each, _ in scored if each.idempotency_key is not None}
         prefetch = decisions.batch_prefetch(keys)
         with metrics.LEDGER_SECONDS.time(), self._ledger.optimistic(prefetch, at_once=at_once) as transaction:
-            batch = _Batch(self._dispatcher, self._guards, transaction, *decisions.batch_start(transaction))
+            current, earlier = decisions.batch_start(transaction)
+            plan = self._steering.plan(transaction, current, len(scored))
+            batch = _Batch(self._dispatcher, self._guards, transaction, current, plan, earlier)
             outcomes = [
                 batch.add(*each, ranking, fingerprint)
                 for each, ranking, fingerprint in zip(scored, batch.rankings(scored), fingerprints, strict=True)
@@ -120,13 +125,14 @@ class _Batch:
         guards: Mapping[str, ExpertGuard],
         transaction: Transaction,
         current: PolicyVersion,
+        plan: Plan | None,
         earlier: list[Decision],
     ) -> None:
         self._dispatcher, self._transaction, self._team = dispatcher, transaction, dispatcher.team
-        self._policy, self._policy_version = current.policy, current.version
+        self._policy, self._policy_version, self._plan = current.policy, current.version, plan
         self._dispatch = Dispatch(dispatcher, transaction, current, in_reply=True)
         self._router, self._observed, self._guards = self._dispatch.router, self._dispatch.observed, guards
-        self._names = [each.name for each in self._team.members]
+        self._names, self._audits_at_all = self._team.names, bool(plan or current.policy.audit_rate)
         self._rankers: dict[int, Ranker] = {}
         self._made: list[Decision] = []
         self._kept: defaultdict[str, dict[str, Input]] = defaultdict(dict)  # By client.
@@ -168,30 +174,48 @@ class _Batch:
     def _new(
         self, question: Question, score: Score, ranking: ExpertRanking, fingerprint: str | None
     ) -> Outcome | Exception:
-        capacity, observed_before = self._capacity_for(question, ranking), len(self._observed)
-        route = self._router.first(ranking, self._policy, capacity, self._observed)
-        decision = self._answered_by_model(question, score, ranking, route, fingerprint)
+        observed_before = len(self._observed)
+        decision, route, deciding, capacity = self._routed(question, score, ranking, fingerprint)
         if _gets_no_answer(decision, route):
             decision = decision.given_up(route.reason, self._transaction.now)
         elif route.deferred:
             if self._is_busy(name := self._names[route.member]):
                 self._router.forget(self._observed, keeping=observed_before)
                 return UnavailableError(f"the service is busy: too many inputs are waiting for the expert {name}")
-            if len(self._names) > 1 or self._policy.combine:
-                decision.belief = score.belief
-            decision = self._open_consultation(decision, capacity, route.member, "deferral", ranking)
-        elif self._policy.audit_rate:
-            decision = self._maybe_audit(decision, ranking, capacity)
+            decision = self._open_consultation(decision, capacity, route.member, "deferral", deciding, score)
+        elif self._audits_at_all:
+            audits = self._audits(decision, deciding, route, capacity)
+            decision = self._maybe_audit(decision, audits, deciding, capacity, score)
         self._made.append(decision)
         dropped = self._dispatcher.needs_input(decision) and not self._keep(decision, question)
         return Outcome(decision, ranking=ranking, input_dropped=dropped)
+
+    def _routed(
+        self, question: Question, score: Score, ranking: ExpertRanking, fingerprint: str | None
+    ) -> tuple[Decision, Route, ExpertRanking, Capacity]:
+        """Returns the decision as the model would answer it, its route, and the ranking and capacity that gave that."""
+        goal, deciding = self._policy.goal, ranking
+        # A blank bundle has the whole gain. A request's own c0 decides that request, which the goal then only counts.
+        must_ask = score.unfamiliar or score.gain >= 1
+        if goal and self._plan and question.c0 is None:
+            deciding = for_goal(ranking, goal.measure, self._plan.threshold, must_ask=must_ask)
+        capacity = self._capacity_for(question, deciding)
+        route = self._router.first(deciding, self._policy, capacity, self._observed)
+        decision = self._answered_by_model(question, score, deciding, route, fingerprint)
+        if goal:
+            decision.c0, decision.plain_gain = ranking.c0s[route.member], score.gain
+            doubt, _ = miss_chances("agreement", decision.confidence, decision.expert_accuracy)
+            decision.disagreement = 1.0 if must_ask else doubt
+            if score.unfamiliar and route.deferred and deciding is not ranking:
+                decision.reason = "unfamiliar"
+        return decision, route, deciding, capacity
 
     def _capacity_for(self, question: Question, ranking: ExpertRanking) -> Capacity:
         capacity = self._dispatch.capacity
         if question.quota and (usage := self._dispatch.usage(question.client, question.quota)):
             capacity = self._dispatch.capacity_for(usage, inputs.size(question.input))
         # Most inputs go to nobody, and needn't be priced. An audit under no cap is priced when its call is sent.
-        needs_price = ranking.worth[ranking.order[0]] or (self._policy.audit_rate and capacity.spend_caps)
+        needs_price = ranking.worth[ranking.order[0]] or (capacity.spend_caps and self._audits_at_all)
         return self._dispatch.priced_for(capacity, question.input) if needs_price else capacity
 
     def _is_busy(self, expert: str) -> bool:
@@ -207,9 +231,8 @@ class _Batch:
 
     def _dry_run(self, question: Question, score: Score, ranking: ExpertRanking) -> Decision:
         observed_before = len(self._observed)
-        route = self._router.first(ranking, self._policy, self._capacity_for(question, ranking), self._observed)
+        decision, route, _, _ = self._routed(question, score, ranking, None)
         self._router.forget(self._observed, keeping=observed_before)
-        decision = self._answered_by_model(question, score, ranking, route, None)
         if _gets_no_answer(decision, route):
             return decision.given_up(route.reason, self._transaction.now)
         if not route.deferred:
@@ -260,18 +283,37 @@ class _Batch:
             decision.belief = score.belief
         return decision
 
-    def _maybe_audit(self, decision: Decision, ranking: ExpertRanking, capacity: Capacity) -> Decision:
-        chances = self._router.auditors(self._policy, capacity)
-        chances = {member: chance for member, chance in chances.items() if not self._is_busy(self._names[member])}
-        decision.audit_probability = math.fsum(chances.values())
+    def _audits(self, decision: Decision, ranking: ExpertRanking, route: Route, capacity: Capacity) -> list[Audit]:
+        if self._plan is None or decision.disagreement is None:
+            audits = self._router.audits(self._policy, capacity)
+        else:
+            chance, may_defer = self._plan.audit_chance(decision.disagreement), decision.c0_override is None
+            audits = self._router.goal_audits(ranking, route, self._policy, capacity, chance, may_defer=may_defer)
+        return [each for each in audits if not self._is_busy(self._names[each.member])]
+
+    def _maybe_audit(
+        self, decision: Decision, audits: list[Audit], ranking: ExpertRanking, capacity: Capacity, score: Score
+    ) -> Decision:
+        chances = [each.chance for each in audits]
+        decision.audit_probability = math.fsum(chances)
         if random.random() >= decision.audit_probability:
             return decision
-        (member,) = random.choices(list(chances), list(chances.values()))
-        return self._open_consultation(decision, capacity, member, "audit", ranking)
+        ((member, _, defers),) = random.choices(audits, chances)
+        if defers:
+            decision.reason = "audit"
+        return self._open_consultation(decision, capacity, member, "deferral" if defers else "audit", ranking, score)
 
     def _open_consultation(
-        self, decision: Decision, capacity: Capacity, member: int, purpose: Purpose, ranking: ExpertRanking
+        self,
+        decision: Decision,
+        capacity: Capacity,
+        member: int,
+        purpose: Purpose,
+        ranking: ExpertRanking,
+        score: Score,
     ) -> Decision:
+        if purpose == "deferral" and (len(self._names) > 1 or self._policy.combine):
+            decision.belief = score.belief
         if guard := self._guards.get(self._names[member]):  # Now, so that the next input sees it in the line.
             guard.line.accept(decision.id)
             self._transaction.undo.callback(guard.line.leave, decision.id)

@@ -23,7 +23,7 @@ from service.ledger import Ledger, Transaction, keys, learning, policies, shadow
 from service.ledger.learning import LearnerLease
 from service.ledger.schema import prepare
 from service.monitoring.learning import LearnerRecord
-from service.policy.policy import ExpertPolicy, Policy
+from service.policy.policy import ExpertPolicy, Goal, Policy
 from service.policy.ranking import Ranker
 from service.policy.team import Handover, Team, uncounted_spending
 from service.settings import Settings, default_workers
@@ -97,13 +97,15 @@ def _try_cuda(bundles: Iterable[Bundle]) -> None:
 
 def prepare_database(settings: Settings, opened: OpenedFiles, on_loopback: bool) -> None:
     """Migrates and seeds the database. Refuses to serve other machines with no keys, unless --no-auth is given."""
-    bundle = opened.bundles[settings.model]
+    bundle, goal = opened.bundles[settings.model], settings.stated_goal
     with closing(Ledger(settings.database_url)) as ledger:
         prepare(ledger, bundle.name)
         with ledger.write(alone=True) as transaction:
             policy = _seed_policy(transaction, bundle, opened.configs)
             if flaw := uncounted_spending(policy, Team(tuple(each.member() for each in opened.configs))):
                 raise DeferralError(f"the policy's {flaw}")
+            if goal:
+                _seed_goal(transaction, goal)
             if settings.learn:
                 _seed_audits(transaction, opened.configs)
             has_keys = bool(keys.every(transaction))
@@ -139,6 +141,15 @@ def _seed_policy(transaction: Transaction, bundle: Bundle, configs: list[ExpertC
         last_read[each.name] = each.seed
     policies.set_file_values(transaction, last_read)
     return policies.change(transaction, policy.model_copy(update={"experts": experts}), "the experts file").policy
+
+
+def _seed_goal(transaction: Transaction, goal: Goal) -> None:
+    """Applies --goal if it is new or has been changed, so that a restart doesn't undo a later PATCH."""
+    last, policy = policies.last_by(transaction, "--goal"), policies.current(transaction).policy
+    if last is None or last.goal != goal:
+        policies.change(transaction, policy.model_copy(update={"goal": goal}), "--goal")
+    elif policy.goal != goal:
+        log.warning("--goal isn't in force, since the policy was changed after it; PATCH /policy sets it again")
 
 
 def _seed_audits(transaction: Transaction, configs: list[ExpertConfig]) -> None:

@@ -24,6 +24,7 @@ def upgrade() -> None:
     _take_labels_from_blank_bundles()
     _keep_every_lease()
     _add_learner()
+    _count_goals()
     _drop_lease_clock()
     _note_earlier_reviewers(op.get_bind())
     v3_evidence.recount(op.get_bind())
@@ -101,6 +102,22 @@ def _keep_every_lease() -> None:
         ),
     )
     op.execute("INSERT INTO leases SELECT number, lease, reviewer FROM cases WHERE lease IS NOT NULL")
+
+
+def _count_goals() -> None:
+    op.add_column("decisions", sa.Column("disagreement", sa.Double()))
+    sums = ["expected", "expected_held", "expected_unanswered", "model_errors", "expert_errors", "drawn", "answered"]
+    sums += ["lost", "surprise", "variance_expected", "variance_seen", "variance_per_chance"]
+    op.create_table(
+        "goal_totals",
+        sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("start", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("policy_version", sa.Integer(), autoincrement=False, nullable=False),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("requests", "model_labels", "unaudited")),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in sums),
+        sa.Column("shard", sa.Integer(), autoincrement=False, nullable=False, server_default="0"),
+        sa.PrimaryKeyConstraint("span", "start", "policy_version", "shard", name=op.f("pk_goal_totals")),
+    )
 
 
 def _add_learner() -> None:
