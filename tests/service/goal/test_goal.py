@@ -161,7 +161,7 @@ def test_with_reviewers_the_goal_is_unknown_until_they_answer_the_audits(serve):
 
 
 def report(server, found):
-    server.post("/truths", truths=[{"id": reply["id"], "label": truth} for reply, truth in found])
+    server.post("/decisions/truth", truths=[{"id": reply["id"], "label": truth} for reply, truth in found])
 
 
 def test_an_accuracy_goal_is_unknown_without_truth_and_goes_by_it_once_it_comes(serve, peer):
