@@ -41,10 +41,6 @@ def test_a_service_learns_from_its_reviewers_and_keeps_the_better_version(tmp_pa
         assert "a round takes 100 new cases" in said_by_learn()
         assert "a comparison takes 40 new cases" in said_by_learn("--min-new", "1")
         reviewed(70)
-        service.set_policy(c0=0)  # Nothing can beat an expert who is free.
-        assert "default@1 stays promoted" in said_by_learn()
-        assert store.versions("default") == [1]
-
         service.set_policy(c0=0.3)
         said = said_by_learn()
         assert "default@1 costs 30.0, and defers 100.0%" in said

@@ -1,4 +1,4 @@
-"""From a blank bundle that guesses, through a comparison of candidates, behind a running service."""
+"""From a blank bundle that guesses, through two refits, behind a running service."""
 
 import json
 import random
@@ -9,25 +9,24 @@ import pytest
 
 from deferral import learn
 from model_store.store import Store
+from tests.kit.language_models import FILLERS, TOPICS
 from tests.kit.peer import Peer
 from tests.kit.server import Server, eventually
 from training import fit
 
-# The tiny encoder knows none of these words, so only a candidate with a tokenizer of its own can win.
-WORDS = {"fruit": ["mango", "quince"], "metal": ["zinc", "cobalt"], "bird": ["wren", "osprey"]}
-CLASS_OF = {word: name for name, words in WORDS.items() for word in words}
+CLASS_OF = {word: name for name, words in TOPICS.items() for word in words}
 
 
 @pytest.mark.slow
-def test_the_first_refit_compares_and_the_next_fits_only_the_winner(tmp_path, monkeypatch, capsys, tiny_hub):
+def test_refits_keep_the_encoder_and_learn_every_case(tmp_path, monkeypatch, capsys, tiny_hub):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DEFERRAL_CACHE", str(tmp_path / "cache"))
     chance, store = random.Random(0), Store("models")
-    (tmp_path / "classes.csv").write_text("class,description\nfruit,my card\nmetal,a loan\nbird,\n")
-    fit.main(["--classes", "classes.csv", "--input", "text", "--time-limit", "500", "--max-latency-ms", "900"])
+    (tmp_path / "classes.csv").write_text("class,description\ncard,my pin\nloan,a debt\napp,\n")
+    fit.main(["--classes", "classes.csv", "--input", "text"])
 
     def text(word):
-        return {"text": " ".join([word, *("".join(chance.choices("gjkvx", k=5)) for _ in range(3))])}
+        return {"text": " ".join([word, word, *chance.choices(FILLERS, k=4)])}
 
     def respond(call):
         return 200, {"label": CLASS_OF[json.loads(call.body)["text"].split()[0]]}
@@ -36,25 +35,23 @@ def test_the_first_refit_compares_and_the_next_fits_only_the_winner(tmp_path, mo
 
         def learnt_from(count, *classes):
             for _ in range(count):
-                service.predict(text(chance.choice(WORDS[chance.choice(classes)])))
+                service.predict(text(chance.choice(TOPICS[chance.choice(classes)])))
             eventually(lambda: service.get("/stats")["money"]["consultations"] == service.get("/stats")["requests"])
             capsys.readouterr()
             learn.main([])
             return capsys.readouterr().out
 
         service.set_policy(audit_rate=1)
-        assert "Comparing candidates, for up to 500 s" in learnt_from(200, "fruit", "metal")
+        assert "Comparing candidates" not in learnt_from(100, "card", "loan")
         eventually(lambda: service.get("/model")["version"] == 2)
         blank, second = (store.open(f"default@{each}").manifest for each in (1, 2))
-        assert second.checksums["tokenizer.json"] != blank.checksums["tokenizer.json"]
-        assert second.recipe["comparison"]["given"]["max_latency_ms"] == 900
-        assert second.recipe["data"]["descriptions"] == {"fruit": "my card", "metal": "a loan"}
-        assert service.predict(text("zinc"), dry_run=True)["label"] == "metal"
+        assert (second.recipe["arch"], second.fitted_rows.learnt) == (blank.recipe["guessed_by"], 100)
+        assert second.recipe["data"]["descriptions"] == {"card": "my pin", "loan": "a debt"}
+        assert service.predict(text("rate"), dry_run=True)["label"] == "loan"
 
-        said = learnt_from(120, "bird")
-        assert "were compared for default@2, so only the winner is fitted" in said
+        learnt_from(100, "app", "card")
         eventually(lambda: service.get("/model")["version"] == 3)
-        assert service.predict(text("wren"), dry_run=True)["label"] == "bird"
+        assert service.predict(text("crash"), dry_run=True)["label"] == "app"
 
     # The encoder read every case, and the cache has only its graph.
     databases = list((tmp_path / "cache/embeddings").iterdir())
@@ -63,4 +60,6 @@ def test_the_first_refit_compares_and_the_next_fits_only_the_winner(tmp_path, mo
         with closing(sqlite3.connect(path)) as database:
             assert database.execute("SELECT count(*) FROM kept").fetchone() == (0,)
     assert len(list((tmp_path / "cache/arrays").iterdir())) == 1
-    assert [word for word in CLASS_OF if word in store.open("default").manifest.model_dump_json()] == []
+    assert [
+        word for word in ("chip", "login", "crash") if word in store.open("default").manifest.model_dump_json()
+    ] == []

@@ -1,6 +1,6 @@
 """The stage that takes the place of training under --head: it builds the features, and fits and blends the heads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +16,15 @@ from training.fitting.cross_fitting import row_folds, tuned_on_harder_rows
 from training.fitting.gain_stage import EmbeddedRows
 from training.heads import HEADS, Task
 from training.heads.blend import Fold, fit_blend
-from training.heads.names import class_embeddings, class_texts
+from training.heads.head import Setting
+from training.heads.names import class_embeddings, class_texts, first_examples, have_meaning
 from training.input_kinds.kind import scaling_sample
 from training.networks import Network
 from training.networks.features import features_for_heads, own_tokenizer
 
 _MOST_TOKENIZER_ROWS = 20_000
 _WEIGHT_FOLDS = 5
+_ROUND_FOLDS = 4  # For the judged cases, and as many for the other rows.
 
 
 def network_for_heads(config: FitConfig, dataset: Dataset, encoder: Network | None) -> Network:
@@ -45,8 +47,12 @@ def blended(
     trained_on: NDArray[np.intp],
     notify: Callable[[str], None],
     check_time: Callable[[], None],
+    kept: Mapping[str, Setting] | None,
 ) -> tuple[Network, EmbeddedRows]:
-    """Returns the network with its heads, and the rows with logits from heads and weights that didn't learn them."""
+    """Returns the network with its heads, and the rows with logits from heads and weights that didn't learn them.
+
+    `kept` is None but in a round of learning, where it has any heads and settings that an earlier round settled on.
+    """
     dataset, used = rows.dataset, np.union1d(trained_on, rows.unseen)
     if not len(rows.unseen):
         raise DeferralError("--head chooses its settings on validation rows, and the data has none")
@@ -55,26 +61,40 @@ def blended(
     texts = class_texts(dataset.classes, config.data.descriptions)
     names = class_embeddings(network, texts) if "names" in config.head else None
     layout, device = network.layout, rows.embeddings.device
-    task = Task(network.spec, layout, len(dataset.classes), config.seed, device, names, check_time)
-    heads = [HEADS[name] for name in config.head]
+    task = Task(network.spec, layout, len(dataset.classes), config.seed, device, names, check_time, kept is not None)
+    heads, settled = (
+        [HEADS[name] for name in kept or config.head],
+        {HEADS[name]: its for name, its in (kept or {}).items()},
+    )
     features, labels = rows.embeddings.of(used), torch.from_numpy(dataset.labels[used])
+    if task.often and layout.published and layout.tokens and not layout.table and have_meaning(texts):
+        features = torch.cat([features, first_examples(network, texts, features)])
+        labels = torch.cat([labels, torch.arange(len(texts))])
+    learnt = np.concatenate([used.searchsorted(trained_on), np.arange(len(used), len(labels))])
 
     def blend_on(held_out: Sequence[NDArray[np.intp]], rows: EmbeddedRows) -> tuple[Network, EmbeddedRows]:
-        folds = [Fold(used.searchsorted(np.setdiff1d(trained_on, each)), used.searchsorted(each)) for each in held_out]
+        folds = [Fold(np.setdiff1d(learnt, each), each) for each in map(used.searchsorted, held_out)]
         scored = np.concatenate(held_out)
         parts = assign_folds(dataset.drawn_groups[scored], dataset.labels[scored], _WEIGHT_FOLDS, config.seed)
-        blend, logits = fit_blend(heads, task, features, labels, used.searchsorted(trained_on), folds, parts)
+        blend, logits = fit_blend(heads, task, features, labels, learnt, folds, parts, settled)
         order = scored.argsort()
         of_unseen = logits[order[np.isin(scored[order], rows.unseen)]]
         return replace(network, head=blend), replace(rows, out_of_fold=of_unseen)
 
     if not config.cross_fitted:
         return blend_on([rows.unseen], rows)
-    fold_of = row_folds(dataset, used, config.folds or 1, config.seed)
-    blend, scored_rows = blend_on([used[fold_of == each] for each in np.unique(fold_of)], rows)
-    harder = tuned_on_harder_rows(scored_rows, validation := used[fold_of == config.folds], notify)
+    count = _ROUND_FOLDS if len(rows.judged) else config.folds or 1
+
+    def in_folds(some: NDArray[np.intp]) -> dict[int, NDArray[np.intp]]:
+        fold_of = row_folds(dataset, some, count, config.seed) if len(some) else some
+        return {number: some[fold_of == number] for number in np.unique(fold_of).tolist()}
+
+    # The promoted version has learnt all the older rows, so a fold that is compared with it mustn't lack any.
+    older, judged = in_folds(np.setdiff1d(used, rows.judged)), in_folds(rows.judged).values()
+    blend, scored_rows = blend_on([*older.values(), *judged], rows)
+    harder = tuned_on_harder_rows(scored_rows, validation := older.get(count, used[:0]), notify)
     # Train rows that give each other away would favour the heads that learn them by heart.
-    return (blend, scored_rows) if harder is scored_rows else blend_on([validation], harder)
+    return (blend, scored_rows) if harder is scored_rows else blend_on([validation, *judged], harder)
 
 
 def _without_encoder(config: FitConfig, dataset: Dataset) -> InputSpec:

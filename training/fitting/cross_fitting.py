@@ -113,7 +113,8 @@ def tuned_on_harder_rows(
         f"The model is wrong on {validation_error:.1%} of the validation rows, and on only {fold_error:.1%} of the"
         " train rows when it hasn't seen them. So when to defer is learnt from the validation rows alone."
     )
-    return replace(rows, tuning=unseen[apart], out_of_fold=logits[torch.from_numpy(apart)])
+    kept = apart | np.isin(unseen, rows.judged)
+    return replace(rows, tuning=unseen[apart], out_of_fold=logits[torch.from_numpy(kept)])
 
 
 def _out_of_fold_logits(

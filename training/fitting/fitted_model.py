@@ -63,12 +63,17 @@ class FittedModel:
         return GraphOutputs(self.gain_head).scores(embeddings.batches(indices))
 
     @cached_property
-    @torch.no_grad()
     def tuning_scores(self) -> Scores:
-        """The scores of the tuning rows, each from a classifier that didn't train on it."""
         assert self.rows is not None
-        embeddings = self.rows.embeddings.of(self.rows.tuning)
-        return self.gain_head.from_read_out(embeddings, self.rows.read_out(self.gain_head, embeddings)).scores()
+        return self.unseen_scores(self.rows.tuning)
+
+    @torch.no_grad()
+    def unseen_scores(self, indices: NDArray[np.intp]) -> Scores:
+        """Returns the scores of tuning or judged rows, each from a classifier that didn't train on it."""
+        assert self.rows is not None
+        embeddings = self.rows.embeddings.of(indices)
+        read_out = self.rows.read_out(self.gain_head, indices, embeddings)
+        return self.gain_head.from_read_out(embeddings, read_out).scores()
 
     @property
     def channels(self) -> Channels | None:

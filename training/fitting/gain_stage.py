@@ -33,10 +33,12 @@ class EmbeddedRows:
     out_of_fold: Tensor | None = None
     # Where the truth is scarce, the rule and the calibration learn from these rows instead.
     answered: NDArray[np.intp] = field(default_factory=lambda: np.arange(0))
+    # In a round of learning, the new cases on which the refit is compared with the promoted version.
+    judged: NDArray[np.intp] = field(default_factory=lambda: np.arange(0))
 
     @property
     def unseen(self) -> NDArray[np.intp]:
-        return np.union1d(self.tuning, self.answered)
+        return np.unique(np.concatenate([self.tuning, self.answered, self.judged]))
 
     def for_gain(self) -> "EmbeddedRows":
         """Returns the rows that the gain is fitted on. Where the truth is scarce, the expert is taken to be right."""
@@ -45,11 +47,11 @@ class EmbeddedRows:
         logits = None if self.out_of_fold is None else self.out_of_fold[self.unseen.searchsorted(self.answered)]
         return EmbeddedRows(answers_as_labels(self.dataset), self.embeddings, self.answered, logits)
 
-    def read_out(self, gain_head: GainHead, embeddings: Tensor) -> Estimates:
-        """Returns the loss's estimates for the tuning rows, whose embeddings these are."""
+    def read_out(self, gain_head: GainHead, rows: NDArray[np.intp], embeddings: Tensor) -> Estimates:
+        """Returns the loss's estimates for some unseen rows, whose embeddings these are."""
         if self.out_of_fold is None:
             return gain_head.read_out(embeddings)
-        return gain_head.loss.read_out(self.out_of_fold[self.unseen.searchsorted(self.tuning)], gain_head.train_c0)
+        return gain_head.loss.read_out(self.out_of_fold[self.unseen.searchsorted(rows)], gain_head.train_c0)
 
 
 def bare_gain_head(config: FitConfig, network: Network) -> GainHead:
@@ -68,7 +70,7 @@ def bare_gain_head(config: FitConfig, network: Network) -> GainHead:
 def fitted_gain_head(config: FitConfig, network: Network, rows: EmbeddedRows, embeddings: Tensor) -> GainHead:
     """Returns the gain head with its rule and calibration fitted. `embeddings` are those of the tuning rows."""
     gain_head, dataset, tuning = bare_gain_head(config, network), rows.dataset, rows.tuning
-    read_out = rows.read_out(gain_head, embeddings)
+    read_out = rows.read_out(gain_head, tuning, embeddings)
     labels, expert_right = (torch.from_numpy(each[tuning]) for each in (dataset.labels, dataset.expert_right))
     for_rule, input_features = embeddings[:, gain_head.for_rule], embeddings[:, gain_head.for_calibration]
     weights = calibration_weights(dataset, tuning)

@@ -22,12 +22,19 @@ USUAL_C0S = (0.02, 0.05, 0.1, 0.2)
 def cheaper_threshold(fitted: FittedModel) -> Threshold | None:
     """Returns the tuned threshold, unless the learnt gain costs less on the tuning rows."""
     assert fitted.rows is not None
-    dataset, tuning, c0 = fitted.rows.dataset, fitted.tuning, fitted.config.c0
-    if not (fitted.channels and tuning and not tuning.rule.uses_channels and (asked := tuning.where_asked())):
+    dataset, c0 = fitted.rows.dataset, fitted.config.c0
+    if dataset.labels_are_answers or len(fitted.rows.answered):  # With no truth the gain is the model's doubt already.
         return None
-    # With no truth the gain is the model's doubt already. With no fair sample, a cut says nothing of the other rows.
+    if not (
+        fitted.channels
+        and (tuning := fitted.tuning)
+        and not tuning.rule.uses_channels
+        and (asked := tuning.where_asked())
+    ):
+        return None
+    # With no fair sample, a cut says nothing of the other rows.
     weighted = calibration_weights(dataset, tuning.indices) is not None
-    if dataset.labels_are_answers or len(fitted.rows.answered) or weighted or unlike_warning(dataset, tuning, None):
+    if weighted or unlike_warning(dataset, tuning, None):
         return None
     cut, saved = tuned_threshold(asked, c0)[0].high, asked.right_if_deferred - asked.model_right
     threshold = Threshold(asked.largest_softmax, asked.model_right, saved, cut, c0)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.manifest import FittedExpert
 from model_store.rule import MAX_C0
@@ -24,51 +26,35 @@ from training.fitting.loading import as_read, load_base_and_data
 from training.fitting.retraining import COMPARISON, check_exports, predecessor
 from training.fitting.row_division import divide_rows
 from training.fitting.stages import fit_planned, planned, with_gain
+from training.networks import Network
 from training.trainer.device import chosen_device
 
 # A service holds them all in memory, at 12 bytes each.
 _MOST_CONFUSIONS = 50_000_000
 
 
-def fit(
-    config: FitConfig,
-    store: Store,
-    notify: Callable[[str], None] = print,
-    name: str | None = None,
-    divided: Callable[[Dataset], Dataset] = lambda dataset: dataset,
-) -> FittedModel:
+class Prepared(NamedTuple):
+    """What a fit has once its data is read and checked. The fields are in the order that `planned` takes them in."""
+
+    config: FitConfig
+    dataset: Dataset
+    expert: FittedExpert
+    device: torch.device
+    base: Network | None
+
+
+def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, name: str | None = None) -> FittedModel:
     """Returns the model that the config describes, and publishes nothing.
 
-    `store` is where an expert's bundle is found, and the last one of this `name`. `divided` may change the splits.
+    `store` is where an expert's bundle is found, and the last one of this `name`.
     """
-    device, reason = chosen_device(config.device)
-    notify(f"Device: {device} ({reason}).")
-    if config.c0 > MAX_C0:
-        notify(f"Warning: a service's c0 is at most {MAX_C0:,}, so it will serve this bundle with that.")
-    network, classes, dataset = load_base_and_data(config, notify, lambda: predecessor(store, name))
     if config.data is None:
-        assert network is not None
-        config = config.for_data(network.spec, has_answers=False)
-        if config.precision != "fp32":
-            network = lowered(network, config.precision, None, np.arange(0), config.seed)
-        return FittedModel(config, classes, FittedExpert(kind="none"), network, bare_gain_head(config, network), None)
-
-    assert dataset is not None
-    config, dataset = as_read(config, dataset), divided(dataset)
-    _check_costs(config, dataset.classes, notify)
-    check_exports(dataset, notify, trains=not config.base)
-    config = check_leaks(config, dataset, network, lambda: predecessor(store, name))  # Before an expert is paid.
-    assert config.data is not None
-    dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
-    _check_team(config, dataset)
-    if network and network.spec.kind != dataset.inputs.kind:
-        raise DeferralError(f"{config.base} takes {network.spec.kind}s, but the data holds {dataset.inputs.kind}s")
-    config.check_kind(dataset.inputs.kind)
-    notify(description(dataset, (network.spec if network else dataset.inputs.default_spec()).features))
+        return _wrapped(config, notify)
+    config, dataset, expert, device, base = prepared(config, store, notify, lambda: predecessor(store, name))
     if config.compares:
         fitted = _chosen(config, dataset, expert, device, notify, earlier_comparison(config, dataset, store, name))
     else:
-        fitted = fit_planned(planned(config, dataset, expert, device, network), notify)
+        fitted = fit_planned(planned(config, dataset, expert, device, base), notify)
     assert fitted.rows is not None
     if (
         fitted.network.has_encoder
@@ -80,6 +66,27 @@ def fit(
     return fitted
 
 
+def prepared(
+    config: FitConfig, store: Store, notify: Callable[[str], None], last: Callable[[], Bundle | None]
+) -> Prepared:
+    """Reads and checks the data and any base, and gets the expert's answers. `last` gives any earlier version."""
+    device = _begin(config, notify)
+    network, _, dataset = load_base_and_data(config, notify, last)
+    assert dataset is not None
+    config = as_read(config, dataset)
+    _check_costs(config, dataset.classes, notify)
+    check_exports(dataset, notify, trains=not config.base)
+    config = check_leaks(config, dataset, network, last)  # Before an expert is paid.
+    assert config.data is not None
+    dataset, expert = with_expert(dataset, config.expert, config.data, store, config.device)
+    _check_team(config, dataset)
+    if network and network.spec.kind != dataset.inputs.kind:
+        raise DeferralError(f"{config.base} takes {network.spec.kind}s, but the data holds {dataset.inputs.kind}s")
+    config.check_kind(dataset.inputs.kind)
+    notify(description(dataset, (network.spec if network else dataset.inputs.default_spec()).features))
+    return Prepared(config, dataset, expert, device, network)
+
+
 def refit(fitted: FittedModel, config: FitConfig) -> FittedModel:
     """Returns the same classifier under a config that differs only in rule, calibration and served c0."""
     assert fitted.rows is not None
@@ -88,6 +95,25 @@ def refit(fitted: FittedModel, config: FitConfig) -> FittedModel:
     if not config.cross_fitted:  # Cross-fitting has chosen its own tuning rows.
         rows = replace(rows, tuning=divide_rows(config, rows.dataset)[1])
     return with_gain(replace(fitted, config=config, rows=rows), lambda _: None)
+
+
+def _begin(config: FitConfig, notify: Callable[[str], None]) -> torch.device:
+    device, reason = chosen_device(config.device)
+    notify(f"Device: {device} ({reason}).")
+    if config.c0 > MAX_C0:
+        notify(f"Warning: a service's c0 is at most {MAX_C0:,}, so it will serve this bundle with that.")
+    return device
+
+
+def _wrapped(config: FitConfig, notify: Callable[[str], None]) -> FittedModel:
+    """Returns a base as it is, with no data to learn from."""
+    _begin(config, notify)
+    network, classes, _ = load_base_and_data(config, notify, lambda: None)
+    assert network is not None
+    config = config.for_data(network.spec, has_answers=False)
+    if config.precision != "fp32":
+        network = lowered(network, config.precision, None, np.arange(0), config.seed)
+    return FittedModel(config, classes, FittedExpert(kind="none"), network, bare_gain_head(config, network), None)
 
 
 def _chosen(

@@ -19,6 +19,8 @@ from training.data.dataset import LEFT_OUT
 REFIT_FLAGS = "refit_flags"
 # In the recipe of a bundle whose classifier the fit chose.
 COMPARISON = "comparison"
+# In the recipe of a refit that has heads.
+HEAD_SETTINGS = "head_settings"
 
 
 def refit_flags(manifest: Manifest) -> dict[str, Any]:

@@ -66,6 +66,10 @@ def _check_blank(flags: Mapping[str, Any]) -> None:
         raise DeferralError("a blank bundle takes both --classes and --input, and no --data")
     if "costs" in flags or "expert" in flags:
         raise DeferralError("--costs and --expert need --data, and a blank bundle has none")
+    if "time_limit" in flags or "max_latency_ms" in flags:
+        raise DeferralError(
+            "--time-limit and --max-latency-ms bound a comparison, and a blank bundle's refits make none"
+        )
 
 
 def fit_and_publish(request: FitRequest, notify: Callable[[str], None] = print) -> Bundle | None:

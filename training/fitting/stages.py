@@ -1,6 +1,6 @@
 """The stages of fitting one model to data that has been read: its classifier, its rule, its calibration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ from training.fitting.row_division import (
 )
 from training.fitting.summary import channel_report
 from training.fitting.weighting import weighting_note
+from training.heads.head import Setting
 from training.input_kinds import TRAINING_KINDS, NetworkOptions
 from training.losses import LOSSES
 from training.networks import Network
@@ -49,6 +50,7 @@ class Plan(NamedTuple):
     network: Network
     rows: EmbeddedRows
     trained_on: NDArray[np.intp]
+    kept: Mapping[str, Setting] | None = None  # As `blended` takes it.
 
 
 def planned(
@@ -64,9 +66,14 @@ def planned(
             config = config.model_copy(update={"max_rows": most})
             dataset = sampled(dataset, most, config.seed, keeps_cases=False)
         config = with_folds(config, dataset, network)
-    trained_on, tuning = divide_rows(config, dataset)
     # What a classifier that is kept gives is all that there is to calibrate, so it is never rounded.
-    embeddings = Embeddings(network, dataset, device, exact=base is not None)
+    return plan_for(config, expert, Embeddings(network, dataset, device, exact=base is not None))
+
+
+def plan_for(config: FitConfig, expert: FittedExpert, embeddings: Embeddings) -> Plan:
+    """Returns the plan for a settled config, with the network and the data set of these embeddings."""
+    network, dataset = embeddings.network, embeddings.dataset
+    trained_on, tuning = divide_rows(config, dataset)
     rows = EmbeddedRows(dataset, embeddings, tuning, answered=answers_to_tune_on(config, dataset))
     return Plan(config, expert, network, rows, trained_on)
 
@@ -75,12 +82,12 @@ def fit_planned(
     plan: Plan, notify: Callable[[str], None], check_time: Callable[[], None] = lambda: None
 ) -> FittedModel:
     """Returns the fitted model. `check_time` is called now and then, and may raise to end the fit."""
-    config, expert, network, rows, trained_on = plan
+    config, expert, network, rows, trained_on, kept = plan
     dataset, device = rows.dataset, rows.embeddings.device
     if config.max_rows:
         notify(f"The classifier learns from a sample: {len(trained_on):,} rows.")
     if config.head:
-        network, rows = blended(config, network, rows, trained_on, notify, check_time)
+        network, rows = blended(config, network, rows, trained_on, notify, check_time, kept)
     else:
         objective = Objective(LOSSES[config.loss_name], config.loss_cost, config.c0)
         trainer = Trainer(config, objective, config.seed, device, notify, config.run_identity(), check_time)

@@ -18,7 +18,7 @@ Key = TypeVar("Key")
 # Curvatures are estimated as if this share of the outcomes were in doubt.
 IN_DOUBT = 0.1
 _STOPPING = {"maxiter": 100, "ftol": 2e-6, "gtol": 1e-2}
-_THREAD_POOLS = ThreadpoolController()
+THREAD_POOLS = ThreadpoolController()
 
 
 @torch.enable_grad()
@@ -54,7 +54,7 @@ def minimise(
         return total.item() + float(penalty @ values**2) / 2, unit * (gradient + penalty * values)
 
     # Each step is short and passes from SciPy's threads to torch's, which would spend far longer spinning than working.
-    with _THREAD_POOLS.limit(limits=1):
+    with THREAD_POOLS.limit(limits=1):
         found = minimize(objective, flat(start) / unit, jac=True, method="L-BFGS-B", options=_STOPPING)
     return shaped(unit * found.x)
 

@@ -3,6 +3,7 @@
 from training.heads.head import Head, Task
 from training.heads.kernel import Kernel
 from training.heads.linear import Linear
+from training.heads.means import Means
 from training.heads.names import Names
 from training.heads.neighbours import Neighbours
 from training.heads.network import SmallNetwork
@@ -13,6 +14,7 @@ HEADS: dict[str, Head] = {
     "linear": Linear(),
     "kernel": Kernel(),
     "neighbours": Neighbours(),
+    "means": Means(),
     "ngrams": Ngrams(),
     "names": Names(),
     "network": SmallNetwork(),

@@ -4,22 +4,23 @@ The weights are those with the least log loss on held-out rows. Calibration lear
 that it gets come from weights that were fitted without the row as well.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
+from training.gain.logistic import THREAD_POOLS
 from training.heads.head import Head, Setting, Task
 
 _ENOUGH_TO_CHOOSE = 1_000  # Held-out rows, for a head's setting.
 _MOST_SCORES = 500_000  # More rows than give this many would change no weight.
 _PENALTY = 0.04  # It keeps the weights finite where no held-out row is wrong.
 _LEAST_SPREAD = 1e-3  # Of a head's scores. Scaling up a smaller one would turn float32's rounding into logits.
+_LEAST_WORTH = 0.01  # The share of the log loss that a head must save, to keep its place in a fit that is made often.
 _BATCH_ROWS = 2048
 
 
@@ -35,9 +36,11 @@ class Blend(nn.Module):
 
     bias: Tensor
 
-    def __init__(self, heads: Sequence[nn.Module], weights: Sequence[float], bias: Tensor) -> None:
+    def __init__(
+        self, heads: Sequence[nn.Module], weights: Sequence[float], bias: Tensor, settings: Mapping[Head, Setting]
+    ) -> None:
         super().__init__()
-        self.heads, self._weights = nn.ModuleList(heads), weights
+        self.heads, self._weights, self.settings = nn.ModuleList(heads), weights, settings
         self.register_buffer("bias", bias)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -56,16 +59,25 @@ def fit_blend(
     trained_on: NDArray[np.intp],
     folds: Sequence[Fold],
     weight_folds: NDArray[np.int64],
+    settled: Mapping[Head, Setting] | None = None,
 ) -> tuple[Blend, Tensor]:
     """Returns the blend of heads trained on `trained_on`, and the logits of the folds' held-out rows, in their order.
 
-    `weight_folds` has a number for each of those rows.
+    `weight_folds` has a number for each of those rows. Heads that are `settled` try no other setting.
     """
     truth = labels[np.concatenate([fold.held_out for fold in folds])]
-    validated = [_validated(head, task, features, labels, folds) for head in heads]
+    choices = {head: [settled[head]] if settled else head.settings(task) for head in heads}
+    validated = [_validated(head, choices[head], task, features, labels, folds) for head in heads]
     counts = labels[trained_on].bincount(minlength=task.classes) + 0.5
     prior = (counts / counts.mean()).log()
     scores = torch.stack([each.scores for each in validated])
+    if task.often and not settled:
+        worthy = _worthy(scores, prior, truth)
+        heads, validated, scores = (
+            [heads[each] for each in worthy],
+            [validated[each] for each in worthy],
+            scores[worthy],
+        )
     logits = torch.empty_like(scores[0])
     for number in np.unique(weight_folds):
         inside = torch.from_numpy(weight_folds == number)
@@ -77,7 +89,19 @@ def fit_blend(
     else:
         rows = features[trained_on], labels[trained_on]
         layers = [_fitted(heads[each], task, *rows, [validated[each].setting])[0] for each in used]
-    return Blend(layers, weights.heads[used].tolist(), weights.prior * prior).eval(), logits
+    settings = {head: each.setting for head, each in zip(heads, validated, strict=True)}
+    return Blend(layers, weights.heads[used].tolist(), weights.prior * prior, settings).eval(), logits
+
+
+def _worthy(scores: Tensor, prior: Tensor, truth: Tensor) -> list[int]:
+    """Returns the places of the heads that the blend would miss. The last are the first to be tried without."""
+    kept, allowed = list(range(len(scores))), (1 + _LEAST_WORTH) * _weights(scores, prior, truth).loss
+    for place in reversed(range(len(scores))):
+        if (others := [each for each in kept if each != place]) and _weights(
+            scores[others], prior, truth
+        ).loss < allowed:
+            kept = others
+    return kept
 
 
 class _Validated(NamedTuple):
@@ -86,9 +110,11 @@ class _Validated(NamedTuple):
     layer: nn.Module  # The last fold's.
 
 
-def _validated(head: Head, task: Task, features: Tensor, labels: Tensor, folds: Sequence[Fold]) -> _Validated:
-    """Scores each fold's held-out rows. All the head's settings are tried until enough rows tell them apart."""
-    scores: dict[Setting, list[Tensor]] = {setting: [] for setting in head.settings(task)}
+def _validated(
+    head: Head, settings: Sequence[Setting], task: Task, features: Tensor, labels: Tensor, folds: Sequence[Fold]
+) -> _Validated:
+    """Scores each fold's held-out rows. All the settings are tried until enough rows tell them apart."""
+    scores: dict[Setting, list[Tensor]] = {setting: [] for setting in settings}
     for count, fold in enumerate(folds, 1):
         layers = _fitted(head, task, features[fold.trained_on], labels[fold.trained_on], list(scores))
         by_setting = dict(zip(scores, layers, strict=True))
@@ -137,6 +163,6 @@ def _weights(scores: Tensor, prior: Tensor, truth: Tensor) -> _Weights:
         return float(value) / len(rows), gradient.numpy() / len(rows)
 
     start, bounds = [1 / len(scores)] * len(scores) + [0], [(0, None)] * len(scores) + [(None, None)]
-    with threadpool_limits(1, "blas"):  # Or SciPy's threads would spin while torch's work.
+    with THREAD_POOLS.limit(limits=1, user_api="blas"):  # Or SciPy's threads would spin while torch's work.
         found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7})
     return _Weights(torch.from_numpy(found.x[:-1]).float() / spread, float(found.x[-1]), float(found.fun))

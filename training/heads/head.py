@@ -14,6 +14,7 @@ from model_store.inputs import InputSpec
 from training.networks.network import Layout, Part
 
 _ROUNDING = 1e-5
+_SHRINKAGE = 8  # In mean variances. It keeps a direction in which few rows happen to agree from counting much.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Task:
     device: torch.device
     class_embeddings: Tensor | None = None  # The encoder's output for each class's name and description.
     check_time: Callable[[], None] = lambda: None  # Raises once the fit should give up.
+    often: bool = False  # The fit is made again and again, so a head may trade a little accuracy for time.
 
 
 class Setting(NamedTuple):
@@ -107,6 +109,15 @@ class _ScaledPart(nn.Module):
         scaled = (features[:, self._columns] - self.centre) / self._length
         # An embedding's meaning is in its direction, while a row of a table may well be ordinary or extreme.
         return nn.functional.normalize(scaled) if self._is_embedding else scaled
+
+
+def within_class_whitening(x: Tensor, members: Tensor) -> Tensor:
+    """Returns the matrix that shrinks the directions in which the rows of one class differ. `members` is one-hot."""
+    residuals = x - (members.T @ x / members.sum(0).clamp(min=1)[:, None])[members.argmax(1)]
+    scatter, identity = residuals.T @ residuals, torch.eye(x.shape[1])
+    factor = torch.linalg.cholesky(scatter / scatter.diagonal().mean().clamp(min=1e-6) + _SHRINKAGE * identity)
+    whitening: Tensor = torch.linalg.solve_triangular(factor.T, identity, upper=True)
+    return whitening
 
 
 def dense_layer(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from training.heads.head import DenseHead, Task, dense_layer
 
 _SHARPNESS = 1.5  # Between unit vectors, the kernel is exp(this × (cosine − 1)).
-_MOST_LANDMARKS = 2048
+_MOST_LANDMARKS, _MOST_IF_OFTEN = 2048, 512
 # Each landmark is a mix of this many rows, and they are half as many, so a bundle can't be solved for the rows.
 _MIXED = 4
 _BATCH_ROWS = 4096
@@ -19,7 +19,8 @@ class Kernel(DenseHead):
     penalties = (1.5, 0.4, 0.1)
 
     def fit_scaled(self, task: Task, x: Tensor, labels: Tensor, penalties: Sequence[float]) -> Iterator[nn.Module]:
-        count, random = min(_MOST_LANDMARKS, (len(x) + 1) // 2), torch.Generator().manual_seed(task.seed)
+        count = min(_MOST_IF_OFTEN if task.often else _MOST_LANDMARKS, (len(x) + 1) // 2)
+        random = torch.Generator().manual_seed(task.seed)
         shuffles = torch.cat([torch.randperm(len(x), generator=random) for _ in range(_MIXED)])
         landmarks = x[shuffles[: count * _MIXED].view(count, _MIXED)].sum(1) / _MIXED**0.5
         kernel, prior = _Similarities(landmarks), labels.bincount(minlength=task.classes).double() / len(x)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from model_store.spelling import fold
 from training.heads.head import Head, Scaling, Setting, Task, dense_layer
+from training.networks.kept import kept
 from training.networks.network import Layout, Network, text_spec
 
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
@@ -39,6 +40,14 @@ def likeness(layout: Layout, classes: Tensor, sample: Tensor, scale: float = 1) 
     return nn.Sequential(Scaling(layout, ["published"], sample), dense_layer(scale * names.T, torch.zeros(len(names))))
 
 
+def first_examples(network: Network, texts: Sequence[str], sample: Tensor) -> Tensor:
+    """Returns the features of each class's text, moved to lie among the `sample` as a row of that class would."""
+    assert network.layout is not None
+    embeddings, dense = class_embeddings(network, texts), network.layout.dense
+    moved = embeddings - embeddings.mean(0) + sample[:, :dense].mean(0)
+    return torch.cat([moved, _encoded(network, texts).float()], 1)
+
+
 def class_texts(classes: Sequence[str], descriptions: Mapping[str, str]) -> list[str]:
     """Returns what an encoder reads for each class: its name as words, and any description."""
     described, texts = {fold(name): text for name, text in descriptions.items()}, []
@@ -56,10 +65,15 @@ def have_meaning(texts: Sequence[str]) -> bool:
 @torch.no_grad()
 def class_embeddings(network: Network, texts: Sequence[str]) -> Tensor:
     """Returns the backbone's output for each class's text."""
+    backbone = network.backbone.eval()
+    embeddings: Tensor = kept(("classes", backbone, *texts), lambda: backbone(_encoded(network, texts)))
+    return embeddings
+
+
+def _encoded(network: Network, texts: Sequence[str]) -> Tensor:
     spec = text_spec(network.spec)
     assert spec is not None
-    embeddings: Tensor = network.backbone.eval()(torch.from_numpy(np.stack(list(map(spec.encode, texts)))))
-    return embeddings
+    return torch.from_numpy(np.stack(list(map(spec.encode, texts))))
 
 
 def _meaning(text: str) -> tuple[str, ...]:

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot
 
-from training.heads.head import Head, Scaling, Setting, Task
+from training.heads.head import Head, Scaling, Setting, Task, within_class_whitening
 
 _MOST_EXAMPLES = 8192
 _SHARPNESS = 20  # A vote is exp(this × (cosine − 1)).
-_SHRINKAGE = 8  # In mean variances. It keeps a direction in which few rows happen to agree from counting much.
 _LEAST_VOTE = 1e-12
 
 
@@ -22,21 +21,13 @@ class Neighbours(Head):
         rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(task.seed))[:_MOST_EXAMPLES]
         scaling, members = Scaling(task.layout, ["published"], features), one_hot(labels[rows], task.classes).float()
         x = scaling(features[rows])
-        whitening = _within_class_whitening(x, members)
+        whitening = within_class_whitening(x, members)
         examples = normalize(x @ whitening)
         # Each is merged with the nearest of its class, so that a bundle doesn't hold the user's rows one by one.
-        for among in members.T.bool():
+        for among in labels[rows].argsort(stable=True).split(members.sum(0).long().tolist()):
             if len(its := examples[among]) > 1:
                 examples[among] = normalize(its + its[(its @ its.T).fill_diagonal_(-2).argmax(1)])
         yield nn.Sequential(scaling, _Votes(whitening, examples, members))
-
-
-def _within_class_whitening(x: Tensor, members: Tensor) -> Tensor:
-    """Returns the matrix that shrinks the directions in which the rows of one class differ."""
-    residuals = x - members @ (members.T @ x / members.sum(0).clamp(min=1)[:, None])
-    variances, directions = torch.linalg.eigh(residuals.T @ residuals)
-    whitening: Tensor = directions / (variances / variances.mean().clamp(min=1e-6) + _SHRINKAGE).sqrt()
-    return whitening
 
 
 class _Votes(nn.Module):

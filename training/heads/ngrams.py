@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from scipy.sparse import csr_array
-from sklearn.linear_model import Ridge
+from scipy.sparse.linalg import LinearOperator, cg
 from torch import Tensor, nn
 
+from training.gain.softmax import Floats
 from training.heads.head import Head, Setting, Task
 
 _BUCKETS = 524_287  # A prime.
@@ -28,16 +29,29 @@ class Ngrams(Head):
         columns = task.layout.columns("tokens")
         counts = _counts(features[:, columns])
         texts = np.bincount(counts.indices, minlength=_BUCKETS + 1)
-        commonest = np.argsort(-texts, kind="stable")[: _MOST_WEIGHTS // task.classes]
-        kept = commonest[: max(1, int((texts[commonest] >= _FEWEST_TEXTS).sum()))]
+        common = np.flatnonzero(texts >= max(1, min(_FEWEST_TEXTS, texts.max())))
+        kept = common[np.argsort(-texts[common], kind="stable")[: _MOST_WEIGHTS // task.classes]]
         idf = (np.log((1 + len(features)) / (1 + texts[kept])) + 1).astype(np.float32)
         counts = counts[:, kept]
         x = (counts * idf * np.maximum(counts @ idf**2, 1)[:, None] ** -0.5).tocsr()
         targets = nn.functional.one_hot(labels, task.classes).float().numpy()
         for setting in settings:
-            ridge = Ridge(setting.penalty, solver="sparse_cg", tol=1e-2).fit(x, targets)
-            weights, bias = torch.tensor(ridge.coef_.T * idf[:, None]).float(), torch.tensor(ridge.intercept_).float()
-            yield _Scores(columns, torch.from_numpy(kept), torch.from_numpy(idf), weights, bias)
+            slopes, bias = _ridge(x, targets, setting.penalty)
+            yield _Scores(columns, *map(torch.from_numpy, (kept, idf, slopes * idf[:, None], bias)))
+
+
+def _ridge(x: csr_array, targets: Floats, penalty: float) -> tuple[Floats, Floats]:
+    """Returns the slopes and the intercepts. scikit-learn solves for one class at a time, which takes far longer."""
+    mean, prior, shape = x.mean(axis=0), targets.mean(0), (x.shape[1], targets.shape[1])
+
+    def normal_equations(flat: Floats) -> Floats:
+        slopes = flat.reshape(shape)
+        return np.ravel(x.T @ (x @ slopes - mean @ slopes) + penalty * slopes)
+
+    moments = np.ravel(x.T @ (targets - prior))
+    operator = LinearOperator((len(moments),) * 2, normal_equations, dtype=np.float32)
+    slopes = cg(operator, moments, rtol=1e-2)[0].reshape(shape)
+    return slopes, prior - mean @ slopes
 
 
 class _Scores(nn.Module):

@@ -1,4 +1,4 @@
-"""Compares versions on cases that are held back from a refit, whether or not their truth is known."""
+"""Compares versions on cases that neither has learnt, whether or not their truth is known."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from training.data.classes import class_indices
 from training.data.dataset import LEFT_OUT, SPLITS
 from training.evaluation.routing import Allocation, RoutedRows
 
-FEWEST_HELD_BACK = 20
+FEWEST_JUDGED, _MOST_JUDGED = 20, 2_000
 _SHARE_OF_ALL = 0.2
 _SHARE_OF_NEW = 0.5
 # As if there were this many more disagreements, each of which the expert won.
@@ -23,26 +23,30 @@ _PRIOR_ROWS = 5
 _STANDARD_ERRORS = 2
 
 
-def held_back(dataset: Dataset, new: Sequence[bool], seed: int) -> NDArray[np.intp]:
-    """Returns the new cases that the refit is kept from.
+def unseen_cases(dataset: Dataset, new: Sequence[bool]) -> NDArray[np.intp]:
+    """Returns the latest of the cases that can judge between the promoted version and a refit.
 
     The data set ends with the cases, of which the `new` came after the promoted version was fitted. A new case that
-    repeats an older row is no test. The next round learns from those that this one holds back.
+    repeats an older row is no test.
     """
-    is_new = np.concatenate([np.full(len(dataset.labels) - len(new), False), new])
-    unseen = ~np.isin(dataset.groups, dataset.groups[~is_new]) & (dataset.splits != LEFT_OUT)
+    is_new, used = np.concatenate([np.full(len(dataset.labels) - len(new), False), new]), dataset.splits != LEFT_OUT
+    return np.flatnonzero(used & ~np.isin(dataset.groups, dataset.groups[used & ~is_new]))[-_MOST_JUDGED:]
+
+
+def held_back(dataset: Dataset, unseen: NDArray[np.intp], seed: int) -> NDArray[np.intp]:
+    """Returns those of the unseen cases that a refit is kept from, if it isn't cross-fitted. The next learns them."""
     groups = np.unique(dataset.groups[unseen])
-    count = min(int(_SHARE_OF_NEW * len(groups)), max(FEWEST_HELD_BACK, int(_SHARE_OF_ALL * len(new))))
-    return np.flatnonzero(unseen & np.isin(dataset.groups, np.random.default_rng(seed).permutation(groups)[:count]))
+    count = min(int(_SHARE_OF_NEW * len(groups)), max(FEWEST_JUDGED, int(_SHARE_OF_ALL * dataset.exported.sum())))
+    return unseen[np.isin(dataset.groups[unseen], np.random.default_rng(seed).permutation(groups)[:count])]
 
 
 def keeping_back(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
-    """Returns the data set without these rows to fit on.
+    """Returns the data set without these rows to fit on, and with every other case.
 
     Original data keeps its own test rows. Without it, these are the test rows, as far as they can judge.
     """
     splits = dataset.splits.copy()
-    splits[rows] = LEFT_OUT
+    splits[np.isin(dataset.groups, dataset.groups[rows])] = LEFT_OUT
     if dataset.exported.all():
         splits[splits == SPLITS.index("test")] = SPLITS.index("train")
         splits[rows[~dataset.expert_labelled[rows]]] = SPLITS.index("test")

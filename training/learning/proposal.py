@@ -1,7 +1,7 @@
 """The part of a round that exports nothing: a refit, and whether it should replace the promoted version."""
 
 import csv
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,24 +13,32 @@ from model_store.bundle import Bundle
 from model_store.errors import DeferralError
 from model_store.rule import Pricing, Rule
 from model_store.runtime import Device, Scores
-from model_store.spelling import fold, quoted
+from model_store.spelling import fold, missing_from, quoted
 from model_store.store import Store
 from model_store.table_format import LABEL, from_cell
+from training.config import FitConfig
 from training.data import NOT_ASKED, Dataset
 from training.data.classes import find_classes
 from training.evaluation.fitted_rows import record
 from training.evaluation.scoring import run_graph
+from training.fitting.choosing.record import learning_rows
+from training.fitting.cross_fitting import FOLDS
 from training.fitting.fitted_model import FittedModel
-from training.fitting.pipeline import fit
+from training.fitting.pipeline import prepared
 from training.fitting.retraining import REFIT_FLAGS, refit_config, refit_flags
+from training.fitting.row_division import MOST_CROSS_FITTED_ROWS
+from training.fitting.stages import fit_planned, planned
+from training.learning.classifier import chosen_config, kept_settings, notes_on_choice
 from training.learning.comparison import (
-    FEWEST_HELD_BACK,
+    FEWEST_JUDGED,
     disagreement_cost,
     held_back,
     keeping_back,
     known_outcomes,
     row_costs,
+    unseen_cases,
 )
+from training.learning.verdict import Lead, blind_scores, bounded_weights, brier_scores, is_better
 
 
 class Incumbent(NamedTuple):
@@ -42,6 +50,14 @@ class Incumbent(NamedTuple):
 
     bundle: Bundle
     fitted: FittedModel | None = None
+
+    @property
+    def recipe(self) -> Mapping[str, Any]:
+        return self.fitted.config.recipe() | dict(self.fitted.notes) if self.fitted else self.bundle.manifest.recipe
+
+    @property
+    def is_blank(self) -> bool:
+        return self.fitted is None and self.bundle.manifest.is_blank
 
     def rule(self, pricing: Pricing) -> Rule:
         if self.fitted is None:
@@ -62,10 +78,6 @@ class Proposal(NamedTuple):
     why: str
 
 
-class _TooFewError(Exception):
-    pass
-
-
 def propose(
     store: Store,
     incumbent: Incumbent,
@@ -78,24 +90,33 @@ def propose(
     """Refits and judges, and writes nothing. `new` tells which of the exported `cases` came after the incumbent."""
     promoted = incumbent.bundle
     flags = _with_added_classes(refit_flags(promoted.manifest), promoted.manifest.classes, cases, notify)
-    config, rows = refit_config(flags, cases, device), np.arange(0)
+    too_few = "Nothing to learn yet: a comparison takes {} new cases that repeat no older input."
+    if sum(new) < FEWEST_JUDGED:
+        return Proposal(None, False, too_few.format(FEWEST_JUDGED))
+    config, dataset, expert, where, base = prepared(refit_config(flags, cases, device), store, notify, lambda: promoted)
+    if lost := missing_from(promoted.manifest.classes, dataset.classes):
+        raise DeferralError(f"the data no longer has {quoted(lost)}, which {promoted.reference} has; fit it afresh")
+    recipe, dataset = incumbent.recipe, keeping_back(dataset, np.arange(0))
+    config = chosen_config(config, recipe, dataset)
+    if learns_all := _can_cross_fit(config, dataset):
+        config = config.model_copy(update={"folds": FOLDS})
+    judged = unseen_cases(dataset, new)
+    if not learns_all:
+        dataset = keeping_back(dataset, judged := held_back(dataset, judged, config.seed))
+    if len(np.unique(dataset.groups[judged])) < FEWEST_JUDGED:
+        return Proposal(None, False, too_few.format(FEWEST_JUDGED if learns_all else 2 * FEWEST_JUDGED))
+    plan = planned(config, dataset, expert, where, base)
+    # Rounded embeddings would save no time, since the new cases must be scored as they are served too.
+    rows = replace(plan.rows, embeddings=plan.rows.embeddings.as_served, judged=judged if learns_all else judged[:0])
+    fitted = fit_planned(plan._replace(rows=rows, kept=kept_settings(recipe, rows.dataset)), notify)
+    fitted = replace(fitted, notes={**notes_on_choice(fitted, recipe), REFIT_FLAGS: flags})
+    better = _is_better(fitted, incumbent, judged, pricing, device, notify)
+    return Proposal(fitted, better, f"On {len(judged):,} new cases the refit is {'not clearly ' * (not better)}better.")
 
-    def divided(dataset: Dataset) -> Dataset:
-        nonlocal rows
-        if len(rows := held_back(dataset, new, config.seed)) < FEWEST_HELD_BACK:
-            raise _TooFewError
-        return keeping_back(dataset, rows)
 
-    try:
-        if not new:
-            raise _TooFewError
-        fitted = fit(config, store, notify, promoted.name, divided)
-    except _TooFewError:
-        why = f"Nothing to learn yet: a comparison takes {2 * FEWEST_HELD_BACK} new cases that repeat no older input."
-        return Proposal(None, False, why)
-    fitted = replace(fitted, notes={**fitted.notes, REFIT_FLAGS: flags})
-    better = _is_better(fitted, incumbent, rows, pricing, device, notify)
-    return Proposal(fitted, better, "The refit is better." if better else "The refit is no better.")
+def _can_cross_fit(config: FitConfig, dataset: Dataset) -> bool:
+    wanted = config.cross_fitted or (config.folds is None and config.cross_fits_by_default)
+    return bool(config.head) and wanted and learning_rows(dataset) <= MOST_CROSS_FITTED_ROWS
 
 
 def _with_added_classes(
@@ -124,33 +145,48 @@ def _is_better(
     notify: Callable[[str], None],
 ) -> bool:
     assert fitted.rows is not None
-    promoted = incumbent.bundle
-    dataset, manifest, rows = fitted.rows.dataset, promoted.manifest, cases
-    if lost := [name for name in manifest.classes if fold(name) not in map(fold, fitted.classes)]:
-        raise DeferralError(f"the data no longer has {quoted(lost)}, which {promoted.reference} has; fit it afresh")
-    if manifest.fitted_rows and manifest.fitted_rows.tested == record(dataset, manifest.input).tested:
-        rows = np.union1d(rows, dataset.rows("test"))
-    if fitted.channels is None:  # Then nothing can estimate a missing answer.
-        rows = rows[(dataset.answers[rows] != NOT_ASKED).any(axis=1)]
-    scores, tuning = fitted.score(rows), fitted.rows.tuning
+    dataset, manifest, tuning = fitted.rows.dataset, incumbent.bundle.manifest, fitted.rows.tuning
+    tests = np.setdiff1d(dataset.rows("test"), cases)
+    if not (
+        len(tests) and manifest.fitted_rows and manifest.fitted_rows.tested == record(dataset, manifest.input).tested
+    ):
+        tests = tests[:0]
+    rows, is_case = np.concatenate([tests, cases]), np.arange(len(tests) + len(cases)) >= len(tests)
+    of_cases = fitted.unseen_scores(cases) if len(fitted.rows.judged) else fitted.score(cases)
+    scores = _joined([fitted.score(tests), of_cases]) if len(tests) else of_cases
     versions = {
-        promoted.reference: (incumbent.rule(pricing), incumbent.scores(dataset, rows, device)),
-        "the refit": (Rule(fitted.classes, fitted.channels, pricing), iter([scores])),
+        incumbent.bundle.reference: (incumbent.rule(pricing), _joined(incumbent.scores(dataset, rows, device))),
+        "the refit": (Rule(fitted.classes, fitted.channels, pricing), scores),
     }
-    known = known_outcomes(dataset, rows, pricing, fitted.channels, scores)
-    disagreement = disagreement_cost(dataset, tuning, fitted.tuning_scores.labels) if len(tuning) else 1
-    weights = dataset.weights[rows] if dataset.weights is not None and dataset.weights[rows].any() else None
+    known, weights = known_outcomes(dataset, rows, pricing, fitted.channels, scores), bounded_weights(dataset, rows)
+    by_expert = int(dataset.expert_labelled[rows].sum())
+    disagreement = disagreement_cost(dataset, tuning, fitted.tuning_scores.labels) if by_expert and len(tuning) else 1
     mistakes = "disagreements with the expert" if dataset.labels_are_answers else "mistakes"
-    notify(f"\nOn {len(rows):,} rows that neither was fitted on ({mistakes} plus c0 for each consultation, per 100):")
-    totals = []
-    for name, (rule, batches) in versions.items():
-        deferred, costs = row_costs(rule, rule.assess_scores(batches), known, dataset, rows, disagreement)
-        totals.append(100 * np.average(costs, weights=weights))
-        notify(f"  {name} costs {totals[-1]:.1f}, and defers {np.average(deferred, weights=weights):.1%}")
-    if by_expert := int(dataset.expert_labelled[rows].sum()):
+    notify(f"\nOn {len(rows):,} rows that neither has learnt ({mistakes} plus c0 for each consultation, per 100):")
+    # With no channel, nothing can estimate a missing answer.
+    costed = (dataset.answers[rows] != NOT_ASKED).any(axis=1) | (fitted.channels is not None)
+    costs, briers = [], []
+    for name, (rule, its) in versions.items():
+        deferred, cost = row_costs(rule, rule.assess_scores([its]), known, dataset, rows, disagreement)
+        costs.append(np.where(costed, cost, 0))
+        briers.append(brier_scores(rule, its, dataset, rows)[is_case])
+        mean, share = (np.average(each, weights=weights) for each in (costs[-1], deferred))
+        notify(f"  {name} costs {100 * mean:.1f}, and defers {share:.1%}")
+    if by_expert:
         notify(f"On the {by_expert:,} with no truth, a disagreement counts as {disagreement:.2f} of a mistake.")
-    if weights is not None:
-        notify("An audit is weighted by the number of requests that it stands for.")
-    elif manifest.held_out:
+    if dataset.weights is None and manifest.held_out:
         notify("Caution: with no audits, the cases say nothing of the inputs that the model answers. Set audit_rate.")
-    return bool(totals[1] < totals[0])
+    if incumbent.is_blank:  # Its guesses claim nothing, so any answers would beat them.
+        briers[0] = blind_scores(dataset.labels[cases], weights[is_case])
+    by_brier, by_cost = Lead.of(briers[0], briers[1], weights[is_case]), Lead.of(costs[0], costs[1], weights)
+    notify(
+        f"The refit's lead in standard errors: {by_cost.overall:.1f} on cost, {by_brier.overall:.1f} on Brier score."
+    )
+    return is_better(by_brier) if incumbent.is_blank else is_better(by_brier, by_cost)
+
+
+def _joined(batches: Iterable[Scores]) -> Scores:
+    parts = list(map(vars, batches))
+    return Scores(
+        **{name: np.concatenate([each[name] for each in parts]) for name, its in parts[-1].items() if its is not None}
+    )

@@ -23,7 +23,7 @@ def rows(count, seed, *shops):
 
 
 @pytest.mark.slow
-def test_refits_keep_the_winner_until_the_rows_have_doubled(tmp_path, monkeypatch, capsys):
+def test_refits_keep_the_winner_and_its_settings_until_the_rows_have_doubled(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     store = Store("models")
     rows(400, 0, "Alton", "Bexley").to_csv("original.csv", index=False)
@@ -39,17 +39,18 @@ def test_refits_keep_the_winner_until_the_rows_have_doubled(tmp_path, monkeypatc
         return capsys.readouterr().out, store.open("default")
 
     said, second = after(cases := rows(300, 1, "Carlow"), 300)
-    assert "were compared for default@1, so only the winner is fitted" in said
+    assert "Comparing candidates" not in said
     assert (second.version, second.manifest.classes[-1]) == (2, "sale at Carlow")
-    assert second.manifest.recipe["comparison"] == first.recipe["comparison"]
-    # The sample is of the original rows alone. A fifth of the cases are held back.
-    assert second.manifest.fitted_rows.learnt == first.fitted_rows.learnt + 240
+    assert second.manifest.recipe["head"] == first.recipe["head"]
+    # The sample is of the original rows alone.
+    assert second.manifest.fitted_rows.learnt == first.fitted_rows.learnt + 300
 
-    said, third = after(pd.concat([cases, rows(300, 2, "Derby")]), 300)
-    assert "Comparing candidates, for up to 500 s" in said
-    record = third.manifest.recipe["comparison"]
-    assert (third.version, record["rows"]) == (3, first.recipe["comparison"]["rows"] + 480)
-    assert record["given"] == first.recipe["comparison"]["given"]
-    assert record["given"]["max_latency_ms"] == 900
-    assert refit_flags(third.manifest) == refit_flags(first)
+    _, third = after(cases := pd.concat([cases, rows(100, 2, "Derby")]), 100)
+    assert (third.version, third.manifest.recipe["head_settings"]) == (3, second.manifest.recipe["head_settings"])
+
+    _, last = after(pd.concat([cases, rows(900, 3, "Ely")]), 900)
+    record = {name: last.manifest.recipe[name] for name in ("comparison", "head_settings")}
+    assert record["comparison"] == first.recipe["comparison"]
+    assert record["head_settings"]["rows"] == second.manifest.recipe["head_settings"]["rows"] + 1000
+    assert refit_flags(last.manifest) == refit_flags(first)
     assert [word for word in ("Alton", "Derby", "nothing", "shop") if word in json.dumps(record)] == []

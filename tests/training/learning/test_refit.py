@@ -35,7 +35,7 @@ def test_a_refit_keeps_the_original_data_and_is_judged_on_its_test_rows_and_new_
     learn(store, Incumbent(first), tmp_path / "cases.csv", [True] * 400, Pricing(0.3, first.manifest.costs), "cpu")
 
     said, second = capsys.readouterr().out, store.open("default")
-    assert "On 140 rows that neither was fitted on" in said
+    assert "On 140 rows that neither has learnt" in said
     assert "with no audits" in said
     assert (second.version, second.manifest.classes) == (2, ("no", "yes", "added"))
     assert second.manifest.fitted_rows.tested == first.manifest.fitted_rows.tested

@@ -83,6 +83,15 @@ def pairing(larger: Candidate) -> Candidate:
     return both._replace(flags={**larger.flags, **both.flags})
 
 
+def for_refits(candidate: Candidate, dataset: Dataset) -> Candidate:
+    """Returns the candidate for rounds of learning. Over an encoder, its heads are the quick ones, best first."""
+    if not (candidate.flags.get("arch") and "head" in candidate.flags):
+        return candidate
+    spec = dataset.inputs.default_spec()
+    beside = ("ngrams",) * (spec.kind != "image") + ("trees",) * (isinstance(spec, RowSpec) and bool(spec.fields))
+    return candidate.with_flags(head=("means", "neighbours", "kernel", *beside))
+
+
 def fine_tuning(config: FitConfig, dataset: Dataset, best: Candidate, *, on_gpu: bool) -> list[Candidate]:
     """Returns the candidate that fine-tunes the best frozen encoder, or none where it couldn't pay."""
     arch, too_slow = best.flags.get("arch", ""), dataset.inputs.kind == "image" and not on_gpu
