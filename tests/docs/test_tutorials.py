@@ -21,21 +21,16 @@ def reply(printed):
     return json.loads(printed[printed.index("{\n") :])
 
 
-def percent(printed, name):
-    return float(re.search(rf"^{name} +([\d.]+)%", printed, re.MULTILINE)[1])
-
-
-def test_the_llms_bill_falls_and_a_threshold_does_as_well(reader):
+def test_the_llms_bill_falls_and_the_goal_is_held(reader):
     require_program("curl")
     reader.follow("llm-bill.md")
-    _, first, dearer, report = reader.printed
-    money = reply(first)["money"]
+    _, sent, stats, now, changed = reader.printed
+    calls, money = list(map(int, re.findall(r"(\d+) calls", sent))), reply(stats)["money"]
+    assert calls[-1] < calls[0] / 2
     assert money["spent"] == pytest.approx(0.002 * money["consultations"])
-    assert money["spent"] < 0.72 / 2
-    assert percent(first, "accuracy") > percent(report, r"Expert alone .*?\)")
-    assert percent(dearer, "deferral rate") < 0.6 * percent(first, "deferral rate")
-    assert percent(dearer, "accuracy") < percent(first, "accuracy")
-    assert re.search(r"Against the expert alone, Deferral saves", report)
+    assert money["spent"] < 0.7 * 3.59
+    assert reply(now)["goal"]["estimate"] > 0.93
+    assert json.loads(changed)["goal"]["agreement"] == 0.9
 
 
 def test_each_claim_goes_to_the_team_that_knows_it(reader):
