@@ -47,6 +47,36 @@ def overconfident(doubts, random):
 CHANGES = [unchanged, new_class_mix, unseen_inputs, changed_labels, overconfident]
 
 
+class SimulatedLedger:
+    """Decides as a service with one expert and no limit does, and keeps the goal's sums."""
+
+    def __init__(self, expert_accuracy=1.0):
+        numbers = ("created_at", "model_version", "confidence", "gain", "c0", "threshold", "policy_version")
+        unread = dict.fromkeys((*numbers, "cost_consultation", "cost_expected_error"), 0)
+        unread |= dict.fromkeys(("id", "decision", "expert_kind", "expert_name", "model_label"), "")
+        # One is reused, since making millions would take most of the time.
+        self._made = Decision(
+            **unread, status="answered", reason="gain_below_threshold", expert_accuracy=expert_accuracy
+        )
+        self.sums = GoalTotals()
+
+    def decide(self, plan, doubts, disagrees, luck):
+        """Returns each input's chance of an audit, whether the expert was asked, and whether it was deferred."""
+        made = self._made
+        gains = doubts - (1 - made.expert_accuracy)
+        chances = np.where(gains > plan.threshold, 0, plan.audit_chances(doubts))
+        asked = (gains > plan.threshold) | (luck < chances)
+        deferred = asked & (gains > min(plan.threshold, 0))
+        columns = (each.tolist() for each in (doubts, chances, asked, deferred, disagrees))
+        for doubt, chance, was_asked, was_deferred, differs in zip(*columns, strict=True):
+            made.confidence, made.disagreement, made.audit_probability = 1 - doubt, doubt, chance
+            made.decision = "defer" if was_deferred else "predict"
+            made.audit = "answered" if was_asked and not was_deferred else None
+            made.expert_label = ("another" if differs else made.model_label) if was_asked else None
+            self.sums.count(made)
+        return chances, asked, deferred
+
+
 class Period(NamedTuple):
     calls: float
     share: float  # Of the final labels that were right.
@@ -64,10 +94,10 @@ def simulate(goal, change, requests, seed):
     model_misses, luck = random.random(len(doubts)) < chances, random.random(len(doubts))
     expert_accuracy = EXPERT_ACCURACY if goal.accuracy else 1.0
     expert_misses = random.random(len(doubts)) > expert_accuracy
-    sums, decision = GoalTotals(), _blank_decision(expert_accuracy)
+    ledger = SimulatedLedger(expert_accuracy)
     asked, misses, at, noticed_at, met = np.zeros(len(doubts), bool), np.zeros(len(doubts)), RECENT_INPUTS, 0, 0
     while at < len(doubts):
-        count = _count(goal, sums, misses.sum())
+        count = _count(goal, ledger.sums, misses.sum())
         recent = 1 - doubts[at - RECENT_INPUTS : at]
         plan = controller.plan(
             goal, count, *controller.miss_chances(goal.measure, recent, 0 * recent + expert_accuracy)
@@ -77,14 +107,9 @@ def simulate(goal, change, requests, seed):
         met += (at - step.start) * (bound <= (1 - goal.target) * count.requests)
         if step.start <= changes_at < at and unexpected > 0:
             noticed_at = changes_at + int(time_to_notice(unexpected, plan.audit_chance(0)))
-        gains = doubts[step] - (1 - expert_accuracy)
-        audit_chances = np.where(gains > plan.threshold, 0, plan.audit_chances(doubts[step]))
-        asked[step] = (gains > plan.threshold) | (luck[step] < audit_chances)
-        deferred = asked[step] & ((gains > 0) | (gains > plan.threshold))
+        disagrees = model_misses[step] != expert_misses[step]
+        _, asked[step], deferred = ledger.decide(plan, doubts[step], disagrees, luck[step])
         misses[step] = np.where(deferred, expert_misses[step], model_misses[step])
-        columns = doubts[step], audit_chances, asked[step], deferred, model_misses[step] != expert_misses[step]
-        for each in zip(*(column.tolist() for column in columns), strict=True):
-            sums.count(_as_made(decision, *each))
     counted = np.delete(misses, np.s_[changes_at:noticed_at])[RECENT_INPUTS:]
     return Period(asked.sum() / requests, 1 - misses.sum() / requests, 1 - counted.sum() / requests, met / requests)
 
@@ -99,22 +124,6 @@ def _count(goal, sums, misses):
         return count_by_audits(goal, sums)
     right = 1 - misses / sums.requests
     return count_by_truth(sums, Estimate(value=right, low=right, high=right, rows=sums.requests), None)
-
-
-def _blank_decision(expert_accuracy):
-    numbers = ("created_at", "model_version", "confidence", "gain", "c0", "threshold", "policy_version")
-    words = dict.fromkeys(("id", "decision", "expert_kind", "expert_name", "model_label"), "")
-    costs = {"cost_consultation": 0, "cost_expected_error": 0, "reason": "gain_below_threshold", "status": "answered"}
-    return Decision(**dict.fromkeys(numbers, 0), **words, **costs, expert_accuracy=expert_accuracy)
-
-
-def _as_made(decision, doubt, audit_chance, asked, deferred, disagrees):
-    """Reuses one decision, since making millions would take most of the time."""
-    decision.confidence, decision.disagreement, decision.audit_probability = 1 - doubt, doubt, audit_chance
-    decision.decision = "defer" if deferred else "predict"
-    decision.audit = "answered" if asked and not deferred else None
-    decision.expert_label = ("another" if disagrees else decision.model_label) if asked else None
-    return decision
 
 
 def main():

@@ -1,0 +1,1 @@
+"""A service that starts blank in front of a language model, holds a goal, and learns."""

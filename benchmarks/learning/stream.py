@@ -1,0 +1,45 @@
+"""A stream of requests with recorded answers, and the figures of one run through it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from pyarrow import parquet
+
+MOVED_SHARE = 0.1
+WINDOW = 500
+
+
+class Stream(NamedTuple):
+    seed: int
+    classes: list[str]
+    texts: list[str]
+    answers: np.ndarray  # The expert's, as indices of classes.
+    truths: np.ndarray  # Only for the figures: no run sees them.
+
+
+class Run(NamedTuple):
+    labels: np.ndarray  # That the callers got.
+    called: np.ndarray  # Whether the expert was asked, for any reason.
+
+
+def read_stream(path, seed, *, changed=False):
+    """Returns the answered rows in the seed's order. If `changed`, some classes are filed under others from halfway."""
+    rows = [row for row in parquet.read_table(path).to_pylist() if row["expert"]]
+    classes = sorted({row[column] for row in rows for column in ("label", "expert")})
+    random = np.random.default_rng(seed)
+    rows = [rows[index] for index in random.permutation(len(rows))]
+    answers, truths = (np.array([classes.index(row[column]) for row in rows]) for column in ("expert", "label"))
+    if changed:
+        moved, filed_under = random.choice(len(classes), 2 * round(MOVED_SHARE * len(classes)), False).reshape(2, -1)
+        now = np.arange(len(classes))
+        now[moved] = filed_under
+        for each in (answers, truths):
+            each[len(rows) // 2 :] = now[each[len(rows) // 2 :]]
+    return Stream(seed, classes, [row["text"] for row in rows], answers, truths)
+
+
+def requests_to_recover(agreed, goal):
+    """Returns the requests after the change from which both the next 500 and all the rest reach the goal."""
+    after = agreed[len(agreed) // 2 :]
+    starts = range(len(after) - WINDOW + 1)
+    return next((at for at in starts if min(after[at : at + WINDOW].mean(), after[at:].mean()) >= goal), np.inf)
