@@ -3,12 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 Finding = str  # As `findings` names it.
 
 _Z = 1.959964
+
+
+class Weight(NamedTuple):
+    """How many decisions one stands for, and what it adds to the sum of squares that gives a variance."""
+
+    size: float = 1
+    squared: float = 1
 
 
 @dataclass(slots=True)
@@ -21,12 +29,12 @@ class WeightedCounts:
     hits: float = 0.0
     hits_squared: float = 0.0
 
-    def count(self, hit: float, weight: float, sign: int = 1) -> None:
+    def count(self, hit: float, weight: Weight, sign: int = 1) -> None:
         self.observed += sign
-        self.weight += sign * weight
-        self.weight_squared += sign * weight**2
-        self.hits += sign * weight * hit
-        self.hits_squared += sign * weight**2 * hit
+        self.weight += sign * weight.size
+        self.weight_squared += sign * weight.squared
+        self.hits += sign * weight.size * hit
+        self.hits_squared += sign * weight.squared * hit
 
 
 Evidence = Mapping[Finding, WeightedCounts]  # It gives empty counts for a finding that no decision has.

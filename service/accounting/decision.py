@@ -109,9 +109,14 @@ class Decision:
         return any(each.charged for each in self.consultations)
 
     @property
+    def is_deferred_audit(self) -> bool:
+        """Whether the input was the model's to answer, and was drawn for an audit whose answer the caller gets."""
+        return self.decision == "defer" and self.audit_probability > 0
+
+    @property
     def sampling_probability(self) -> float:
         """The chance that the input had of reaching the expert."""
-        return 1.0 if self.decision == "defer" else self.audit_probability
+        return 1.0 if self.decision == "defer" and not self.is_deferred_audit else self.audit_probability
 
     @property
     def final_label(self) -> str | None:

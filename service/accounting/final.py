@@ -4,7 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from service.accounting.accuracy import Estimate, Evidence, Finding, combined, linear, mean_cost, plain_share, share
+from service.accounting.accuracy import (
+    Estimate,
+    Evidence,
+    Finding,
+    WeightedCounts,
+    combined,
+    linear,
+    mean_cost,
+    plain_share,
+    share,
+)
 from service.accounting.findings import Stratum
 from service.accounting.totals import Totals
 
@@ -64,7 +74,10 @@ def fair_sample(stratum: Stratum, size: int, evidence: Evidence) -> tuple[Litera
     # Every one that was drawn, answered or not. The draws of decisions that 0.1.0 deleted are unknown.
     drawn = max(evidence[f"{stratum}_audit"].observed, audited.observed)
     checked = plain_share(audited.observed, drawn)
-    if checked and audited.observed and checked.low * (size - drawn) > 2 * (known.observed - audited.observed):
+    # An audit that was deferred is not among the stratum's own decisions.
+    deferred = evidence["deferred_audit_checked"] if stratum == "answered" else WeightedCounts()
+    others, others_known = size - drawn + deferred.observed, known.observed - audited.observed + deferred.hits
+    if checked and audited.observed and checked.low * others > 2 * others_known:
         return "audits", f"{stratum}_audit_model_right"
     return "truth" if known.observed else None, f"{stratum}_model_right"
 

@@ -65,7 +65,7 @@ class Figures(BaseModel):
     pending: int
     fallbacks: int
     held_back: int = Field(description="Worth asking about, but left to the model by a limit.")
-    audits: int
+    audits: int = Field(description="Under a goal, those whose answer the caller gets are in `deferred` too.")
     deferral_rate: float | None = Field(description="Null before the first request.")
     cost: CostTotals
     system_cost: SystemCost

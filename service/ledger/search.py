@@ -20,8 +20,9 @@ ROWS_SEARCHED = 20_000
 ROWS_SAMPLED = 20_000
 
 _Condition = sa.ColumnElement[bool]
+_OWN_GAIN = sa.func.coalesce(decisions.c.plain_gain, decisions.c.gain)
 # A blank bundle's decisions have no label to compare, or only a guess, as `Decision.is_guess` tells.
-_HAS_LABEL = (decisions.c.gain != 1) | (decisions.c.expert_accuracy != 1) | decisions.c.risk.is_not(None)
+_HAS_LABEL = (_OWN_GAIN != 1) | (decisions.c.expert_accuracy != 1) | decisions.c.risk.is_not(None)
 _MODELS_OWN: list[sa.ColumnElement[Any]] = [
     *decisions.c["id", "created_at", "model_label"],
     (decisions.c.reason != "gain_below_threshold").label("hard"),
@@ -98,7 +99,7 @@ def page(transaction: Transaction, search: Search, before: str | None, limit: in
 def first_gains(transaction: Transaction, version: int, limit: int) -> dict[str, float]:
     """Returns the graph's own gain for each of a version's earliest decisions that are still kept, by id."""
     query = (
-        sa.select(decisions.c.id, sa.func.coalesce(decisions.c.plain_gain, decisions.c.gain))
+        sa.select(decisions.c.id, _OWN_GAIN)
         .where(decisions.c.id >= first_id_at(totals.first_minute(transaction, version)))
         .filter_by(model_version=version)
     )

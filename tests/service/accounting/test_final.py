@@ -21,6 +21,10 @@ def deferred(expert, truth=None, of=EASY):
     return asking(replace(of, truth=truth)).answered(expert, 0)
 
 
+def deferred_audit(expert, truth=None, chance=0.1):
+    return deferred(expert, truth, replace(EASY, reason="audit", audit_probability=chance))
+
+
 def failed(truth=None, of=EASY):
     return asking(replace(of, truth=truth)).given_up("expert_failed", 0)
 
@@ -59,6 +63,21 @@ def test_open_consultations_are_paid_for_and_settle_nothing():
     result = figures_of(waiting)
     assert (result.savings.consultations, ends(result.savings.money)) == (72, (144,) * 3)
     assert result.agreement.final is result.savings.cost_against_model is result.savings.cost_against_expert is None
+
+
+def test_an_audit_whose_answer_the_caller_got_is_one_call_and_stands_for_the_models_other_answers():
+    audits = [(deferred_audit("cat", "cat"), 8), (deferred_audit("dog", "dog"), 2)]
+    result = figures_of([*audits, (EASY, 90)])
+    assert (result.audits, result.deferred, result.money.consultations, result.savings.consultations) == (
+        10,
+        10,
+        10,
+        90,
+    )
+    assert (result.agreement.final.value, result.agreement.overall.value) == pytest.approx((0.82, 0.8))
+    assert (result.accuracy.basis, result.accuracy.final.value) == ("audits", 0.82)
+    result = figures_of([*audits, (replace(EASY, truth="cat"), 85), (replace(EASY, truth="dog"), 5)])
+    assert (result.accuracy.basis, ends(result.accuracy.final)) == ("truth", (0.95,) * 3)
 
 
 def test_a_loss_is_negative():
@@ -122,10 +141,11 @@ def test_with_everything_known_each_figure_is_the_plain_count(seed):
 
 # Each is a share of the traffic, the chance that the model differs from the expert, and that of an audit.
 AUDITS_FOLLOW_DOUBT = [(0.3, 0.002, 0.01), (0.2, 0.02, 0.04), (0.1, 0.15, 0.15), (0.05, 0.4, 0.5), (0.35, 0.5, None)]
+OFTEN_AUDITED = [(0.65, 0.1, 0.5), (0.35, 0.5, None)]
 SURE_AND_WRONG = [(0.3, 0.05, 0.01), *AUDITS_FOLLOW_DOUBT[1:]]
 
 
-def simulated(traffic, requests, runs):
+def simulated(traffic, requests, runs, audited=audited):
     """Yields each run's figures, with the real agreement, accuracy, and mistakes saved against the expert."""
     kinds, chances, outcomes = [], [], []
     for share, differs, audit in traffic:
@@ -147,10 +167,11 @@ def simulated(traffic, requests, runs):
         yield figures_of(zip(kinds, counts.tolist(), strict=True)), counts @ np.array(outcomes, float) / requests
 
 
-@pytest.mark.parametrize("traffic", [AUDITS_FOLLOW_DOUBT, SURE_AND_WRONG])
-def test_the_intervals_hold_when_audit_chances_vary_and_are_not_much_wider_than_the_errors(traffic):
+@pytest.mark.parametrize("audit", [audited, deferred_audit])
+@pytest.mark.parametrize("traffic", [OFTEN_AUDITED, AUDITS_FOLLOW_DOUBT, SURE_AND_WRONG])
+def test_the_intervals_hold_when_audit_chances_vary_and_are_not_much_wider_than_the_errors(traffic, audit):
     found, real = [], []
-    for result, (agreement, accuracy, lead) in simulated(traffic, 10_000, 300):
+    for result, (agreement, accuracy, lead) in simulated(traffic, 10_000, 300, audit):
         estimates = result.agreement.final, result.accuracy.final, result.savings.cost_against_expert
         if all(estimates):
             found.append([(each.low, each.value, each.high) for each in estimates])
