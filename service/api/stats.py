@@ -130,10 +130,10 @@ def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
             expected_basis(worker.model, by_version),
         )
         by_expert = dict.fromkeys(worker.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
-        versions = []
+        evidence, versions = totals.evidence_by_version(transaction, window), []
         for version, sums in by_version.items():
-            evidence, basis = totals.evidence(transaction, window, version), expected_basis(worker.model, [version])
-            versions.append(VersionFigures(version=version, **dict(figures(sums, evidence, dearest, basis))))
+            its = figures(sums, evidence[version], dearest, expected_basis(worker.model, [version]))
+            versions.append(VersionFigures(version=version, **dict(its)))
         reviewers = [
             Reviewer(name=each.reviewer, per_hour=60 * each.answered / each.active_minutes, **each._asdict())
             for each in totals.by_reviewer(transaction, window)

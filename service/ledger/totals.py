@@ -128,6 +128,18 @@ def evidence(
     return defaultdict(WeightedCounts, {row[0]: WeightedCounts(*row[1:]) for row in rows})
 
 
+def evidence_by_version(
+    transaction: Transaction, window: Window
+) -> defaultdict[int, defaultdict[Finding, WeightedCounts]]:
+    """Returns every version's evidence in one query, since a service that learns has hundreds."""
+    table, key = tables.evidence, tables.evidence.c["model_version", "finding"]
+    found: defaultdict[int, defaultdict[Finding, WeightedCounts]] = defaultdict(lambda: defaultdict(WeightedCounts))
+    query = sa.select(*key, *_sums(table)).where(_covering(table, window)).group_by(*key)
+    for version, finding, *sums in transaction.connection.execute(query):
+        found[version][finding] = WeightedCounts(*sums)
+    return found
+
+
 @lru_cache(16)  # Every claim reads the experts' totals, and building a query takes longer than running it.
 def _sums_by(table: sa.Table, key: str, window: Window) -> sa.Select[Any]:
     query = sa.select(table.c[key], *_sums(table)).where(_covering(table, window))
