@@ -43,12 +43,11 @@ function verticalScale(largest, { top, bottom, width }, format) {
 
 /**
  * Draws deferrals and cost against c0, and marks the current and the proposed c0 unless they are null.
- * `reshaped` says that these aren't the current policy's curves, so its c0 gets no points on them.
+ * `mistakes` names the error. `reshaped` says that these aren't the current policy's curves, so its c0 gets no points on them.
  */
-export function drawCurve({ curve, current, proposed, target, unequal, reshaped }, width) {
+export function drawCurve({ curve, current, proposed, target, mistakes, reshaped }, width) {
   if (!curve.length) return [element("p", { class: "empty" }, "The curve appears with the first requests.")];
   const reach = curve.at(-1).c0;
-  const mistakes = unequal ? "Mistake cost" : "Wrong answers";
   const x = (c0) => LEFT + Math.min(1, c0 / reach) * (width - LEFT - RIGHT);
   const rates = verticalScale(Math.max(target, ...curve.map(RATE)), { top: 26, bottom: 126, width }, exactPercent);
   const costs = verticalScale(Math.max(...curve.map(COST)), { top: 172, bottom: 278, width }, exact);

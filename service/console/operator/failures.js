@@ -5,6 +5,8 @@ import { ApiError } from "../shared/api.js";
 const FIELDS = {
   c0: "c0",
   price: "Price",
+  mistake_value: "Value of a mistake",
+  goal: "Goal",
   max_deferral_rate: "Target rate",
   max_consultations: "Budget",
   max_spend: "A budget in money",
@@ -20,6 +22,7 @@ const FIELDS = {
 const NAME = `['"](.*?)['"]`;
 const KNOWN = [
   ["^audit_rate: .*no expert", () => "Audit rate must be 0, since this service has no expert to send an audit to. Leave it empty."],
+  [`^mistake_value: the expert ${NAME} has no price`, (name) => `The value of a mistake needs a price for every expert, and “${name}” has none. Give one, or leave the value empty.`],
   ["need channels, which (\\S+) doesn't have", (model) => `${model} can't follow Mistake costs, Combine answers or Experts for one input. Refit it with this version of Deferral, or leave those unset.`],
   [`^costs: ${NAME} is not one of the model's classes`, (name) => `Mistake costs name “${name}”, which the model doesn't have. Set the costs without that class.`],
   [`^experts: there is none named ${NAME};`, (name) => `The service no longer has the expert “${name}”. Reload the page.`],

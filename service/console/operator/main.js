@@ -9,6 +9,7 @@ import { chart, drawTraffic } from "./charts.js";
 import { followDecision } from "./decisions/details.js";
 import { DecisionList } from "./decisions/list.js";
 import { causeOf } from "./failures.js";
+import { showOutcomes } from "./outcomes.js";
 import { showExperts, showModel, showTiles } from "./overview.js";
 import { PolicyEditor } from "./policy/editor.js";
 import { PolicyHistory } from "./policy/history.js";
@@ -58,6 +59,7 @@ function show(stats, series, now, policies, model, shadow) {
   byId("dashboard").hidden = byId("model-name").hidden = false;
   byId("welcome").hidden = now.recent_requests > 0;
   setText(byId("first-request"), `deferral replay --url ${new URL(".", location).href.slice(0, -1)}`);
+  showOutcomes(stats, now);
   showTiles(stats, now, policies[0]);
   showExperts(stats, now);
   showTraffic(series);

@@ -33,7 +33,7 @@ export function validateNumber(control) {
   control.setCustomValidity(parseField(control).problem ?? "");
 }
 
-function parseField({ value: typed, required, dataset: { least = 0, most = Number.MAX_VALUE, unit } }) {
+function parseField({ value: typed, required, dataset: { above, least = 0, most = Number.MAX_VALUE, unit } }) {
   const trimmed = unit === "percent" ? plain(typed).replace(/(?<=\d) *[%٪]$|^% *(?=\d)/, "") : plain(typed);
   if (trimmed === "") return required ? { problem: "give a number." } : { value: null };
   const text = withoutGroups(trimmed);
@@ -45,6 +45,7 @@ function parseField({ value: typed, required, dataset: { least = 0, most = Numbe
   if (whole && text !== plain(asFieldText(value))) {
     return { problem: `${typed.trim()} can be read in two ways. Write ${asFieldText(Number(whole + rest))} or ${asFieldText(value)}.` };
   }
+  if (value <= Number(above)) return { problem: `it must be above ${exact(Number(above))}.` };
   if (value < Number(least)) return { problem: `the least is ${exact(Number(least))}.` };
   return value <= Number(most) ? { value } : { problem: `the most is ${exact(Number(most))}.` };
 }

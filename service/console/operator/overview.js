@@ -1,12 +1,13 @@
 // The console's overview: the tiles of figures, the table of experts, and the served model.
 
 import { byId, element, setChildren, setText, svgElement } from "../shared/dom.js";
-import { NONE, PERIODS, count, counted, duration, exact, exactPercent, fixed, interval, moment, money, percent } from "../shared/format.js";
+import { NONE, PERIODS, count, counted, derived, duration, exact, exactPercent, fixed, interval, moment, money, percent } from "../shared/format.js";
 import { HOLD_STATES, showHolds } from "./holds.js";
 import { ownValue } from "./policy/changes.js";
-import { estimatedShare, showFacts, showTable, tag, withDetail } from "./table.js";
+import { estimatedShare, figure, line, showFacts, showTable, tag, withDetail } from "./table.js";
 
-const DRIFTED = "Recent gains differ from the model's held-out ones, so its expected figures may be off. Audits and ground truth will tell.";
+const describeDrifted = ({ reference }) =>
+  `Recent gains differ from ${reference === "first_requests" ? "those of this version's first requests" : "the model's held-out ones"}, so its expected figures may be off. Audits and ground truth will tell.`;
 const EXPERT_KINDS = { queue: "The review queue", none: "Left to the caller" };
 
 /** Shows the five figures at the top of the console, each beside what it is held to. */
@@ -20,8 +21,6 @@ export function showTiles(stats, now, policy) {
 }
 
 const showTile = (name, ...parts) => setChildren(byId(`tile-${name}`), ...parts);
-const line = (text, tone = "muted") => element("p", { class: tone }, text);
-const figure = (value, beside) => element("p", { class: "figure" }, element("b", {}, value), " ", beside);
 
 /** Returns a meter. The text around it says the same, so it is hidden from screen readers. */
 function meter(share, mark, strained) {
@@ -35,9 +34,9 @@ function meter(share, mark, strained) {
   );
 }
 
-function rateTile({ deferral_rate: rate, deferred, requests, fallbacks, held_back: held }, { threshold, experts }, { c0, max_deferral_rate: target }) {
-  const [first, ...others] = Object.values(experts);
-  const raised = threshold > (others.length ? c0 : first.c0) && threshold !== first.c0;
+function rateTile({ deferral_rate: rate, deferred, requests, fallbacks, held_back: held }, { threshold, experts }, { c0, mistake_value: worth, goal, max_deferral_rate: target }) {
+  const c0s = Object.values(experts).map((each) => each.c0);
+  const raised = !goal && !c0s.includes(threshold) && threshold > (worth || c0s.length === 1 ? Math.min(...c0s) : c0);
   const full = 1.25 * Math.max(rate, target);
   return [
     figure(percent(rate), target === null ? "no target" : `target ${exactPercent(target)}`),
@@ -49,10 +48,11 @@ function rateTile({ deferral_rate: rate, deferred, requests, fallbacks, held_bac
   ];
 }
 
-function costTile({ system_cost: { expected, realized }, pending, held_back: held }) {
+function costTile({ system_cost: { expected, expected_basis: basis, realized }, pending, held_back: held }) {
   const needs = `The realised cost needs ground truth${held > 0 ? `, also for some of the ${count(held)} held back` : ""}`;
   return [
     figure(fixed(expected), "expected"),
+    basis === "agreement" && line("The expert's own mistakes aren't counted"),
     realized && element("p", {}, element("b", {}, fixed(realized.value)), " realised"),
     line(realized ? `95% interval ${interval(realized, fixed)}` : needs),
     pending > 0 && line(`Provisional for ${count(pending)} pending`),
@@ -74,7 +74,7 @@ function spendTile({ spent, committed, consultations }, { budget, spend_budget: 
     moneyCap && line(`${money(moneyCap.used)} of ${money(moneyCap.amount)} in money ${PERIODS[moneyCap.per]}`),
     !budget && !moneyCap && line("No budget is set"),
     committed > 0 && line(`${money(committed)} more for open cases`),
-    price === 0 && line("No price is set"),
+    price === 0 && !spent && line("No price is set"),
   ];
 }
 
@@ -94,7 +94,7 @@ export function showExperts(stats, now) {
   byId("experts-card").hidden = experts.length < 2;
   const all = stats.money.consultations;
   showTable(byId("experts"), experts, [
-    ["Expert", ({ name, now }) => withDetail(element("bdi", {}, name), now ? `${now.kind} · c0 ${exact(now.c0)} · price ${exact(now.price)}` : "")],
+    ["Expert", ({ name, now }) => withDetail(element("bdi", {}, name), now ? `${now.kind} · c0 ${derived(now.c0)} · price ${exact(now.price)}` : "")],
     ["State", (each) => expertState(each.now, now.holds.filter(({ expert }) => expert === each.name))],
     ["Share", ({ consultations }) => withDetail(all ? percent(consultations / all) : NONE, `${count(consultations)} of ${count(all)}`), "number"],
     ["Bill", ({ spent, committed }) => withDetail(money(spent), committed > 0 ? `${money(committed)} more is open` : ""), "number"],
@@ -123,7 +123,7 @@ function capsUsed({ budget, spend_budget: moneyCap } = {}) {
 /** Shows the model that is served, and whatever about it needs attention. */
 export function showModel(model, { drift }) {
   setText(byId("model-name"), `${model.name}@${model.version}`);
-  const warnings = [...model.warnings, ...(drift?.drifted ? [DRIFTED] : [])];
+  const warnings = [...model.warnings, ...(drift?.drifted ? [describeDrifted(drift)] : [])];
   setChildren(byId("warnings"), ...warnings.map((text) => element("p", { class: "banner" }, text)));
   const { expert, fitted_expert: fitted } = model;
   const source = { none: "no expert", column: `the column ${fitted.name}` }[fitted.kind] ?? fitted.name;

@@ -45,7 +45,12 @@ export function showShadow({ shadow, comparisons: [latest] }, model) {
   byId("shadow-clear").hidden = !shadow || shadow.state === "cleared";
   byId("shadow-figures").hidden = !latest;
   setText(byId("shadow-problem"), shadow?.last_problem ? `Last problem, ${moment(shadow.last_problem_at)}: ${shadow.last_problem}.` : "");
-  setText(byId("shadow-uneven"), latest?.paired?.uneven ? `The truth is no fair sample: ${latest.paired.uneven}. Accuracy here may not hold for the rest.` : "");
+  const bases = new Set([latest?.served.expected_basis, latest?.shadow.expected_basis].filter(Boolean));
+  const cautions = [
+    latest?.paired?.uneven && `The truth is no fair sample: ${latest.paired.uneven}. Accuracy here may not hold for the rest.`,
+    bases.size > 1 && "The expected costs can't be compared, since only one counts the expert's own mistakes.",
+  ];
+  setText(byId("shadow-uneven"), cautions.filter(Boolean).join(" "));
   if (!shadow) return setChildren(byId("shadow-state"), element("span", {}, "None. A shadow is a candidate that also scores your traffic, and changes no reply."));
   const about = [`${shadow.model}, set ${moment(shadow.set_at)} by `, element("bdi", {}, shadow.set_by), latest ? "." : ". It has scored nothing yet."];
   setChildren(byId("shadow-state"), tag(...STATES[shadow.state]), element("span", {}, ...about));
@@ -58,7 +63,7 @@ export function showShadow({ shadow, comparisons: [latest] }, model) {
   showTable(byId("shadow-sides"), sides, [
     ["Model", ({ role, name }) => withDetail(role, name)],
     ["Would defer", (side) => percent(side.deferral_rate), "number"],
-    ["Expected cost", (side) => fixed(side.expected_cost == null ? null : 100 * side.expected_cost), "number"],
+    ["Expected cost", expectedCost, "number"],
     ["Accuracy", (side) => estimatedShare(side.accuracy), "number"],
   ]);
   const { scored, dropped, failed, paired } = latest;
@@ -70,6 +75,11 @@ export function showShadow({ shadow, comparisons: [latest] }, model) {
     ["Only one would defer", share(latest.decisions_differ)],
     ["Shadow's lead in accuracy", paired ? lead(paired, scored) : "Needs ground truth"],
   ]);
+}
+
+function expectedCost({ expected_cost: cost, expected_basis: basis }) {
+  const perHundred = fixed(cost == null ? null : 100 * cost);
+  return basis === "agreement" ? withDetail(perHundred, "without the expert's mistakes") : perHundred;
 }
 
 function lead({ difference, at_worst: low, at_best: high }, scored) {

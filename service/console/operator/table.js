@@ -5,6 +5,9 @@ import { NONE, counted, interval, percent } from "../shared/format.js";
 
 export const tag = (text, tone = "") => element("span", { class: `tag ${tone}` }, text);
 
+export const line = (text, tone = "muted") => element("p", { class: tone }, text);
+export const figure = (value, beside) => element("p", { class: "figure" }, element("b", {}, value), " ", beside);
+
 /** Returns a value with a lesser line beneath it. */
 export const withDetail = (value, detail) => element("span", {}, value, element("small", {}, detail));
 

@@ -1,7 +1,7 @@
 // Numbers, times and names as the pages write them, in the reader's locale.
 
 export const NONE = "–";
-export const PERIODS = { hour: "this hour", day: "today", month: "this month" };
+export const PERIODS = { hour: "this hour", day: "today", week: "this week", month: "this month" };
 
 function formatter(options) {
   const { format } = new Intl.NumberFormat(undefined, options);
@@ -14,6 +14,8 @@ export const fixed = formatter({ signDisplay: "negative", ...decimals(2) });
 export const percent = formatter({ style: "percent", ...decimals(1) });
 /** Formats a setting with all the digits that it was given. */
 export const exact = formatter({ maximumSignificantDigits: 12 });
+/** Formats a setting that was worked out from others. */
+export const derived = formatter({ maximumSignificantDigits: 4 });
 export const exactPercent = formatter({ style: "percent", maximumSignificantDigits: 12 });
 
 const small = formatter({ maximumSignificantDigits: 2 });

@@ -57,11 +57,12 @@ def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
     with page.expect_request(lambda request: request.method == "PATCH") as sent:
         button(page, "Apply").click()
     budget = {"count": 16000, "per": "month", "pace": "even"}
-    change = {"c0": 0.25, "max_deferral_rate": 0.07, "max_consultations": budget}
+    change = {"mistake_value": 8, "max_deferral_rate": 0.07, "max_consultations": budget}
     assert sent.value.post_data_json == change
     expect(page.locator("#policy-message")).to_have_text("Applied as version 4.")
     assert server.get("/policy").items() >= (change | {"price": 2, "audit_rate": 0.07}).items()
-    expect(rows(page, "history").first.locator("mark")).to_have_text(["0.25", "7%", "16,000 per month, paced"])
+    expect(rows(page, "history").first.locator("mark")).to_have_text(["7%", "16,000 per month, paced"])
+    expect(rows(page, "history").first).to_contain_text(re.compile("by price.*Value of a mistake: none → 8"))
 
     field(page, "Target rate (%)").fill("")
     expect(page.locator("#changes")).to_have_text("Target rate: 7% → none")
@@ -69,7 +70,7 @@ def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
     expect(field(page, "Target rate (%)")).to_have_value("7")
 
     button(page, "Roll back to version 2").click()
-    expect(page.get_by_role("dialog")).to_contain_text("c0: 0.25 → 0.1")
+    expect(page.get_by_role("dialog")).to_contain_text("Value of a mistake: 8 → none")
     button(page, "Roll back").click()
     expect(field(page, "c0")).to_have_value("0.1")
     assert server.get("/policy").items() >= {"version": 5, "c0": 0.1, "max_consultations": None}.items()
@@ -99,6 +100,7 @@ def test_a_typed_number_is_read_as_meant_or_refused(serve, new_page):
         ("Price", "1.500", "Write 1500 or 1.5"),
         ("Price", "$2", "in digits"),
         ("Value of a mistake", "1 000", "in digits"),
+        ("Value of a mistake", "0", "must be above 0"),
         ("c0", "25%", "in digits"),
         ("c0", "-1", "0 or more"),
         ("c0", "", "give a number"),
@@ -159,32 +161,57 @@ def test_pacing_is_explained_before_and_after_it_is_applied_and_its_advice_works
     expect(page.locator("#holds")).to_be_hidden()
 
 
-def test_the_formula_follows_the_policy(serve, new_page):
+def test_a_price_moves_the_c0_of_an_expert_that_had_its_own(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
-    server.set_policy(price=2)
+    server.set_policy(experts={"default": {"c0": 0.4}})
     page.goto(server.url)
-    price, mistake, c0 = (field(page, label) for label in ("Price", "Value of a mistake", "c0"))
-    for control, text, expected in [
-        (mistake, "8", "0.25"),
-        (price, "", "0.1"),
-        (price, "2", "0.25"),
-        (mistake, "", "0.1"),
-    ]:
-        control.fill(text)
-        expect(c0).to_have_value(expected)
+    field(page, "c0").fill("0.7")
+    field(page, "Value of a mistake").fill("8")
+    expect(page.locator("#effects")).to_contain_text("needs a price for every expert, and “default” has none")
+    field(page, "Price").fill("2")
+    expect(field(page, "c0")).to_be_hidden()
+    expect(field(page, "c0 from the price")).to_have_text("0.25")
+    assert apply(page) == {"mistake_value": 8, "price": 2}
+    assert server.get("/stats/now")["experts"]["default"]["c0"] == 0.25
 
-    mistake.fill("8")
-    server.set_policy(price=4)
-    refresh(page)
-    expect(c0).to_have_value("0.5")
-    button(page, "Apply").click()
-    expect(page.locator("#policy-message")).to_have_text("Applied as version 4.")
-    expect(mistake).to_have_value("8")
+    unfold(page, "default")
+    field(page, "default, price").fill("4")
+    expect(page.locator("#expert-settings .state")).to_have_text("c0 0.5 · price 4")
+    field(page, "Value of a mistake").fill("")
+    expect(field(page, "default, c0")).to_have_value("0.4")
+    assert apply(page) == {"mistake_value": None, "experts": {"default": {"price": 4}}}
 
-    server.set_policy(price=5)
+
+def test_a_goal_is_set_changed_shown_cleared_and_rolled_back(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    send_traffic(server)
+    page.goto(server.url)
+    expect(page.locator("#outcome-savings .figure")).to_contain_text("8 consultations")
+    expect(page.locator("#goal-card")).to_be_hidden()
+    field(page, "Goal").select_option("agreement")
+    expect(page.locator("#policy-message")).to_have_text("At least (%): give a number.")
+    field(page, "At least (%)").fill("95")
+    expect(page.locator("#goal-hint")).to_be_visible()
+    expect(field(page, "c0 slider")).to_be_disabled()
+    goal = {"agreement": 0.95, "accuracy": None, "per": "week", "confidence": 0.95}
+    assert apply(page) == {"goal": goal}
+    expect(page.locator("#goal-card")).to_contain_text("agreement this week, for a goal of 95%")
+    expect(page.locator("#goal-card")).to_contain_text(server.get("/stats/now")["goal"]["explanation"])
+
+    # The parts that someone else has changed meanwhile are kept, even one that the form doesn't show.
+    field(page, "Each (UTC)").select_option("day")
+    server.set_policy(goal={"accuracy": 0.9, "confidence": 0.99})
     refresh(page)
-    expect(price).to_have_value("5")
-    assert [each.input_value() for each in (mistake, c0)] == ["", "0.5"]
+    expect(field(page, "At least (%)")).to_have_value("90")
+    assert apply(page) == {"goal": {"agreement": None, "accuracy": 0.9, "per": "day", "confidence": 0.99}}
+
+    field(page, "Goal").select_option("")
+    assert apply(page) == {"goal": None}
+    button(page, "Roll back to version 2").click()
+    expect(page.locator("#rollback-changes li")).to_have_text(["Goal: none → 95% agreement each week"])
+    button(page, "Roll back").click()
+    expect(field(page, "At least (%)")).to_have_value("95")
+    assert server.get("/policy")["goal"] == goal
 
 
 def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, new_page):
@@ -270,9 +297,9 @@ def test_every_field_of_a_german_form_takes_and_keeps_german_numbers(serve, stor
         field(page, label).fill("1.000")
     field(page, "default, money period").select_option("day")
     field(page, "Value of a mistake").fill("1")
-    expect(field(page, "c0")).to_have_value("2,375")
+    expect(field(page, "c0 from the price")).to_have_text("1.000")
     assert apply(page) == {
-        "c0": 2.375,
+        "mistake_value": 1,
         "max_spend": cap | {"amount": 1000},
         "max_consultations": {"count": 1000, "per": "month", "pace": "even"},
         "costs": costs | {"dog": {"cat": 1000}},

@@ -12,6 +12,8 @@ const MISSING = "No decision has this id. It may be mistyped, be from a dry run,
 const REASONS = {
   gain_below_threshold: "Asking an expert wasn't worth the price.",
   gain_above_threshold: "Asking an expert was worth the price.",
+  unfamiliar: "It was unlike the inputs that the model learnt from, so the goal sent it to an expert.",
+  audit: "The model would have answered, but it was drawn for one of the goal's audits.",
   rate_limited: "Asking an expert was worth the price, but the target rate held it back.",
   budget_spent: "Asking an expert was worth the price, but a budget held it back.",
   expert_paused: "Asking an expert was worth the price, but the expert was paused.",

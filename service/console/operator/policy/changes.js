@@ -11,6 +11,13 @@ export const roundOff = (number) => Number(number.toPrecision(12));
 const or = (unset, describe) => (value) => (value === null ? unset : describe(value));
 const cap = or("none", ({ count: most, amount, per, pace }) => `${amount === undefined ? count(most) : exact(amount)} per ${per}${pace === "even" ? ", paced" : ""}`);
 
+export const USUAL_CONFIDENCE = 0.95;
+
+function describeGoal({ agreement, accuracy, per, confidence }) {
+  const sure = confidence === USUAL_CONFIDENCE ? "" : `, with ${exactPercent(confidence)} confidence`;
+  return `${exactPercent(agreement ?? accuracy)} ${agreement ? "agreement" : "accuracy"} each ${per}${sure}`;
+}
+
 /** The settings that every service has, each as [title, describe]. */
 export const BASICS = {
   c0: ["c0", exact],
@@ -20,6 +27,8 @@ export const BASICS = {
   audit_rate: ["Audit rate", exactPercent],
 };
 const FURTHER = {
+  goal: ["Goal", or("none", describeGoal)],
+  mistake_value: ["Value of a mistake", or("none", exact)],
   max_spend: ["Money budget", cap],
   combine: ["Combining", (on) => (on ? "on" : "off")],
   max_experts: ["Experts for one input", count],
@@ -32,12 +41,20 @@ const EXPERT_SETTINGS = {
   paused: ["state", (paused) => (paused ? "paused" : "active")],
 };
 const EXPERT_DEFAULTS = { c0: null, price: null, max_consultations: null, max_spend: null, paused: false };
-export const UNSET = { max_spend: null, costs: null, combine: false, max_experts: 1, experts: {} };
+export const UNSET = { goal: null, mistake_value: null, max_spend: null, costs: null, combine: false, max_experts: 1, experts: {} };
 
 /** Returns an object's own property, and never an inherited one: an expert may be named "constructor". */
 export const ownValue = (object, name) => (object && Object.hasOwn(object, name) ? object[name] : undefined);
 export const expertSettings = (policy, name) => ({ ...EXPERT_DEFAULTS, ...ownValue(policy.experts, name) });
 export const hasOwnSettings = (policy, name) => !isSame(expertSettings(policy, name), EXPERT_DEFAULTS);
+
+/** Returns the c0 that an expert would be asked at, as the service works it out. */
+export function c0Of(policy, name) {
+  const { c0, price } = expertSettings(policy, name);
+  const tokens = ownValue(policy.call_costs, name);
+  const priced = policy.price > 0 || price !== null || tokens !== undefined;
+  return policy.mistake_value && priced ? ((price ?? policy.price) + (tokens ?? 0)) / policy.mistake_value : (c0 ?? policy.c0);
+}
 
 export function isSame(one, other) {
   if (typeof one === "number" && typeof other === "number") return roundOff(one) === roundOff(other);

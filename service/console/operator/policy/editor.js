@@ -2,9 +2,10 @@
 
 import { call } from "../../shared/api.js";
 import { byId, setText } from "../../shared/dom.js";
+import { derived } from "../../shared/format.js";
 import { explainFailedChange } from "../failures.js";
 import { asFieldText, numberIn, validateNumber } from "../number-input.js";
-import { differences, hasUnequalCosts, isSame, roundOff, withChange } from "./changes.js";
+import { c0Of, differences, hasUnequalCosts, isSame, withChange } from "./changes.js";
 import { CostSettings } from "./cost-settings.js";
 import { ExpertSettings, expertsToShow } from "./expert-settings.js";
 import { changeOf, fixedFields, valueIn } from "./fields.js";
@@ -16,15 +17,15 @@ export class PolicyEditor {
   #form = byId("policy-form");
   #controls = this.#form.elements;
   #preview = new Preview(() => {
-    this.#placeSlider();
+    this.#showC0s();
     this.#offerApply();
   });
   #costs = new CostSettings();
-  #formula = new Formula(this.#controls);
   #experts = new ExpertSettings();
   #fields = [...fixedFields(), this.#costs];
   #names = [];
   #policy = null;
+  #proposed = null; // As it was when the form was last valid.
   #applying = false;
 
   /** Sets the form up. `applied` is called once a change is in force. */
@@ -32,10 +33,7 @@ export class PolicyEditor {
     byId("apply").hidden = !mayApply;
     byId("read-only").hidden = mayApply;
     this.#form.addEventListener("input", ({ target }) => this.#edited(target));
-    byId("discard").addEventListener("click", () => {
-      this.#controls.mistake.value = "";
-      this.#startFrom(this.#policy, "");
-    });
+    byId("discard").addEventListener("click", () => this.#startFrom(this.#policy, ""));
     // Enter ends a number, out of habit. It must never change what live traffic gets.
     this.#form.addEventListener("keydown", ({ key, target }) => {
       const ready = mayApply && this.#form.checkValidity() && this.#edits().size > 0;
@@ -83,51 +81,63 @@ export class PolicyEditor {
     this.#policy = policy;
     this.#costs.takeInForce(policy.costs);
     for (const field of this.#fields) if (!kept.has(field)) field.write(valueIn(policy, field));
-    this.#formula.follow(policy.c0, [...kept.keys()].some(({ name, expert }) => name === "c0" && expert === undefined));
     setText(byId("policy-version"), `Version ${policy.version} is in force`);
     this.#say(message);
     this.#update();
   }
 
   #edited(control) {
-    this.#formula.edited(control);
+    if (control === this.#controls.slider) this.#controls.c0.value = asFieldText(control.valueAsNumber);
     this.#say("");
     this.#update();
   }
 
   /** Returns a Map from each field that differs from `policy` to its value. */
   #edits(policy = this.#policy) {
-    const values = this.#fields.map((field) => [field, field.read()]);
+    const fields = this.#fields.filter(({ name }) => name !== "c0" || !this.#followsPrices);
+    const values = fields.map((field) => [field, field.read()]);
     // Text that is no number reads as NaN, which equals nothing, so it counts as an edit.
     return new Map(values.filter(([field, value]) => !(field.same ?? isSame)(value, valueIn(policy, field))));
   }
 
+  get #followsPrices() {
+    return numberIn(this.#controls.mistake_value) !== null;
+  }
+
   #update() {
-    const { mistake, price } = this.#controls;
+    for (const { name, control } of this.#fields) if (name === "c0") control.disabled = this.#followsPrices;
     const edits = this.#edits();
     this.#costs.update();
     this.#form.querySelectorAll("input[inputmode]").forEach(validateNumber);
     const invalid = this.#form.querySelector("input:invalid");
     const change = invalid ? {} : changeOf(edits);
     const proposed = withChange(this.#policy, change);
-    this.#placeSlider();
+    if (!invalid) this.#proposed = proposed;
+    this.#showC0s();
     for (const field of this.#fields) field.control.classList.toggle("edited", edits.has(field));
-    if (!invalid) this.#experts.show(proposed);
     setText(byId("c0-unit"), hasUnequalCosts(proposed) ? "mistakes that cost 1" : "wrong answers");
     byId("discard").disabled = !invalid && !edits.size;
     setText(byId("changes"), differences(this.#policy, proposed).join("\n"));
     if (invalid) this.#say(`${invalid.getAttribute("aria-label") ?? invalid.labels[0].textContent}: ${invalid.validationMessage}`, "error");
-    else if (mistake.value && !numberIn(price)) this.#say("Give a price too, and c0 follows from the two.");
-    else if (numberIn(mistake) === 0) this.#say("Give a mistake a value above 0, and c0 follows from it.");
     this.#preview.show(this.#policy, change, this.#names);
     this.#offerApply();
   }
 
-  /** Fits the slider to the curve's axis, which runs past 1 when a mistake can cost more. */
-  #placeSlider() {
+  /** Shows each expert's c0, and what it does. */
+  #showC0s() {
     const { c0, slider } = this.#controls;
+    const hasGoal = Boolean(byId("goal-measure").value);
+    const proposed = { ...(this.#proposed ?? this.#policy), call_costs: this.#preview.callCosts };
+    const [first, ...others] = new Set(this.#names.map((name) => c0Of(proposed, name)));
+    this.#experts.show(proposed);
+    setText(byId("derived-c0"), others.length ? "by expert" : derived(first));
+    const tokens = Object.entries(proposed.call_costs).map(([name, cost]) => `The tokens of “${name}” add ${derived(cost)} to its price.`);
+    setText(byId("c0-effect"), [...(hasGoal ? [] : ["An input is deferred when its gain is larger."]), ...tokens].join(" "));
+    byId("goal-hint").hidden = !hasGoal;
+    slider.disabled = hasGoal || c0.disabled;
+    // The curve's axis runs past 1 when a mistake can cost more.
     [slider.max, slider.step] = [this.#preview.reach, this.#preview.reach / 100];
-    if (c0.validity.valid) slider.value = numberIn(c0);
+    if (c0.validity.valid || c0.disabled) slider.value = c0.disabled ? first : numberIn(c0);
   }
 
   #offerApply() {
@@ -161,47 +171,5 @@ export class PolicyEditor {
   #say(text, tone = "caution") {
     setText(byId("policy-message"), text);
     byId("policy-message").className = tone;
-  }
-}
-
-/** The form's equation, price ÷ the value of a mistake = c0. It is kept true whenever all three are filled in. */
-class Formula {
-  #controls;
-  // What c0 returns to when the other two no longer give one: as it was typed, or else the policy's.
-  #typed = null;
-  #inForce = null;
-
-  constructor(controls) {
-    this.#controls = controls;
-  }
-
-  edited(control) {
-    const { c0, slider, price, mistake } = this.#controls;
-    if (control === slider) c0.value = asFieldText(slider.valueAsNumber);
-    if (control === slider || control === c0) [mistake.value, this.#typed] = ["", c0.value];
-    else if (control === mistake || (control === price && mistake.value)) this.#derive();
-  }
-
-  /**
-   * Updates the equation after the fields have taken a new policy.
-   * A c0 that is being tried follows its price; any other is the policy's.
-   */
-  follow(inForce, beingTried) {
-    const { c0, mistake } = this.#controls;
-    this.#inForce = inForce;
-    if (beingTried && mistake.value) this.#derive();
-    if (beingTried) return;
-    this.#typed = null;
-    if (!isSame(this.#quotient(), numberIn(c0))) mistake.value = "";
-  }
-
-  #derive() {
-    const quotient = this.#quotient();
-    this.#controls.c0.value = quotient === null ? (this.#typed ?? asFieldText(roundOff(this.#inForce))) : asFieldText(quotient);
-  }
-
-  #quotient() {
-    const [price, mistake] = [this.#controls.price, this.#controls.mistake].map(numberIn);
-    return price > 0 && mistake > 0 ? Number((price / mistake).toPrecision(4)) : null;
   }
 }

@@ -1,10 +1,10 @@
 // Each expert's own part of the policy form: a line that sums it up, and opens to its fields.
 
-import { byId, element, setChildren } from "../../shared/dom.js";
-import { exact } from "../../shared/format.js";
+import { byId, element, setChildren, setText } from "../../shared/dom.js";
+import { derived, exact } from "../../shared/format.js";
 import { asFieldText } from "../number-input.js";
 import { tag } from "../table.js";
-import { BASICS, expertSettings, hasOwnSettings } from "./changes.js";
+import { BASICS, c0Of, expertSettings, hasOwnSettings } from "./changes.js";
 import { capField, numberField, switchField } from "./fields.js";
 
 const [, describeCap] = BASICS.max_consultations;
@@ -38,7 +38,8 @@ export class ExpertSettings {
     for (const [name, { summary, c0, price }] of this.#sections) {
       const its = expertSettings(policy, name);
       [c0.placeholder, price.placeholder] = [asFieldText(policy.c0), asFieldText(policy.price)];
-      const parts = [`c0 ${exact(its.c0 ?? policy.c0)}`, `price ${exact(its.price ?? policy.price)}`];
+      setText(c0.nextElementSibling, derived(c0Of(policy, name)));
+      const parts = [`c0 ${(policy.mistake_value ? derived : exact)(c0Of(policy, name))}`, `price ${exact(its.price ?? policy.price)}`];
       if (its.max_consultations) parts.push(describeCap(its.max_consultations));
       if (its.max_spend) parts.push(`money ${describeCap(its.max_spend)}`);
       setChildren(summary, its.paused && tag("Paused", "caution"), element("span", {}, parts.join(" · ")));

@@ -4,7 +4,7 @@
 
 import { byId } from "../../shared/dom.js";
 import { asFieldText, numberIn } from "../number-input.js";
-import { expertSettings, ownValue, roundOff } from "./changes.js";
+import { USUAL_CONFIDENCE, expertSettings, ownValue, roundOff } from "./changes.js";
 
 export const numberField = (name, control, { scale = 1, blank = null } = {}) => ({
   name,
@@ -43,7 +43,35 @@ export function capField(control, per, pace, name = "max_consultations", size = 
   };
 }
 
+function goalField(control, targetControl, per) {
+  const target = numberField("target", targetControl, { scale: 100 });
+  // The form has no field for it, and mustn't lose one that was set over HTTP.
+  let confidence;
+  const enable = () => (targetControl.disabled = per.disabled = !control.value);
+  const write = (goal) => {
+    [control.value, per.value] = [["agreement", "accuracy"].find((measure) => goal?.[measure]) ?? "", goal?.per ?? "week"];
+    confidence = goal?.confidence ?? USUAL_CONFIDENCE;
+    target.write(goal?.[control.value] ?? null);
+    enable();
+  };
+  control.addEventListener("input", enable);
+  return {
+    name: "goal",
+    control,
+    read: () => (control.value ? { agreement: null, accuracy: null, [control.value]: target.read(), per: per.value, confidence } : null),
+    write,
+    merge(before, edited, now) {
+      if (!before || !edited || !now) return;
+      confidence = now.confidence;
+      if (edited.per === before.per) per.value = now.per;
+      if (edited.agreement === before.agreement && edited.accuracy === before.accuracy) write({ ...now, per: per.value });
+    },
+  };
+}
+
 export const fixedFields = () => [
+  goalField(byId("goal-measure"), byId("goal-target"), byId("goal-per")),
+  numberField("mistake_value", byId("mistake_value")),
   numberField("c0", byId("c0")),
   numberField("price", byId("price"), { blank: 0 }),
   numberField("max_deferral_rate", byId("max_deferral_rate"), { scale: 100 }),

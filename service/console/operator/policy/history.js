@@ -29,6 +29,7 @@ export class PolicyHistory {
     this.#versions = versions;
     const value = (name, describe) => (policy) => {
       const earlier = versions[versions.indexOf(policy) + 1];
+      if (name === "c0" && policy.mistake_value) return "by price";
       return element(earlier && !isSame(earlier[name], policy[name]) ? "mark" : "span", {}, describe(policy[name]));
     };
     // The oldest has nothing to differ from, so it gives what it sets.
