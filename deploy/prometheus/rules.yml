@@ -110,12 +110,37 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The cap of {{ $labels.expert }} is spent, so its inputs go to others until the period ends.
+      # The cause is left out of the labels, or each change of it would start the wait again.
+      - alert: DeferralGoalBreached
+        expr: max by (job) (deferral_goal_state{job="deferral", state="breached"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: &goal_summary >-
+            {{ with query "deferral_goal_state{job='deferral'} == 1" }}The goal's state is {{ first . | label "state" }},
+            with the cause {{ first . | label "cause" }}.{{ end }}
+      # A healthy service is often at risk by chance, and makes up for it. So misses count only below the target.
+      - alert: DeferralGoalInDoubt
+        expr: |
+          max by (job) (deferral_goal_state{job="deferral", state=~"at_risk|unknown", cause!~"no_requests|misses"}) == 1
+          or max by (job) (deferral_goal_state{job="deferral", state="at_risk"}) == 1
+          and max by (job) (deferral_goal_estimate{job="deferral", bound="value"}) < max by (job) (deferral_goal_target{job="deferral"})
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: *goal_summary
+      - alert: DeferralLearningFailing
+        expr: max by (job) (deferral_learning_failures{job="deferral"}) >= 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The last {{ $value }} rounds of learning have failed, so the model no longer improves.
       - alert: DeferralDrifted
         expr: max by (job) (deferral_gain_drifted{job="deferral"}) == 1
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Recent gains are unlike the held-out ones, so expected costs may no longer hold.
+          summary: Recent gains are unlike the model's usual ones, so expected costs may no longer hold.
       - alert: DeferralCostUnderestimated
         expr: |
           max by (job, model_version) (deferral_system_cost{job="deferral", kind="realized", bound="low"})

@@ -120,11 +120,8 @@ def first_minute(transaction: Transaction, version: int) -> int:
     return start
 
 
-def evidence(
-    transaction: Transaction, window: Window, version: int | None = None
-) -> defaultdict[Finding, WeightedCounts]:
-    query = _sums_by(tables.evidence, "finding", window)
-    rows = transaction.connection.execute(query if version is None else query.filter_by(model_version=version))
+def evidence(transaction: Transaction, window: Window) -> defaultdict[Finding, WeightedCounts]:
+    rows = transaction.connection.execute(_sums_by(tables.evidence, "finding", window))
     return defaultdict(WeightedCounts, {row[0]: WeightedCounts(*row[1:]) for row in rows})
 
 

@@ -1,6 +1,7 @@
 """The metrics that describe the shared database. Every replica reports the same, so aggregate them with max."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
@@ -9,10 +10,14 @@ from service.accounting.accuracy import Estimate
 from service.accounting.stats import expert_figures, figures
 from service.accounting.totals import ExpertTotals
 from service.errors import NewerPolicyError
+from service.goal.state import State
 from service.ledger import Ledger, Transaction, events, policies, totals
 from service.monitoring.status import ExpertStatus, Status, status
 from service.policy.policy import PolicyVersion, dearest_mistake
 from service.policy.team import Team
+
+# A service that learns makes hundreds of versions, and each would add a score of series to every scrape.
+_NEWEST_VERSIONS = 10
 
 
 def read_gauges(ledger: Ledger, bundle: Bundle, team: Team) -> list[Metric]:
@@ -22,10 +27,13 @@ def read_gauges(ledger: Ledger, bundle: Bundle, team: Team) -> list[Metric]:
             current, now = policies.current(transaction), status(transaction, bundle, team)
         except NewerPolicyError:
             return policy_free
+        dearest = dearest_mistake(current.policy, bundle.manifest.classes)
         return [
             *_status(transaction, bundle, team, current, now),
             *_by_expert(transaction, now),
-            *_by_version(transaction, dearest_mistake(current.policy, bundle.manifest.classes)),
+            *_goal(now),
+            *_outcomes(transaction, dearest),
+            *_by_version(transaction, bundle.version, dearest),
             *policy_free,
         ]
 
@@ -43,6 +51,7 @@ def _status(
         ("queue_pending", "Open cases, audits included.", now.queue.open),
         ("queue_oldest_seconds", "The age of the oldest open case.", now.queue.oldest_seconds),
         ("webhooks_undelivered", "Events that their receiver has yet to take.", events.count(transaction)),
+        ("learning_failures", "Rounds that have failed in a row.", now.learning.failures if now.learning else 0),
     ]
     if now.budget:
         values += [
@@ -55,15 +64,50 @@ def _status(
             ("spend_cap", "The cap on money in this period.", now.spend_budget.amount),
             ("spend_used", "Money spent in this period, and the worst case of what is unknown.", now.spend_budget.used),
         ]
+    if now.goal:
+        values += [("goal_audit_rate", "The mean chance of an audit under the goal.", now.goal.audit_rate)]
     if now.drift:
         values += [
-            ("gain_drift", "The distance of recent gains from held-out ones.", now.drift.distance),
+            ("gain_drift", "The distance of recent gains from their reference.", now.drift.distance),
             ("gain_drift_limit", "The distance above which gains have drifted.", now.drift.limit),
             ("gain_drifted", "1 when that distance is too large for chance.", int(now.drift.drifted)),
         ]
     for name, description, value in values:
         if value is not None:
             yield GaugeMetricFamily(f"deferral_{name}", description, value)
+
+
+def _goal(now: Status) -> Iterator[Metric]:
+    if (goal := now.goal) is None:
+        return
+    target = GaugeMetricFamily("deferral_goal_target", "What each period's labels must reach.", labels=["measure"])
+    target.add_metric([goal.measure], goal.target)
+    estimate = GaugeMetricFamily("deferral_goal_estimate", "What this period's have reached.", labels=["bound"])
+    for bound, value in {"value": goal.estimate, "low": goal.low, "high": goal.high}.items():
+        if value is not None:
+            estimate.add_metric([bound], value)
+    state = GaugeMetricFamily("deferral_goal_state", "1 for the goal's present state.", labels=["state", "cause"])
+    for each in get_args(State):
+        state.add_metric([each, (goal.cause or "") if each == goal.state else ""], each == goal.state)
+    yield from (target, estimate, state)
+
+
+def _outcomes(transaction: Transaction, dearest: float) -> Iterator[Metric]:
+    """Yields what callers got and what it saved, over every version."""
+    its = figures(totals.overall(transaction), totals.evidence(transaction, totals.ALL_TIME), dearest)
+    for name, description, estimate in [
+        ("final_accuracy", "Of the labels that callers got, with a 95% interval.", its.accuracy.final),
+        ("final_agreement", "How often those equal the expert's answer.", its.agreement.final),
+        ("savings_money", "Against asking the expert every time.", its.savings.money),
+    ]:
+        gauge = GaugeMetricFamily(f"deferral_{name}", description, labels=["bound"])
+        _add_bounds(gauge, [], estimate)
+        yield gauge
+    yield GaugeMetricFamily("deferral_savings_consultations", "The same in calls.", its.savings.consultations)
+    cost = GaugeMetricFamily("deferral_savings_cost", "System cost, per 100 requests.", labels=["against", "bound"])
+    _add_bounds(cost, ["model"], its.savings.cost_against_model)
+    _add_bounds(cost, ["expert"], its.savings.cost_against_expert)
+    yield cost
 
 
 def _expert_readings(expert: ExpertStatus) -> Iterator[tuple[str, str, float]]:
@@ -129,22 +173,25 @@ def _expert_totals(transaction: Transaction, team: Team) -> Iterator[Metric]:
     yield from (ended, money)
 
 
-def _by_version(transaction: Transaction, dearest: float) -> Iterator[Metric]:
+def _by_version(transaction: Transaction, served: int, dearest: float) -> Iterator[Metric]:
     cost, accuracy, agreement = (
         GaugeMetricFamily(f"deferral_{name}", description, labels=["model_version", label, "bound"])
         for name, label, description in [
             ("system_cost", "kind", "Per 100 requests, over the version's whole life."),
             ("accuracy", "of", "Against the truth, with a 95% interval."),
-            ("agreement", "on", "How often the model's label equals the expert's. Not accuracy."),
+            ("agreement", "on", "How often the model's label, or the final one, equals the expert's. Not accuracy."),
         ]
     )
-    for version, sums in totals.by_version(transaction, totals.ALL_TIME).items():
-        its = figures(sums, totals.evidence(transaction, totals.ALL_TIME, version), dearest)
+    sums = totals.by_version(transaction, totals.ALL_TIME)
+    evidence = totals.evidence_by_version(transaction, totals.ALL_TIME)
+    for version in sorted({*sorted(sums)[-_NEWEST_VERSIONS:], served} & sums.keys()):
+        its = figures(sums[version], evidence[version], dearest)
         if its.system_cost.expected is not None:
             cost.add_metric([str(version), "expected", "value"], its.system_cost.expected)
         _add_bounds(cost, [str(version), "realized"], its.system_cost.realized)
-        for of in ("model", "model_on_answered", "expert", "expert_on_deferred"):
+        for of in ("final", "model", "model_on_answered", "expert", "expert_on_deferred"):
             _add_bounds(accuracy, [str(version), of], getattr(its.accuracy, of))
+        _add_bounds(agreement, [str(version), "final"], its.agreement.final)
         _add_bounds(agreement, [str(version), "all"], its.agreement.overall)
         _add_bounds(agreement, [str(version), "answered"], its.agreement.on_answered)
     yield from (cost, accuracy, agreement)

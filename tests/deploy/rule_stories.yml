@@ -292,3 +292,50 @@ tests:
         eval_time: 10m
         exp_samples:
           - {labels: '{job="deferral", kind="consultation"}', value: 3125}
+
+  # A breach that passes at once, and one that stays.
+  - name: DeferralGoalBreached
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'deferral_goal_state{job="deferral", instance="a", state="breached", cause="cap"}'
+        values: 0x4 1x2 0x11 1x20
+    promql_expr_test:
+      - {expr: *firing, eval_time: 7m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="DeferralGoalBreached"}', value: 1}]}
+    alert_rule_test:
+      - alertname: DeferralGoalBreached
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: deferral, severity: critical}
+            exp_annotations: {summary: "The goal's state is breached, with the cause cap."}
+
+  # Neither idleness counts, nor a risk with the estimate above the target. Then two hours do: unknown, and below it.
+  - name: DeferralGoalInDoubt
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'deferral_goal_state{job="deferral", instance="a", state="unknown", cause="no_requests"}'
+        values: 1x29 stale
+      - series: 'deferral_goal_state{job="deferral", instance="a", state="unknown", cause="no_truth"}'
+        values: _x60 1x59 stale
+      - series: 'deferral_goal_state{job="deferral", instance="a", state="at_risk", cause="misses"}'
+        values: _x30 1x29 stale _x59 1x80
+      - series: 'deferral_goal_estimate{job="deferral", instance="a", bound="value"}'
+        values: 0.96x119 0.94x80
+      - series: 'deferral_goal_target{job="deferral", instance="a", measure="agreement"}'
+        values: 0.95x200
+    promql_expr_test:
+      - {expr: *firing, eval_time: 170m, exp_samples: []}
+      - {expr: *firing, eval_time: 190m, exp_samples: [{labels: '{alertname="DeferralGoalInDoubt"}', value: 1}]}
+
+  # Two rounds fail and the next works. Later they keep failing.
+  - name: DeferralLearningFailing
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'deferral_learning_failures{job="deferral", instance="a"}'
+        values: 1 2x10 0x7 1 2 3x20
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="DeferralLearningFailing"}', value: 1}]}

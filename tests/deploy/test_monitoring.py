@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from model_store.manifest import HeldOut
-from tests.kit.bundles import publish_team, team_row
+from tests.kit.bundles import picture, publish, publish_team, team_row
 from tests.kit.peer import Peer
 from tests.kit.programs import require_program
 from tests.kit.server import Server, eventually
@@ -77,10 +77,10 @@ def prometheus(program, folder, replicas):
             process.kill()
 
 
-def await_scrapes(query):
-    """Until both replicas' present state is a second old in Prometheus, so that a subquery's steps see it too."""
+def await_scrapes(query, replicas=2):
+    """Until every replica's present state is a second old in Prometheus, so that a subquery's steps see it too."""
     (now,) = query("vector(time())")
-    eventually(lambda: query(f"count(timestamp(deferral_c0 offset 1s) > {now} + 1)") == [2], 60)
+    eventually(lambda: query(f"count(timestamp(deferral_c0 offset 1s) > {now} + 1)") == [replicas], 60)
 
 
 def send_traffic(first, second, expert):
@@ -119,17 +119,60 @@ def watched(tmp_path_factory):
             yield SimpleNamespace(query=query, stats=first.get("/stats"), now=first.get("/stats/now"))
 
 
-def test_every_panel_has_data(watched):
-    values = {name: watched.query(expression) for name, expression in QUERIES.items()}
+@pytest.fixture(scope="module")
+def steered(tmp_path_factory):
+    """One replica under a goal, with the truth. The model says cat, and is right unless it is unsure."""
+    program, folder = require_program("prometheus"), tmp_path_factory.mktemp("goal")
+    publish(folder / "models")
+    with (
+        Peer(lambda call: (200, {"label": "cat"})) as expert,
+        Server(folder, "--expert", expert.url, "--goal", "agreement=0.8") as server,
+        prometheus(program, folder, [server]) as query,
+    ):
+        server.set_policy(price=0.25)
+        for confidence, truth, count in [(0.99, "cat", 200), (0.4, "dog", 100)]:
+            expert.respond = lambda call, truth=truth: (200, {"label": truth})
+            ids = [server.predict(picture(confidence, expert_accuracy=1))["id"] for _ in range(count)]
+            server.post("/decisions/truth", truths=[{"id": each, "label": truth} for each in ids])
+        await_scrapes(query, 1)
+        yield SimpleNamespace(query=query, stats=server.get("/stats"), now=server.get("/stats/now"))
+
+
+def test_every_panel_has_data(watched, steered):
+    values = {name: watched.query(expression) + steered.query(expression) for name, expression in QUERIES.items()}
     assert [name for name, found in values.items() if not any(map(math.isfinite, found))] == []
     zero = {name for name, found in values.items() if not any(value > 0 for value in found)}
-    assert zero <= {("Alerts firing", "Alerts firing"), ("Queue", "undelivered webhooks")}
+    quiet = {
+        ("Alerts firing", "Alerts firing"),
+        ("Queue", "undelivered webhooks"),
+        ("Learning", "failed rounds in a row"),
+    }
+    assert zero <= quiet | {name for name in QUERIES if name[0] == "System cost saved"}
 
 
-def test_the_rules_read_only_metrics_that_the_service_has(watched):
+def test_the_goal_the_final_labels_and_the_savings_are_the_services(steered):
+    stats, goal = steered.stats, steered.now["goal"]
+    savings, labels = stats["savings"], "Labels that callers got"
+    wanted = {("Goal", name): goal[name] for name in ("target", "estimate", "low", "high")}
+    wanted["Consultations saved", "consultations"] = savings["consultations"]
+    for title, name, prefix, estimate in [
+        (labels, "accuracy", "accuracy, ", stats["accuracy"]["final"]),
+        (labels, "agreement", "agreement, ", stats["agreement"]["final"]),
+        ("Money saved", "money", "", savings["money"]),
+        ("System cost saved", "against the model", "model, ", savings["cost_against_model"]),
+        ("System cost saved", "against the expert", "expert, ", savings["cost_against_expert"]),
+    ]:
+        wanted |= {(title, name): estimate["value"]} | {(title, prefix + end): estimate[end] for end in ("low", "high")}
+    for name, value in wanted.items():
+        assert steered.query(QUERIES[name]) == [pytest.approx(value)], name
+    assert steered.query(f'deferral_goal_state{{state="{goal["state"]}", cause="{goal["cause"] or ""}"}}') == [1]
+    assert steered.query("sum(deferral_goal_state)") == [1]
+
+
+def test_the_rules_read_only_metrics_that_the_service_has(watched, steered):
     selectors = {each for rule in RULES for each in re.findall(r"(?<![:\w])deferral_\w+\{.*?\}", rule["expr"])}
     assert selectors
-    assert {selector for selector in selectors if not watched.query(selector)} == set()
+    assert {selector for selector in selectors if not watched.query(selector) + steered.query(selector)} == set()
 
 
 def test_the_deferral_rate_is_the_ledgers(watched):

@@ -34,5 +34,5 @@ def test_any_window_equals_the_sum_of_its_decisions_however_they_changed(ledger)
                 expected.count(decision)
                 expected.reserved += sum(each.reserved for each in decision.consultations)
             assert asdict(totals.overall(transaction, window)) == pytest.approx(asdict(expected), abs=1e-9)
-            known = totals.evidence(transaction, window, version=2)["deferred_model_right"].observed
+            known = totals.evidence_by_version(transaction, window)[2]["deferred_model_right"].observed
             assert known == sum(bool(e.truth) and (e.decision, e.model_version) == ("defer", 2) for e in inside)
