@@ -91,7 +91,8 @@ def policy_for(bundle: Bundle, given: Mapping[str, Any], **overrides: Any) -> Po
 def unapplied(policy: Policy) -> list[str]:
     """Returns a warning for whatever the policy asks for that needs a ledger."""
     caps = "the policy's max_consultations and max_spend count a service's use, so they aren't applied here"
-    return [caps] * policy.has_caps
+    goal = "the policy's goal is held by a service's audits, so c0 decides here"
+    return [caps] * policy.has_caps + [goal] * bool(policy.goal)
 
 
 class OfflineModel:

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from model_store.manifest import HeldOut
+from model_store.manifest import FittedExpert, HeldOut
 from tests.kit.browser import PHONE
 from tests.kit.bundles import EASY, HARD, publish
 from tests.kit.console import ENGLISH, MARKUP, button, expect_row, field, refresh, rows, send_traffic
@@ -181,3 +181,19 @@ def test_the_docs_send_a_request_under_a_prefix_and_ask_nothing_of_any_other_sit
     expect(page.locator(".live-responses-table")).to_contain_text('"name": "ops"')
     expect(page.locator(".curl-command")).to_contain_text(f"{base}/whoami")
     assert strays == []
+
+
+def test_figures_that_take_the_expert_to_be_right_say_so_beside_the_truth(serve, store, new_page):
+    publish(store, "trusting", expert=FittedExpert(kind="none"))
+    server, page = serve("--model", "trusting"), new_page(**ENGLISH)
+    decisions = send_traffic(server)
+    for _ in range(2):
+        server.review("dog")
+    server.post("/decisions/truth", truths=[{"id": each, "label": "cat"} for each in decisions])
+    page.goto(server.url)
+    expect(page.locator("#effects")).to_contain_text("Disagreements")
+    expect(page.locator("#policy-form")).not_to_contain_text("Wrong answers")
+    expect(page.locator("#preview-basis")).to_contain_text("own mistakes aren't counted. By the truth, 20.0% (")
+    expect(page.locator("#tile-cost")).to_contain_text("The expert's own mistakes aren't counted")
+    expect(page.locator("#outcome-final")).to_contain_text("80.0% accuracy")
+    expect(page.locator("#outcome-savings")).to_contain_text("-22.00 of system cost, against the model alone")

@@ -62,6 +62,8 @@ def test_a_preview_and_offline_scoring_go_by_the_same_c0s(team, store):
     for given, c0 in [({}, served["c0"]), ({"c0": 0.3}, 0.3)]:
         (offline,) = model.decide([DOUBTFUL["features"]], policy=server.get("/policy"), **given)
         assert offline.c0 == c0
+    with pytest.warns(UserWarning, match="so c0 decides here"):
+        model.decide([DOUBTFUL["features"]], policy={"goal": {"agreement": 0.9}})
     bundle = Store(store).open("team")
     with pytest.raises(DeferralError, match="'junior' has no price"):
         OfflineDecider(OfflineModel(bundle, "cpu"), policy_for(bundle, {"mistake_value": 20}))
