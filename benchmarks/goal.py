@@ -64,9 +64,9 @@ class SimulatedLedger:
         """Returns each input's chance of an audit, whether the expert was asked, and whether it was deferred."""
         made = self._made
         gains = doubts - (1 - made.expert_accuracy)
-        chances = np.where(gains > plan.threshold, 0, plan.audit_chances(doubts))
+        chances = np.where(gains > plan.threshold, 0, list(map(plan.audit_chance, doubts.tolist())))
         asked = (gains > plan.threshold) | (luck < chances)
-        deferred = asked & (gains > min(plan.threshold, 0))
+        deferred = (gains > plan.threshold) | (asked & (gains >= 0))
         columns = (each.tolist() for each in (doubts, chances, asked, deferred, disagrees))
         for doubt, chance, was_asked, was_deferred, differs in zip(*columns, strict=True):
             made.confidence, made.disagreement, made.audit_probability = 1 - doubt, doubt, chance

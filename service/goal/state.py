@@ -57,7 +57,8 @@ def goal_state(transaction: Transaction, policy: Policy, team: Team) -> GoalStat
     """Returns how the goal in force stands, or None if there is none."""
     if (goal := policy.goal) is None:
         return None
-    window, sums, count, has_truth = standing(transaction, goal)
+    found = standing(transaction, goal)
+    window, sums, count, has_truth = found.window, found.sums, found.count, found.has_truth
     recent = decisions.recent(transaction, RECENT_INPUTS)
     chances = [each.audit_probability for each in recent if each.decision == "predict" or each.audit_probability]
     plan, paused = plan_for(goal, count, recent), all(policy.of_expert(name).paused for name in team.names)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,7 +24,8 @@ _PLAN_SECONDS = 1
 _MOST_AFTER_TRUTH = 0.5
 
 
-class Standing(NamedTuple):
+@dataclass(frozen=True)
+class Standing:
     """A goal's count in the present period, or in the part of it since the goal was set."""
 
     window: Window

@@ -11,7 +11,7 @@ from service.accounting.breakdown import Labels, Reviewed, Sample
 from service.accounting.decision import Decision, first_id_at
 from service.ledger import totals
 from service.ledger.decisions import from_rows
-from service.ledger.tables import cases, consultations, decisions
+from service.ledger.tables import AUDITED, cases, consultations, decisions
 from service.ledger.totals import Window
 from service.ledger.transaction import Transaction
 from service.scheduling.clock import MINUTE
@@ -163,14 +163,14 @@ def _narrowest_index(search: Search) -> _Condition:
         return decisions.c.reference == search.reference
     if search.wrong is not None:
         return decisions.c.truth.is_not(None)
-    return decisions.c.audit.is_not(None) if search.audited else sa.true()
+    return sa.literal_column(AUDITED, sa.Boolean) if search.audited else sa.true()
 
 
 def _conditions(search: Search) -> Iterator[_Condition]:
     row = decisions.c
     yield from (row[name] == value for name, value in search.columns.items())
     if search.audited is not None:
-        yield row.audit.is_not(None) if search.audited else row.audit.is_(None)
+        yield sa.literal_column(AUDITED if search.audited else f"NOT {AUDITED}", sa.Boolean)
     if search.wrong is not None:
         yield from _may_differ(sa.func.coalesce(row.label, row.expert_label), row.truth, search.wrong)
     if search.disagreed is not None:

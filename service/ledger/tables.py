@@ -22,6 +22,9 @@ _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 # Ids sort by time only byte by byte, whatever the database's language.
 _Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
+# Written out, since SQLite uses a partial index only for a query that repeats its very condition.
+AUDITED = "(audit IS NOT NULL OR (decision = 'defer' AND audit_probability > 0))"
+
 
 def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
     return sa.Index(name, *columns, unique=unique, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
@@ -97,7 +100,7 @@ decisions = sa.Table(
     sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name="answered_has_label"),
     _partial_index("ix_decisions_deadline", "deadline", where="deadline IS NOT NULL"),
     _partial_index("ix_decisions_truth", "id", where="truth IS NOT NULL"),
-    _partial_index("ix_decisions_audit", "id", where="audit IS NOT NULL"),
+    _partial_index("ix_decisions_audit", "id", where=AUDITED),
     _partial_index("ix_decisions_reference", "reference", "id", where="reference IS NOT NULL"),
     _partial_index("ix_decisions_retry", "client", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
 )

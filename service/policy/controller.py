@@ -24,7 +24,9 @@ RECENT_INPUTS = 500
 # A model is taken to be at least this likely to miss, as a share of what the goal allows, however sure it is.
 LEAST_DOUBT = 0.5
 _LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE = 0.01, 0.9
-_ASK_ALWAYS = -1.0
+_AUDIT_SCALES = np.geomspace(0.02, 2, 12)
+# No gain is under the first. An input that must go to the expert has a gain of 1, which is over the second.
+_ASK_ALWAYS, _HIGHEST_THRESHOLD = -1.0, 0.999
 # A plan is followed for this many requests, or for this share of the period's so far.
 _SHORTEST_STEP, _STEP_SHARE = 20, 0.02
 # In standard errors, beyond the goal's own: a reserve, and the debt at which every input is deferred.
@@ -60,10 +62,6 @@ class Plan(NamedTuple):
         chance = self.audit_scale * math.sqrt(max(doubt, self.least_doubt))
         return min(max(chance, _LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
 
-    def audit_chances(self, doubts: Floats) -> Floats:
-        chances = self.audit_scale * np.sqrt(np.maximum(doubts, self.least_doubt))
-        return chances.clip(_LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
-
 
 def miss_chances(measure: Measure, confidence: Chances, expert_accuracy: Chances) -> tuple[Chances, Chances]:
     """Returns the chance of a miss if the model answers, and if the expert does."""
@@ -83,7 +81,7 @@ def plan(goal: Goal, count: Count, by_model: Floats, by_expert: Floats) -> Plan:
     """
     allowed, horizon = 1 - goal.target, max(_SHORTEST_STEP, count.requests)
     # Where the expert errs too, a run of bad luck can't be repaid at once, so it needs a margin of its own.
-    deviation = math.sqrt(count.deviation**2 + 1 + (count.misses if goal.accuracy else 0))
+    deviation = math.sqrt(count.deviation**2 + 1 + (count.misses / 4 if goal.accuracy else 0))
     savings = allowed * count.requests - count.misses - (standard_errors(goal) + _RESERVE) * deviation
     change = savings / horizon if savings > 0 else allowed * savings / (_MOST_DEBT * deviation + 1)
     return _cheapest(goal, count, by_model, by_expert, allowed + change, deviation, horizon)
@@ -97,36 +95,39 @@ def steady_plan(goal: Goal, count: Count, by_model: Floats, by_expert: Floats, r
 def _cheapest(
     goal: Goal, count: Count, by_model: Floats, by_expert: Floats, spending: float, deviation: float, horizon: int
 ) -> Plan:
-    """Returns the plan with the highest threshold whose misses, and whose added margin, come within `spending` each."""
-    allowed, z = 1 - goal.target, standard_errors(goal) + _RESERVE
-    found = Plan(0, 0, LEAST_DOUBT * allowed, max(_SHORTEST_STEP, int(_STEP_SHARE * count.requests)))
+    """Returns the plan with the fewest consultations whose misses and added margin come within `spending` a request.
+
+    More audits narrow the margin, and so allow a higher threshold. The arrays are [audit scales, thresholds].
+    """
+    found = Plan(0, 0, LEAST_DOUBT * (1 - goal.target), max(_SHORTEST_STEP, int(_STEP_SHARE * count.requests)))
     if not len(by_model):
         return found
     order = np.argsort(by_model - by_expert)
     gains, doubts = (by_model - by_expert)[order], by_model[order]
     by_model, by_expert = _corrected(doubts, count), (by_expert[order] + count.expert_surprise).clip(0, 1)
-
-    # An audit narrows the margin, which is worth a consultation for each gain's worth of misses that it frees.
-    within = (by_expert.mean() + _means(by_model - by_expert))[1:] <= max(spending, allowed)
-    marginal_gain = min(max(allowed, gains[min(within.sum(), len(gains) - 1)]), 0.5)
-    later = math.sqrt(deviation**2 + 4 * allowed * horizon)
-    found = found._replace(audit_scale=math.sqrt(z / (later * marginal_gain)))
-
-    chances = found.audit_chances(doubts)
-    misses = by_expert.mean() + _means((by_model - by_expert) * (1 - chances * (gains > 0)))
-    variances = _means(np.maximum(by_model, found.least_doubt) * (1 - by_model) * (1 - chances) / chances)
-    margins = z * (np.sqrt(deviation**2 + variances * horizon) - deviation) / horizon
     # Halfway between two gains, and never between equal ones, which rounding could part.
     thresholds = np.concatenate([[_ASK_ALWAYS], (gains[:-1] + gains[1:]) / 2, [gains[-1] + 1e-4]])
-    misses[1:-1][np.diff(gains) < 1e-5] = np.inf
-    affordable = np.flatnonzero(misses + margins <= spending)
-    threshold = thresholds[affordable[-1] if len(affordable) else misses.argmin()]
-    return found._replace(threshold=min(float(threshold), 0.999), best_possible=1 - float(misses.min()))
+    chances = _AUDIT_SCALES[:, None] * np.sqrt(np.maximum(doubts, found.least_doubt))
+    chances = chances.clip(_LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
+    misses = by_expert.mean() + _means((by_model - by_expert) * (1 - chances * (gains >= 0)))
+    misses[:, 1:-1][:, np.diff(gains) < 1e-5] = np.inf
+    variances = _means(np.maximum(by_model, found.least_doubt) * (1 - by_model) * (1 - chances) / chances)
+    margins = (standard_errors(goal) + _RESERVE) * (np.sqrt(deviation**2 + variances * horizon) - deviation) / horizon
+    affordable = misses + margins <= spending
+    # With a debt that nothing can pay, the safest plan is the one to follow.
+    costs = np.where(affordable, _means(chances - 1), np.inf) if affordable.any() else misses + margins
+    scale, threshold = np.unravel_index(costs.argmin(), costs.shape)
+    return found._replace(
+        threshold=min(float(thresholds[threshold]), _HIGHEST_THRESHOLD),
+        audit_scale=float(_AUDIT_SCALES[scale]),
+        best_possible=1 - float(misses.min()),
+    )
 
 
 def _means(values: Floats) -> Floats:
     """Returns the sum for each request if the model answers none of the inputs, the first, the first two, and so on."""
-    return np.append(0, values.cumsum()) / len(values)
+    sums: Floats = np.concatenate([np.zeros((len(values), 1)), values.cumsum(1)], 1)
+    return sums / len(values.T)
 
 
 def _corrected(doubts: Floats, count: Count) -> Floats:

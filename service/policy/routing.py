@@ -159,11 +159,11 @@ class Router:
     ) -> list[Audit]:
         """Returns the audit that an answer of the model's may get, by the expert who would have had the input.
 
-        It is paid for either way, so the caller gets its answer, as a deferral, if that helps and no limit objects.
+        It is paid for anyway, so the caller gets its answer, as a deferral, unless that would harm or a limit objects.
         """
         may_defer = may_defer and policy.max_deferral_rate is None and route.reason == "gain_below_threshold"
         for index in ranking.order:
-            member, defers = self._members[index], may_defer and ranking.gains[index] > 0
+            member, defers = self._members[index], may_defer and ranking.gains[index] >= 0
             if capacity.obstacle(member.name, policy) is None and (defers or member.handover is not Handover.CALLER):
                 chance = audit_chance(audit_chance(chance, capacity.overall), capacity.tightest(member.name))
                 return [Audit(index, chance, defers)]

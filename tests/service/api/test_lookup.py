@@ -29,7 +29,7 @@ FILTERS = {
     "reference": (["a", "b", "none"], lambda each, value: each.reference == value),
     "since": ([to_text(START + 20)], lambda each, _: each.created_at >= START + 20),
     "until": ([to_text(START + 45)], lambda each, _: each.created_at < START + 45),
-    "audited": ([True, False], lambda each, value: bool(each.audit) is value),
+    "audited": ([True, False], lambda each, value: bool(each.audit or each.is_deferred_audit) is value),
     "wrong": ([True, False], lambda each, value: differ(each.label, each.truth) is value),
     "disagreed": ([True, False], lambda each, value: differ(each.expert_label, "cat") is value),
     "expert": (["DEFAULT", "senior"], lambda each, value: value.lower() in [c.expert for c in each.consultations]),

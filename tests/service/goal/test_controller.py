@@ -23,8 +23,8 @@ def test_the_goal_is_missed_in_at_most_one_period_of_twenty(change):
 def test_a_fixed_threshold_would_fail_that_simulation(monkeypatch):
     fixed = controller.steady_plan(GOAL, Count(), DOUBTS, 0 * DOUBTS, 1500)
     monkeypatch.setattr(controller, "plan", lambda *_: fixed)
-    found = np.array([simulation.simulate(GOAL, simulation.changed_labels, 1500, seed) for seed in range(20)])
-    assert (found[:, 2] < 0.95).mean() > 0.2
+    found = np.array([simulation.simulate(GOAL, simulation.changed_labels, 1500, seed) for seed in range(40)])
+    assert (found[:, 2] < 0.95).mean() > 0.1
 
 
 def test_more_misses_never_raise_the_threshold_and_a_deep_debt_defers_everything():

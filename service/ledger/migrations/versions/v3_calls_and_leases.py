@@ -106,6 +106,9 @@ def _keep_every_lease() -> None:
 
 def _count_goals() -> None:
     op.add_column("decisions", sa.Column("disagreement", sa.Double()))
+    audited = sa.text("(audit IS NOT NULL OR (decision = 'defer' AND audit_probability > 0))")
+    op.drop_index("ix_decisions_audit", "decisions")
+    op.create_index("ix_decisions_audit", "decisions", ["id"], sqlite_where=audited, postgresql_where=audited)
     sums = ["expected", "expected_held", "expected_unanswered", "model_errors", "expert_errors", "drawn", "answered"]
     sums += ["lost", "surprise", "variance_expected", "variance_seen", "variance_per_chance"]
     op.create_table(
