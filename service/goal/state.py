@@ -26,7 +26,7 @@ _EXPLANATIONS: dict[Cause, str] = {
     "cap": "A cap, a limit or a full queue has kept inputs from the expert, and it always wins. Raise it, or lower the"
     " goal.",
     "paused": "Every expert is paused, so nothing can be deferred or audited.",
-    "expert_failed": "The expert failed or didn't answer in time, so inputs kept the model's label unchecked.",
+    "expert_failed": "The expert failed, or its answers didn't arrive, so the model's labels stand unchecked.",
     "audits_open": "Most audits are still waiting for the expert's answer.",
     "no_truth": "Accuracy needs the truth, and too little has been reported. Until it is, the service goes by the"
     " model's own estimates and the audits. Report it for the deferrals and audits, or set a goal of agreement.",
