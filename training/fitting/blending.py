@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from training.fitting.gain_stage import EmbeddedRows
 from training.heads import HEADS, Task
 from training.heads.blend import Fold, fit_blend
 from training.heads.head import Setting
-from training.heads.names import class_embeddings, class_texts, first_examples, have_meaning
+from training.heads.names import Examples, class_embeddings, class_texts
 from training.input_kinds.kind import scaling_sample
 from training.networks import Network
 from training.networks.features import features_for_heads, own_tokenizer
@@ -25,6 +26,13 @@ from training.networks.features import features_for_heads, own_tokenizer
 _MOST_TOKENIZER_ROWS = 20_000
 _WEIGHT_FOLDS = 5
 _ROUND_FOLDS = 4  # For the judged cases, and as many for the other rows.
+
+
+class HeadStart(NamedTuple):
+    """What a round of learning gives its heads beside the rows."""
+
+    settings: Mapping[str, Setting]  # Of the heads that an earlier round kept. With none, this one searches.
+    names: Examples | None
 
 
 def network_for_heads(config: FitConfig, dataset: Dataset, encoder: Network | None) -> Network:
@@ -47,12 +55,9 @@ def blended(
     trained_on: NDArray[np.intp],
     notify: Callable[[str], None],
     check_time: Callable[[], None],
-    kept: Mapping[str, Setting] | None,
+    start: HeadStart | None,
 ) -> tuple[Network, EmbeddedRows]:
-    """Returns the network with its heads, and the rows with logits from heads and weights that didn't learn them.
-
-    `kept` is None but in a round of learning, where it has any heads and settings that an earlier round settled on.
-    """
+    """Returns the network with its heads, and the rows with logits from heads and weights that didn't learn them."""
     dataset, used = rows.dataset, np.union1d(trained_on, rows.unseen)
     if not len(rows.unseen):
         raise DeferralError("--head chooses its settings on validation rows, and the data has none")
@@ -61,15 +66,12 @@ def blended(
     texts = class_texts(dataset.classes, config.data.descriptions)
     names = class_embeddings(network, texts) if "names" in config.head else None
     layout, device = network.layout, rows.embeddings.device
-    task = Task(network.spec, layout, len(dataset.classes), config.seed, device, names, check_time, kept is not None)
-    heads, settled = (
-        [HEADS[name] for name in kept or config.head],
-        {HEADS[name]: its for name, its in (kept or {}).items()},
-    )
+    task = Task(network.spec, layout, len(dataset.classes), config.seed, device, names, check_time, start is not None)
+    settled = {HEADS[name]: setting for name, setting in start.settings.items()} if start else {}
+    heads = list(settled) or [HEADS[name] for name in config.head]
     features, labels = rows.embeddings.of(used), torch.from_numpy(dataset.labels[used])
-    if task.often and layout.published and layout.tokens and not layout.table and have_meaning(texts):
-        features = torch.cat([features, first_examples(network, texts, features)])
-        labels = torch.cat([labels, torch.arange(len(texts))])
+    if start and start.names:
+        features, labels = torch.cat([features, start.names.features]), torch.cat([labels, start.names.labels])
     learnt = np.concatenate([used.searchsorted(trained_on), np.arange(len(used), len(labels))])
 
     def blend_on(held_out: Sequence[NDArray[np.intp]], rows: EmbeddedRows) -> tuple[Network, EmbeddedRows]:

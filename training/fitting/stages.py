@@ -1,6 +1,6 @@
 """The stages of fitting one model to data that has been read: its classifier, its rule, its calibration."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from model_store.manifest import FittedExpert
 from training.config import FitConfig
 from training.data import Dataset
 from training.export.precision import Accuracies, accuracies, check_loss, lowered
-from training.fitting.blending import blended, network_for_heads
+from training.fitting.blending import HeadStart, blended, network_for_heads
 from training.fitting.cross_fitting import cross_fitted, with_folds
 from training.fitting.familiar_rows import unfamiliarity
 from training.fitting.fitted_model import FittedModel
@@ -28,7 +28,6 @@ from training.fitting.row_division import (
 )
 from training.fitting.summary import channel_report
 from training.fitting.weighting import weighting_note
-from training.heads.head import Setting
 from training.input_kinds import TRAINING_KINDS, NetworkOptions
 from training.losses import LOSSES
 from training.networks import Network
@@ -50,12 +49,20 @@ class Plan(NamedTuple):
     network: Network
     rows: EmbeddedRows
     trained_on: NDArray[np.intp]
-    kept: Mapping[str, Setting] | None = None  # As `blended` takes it.
+    start: HeadStart | None = None
 
 
 def planned(
     config: FitConfig, dataset: Dataset, expert: FittedExpert, device: torch.device, base: Network | None = None
 ) -> Plan:
+    config, embeddings = settled(config, dataset, device, base)
+    return plan_for(config, expert, embeddings)
+
+
+def settled(
+    config: FitConfig, dataset: Dataset, device: torch.device, base: Network | None
+) -> tuple[FitConfig, Embeddings]:
+    """Returns the config with its defaults filled in, and the untrained network's view of the rows that it may use."""
     spec = base.spec if base else dataset.inputs.default_spec()
     config = config.for_data(spec, has_answers=has_answers(dataset))
     dataset, network = sampled(dataset, config.max_rows, config.seed), base
@@ -67,7 +74,7 @@ def planned(
             dataset = sampled(dataset, most, config.seed, keeps_cases=False)
         config = with_folds(config, dataset, network)
     # What a classifier that is kept gives is all that there is to calibrate, so it is never rounded.
-    return plan_for(config, expert, Embeddings(network, dataset, device, exact=base is not None))
+    return config, Embeddings(network, dataset, device, exact=base is not None)
 
 
 def plan_for(config: FitConfig, expert: FittedExpert, embeddings: Embeddings) -> Plan:
@@ -82,12 +89,12 @@ def fit_planned(
     plan: Plan, notify: Callable[[str], None], check_time: Callable[[], None] = lambda: None
 ) -> FittedModel:
     """Returns the fitted model. `check_time` is called now and then, and may raise to end the fit."""
-    config, expert, network, rows, trained_on, kept = plan
+    config, expert, network, rows, trained_on, start = plan
     dataset, device = rows.dataset, rows.embeddings.device
     if config.max_rows:
         notify(f"The classifier learns from a sample: {len(trained_on):,} rows.")
     if config.head:
-        network, rows = blended(config, network, rows, trained_on, notify, check_time, kept)
+        network, rows = blended(config, network, rows, trained_on, notify, check_time, start)
     else:
         objective = Objective(LOSSES[config.loss_name], config.loss_cost, config.c0)
         trainer = Trainer(config, objective, config.seed, device, notify, config.run_identity(), check_time)

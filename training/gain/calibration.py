@@ -60,6 +60,7 @@ class Calibration(nn.Module):
     ) -> None:
         super().__init__()
         self._reads_gain = reads_gain
+        self.doubts: nn.Module = nn.Identity()  # A round of learning may put `Doubts` here.
         answers, classes, folds = team.answers, raw.probabilities.shape[1], sample.fold_numbers
         self.register_buffer("class_accuracy", _class_accuracy(answers, classes, np.arange(0)))
         # A row's own outcome must stay out of its inputs, or a rare class would seem to foretell it.
@@ -88,7 +89,7 @@ class Calibration(nn.Module):
 
     def forward(self, raw: Estimates, input_features: Tensor) -> Calibrated:
         signals = self.standardiser(self._signals(raw, (raw.probabilities * self.class_accuracy).sum(1)))
-        probabilities = self.probabilities(raw.probabilities, signals)
+        probabilities = self.doubts(self.probabilities(raw.probabilities, signals))
         accuracy, skill, lean = self.layer(probabilities, signals, self.pca(input_features) if self.pca else None)
         confidence = probabilities.amax(1)
         return Calibrated(probabilities, confidence, accuracy, accuracy - confidence, skill, lean, raw.probabilities)

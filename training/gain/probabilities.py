@@ -1,8 +1,11 @@
 """The calibration of the whole of p(y | x), since the cost of a label depends on every class that it might be."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from training.gain.selection import PenaltyPath, select
 from training.gain.softmax import Floats, Indices, Observations, Term, WeightBlock
@@ -54,6 +57,26 @@ class ProbabilityCalibration(nn.Module):
         if not self._may_relabel:
             raised = torch.maximum(raised, torch.where(is_label, -1e4, logits).amax(1, keepdim=True) + _LEAD)
         return torch.where(is_label, raised, logits).softmax(1)
+
+
+class Doubts(nn.Module):
+    """The layer that gives a share of some classes' probability to others, which they may have been refiled under."""
+
+    sources: Tensor
+    flows: Tensor
+
+    def __init__(self, shares: Mapping[tuple[int, int], float], classes: int) -> None:
+        super().__init__()
+        sources, targets = torch.tensor(list(shares)).T
+        amounts = torch.tensor(list(shares.values()))
+        # However many doubts a class has, they take no more than the largest would.
+        same = sources[:, None] == sources
+        amounts = amounts * (same * amounts).amax(1) / (same * amounts).sum(1)
+        self.register_buffer("sources", sources.contiguous())
+        self.register_buffer("flows", amounts[:, None] * (one_hot(targets, classes) - one_hot(sources, classes)))
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        return probabilities + probabilities[:, self.sources] @ self.flows
 
 
 def _is_label(raw: Tensor) -> Tensor:

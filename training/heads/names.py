@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,13 @@ _WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
 _LETTERS = re.compile(r"[^\W\d_]+")
 # They answer a question that the encoder isn't told.
 _SAYING_NOTHING = {"yes", "no", "true", "false", *"abcdefghijklmnopqrstuvwxyz"}
+
+
+class Examples(NamedTuple):
+    """Rows that a blend learns from beside the data's, and is never scored on."""
+
+    features: Tensor
+    labels: Tensor
 
 
 class Names(Head):
@@ -40,12 +48,13 @@ def likeness(layout: Layout, classes: Tensor, sample: Tensor, scale: float = 1) 
     return nn.Sequential(Scaling(layout, ["published"], sample), dense_layer(scale * names.T, torch.zeros(len(names))))
 
 
-def first_examples(network: Network, texts: Sequence[str], sample: Tensor) -> Tensor:
-    """Returns the features of each class's text, moved to lie among the `sample` as a row of that class would."""
-    assert network.layout is not None
-    embeddings, dense = class_embeddings(network, texts), network.layout.dense
-    moved = embeddings - embeddings.mean(0) + sample[:, :dense].mean(0)
-    return torch.cat([moved, _encoded(network, texts).float()], 1)
+def first_examples(network: Network, texts: Sequence[str], sample: Tensor) -> Examples | None:
+    """Returns each class's text as a row of that class, moved to lie among the `sample`, if the texts can serve so."""
+    if not ((layout := network.layout) and layout.published and layout.tokens and have_meaning(texts)) or layout.table:
+        return None
+    embeddings = class_embeddings(network, texts)
+    moved = embeddings - embeddings.mean(0) + sample[:, : layout.dense].mean(0)
+    return Examples(torch.cat([moved, _encoded(network, texts).float()], 1), torch.arange(len(texts)))
 
 
 def class_texts(classes: Sequence[str], descriptions: Mapping[str, str]) -> list[str]:

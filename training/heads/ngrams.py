@@ -50,7 +50,7 @@ def _ridge(x: csr_array, targets: Floats, penalty: float) -> tuple[Floats, Float
 
     moments = np.ravel(x.T @ (targets - prior))
     operator = LinearOperator((len(moments),) * 2, normal_equations, dtype=np.float32)
-    slopes = cg(operator, moments, rtol=1e-2)[0].reshape(shape)
+    slopes = cg(operator, moments, rtol=3e-3)[0].reshape(shape)
     return slopes, prior - mean @ slopes
 
 

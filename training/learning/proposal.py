@@ -21,13 +21,16 @@ from training.data import NOT_ASKED, Dataset
 from training.data.classes import find_classes
 from training.evaluation.fitted_rows import record
 from training.evaluation.scoring import run_graph
+from training.fitting.blending import HeadStart
 from training.fitting.choosing.record import learning_rows
 from training.fitting.cross_fitting import FOLDS
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import prepared
 from training.fitting.retraining import REFIT_FLAGS, refit_config, refit_flags
 from training.fitting.row_division import MOST_CROSS_FITTED_ROWS
-from training.fitting.stages import fit_planned, planned
+from training.fitting.stages import fit_planned, plan_for, settled
+from training.gain.probabilities import Doubts
+from training.learning.changes import revised, without_superseded
 from training.learning.classifier import chosen_config, kept_settings, notes_on_choice
 from training.learning.comparison import (
     FEWEST_JUDGED,
@@ -90,9 +93,8 @@ def propose(
     """Refits and judges, and writes nothing. `new` tells which of the exported `cases` came after the incumbent."""
     promoted = incumbent.bundle
     flags = _with_added_classes(refit_flags(promoted.manifest), promoted.manifest.classes, cases, notify)
-    too_few = "Nothing to learn yet: a comparison takes {} new cases that repeat no older input."
     if sum(new) < FEWEST_JUDGED:
-        return Proposal(None, False, too_few.format(FEWEST_JUDGED))
+        return _too_few(FEWEST_JUDGED)
     config, dataset, expert, where, base = prepared(refit_config(flags, cases, device), store, notify, lambda: promoted)
     if lost := missing_from(promoted.manifest.classes, dataset.classes):
         raise DeferralError(f"the data no longer has {quoted(lost)}, which {promoted.reference} has; fit it afresh")
@@ -100,18 +102,33 @@ def propose(
     config = chosen_config(config, recipe, dataset)
     if learns_all := _can_cross_fit(config, dataset):
         config = config.model_copy(update={"folds": FOLDS})
-    judged = unseen_cases(dataset, new)
+    if _inputs(dataset, unseen_cases(without_superseded(dataset), new)) < (fewest := FEWEST_JUDGED * (2 - learns_all)):
+        return _too_few(fewest)
+    config, embeddings = settled(config, dataset, where, base)
+    # Rounded embeddings would save no time, since the new cases must be scored as they are served too.
+    dataset, names, doubts = revised(config, embeddings := embeddings.as_served, notify)
+    if _inputs(dataset, judged := unseen_cases(dataset, new)) < fewest:
+        return Proposal(None, False, "Nothing to learn yet: the new answers seem unrelated to their inputs.")
     if not learns_all:
         dataset = keeping_back(dataset, judged := held_back(dataset, judged, config.seed))
-    if len(np.unique(dataset.groups[judged])) < FEWEST_JUDGED:
-        return Proposal(None, False, too_few.format(FEWEST_JUDGED if learns_all else 2 * FEWEST_JUDGED))
-    plan = planned(config, dataset, expert, where, base)
-    # Rounded embeddings would save no time, since the new cases must be scored as they are served too.
-    rows = replace(plan.rows, embeddings=plan.rows.embeddings.as_served, judged=judged if learns_all else judged[:0])
-    fitted = fit_planned(plan._replace(rows=rows, kept=kept_settings(recipe, rows.dataset)), notify)
+    plan = plan_for(config, expert, replace(embeddings, dataset=dataset))
+    rows = replace(plan.rows, judged=judged) if learns_all else plan.rows
+    fitted = fit_planned(plan._replace(rows=rows, start=HeadStart(kept_settings(recipe, dataset), names)), notify)
+    if doubts and fitted.gain_head.calibration:
+        fitted.gain_head.calibration.doubts = Doubts(doubts, len(dataset.classes))
     fitted = replace(fitted, notes={**notes_on_choice(fitted, recipe), REFIT_FLAGS: flags})
     better = _is_better(fitted, incumbent, judged, pricing, device, notify)
     return Proposal(fitted, better, f"On {len(judged):,} new cases the refit is {'not clearly ' * (not better)}better.")
+
+
+def _too_few(fewest: int) -> Proposal:
+    return Proposal(
+        None, False, f"Nothing to learn yet: a comparison takes {fewest} new cases that repeat no older input."
+    )
+
+
+def _inputs(dataset: Dataset, rows: NDArray[np.intp]) -> int:
+    return len(np.unique(dataset.groups[rows]))
 
 
 def _can_cross_fit(config: FitConfig, dataset: Dataset) -> bool:
