@@ -4,7 +4,8 @@ import os
 import tempfile
 import threading
 import time
-import warnings
+from contextlib import redirect_stderr
+from pathlib import Path
 
 from model_store.files import draft_folder
 from model_store.garbage_collection import collector_paused
@@ -14,11 +15,16 @@ _ERASURE_CHECK_SECONDS = 10
 
 
 def main() -> None:
-    with pipe_to_worker() as worker, draft_folder() as folder:
+    # Warnings and progress bars wouldn't be in the log's format. The worker logs how each round ends.
+    with (
+        pipe_to_worker() as worker,
+        draft_folder() as folder,
+        Path(os.devnull).open("w") as nowhere,
+        redirect_stderr(nowhere),
+    ):
         lower_priority()  # Before any library starts its threads.
         threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
         tempfile.tempdir = str(folder)  # So that a kill leaves neither cases nor a graph behind.
-        warnings.simplefilter("ignore")  # They wouldn't be in the log's format.
         try:
             with collector_paused():
                 from deferral.learning.rounds import Rounds
