@@ -37,7 +37,7 @@ def serve(stream, goal, folder, *, reviewed=False):
                     rounds[last["ended_at"]] = last["cases"], last["seconds"], last["outcome"]
             decisions = [service.get(f"/decisions/{each}") for each in ids]
             print("Rounds (cases, seconds, outcome):", *rounds.values())
-            print(json.dumps({"goal": service.get("/stats/now")["goal"], "stats": service.get("/stats")}))
+            print("Its own estimate:", service.get("/stats/now")["goal"])
     labels = np.array([stream.classes.index(each["label"]) for each in decisions])
     return Run(labels, np.array([each["decision"] == "defer" for each in decisions]))
 
