@@ -65,11 +65,12 @@ def fit_blend(
 
     `weight_folds` has a number for each of those rows. Heads that are `settled` try no other setting.
     """
-    truth = labels[np.concatenate([fold.held_out for fold in folds])]
+    truth = labels[scored := np.concatenate([fold.held_out for fold in folds])]
     choices = {head: [settled[head]] if settled else head.settings(task) for head in heads}
     validated = [_validated(head, choices[head], task, features, labels, folds) for head in heads]
     counts = labels[trained_on].bincount(minlength=task.classes) + 0.5
-    prior = (counts / counts.mean()).log()
+    frequencies = (counts / counts.mean()).log()
+    prior = torch.zeros_like(frequencies) if task.often else frequencies
     scores = torch.stack([each.scores for each in validated])
     if task.often and not settled:
         worthy = _worthy(scores, prior, truth)
@@ -78,19 +79,24 @@ def fit_blend(
             [validated[each] for each in worthy],
             scores[worthy],
         )
+    if task.often:
+        # Where a class may have one row or none, a count that has the row itself in it gives its label away.
+        own = nn.functional.one_hot(truth, task.classes) * torch.from_numpy(np.isin(scored, trained_on))[:, None]
+        scores = torch.cat([scores, (counts - own).log()[None]])
     logits = torch.empty_like(scores[0])
     for number in np.unique(weight_folds):
         inside = torch.from_numpy(weight_folds == number)
         logits[inside] = _weights(scores[:, ~inside], prior, truth[~inside]).logits(scores[:, inside], prior)
     weights = _weights(scores, prior, truth)
-    used = weights.heads.nonzero()[:, 0].tolist()
+    used = weights.heads[: len(heads)].nonzero()[:, 0].tolist()
     if len(folds[-1].trained_on) == len(trained_on):  # Its heads have learnt from all the rows that they may.
         layers = [validated[each].layer for each in used]
     else:
         rows = features[trained_on], labels[trained_on]
         layers = [_fitted(heads[each], task, *rows, [validated[each].setting])[0] for each in used]
     settings = {head: each.setting for head, each in zip(heads, validated, strict=True)}
-    return Blend(layers, weights.heads[used].tolist(), weights.prior * prior, settings).eval(), logits
+    bias = (weights.heads[-1] if task.often else weights.prior) * frequencies
+    return Blend(layers, weights.heads[used].tolist(), bias, settings).eval(), logits
 
 
 def _worthy(scores: Tensor, prior: Tensor, truth: Tensor) -> list[int]:

@@ -28,7 +28,7 @@ class Task:
     device: torch.device
     class_embeddings: Tensor | None = None  # The encoder's output for each class's name and description.
     check_time: Callable[[], None] = lambda: None  # Raises once the fit should give up.
-    often: bool = False  # The fit is made again and again, so a head may trade a little accuracy for time.
+    often: bool = False  # It is a round of learning, which must be quick, and may have very few rows.
 
 
 class Setting(NamedTuple):

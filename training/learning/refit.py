@@ -16,7 +16,8 @@ from model_store.runtime import Device
 from model_store.store import Store
 from training.fitting.fitted_model import FittedModel
 from training.learning.certification import Certification
-from training.learning.proposal import Incumbent, propose
+from training.learning.incumbent import Incumbent
+from training.learning.proposal import propose
 
 
 class Round(NamedTuple):

@@ -8,7 +8,7 @@ from model_store.rule import Pricing
 from model_store.store import Store
 from training import fit
 from training.fitting.retraining import refit_flags
-from training.learning.proposal import Incumbent
+from training.learning.incumbent import Incumbent
 from training.learning.refit import learn
 
 
