@@ -40,7 +40,8 @@ def changed_labels(doubts, random):
 
 
 def overconfident(doubts, random):
-    return doubts**3 / 2, doubts
+    """It is as good as before, and all but sure of everything."""
+    return doubts / 1000, doubts
 
 
 # Each gives the model's chances of a miss, and the true ones, for the requests after the change.
@@ -63,6 +64,7 @@ class SimulatedLedger:
     def decide(self, plan, doubts, disagrees, luck):
         """Returns each input's chance of an audit, whether the expert was asked, and whether it was deferred."""
         made = self._made
+        made.threshold = plan.threshold
         gains = doubts - (1 - made.expert_accuracy)
         chances = np.where(gains > plan.threshold, 0, list(map(plan.audit_chance, doubts.tolist())))
         asked = (gains > plan.threshold) | (luck < chances)
@@ -102,7 +104,7 @@ def simulate(goal, change, requests, seed):
         plan = controller.plan(
             goal, count, *controller.miss_chances(goal.measure, recent, 0 * recent + expert_accuracy)
         )
-        step = slice(at, at := min(at + plan.requests, len(doubts)))
+        step = slice(at, at := min(at + plan.lasts_for, len(doubts)))
         bound = count.misses + controller.standard_errors(goal) * count.deviation
         met += (at - step.start) * (bound <= (1 - goal.target) * count.requests)
         if step.start <= changes_at < at and unexpected > 0:
@@ -111,7 +113,9 @@ def simulate(goal, change, requests, seed):
         _, asked[step], deferred = ledger.decide(plan, doubts[step], disagrees, luck[step])
         misses[step] = np.where(deferred, expert_misses[step], model_misses[step])
     counted = np.delete(misses, np.s_[changes_at:noticed_at])[RECENT_INPUTS:]
-    return Period(asked.sum() / requests, 1 - misses.sum() / requests, 1 - counted.sum() / requests, met / requests)
+    return Period(
+        asked.sum() / requests, 1 - misses.sum() / requests, 1 - counted.mean() if len(counted) else 1, met / requests
+    )
 
 
 def time_to_notice(unexpected, audit_chance):
@@ -123,7 +127,7 @@ def _count(goal, sums, misses):
     if goal.agreement or not sums.requests:
         return count_by_audits(goal, sums)
     right = 1 - misses / sums.requests
-    return count_by_truth(sums, Estimate(value=right, low=right, high=right, rows=sums.requests), None)
+    return count_by_truth(sums, Estimate(value=right, low=right, high=right, rows=sums.requests), None, GoalTotals())
 
 
 def main():

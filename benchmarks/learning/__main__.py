@@ -43,13 +43,17 @@ def saved_runs(data, output):
 
 def print_table(runs):
     print(
-        "| Run | Goal | Stream | Calls | Agreement | Accuracy | Goal met | Requests to recover |\n" + "|---" * 8 + "|"
+        "| Run | Goal | Stream | Calls | Agreement | Accuracy | Goal met | Recovery; agreement after |\n"
+        + "|---" * 8
+        + "|"
     )
     for (how, goal, stream_name), found in runs.items():
         means, recovery = 100 * found.mean(2), ""
         figures = " | ".join(f"{each.mean():.1f} ({each.min():.1f} to {each.max():.1f})" for each in means.T)
         if stream_name == "changed":
             recovery = " ".join(f"{each:,}" for each in sorted(requests_to_recover(run[1], goal) for run in found))
+            after = 100 * found[:, 1, found.shape[2] // 2 :].mean(1)
+            recovery += f"; {after.mean():.1f} ({after.min():.1f} to {after.max():.1f})"
         met = (found[:, 1].mean(1) >= goal).sum()
         print(f"| {how} | {goal:.0%} | {stream_name} | {figures} | {met} of {len(found)} | {recovery} |")
 

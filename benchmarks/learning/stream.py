@@ -39,7 +39,7 @@ def read_stream(path, seed, *, changed=False):
 
 
 def requests_to_recover(agreed, goal):
-    """Returns the requests after the change from which both the next 500 and all the rest reach the goal."""
+    """Returns the requests after the change from which the next 500 reach the goal."""
     after = agreed[len(agreed) // 2 :]
     starts = range(len(after) - WINDOW + 1)
-    return next((at for at in starts if min(after[at : at + WINDOW].mean(), after[at:].mean()) >= goal), np.inf)
+    return next((at for at in starts if after[at : at + WINDOW].mean() >= goal), np.inf)

@@ -119,12 +119,9 @@ groups:
           summary: &goal_summary >-
             {{ with query "deferral_goal_state{job='deferral'} == 1" }}The goal's state is {{ first . | label "state" }},
             with the cause {{ first . | label "cause" }}.{{ end }}
-      # A healthy service is often at risk by chance, and makes up for it. So misses count only below the target.
+      # A healthy service is often at risk by chance, and makes up for it. So `too_close` doesn't count.
       - alert: DeferralGoalInDoubt
-        expr: |
-          max by (job) (deferral_goal_state{job="deferral", state=~"at_risk|unknown", cause!~"no_requests|misses"}) == 1
-          or max by (job) (deferral_goal_state{job="deferral", state="at_risk"}) == 1
-          and max by (job) (deferral_goal_estimate{job="deferral", bound="value"}) < max by (job) (deferral_goal_target{job="deferral"})
+        expr: max by (job) (deferral_goal_state{job="deferral", state=~"at_risk|unknown", cause!~"no_requests|too_close"}) == 1
         for: 2h
         labels: {severity: warning}
         annotations:

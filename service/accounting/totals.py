@@ -111,7 +111,7 @@ class TotalsDelta:
         self.by_version: defaultdict[tuple[int, int], Totals] = defaultdict(Totals)
         self.by_expert: defaultdict[tuple[int, str], ExpertTotals] = defaultdict(ExpertTotals)
         self.findings: defaultdict[tuple[int, int, Finding], WeightedCounts] = defaultdict(WeightedCounts)
-        self.by_goal: defaultdict[tuple[int, int], GoalTotals] = defaultdict(GoalTotals)  # By hour and policy version.
+        self.by_goal: defaultdict[tuple[int, int], GoalTotals] = defaultdict(GoalTotals)  # By policy version.
         self.reserved_by_client: defaultdict[tuple[int, str], int] = defaultdict(int)  # By the start of the hour.
         self.stored_by_client: defaultdict[str, int] = defaultdict(int)  # Bytes, for all time.
         self.written: list[Decision] = []  # As they now are, for the log.
@@ -123,7 +123,7 @@ class TotalsDelta:
         minute = decision.created_at - decision.created_at % MINUTE
         self.by_version[minute, decision.model_version].count(decision, sign)
         if decision.disagreement is not None:
-            self.by_goal[minute - minute % HOUR, decision.policy_version].count(decision, sign)
+            self.by_goal[minute, decision.policy_version].count(decision, sign)
         for each in decision.consultations:
             self.by_expert[minute, each.expert].count(each, decision.truth, sign, drawn=decision.is_deferred_audit)
             opened = each.opened_at - each.opened_at % MINUTE

@@ -33,7 +33,7 @@ from service.policy.policy import (
     Share,
     SpendCap,
 )
-from service.policy.team import Team, uncounted_spending, unusable_cap, unusable_mistake_value
+from service.policy.team import Team, uncounted_spending, unusable_cap, unusable_goal, unusable_mistake_value
 from service.scheduling.clock import to_text
 
 router = APIRouter(tags=["policy"], prefix="/policy")
@@ -222,7 +222,7 @@ def _put_in_force(transaction: Transaction, policy: Policy, caller: Caller) -> P
 def _check(policy: Policy, given: Policy | PolicyChange, current: Policy, dispatcher: Dispatcher) -> None:
     if given.audit_rate and not dispatcher.team.can_audit:
         raise InvalidError("audit_rate: under --expert none there is no expert to send an audit to")
-    if flaw := uncounted_spending(policy, dispatcher.team):
+    if flaw := uncounted_spending(policy, dispatcher.team) or unusable_goal(policy):
         raise InvalidError(flaw)
     # One that the policy already has mustn't block every other change.
     flaw = unusable_cap(policy, dispatcher.team)

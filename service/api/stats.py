@@ -29,6 +29,7 @@ from service.scheduling.clock import HOUR, MINUTE, SECOND, from_datetime, to_tex
 router = APIRouter(tags=["figures"], prefix="/stats")
 
 _LONGEST_BY_MINUTE = 6 * HOUR
+_VERSIONS_SHOWN = 100  # A service that learns makes thousands.
 _LATEST = from_datetime(datetime.max.replace(microsecond=999_000, tzinfo=UTC))
 
 
@@ -131,7 +132,7 @@ def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
         )
         by_expert = dict.fromkeys(worker.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
         evidence, versions = totals.evidence_by_version(transaction, window), []
-        for version, sums in by_version.items():
+        for version, sums in list(by_version.items())[-_VERSIONS_SHOWN:]:
             its = figures(sums, evidence[version], dearest, expected_basis(worker.model, [version]))
             versions.append(VersionFigures(version=version, **dict(its)))
         reviewers = [

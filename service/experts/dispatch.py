@@ -21,6 +21,7 @@ from service.experts.transitions import NextExpert
 from service.ledger import Transaction, caps, cases, decisions, events, inputs, keys, policies
 from service.ledger.caps import QuotaUsage
 from service.ledger.keys import Quota
+from service.policy.controller import for_goal
 from service.policy.limits import Observation
 from service.policy.policy import Policy, PolicyVersion
 from service.policy.ranking import ExpertRanking
@@ -171,6 +172,14 @@ class Dispatch:
         capacity = self.capacity_for(self._usages.get(ended.client))
         if ranking and ranker and len(ended.answers) < self.policy.max_experts:
             passed_over = transitions.passed_over(ended, self._team, in_reply=self.in_reply)
+            # Until somebody has answered, the goal that deferred it still needs an answer.
+            if (
+                (goal := self.policy.goal)
+                and ended.disagreement is not None
+                and ended.c0_override is None
+                and not ended.answers
+            ):
+                ranking = for_goal(ranking, goal.measure, ended.threshold, must_ask=ended.disagreement == 1)
             if (index := self.router.next(ranking, self.policy, capacity, passed_over, self.observed)) is not None:
                 expert = transitions.ranked_expert(self._team, ranker, ranking, index, "deferral")
         if expert is None:

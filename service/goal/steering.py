@@ -20,8 +20,6 @@ from service.policy.preview import Recent
 from service.scheduling.clock import MINUTE
 
 _PLAN_SECONDS = 1
-# Truth may lag by this share of a period's requests, and still stand for them all.
-_MOST_AFTER_TRUTH = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,28 +29,26 @@ class Standing:
     window: Window
     sums: GoalTotals
     count: Count
-    has_truth: bool
+    after_truth: int | None = None  # If the count goes by the truth: the requests since the newest that has it.
 
 
 def standing(transaction: Transaction, goal: Goal) -> Standing:
     """Returns the count of the goal in force."""
     start, end = period_of(transaction.now, goal.per)
     first = policies.first_with_goal(transaction, start)
-    window = Window(max(start, first.created_at), end)
-    sums = totals.of_goal(transaction, Window(start, end), first.version)
-    by_truth = _by_truth(transaction, window, sums) if goal.accuracy else None
-    return Standing(window, sums, by_truth or count_by_audits(goal, sums), by_truth is not None)
-
-
-def _by_truth(transaction: Transaction, window: Window, sums: GoalTotals) -> Count | None:
-    window = window._replace(since=window.since - window.since % MINUTE)
-    if (newest := decisions.newest_with_truth(transaction)) is None or newest < window.since:
-        return None
-    whole, evidence = totals.overall(transaction, window), totals.evidence(transaction, window)
-    after = totals.overall(transaction, window._replace(since=newest - newest % MINUTE + MINUTE))
-    if after.requests > _MOST_AFTER_TRUTH * whole.requests or (final := final_accuracy(whole, evidence)) is None:
-        return None
-    return count_by_truth(sums, final, share(evidence["deferred_expert_right"]))
+    window, sums = (
+        Window(max(start, first.created_at), end),
+        totals.of_goal(transaction, Window(start, end), first.version),
+    )
+    minutes = Window(window.since - window.since % MINUTE, end)
+    if goal.accuracy and (newest := decisions.newest_with_truth(transaction) or 0) >= minutes.since:
+        with_truth = minutes._replace(until=newest - newest % MINUTE + MINUTE)
+        evidence = totals.evidence(transaction, with_truth)
+        if final := final_accuracy(totals.overall(transaction, with_truth), evidence):
+            later = totals.of_goal(transaction, Window(with_truth.until, end), first.version)
+            count = count_by_truth(sums, final, share(evidence["deferred_expert_right"]), later)
+            return Standing(window, sums, count, later.requests)
+    return Standing(window, sums, count_by_audits(goal, sums))
 
 
 def plan_for(goal: Goal, count: Count, recent: Sequence[Recent]) -> Plan:
@@ -91,7 +87,7 @@ class Steering:
         if current.version != self._version or self._left <= 0 or time.monotonic() > self._until:
             recent = decisions.recent(transaction, RECENT_INPUTS)
             self._plan = plan_for(goal, standing(transaction, goal).count, recent)
-            self._version, self._left = current.version, self._plan.requests
+            self._version, self._left = current.version, self._plan.lasts_for
             self._until = time.monotonic() + _PLAN_SECONDS
         self._left -= inputs
         return self._plan

@@ -313,7 +313,6 @@ def _bucketed(
 totals = _bucketed("totals", {"model_version": sa.Integer}, dict(TOTALS_FIELDS))
 expert_totals = _bucketed("expert_totals", {"expert": sa.Text}, dict(EXPERT_FIELDS))
 evidence = _bucketed("evidence", {"model_version": sa.Integer, "finding": sa.Text}, WeightedCounts.__annotations__)
-# By the hour alone.
 goal_totals = _bucketed("goal_totals", {"policy_version": sa.Integer}, dict(GOAL_FIELDS))
 # Consultations by the hour, and bytes for all time. Every client counts, so that a new limit knows what is used.
 client_totals = _bucketed("client_totals", {"client": sa.Text}, {"reserved": int, "stored_bytes": int})

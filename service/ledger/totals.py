@@ -54,12 +54,11 @@ def additions(delta: TotalsDelta) -> list[BulkInsert]:
     changed: list[tuple[sa.Table, list[Any]]] = [
         (totals, [(key, _amounts(each)) for key, each in delta.by_version.items()]),
         (tables.expert_totals, [(key, _expert_amounts(each)) for key, each in delta.by_expert.items()]),
+        (tables.goal_totals, [(key, _goal_amounts(each)) for key, each in delta.by_goal.items()]),
         # An update takes back and adds again the findings that it leaves as they were.
         (tables.evidence, [(key, sums) for key, each in delta.findings.items() if any(sums := _counts(each))]),
     ]
     added = [_bucketed(table, amounts) for table, amounts in changed if amounts]
-    if of_goal := [(HOUR, *key, *_goal_amounts(each)) for key, each in delta.by_goal.items()]:
-        added.append(BulkInsert(tables.goal_totals, of_goal, *_adding(tables.goal_totals)))
     # A service with no keys has no clients to limit.
     used = [(HOUR, hour, client, n, 0) for (hour, client), n in delta.reserved_by_client.items() if client and n]
     used += [(0, 0, client, 0, size) for client, size in delta.stored_by_client.items() if client and size]
@@ -93,10 +92,10 @@ def by_expert(transaction: Transaction, window: Window = ALL_TIME) -> dict[str, 
     return {row[0]: ExpertTotals(*row[1:]) for row in rows}
 
 
-def of_goal(transaction: Transaction, hours: Window, first_policy: int) -> GoalTotals:
+def of_goal(transaction: Transaction, window: Window, first_policy: int) -> GoalTotals:
     """Returns the sums of the decisions that were made under a goal, by that version of the policy or a later one."""
     table = tables.goal_totals
-    query = sa.select(*_sums(table)).where(_between(table, HOUR, *hours), table.c.policy_version >= first_policy)
+    query = sa.select(*_sums(table)).where(_covering(table, window), table.c.policy_version >= first_policy)
     return GoalTotals(*transaction.connection.execute(query).one())
 
 

@@ -1,7 +1,7 @@
 """Sets the threshold and the audits that hold a goal with the fewest consultations. Pure: the ledger has the count.
 
 A miss is a final label that isn't the expert's answer or, under an accuracy goal, the truth. Each request earns the
-share of a miss that the goal allows. The model answers, surest first, as much as that and the savings can pay for,
+share of a miss that the goal allows. The model answers, surest first, as much as that and its credit can pay for,
 less a margin for what the audits may have overlooked.
 """
 
@@ -23,8 +23,9 @@ Chances = TypeVar("Chances", float, Floats)
 RECENT_INPUTS = 500
 # A model is taken to be at least this likely to miss, as a share of what the goal allows, however sure it is.
 LEAST_DOUBT = 0.5
-_LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE = 0.01, 0.9
-_AUDIT_SCALES = np.geomspace(0.02, 2, 12)
+LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE = 0.01, 0.9
+# The choices for the chance that the surest answers are audited.
+_BASE_CHANCES = np.geomspace(0.002, _MOST_AUDIT_CHANCE, 16)
 # No gain is under the first. An input that must go to the expert has a gain of 1, which is over the second.
 _ASK_ALWAYS, _HIGHEST_THRESHOLD = -1.0, 0.999
 # A plan is followed for this many requests, or for this share of the period's so far.
@@ -41,26 +42,24 @@ class Count(NamedTuple):
     requests: int = 0
     misses: float = 0
     deviation: float = 0  # The standard error of `misses`.
-    # The labels that the model gave, the misses that it expected of them, and how many more the evidence shows.
-    model_labels: int = 0
-    expected: float = 0
-    surprise: float = 0
-    expert_surprise: float = 0  # For each of the expert's labels.
+    # For each label of the model's, and of the expert's: how many more misses there were than it expected.
+    model_surprise: float = 0
+    expert_surprise: float = 0
 
 
 class Plan(NamedTuple):
     """How inputs are decided until the count is read again."""
 
     threshold: float
-    audit_scale: float
+    base_chance: float
     least_doubt: float
-    requests: int = _SHORTEST_STEP  # The most that it should decide.
+    lasts_for: int = _SHORTEST_STEP  # Requests.
     best_possible: float = 1  # The share of right labels at the best threshold, whatever that costs.
 
     def audit_chance(self, doubt: float) -> float:
         """Returns the chance of an audit, given that of a miss. The root gives the least variance for its cost."""
-        chance = self.audit_scale * math.sqrt(max(doubt, self.least_doubt))
-        return min(max(chance, _LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
+        chance = self.base_chance * math.sqrt(max(doubt / self.least_doubt, 1))
+        return min(max(chance, LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
 
 
 def miss_chances(measure: Measure, confidence: Chances, expert_accuracy: Chances) -> tuple[Chances, Chances]:
@@ -77,13 +76,13 @@ def standard_errors(goal: Goal) -> float:
 def plan(goal: Goal, count: Count, by_model: Floats, by_expert: Floats) -> Plan:
     """Returns the plan for inputs like the recent ones, whose chances of a miss are as `miss_chances` gives them.
 
-    Savings are spread over as many requests again as the period has had, while a debt is repaid quickly.
+    Credit is spread over as many requests again as the period has had, while a debt is repaid quickly.
     """
     allowed, horizon = 1 - goal.target, max(_SHORTEST_STEP, count.requests)
     # Where the expert errs too, a run of bad luck can't be repaid at once, so it needs a margin of its own.
     deviation = math.sqrt(count.deviation**2 + 1 + (count.misses / 4 if goal.accuracy else 0))
-    savings = allowed * count.requests - count.misses - (standard_errors(goal) + _RESERVE) * deviation
-    change = savings / horizon if savings > 0 else allowed * savings / (_MOST_DEBT * deviation + 1)
+    credit = allowed * count.requests - count.misses - (standard_errors(goal) + _RESERVE) * deviation
+    change = credit / horizon if credit > 0 else allowed * credit / (_MOST_DEBT * deviation + 1)
     return _cheapest(goal, count, by_model, by_expert, allowed + change, deviation, horizon)
 
 
@@ -97,7 +96,7 @@ def _cheapest(
 ) -> Plan:
     """Returns the plan with the fewest consultations whose misses and added margin come within `spending` a request.
 
-    More audits narrow the margin, and so allow a higher threshold. The arrays are [audit scales, thresholds].
+    More audits narrow the margin, and so allow a higher threshold. The arrays are [base chances, thresholds].
     """
     found = Plan(0, 0, LEAST_DOUBT * (1 - goal.target), max(_SHORTEST_STEP, int(_STEP_SHARE * count.requests)))
     if not len(by_model):
@@ -107,8 +106,8 @@ def _cheapest(
     by_model, by_expert = _corrected(doubts, count), (by_expert[order] + count.expert_surprise).clip(0, 1)
     # Halfway between two gains, and never between equal ones, which rounding could part.
     thresholds = np.concatenate([[_ASK_ALWAYS], (gains[:-1] + gains[1:]) / 2, [gains[-1] + 1e-4]])
-    chances = _AUDIT_SCALES[:, None] * np.sqrt(np.maximum(doubts, found.least_doubt))
-    chances = chances.clip(_LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
+    chances = _BASE_CHANCES[:, None] * np.sqrt(np.maximum(doubts / found.least_doubt, 1))
+    chances = chances.clip(LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
     misses = by_expert.mean() + _means((by_model - by_expert) * (1 - chances * (gains >= 0)))
     misses[:, 1:-1][:, np.diff(gains) < 1e-5] = np.inf
     variances = _means(np.maximum(by_model, found.least_doubt) * (1 - by_model) * (1 - chances) / chances)
@@ -116,10 +115,10 @@ def _cheapest(
     affordable = misses + margins <= spending
     # With a debt that nothing can pay, the safest plan is the one to follow.
     costs = np.where(affordable, _means(chances - 1), np.inf) if affordable.any() else misses + margins
-    scale, threshold = np.unravel_index(costs.argmin(), costs.shape)
+    chance, threshold = np.unravel_index(costs.argmin(), costs.shape)
     return found._replace(
         threshold=min(float(thresholds[threshold]), _HIGHEST_THRESHOLD),
-        audit_scale=float(_AUDIT_SCALES[scale]),
+        base_chance=float(_BASE_CHANCES[chance]),
         best_possible=1 - float(misses.min()),
     )
 
@@ -135,9 +134,9 @@ def _corrected(doubts: Floats, count: Count) -> Floats:
 
     Misses that it didn't expect may be anywhere, even among its surest answers, so they are spread evenly.
     """
-    if count.surprise > 0:
-        return np.minimum(doubts + count.surprise / (count.model_labels + PRIOR), 1)
-    return doubts * max(0, 1 + count.surprise / (count.expected + PRIOR))
+    if count.model_surprise > 0:
+        return np.minimum(doubts + count.model_surprise, 1)
+    return np.maximum(doubts + count.model_surprise, doubts / 2)
 
 
 def for_goal(ranking: ExpertRanking, measure: Measure, threshold: float, *, must_ask: bool) -> ExpertRanking:

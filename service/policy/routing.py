@@ -10,10 +10,14 @@ from typing import NamedTuple
 
 from model_store.remote.answers import Quote
 from service.policy.budget import Allowance, audit_chance
+from service.policy.controller import LEAST_AUDIT_CHANCE
 from service.policy.limits import Limiter, Observation
 from service.policy.policy import Policy
 from service.policy.ranking import ExpertRanking
 from service.policy.team import Handover, Member, Team
+
+# Under a goal: about how many audits there are for each deferral that a limit lets through.
+_AUDITS_UNDER_A_LIMIT = 0.2
 
 
 @dataclass
@@ -161,12 +165,14 @@ class Router:
 
         It is paid for anyway, so the caller gets its answer, as a deferral, unless that would harm or a limit objects.
         """
-        may_defer = may_defer and policy.max_deferral_rate is None and route.reason == "gain_below_threshold"
+        if held := route.reason != "gain_below_threshold":  # The plan would have deferred it, and set it no chance.
+            chance = _AUDITS_UNDER_A_LIMIT * (policy.max_deferral_rate or 1)
+        may_defer = may_defer and policy.max_deferral_rate is None and not held
         for index in ranking.order:
             member, defers = self._members[index], may_defer and ranking.gains[index] >= 0
             if capacity.obstacle(member.name, policy) is None and (defers or member.handover is not Handover.CALLER):
                 chance = audit_chance(audit_chance(chance, capacity.overall), capacity.tightest(member.name))
-                return [Audit(index, chance, defers)]
+                return [Audit(index, max(chance, LEAST_AUDIT_CHANCE), defers)]
         return []
 
     def _shift(self, c0: float) -> float:

@@ -100,6 +100,12 @@ def uncounted_spending(policy: Policy, team: Team) -> str | None:
     return None
 
 
+def unusable_goal(policy: Policy) -> str | None:
+    if policy.goal and policy.goal.agreement and policy.combine:
+        return "goal: combine may overrule the expert, so asking wouldn't bring agreement; turn it off, or set accuracy"
+    return None
+
+
 def unusable_mistake_value(policy: Policy, experts: Iterable[str]) -> str | None:
     """Returns why the policy's mistake_value gives one of these experts no c0, if so."""
     if policy.mistake_value is None:

@@ -25,7 +25,7 @@ from service.ledger.schema import prepare
 from service.monitoring.learning import LearnerRecord
 from service.policy.policy import ExpertPolicy, Goal, Policy
 from service.policy.ranking import Ranker
-from service.policy.team import Handover, Team, uncounted_spending
+from service.policy.team import Handover, Team, uncounted_spending, unusable_goal
 from service.settings import Settings, default_workers
 from service.shadow.following import check_candidate
 
@@ -147,7 +147,9 @@ def _seed_goal(transaction: Transaction, goal: Goal) -> None:
     """Applies --goal if it is new or has been changed, so that a restart doesn't undo a later PATCH."""
     last, policy = policies.last_by(transaction, "--goal"), policies.current(transaction).policy
     if last is None or last.goal != goal:
-        policies.change(transaction, policy.model_copy(update={"goal": goal}), "--goal")
+        if flaw := unusable_goal(policy := policy.model_copy(update={"goal": goal})):
+            raise DeferralError(f"--{flaw}")
+        policies.change(transaction, policy, "--goal")
     elif policy.goal != goal:
         log.warning("--goal isn't in force, since the policy was changed after it; PATCH /policy sets it again")
 

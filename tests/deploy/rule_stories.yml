@@ -319,12 +319,10 @@ tests:
         values: 1x29 stale
       - series: 'deferral_goal_state{job="deferral", instance="a", state="unknown", cause="no_truth"}'
         values: _x60 1x59 stale
+      - series: 'deferral_goal_state{job="deferral", instance="a", state="at_risk", cause="too_close"}'
+        values: _x30 1x29 stale
       - series: 'deferral_goal_state{job="deferral", instance="a", state="at_risk", cause="misses"}'
-        values: _x30 1x29 stale _x59 1x80
-      - series: 'deferral_goal_estimate{job="deferral", instance="a", bound="value"}'
-        values: 0.96x119 0.94x80
-      - series: 'deferral_goal_target{job="deferral", instance="a", measure="agreement"}'
-        values: 0.95x200
+        values: _x120 1x80
     promql_expr_test:
       - {expr: *firing, eval_time: 170m, exp_samples: []}
       - {expr: *firing, eval_time: 190m, exp_samples: [{labels: '{alertname="DeferralGoalInDoubt"}', value: 1}]}

@@ -1,5 +1,6 @@
 import json
 import random
+import time
 
 import numpy as np
 import pytest
@@ -134,10 +135,48 @@ def test_a_limit_wins_and_is_named(serve, peer, limit, cause):
     server = serve("--expert", peer.url)
     server.set_policy(goal={"agreement": 0.97}, **limit)
     found = Traffic(peer).send(server, 600)
-    eventually(lambda: not server.get("/stats")["money"]["committed"])
     assert calls(found) <= 0.06
     assert agreement(found) < 0.97
-    assert state(server) in [("at_risk", cause), ("breached", cause)]
+    eventually(lambda: state(server) in [("at_risk", cause), ("breached", cause)])
+
+
+@sqlite_only
+def test_a_limit_that_leaves_room_for_the_goal_does_not_keep_it_at_risk(serve, peer):
+    server = serve("--expert", peer.url)
+    server.set_policy(goal=GOAL, max_deferral_rate=0.5)
+    assert calls(Traffic(peer).send(server, 1500)) < 0.45
+    assert server.get("/stats/now")["goal"]["threshold"] > 0
+
+
+@sqlite_only
+def test_labels_that_nobody_could_check_do_not_count_as_met(serve, peer):
+    server, traffic = serve("--expert", peer.url, "--goal", "agreement=0.7"), Traffic(peer)
+    traffic.send(server, 400)
+    server.set_policy(experts={"default": {"paused": True}})
+    traffic.send(server, 160, moved=1)
+    assert state(server) == ("at_risk", "paused")
+
+
+@sqlite_only
+def test_a_change_since_the_last_truth_is_found_by_the_audits(serve, peer, monkeypatch):
+    server, traffic = serve("--expert", peer.url, "--goal", "accuracy=0.9,per=month"), Traffic(peer)
+    report(server, traffic.send(server, 800))
+    assert state(server) == ("met", None)
+    monkeypatch.setattr(time, "time_ns", lambda now=time.time_ns: now() + 120 * 10**9)
+    after = traffic.send(server, 780, moved=0.6)
+    assert calls(after[-200:]) > 0.6
+
+
+@sqlite_only
+def test_a_failed_deferral_goes_on_to_an_expert_whom_c0_alone_would_not_ask(serve, store, peer, tmp_path):
+    publish_team(store, "team")
+    peer.respond = lambda call: (400, {})
+    experts = f'[junior]\nkind = "url"\nurl = "{peer.url}"\nc0 = 0.01\n[senior]\nkind = "queue"\nc0 = 0.9\n'
+    (tmp_path / "team.toml").write_text(experts)
+    server = serve("--model", "team", "--experts", tmp_path / "team.toml", "--goal", "agreement=0.9")
+    assert [each["expert"] for each in server.predict(team_row())["consultations"]] == ["junior", "senior"]
+    refused = server.http.patch("/policy", json={"combine": True})
+    assert (refused.status_code, "combine may overrule" in refused.text) == (422, True)
 
 
 @sqlite_only

@@ -109,14 +109,16 @@ def _count_goals() -> None:
     audited = sa.text("(audit IS NOT NULL OR (decision = 'defer' AND audit_probability > 0))")
     op.drop_index("ix_decisions_audit", "decisions")
     op.create_index("ix_decisions_audit", "decisions", ["id"], sqlite_where=audited, postgresql_where=audited)
-    sums = ["expected", "expected_held", "expected_unanswered", "model_errors", "expert_errors", "drawn", "answered"]
-    sums += ["lost", "surprise", "variance_expected", "variance_seen", "variance_per_chance"]
+    counts = ["requests", "model_labels", "unaudited", "probes"]
+    sums = ["expected", "expected_held", "expected_unanswered", "model_errors", "expert_errors", "audit_weight"]
+    sums += ["answered_weight", "lost_weight", "surprise", "variance_expected", "variance_seen", "variance_per_chance"]
+    sums += ["deferred_expected", "deferred_surprise", "probe_surprise"]
     op.create_table(
         "goal_totals",
         sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("start", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("policy_version", sa.Integer(), autoincrement=False, nullable=False),
-        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("requests", "model_labels", "unaudited")),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in counts),
         *(sa.Column(name, sa.Double(), nullable=False) for name in sums),
         sa.Column("shard", sa.Integer(), autoincrement=False, nullable=False, server_default="0"),
         sa.PrimaryKeyConstraint("span", "start", "policy_version", "shard", name=op.f("pk_goal_totals")),
