@@ -13,7 +13,7 @@ from torch import Tensor
 _NEIGHBOURS = 64
 _LOOK_BACK, _BATCH_ROWS = 8192, 512
 # A vote is exp(−this × half the squared distance). They are mixed in the shares that predict best.
-_SHARPNESSES = np.float32([0, 10, 20, 40, 80])
+_SHARPNESSES = np.array([0, 10, 20, 40, 80], np.float32)
 _STEPS = 30
 _FAR = 1e6
 _UNLIKELY_RUN = 15  # Minus the log of its chance, were the cases in a random order.
@@ -49,7 +49,7 @@ class EarlierVotes:
         """Each row's run of equal labels, by number. Each row before the cases is alone in its own."""
         is_start = np.diff(self.labels, prepend=-1) != 0
         is_start[: self.first + 1] = True
-        return is_start.cumsum()
+        return np.asarray(is_start.cumsum(), np.int64)
 
     @cached_property
     def in_batch(self) -> NDArray[np.bool_]:
@@ -71,7 +71,8 @@ class EarlierVotes:
             itself = torch.from_numpy(some[:, None] == among)
             return torch.cdist(self.x[some], self.x[among]).masked_fill_(itself, _FAR).argmin(1)
 
-        return among[torch.cat([of(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS)]).numpy()]
+        places = torch.cat([of(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS)])
+        return np.asarray(among[places.numpy()], np.intp)
 
 
 def _nearest_earlier(x: Tensor, first: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

@@ -25,7 +25,7 @@ from training.learning.comparison import (
 from training.learning.incumbent import Incumbent
 
 # In standard errors. Promoting a version that is only as good does no harm, so a modest lead will do.
-_LEAD, _CLEARLY_BEHIND = 1.0, 2.0
+_LEAD, _CLEARLY_BEHIND = 0.5, 2.0
 _LEAD_OVER_BLIND = 3.0  # Garbage is tried round after round, and must never pass by luck.
 # An audit stands for many requests, but one answer is only one answer.
 _MOST_WEIGHT = 4

@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 
 import deferral
+from model_store.errors import DeferralError
 from model_store.rule import defers
 from model_store.runtime import Runtime
 from model_store.store import Store
 from tests.kit.language_models import messages, save_table
 from training import fit
 from training.fitting.retraining import refit_config, refit_flags
+from training.fitting.run import FitRequest
 from training.heads.names import class_texts, have_meaning
 
 
@@ -119,3 +121,8 @@ def test_names_that_say_nothing_make_no_guess(names, meaningful):
 def test_an_encoder_reads_a_name_as_words_before_its_description():
     texts = class_texts(["lost_card", "topUp", "3"], {"LOST_CARD": "It is gone", "3": "Other"})
     assert texts == ["lost card: It is gone", "top Up", "Other"]
+
+
+def test_a_bound_on_a_comparison_is_refused(tmp_path):
+    with pytest.raises(DeferralError, match="a blank bundle's refits make none"):
+        FitRequest.from_flags({"classes": ["a", "b"], "input": "text", "time_limit": 5, "store": str(tmp_path)})
