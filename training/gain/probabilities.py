@@ -10,6 +10,7 @@ from torch.nn.functional import one_hot
 from training.gain.selection import PenaltyPath, select
 from training.gain.softmax import Floats, Indices, Observations, Term, WeightBlock
 
+ANY_CLASS = -1  # As the one that a class may have been refiled under.
 _FLOOR = 1e-7
 # How far the classifier's label is kept ahead, in logits. It is well above float32's rounding.
 _LEAD = 1e-3
@@ -73,7 +74,8 @@ class Doubts(nn.Module):
         same = sources[:, None] == sources
         amounts = amounts * (same * amounts).amax(1) / (same * amounts).sum(1)
         self.register_buffer("sources", sources.contiguous())
-        self.register_buffer("flows", amounts[:, None] * (one_hot(targets, classes) - one_hot(sources, classes)))
+        into = torch.where(targets[:, None] == ANY_CLASS, 1 / classes, one_hot(targets.clamp(min=0), classes))
+        self.register_buffer("flows", amounts[:, None] * (into - one_hot(sources, classes)))
 
     def forward(self, probabilities: Tensor) -> Tensor:
         return probabilities + probabilities[:, self.sources] @ self.flows

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from training.gain.probabilities import ANY_CLASS
 from training.learning.earlier_votes import EarlierVotes
 
 _LEAST_VOTE = 0.25  # That a case must get from a class, to be like its rows.
@@ -24,6 +25,7 @@ _LEAST_MINGLING = 0.5
 _STEPS = 4
 # An answer about a class in doubt is worth more than it saves at once, since it settles the doubt.
 _CAUTION, _LEAST_DOUBT, _MOST_DOUBT = 2, 0.1, 0.45
+_REFILING = 1.9  # From this expected number of moves together, every class is in doubt until its next case.
 
 
 class Moves(NamedTuple):
@@ -62,7 +64,24 @@ def find_moves(votes: EarlierVotes, *, in_part: bool) -> Moves:
             sure.append(each)
         elif (doubt := _CAUTION * float(expit(prior + each.whole))) >= _LEAST_DOUBT:
             doubts[each.old, each.new] = min(doubt, _MOST_DOUBT)
-    return Moves(_moved(votes, sure), doubts)
+    labels = _moved(votes, sure)
+    if (start := _last_refiling(candidates, priors)) is not None:
+        # A model that is sure of a class seldom asks about it, so its move could go unseen for long.
+        unseen = np.setdiff1d(labels[:start], labels[start:]).tolist()
+        doubts |= {(each, ANY_CLASS): _MOST_DOUBT for each in unseen}
+    return Moves(labels, doubts)
+
+
+def _last_refiling(candidates: Sequence[_Candidate], priors: NDArray[np.float64]) -> int | None:
+    """Returns where several classes last seem to have begun to move together."""
+    starts, olds, _, evidence = np.reshape([each[:4] for each in candidates], (-1, 4)).T
+    chances, found = expit(priors + evidence), None
+    for start in np.sort(starts[chances > 0.5]):
+        near = (start <= starts) & (starts <= start + _TOGETHER)
+        expected = np.bincount(olds[near].astype(int), chances[near]).clip(max=1).sum()
+        if expected >= _REFILING and (found is None or start > found + _TOGETHER):
+            found = int(start)
+    return found
 
 
 def _accounts_for(surer: _Candidate, other: _Candidate, contradictions: NDArray[np.intp]) -> bool:

@@ -8,6 +8,7 @@ from torch.nn.functional import normalize
 
 from training.data import DataOptions, load_dataset
 from training.data.dataset import LEFT_OUT
+from training.gain.probabilities import ANY_CLASS, Doubts
 from training.learning.changes import without_superseded
 from training.learning.earlier_votes import EarlierVotes
 from training.learning.moves import find_moves
@@ -77,6 +78,22 @@ def test_a_class_is_doubted_before_it_is_relabelled_and_an_answer_as_of_old_ends
     assert after(1, 1) == (0.45, False)
     assert after(1, 1, 1, 1) == (0, True)
     assert after(1, 0, 0) == (0, False)
+
+
+@pytest.mark.parametrize(("moves", "suspects"), [({0: 1}, []), ({0: 1, 2: 3}, [10, 11])])
+def test_once_several_classes_have_moved_those_not_seen_since_are_doubted(moves, suspects):
+    x, kinds = traffic(BEFORE + 120, 0)
+    rows = np.r_[:BEFORE, BEFORE + np.flatnonzero(kinds[BEFORE:] < 10)]
+    labels = np.r_[kinds[:BEFORE], refiled(kinds[BEFORE:], moves)][rows]
+    doubts = find_moves(votes_on(x[rows], labels, 0, noise=0), in_part=True).doubts
+    assert [old for old, new in doubts if new == ANY_CLASS] == suspects
+
+
+def test_a_class_with_several_doubts_gives_up_only_the_largest_share():
+    doubts = Doubts({(0, 1): 0.4, (0, ANY_CLASS): 0.4, (2, 3): 0.1}, 4)
+    assert doubts(torch.eye(4)[:3]).numpy() == pytest.approx(
+        np.array([[0.65, 0.25, 0.05, 0.05], [0, 1, 0, 0], [0, 0, 0.9, 0.1]])
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)

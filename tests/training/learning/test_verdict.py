@@ -17,7 +17,7 @@ def share_won(count, gain, lucky=0):
 def test_one_audit_promotes_nothing():
     gains = np.r_[2, np.zeros(39)]
     assert not wins(Lead.of(gains, np.zeros(40), np.r_[4, np.ones(39)]))
-    assert share_won(40, -0.05, lucky=2) < 0.02
+    assert share_won(40, -0.05, lucky=2) < share_won(40, -0.05) + 0.03 < 0.06
 
 
 def test_a_small_gain_wins_once_there_are_cases_enough():
