@@ -21,6 +21,7 @@ from training.learning.outages import outages
 from training.networks.embeddings import Embeddings
 
 _MOVES_SHOWN = 10
+_USUAL_SHARE = 0.1  # Of the checked answers about a class.
 
 
 class Revision(NamedTuple):
@@ -71,8 +72,9 @@ def _by_neighbours(config: FitConfig, embeddings: Embeddings, notify: Callable[[
         notify(f"Left out: {broken.sum():,} cases in runs of answers that seem unrelated to their inputs.")
         dataset, rows = dataset.without(rows[broken[lead:]], "cases seem to be an outage's."), rows[~broken[lead:]]
         votes = EarlierVotes.of(x[~broken], labels[~broken], len(dataset.classes), first)
-    # Against the truth, an expert's usual mistake would look like the move of a part of a class.
-    labels, doubts = find_moves(votes, in_part=not dataset.expert_labelled.any())
+    # Against the truth, an expert's usual mistake would look like a move, above all of a part of a class.
+    mixed = bool(dataset.expert_labelled.any())
+    labels, doubts = find_moves(votes, in_part=not mixed, excluded=usual_mistakes(dataset) if mixed else ())
     _describe(votes.labels, labels, dataset.classes, notify)
     dataset = _relabelled(dataset, rows, labels[lead:])
     return Revision(dataset, names and names._replace(labels=torch.from_numpy(labels[:lead])), doubts)
@@ -92,6 +94,15 @@ def without_superseded(dataset: Dataset) -> Dataset:
     return dataset.without(
         rows[dataset.exported[last] & (dataset.labels[last] != dataset.labels[rows])], "rows are superseded."
     )
+
+
+def usual_mistakes(dataset: Dataset) -> set[tuple[int, int]]:
+    """Returns the pairs of a true class and an answer that the experts are known to give for it often."""
+    rows, experts = np.nonzero((dataset.answers >= 0) & ~dataset.expert_labelled[:, None])
+    truth = dataset.labels[rows]
+    pairs, counts = np.unique(np.column_stack([truth, dataset.answers[rows, experts]]), axis=0, return_counts=True)
+    usual = (counts >= _USUAL_SHARE * np.bincount(truth)[pairs[:, 0]]) & (pairs[:, 0] != pairs[:, 1])
+    return {(true, given) for true, given in pairs[usual].tolist()}
 
 
 def _relabelled(dataset: Dataset, rows: NDArray[np.intp], new: NDArray[np.int64]) -> Dataset:

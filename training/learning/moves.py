@@ -4,7 +4,7 @@ Any case that its earlier neighbours gave to another class may be the first of a
 the cases from then on are predicted once that class's earlier rows vote for the new label.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,10 +50,15 @@ class _Candidate(NamedTuple):
         return self.part > self.whole
 
 
-def find_moves(votes: EarlierVotes, *, in_part: bool) -> Moves:
-    """Returns the moves that are sure, and doubts about the rest. Without `in_part`, only a whole class can move."""
+def find_moves(votes: EarlierVotes, *, in_part: bool, excluded: Container[tuple[int, int]] = ()) -> Moves:
+    """Returns the moves that are sure, and doubts about the rest. Without `in_part`, only a whole class can move.
+
+    `excluded` has pairs of an old and a new label that are no move.
+    """
     by_strength = sorted(_candidates(votes, in_part), key=lambda each: each.evidence)
-    candidates = list({(each.old, each.new): each for each in by_strength}.values())
+    candidates = list(
+        {(each.old, each.new): each for each in by_strength if (each.old, each.new) not in excluded}.values()
+    )
     priors = _log_priors(candidates, votes.classes)
     sure, doubts = list[_Candidate](), {}
     for each, prior in sorted(zip(candidates, priors, strict=True), key=lambda pair: -pair[0].evidence):

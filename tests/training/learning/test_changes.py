@@ -1,5 +1,7 @@
 """Moves and outages, among seeded clusters whose expert is wrong on one case in twenty."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from torch.nn.functional import normalize
 from training.data import DataOptions, load_dataset
 from training.data.dataset import LEFT_OUT
 from training.gain.probabilities import ANY_CLASS, Doubts
-from training.learning.changes import without_superseded
+from training.learning.changes import usual_mistakes, without_superseded
 from training.learning.earlier_votes import EarlierVotes
 from training.learning.moves import find_moves
 from training.learning.outages import outages
@@ -104,6 +106,15 @@ def test_an_outage_is_found_once_it_is_over_too(seed, stuck):
     found = outages(votes_on(x, kinds, seed, noise=0))
     assert found[BEFORE:-100].mean() > 0.9
     assert found.sum() < 66
+
+
+def test_a_mistake_that_the_truth_shows_to_be_usual_is_no_move():
+    x, kinds = traffic(BEFORE + 120, 0)
+    answers = refiled(kinds, {0: 1})
+    labels, unchecked = np.r_[kinds[:BEFORE], answers[BEFORE:]], np.arange(len(kinds)) >= BEFORE
+    usual = usual_mistakes(SimpleNamespace(labels=labels, answers=answers[:, None], expert_labelled=unchecked))
+    found = find_moves(votes_on(x, labels, 0, noise=0), in_part=False, excluded=usual)
+    assert (usual, found.doubts, (found.labels == labels).all()) == ({(0, 1)}, {}, True)
 
 
 def test_the_last_label_of_a_text_stands_unless_an_earlier_one_is_the_truth(tmp_path):
