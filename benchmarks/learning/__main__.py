@@ -16,17 +16,17 @@ from matplotlib.figure import Figure
 from benchmarks.learning.replay import published_embeddings, replay
 from benchmarks.learning.served import serve
 from benchmarks.learning.stream import Run, read_stream, requests_to_recover
-from service.policy.policy import Goal
+from service.policy.policy import Goal, Policy
 
 SMOOTHING = 200
 CURVES = {"replayed": "Deferral", "jevstiller": "Jevstiller, tuned", "reviewed": "Deferral with reviewers (one run)"}
 
 
-def on_jevstiller(python, stream, goal, folder):
+def on_jevstiller(python, stream, policy, folder):
     given, found = folder / "stream.npz", folder / "run.npz"
     np.savez(given, embeddings=published_embeddings(stream, folder), **stream._asdict())
     script = Path(__file__).with_name("on_jevstiller.py")
-    subprocess.run([python, script, given, found, "--agreement", str(goal.target)], check=True)
+    subprocess.run([python, script, given, found, "--agreement", str(policy.goal.target)], check=True)
     return Run(**np.load(found))
 
 
@@ -34,28 +34,28 @@ def saved_runs(data, output):
     """Returns, for each kind of run, whether each request was called, agreed and was right, as [runs, 3, requests]."""
     found = defaultdict(list)
     for path in sorted(output.glob("*.npz")):
-        how, goal, stream_name, seed = path.stem.split("-")
+        how, setting, stream_name, seed = path.stem.split("-")
         stream, run = read_stream(data, int(seed), changed=stream_name == "changed"), Run(**np.load(path))
         outcomes = run.called, run.labels == stream.answers, run.labels == stream.truths
-        found[how, float(goal), stream_name].append(outcomes)
+        found[how, setting, stream_name].append(outcomes)
     return {kind: np.array(runs) for kind, runs in found.items()}
 
 
 def print_table(runs):
     print(
-        "| Run | Goal | Stream | Calls | Agreement | Accuracy | Goal met | Recovery; agreement after |\n"
+        "| Run | Policy | Stream | Calls | Agreement | Accuracy | Goal met | Recovery; agreement after |\n"
         + "|---" * 8
         + "|"
     )
-    for (how, goal, stream_name), found in runs.items():
-        means, recovery = 100 * found.mean(2), ""
+    for (how, setting, stream_name), found in runs.items():
+        means, goal, recovery = 100 * found.mean(2), None if "c0" in setting else float(setting), ""
         figures = " | ".join(f"{each.mean():.1f} ({each.min():.1f} to {each.max():.1f})" for each in means.T)
-        if stream_name == "changed":
+        if goal and stream_name == "changed":
             recovery = " ".join(f"{each:,}" for each in sorted(requests_to_recover(run[1], goal) for run in found))
             after = 100 * found[:, 1, found.shape[2] // 2 :].mean(1)
             recovery += f"; {after.mean():.1f} ({after.min():.1f} to {after.max():.1f})"
-        met = (found[:, 1].mean(1) >= goal).sum()
-        print(f"| {how} | {goal:.0%} | {stream_name} | {figures} | {met} of {len(found)} | {recovery} |")
+        met = (found[:, 1].mean(1) >= goal).sum() if goal else "-"
+        print(f"| {how} | {setting} | {stream_name} | {figures} | {met} of {len(found)} | {recovery} |")
 
 
 def plot(runs, goal, path):
@@ -64,7 +64,7 @@ def plot(runs, goal, path):
     titles = {"steady": "The same traffic throughout", "changed": "A tenth of the classes are filed elsewhere"}
     for column, (stream_name, title) in zip(panels.T, titles.items(), strict=True):
         for number, (how, name) in enumerate(CURVES.items()):
-            if (found := runs.get((how, goal, stream_name))) is None:
+            if (found := runs.get((how, str(goal), stream_name))) is None:
                 continue
             smooth = 100 * np.lib.stride_tricks.sliding_window_view(found[:, :2], SMOOTHING, 2).mean(3)
             requests = np.arange(SMOOTHING, found.shape[2] + 1)
@@ -93,6 +93,8 @@ def main():
     parser.add_argument("--how", choices=["replayed", "served", "reviewed", "jevstiller"], default="replayed")
     parser.add_argument("--seeds", type=int, nargs="*", default=range(20), help="for the order of the requests")
     parser.add_argument("--agreement", type=float, default=0.95)
+    parser.add_argument("--c0", type=float, help="defer by this in place of a goal")
+    parser.add_argument("--audit-rate", type=float, default=0.02, help="with --c0")
     parser.add_argument("--changed", action="store_true", help="file a tenth of the classes elsewhere from halfway")
     parser.add_argument("--peer-python", default="python", help="one that has requirements.txt installed")
     parser.add_argument("--output", type=Path, default=Path("learning-runs"))
@@ -100,12 +102,15 @@ def main():
     flags = parser.parse_args()
     ways = {"replayed": replay, "served": serve, "reviewed": partial(serve, reviewed=True)}
     run = ways.get(flags.how) or partial(on_jevstiller, flags.peer_python)
+    policy, setting = Policy(c0=0.1, goal=Goal(agreement=flags.agreement, per="month")), flags.agreement
+    if flags.c0 is not None:
+        policy, setting = Policy(c0=flags.c0, audit_rate=flags.audit_rate), f"c0={flags.c0},audits={flags.audit_rate}"
     flags.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         for seed in flags.seeds:
             stream = read_stream(flags.data, seed, changed=flags.changed)
-            found = run(stream, Goal(agreement=flags.agreement), Path(folder))
-            name = f"{flags.how}-{flags.agreement}-{'changed' if flags.changed else 'steady'}-{seed}.npz"
+            found = run(stream, policy, Path(folder))
+            name = f"{flags.how}-{setting}-{'changed' if flags.changed else 'steady'}-{seed}.npz"
             np.savez_compressed(flags.output / name, **found._asdict())
             print(f"{name}: {found.called.mean():.1%} calls, {np.mean(found.labels == stream.answers):.1%} agreed")
     print_table(runs := saved_runs(flags.data, flags.output))

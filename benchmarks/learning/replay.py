@@ -52,7 +52,7 @@ def published_embeddings(stream, folder):
     return torch.nn.functional.normalize(found[:, network.layout.columns("published")]).numpy()
 
 
-def replay(stream, goal, folder):
+def replay(stream, policy, folder):
     blank, count = blank_bundle(folder, tuple(stream.classes)), len(stream.texts)
     dataset, luck = as_dataset(stream, folder), np.random.default_rng([stream.seed, 1]).random(count)
     published_embeddings(stream, folder)  # Which leaves them in the cache, where each round finds its cases'.
@@ -61,34 +61,36 @@ def replay(stream, goal, folder):
     labels, doubts, chances = np.zeros(count, int), np.ones(count), np.zeros(count)
     called, at, learnt_until = np.zeros(count, bool), 0, 0
     while at < count:
-        recent = doubts[max(0, at - RECENT_INPUTS) : at]
-        recent = recent[recent < 1]
-        plan = controller.plan(goal, count_by_audits(goal, ledger.sums), recent, 0 * recent)
-        step = slice(at, at := min(at + 20, count))
-        disagrees = labels[step] != stream.answers[step]
-        chances[step], called[step], deferred = ledger.decide(plan, doubts[step], disagrees, luck[step])
+        recent, step = doubts[max(0, at - RECENT_INPUTS) : at], slice(at, at := min(at + 20, count))
+        if goal := policy.goal:
+            plan = controller.plan(goal, count_by_audits(goal, ledger.sums), recent[recent < 1], 0 * recent[recent < 1])
+            disagrees = labels[step] != stream.answers[step]
+            chances[step], called[step], deferred = ledger.decide(plan, doubts[step], disagrees, luck[step])
+        else:
+            deferred = doubts[step] > policy.c0
+            chances[step] = policy.audit_rate * ~deferred
+            called[step] = deferred | (luck[step] < chances[step])
         labels[step] = np.where(deferred, stream.answers[step], labels[step])
         if at < count and record.is_due(called.sum(), 0):
             cases = np.flatnonzero(called)
             record.answers = record.cases = len(cases)
-            fitted = _refit(stream, incumbent, cases, chances, (cases >= learnt_until).tolist(), folder)
+            fitted = _refit(stream, policy, incumbent, cases, chances, (cases >= learnt_until).tolist(), folder)
             if fitted:
                 incumbent, learnt_until = Incumbent(blank, fitted), at
                 scores = fitted.score(np.arange(at, count), dataset)
                 labels[at:] = np.array([stream.classes.index(name) for name in fitted.classes])[scores.labels]
                 doubt, _ = controller.miss_chances("agreement", scores.confidence, scores.expert_accuracy)
-                doubts[at:] = np.where(scores.unfamiliar, 1, doubt)
+                doubts[at:] = np.where(scores.unfamiliar, 1, doubt) if policy.goal else scores.gain
     return Run(labels, called)
 
 
-def _refit(stream, incumbent, cases, chances, new, folder):
+def _refit(stream, policy, incumbent, cases, chances, new, folder):
     """Returns the refit if it would be promoted."""
     answers = np.array(stream.classes)[stream.answers]
     rows = [(f"{at:08}", answers[at], answers[at], "expert", chances[at] or 1, stream.texts[at]) for at in cases]
     _write(table := folder / "cases.csv", [(*BOOKKEEPING, "text"), *rows])
-    pricing = Pricing(incumbent.bundle.manifest.c0)
     with _kept.for_round([row[0] for row in rows]):
-        proposal = propose(Store(folder / "models"), incumbent, table, new, pricing, "cpu", lambda _: None)
+        proposal = propose(Store(folder / "models"), incumbent, table, new, Pricing(policy.c0), "cpu", lambda _: None)
     return proposal.fitted if proposal.better else None
 
 

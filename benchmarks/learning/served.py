@@ -18,7 +18,7 @@ from training import fit
 SHIFT = 100
 
 
-def serve(stream, goal, folder, *, reviewed=False):
+def serve(stream, policy, folder, *, reviewed=False):
     answers, now, ids = np.array(stream.classes)[stream.answers].tolist(), 0, []
     with (
         tempfile.TemporaryDirectory(dir=folder) as home,
@@ -27,7 +27,8 @@ def serve(stream, goal, folder, *, reviewed=False):
         fit.main(["--classes", *stream.classes, "--input", "text", "--store", f"{home}/models"])
         Path(home, "experts.toml").write_text(f'[llm]\nkind = "llm"\nurl = "{llm.url}/v1"\nmodel = "recorded"\n')
         expert = () if reviewed else ("--experts", "experts.toml")
-        with Server(home, "--learn", "--goal", f"agreement={goal.target},per=month", *expert) as service:
+        with Server(home, "--learn", *expert) as service:
+            service.set_policy(**policy.model_dump(include={"goal", "c0", "audit_rate"}))
             rounds = {}
             for now, text in enumerate(stream.texts):
                 ids.append(service.predict({"text": text})["id"])
