@@ -54,8 +54,8 @@ def print_table(runs):
             recovery = " ".join(f"{each:,}" for each in sorted(requests_to_recover(run[1], goal) for run in found))
             after = 100 * found[:, 1, found.shape[2] // 2 :].mean(1)
             recovery += f"; {after.mean():.1f} ({after.min():.1f} to {after.max():.1f})"
-        met = (found[:, 1].mean(1) >= goal).sum() if goal else "-"
-        print(f"| {how} | {setting} | {stream_name} | {figures} | {met} of {len(found)} | {recovery} |")
+        met = f"{(found[:, 1].mean(1) >= goal).sum()} of {len(found)}" if goal else f"{len(found)} runs"
+        print(f"| {how} | {setting} | {stream_name} | {figures} | {met} | {recovery} |")
 
 
 def plot(runs, goal, path):
