@@ -46,7 +46,7 @@ class Estimate(BaseModel):
     value: float
     low: float
     high: float
-    rows: int = Field(description="The decisions that it rests on.")
+    rows: int = Field(description="The observations that it rests on. A goal's audit is one of a deferral too.")
 
 
 def share(counts: WeightedCounts, correction: float = 0) -> Estimate | None:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
@@ -40,7 +41,8 @@ def export_consultations(transaction: Transaction, window: Window, out: Path) ->
     with writing_csv(out) as (add, _):
         add(["decision_id", "opened_at", "ended_at", *_STEP_FIELDS, "truth", "reference", "calls", "unconfirmed_calls"])
         for decision in decisions.asked_or_known(transaction, window):
-            for each in decision.consultations:
+            for step in decision.consultations:
+                each = replace(step, purpose="audit") if decision.is_deferred_audit else step
                 times = to_text(each.opened_at), to_text(each.ended_at)
                 calls = each.calls, each.unconfirmed_calls
                 add([decision.id, *times, *values(each), decision.truth, decision.reference, *calls])

@@ -67,7 +67,8 @@ def goal_state(transaction: Transaction, policy: Policy, team: Team) -> GoalStat
     state, (estimate, low, high) = _judged(goal, found)
     if state == "met":
         claim = "agree with the expert" if goal.agreement else "are right"
-        cause, explanation = None, f"At least {low:.1%} of this {goal.per}'s final labels {claim}."
+        sure = f"With {100 * goal.confidence:g}% confidence"
+        cause, explanation = None, f"{sure}, at least {low:.1%} of this {goal.per}'s final labels {claim}."
     else:
         if cause == "cap" and all(policy.of_expert(name).paused for name in team.names):
             cause = "paused"

@@ -22,10 +22,10 @@ ROWS_SAMPLED = 20_000
 _Condition = sa.ColumnElement[bool]
 _OWN_GAIN = sa.func.coalesce(decisions.c.plain_gain, decisions.c.gain)
 # A blank bundle's decisions have no label to compare, or only a guess, as `Decision.is_guess` tells.
-_HAS_LABEL = (_OWN_GAIN != 1) | (decisions.c.expert_accuracy != 1) | decisions.c.risk.is_not(None)
+_IS_NO_GUESS = (_OWN_GAIN != 1) | (decisions.c.expert_accuracy != 1) | decisions.c.risk.is_not(None)
 _MODELS_OWN: list[sa.ColumnElement[Any]] = [
     *decisions.c["id", "created_at", "model_label"],
-    (decisions.c.reason != "gain_below_threshold").label("hard"),
+    decisions.c.reason.not_in(["gain_below_threshold", "audit"]).label("hard"),
 ]
 
 
@@ -108,7 +108,7 @@ def first_gains(transaction: Transaction, version: int, limit: int) -> dict[str,
 
 def sample_with_truth(transaction: Transaction, window: Window) -> Sample:
     """Returns the labels of the window's latest decisions whose truth is known."""
-    known = sa.select(*_MODELS_OWN, *decisions.c["truth", "label"]).where(decisions.c.truth.is_not(None), _HAS_LABEL)
+    known = sa.select(*_MODELS_OWN, *decisions.c["truth", "label"]).where(decisions.c.truth.is_not(None), _IS_NO_GUESS)
     latest = _latest(known, decisions.c.id, window)
     query = sa.select(*latest.c, *consultations.c["status", "reviewer", "label"])
     rows = transaction.connection.execute(query.outerjoin(consultations, consultations.c.id == latest.c.id)).all()
@@ -127,7 +127,7 @@ def sample_with_answers(transaction: Transaction, window: Window) -> Sample:
     """Returns the labels of the window's latest consultations. In a chain, the last answer is the reference."""
     latest = _latest(sa.select(*consultations.c["id", "reviewer", "label"]), consultations.c.id, window)
     query = sa.select(*_MODELS_OWN, decisions.c.expert_label, *latest.c["reviewer", "label"])
-    joined = query.join_from(latest, decisions, latest.c.id == decisions.c.id).where(_HAS_LABEL)
+    joined = query.join_from(latest, decisions, latest.c.id == decisions.c.id).where(_IS_NO_GUESS)
     rows: Sequence[Sequence[Any]] = transaction.connection.execute(joined).all()
     labels, reviewed = {}, []
     for key, _, model, hard, last, reviewer, answer in rows:
@@ -149,8 +149,9 @@ def _sample(
 ) -> Sample:
     """Adds the traffic that the rows cover. `oldest` is where the bound cut the window short, if it did."""
     covered = window if oldest is None else Window(oldest - oldest % MINUTE, window.until)
-    sums, held = totals.overall(transaction, covered), totals.evidence(transaction, covered)["held"].observed
-    return Sample(labels, reviewed, sums.requests, sums.deferred + held, oldest)
+    sums, evidence = totals.overall(transaction, covered), totals.evidence(transaction, covered)
+    hard = sums.deferred - evidence["deferred_audit_checked"].observed + evidence["held"].observed
+    return Sample(labels, reviewed, sums.requests, hard, oldest)
 
 
 def _id_at(moment: int | None) -> str | None:

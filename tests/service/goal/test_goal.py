@@ -3,9 +3,11 @@ import random
 import time
 
 import numpy as np
+import onnx
 import pytest
 
-from tests.kit.bundles import CLASSES, ROW, publish, publish_team, row, team_row
+from service.export.__main__ import main as export
+from tests.kit.bundles import CLASSES, ROW, graph, publish, publish_team, row, team_row
 from tests.kit.server import StartError, eventually
 
 GOAL = {"agreement": 0.9}
@@ -53,7 +55,9 @@ def state(server):
     return goal["state"], goal["cause"]
 
 
-def test_a_goal_is_held_with_few_calls_and_then_under_a_change_that_the_model_cannot_see(serve, peer):
+def test_a_goal_is_held_with_few_calls_and_then_under_a_change_that_the_model_cannot_see(
+    serve, peer, database, tmp_path
+):
     server, traffic = serve("--expert", peer.url, "--goal", "agreement=0.9"), Traffic(peer)
     assert state(server) == ("unknown", "no_requests")
     before = traffic.send(server, 1200)
@@ -67,6 +71,11 @@ def test_a_goal_is_held_with_few_calls_and_then_under_a_change_that_the_model_ca
     assert stats["audits"] == len(audits) > 20
     listed = server.get("/decisions", audited=True, limit=500)["decisions"]
     assert {each["id"] for each in listed} == {each["id"] for each in audits}
+    by_class = server.get("/stats/breakdown")["agreement"]
+    assert by_class["hard_share"] == pytest.approx(1 - len(audits) / stats["deferred"])
+    assert by_class["hard_share_of_requests"] == pytest.approx((stats["deferred"] - len(audits)) / 1200)
+    export(["consultations", "--database", database, str(tmp_path / "calls.csv")])
+    assert (tmp_path / "calls.csv").read_text().count(",audit,") == len(audits)
     assert stats["money"]["consultations"] == stats["deferred"] == len(peer.calls)
     assert all(each["answered_by"] == "expert" and each["gain"] <= each["threshold"] for each in audits)
 
@@ -236,6 +245,22 @@ def test_the_preview_tells_what_a_goal_would_cost(serve, peer):
     server.set_policy(goal=GOAL)
     assert calls(traffic.send(server, 1000)) == pytest.approx(loose["deferral_rate"], abs=0.12)
     assert server.post("/policy/preview", goal=None)["proposed"]["deferral_rate"] == pytest.approx(0.43, abs=0.05)
+
+
+@sqlite_only
+def test_an_unfamiliar_input_goes_to_the_expert_under_a_goal_alone(serve, store, peer):
+    model = graph(ROW, CLASSES)
+    model.graph.node.append(onnx.helper.make_node("Squeeze", ["third", "axis"], ["unfamiliarity"]))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("unfamiliarity", onnx.TensorProto.FLOAT, ["N"]))
+    publish(store, "wary", spec=ROW, model=model)
+    server, sure_but_odd = serve("--model", "wary", "--expert", peer.url), row(0.9999, 1, label=2)
+    assert server.predict(sure_but_odd)["answered_by"] == "model"
+    server.set_policy(goal=GOAL)
+    Traffic(peer).send(server, 200)
+    peer.respond = lambda call: (200, {"label": "dog"})
+    assert server.predict(row(0.9999, 1), dry_run=True)["decision"] == "predict"
+    reply = server.predict(sure_but_odd)
+    assert (reply["reason"], reply["label"], reply["gain"]) == ("unfamiliar", "dog", 1)
 
 
 @sqlite_only
