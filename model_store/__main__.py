@@ -2,12 +2,14 @@
 
 import argparse
 import logging
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 
 from model_store.errors import BundleError, exit_on_error
 from model_store.flags import Parser
 from model_store.manifest import HeldOut
+from model_store.rollbacks import Rollback
 from model_store.store import Store, default_root, parse_reference
 
 
@@ -52,12 +54,27 @@ def _show(store: Store, reference: str) -> None:
 def _promote(store: Store, reference: str) -> None:
     name, version = parse_reference(reference)
     version = version or max(store.versions(name), default=1)
+    before = store.rollbacks(name)
     store.promote(name, version)
     print(f"{name}@{version} is promoted.")
+    _tell_of_answers(store, name, before)
 
 
-def _rollback(store: Store, reference: str) -> None:
-    print(f"{reference}@{store.roll_back(reference)} is promoted again.")
+def _rollback(store: Store, name: str) -> None:
+    before = store.rollbacks(name)
+    print(f"{name}@{store.roll_back(name)} is promoted again.")
+    _tell_of_answers(store, name, before)
+
+
+def _tell_of_answers(store: Store, name: str, before: list[Rollback]) -> None:
+    after = store.rollbacks(name)
+    if after and after[-1] not in before:
+        print(f"Learning now leaves out {after[-1].answers}. They stay in the ledger.")
+        print(f"To undo this: deferral models promote {name}@{after[-1].left} --store {shlex.quote(str(store.root))}")
+    elif after != before:
+        print("That undoes a rollback, so learning takes its answers again.")
+        for each in after:
+            print(f"It still leaves out {each.answers}.")
 
 
 def _verify(store: Store, reference: str | None) -> None:

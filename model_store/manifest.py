@@ -12,6 +12,8 @@ from model_store.spelling import fold, missing_from
 FORMAT_VERSION = 3
 # In the recipe of a blank bundle that guesses: its encoder.
 GUESSED_BY = "guessed_by"
+# The data that a recipe may name which is no file.
+BUILT_IN_DATA = ("digits", "synthetic", "cifar10", "cifar100")
 
 Precision = Literal["fp32", "fp16", "int8"]
 Measure = Literal["accuracy", "agreement"]

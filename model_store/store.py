@@ -5,8 +5,8 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Container, Mapping
-from datetime import UTC, datetime
+import time
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 from model_store.bundle import Bundle, peek_manifest, read_bundle, write_bundle
@@ -14,6 +14,7 @@ from model_store.changes import Interface, compare
 from model_store.errors import BundleError
 from model_store.files import draft_path, flush_to_disk, replacing
 from model_store.manifest import Manifest
+from model_store.rollbacks import Learnt, Rollback, after_move
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,9 @@ _VERSION_LINE = re.compile(_VERSION.pattern.encode())
 _PROMOTIONS_FILE = "promoted"
 # Likewise, those that a rollback took off that list. Callers and cases may still depend on them.
 _ROLLED_BACK_FILE = "rolled-back"
+# The fields of one `Rollback` a line, oldest first, for those that still set answers aside.
+_SET_ASIDE_FILE = "set-aside"
+_SET_ASIDE_LINE = re.compile(rb"([0-9]{1,14} ){4}[0-9]{1,14}")
 
 
 def default_root() -> str:
@@ -84,14 +88,10 @@ class Store:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
 
-    def promoted_at(self, name: str) -> datetime:
-        """Returns the time of the last promotion or rollback, of which there must have been one."""
-        return datetime.fromtimestamp((self.root / name / _PROMOTIONS_FILE).stat().st_mtime, UTC)
-
-    def rejected(self, name: str) -> list[int]:
-        """Returns the versions that were promoted, and have been left for an older one."""
-        promoted = self.promoted(name)
-        return sorted(each for each in self._ever_promoted(name) if each > promoted)
+    def rollbacks(self, name: str) -> list[Rollback]:
+        """Returns the moves to an older version that haven't been undone, oldest first."""
+        lines = self._whole_lines(name, _SET_ASIDE_FILE, _SET_ASIDE_LINE)
+        return [Rollback(*map(int, line.split())) for line in lines]
 
     def interfaces(self, name: str, skipping: Container[int] = ()) -> dict[int, Interface]:
         """Returns the interface of each version that has ever been promoted, and whose manifest is still there."""
@@ -145,17 +145,22 @@ class Store:
         except BundleError:
             promotions = []  # Promoting is how a damaged record is put right.
         if promotions[-1:] != [version]:
+            self._record_move(promotions, bundle)
             self._write_versions(name, _PROMOTIONS_FILE, [*promotions, version])
             self._tell_of_change(promotions[-2:], bundle)
 
     def roll_back(self, name: str) -> int:
-        """Undoes the last promotion, and returns the version that is promoted again, passing over deleted ones."""
-        (*promotions, undone), versions = self.promotions(name), self.versions(name)
-        while promotions and promotions[-1] not in versions:
-            promotions.pop()
+        """Undoes the last promotion, and returns the version that is promoted again."""
+        *promotions, undone = self.promotions(name)
         if not promotions:
             raise BundleError(f"{name} has no earlier promotion to return to")
+        if promotions[-1] not in self.versions(name):
+            raise BundleError(
+                f"{name}@{promotions[-1]}, which came before {name}@{undone}, has been deleted. Choose a version from"
+                f" `deferral models list {name}`, and run `deferral models promote {name}@VERSION`"
+            )
         bundle = self.open(f"{name}@{promotions[-1]}")
+        self._record_move([*promotions, undone], bundle)
         self._write_versions(name, _ROLLED_BACK_FILE, sorted({*self._rolled_back(name), undone}))
         self._write_versions(name, _PROMOTIONS_FILE, promotions)
         self._tell_of_change([undone], bundle)
@@ -169,6 +174,15 @@ class Store:
                 (home / str(version)).rename(draft)
         except OSError as error:
             raise BundleError(f"can't delete {home / str(version)}: {error.strerror}") from error
+
+    def _record_move(self, promotions: list[int], to: Bundle) -> None:
+        """Records what a move sets aside or brings back. It comes first, so that no round sees the move without it."""
+        left, now = promotions[-1] if promotions else to.version, time.time_ns() // 1_000_000
+        newest = max([left, *promotions, *self._rolled_back(to.name)])
+        before = self.rollbacks(to.name)
+        after = after_move(before, Rollback(left, to.version, newest, Learnt.of(to.manifest).until, now))
+        if after != before:
+            self._write_lines(to.name, _SET_ASIDE_FILE, (b"%d %d %d %d %d" % each for each in after))
 
     def _tell_of_change(self, earlier: list[int], bundle: Bundle) -> None:
         """Logs the change from the last of `earlier`. A service that refused that version is on the one before."""
@@ -191,12 +205,15 @@ class Store:
         return {*self.promotions(name), *self._rolled_back(name)}
 
     def _rolled_back(self, name: str) -> list[int]:
-        """Returns the versions that were rolled back. A damaged line is passed over, so as not to stop a rollback."""
+        return list(map(int, self._whole_lines(name, _ROLLED_BACK_FILE, _VERSION_LINE)))
+
+    def _whole_lines(self, name: str, file_name: str, pattern: re.Pattern[bytes]) -> list[bytes]:
+        """Returns a record's lines. A damaged one is passed over, so as not to stop a rollback."""
         try:
-            lines = (self.root / name / _ROLLED_BACK_FILE).read_bytes().split()
+            lines = (self.root / check_name(name) / file_name).read_bytes().splitlines()
         except FileNotFoundError:
             return []
-        return [int(line) for line in lines if _VERSION_LINE.fullmatch(line)]
+        return list(filter(pattern.fullmatch, map(bytes.strip, lines)))
 
     def _rename_to_next_version(self, name: str, staging: Path) -> int:
         # A ledger knows a version by its number, so one that was rolled back and then deleted keeps it.
@@ -218,8 +235,11 @@ class Store:
         raise BundleError(f"there is no model {name!r} in {self.root}; {advice}")
 
     def _write_versions(self, name: str, file_name: str, versions: list[int]) -> None:
+        self._write_lines(name, file_name, (b"%d" % version for version in versions))
+
+    def _write_lines(self, name: str, file_name: str, lines: Iterable[bytes]) -> None:
         try:
             with replacing(self.root / name / file_name) as file:
-                file.writelines(b"%d\n" % version for version in versions)
+                file.writelines(line + b"\n" for line in lines)
         except OSError as error:
             raise BundleError(f"can't promote in {self.root / name}: {error.strerror}") from error

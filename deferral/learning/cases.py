@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from deferral.learning.history import Learnt, learnt_by
 from model_store.bundle import Bundle
+from model_store.rollbacks import Learnt
 from model_store.rule import Pricing
 from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.store import Store
@@ -17,7 +17,7 @@ class RoundCases(NamedTuple):
     """The cases that were written for a round, oldest first."""
 
     ids: list[str]
-    new: set[str]  # Those that were answered since the promoted version's fit, or since a rollback.
+    new: set[str]  # Those that got their labels after the promoted version's fit. To a blank one, all are new.
     left_out: list[str]  # Sentences on the others.
     policy: Policy
     pricing: Pricing
@@ -27,13 +27,13 @@ class RoundCases(NamedTuple):
 
 def read_cases(ledger: Ledger, store: Store, promoted: Bundle, out: Path) -> RoundCases:
     """Writes the cases to `out`. Raises NoCasesError if there are none."""
-    before = learnt_by(store, promoted)
-    cases, left_out = export_newest_cases(ledger, out, promoted.manifest, before.is_set_aside)
+    until, rollbacks = Learnt.of(promoted.manifest).until, store.rollbacks(promoted.name)
+    cases, left_out = export_newest_cases(ledger, out, promoted.manifest, rollbacks)
     with ledger.read() as transaction:
         policy, now = policies.current(transaction).policy, transaction.now
     # The policy also names experts that the service no longer has.
     fitted, last_asked = promoted.manifest.experts, [each.expert for each in cases if each.expert][-1:]
     pricing = policy.pricing(policy.spelt(fitted if len(fitted) > 1 else last_asked or fitted or [DEFAULT_EXPERT]))
-    new = {each.id for each in cases if each.answered_at > before.until}
-    learnt = Learnt(until=now, set_aside=before.set_aside)
-    return RoundCases([each.id for each in cases], new, left_out, policy, pricing, before.until, learnt)
+    new = {each.id for each in cases if each.labelled_at > until}
+    since = max([until, *(each.at for each in rollbacks)])
+    return RoundCases([each.id for each in cases], new, left_out, policy, pricing, since, Learnt(until=now))

@@ -2,7 +2,7 @@
 
 import argparse
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from deferral.learning.cases import read_cases
@@ -17,30 +17,19 @@ from service.ledger.schema import open_ledger
 from service.scheduling.clock import to_text
 from service.settings import DatabaseSettings
 from training.command_line import GoalOptions
+from training.data.tables.csv_table import exported_column, exported_rows
 from training.evaluation.guarantees import Goal
 from training.learning.certification import Certification, SampledRequest
-from training.learning.proposal import Incumbent
+from training.learning.incumbent import Incumbent
 from training.learning.refit import learn
 from training.report.run import goals_from
 
 _USUAL_CONFIDENCE = 0.95
 
 
-def _lines(cases: Path) -> Iterator[list[str]]:
-    csv.field_size_limit(2**31 - 1)  # A text may be longer than the module's usual limit.
-    with cases.open(encoding="utf-8-sig", newline="") as file:
-        yield from csv.reader(file)
-
-
-def _ids(cases: Path) -> list[str]:
-    lines = _lines(cases)
-    column = next(lines).index(ID)
-    return [line[column] for line in lines]
-
-
 def _set_aside(sample: FairSample, cases: Path, aside: Path) -> None:
     """Moves the sample out of the export, so that not even the fit's splits or categories can depend on it."""
-    taken, lines, rest = {each.id for each in sample.decisions}, _lines(cases), cases.with_suffix(".rest")
+    taken, lines, rest = {each.id for each in sample.decisions}, exported_rows(cases), cases.with_suffix(".rest")
     header = next(lines)
     id_column, chance_column = header.index(ID), header.index(SAMPLING_PROBABILITY)
     with aside.open("w", encoding="utf-8", newline="") as one, rest.open("w", encoding="utf-8", newline="") as other:
@@ -64,7 +53,7 @@ def _certification(goals: Sequence[Goal], confidence: float, sample: FairSample,
     print(f"Set aside to certify on: {len(requests):,} requests, each drawn with a chance of {sample.chance:.2%}.")
     if sample.waiting_since is not None:
         print(f"They end at {to_text(sample.waiting_since)}, since a case from then still waits for its answer.")
-    return Certification(goals, confidence, requests, sample.chance, aside, len(_ids(aside)))
+    return Certification(goals, confidence, requests, sample.chance, aside, len(exported_column(aside, ID)))
 
 
 def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
@@ -101,7 +90,7 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
         )
         return
     certification = _certification(goals, confidence, sample, cases) if sample else None
-    new = [each in read.new for each in _ids(cases)]
+    new = [each in read.new for each in exported_column(cases, ID)]
     if goals and (policy.has_caps or policy.max_deferral_rate is not None):
         print("Warning: the policy has a cap or a max_deferral_rate. While one holds requests back, no promise holds.")
     if goals and policy.mistake_value:

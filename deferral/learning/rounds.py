@@ -13,7 +13,8 @@ from model_store.store import Store, parse_reference
 from service.export.cases import NoCasesError, still_stored
 from service.learning.rounds import RoundRequest, RoundResult
 from service.ledger import Ledger, learning, shadows
-from training.learning.proposal import Incumbent
+from service.monitoring.learning import answer_count
+from training.learning.incumbent import Incumbent
 from training.learning.refit import learn
 from training.networks.kept import Kept
 
@@ -32,8 +33,6 @@ class Rounds:
         try:
             with closing(Ledger(request.database_url)) as ledger, tempfile.TemporaryDirectory() as folder:
                 return self._run(request, ledger, Path(folder, "cases.csv"))
-        except NoCasesError as reason:
-            return RoundResult("kept", f"Nothing to learn yet: {reason}")
         except (DeferralError, OSError) as error:
             return RoundResult("failed", f"The refit failed: {str(error).rstrip('.')}.")
         except Exception as error:  # Another library's message may quote an input.
@@ -54,17 +53,22 @@ class Rounds:
         if incumbent is None or incumbent.bundle.version != store.promoted(request.name):
             incumbent = self._incumbent = Incumbent(store.open(request.name))
         _make_room(request, store, ledger)  # First of all, since a full disk may be why the last round failed.
-        cases = read_cases(ledger, store, incumbent.bundle, table)
-        new, notes = (
-            [each in cases.new for each in cases.ids],
-            cases.learnt.model_copy(update={"by_service": True}).notes,
-        )
+        with ledger.read() as transaction:
+            answers = answer_count(transaction)
+        try:
+            cases = read_cases(ledger, store, incumbent.bundle, table)
+        except NoCasesError as reason:
+            return RoundResult("kept", f"Nothing to learn yet: {reason}", answers=answers)
+        new = [each in cases.new for each in cases.ids]
+        notes = cases.learnt.model_copy(update={"by_service": True}).notes
         with self._kept.for_round(cases.ids):
+            # What a fit prints may quote an input.
             ended = learn(store, incumbent, table, new, cases.pricing, "cpu", notify=lambda _: None, notes=notes)
+        message = " ".join([ended.summary, *cases.left_out, *ended.changes])
         if ended.promoted is None:
-            return RoundResult("kept", f"{ended.why} {incumbent.bundle.reference} stays promoted.", ended.cases)
-        self._incumbent, bundle = ended.promoted, ended.promoted.bundle
-        return RoundResult("promoted", f"{ended.why} Promoted {bundle.reference}.", ended.cases, bundle.version)
+            return RoundResult("kept", message, ended.cases, answers=answers)
+        self._incumbent = ended.promoted
+        return RoundResult("promoted", message, ended.cases, ended.promoted.bundle.version, answers)
 
 
 def _make_room(request: RoundRequest, store: Store, ledger: Ledger) -> None:

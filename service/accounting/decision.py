@@ -75,6 +75,9 @@ class Decision:
     audit: Literal["pending", "answered", "dropped"] | None = None
     audit_probability: float = 0.0
     truth: str | None = None
+    # When a truth or a correction last gave its case another label, and how many of those count as new answers.
+    relabelled_at: int | None = None
+    relabels: int | None = None
 
     # Set when it is made and when it changes hands, and read back as they were stored.
     cost_consultation: float
@@ -122,6 +125,11 @@ class Decision:
     def final_label(self) -> str | None:
         """The label that the decision ends with. Under `--expert none`, it is known only if the caller reports it."""
         return self.consultations[-1].label if self.is_left_to_caller else self.label
+
+    @property
+    def case_label(self) -> str | None:
+        """The label that a refit learns from it."""
+        return self.truth if self.truth is not None or self.awaits_expert else self.expert_label
 
     @property
     def is_left_to_caller(self) -> bool:
@@ -189,7 +197,15 @@ class Decision:
 
     def corrected(self, step: int, label: str, now: int) -> Self:
         changed = self.with_step(step, label=label)
-        return changed if self.awaits_expert else changed._ended(now)
+        return (changed if self.awaits_expert else changed._ended(now)).relabelled(self, now)
+
+    def relabelled(self, before: Self, now: int) -> Self:
+        """Returns the decision with a note of the time, if a truth or a correction has changed its case's label."""
+        if same(self.case_label, before.case_label):
+            return self
+        # A truth that only bears the model out is worth learning, but may come with every request. It starts no round.
+        is_news = before.case_label is not None or not same(self.case_label, self.model_label)
+        return replace(self, relabelled_at=now, relabels=(self.relabels or 0) + is_news)
 
     def given_up(self, reason: str, now: int, **bill: Any) -> Self:
         """Ends the open consultation with no answer. An earlier answer stands, or else the model's as a fallback."""

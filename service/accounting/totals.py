@@ -34,6 +34,7 @@ class Totals:
     cost_consultation: float = 0.0
     cost_expected_error: float = 0.0
     cost_audit: float = 0.0
+    relabels: int = 0
 
     @property
     def cost_so_far(self) -> Cost:
@@ -44,6 +45,7 @@ class Totals:
 
     def count(self, decision: Decision, sign: int = 1) -> None:
         self.requests += sign
+        self.relabels += sign * (decision.relabels or 0)
         if decision.status == "pending":
             self.pending += sign
             self.pending_consultation += sign * decision.cost_consultation

@@ -18,7 +18,7 @@ from service.api.decisions import DecisionReply, may_see, reply
 from service.api.dependencies import Components, CurrentCaller, CurrentWorker, Id, Label, StrictBody, Text
 from service.errors import ConflictError, InvalidError, NotFoundError, RequestError
 from service.experts.dispatch import Dispatch
-from service.ledger import Transaction, decisions, search
+from service.ledger import Transaction, decisions, inputs, search
 from service.scheduling.batching import unwrap
 
 router = APIRouter(tags=["decisions"])
@@ -96,7 +96,8 @@ def _record(entries: Sequence[Entry], worker: Components, caller: Caller) -> lis
         wanted = [decision_id for each in found if isinstance(each, _ResolvedEntry) for decision_id in each.ids]
         latest = {each.id: each for each in decisions.get_many(transaction, wanted) if may_see(caller, each)}
         dispatch = Dispatch(worker.dispatcher, transaction)
-        return [_save(dispatch, latest, each) if isinstance(each, _ResolvedEntry) else each for each in found]
+        save = partial(_save, dispatch, latest, inputs.stored_among(transaction, latest), transaction.now)
+        return [save(each) if isinstance(each, _ResolvedEntry) else each for each in found]
 
 
 def _ids(transaction: Transaction, entry: Entry, caller: Caller) -> list[str] | RequestError:
@@ -132,15 +133,18 @@ def _class_of(worker: Components, decision_id: str, label: str | int) -> str:
         return found
 
 
-def _save(dispatch: Dispatch, latest: dict[str, Decision], found: _ResolvedEntry) -> list[Decision] | RequestError:
+def _save(
+    dispatch: Dispatch, latest: dict[str, Decision], with_input: set[str], now: int, found: _ResolvedEntry
+) -> list[Decision] | RequestError:
     """Saves all of an entry's decisions, or none. It updates `latest`, since a later entry may name them again."""
     try:
         changed = [_with_truth(latest[each], found.truth, found.final) for each in found.ids if each in latest]
     except InvalidError as error:
         return error
     for after in changed:
-        if after != latest[after.id]:
-            latest[after.id] = dispatch.save(latest[after.id], after)
+        if after != (before := latest[after.id]):
+            noted = after.relabelled(before, now) if after.id in with_input else after
+            latest[after.id] = dispatch.save(before, noted)
     return [latest[each.id] for each in changed] or NotFoundError(decisions.NOT_FOUND)
 
 

@@ -13,6 +13,7 @@ from model_store.errors import DeferralError, InputError
 from model_store.files import PRIVATE_FOLDER, write_private
 from model_store.inputs import Input, RawInput
 from model_store.manifest import Manifest
+from model_store.rollbacks import Rollback
 from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.spelling import fold
 from model_store.table_format import BOOKKEEPING, EXPERT_PREFIX
@@ -41,7 +42,7 @@ class _LeftOutError(Exception):
 
 class ExportedCase(NamedTuple):
     id: str
-    answered_at: int  # With no answer, when the decision was made.
+    labelled_at: int  # By its last answer, or by a later truth or correction that changed its label.
     expert: str | None  # The first who was asked.
 
 
@@ -74,12 +75,11 @@ def export_cases(transaction: Transaction, window: Window, out: Path) -> list[st
 
 
 def export_newest_cases(
-    ledger: Ledger, out: Path, to_refit: Manifest, is_set_aside: Callable[[int], bool]
+    ledger: Ledger, out: Path, to_refit: Manifest, rollbacks: Sequence[Rollback]
 ) -> tuple[list[ExportedCase], list[str]]:
     """Writes the newest cases with a version's features and only its classes. Returns them, and why any are left out.
 
-    `is_set_aside` takes the time of an answer. Each transaction is short, since on SQLite a reader keeps the WAL from
-    being emptied.
+    Each transaction is short, since on SQLite a reader keeps the WAL from being emptied.
     """
     pages, more = _newest_pages(ledger)
     if not pages:
@@ -98,8 +98,8 @@ def export_newest_cases(
             yield from ((each, stored.get(each.id)) for each in found)
 
     def check(decision: Decision, label: str) -> None:
-        if is_set_aside(_exported(decision).answered_at):
-            raise _LeftOutError("that were answered between a version's fit and a rollback to it")
+        if any(each.sets_aside(_exported(decision).labelled_at) for each in rollbacks):
+            raise _LeftOutError("that a rollback set aside")
         if not classes.issuperset(map(fold, [label, *dict(decision.answers).values()])):
             raise _LeftOutError("with a class that only another version has")
 
@@ -181,8 +181,8 @@ def _images_of(out: Path) -> Path:
 
 def _exported(decision: Decision) -> ExportedCase:
     steps = decision.consultations
-    answered_at = max([decision.created_at, *(each.ended_at or 0 for each in steps)])
-    return ExportedCase(decision.id, answered_at, steps[0].expert if steps else None)
+    labelled_at = max([decision.relabelled_at or decision.created_at, *(each.ended_at or 0 for each in steps)])
+    return ExportedCase(decision.id, labelled_at, steps[0].expert if steps else None)
 
 
 def _columns(cases: Iterator[_Case], example: Input, features: Sequence[str]) -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
+from model_store.manifest import BUILT_IN_DATA
 from model_store.store import Store
 
-BUILT_IN_DATA = ("digits", "synthetic", "cifar10", "cifar100")
 _TRAIN_EXTRA = ("torch", "onnx", "onnxscript", "pyarrow", "sklearn")
 
 

@@ -44,12 +44,13 @@ class RoundResult(NamedTuple):
     message: str
     cases: int = 0
     version: int | None = None
+    answers: int = 0  # Their count when it read the cases, which may be well after it was asked to.
 
 
 class _Begun(NamedTuple):
-    """The count of answers, and the time, when a round began."""
+    """The promoted version, and the time, when a round began."""
 
-    answers: int
+    promoted: int | None
     at: int
 
 
@@ -117,30 +118,35 @@ class Learner:
             self._finish(record, RoundResult("failed", f"The learner stopped: {error}."), now)
             self._end_process()
         if self._begun is None:
-            self._notice_rollback(record, answers, now)
-            if self._child and time.monotonic() >= self._retry_at and (record.failures or record.is_due(answers, now)):
-                self._begun, record.refitting = _Begun(answers, now), True
+            promoted = self._read_store(record)
+            # Someone else's version may have earlier answers to learn, and a blank one defers everything until it has.
+            is_due = record.failures or record.is_due(answers, now) or promoted != record.promoted
+            if self._child and time.monotonic() >= self._retry_at and is_due:
+                self._begun, record.refitting = _Begun(promoted, now), True
                 self._child.send(self._request)
 
     def _finish(self, record: LearnerRecord, result: RoundResult, now: int) -> None:
         begun, self._begun, record.refitting = self._begun, None, False
         seconds = (now - begun.at) / SECOND if begun else 0
-        record.last_round = LastRound(ended_at=to_text(now), seconds=seconds, **result._asdict())
+        record.last_round = LastRound.model_validate(result._asdict() | {"ended_at": to_text(now), "seconds": seconds})
         if begun and result.outcome != "failed":
-            record.answers, record.counted_at, record.cases, record.failures = *begun, result.cases, 0
+            record.answers, record.counted_at, record.cases, record.failures = result.answers, begun.at, result.cases, 0
+            record.promoted = result.version or begun.promoted
             log.info("a round on %d cases took %.0f s. %s", result.cases, seconds, result.message)
             return
         wait = _doubled(_RETRY_SECONDS, record.failures)
         self._retry_at, record.failures = time.monotonic() + wait, record.failures + 1
         log.error("learning failed, and will be tried again in %d s. %s", wait, result.message)
 
-    def _notice_rollback(self, record: LearnerRecord, answers: int, now: int) -> None:
-        """Starts the count afresh after a rollback, since no earlier answer is evidence for another version."""
-        with suppress(DeferralError, OSError):  # A round will say what is wrong with the store.
-            version = max(self._store.rejected(self._request.name), default=None)
-            if version and version != record.rolled_back:
-                record.answers, record.counted_at = answers, now
-            record.rolled_back = version
+    def _read_store(self, record: LearnerRecord) -> int | None:
+        """Returns the promoted version, and notes a rollback to it."""
+        try:
+            promoted, rollbacks = self._store.promoted(self._request.name), self._store.rollbacks(self._request.name)
+        except (DeferralError, OSError):  # A round will say what is wrong with the store.
+            return record.promoted
+        record.rollback = next((each for each in reversed(rollbacks) if each.restored == promoted), None)
+        record.promoted = record.promoted or promoted
+        return promoted
 
     def _stand_down(self) -> None:
         if self._record:

@@ -97,6 +97,8 @@ decisions = sa.Table(
     sa.Column("truncated", sa.Boolean),
     sa.Column("reference", sa.Text),
     sa.Column("disagreement", sa.Double),
+    sa.Column("relabelled_at", sa.BigInteger),
+    sa.Column("relabels", sa.Integer),
     sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name="answered_has_label"),
     _partial_index("ix_decisions_deadline", "deadline", where="deadline IS NOT NULL"),
     _partial_index("ix_decisions_truth", "id", where="truth IS NOT NULL"),

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from model_store.rollbacks import Rollback
 from service.ledger import Transaction, learning, totals
 from service.scheduling.clock import HOUR
 
@@ -25,7 +26,7 @@ class LastRound(BaseModel):
 class Learning(BaseModel):
     state: Literal["waiting", "refitting", "failing"]
     message: str
-    new_cases: int = Field(description="Answers since the last round.")
+    new_cases: int = Field(description="Answers since the last round, and truths and corrections that changed a label.")
     cases_needed: int = Field(description="For the next round. After an hour, one is enough.")
     failures: int = Field(description="Rounds that have failed in a row.")
     last_round: LastRound | None
@@ -35,13 +36,14 @@ class LearnerRecord(BaseModel):
     """What the learner has done, for any replica to show or to take over."""
 
     refitting: bool = False
-    # The count of answers, and the time, when the last round that didn't fail began.
+    # Of the last round that didn't fail: the count of answers that it read, and when it began.
     answers: int = 0
     counted_at: int = 0
     cases: int = 0  # Of that round.
     failures: int = 0
     last_round: LastRound | None = None
-    rolled_back: int | None = None  # A version, until a later one is promoted.
+    promoted: int | None = None  # The version that it left promoted.
+    rollback: Rollback | None = None  # Until a later version is promoted.
 
     @property
     def cases_needed(self) -> int:
@@ -53,8 +55,9 @@ class LearnerRecord(BaseModel):
 
 
 def answer_count(transaction: Transaction) -> int:
-    """Returns how many answers the experts have ever given. It reads the totals, so it is quick on any ledger."""
-    return totals.overall(transaction).consultations
+    """Returns how many answers and changes of a label there have ever been. It is quick on any ledger."""
+    overall = totals.overall(transaction)
+    return overall.consultations + overall.relabels
 
 
 def learning_status(transaction: Transaction) -> Learning | None:
@@ -69,8 +72,11 @@ def learning_status(transaction: Transaction) -> Learning | None:
         state, message = "refitting", "It is fitting a new version."
     else:
         state, message = "waiting", f"It has {new:,} of the {needed:,} new answers that start a round."
-    if record.rolled_back:
-        message += f" Version {record.rolled_back} was rolled back, so the answers that led to it aren't learnt from."
+    if rollback := record.rollback:
+        message += (
+            f" Version {rollback.left} was rolled back, so it leaves out {rollback.answers}."
+            f" Promoting version {rollback.left} undoes that."
+        )
     return Learning(
         state=state,
         message=message,

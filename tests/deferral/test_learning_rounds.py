@@ -2,6 +2,7 @@
 
 import random
 import time
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -87,3 +88,24 @@ def test_an_encoder_is_loaded_once_and_a_case_embedded_once_and_only_kept_while_
     rounds.forget_erased()
     assert adds.call_args.args[0].has(digests).sum() == 150
     assert run(rounds).cases == 150
+
+
+def test_late_truth_is_learnt_and_the_round_says_what_it_left_out(ledger):
+    fit.main(["--classes", "card", "loan", "--input", "text", "--head", "ngrams"])
+    chance, rounds = random.Random(0), Rounds()
+    words = chance.choices(["visa", "debit", "mortgage", "lender"], k=160)
+    texts = [f"{word} {chance.getrandbits(30)}" for word in words]
+    answers = ["loan" if word == "mortgage" else "card" for word in words]
+    answered(ledger, "text", [(texts[words.index("visa")], "loan")])
+    ids = answered(ledger, "text", list(zip(texts, answers, strict=True)))
+    first = run(rounds)
+    assert (first.version, first.answers) == (2, 161)
+    assert "Left out: 1 rows whose input has another label in a later case" in first.message
+    with ledger.write() as transaction:
+        for decision_id, word in zip(ids, words, strict=True):
+            before = decisions.get(transaction, decision_id)
+            after = replace(before, truth="card" if word in ("visa", "debit") else "loan")
+            decisions.update(transaction, before, after.relabelled(before, transaction.now))
+    second, changed = run(rounds), words.count("lender")
+    assert (second.version, second.answers) == (3, 161 + changed), second
+    assert f"On {changed} new cases" in second.message

@@ -26,7 +26,7 @@ def is_running(pid):
     return subprocess.run(["ps", "-o", "stat=", str(pid)], capture_output=True, text=True).stdout[:1] not in ("", "Z")
 
 
-def test_a_blank_service_learns_by_itself_and_a_rollback_holds(tmp_path, monkeypatch):
+def test_a_blank_service_learns_by_itself_takes_a_new_class_and_a_rollback_holds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chance, store = random.Random(0), Store("models")
     fit.main(["--classes", *WORDS, "--input", "text", "--head", "ngrams", "--c0", "0.3"])
@@ -43,14 +43,17 @@ def test_a_blank_service_learns_by_itself_and_a_rollback_holds(tmp_path, monkeyp
         def learning():
             return service.get("/stats/now")["learning"]
 
-        def round_after(count):
-            last = learning()["last_round"]
+        def send(count):
             service.post("/predict/batch", inputs=[text(chance.choice(list(CLASS_OF))) for _ in range(count)])
+
+        def round_after(step, *arguments):
+            last = learning()["last_round"]
+            step(*arguments)
             return eventually(lambda: (now := learning()["last_round"]) != last and now, 120)
 
         assert service.get("/policy")["audit_rate"] == 0.05
         assert eventually(learning)["message"] == "It has 0 of the 50 new answers that start a round."
-        ended = round_after(120)
+        ended = round_after(send, 120)
         assert (ended["outcome"], ended["version"]) == ("promoted", 2), ended
         eventually(lambda: service.get("/model")["version"] == 2)
         assert service.predict(text("zinc"), dry_run=True)["label"] == "metal"
@@ -58,12 +61,19 @@ def test_a_blank_service_learns_by_itself_and_a_rollback_holds(tmp_path, monkeyp
         assert os.getpriority(os.PRIO_PROCESS, pid) == 19
         assert Path(f"/proc/{pid}/oom_score_adj").read_text() == "1000\n"
 
-        store.roll_back("default")
-        eventually(lambda: "Version 2 was rolled back" in learning()["message"])
+        assert "120 that a rollback set aside" in round_after(store.roll_back, "default")["message"]
+        assert "Version 2 was rolled back, so it leaves out all the answers given until" in learning()["message"]
         eventually(lambda: service.get("/model")["version"] == 1)
-        ended = round_after(110)
+        ended = round_after(send, 110)
         assert (ended["version"], ended["cases"] <= 110) == (3, True), ended
         eventually(lambda: "rolled back" not in learning()["message"])
+
+        with_fish = ["--classes", *WORDS, "fish", "--input", "text", "--head", "ngrams", "--c0", "0.3", "--promote"]
+        ended = round_after(fit.main, with_fish)
+        assert (ended["version"], ended["cases"]) == (5, 110), ended
+        assert "Left out: 120 that a rollback set aside." in ended["message"]
+        assert "fish" in eventually(lambda: (now := service.get("/model"))["version"] == 5 and now)["classes"]
+        assert service.predict(text("zinc"), dry_run=True)["decision"] == "predict"
 
         os.kill(pid, signal.SIGKILL)
         assert "its process ended" in eventually(lambda: (now := learning())["failures"] and now)["message"]

@@ -30,9 +30,9 @@ class _Search(BaseModel):
 def chosen_config(config: FitConfig, recipe: Mapping[str, Any], dataset: Dataset) -> FitConfig:
     """Returns the config with a classifier, which is the one in the promoted `recipe` unless a flag names it."""
     assert config.data is not None
-    from_blank, unnamed = len(config.data.sources) == 1, config.model_copy(update={"arch": None})
+    only_cases, unnamed = len(config.data.sources) == 1, config.model_copy(update={"arch": None})
     # A blank bundle's --arch is the encoder that it guesses with, unless it was also told how to train one.
-    if from_blank and is_pretrained(config.arch or "") and unnamed.compares:
+    if only_cases and is_pretrained(config.arch or "") and unnamed.compares:
         return for_refits(Candidate("", {"arch": config.arch, "head": ()}), dataset).config(unnamed)
     if not config.compares:
         return config

@@ -1,6 +1,5 @@
 """The part of a round that exports nothing: a refit, and whether it should replace the promoted version."""
 
-import csv
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,8 @@ from model_store.table_format import LABEL, from_cell
 from training.config import FitConfig
 from training.data import Dataset
 from training.data.classes import find_classes
+from training.data.dataset import LEFT_OUT
+from training.data.tables.csv_table import exported_column
 from training.fitting.blending import HeadStart
 from training.fitting.choosing.record import learning_rows
 from training.fitting.cross_fitting import FOLDS
@@ -38,8 +39,6 @@ from training.learning.comparison import (
 from training.learning.incumbent import Incumbent
 from training.learning.verdict import is_better
 
-__all__ = ["Incumbent", "Proposal", "propose"]
-
 
 class Proposal(NamedTuple):
     """A refit, and the verdict on it."""
@@ -47,6 +46,7 @@ class Proposal(NamedTuple):
     fitted: FittedModel | None  # None with too few cases.
     better: bool
     why: str
+    changes: Sequence[str] = ()  # Sentences on the rows that it relabelled or left out. They quote only classes.
 
 
 def propose(
@@ -74,10 +74,14 @@ def propose(
     if _inputs(dataset, unseen_cases(without_superseded(dataset), new)) < fewest:
         return _too_few(fewest)
     config, embeddings = settled(config, dataset, where, base)
+    copies = int((dataset.exported & (dataset.splits == LEFT_OUT)).sum())
+    changes = [f"Left out: {copies:,} that repeat a row in another split of the original data."] * bool(copies)
     # Rounded embeddings would save no time, since the new cases must be scored as they are served too.
-    dataset, names, doubts = revised(config, embeddings := embeddings.as_served, notify)
+    dataset, names, doubts = revised(config, embeddings := embeddings.as_served, changes.append)
+    for change in changes:
+        notify(change)
     if _inputs(dataset, judged := unseen_cases(dataset, new)) < fewest:
-        return Proposal(None, False, "Nothing to learn yet: the new answers seem unrelated to their inputs.")
+        return Proposal(None, False, "Nothing to learn yet: the new answers seem unrelated to their inputs.", changes)
     if not learns_all:
         dataset = keeping_back(dataset, judged := held_back(dataset, judged, config.seed))
     plan = plan_for(config, expert, replace(embeddings, dataset=dataset))
@@ -87,7 +91,8 @@ def propose(
         fitted.gain_head.calibration.doubts = Doubts(doubts, len(dataset.classes))
     fitted = replace(fitted, notes={**notes_on_choice(fitted, recipe), REFIT_FLAGS: flags})
     better = is_better(fitted, incumbent, judged, pricing, device, notify)
-    return Proposal(fitted, better, f"On {len(judged):,} new cases the refit is {'not clearly ' * (not better)}better.")
+    why = f"On {len(judged):,} new cases the refit is {'not clearly ' * (not better)}better."
+    return Proposal(fitted, better, why, changes)
 
 
 def _too_few(fewest: int) -> Proposal:
@@ -114,9 +119,7 @@ def _with_added_classes(
     if not flags["data"].get("classes"):
         return flags
     known = set(map(fold, classes))
-    csv.field_size_limit(2**31 - 1)  # A text may be longer than the module's usual limit.
-    with cases.open(encoding="utf-8-sig", newline="") as file:
-        labels = [from_cell(row[LABEL]) for row in csv.DictReader(file)]
+    labels = map(from_cell, exported_column(cases, LABEL))
     if added := find_classes([label for label in labels if fold(label) not in known])[0]:
         notify(f"The cases add to the classes: {quoted(added)}.")
     return flags | {"data": flags["data"] | {"classes": [*classes, *added]}}

@@ -24,7 +24,8 @@ class Round(NamedTuple):
     """How a round of learning ended."""
 
     promoted: Incumbent | None  # The new version, if there is one, as the next round takes it.
-    why: str
+    summary: str  # The verdict, and which version is promoted.
+    changes: Sequence[str]  # As a `Proposal` has them.
     cases: int
     seconds: float
 
@@ -45,16 +46,17 @@ def learn(
     The `notes` go into a new version's recipe.
     """
     started, old = time.monotonic(), incumbent.bundle
+    changes: Sequence[str] = ()
 
     def ended(why: str, promoted: Incumbent | None = None) -> Round:
         outcome = f"Promoted {promoted.bundle.reference}." if promoted else f"{old.reference} stays promoted."
-        notify(f"{why} {outcome}")
-        return Round(promoted, why, len(new), time.monotonic() - started)
+        notify(summary := f"{why} {outcome}")
+        return Round(promoted, summary, changes, len(new), time.monotonic() - started)
 
     if certification and (obstacle := certification.obstacle(old)):
         return ended(f"Nothing can be certified yet. {obstacle}")
     store.check_writable(old.name)
-    fitted, better, why = propose(store, incumbent, cases, new, pricing, device, notify)
+    fitted, better, why, changes = propose(store, incumbent, cases, new, pricing, device, notify)
     if fitted is None or not better:
         return ended(why)
     if certification is None:

@@ -82,6 +82,18 @@ def test_a_round_that_fails_or_hangs_is_tried_again_after_a_pause(ledger, store,
     assert (status(ledger).failures, status(ledger).new_cases) == (0, 0)
 
 
+@pytest.mark.databases("sqlite")
+def test_answers_that_a_round_has_read_start_no_other(ledger, store, replica):
+    (store / "round").write_text("hang")
+    answer(ledger, 50)
+    learner = replica()
+    eventually(lambda: status(ledger, learner).state == "refitting")
+    answer(ledger, 200)
+    (store / "round").write_text("kept")
+    eventually(lambda: status(ledger, learner).last_round, 60)
+    assert (status(ledger, learner).state, status(ledger).new_cases) == ("waiting", 0)
+
+
 def test_a_trickle_of_answers_waits_an_hour():
     record = LearnerRecord(answers=10, counted_at=0)
     assert [record.is_due(*each) for each in [(11, HOUR - 1), (11, HOUR), (10, 9 * HOUR)]] == [False, True, False]

@@ -1,9 +1,11 @@
+import errno
+import os
 import sys
 
 import pytest
 
 from model_store.store import Store
-from service.learning import requirements, rounds
+from service.learning import rounds
 from tests.kit.bundles import publish
 from tests.kit.server import StartError
 
@@ -38,11 +40,13 @@ def test_what_a_refit_lacks_is_named_at_the_start(serve, store, tmp_path, monkey
         serve("--learn")
 
 
-@pytest.mark.slow
-def test_the_built_in_data_is_trainings():
-    from training.data.sources import _BUILT_IN
+def test_a_store_that_cannot_be_written_to_is_refused_at_the_start(serve, store, monkeypatch):
+    def read_only(path):  # No mode would stop root, whom tests may run as.
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
-    assert set(requirements.BUILT_IN_DATA) == set(_BUILT_IN)
+    monkeypatch.setattr("model_store.store.flush_to_disk", read_only)
+    with pytest.raises(StartError, match=r"can't publish to .*Read-only file system"):
+        serve("--learn")
 
 
 def test_audits_are_turned_on_once(serve):

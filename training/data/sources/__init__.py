@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from model_store.inputs import Feature
+from model_store.manifest import BUILT_IN_DATA
 from model_store.spelling import fold
 from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, TEXT, role
 from training.data.dataset import DataError, Source, naming_unreadable
@@ -24,12 +25,9 @@ from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, p
 from training.data.tables.table import COMPRESSIONS, Table, TableView, find_column, require_column, text_column
 from training.data.tables.totals import total_rows
 
-_BUILT_IN: dict[str, Callable[[DataOptions], Source]] = {
-    "digits": read_digits,
-    "synthetic": read_synthetic,
-    "cifar10": read_cifar,
-    "cifar100": read_cifar,
-}
+_BUILT_IN: dict[str, Callable[[DataOptions], Source]] = dict(
+    zip(BUILT_IN_DATA, (read_digits, read_synthetic, read_cifar, read_cifar), strict=True)
+)
 _Format = Callable[[Path, DataOptions], Table]
 # These may be compressed.
 _TEXT_TABLES: dict[str, _Format] = {

@@ -18,7 +18,7 @@ from training.data.options import DataOptions
 from training.data.tables.table import LINES_SEARCHED, RecordTable, header_score, open_text
 
 # Without any limit, a quote that is never closed would bring the rest of the file into memory.
-_LONGEST_CELL = 1 << 24
+csv.field_size_limit(1 << 24)
 # By these, the output of `deferral score` is known.
 _SCORED = {"model_label", "expert_accuracy", "expected_cost"}
 
@@ -27,6 +27,18 @@ _ROWS_SAMPLED = 200
 _LONG_RUN = 10
 _ENCLOSED = re.compile(r'^"([^"]*)"$')
 _DIGIT = re.compile(r"\d")
+
+
+def exported_rows(path: Path) -> Iterator[list[str]]:
+    """Yields the header and the rows of a file that Deferral has just written, so that nothing need be guessed."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        yield from csv.reader(file)
+
+
+def exported_column(path: Path, name: str) -> list[str]:
+    rows = exported_rows(path)
+    column = next(rows).index(name)
+    return [row[column] for row in rows]
 
 
 class _CsvHeader(NamedTuple):
@@ -38,7 +50,6 @@ class _CsvHeader(NamedTuple):
 
 class CsvTable(RecordTable):
     def __init__(self, path: Path, options: DataOptions) -> None:
-        csv.field_size_limit(_LONGEST_CELL)
         with open_text(path) as file:
             # Twice as many, for the rows under a header that is on the last line searched.
             lines = list(islice(file, 2 * LINES_SEARCHED))

@@ -126,6 +126,9 @@ def _count_goals() -> None:
 
 
 def _add_learner() -> None:
+    op.add_column("decisions", sa.Column("relabelled_at", sa.BigInteger()))
+    op.add_column("decisions", sa.Column("relabels", sa.Integer()))
+    op.add_column("totals", sa.Column("relabels", sa.BigInteger(), nullable=False, server_default="0"))
     op.create_table(
         "learner",
         sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
