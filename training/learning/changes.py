@@ -71,7 +71,7 @@ def _by_neighbours(config: FitConfig, embeddings: Embeddings, notify: Callable[[
     if broken.any():
         notify(f"Left out: {broken.sum():,} cases in runs of answers that seem unrelated to their inputs.")
         dataset, rows = dataset.without(rows[broken[lead:]], "cases seem to be an outage's."), rows[~broken[lead:]]
-        votes = EarlierVotes.of(x[~broken], labels[~broken], len(dataset.classes), first)
+        votes = votes.without(broken)
     # Against the truth, an expert's usual mistake would look like a move, above all of a part of a class.
     mixed = bool(dataset.expert_labelled.any())
     labels, doubts = find_moves(votes, in_part=not mixed, excluded=usual_mistakes(dataset) if mixed else ())

@@ -1,5 +1,6 @@
 """Each case's label as its nearest earlier rows would predict it, which shows when labels stop fitting the past."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor
 
-_NEIGHBOURS = 64
+_NEIGHBOURS, _FEW = 64, 10
 _LOOK_BACK, _BATCH_ROWS = 8192, 512
 # A vote is exp(−this × half the squared distance). They are mixed in the shares that predict best.
 _SHARPNESSES = np.array([0, 10, 20, 40, 80], np.float32)
@@ -44,18 +45,23 @@ class EarlierVotes:
         weights = np.tensordot(shares[:-1], kernels, 1).astype(np.float32)
         return cls(x, labels, classes, first, neighbours, weights, shares @ chances)
 
-    @cached_property
-    def runs(self) -> NDArray[np.int64]:
-        """Each row's run of equal labels, by number. Each row before the cases is alone in its own."""
-        is_start = np.diff(self.labels, prepend=-1) != 0
-        is_start[: self.first + 1] = True
-        return np.asarray(is_start.cumsum(), np.int64)
+    def without(self, left_out: NDArray[np.bool_]) -> Self:
+        """Returns the votes as they would be had these cases never come."""
+        if not left_out.any():
+            return self
+        return self.of(self.x[torch.from_numpy(~left_out)], self.labels[~left_out], self.classes, self.first)
 
     @cached_property
     def in_batch(self) -> NDArray[np.bool_]:
-        """Whether each row's run is too long for ordinary traffic, as when a file that is sorted by class is sent."""
-        shares = np.bincount(self.labels) / len(self.labels)
-        return np.asarray((np.bincount(self.runs)[self.runs] - 1) * -np.log(shares[self.labels]) > _UNLIKELY_RUN)
+        """Whether each case's run of equal labels is too long for ordinary traffic, as in a file sorted by class."""
+        is_start = np.diff(self.labels, prepend=-1) != 0
+        is_start[: self.first + 1] = True
+        runs, shares = is_start.cumsum(), np.bincount(self.labels) / len(self.labels)
+        return np.asarray((np.bincount(runs)[runs] - 1) * -np.log(shares[self.labels]) > _UNLIKELY_RUN)
+
+    def before(self, row: int) -> NDArray[np.intp]:
+        """Returns the rows before this one, as far back as votes come from."""
+        return np.arange(max(0, row - _LOOK_BACK), row)
 
     def votes_for(self, label: int | NDArray[np.int64], before: int, rows: NDArray[np.intp]) -> NDArray[np.float32]:
         """Returns these cases' votes from the rows before a place that have a label, which may be one for each."""
@@ -66,13 +72,19 @@ class EarlierVotes:
 
     def nearest(self, rows: NDArray[np.intp], among: NDArray[np.intp]) -> NDArray[np.intp]:
         """Returns the nearest other row `among` these, for each of the rows."""
-
-        def of(some: NDArray[np.intp]) -> Tensor:
-            itself = torch.from_numpy(some[:, None] == among)
-            return torch.cdist(self.x[some], self.x[among]).masked_fill_(itself, _FAR).argmin(1)
-
-        places = torch.cat([of(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS)])
+        places = torch.cat([each.argmin(1) for each in self._distances(rows, among)])
         return np.asarray(among[places.numpy()], np.intp)
+
+    def share_near(self, label: int, rows: NDArray[np.intp], among: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Returns the label's share of each row's few nearest others `among` these."""
+        places = torch.cat([each.topk(_FEW, largest=False).indices for each in self._distances(rows, among)])
+        return np.asarray((self.labels[among[places.numpy()]] == label).mean(1), np.float64)
+
+    def _distances(self, rows: NDArray[np.intp], among: NDArray[np.intp]) -> Iterator[Tensor]:
+        """Yields the distances from a batch of the rows at a time. A row is far from itself."""
+        for at in range(0, len(rows), _BATCH_ROWS):
+            some = rows[at : at + _BATCH_ROWS]
+            yield torch.cdist(self.x[some], self.x[among]).masked_fill_(torch.from_numpy(some[:, None] == among), _FAR)
 
 
 def _nearest_earlier(x: Tensor, first: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

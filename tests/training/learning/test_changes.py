@@ -108,6 +108,59 @@ def test_an_outage_is_found_once_it_is_over_too(seed, stuck):
     assert found.sum() < 66
 
 
+def two_classes(count, seed, share=0.25):
+    """Rows whose classes overlap, so that the best guess is wrong on about one in seven."""
+    random = np.random.default_rng(seed)
+    kinds = (random.random(count) < share).astype(np.int64)
+    return torch.tensor(random.normal(size=(count, 4)) + 0.9 * kinds[:, None]).float() / 2, kinds
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("answer", [0, 1], ids=["majority", "minority"])
+@pytest.mark.parametrize("end", [1150, 1300], ids=["over", "going on"])
+@pytest.mark.parametrize("deferred", [False, True], ids=["all", "hard cases"])
+def test_an_expert_who_is_stuck_on_one_of_two_classes_is_found(seed, answer, end, deferred):
+    x, kinds = two_classes(5000, seed)
+    is_hard = (x.sum(1).numpy() - 1.5) ** 2 < 0.5
+    rows = np.flatnonzero((np.arange(5000) < BEFORE) | is_hard | (not deferred))[:1300]
+    x, kinds = x[rows], kinds[rows]
+    kinds[700:end] = answer
+    found = outages(EarlierVotes.of(x, kinds, 2, BEFORE))
+    assert found[700:end].all()
+    assert found.sum() < end - 700 + 30
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", [0, 1], ids=["majority", "minority"])
+def test_a_batch_that_really_is_of_one_of_two_classes_is_kept(seed, kind):
+    x, kinds = two_classes(4000, seed)
+    rows = np.r_[:700, 700 + np.flatnonzero(kinds[700:] == kind)[:450]]
+    assert not outages(EarlierVotes.of(x[rows], kinds[rows], 2, BEFORE)).any()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("share", [0.25, 0.02, 0.002])
+def test_the_long_runs_of_a_common_class_are_no_outage(seed, share):
+    assert not outages(EarlierVotes.of(*two_classes(2000, seed, share), 2, BEFORE)).any()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_answers_beside_a_long_run_of_a_rare_class_are_kept(seed):
+    x, kinds = two_classes(1300, seed, share=0.02)
+    kinds[700:1150] = 1
+    found = outages(EarlierVotes.of(x, kinds, 2, BEFORE))
+    assert found[700:1150].all()
+    assert found.sum() < 455
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("answer", [0, 1], ids=["new class", "old class"])
+def test_a_burst_on_a_new_subject_is_no_outage(seed, answer):
+    x, kinds = traffic(800, seed)
+    rows = np.r_[np.flatnonzero(kinds != 0), np.flatnonzero(kinds == 0)]
+    assert not outages(votes_on(x[rows], refiled(kinds, {0: answer})[rows], seed, noise=0)).any()
+
+
 def test_a_mistake_that_the_truth_shows_to_be_usual_is_no_move():
     x, kinds = traffic(BEFORE + 120, 0)
     answers = refiled(kinds, {0: 1})

@@ -12,6 +12,7 @@ from model_store.store import Store
 from tests.kit.language_models import TOPICS, messages
 from tests.kit.samples import images
 from training import fit
+from training.data.dataset import LEFT_OUT
 from training.fitting.choosing import candidates
 from training.learning.incumbent import Incumbent
 from training.learning.proposal import propose
@@ -66,6 +67,19 @@ def test_garbage_is_never_promoted(rounds):
     assert not any(rounds.propose(each).better for each in outages())
     rounds.learn(answered(200, 0))
     assert not any(rounds.propose(each).better for each in outages())
+
+
+def test_a_table_refit_leaves_out_a_long_run_of_the_commoner_of_two_classes(tmp_path):
+    chance = np.random.default_rng(0)
+    size = chance.normal(size=800).round(3)
+    label = np.where(size + chance.normal(size=800) > 1, "high", "low")
+    pd.DataFrame({"size": size, "label": label, "expert": label})[:300].to_csv(tmp_path / "data.csv", index=False)
+    rounds = Rounds(tmp_path, "--data", str(tmp_path / "data.csv"), "--head", "trees")
+    label[450:750] = "low"
+    fitted = rounds.propose(list(zip(size[300:], label[300:], strict=True)), "size").fitted
+    left_out = fitted.rows.dataset.splits == LEFT_OUT
+    assert left_out[450:750].all()
+    assert left_out.sum() < 330
 
 
 def test_a_class_with_no_case_is_known_by_its_name(rounds):
