@@ -26,7 +26,8 @@ class Farthest(nn.ModuleList):
     """The layer that gives the largest of several measures."""
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return reduce(torch.maximum, [measure(embeddings) for measure in self])
+        found: list[Tensor] = [measure(embeddings) for measure in self]
+        return reduce(torch.maximum, found)
 
 
 class OutOfRange(nn.Module):
