@@ -119,3 +119,5 @@ def _describe(
     pairs, counts = np.unique(np.column_stack([old, new])[old != new], axis=0, return_counts=True)
     for (one, other), count in zip(pairs[:_MOVES_SHOWN], counts, strict=False):
         notify(f"Later cases show that {count:,} rows of {quoted([classes[one]])} are now {quoted([classes[other]])}.")
+    if more := counts[_MOVES_SHOWN:].sum():
+        notify(f"They relabel {more:,} more rows, of other classes.")
