@@ -227,9 +227,7 @@ def test_cases_for_a_refit_have_that_versions_features_and_only_its_classes(serv
     for label in ("cow", "dog"):
         server.predict(row(0.3))
         server.review(label)
-    _, said = export_newest_cases(
-        ledger, tmp_path / "cases.csv", publish(store, spec=WITH_AGE).manifest, lambda _: False
-    )
+    _, said = export_newest_cases(ledger, tmp_path / "cases.csv", publish(store, spec=WITH_AGE).manifest, ())
     assert "Left out: 1 with a class that only another version has." in said
     with (tmp_path / "cases.csv").open(encoding="utf-8-sig") as file:
         assert [(each["label"], each["Age"]) for each in csv.DictReader(file)] == [("dog", "")]
