@@ -80,7 +80,7 @@ def replay(stream, policy, folder):
                 incumbent, learnt_until = Incumbent(blank, fitted), at
                 scores = fitted.score(np.arange(at, count), dataset)
                 labels[at:] = np.array([stream.classes.index(name) for name in fitted.classes])[scores.labels]
-                doubt, _ = controller.miss_chances("agreement", scores.confidence, scores.expert_accuracy)
+                doubt = controller.disagreement(scores.confidence, scores.expert_accuracy)
                 doubts[at:] = np.where(scores.unfamiliar, 1, doubt) if policy.goal else scores.gain
     return Run(labels, called)
 

@@ -36,10 +36,8 @@ def standing(transaction: Transaction, goal: Goal) -> Standing:
     """Returns the count of the goal in force."""
     start, end = period_of(transaction.now, goal.per)
     first = policies.first_with_goal(transaction, start)
-    window, sums = (
-        Window(max(start, first.created_at), end),
-        totals.of_goal(transaction, Window(start, end), first.version),
-    )
+    window = Window(max(start, first.created_at), end)
+    sums = totals.of_goal(transaction, Window(start, end), first.version)
     minutes = Window(window.since - window.since % MINUTE, end)
     if goal.accuracy and (newest := decisions.newest_with_truth(transaction) or 0) >= minutes.since:
         with_truth = minutes._replace(until=newest - newest % MINUTE + MINUTE)
@@ -69,7 +67,7 @@ def plan_to_preview(transaction: Transaction, goal: Goal | None, recent: Sequenc
 
 def _miss_chances(goal: Goal, recent: Sequence[Recent]) -> tuple[Floats, Floats]:
     """Returns the chances of the inputs that a threshold decides. One with the whole gain is always deferred."""
-    rows = np.array([(each.confidence, each.expert_accuracy) for each in recent if each.gain < 1]).reshape(-1, 2)
+    rows = np.array([(each.confidence, each.expert_accuracy) for each in recent if each.gain != 1]).reshape(-1, 2)
     return controller.miss_chances(goal.measure, rows[:, 0], rows[:, 1])
 
 

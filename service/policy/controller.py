@@ -62,10 +62,15 @@ class Plan(NamedTuple):
         return min(max(chance, LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
 
 
+def disagreement(confidence: Chances, expert_accuracy: Chances) -> Chances:
+    """Returns the chance that the model's label isn't the expert's, taking two wrong labels to differ."""
+    return 1 - confidence * expert_accuracy
+
+
 def miss_chances(measure: Measure, confidence: Chances, expert_accuracy: Chances) -> tuple[Chances, Chances]:
     """Returns the chance of a miss if the model answers, and if the expert does."""
     if measure == "agreement":
-        return 1 - confidence * expert_accuracy, 0 * confidence
+        return disagreement(confidence, expert_accuracy), 0 * confidence
     return 1 - confidence, 1 - expert_accuracy
 
 
@@ -108,13 +113,13 @@ def _cheapest(
     thresholds = np.concatenate([[_ASK_ALWAYS], (gains[:-1] + gains[1:]) / 2, [gains[-1] + 1e-4]])
     chances = _BASE_CHANCES[:, None] * np.sqrt(np.maximum(doubts / found.least_doubt, 1))
     chances = chances.clip(LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
-    misses = by_expert.mean() + _means((by_model - by_expert) * (1 - chances * (gains >= 0)))
+    misses = by_expert.mean() + _running_means((by_model - by_expert) * (1 - chances * (gains >= 0)))
     misses[:, 1:-1][:, np.diff(gains) < 1e-5] = np.inf
-    variances = _means(np.maximum(by_model, found.least_doubt) * (1 - by_model) * (1 - chances) / chances)
+    variances = _running_means(np.maximum(by_model, found.least_doubt) * (1 - by_model) * (1 - chances) / chances)
     margins = (standard_errors(goal) + _RESERVE) * (np.sqrt(deviation**2 + variances * horizon) - deviation) / horizon
     affordable = misses + margins <= spending
     # With a debt that nothing can pay, the safest plan is the one to follow.
-    costs = np.where(affordable, _means(chances - 1), np.inf) if affordable.any() else misses + margins
+    costs = np.where(affordable, _running_means(chances - 1), np.inf) if affordable.any() else misses + margins
     chance, threshold = np.unravel_index(costs.argmin(), costs.shape)
     return found._replace(
         threshold=min(float(thresholds[threshold]), _HIGHEST_THRESHOLD),
@@ -123,7 +128,7 @@ def _cheapest(
     )
 
 
-def _means(values: Floats) -> Floats:
+def _running_means(values: Floats) -> Floats:
     """Returns the sum for each request if the model answers none of the inputs, the first, the first two, and so on."""
     sums: Floats = np.concatenate([np.zeros((len(values), 1)), values.cumsum(1)], 1)
     return sums / len(values.T)
@@ -142,9 +147,11 @@ def _corrected(doubts: Floats, count: Count) -> Floats:
 def for_goal(ranking: ExpertRanking, measure: Measure, threshold: float, *, must_ask: bool) -> ExpertRanking:
     """Returns the ranking with the misses that each expert would save as its gain, and the threshold as every c0."""
     order, experts = ranking.order, len(ranking.order)
-    accuracies = [ranking.accuracies[order[0]]] * experts if measure == "agreement" else ranking.accuracies
-    gains = [one - other for one, other in (miss_chances(measure, ranking.confidence, each) for each in accuracies)]
-    if measure == "accuracy" and experts > 1:  # The lower the threshold, the less a price counts against accuracy.
+    if measure == "agreement":
+        gains = [disagreement(ranking.confidence, ranking.accuracies[order[0]])] * experts
+    else:
+        gains = [accuracy - ranking.confidence for accuracy in ranking.accuracies]
+        # The lower the threshold, the less a price counts against accuracy.
         scale = max(threshold, 0) / (sum(ranking.c0s) / experts or 1)
         order = sorted(order, key=lambda each: (gains[each] <= threshold, scale * ranking.c0s[each] - gains[each]))
     gains = [1.0] * experts if must_ask else gains

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from model_store.remote.answers import Quote
 from model_store.rule import NOBODY, Cost, choose, per_hundred
-from service.policy.controller import Plan, for_goal, miss_chances
+from service.policy.controller import Plan, for_goal
 from service.policy.policy import Policy
 from service.policy.ranking import ExpertRanking, Ranker
 from service.policy.routing import Capacity, Router
@@ -182,12 +182,7 @@ class _Replay:
             self.deferrals += 1
             full = route.reason == "queue_full"
             return Cost(0, ranking.risk) if full else self._chain(replayed, ranking, route.member)
-        if plan:
-            doubt, _ = miss_chances("agreement", ranking.confidence, ranking.accuracies[route.member])
-            chance = plan.audit_chance(doubt)
-            audits = self._router.goal_audits(deciding, route, policy, self._capacity, chance, may_defer=True)
-        else:
-            audits = self._router.audits(policy, self._capacity) if policy.audit_rate else []
+        audits = self._router.audits(deciding, route, policy, self._capacity, plan) if plan or policy.audit_rate else []
         paid, error = 0.0, ranking.risk
         for member, chance, defers in audits:
             self._ask(member, chance)

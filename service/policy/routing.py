@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from model_store.remote.answers import Quote
 from service.policy.budget import Allowance, audit_chance
-from service.policy.controller import LEAST_AUDIT_CHANCE
+from service.policy.controller import LEAST_AUDIT_CHANCE, Plan, disagreement
 from service.policy.limits import Limiter, Observation
 from service.policy.policy import Policy
 from service.policy.ranking import ExpertRanking
@@ -145,28 +145,29 @@ class Router:
             admitted = self._overall.would_rule(gain, c0, None, capacity.overall).deferred
         return member if admitted and not obstacle else None
 
-    def audits(self, policy: Policy, capacity: Capacity) -> list[Audit]:
-        """Returns the audits of which an answer of the model's may get one. The members share the rate evenly."""
-        able = {index: each for index, each in enumerate(self._members) if _can_audit(each, policy, capacity)}
-        chance = audit_chance(policy.audit_rate, capacity.overall)
-        return [Audit(at, audit_chance(chance / len(able), capacity.tightest(each.name))) for at, each in able.items()]
-
-    def goal_audits(
+    def audits(
         self,
         ranking: ExpertRanking,
         route: Route,
         policy: Policy,
         capacity: Capacity,
-        chance: float,
+        plan: Plan | None,
         *,
-        may_defer: bool,
+        may_defer: bool = True,
     ) -> list[Audit]:
-        """Returns the audit that an answer of the model's may get, by the expert who would have had the input.
+        """Returns the audits of which an answer of the model's may get one.
 
-        It is paid for anyway, so the caller gets its answer, as a deferral, unless that would harm or a limit objects.
+        With no goal, the members share the policy's rate evenly. Under a goal's `plan`, it goes to the expert who would
+        have had the input. It is paid for anyway, so it is a deferral, unless that would harm or a limit objects.
         """
+        if plan is None:
+            able = {index: each for index, each in enumerate(self._members) if _can_audit(each, policy, capacity)}
+            share = audit_chance(policy.audit_rate, capacity.overall) / max(len(able), 1)
+            return [Audit(index, audit_chance(share, capacity.tightest(each.name))) for index, each in able.items()]
         if held := route.reason != "gain_below_threshold":  # The plan would have deferred it, and set it no chance.
             chance = _AUDITS_UNDER_A_LIMIT * (policy.max_deferral_rate or 1)
+        else:
+            chance = plan.audit_chance(disagreement(ranking.confidence, ranking.accuracies[route.member]))
         may_defer = may_defer and policy.max_deferral_rate is None and not held
         for index in ranking.order:
             member, defers = self._members[index], may_defer and ranking.gains[index] >= 0

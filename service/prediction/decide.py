@@ -23,11 +23,11 @@ from service.goal.steering import Steering
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
 from service.ledger.keys import Quota
 from service.monitoring import metrics
-from service.policy.controller import Plan, for_goal, miss_chances
+from service.policy.controller import Plan, disagreement, for_goal
 from service.policy.policy import PolicyVersion
 from service.policy.preview import is_sampled
 from service.policy.ranking import ExpertRanking, Ranker, Score
-from service.policy.routing import Audit, Capacity, Route
+from service.policy.routing import Capacity, Route
 
 MAX_COMMIT = 256
 # Inputs may have to be hashed and stored.
@@ -132,7 +132,7 @@ class _Batch:
         self._policy, self._policy_version, self._plan = current.policy, current.version, plan
         self._dispatch = Dispatch(dispatcher, transaction, current, in_reply=True)
         self._router, self._observed, self._guards = self._dispatch.router, self._dispatch.observed, guards
-        self._names, self._audits_at_all = self._team.names, bool(plan or current.policy.audit_rate)
+        self._names, self._has_audits = self._team.names, bool(plan or current.policy.audit_rate)
         self._rankers: dict[int, Ranker] = {}
         self._made: list[Decision] = []
         self._kept: defaultdict[str, dict[str, Input]] = defaultdict(dict)  # By client.
@@ -183,9 +183,8 @@ class _Batch:
                 self._router.forget(self._observed, keeping=observed_before)
                 return UnavailableError(f"the service is busy: too many inputs are waiting for the expert {name}")
             decision = self._open_consultation(decision, capacity, route.member, "deferral", deciding, score)
-        elif self._audits_at_all:
-            audits = self._audits(decision, deciding, route, capacity)
-            decision = self._maybe_audit(decision, audits, deciding, capacity, score)
+        elif self._has_audits:
+            decision = self._maybe_audit(decision, deciding, route, capacity, score)
         self._made.append(decision)
         dropped = self._dispatcher.needs_input(decision) and not self._keep(decision, question)
         return Outcome(decision, ranking=ranking, input_dropped=dropped)
@@ -196,7 +195,7 @@ class _Batch:
         """Returns the decision as the model would answer it, its route, and the ranking and capacity that gave that."""
         goal, deciding = self._policy.goal, ranking
         # A blank bundle has the whole gain. A request's own c0 decides that request, which the goal then only counts.
-        must_ask = score.unfamiliar or score.gain >= 1
+        must_ask = goal is not None and (score.unfamiliar or score.gain == 1)
         if goal and self._plan and question.c0 is None:
             deciding = for_goal(ranking, goal.measure, self._plan.threshold, must_ask=must_ask)
         capacity = self._capacity_for(question, deciding)
@@ -204,8 +203,7 @@ class _Batch:
         decision = self._answered_by_model(question, score, deciding, route, fingerprint)
         if goal:
             decision.c0, decision.plain_gain = ranking.c0s[route.member], score.gain
-            doubt, _ = miss_chances("agreement", decision.confidence, decision.expert_accuracy)
-            decision.disagreement = 1.0 if must_ask else doubt
+            decision.disagreement = 1.0 if must_ask else disagreement(decision.confidence, decision.expert_accuracy)
             if score.unfamiliar and route.deferred and deciding is not ranking:
                 decision.reason = "unfamiliar"
         return decision, route, deciding, capacity
@@ -215,7 +213,7 @@ class _Batch:
         if question.quota and (usage := self._dispatch.usage(question.client, question.quota)):
             capacity = self._dispatch.capacity_for(usage, inputs.size(question.input))
         # Most inputs go to nobody, and needn't be priced. An audit under no cap is priced when its call is sent.
-        needs_price = ranking.worth[ranking.order[0]] or (capacity.spend_caps and self._audits_at_all)
+        needs_price = ranking.worth[ranking.order[0]] or (capacity.spend_caps and self._has_audits)
         return self._dispatch.priced_for(capacity, question.input) if needs_price else capacity
 
     def _is_busy(self, expert: str) -> bool:
@@ -283,17 +281,12 @@ class _Batch:
             decision.belief = score.belief
         return decision
 
-    def _audits(self, decision: Decision, ranking: ExpertRanking, route: Route, capacity: Capacity) -> list[Audit]:
-        if self._plan is None or decision.disagreement is None:
-            audits = self._router.audits(self._policy, capacity)
-        else:
-            chance, may_defer = self._plan.audit_chance(decision.disagreement), decision.c0_override is None
-            audits = self._router.goal_audits(ranking, route, self._policy, capacity, chance, may_defer=may_defer)
-        return [each for each in audits if not self._is_busy(self._names[each.member])]
-
     def _maybe_audit(
-        self, decision: Decision, audits: list[Audit], ranking: ExpertRanking, capacity: Capacity, score: Score
+        self, decision: Decision, ranking: ExpertRanking, route: Route, capacity: Capacity, score: Score
     ) -> Decision:
+        may_defer = decision.c0_override is None
+        audits = self._router.audits(ranking, route, self._policy, capacity, self._plan, may_defer=may_defer)
+        audits = [each for each in audits if not self._is_busy(self._names[each.member])]
         chances = [each.chance for each in audits]
         decision.audit_probability = math.fsum(chances)
         if random.random() >= decision.audit_probability:
