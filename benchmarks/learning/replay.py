@@ -26,10 +26,10 @@ from training.learning.incumbent import Incumbent
 from training.learning.proposal import propose
 from training.networks import text_network
 from training.networks.embeddings import Embeddings
-from training.networks.kept import Kept
+from training.networks.round_memory import RoundMemory
 
 CPU = torch.device("cpu")
-_kept = Kept()
+_kept = RoundMemory()
 
 
 @cache

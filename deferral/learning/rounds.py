@@ -16,7 +16,7 @@ from service.ledger import Ledger, learning, shadows
 from service.monitoring.learning import answer_count
 from training.learning.incumbent import Incumbent
 from training.learning.refit import learn
-from training.networks.kept import Kept
+from training.networks.round_memory import RoundMemory
 
 # Their versions stay in the store, for the policy's preview and for a replica that hasn't followed a promotion.
 _RECENT_DECISIONS = 100
@@ -24,7 +24,7 @@ _RECENT_DECISIONS = 100
 
 class Rounds:
     def __init__(self) -> None:
-        self._kept = Kept()
+        self._kept = RoundMemory()
         self._incumbent: Incumbent | None = None
         self._database_url = ""
 

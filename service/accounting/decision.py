@@ -12,6 +12,7 @@ from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.scheduling.clock import to_text
 
+# The reasons for asking an expert. Any other reason on a deferral says why it fell back.
 _ASKED_FOR = ("gain_above_threshold", "unfamiliar", "audit")
 
 

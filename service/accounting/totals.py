@@ -58,7 +58,7 @@ class Totals:
             self.fallbacks += sign * decision.fell_back
         for each in decision.consultations:
             self.open_cases += sign * (each.status == "pending" and each.is_case)
-            _bill(self, each, sign, drawn=decision.is_deferred_audit)
+            _bill(self, each, sign, deferred_audit=decision.is_deferred_audit)
 
 
 @dataclass(slots=True)
@@ -87,7 +87,9 @@ class ExpertTotals:
     unconfirmed_calls: int = 0
     money_unconfirmed: float = 0.0
 
-    def count(self, consultation: Consultation, truth: str | None, sign: int = 1, *, drawn: bool = False) -> None:
+    def count(
+        self, consultation: Consultation, truth: str | None, sign: int = 1, *, deferred_audit: bool = False
+    ) -> None:
         pending = consultation.status == "pending"
         self.pending += sign * pending
         self.open_cases += sign * (pending and consultation.is_case)
@@ -103,7 +105,7 @@ class ExpertTotals:
         if truth is not None and consultation.label is not None:
             self.checked += sign
             self.correct += sign * same(consultation.label, truth)
-        _bill(self, consultation, sign, drawn=drawn)
+        _bill(self, consultation, sign, deferred_audit=deferred_audit)
 
 
 class TotalsDelta:
@@ -127,7 +129,9 @@ class TotalsDelta:
         if decision.disagreement is not None:
             self.by_goal[minute, decision.policy_version].count(decision, sign)
         for each in decision.consultations:
-            self.by_expert[minute, each.expert].count(each, decision.truth, sign, drawn=decision.is_deferred_audit)
+            self.by_expert[minute, each.expert].count(
+                each, decision.truth, sign, deferred_audit=decision.is_deferred_audit
+            )
             opened = each.opened_at - each.opened_at % MINUTE
             self.by_version[opened, decision.model_version].reserved += sign * each.reserved
             self.by_expert[opened, each.expert].reserved += sign * each.reserved
@@ -139,8 +143,8 @@ class TotalsDelta:
                 self.findings[minute, decision.model_version, finding].count(hit, weight, sign)
 
 
-def _bill(totals: Totals | ExpertTotals, consultation: Consultation, sign: int, *, drawn: bool) -> None:
-    """Adds a consultation to the bill. If its decision was `drawn` as an audit, its c0 is still a deferral's."""
+def _bill(totals: Totals | ExpertTotals, consultation: Consultation, sign: int, *, deferred_audit: bool) -> None:
+    """Adds a consultation to the bill. For a deferred audit, its c0 is still a deferral's."""
     if consultation.status == "pending":
         totals.money_committed += sign * consultation.money
     elif consultation.charged:
@@ -149,7 +153,7 @@ def _bill(totals: Totals | ExpertTotals, consultation: Consultation, sign: int, 
         if consultation.purpose == "audit":
             totals.audits += sign
             totals.cost_audit += sign * consultation.c0
-        elif drawn and consultation.step == 0:
+        elif deferred_audit and consultation.step == 0:
             totals.audits += sign
 
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from model_store.spelling import fold
 from training.heads.head import Head, Scaling, Setting, Task, dense_layer
-from training.networks.kept import kept
 from training.networks.network import Layout, Network, text_spec
+from training.networks.round_memory import kept
 
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
 _LETTERS = re.compile(r"[^\W\d_]+")

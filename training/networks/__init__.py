@@ -12,9 +12,9 @@ from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
 from training.networks.built_in import BUILT_IN
 from training.networks.encoder_pair import paired
-from training.networks.kept import kept
 from training.networks.network import Layout, Network, Pixels, Schedule, logit_layer
 from training.networks.pretrained import Pretrained
+from training.networks.round_memory import kept
 
 # Modules with `load(name, image_size)`. They take seconds to import, so each waits until it is named.
 SOURCES = {

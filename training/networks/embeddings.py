@@ -16,8 +16,8 @@ from tqdm import tqdm
 from model_store.inputs import KINDS, RowSpec
 from training.data import Dataset, encoded_array, encoded_batches
 from training.data.cache import RowCache, kept_with
-from training.networks.kept import kept_rows
 from training.networks.network import Network, text_spec
+from training.networks.round_memory import kept_rows
 
 _BATCH_ROWS = 2048
 # A smaller network is quick as it is.

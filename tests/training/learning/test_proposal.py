@@ -16,12 +16,12 @@ from training.data.dataset import LEFT_OUT
 from training.fitting.choosing import candidates
 from training.learning.incumbent import Incumbent
 from training.learning.proposal import propose
-from training.networks.kept import Kept
+from training.networks.round_memory import RoundMemory
 
 
 class Rounds:
     def __init__(self, folder, *flags):
-        self.store, self.table, self.kept = Store(folder / "models"), folder / "cases.csv", Kept()
+        self.store, self.table, self.kept = Store(folder / "models"), folder / "cases.csv", RoundMemory()
         fit.main(["--store", str(self.store.root), *flags])
         self.incumbent, self.learnt = Incumbent(self.store.open("default")), []
 

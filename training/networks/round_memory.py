@@ -10,7 +10,7 @@ from training.data.cache import RowCache
 _Value = TypeVar("_Value")
 
 
-class Kept:
+class RoundMemory:
     """The values that the last round used. A case's embedding lasts only as long as the case."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Kept:
             cache.keep_temporary(set(left.values()))
 
 
-_current: ContextVar[Kept | None] = ContextVar("kept", default=None)
+_current: ContextVar[RoundMemory | None] = ContextVar("kept", default=None)
 
 
 def kept(key: Hashable, make: Callable[[], _Value]) -> _Value:
