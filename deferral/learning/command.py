@@ -93,6 +93,6 @@ def learn_from_ledger(flags: argparse.Namespace, cases: Path) -> None:
     new = [each in read.new for each in exported_column(cases, ID)]
     if goals and (policy.has_caps or policy.max_deferral_rate is not None):
         print("Warning: the policy has a cap or a max_deferral_rate. While one holds requests back, no promise holds.")
-    if goals and policy.mistake_value:
-        print("Warning: the policy has a mistake_value. Clear it before you set a certified c0.")
+    if goals and (overriding := "goal" if policy.goal else policy.mistake_value and "mistake_value"):
+        print(f"Warning: the policy has a {overriding}. Clear it before you set a certified c0.")
     learn(store, Incumbent(promoted), cases, new, read.pricing, flags.device, certification, notes=read.learnt.notes)
