@@ -14,6 +14,8 @@ COMMANDS = {
     "evaluate": ("training.evaluate", "say whether a bundle pays, and which c0 to set"),
     "score": ("deferral.score", "decide on every row of a file, with no server"),
     "serve": ("service", "serve a bundle over HTTP, with a console and a page for reviewers"),
+    "proxy": ("deferral.proxy", "stand between an app and its LLM, learn its answers, and call it less"),
+    "adopt": ("deferral.adopt", "make a prompt that a proxy has relayed its task"),
     "learn": ("deferral.learn", "refit on what the expert has answered, and promote the result if it is better"),
     "models": ("model_store", "inspect and promote bundles"),
     "keys": ("service.keys", "manage a service's API keys"),

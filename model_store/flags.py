@@ -5,7 +5,7 @@ and which. Pydantic converts and checks them, so the Python API, which gives the
 """
 
 import argparse
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
@@ -120,13 +120,18 @@ class Parser(argparse.ArgumentParser):
             self.register("action", name, _Store)
         self.register("action", argparse.BooleanOptionalAction, _Switch)
 
-    def add_config(self, config: type[BaseModel], first_section: argparse._ArgumentGroup | None = None) -> None:
+    def add_config(
+        self, config: type[BaseModel], first_section: argparse._ArgumentGroup | None = None, only: Sequence[str] = ()
+    ) -> None:
         """Adds a config's flags. One that isn't given stays out of the namespace, so the config holds the defaults.
 
         `first_section` takes the place of the one that the config starts with, if any.
+        `only` chooses some of the flags, in order.
         """
         section, groups = first_section or self, cache(self.add_argument_group)
-        for index, (name, field) in enumerate(flag_fields(config)):
+        fields = dict(flag_fields(config))
+        for index, name in enumerate(only or fields):
+            field = fields[name]
             if (title := _declared(field).get("section")) and (index or not first_section):
                 section = groups(title)
             settings = _argument_settings(field)
@@ -185,7 +190,7 @@ def _argument_settings(field: FieldInfo) -> dict[str, Any]:
 def _help(field: FieldInfo) -> str:
     """Returns the description, with the default unless it speaks of one itself."""
     text = field.description or ""
-    if field.default not in (None, ()) and field.default is not False and "default" not in text:
+    if field.default not in (None, (), "") and field.default is not False and "default" not in text:
         text += f" (default: {field.default})"
     return text.replace("%", "%%")
 

@@ -10,6 +10,9 @@ from model_store.rule.costs import CostTable
 from model_store.spelling import fold, missing_from
 
 FORMAT_VERSION = 3
+DEFAULT_C0 = 0.1
+# In the recipe of a blank bundle, and of one whose own recipe names cases that are gone.
+REFIT_FLAGS = "refit_flags"
 # In the recipe of a blank bundle that guesses: its encoder.
 GUESSED_BY = "guessed_by"
 # The data that a recipe may name which is no file.
@@ -55,6 +58,14 @@ class FittedRows(_Record):
     sample: str  # Short digests of some of those, with spaces between.
 
 
+class Task(_Record):
+    """The prompt whose answers a proxy's model learns."""
+
+    id: str = ""  # A digest of the language model's name, the schema and every message but the last.
+    model: str = ""
+    instructions: str = ""  # The start of the system message.
+
+
 class Manifest(_Record):
     """Everything but the graph that is needed to use a bundle, and how it was fitted."""
 
@@ -74,13 +85,14 @@ class Manifest(_Record):
     held_out: HeldOut | None = None
     fitted_rows: FittedRows | None = None
     cautions: tuple[str, ...] = ()  # What the data couldn't show, which whoever serves the bundle must know.
+    task: Task | None = None  # Only a proxy's has one. Its id is empty until the proxy has seen a prompt.
     # SHA-256 by file name; the store fills it in.
     checksums: dict[str, str] = {}
 
     @property
     def is_blank(self) -> bool:
         """Whether the bundle has learnt nothing, so that its label is at best a guess."""
-        return self.recipe.keys() - {GUESSED_BY} == {"data", "refit_flags"} and self.recipe["data"] is None
+        return self.recipe.keys() - {GUESSED_BY} == {"data", REFIT_FLAGS} and self.recipe["data"] is None
 
     @property
     def gives_labels(self) -> bool:

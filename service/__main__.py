@@ -8,9 +8,9 @@ from model_store.garbage_collection import collector_paused
 from service.monitoring import logs
 from service.settings import Settings
 
-if __name__ == "__main__":
-    with exit_on_error(), tempfile.TemporaryDirectory(prefix="deferral-metrics-") as counters:
-        settings = Settings.from_command_line("python -m service")
+
+def serve(settings: Settings) -> None:
+    with tempfile.TemporaryDirectory(prefix="deferral-metrics-") as counters:
         logs.configure(decisions=settings.log_decisions)
         # prometheus-client decides when it is imported whether workers share their counters.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
@@ -18,3 +18,8 @@ if __name__ == "__main__":
             from service.process.server import run
 
         run(settings)
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        serve(Settings.from_command_line("python -m service"))

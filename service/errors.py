@@ -51,6 +51,25 @@ class TooFastError(RequestError):
         self.headers = {"Retry-After": str(max(1, math.ceil(seconds)))}
 
 
+class NoAnswerError(RequestError):
+    """A limit keeps a proxy's request from the upstream, and the model has learnt nothing yet."""
+
+    status = 429
+    headers: Mapping[str, str] = {"X-Should-Retry": "false"}  # OpenAI's clients obey it.
+
+    def __init__(self, reason: str) -> None:
+        detail = f"Deferral's policy keeps this request from the upstream ({reason}), and its model has no answer yet"
+        super().__init__(detail, reason=reason)
+
+
+class UpstreamError(RequestError):
+    status = 502
+
+
+class UpstreamTimeoutError(UpstreamError):
+    status = 504
+
+
 class ModelError(RequestError):
     """The model couldn't score an input that was valid."""
 

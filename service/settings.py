@@ -3,19 +3,24 @@
 import argparse
 import base64
 import math
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from joblib.externals.loky import cpu_count  # joblib's own gives 1 wherever it can't make a semaphore.
-from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AnyHttpUrl, BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from model_store.errors import DeferralError
-from model_store.flags import Parser, validated
+from model_store.flags import Parser, flag, validated
+from model_store.remote.token_costs import TokenPrices
 from model_store.runtime import Device
 from model_store.store import parse_reference
 from service.policy.policy import Goal
 from service.policy.team import KeepInputs
+
+_Record = TypeVar("_Record", bound=BaseModel)
 
 _MIN_SECRET_BYTES = 24
 # Workers share one writers' lock, so past this more cores do better as threads.
@@ -61,10 +66,16 @@ class DatabaseSettings(BaseSettings):
         return cls(**{name: value for name in ("model", "database") if (value := getattr(flags, name)) is not None})
 
     @classmethod
+    def flags(cls) -> Sequence[str]:
+        """Returns the fields that a user may set. Any other keeps its default, whatever the environment says."""
+        return [*cls.model_fields]
+
+    @classmethod
     def from_command_line(cls, program: str) -> Self:
         parser = Parser(prog=program, description=cls.__doc__, allow_abbrev=False)
-        parser.add_config(cls)
-        return validated(cls, vars(parser.parse_args()))
+        parser.add_config(cls, only=cls.flags())
+        fixed = {name: field.default for name, field in cls.model_fields.items() if name not in cls.flags()}
+        return validated(cls, fixed | vars(parser.parse_args()))
 
 
 class Settings(DatabaseSettings):
@@ -128,15 +139,7 @@ class Settings(DatabaseSettings):
 
     @property
     def stated_goal(self) -> Goal | None:
-        if self.goal is None:
-            return None
-        pairs = [pair.lower().partition("=") for pair in self.goal.split(",")]
-        try:
-            return Goal.model_validate({name.strip(): value.strip() for name, _, value in pairs}, strict=False)
-        except ValidationError as error:
-            flaw = error.errors()[0]
-            cause = ": ".join([*map(str, flaw["loc"]), flaw["msg"].removeprefix("Value error, ")])
-            raise DeferralError(f"--goal: {cause}. Write it as agreement=0.95, or accuracy=0.97,per=day") from None
+        return _from_pairs(Goal, "--goal", self.goal, "agreement=0.95, or accuracy=0.97,per=day")
 
     @property
     def kept_inputs(self) -> KeepInputs:
@@ -166,3 +169,74 @@ class Settings(DatabaseSettings):
                 " put a space between two; make one with: echo whsec_$(openssl rand -base64 32)"
             )
         return keys
+
+
+class ProxySettings(Settings):
+    """Stand between an app and its LLM: learn one prompt's answers, give those it is sure of, and relay the rest."""
+
+    upstream: str = flag("", "the app's base URL today, such as https://api.openai.com/v1", "URL")
+    goal: str | None = flag("agreement=0.95", "how often the answers must be the LLM's; also takes ,per=day")
+    classes: Annotated[tuple[str, ...], NoDecode] = flag(
+        (), "for a prompt that asks for a bare word: the words, or a file with one on each line", "CLASS"
+    )
+    price_per_million: str | None = flag(None, "of tokens, as input=2.5,output=10, with any ,cached_input=", "PRICES")
+    model: str = flag("default", "the name of the model that it learns, which no other proxy may share", "NAME")
+    upstream_timeout_seconds: float = flag(1800, "how long a whole reply or stream may take", gt=0, le=3600)
+    learn: bool = True
+    keep_inputs: KeepInputs = "consulted"
+
+    @classmethod
+    def flags(cls) -> Sequence[str]:
+        return (
+            *("upstream", "goal", "classes", "price_per_million", "host", "port", "model", "store", "database"),
+            *("device", "workers", "upstream_timeout_seconds", "max_body_bytes", "max_wait_seconds", "receive_seconds"),
+            *("stop_delay_seconds", "log_decisions", "keep_inputs_days", "keep_decisions_days"),
+        )
+
+    @field_validator("upstream")
+    @classmethod
+    def _base_url(cls, given: str) -> str:
+        try:
+            url = AnyHttpUrl(given)
+        except ValidationError:
+            raise ValueError("give the app's base URL today, such as https://api.openai.com/v1") from None
+        if url.username or url.password or url.query or url.fragment:
+            raise ValueError("leave out any password and query, since each request brings its own")
+        base = str(url).rstrip("/").removesuffix("/chat/completions")
+        return base + "/v1" * (url.path == "/")
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _words(cls, given: object) -> object:
+        return shlex.split(given) if isinstance(given, str) else given
+
+    @field_validator("model")
+    @classmethod
+    def _follows_promotions(cls, model: str) -> str:
+        if "@" in model:
+            raise ValueError("a proxy serves what it learns, so give a name with no version")
+        return model
+
+    @model_validator(mode="after")
+    def _is_not_its_own_upstream(self) -> Self:
+        url = AnyHttpUrl(self.upstream)
+        if url.port == self.port and url.host in (self.host, "localhost", "127.0.0.1", "[::1]"):
+            raise DeferralError(f"--upstream is on port {self.port}, which is the proxy's own; give another --port")
+        return self
+
+    @property
+    def token_prices(self) -> TokenPrices | None:
+        return _from_pairs(TokenPrices, "--price-per-million", self.price_per_million, "input=2.5,output=10")
+
+
+def _from_pairs(kind: type[_Record], flag_name: str, given: str | None, example: str) -> _Record | None:
+    """Returns the record in a flag's value, which is written as NAME=VALUE,NAME=VALUE."""
+    if given is None:
+        return None
+    pairs = [pair.lower().partition("=") for pair in given.split(",")]
+    try:
+        return kind.model_validate({name.strip(): value.strip() for name, _, value in pairs}, strict=False)
+    except ValidationError as error:
+        flaw = error.errors()[0]
+        cause = ": ".join([*map(str, flaw["loc"]), flaw["msg"].removeprefix("Value error, ")])
+        raise DeferralError(f"{flag_name}: {cause}. Write it as {example}") from None

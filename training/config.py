@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 from model_store.errors import DeferralError
 from model_store.flags import flag, flag_name
 from model_store.inputs import InputSpec, RowSpec
-from model_store.manifest import Precision
+from model_store.manifest import DEFAULT_C0, Precision
 from model_store.runtime import Device
 from training.command_line import Costs
 from training.data import DataOptions
@@ -82,7 +82,7 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    c0: float = flag(0.1, "the cost of a consultation, where a wrong answer costs 1", section="deferral", ge=0)
+    c0: float = flag(DEFAULT_C0, "the cost of a consultation, where a wrong answer costs 1", section="deferral", ge=0)
     train_c0: float | None = flag(
         None, "the cost of a consultation inside the loss, under 1 (default: --c0)", "C", ge=0, lt=1
     )

@@ -17,7 +17,7 @@ from model_store.remote.answers import Answer, Journal, Quote, UnusableAnswerErr
 from model_store.remote.chat_errors import FieldRefusedError, failure_in
 from model_store.remote.client import RemoteCall, RemoteClient, RemoteOptions, RemoteReply, value_at
 from model_store.remote.prompt import ClassNote, Prompt
-from model_store.remote.token_costs import CostEstimator, PromptSize, TokenPrices
+from model_store.remote.token_costs import OUTPUT_TOKENS, CostEstimator, PaidByToken, PromptSize, TokenPrices
 from model_store.spelling import fold
 
 log = logging.getLogger(__name__)
@@ -25,17 +25,14 @@ log = logging.getLogger(__name__)
 _ROUTE = "/chat/completions"
 # Every server either obeys the first or refuses it. Some ignore the second, which would leave a call with no limit.
 _LIMITS = ("max_tokens", "max_completion_tokens")
-# An answer takes about 15. The rest is for a model that reasons first.
-_OUTPUT_TOKENS = 2048
 # Among the dropped fields, this stands for the schema's list of classes.
 _ENUM = "enum"
 
 
-class ChatOptions(RemoteOptions):
+class ChatOptions(PaidByToken, RemoteOptions):
     model: str
     instructions: str = ""
     classes: dict[str, str | ClassNote] = Field(default_factory=dict)
-    price_per_million: TokenPrices | None = None
     # Models differ in the fields that they want and refuse.
     add: dict[str, JsonValue] = Field(default_factory=dict)
     drop: tuple[str, ...] = ()
@@ -59,16 +56,8 @@ class ChatOptions(RemoteOptions):
         return drop
 
     @property
-    def lacks_prices(self) -> bool:
-        return self.price_per_million is None
-
-    @property
-    def is_paid_by_use(self) -> bool:
-        return self.price_per_million is not None and self.price_per_million.of(1, 1) > 0
-
-    @property
     def output_limit(self) -> int:
-        return next((limit for name in _LIMITS if isinstance(limit := self.add.get(name), int)), _OUTPUT_TOKENS)
+        return next((limit for name in _LIMITS if isinstance(limit := self.add.get(name), int)), OUTPUT_TOKENS)
 
 
 class ChatClient(RemoteClient):

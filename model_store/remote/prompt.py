@@ -111,7 +111,7 @@ class Prompt:
         # A later object may be a quotation of the input, or a thought on the way to an answer that never came.
         only_first = cut_short or bool(_LOOKS_LIKE_AN_ANSWER.search(asked))
         objects = _labels_in_json(text)
-        named = {self._class_of(label) for at, label in objects if label != _PLACEHOLDER and not (at and only_first)}
+        named = {self.class_of(label) for at, label in objects if label != _PLACEHOLDER and not (at and only_first)}
         if not cut_short:  # The start of one name may be the whole of another.
             named |= self._named_in_lines(text)
         return named.pop() if len(named) == 1 else None
@@ -119,11 +119,12 @@ class Prompt:
     def _named_in_lines(self, text: str) -> set[str | None]:
         """Returns the classes that open the text or are introduced as the answer. A sentence may be denying one."""
         lines = [line for line in text.splitlines() if line.strip()]
-        alone = [self._class_of(line) for line in lines]
-        introduced = [self._class_of(line[start.end() :]) for line in lines if (start := _INTRODUCTION.match(line))]
+        alone = [self.class_of(line) for line in lines]
+        introduced = [self.class_of(line[start.end() :]) for line in lines if (start := _INTRODUCTION.match(line))]
         return {*alone, *introduced} - {None} if any([*alone[:1], *introduced]) else set()
 
-    def _class_of(self, label: object) -> str | None:
+    def class_of(self, label: object) -> str | None:
+        """Returns the class that a label is, but for its case, spaces and punctuation."""
         if not isinstance(label, str | int | float) or len(name := str(label)) > _LONGEST_NAME:
             return None
         alike = self._alike.get(bare := _normalized(name), [])

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from model_store.inputs import KINDS, Input
-from model_store.remote.answers import Quote, Usage
+from model_store.remote.answers import ExpertOptions, Quote, Usage
 from model_store.remote.client import value_at
 
 log = logging.getLogger(__name__)
 
+# An answer takes about 15. The rest is for a model that reasons first.
+OUTPUT_TOKENS = 2048
 # For estimates, until the server has counted some.
 _BYTES_A_TOKEN, _IMAGE_TOKENS, _INPUT_BYTES, _ANSWER_TOKENS = 3.5, 1000, 350, 15
 _NEWEST_WEIGHT = 0.1
@@ -34,6 +36,20 @@ class TokenPrices(BaseModel):
         return (input_tokens * self.input - discount + output_tokens * self.output) / 1e6
 
 
+class PaidByToken(ExpertOptions):
+    """The options of an expert that is a language model."""
+
+    price_per_million: TokenPrices | None = None
+
+    @property
+    def lacks_prices(self) -> bool:
+        return self.price_per_million is None
+
+    @property
+    def is_paid_by_use(self) -> bool:
+        return self.price_per_million is not None and self.price_per_million.of(1, 1) > 0
+
+
 class PromptSize(NamedTuple):
     """The text and the images in a prompt, or in a part of one."""
 
@@ -52,7 +68,7 @@ class CostEstimator:
     """One model's costs, learnt from each bill: estimates follow recent calls, and the worst case covers them all."""
 
     def __init__(self, prices: TokenPrices, output_limit: int) -> None:
-        self._prices, self._output_limit = prices, output_limit
+        self._prices, self.output_limit = prices, output_limit
         self._fixed_bytes = 0
         self._usual: _BilledCall | None = None
         self._excess = 0.0
@@ -93,7 +109,7 @@ class CostEstimator:
     def _bound(self, size: PromptSize) -> float:
         """Returns the most that a call should cost, since no tokenizer makes more than one token of a byte."""
         tokens = _TEMPLATE_TOKENS + self._fixed_bytes + size.text_bytes + size.images * _MOST_IMAGE_TOKENS
-        return self._prices.of(tokens, self._output_limit)
+        return self._prices.of(tokens, self.output_limit)
 
     def _guessed_tokens(self, size: PromptSize) -> float:
         return (self._fixed_bytes + size.text_bytes) / _BYTES_A_TOKEN + size.images * _IMAGE_TOKENS

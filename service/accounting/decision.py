@@ -12,6 +12,7 @@ from model_store.spelling import same
 from service.accounting.consultation import Consultation
 from service.scheduling.clock import to_text
 
+UPSTREAM = "upstream"  # The kind of a proxy's expert.
 # The reasons for asking an expert. Any other reason on a deferral says why it fell back.
 _ASKED_FOR = ("gain_above_threshold", "unfamiliar", "audit")
 
@@ -49,6 +50,7 @@ class Decision:
     deadline: int | None = None
 
     model_version: int
+    task: str | None = None  # The id of that version's, under a proxy.
     model_label: str  # Empty for a blank bundle that makes no guess.
     confidence: float
     expert_accuracy: float
@@ -142,6 +144,12 @@ class Decision:
         return self.answered_by == "fallback" or (self.reason not in _ASKED_FOR and self.status == "unanswered")
 
     @property
+    def got_upstreams_failure(self) -> bool:
+        """Whether a proxy's caller got the upstream's error or refusal and no label, as it would have with no proxy."""
+        is_deferral = self.expert_kind == UPSTREAM and self.decision == "defer"
+        return is_deferral and any(each.status == "failed" for each in self.consultations)
+
+    @property
     def wrong(self) -> bool | None:
         if self.truth is None or (self.final_label is None and not self.fell_back):
             return None
@@ -218,7 +226,7 @@ class Decision:
             return replace(closed, audit="dropped", deadline=None)
         cost = _c0_of(closed.consultations)
         ended = replace(closed, decision="defer", reason=reason, deadline=None, cost_consultation=cost)
-        if not self.model_label:
+        if not self.model_label or ended.got_upstreams_failure:
             return replace(
                 ended, status="unanswered", label=None, answered_by=None, answered_at=None, cost_expected_error=1.0
             )

@@ -43,10 +43,13 @@ def final_accuracy(totals: Totals, evidence: Evidence) -> Estimate | None:
 
 def final_agreement(totals: Totals, evidence: Evidence) -> Estimate | None:
     """Estimates the share of these requests whose final label is what the expert said, or would have."""
+    of_model, of_guess = fallbacks(totals, evidence, "deferred_agreed", "deferred_guess_agreed")
     groups = [
         *by_audits(totals, evidence, "agreed"),
         Group(totals.deferred - totals.fallbacks, "deferred_final_agreed"),
-        *fallbacks(totals, evidence, "deferred_agreed", "deferred_guess_agreed"),
+        # A proxy's caller that got the upstream's error has no label to agree or not.
+        of_model._replace(size=of_model.size - evidence["unreached_unlabelled"].observed),
+        of_guess._replace(size=of_guess.size - evidence["unreached_guess_unlabelled"].observed),
     ]
     return _share_of(groups, evidence)
 

@@ -42,6 +42,8 @@ def _of_deferral(decision: Decision) -> Findings:
         yield from _of_audit("answered", decision, decision.cost_model_mistake, Weight(size - 1, size**2 - 1))
     if decision.fell_back and decision.reason != "unanswerable":
         yield unreached, True, _ONE
+        if decision.got_upstreams_failure:
+            yield f"{unreached}_unlabelled", True, _ONE
         yield from _right(f"{unreached}_right", model, truth, decision.cost_mistake)
         return
     yield from _right("deferred_final_right", final, truth, decision.cost_mistake)

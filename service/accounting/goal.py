@@ -53,11 +53,13 @@ class GoalTotals:
         assert doubt is not None
         deferred = decision.decision == "defer"
         surprise = None if answer is None else (not same(decision.model_label, answer)) - doubt
-        self.requests += sign
-        if not deferred or decision.fell_back:
-            self._count_model_label(decision, doubt, sign)
-        else:
-            self.expert_errors += sign * (1 - decision.expert_accuracy)
+        # Counted as misses, an outage would breach the goal, and everything after it would be deferred.
+        if not decision.got_upstreams_failure:
+            self.requests += sign
+            if not deferred or decision.fell_back:
+                self._count_model_label(decision, doubt, sign)
+            else:
+                self.expert_errors += sign * (1 - decision.expert_accuracy)
         if chance:
             others = (1 - chance) / chance  # The answers that an audit stands for, beside its own.
             self.variance_expected += sign * others * doubt * (1 - doubt)

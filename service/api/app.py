@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api import (
     cancelling,
@@ -67,11 +67,20 @@ def _openapi_document() -> dict[str, Any]:
     return create_api().openapi()
 
 
-def create_app(worker: Components, *, max_body_bytes: int, max_wait_seconds: float, any_host: bool) -> ASGIApp:
+def create_app(
+    worker: Components, proxy: ASGIApp | None, *, max_body_bytes: int, max_wait_seconds: float, any_host: bool
+) -> ASGIApp:
     """Returns the routes inside their middleware, which a request meets from the last line to the first."""
     api = create_api()
     api.state.worker = worker
     app: ASGIApp = predict.DirectRouting(api)
     app = KnownParameters(app, _openapi_document())
-    app = BodyLimits(app, max_body_bytes, max_wait_seconds)
+    app = BodyLimits(_beside(app, proxy) if proxy else app, max_body_bytes, max_wait_seconds)
     return AccessControl(app, worker.keyring, any_host=any_host)
+
+
+def _beside(own: ASGIApp, proxy: ASGIApp) -> ASGIApp:
+    async def either(scope: Scope, receive: Receive, send: Send) -> None:
+        await (proxy if scope["path"].startswith(problems.PROVIDER) else own)(scope, receive, send)
+
+    return either

@@ -54,7 +54,7 @@ class Keyring:
         with suppress(UnavailableError):  # A worker that replaces another must start all the same.
             self._load()
 
-    async def identify(self, secret: bytes | None, seconds: float | None = None) -> Caller:
+    async def identify(self, secret: bytes | None, how_to_send: str, seconds: float | None = None) -> Caller:
         """Returns who holds this key. If the keys can't be read again within `seconds`, those last seen hold."""
         now, hashed = time.monotonic(), secret and _hash(secret)
         # A key that isn't known may have been made a moment ago.
@@ -71,7 +71,7 @@ class Keyring:
         if self.is_open:
             return ANYONE
         if not hashed:
-            raise UnauthorizedError("an API key is needed: send it as `Authorization: Bearer KEY`")
+            raise UnauthorizedError(f"an API key is needed: send it as {how_to_send}")
         if hashed not in self._callers:
             raise UnauthorizedError("the API key is unknown or revoked")
         return self._callers[hashed]

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 OPEN_INFERENCE = "/v2"
+PROVIDER = "/v1/"  # Under a proxy, every path that starts so is the upstream's.
 
 
 class Problem(BaseModel):
@@ -60,10 +61,11 @@ def response(error: Exception, path: str = "") -> Response:
     """Returns the reply to a request for `path` that failed."""
     problem = document(error)
     headers = error.headers if isinstance(error, RequestError | HTTPException) else None
-    if not path.startswith(OPEN_INFERENCE):
+    if not path.startswith((OPEN_INFERENCE, PROVIDER)):
         return Response(orjson.dumps(problem), problem["status"], headers, MEDIA_TYPE)
-    # That protocol's clients want plain JSON, with a field `error`.
-    content = orjson.dumps({"error": problem["detail"]} | problem)
+    # Those protocols' clients want plain JSON, with a field `error`.
+    for_openai = {"message": problem["detail"], "type": "deferral_error", "param": None, "code": problem.get("reason")}
+    content = orjson.dumps({"error": for_openai if path.startswith(PROVIDER) else problem["detail"]} | problem)
     return Response(content, problem["status"], headers, "application/json")
 
 

@@ -23,6 +23,7 @@ from service.models.promotions import ServedModel
 from service.monitoring import metrics
 from service.monitoring.status import Status, status
 from service.policy.policy import dearest_mistake
+from service.proxy.relays import ProxyStatus, proxy_status
 from service.scheduling import clock
 from service.scheduling.clock import HOUR, MINUTE, SECOND, from_datetime, to_text
 
@@ -76,6 +77,7 @@ class Latency(BaseModel):
 
 class Now(Status):
     latency: Latency
+    proxy: ProxyStatus | None = Field(description="Null but under `deferral proxy`.")
 
 
 async def _window(
@@ -181,5 +183,6 @@ def get_now(worker: CurrentWorker) -> Now:
     """Returns the threshold, budget, queue, latency and drift. "Recent" means the last 1,000 decisions."""
     with worker.ledger.read() as transaction:
         now = status(transaction, worker.model.bundle, worker.team)
+        proxy = proxy_status(transaction, worker.model.bundle.manifest)
     p50, p99 = metrics.request_seconds_at(0.5, 0.99)
-    return Now(**dict(now), latency=Latency(p50_seconds=p50, p99_seconds=p99))
+    return Now(**dict(now), latency=Latency(p50_seconds=p50, p99_seconds=p99), proxy=proxy)

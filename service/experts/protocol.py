@@ -1,15 +1,36 @@
 """What a kind of expert must know, and what it is given."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from model_store.inputs import Input, InputSpec, Tensor
-from model_store.manifest import FittedExpert
+from model_store.manifest import FittedExpert, Task
 from model_store.remote.answers import Answer, ExpertError, ExpertOptions, Journal, Quote
+from model_store.remote.client import RemoteReply
 from service.models.decoding import Decoder
 from service.models.promotions import ServedModel
 from service.policy.team import Handover
+
+
+class CallEnding(NamedTuple):
+    reply: RemoteReply
+    label: str | None  # The class that the reply gives.
+
+
+class UpstreamCall:
+    """The call that a proxy's entrance stands ready to make for one request, once the ledger has `allowed` it."""
+
+    def __init__(self, task: Task, prompt: bytes, output_limit: int | None) -> None:
+        self.task, self.prompt, self.output_limit = task, prompt, output_limit
+        self.allowed: asyncio.Future[str] = asyncio.Future()  # With the decision's id.
+        self.ended: asyncio.Future[CallEnding | ExpertError] = asyncio.Future()
+
+    def end(self, ending: CallEnding | ExpertError) -> None:
+        """Says how the call ended, or that it won't be made. Only the first ending counts."""
+        if not self.ended.done():
+            self.ended.set_result(ending)
 
 
 class Referral(NamedTuple):
@@ -20,6 +41,7 @@ class Referral(NamedTuple):
     spec: InputSpec | None = None
     tensor: Tensor | None = None
     journal: Journal | None = None  # For the calls of a remote expert.
+    call: UpstreamCall | None = None
 
 
 @dataclass(frozen=True)

@@ -60,11 +60,16 @@ def export_cases(transaction: Transaction, window: Window, out: Path) -> list[st
     def cases() -> Iterator[_Case]:
         return ((each, inputs.get(transaction, each.id)) for each in decisions.asked_or_known(transaction, window))
 
+    def check(decision: Decision, _label: str) -> None:
+        if decision.task != task:
+            raise _LeftOutError("that answered another prompt than the newest case did")
+
     newest = decisions.newest_labelled_input(transaction, window)
+    task = decisions.get(transaction, newest).task if newest else None
     example = inputs.get(transaction, newest) if newest else None
     pruned = totals.overall(transaction, window).requests - decisions.count(transaction, window)
     more = [f"Left out: any among the {pruned:,} decisions that --keep-decisions-days deleted."] * bool(pruned)
-    sources, reasons = _write(out, cases, example, decisions.fitted_names(transaction, window), more)
+    sources, reasons = _write(out, cases, example, decisions.fitted_names(transaction, window), more, check=check)
     flags, images = example.kind.fit_flags if example else "", out.parent / _images_of(out)
     return [
         f"Wrote {out}{f' and {images}' * images.exists()}. Cases: {sources.total():,};"
@@ -81,7 +86,7 @@ def export_newest_cases(
 
     Each transaction is short, since on SQLite a reader keeps the WAL from being emptied.
     """
-    pages, more = _newest_pages(ledger)
+    pages, more = _newest_pages(ledger, to_refit.task.id if to_refit.task else None)
     if not pages:
         raise NoCasesError(f"no case has both an answer and a stored input {_SEE_FLAG}.")
     with ledger.read() as transaction:
@@ -117,12 +122,13 @@ def still_stored(ledger: Ledger, ids: Sequence[str]) -> set[str]:
     return found
 
 
-def _newest_pages(ledger: Ledger) -> tuple[list[list[str]], list[str]]:
+def _newest_pages(ledger: Ledger, task: str | None) -> tuple[list[list[str]], list[str]]:
     """Returns the newest cases' ids, oldest first, in pages that fit in memory, and a note if there are older ones."""
     sizes: list[tuple[str, int]] = []
     while len(sizes) <= MOST_CASES:
         with ledger.read() as transaction:
-            sizes += (found := learning.newest_cases(transaction, sizes[-1][0] if sizes else _LAST_ID, _PAGE_CASES))
+            found = learning.newest_cases(transaction, task, sizes[-1][0] if sizes else _LAST_ID, _PAGE_CASES)
+        sizes += found
         if len(found) < _PAGE_CASES:
             break
     pages: defaultdict[tuple[int, int], list[str]] = defaultdict(list)

@@ -13,9 +13,12 @@ from model_store.store import Store
 _TRAIN_EXTRA = ("torch", "onnx", "onnxscript", "pyarrow", "sklearn")
 
 
-def check_can_learn(store: Store, bundle: Bundle) -> None:
+def check_train_extra() -> None:
     if missing := [name for name in _TRAIN_EXTRA if find_spec(name) is None]:
-        raise DeferralError(f"--learn needs {missing[0]}; in Deferral's folder, run `pip install '.[train]'`")
+        raise DeferralError(f"learning needs {missing[0]}; in Deferral's folder, run `pip install '.[train]'`")
+
+
+def check_can_learn(store: Store, bundle: Bundle) -> None:
     store.check_writable(bundle.name)
     if lost := [name for name in _files_of(bundle.manifest.recipe) if not Path(name).expanduser().exists()]:
         # A refit on the cases alone would forget the easy inputs, which seldom reach an expert.

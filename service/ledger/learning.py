@@ -27,11 +27,12 @@ def set_lease(transaction: Transaction, new: LearnerLease) -> None:
     transaction.insert(learner, [(1, *new)], on_conflict=upsert(learner))
 
 
-def newest_cases(transaction: Transaction, before_id: str, limit: int) -> list[tuple[str, int]]:
-    """Returns the id and size of the stored inputs that have an answer or the truth, newest first."""
+def newest_cases(transaction: Transaction, task: str | None, before_id: str, limit: int) -> list[tuple[str, int]]:
+    """Returns the id and size of a task's stored inputs that have an answer or the truth, newest first."""
     labelled = decisions.c.expert_label.is_not(None) | decisions.c.truth.is_not(None)
     query = sa.select(inputs.c.id, sa.func.length(inputs.c.content)).join(decisions)
-    query = query.where(inputs.c.id < before_id, labelled).order_by(inputs.c.id.desc()).limit(limit)
+    query = query.where(inputs.c.id < before_id, labelled, decisions.c.task == task)
+    query = query.order_by(inputs.c.id.desc()).limit(limit)
     return [(case_id, size) for case_id, size in transaction.connection.execute(query)]
 
 

@@ -99,6 +99,7 @@ decisions = sa.Table(
     sa.Column("disagreement", sa.Double),
     sa.Column("relabelled_at", sa.BigInteger),
     sa.Column("relabels", sa.Integer),
+    sa.Column("task", sa.Text),
     sa.CheckConstraint("(status = 'answered') = (label IS NOT NULL)", name="answered_has_label"),
     _partial_index("ix_decisions_deadline", "deadline", where="deadline IS NOT NULL"),
     _partial_index("ix_decisions_truth", "id", where="truth IS NOT NULL"),
@@ -287,6 +288,19 @@ learner = sa.Table(
     sa.Column("holder", sa.Text, nullable=False),
     sa.Column("expires_at", sa.BigInteger, nullable=False),
     sa.Column("record", sa.Text, nullable=False),
+)
+
+# The requests that a proxy passed to its upstream undecided, by kind.
+relays = sa.Table(
+    "relays",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("excerpt", sa.Text, nullable=False),
+    sa.Column("classes", sa.Text, nullable=False),
+    sa.Column("requests", sa.BigInteger, nullable=False),
+    sa.Column("last_at", sa.BigInteger, nullable=False),
 )
 
 

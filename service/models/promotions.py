@@ -1,6 +1,7 @@
 """A name's promoted version, followed while the service runs."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,6 +58,7 @@ class ServedModel:
         self.warning: str | None = None
         self.costs_warning: str | None = None
         self._failed: tuple[int | None, float] = (None, 0)
+        self._refreshing = threading.Lock()
 
     @property
     def bundle(self) -> Bundle:
@@ -96,6 +98,10 @@ class ServedModel:
         await self.scorer.check()
 
     def refresh(self) -> None:
+        with self._refreshing:  # A proxy's request may ask for it while upkeep does.
+            self._follow_promotion()
+
+    def _follow_promotion(self) -> None:
         self.lineage.survey()
         if self._pinned:
             return

@@ -28,6 +28,7 @@ _EXPERT_MONEY = Counter("deferral_expert_money", "Spent on one expert, audits in
 _EXPERT_COST = Counter("deferral_expert_cost", "One expert's c0, for each that it was paid for.", ["expert", "kind"])
 _SHADOWED = Counter("deferral_shadow_requests", "Decisions that were offered to a shadow.", ["outcome"])
 ERRORS = Counter("deferral_errors", "Requests that were refused or failed.", ["status"])
+RELAYED = Counter("deferral_relayed", "Requests that a proxy passed to its upstream undecided.", ["reason"])
 EXPERT_FAILURES = Counter("deferral_expert_failures", "Consultations of a model, URL or LLM expert that failed.")
 REQUEST_SECONDS = Histogram("deferral_request_seconds", "From a fully read request to its decisions.", buckets=_FAST)
 STAGE_SECONDS = Histogram(

@@ -58,6 +58,7 @@ class Ranker:
     def __init__(self, bundle: Bundle, names: Sequence[str]) -> None:
         self.reference, self.classes, self._channels = bundle.reference, bundle.manifest.classes, bundle.channels
         self._labels = self.classes if bundle.manifest.gives_labels else [""] * len(self.classes)
+        self.task_id = bundle.manifest.task.id if bundle.manifest.task else None
         self._positions = fitted_positions(names, bundle)
         self._team = dict(zip(names, self._positions, strict=True))
         self._fitted = bundle.manifest.experts or (DEFAULT_EXPERT,)

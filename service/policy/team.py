@@ -95,7 +95,7 @@ def uncounted_spending(policy: Policy, team: Team) -> str | None:
         if member.lacks_prices and not policy.price_of(name) and (policy.max_spend or policy.of_expert(name).max_spend):
             return (
                 f"max_spend: it can't hold, since {name} has no price; give that expert price_per_million in the"
-                " experts file, with zeros if it is free"
+                " experts file, or a proxy --price-per-million, with zeros if it is free"
             )
     return None
 
@@ -114,7 +114,7 @@ def unusable_mistake_value(policy: Policy, experts: Iterable[str]) -> str | None
         if (price := policy.full_price_of(name)) is None:
             return (
                 f"mistake_value: the expert {name!r} has no price to divide by it; set price, or give it its own, which"
-                " may be 0. A language model's is price_per_million, in the experts file"
+                " may be 0. A language model's is price_per_million, in the experts file or as a proxy's flag"
             )
         if price > MAX_C0 * policy.mistake_value:
             return f"mistake_value: asking {name!r} would cost over {MAX_C0:g} mistakes; give both in the same currency"
@@ -136,6 +136,6 @@ def unusable_cap(policy: Policy, team: Team) -> str | None:
         if member.is_paid_by_use and any(cap and 0 < cap.amount < worst_case for cap in (own, policy.max_spend)):
             return (
                 f"max_spend: it has no room for one call to {name}, which may cost {worst_case:.2g}; raise it, or lower"
-                " max_tokens in the experts file"
+                " max_tokens"
             )
     return None

@@ -18,6 +18,7 @@ from service.errors import InvalidError, OvertakenError, UnavailableError, Would
 from service.experts.dispatch import Dispatch
 from service.experts.dispatcher import Dispatcher
 from service.experts.guard import ExpertGuard
+from service.experts.protocol import UpstreamCall
 from service.experts.transitions import Purpose, ranked_expert
 from service.goal.steering import Steering
 from service.ledger import Ledger, Transaction, cases, decisions, inputs, retried
@@ -45,6 +46,7 @@ class Question(NamedTuple):
     reference: str | None = None
     quota: Quota | None = None
     top: int | None = None
+    call: UpstreamCall | None = None  # Of a request to a proxy.
 
     def fingerprint(self) -> str:
         """Returns a hash of the content, so that a retry counts as the same whichever way it is encoded."""
@@ -147,6 +149,8 @@ class _Batch:
     def add(
         self, question: Question, score: Score, ranking: ExpertRanking, fingerprint: str | None
     ) -> Outcome | Exception:
+        if question.call and question.call.task.id != self._rankers[score.model_version].task_id:
+            return UnavailableError("another task was adopted while the request waited")
         if question.dry_run:
             return Outcome(self._dry_run(question, score, ranking), dry_run=True)
         if question.idempotency_key is None:
@@ -258,6 +262,7 @@ class _Batch:
             answered_by="model",
             answered_at=now,
             model_version=score.model_version,
+            task=self._rankers[score.model_version].task_id,
             model_label=ranking.label,
             confidence=ranking.confidence,
             expert_accuracy=ranking.accuracies[route.member],

@@ -153,7 +153,9 @@ class Pipeline:
             if isinstance(outcome, Exception) or not outcome.decision.is_being_consulted:
                 each.end(outcome)
             else:
-                referral = Referral(outcome.decision.id, each.question.input, scorer.spec, tensor)
+                referral = Referral(
+                    outcome.decision.id, each.question.input, scorer.spec, tensor, call=each.question.call
+                )
                 self._start(self._consult(each, outcome, referral), [each], each.context)
         # As a callback of its own, so that not even a failure of it reaches a reply.
         if self._shadow.trial:

@@ -18,7 +18,7 @@ from service.process.connections import Connection
 from service.process.start_up import OpenedFiles, open_files, prepare_database, with_worker_count
 from service.process.supervisor import STOP_SIGNALS, LogLines, ReportReady, is_orphan, listen, supervise
 from service.process.worker import Worker
-from service.settings import Settings
+from service.settings import ProxySettings, Settings
 
 _BROKEN_SECONDS = 5
 # Longer than proxies keep an idle connection, so that none sends a request down one that is just closing.
@@ -109,4 +109,8 @@ def _start_up_lines(worker: Worker, settings: Settings) -> LogLines:
         (logging.INFO, f"expert: {named}; database: {worker.ledger.name}"),
         (logging.INFO, "there are no API keys, so requests need none" if worker.keyring.is_open else "API keys are on"),
     ]
+    if isinstance(settings, ProxySettings):
+        from service.proxy.tasks import described
+
+        lines.append((logging.INFO, f"give your app the address below, with /v1; {described(worker.model.bundle)}"))
     return lines + [(logging.WARNING, warning) for warning in experts.warnings(worker.model, worker.experts)]

@@ -5,7 +5,7 @@ import multiprocessing
 import sys
 from collections.abc import Iterable
 from contextlib import closing
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from joblib.externals.loky import cpu_count
 
@@ -18,7 +18,7 @@ from model_store.store import Store
 from service.experts import roster
 from service.experts.line import SharedBoard
 from service.experts.roster import ExpertConfig
-from service.learning.requirements import check_can_learn
+from service.learning.requirements import check_can_learn, check_train_extra
 from service.ledger import Ledger, Transaction, keys, learning, policies, shadows
 from service.ledger.learning import LearnerLease
 from service.ledger.schema import prepare
@@ -26,7 +26,7 @@ from service.monitoring.learning import LearnerRecord
 from service.policy.policy import ExpertPolicy, Goal, Policy
 from service.policy.ranking import Ranker
 from service.policy.team import Handover, Team, uncounted_spending, unusable_goal
-from service.settings import Settings, default_workers
+from service.settings import ProxySettings, Settings, default_workers
 from service.shadow.following import check_candidate
 
 log = logging.getLogger(__name__)
@@ -40,12 +40,21 @@ class OpenedFiles(NamedTuple):
     bundles: dict[str, Bundle]  # What each reference in the settings meant when the service started.
     configs: list[ExpertConfig]
     boards: dict[str, SharedBoard]  # By expert.
+    claim: IO[str] | None  # A proxy's, on its model's name.
 
 
 def open_files(settings: Settings) -> OpenedFiles:
-    store = Store(settings.store)
+    store, upstream, claim = Store(settings.store), None, None
+    if settings.learn:
+        check_train_extra()
+    if isinstance(settings, ProxySettings):
+        from service.process import proxying  # No other service needs its imports.
+
+        upstream, claim = proxying.prepare(settings)
     served = store.open(settings.model)
-    if settings.experts is None:
+    if upstream:
+        configs = [upstream]
+    elif settings.experts is None:
         configs = roster.from_flag(settings.expert, settings.expert_flags, served.manifest.experts)
     elif "expert" in settings.model_fields_set:
         raise DeferralError("give --expert or --experts, not both; DEFERRAL_EXPERT counts as --expert")
@@ -56,9 +65,8 @@ def open_files(settings: Settings) -> OpenedFiles:
         _check_learning_flags(settings, configs)
         check_can_learn(store, served)
     others = {reference: store.open(reference) for each in configs for reference in each.options.bundles}
-    return OpenedFiles(
-        others | {settings.model: served}, configs, {each.name: SharedBoard(settings.worker_count) for each in configs}
-    )
+    boards = {each.name: SharedBoard(settings.worker_count) for each in configs}
+    return OpenedFiles(others | {settings.model: served}, configs, boards, claim)
 
 
 def _check_learning_flags(settings: Settings, configs: list[ExpertConfig]) -> None:
@@ -112,7 +120,9 @@ def prepare_database(settings: Settings, opened: OpenedFiles, on_loopback: bool)
         if not (has_keys or on_loopback or settings.no_auth):
             raise DeferralError(
                 f"with no API keys, anyone who can reach {settings.host} could use and change this service;"
-                " make a key with `deferral keys create NAME --role admin`, or give --no-auth"
+                " make a key with `deferral keys create NAME --role admin`"
+                + ", or give --no-auth"
+                * ("no_auth" in settings.flags())
             )
         if settings.shadow:
             _seed_shadow(ledger, Store(settings.store), settings.shadow, bundle, opened.configs, policy)

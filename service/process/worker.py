@@ -38,7 +38,7 @@ from service.process.start_up import OpenedFiles
 from service.review.leases import Reviews
 from service.review.webhooks import WebhookSender
 from service.scheduling.admission import Admission
-from service.settings import Settings
+from service.settings import ProxySettings, Settings
 from service.shadow.following import Shadow
 
 # On top of the time that an expert's line may take.
@@ -99,8 +99,14 @@ class Worker:
         request = RoundRequest(settings.store, first.name, settings.database_url, tuple(opened.bundles))
         self._learner = Learner(ledger, request, settings.learner_threads) if settings.learn and slot == 0 else None
         self.scrapes = metrics.Scrapes(lambda: read_gauges(ledger, model.bundle, self.team))
+        self._proxy = None
+        if isinstance(settings, ProxySettings):
+            from service.process import proxying
+
+            self._proxy = proxying.entrance(settings, self.pipeline, ledger)
         app = create_app(
             self,
+            self._proxy,
             max_body_bytes=settings.max_body_bytes,
             max_wait_seconds=settings.max_wait_seconds,
             any_host=settings.no_auth,
@@ -140,6 +146,8 @@ class Worker:
             await self.pipeline.drain(deadline - time.monotonic())
             await self._expert_caller.close(max(deadline - time.monotonic(), 0))
             await self.shadow.close()
+            if self._proxy:
+                await self._proxy.close()
             if self._learner:
                 await asyncio.to_thread(self._learner.close)
             if self._webhooks:
@@ -168,6 +176,8 @@ class Worker:
         yield partial(asyncio.to_thread, self.ledger.empty_wal), 30  # A reader may have kept a deletion from doing so.
         if self._learner:
             yield partial(self._learn, self._learner), 0.5
+        if self._proxy:
+            yield self._proxy.relays.save, 0.25
         if self._webhooks:
             yield self._webhooks.deliver_due, 0.25
         if (days := self._settings.keep_inputs_days) is not None:

@@ -18,6 +18,8 @@ _ABOUT = {
     "evaluate": ("train", "[Evaluating a bundle](evaluation.md)"),
     "score": ("score", "[Scoring a file](scoring.md)"),
     "serve": (None, "[The service](service.md) and [The review queue](review.md)"),
+    "proxy": ("train", "[The proxy](proxy.md)"),
+    "adopt": ("train", "[The proxy](proxy.md#a-changed-prompt)"),
     "learn": ("train", "[Exports and retraining](retraining.md#one-round-of-deferral-learn)"),
     "models": (None, "[The model store](service.md#the-model-store)"),
     "keys": (None, "[Access](access.md)"),

@@ -6,14 +6,14 @@ import os
 import sys
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from unittest.mock import patch
 
 from pythonjsonlogger.orjson import OrjsonFormatter
 
 from model_store.errors import DeferralError
 from service.process.server import WorkerServer, prepare_service
-from service.settings import Settings
+from service.settings import ProxySettings, Settings
 from tests.kit import counters
 from tests.kit.server import Service, StartError
 
@@ -58,7 +58,7 @@ class InProcess(Service):
             for name in [name for name in os.environ if name.startswith("DEFERRAL_")]:
                 del os.environ[name]
             os.environ.update(defaults | self.env)
-            settings = Settings.from_command_line("python -m service")
+            settings = (ProxySettings if "--upstream" in self.flags else Settings).from_command_line("service")
         assert settings.workers == 1, "only a process can have workers: mark the test `process`"
         beside = settings.database_url.replace("sqlite:///", f"sqlite:///{self.folder}/")
         return settings if settings.database else settings.model_copy(update={"database": beside})
@@ -75,6 +75,7 @@ class InProcess(Service):
     def _serve(self, settings, stack):
         opened, (listener,) = prepare_service(settings)
         stack.enter_context(listener)
+        stack.enter_context(opened.claim or nullcontext())
         self.port = listener.getsockname()[1]
         server, ready, ended = WorkerServer(settings, opened), Future(), Future()
 

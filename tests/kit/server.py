@@ -40,6 +40,7 @@ class Service:
     """Runs in `folder`, so the default store is folder/models. Use it in a `with`; `.http` is a client for it."""
 
     def __init__(self, folder, *flags, env=None):
+        """With --upstream among the flags, it is a proxy."""
         self.folder, self.flags, self.env = Path(folder), list(map(str, flags)), env or {}
         self.port = 0
 
@@ -90,7 +91,7 @@ class Server(Service):
         descriptor, name = tempfile.mkstemp(".log", "service-", self.folder)
         self._log = Path(name)
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "service", *self._arguments],
+            [sys.executable, "-m", "deferral.proxy" if "--upstream" in self.flags else "service", *self._arguments],
             cwd=self.folder,
             env=inherited() | {"DEFERRAL_WORKERS": "1", "TMPDIR": str(self.folder)} | self.env,
             stdout=descriptor,

@@ -8,20 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
-from onnx import helper, numpy_helper
-from tokenizers import Tokenizer, models
 
+from model_store.blank import BLANK_SPECS, publish_constant
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.inputs import ImageSpec, InputSpec, TextSpec
-from model_store.inputs.text import TOKENIZER_FILE
-from model_store.manifest import GUESSED_BY, FittedExpert, Manifest
-from model_store.runtime import INPUT
+from model_store.manifest import GUESSED_BY, REFIT_FLAGS, FittedExpert, Manifest
 from model_store.store import Store
 from training.config import FitConfig
 from training.export.onnx_file import check_export, export_network
-from training.fitting.retraining import REFIT_FLAGS
 from training.gain.gain_head import GainHead
 from training.gain.rules import GainRule
 from training.heads.names import class_embeddings, class_texts, have_meaning, likeness
@@ -30,20 +24,10 @@ from training.losses import LOSSES
 from training.losses.loss import Estimates
 from training.networks import Network, text_network
 from training.networks.network import LoadError
-from training.networks.onnx_graphs import OPSET
 
 # From cosines to logits. Centred as they are, the least log loss on intents came at 7 to 14, for 2 to 77 classes.
 _SCALE = 10
 _CHECKED_TEXTS = 4
-
-
-def _any_text() -> TextSpec:
-    tokenizer = Tokenizer(models.WordLevel({"": 0}, unk_token=""))
-    return TextSpec().with_files({TOKENIZER_FILE: tokenizer.to_str().encode()})
-
-
-# An input is still decoded, so that one which no later version could read is refused.
-BLANK_SPECS: dict[str, Callable[[], InputSpec]] = {"text": _any_text, "image": lambda: ImageSpec(height=32, width=32)}
 
 
 def publish_blank(config: FitConfig, kind: str, store: Store, name: str, notify: Callable[[str], None]) -> Bundle:
@@ -62,13 +46,11 @@ def publish_blank(config: FitConfig, kind: str, store: Store, name: str, notify:
         expert=FittedExpert(kind="none"),
         recipe={"data": None, REFIT_FLAGS: flags} | ({GUESSED_BY: arch} if arch else {}),
     )
+    if network is None:
+        return publish_constant(store, name, manifest)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / MODEL_FILE
-        if network:
-            _export_guess(network, texts, path)
-            notify(f"Where no expert answers, its label is a guess from the classes' names, by {arch}.")
-        else:
-            onnx.save(_graph(manifest.input, len(classes)), path)
+        _export_guess(network, texts, path := Path(folder) / MODEL_FILE)
+        notify(f"Where no expert answers, its label is a guess from the classes' names, by {arch}.")
         return store.publish(name, path, manifest)
 
 
@@ -108,24 +90,3 @@ def _export_guess(network: Network, texts: Sequence[str], path: Path) -> None:
     checked = [*texts, *texts][:_CHECKED_TEXTS]
     expected = head.forward(class_embeddings(network, checked)).scores()
     check_export(path, np.stack(list(map(network.spec.encode, checked))), expected)
-
-
-def _graph(spec: InputSpec, classes: int) -> onnx.ModelProto:
-    """Returns a graph of constants. Its gain is 1, and not 1 − 1/K: an answer is also worth what it teaches."""
-    evenly, one = np.full((1, classes), 1 / classes, np.float32), np.ones(1, np.float32)
-    values = {"probabilities": evenly, "confidence": evenly[:, 0], "expert_accuracy": one, "gain": one}
-    constants = [numpy_helper.from_array(value, f"one_{name}") for name, value in values.items()]
-    zero = numpy_helper.from_array(np.zeros(1, np.int64))
-    nodes = [
-        helper.make_node("Shape", [INPUT], ["count"], end=1),
-        helper.make_node("ConstantOfShape", ["count"], ["zeros"], value=zero),
-        *(helper.make_node("Gather", [f"one_{name}", "zeros"], [name]) for name in values),
-    ]
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
-    inputs = [helper.make_tensor_value_info(INPUT, element, ["batch", *spec.shape])]
-    outputs = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *value.shape[1:]])
-        for name, value in values.items()
-    ]
-    graph = helper.make_graph(nodes, "blank", inputs, outputs, constants)
-    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])

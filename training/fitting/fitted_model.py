@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.manifest import FittedExpert, HeldOut, Manifest
+from model_store.manifest import FittedExpert, HeldOut, Manifest, Task
 from model_store.rule import Pricing, Rule
 from model_store.rule.channels import Channels
 from model_store.runtime import Scores
@@ -116,7 +116,9 @@ class FittedModel:
         traffic, rows = found
         return scored(traffic, rows, self.score(rows, traffic), self._rule)
 
-    def publish(self, store: Store, name: str, notes: Mapping[str, JsonValue] | None = None) -> Bundle:
+    def publish(
+        self, store: Store, name: str, notes: Mapping[str, JsonValue] | None = None, task: Task | None = None
+    ) -> Bundle:
         """Exports the graph, checks it against torch, and adds it to the store. The `notes` update its recipe."""
         manifest = Manifest(
             classes=self.classes,
@@ -132,6 +134,7 @@ class FittedModel:
             held_out=self._published_figures(),
             fitted_rows=fitted_rows.record(self.rows.dataset, self.network.spec) if self.rows else None,
             cautions=tuple(coverage_warnings(self.rows.dataset, self.network.spec)) if self.rows else (),
+            task=task,
         )
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / MODEL_FILE

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from model_store.bundle import Bundle
-from model_store.manifest import Manifest
+from model_store.manifest import REFIT_FLAGS, Manifest
 from model_store.runtime import Device
 from model_store.spelling import quoted
 from model_store.store import Store
@@ -15,8 +15,6 @@ from training.config import FitConfig
 from training.data import DataOptions, Dataset
 from training.data.dataset import LEFT_OUT
 
-# In the recipe of a blank bundle, and of one whose own recipe names cases that are gone.
-REFIT_FLAGS = "refit_flags"
 # In the recipe of a bundle whose classifier the fit chose.
 COMPARISON = "comparison"
 # In the recipe of a refit that has heads.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+from model_store.blank import BLANK_SPECS
 from model_store.bundle import Bundle
 from model_store.errors import BundleError, DeferralError
 from model_store.flags import flag, validated
@@ -12,7 +13,7 @@ from model_store.store import Store, check_name, default_root
 from training.config import FitConfig
 from training.data import DataOptions
 from training.data.sources.stated_classes import experts_descriptions, merged_descriptions, read_classes
-from training.fitting.blank import BLANK_SPECS, publish_blank
+from training.fitting.blank import publish_blank
 from training.fitting.pipeline import fit
 from training.fitting.retraining import predecessor, stated_classes, stated_descriptions
 from training.fitting.summary import full_summary

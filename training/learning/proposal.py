@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.errors import DeferralError
+from model_store.manifest import REFIT_FLAGS
 from model_store.rule import Pricing
 from model_store.runtime import Device
 from model_store.spelling import fold, missing_from, quoted
@@ -24,7 +25,7 @@ from training.fitting.choosing.record import learning_rows
 from training.fitting.cross_fitting import FOLDS
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import prepared
-from training.fitting.retraining import REFIT_FLAGS, refit_config, refit_flags
+from training.fitting.retraining import refit_config, refit_flags
 from training.fitting.row_division import MOST_CROSS_FITTED_ROWS
 from training.fitting.stages import fit_planned, plan_for, settled
 from training.gain.probabilities import Doubts

@@ -60,9 +60,9 @@ def learn(
     if fitted is None or not better:
         return ended(why)
     if certification is None:
-        return ended(why, _promote(store, fitted.publish(store, old.name, notes), fitted, old))
+        return ended(why, _promote(store, fitted.publish(store, old.name, notes, old.manifest.task), fitted, old))
     with tempfile.TemporaryDirectory(prefix="deferral-refit-") as folder:
-        refit = fitted.publish(Store(folder), old.name, notes)
+        refit = fitted.publish(Store(folder), old.name, notes, old.manifest.task)
         found = certification.attempt(fitted, refit, old, pricing, device)
         if found.c0 is None:
             more = f" {certification.traffic_for(found.more_rows)}" if found.more_rows else ""

@@ -75,6 +75,7 @@ RULES: dict[tuple[str, str], set[str] | None] = {
     ("GET", "/docs"): PUBLIC,
     ("GET", "/openapi.json"): PUBLIC,
 }
+_OF_PROVIDER = problems.PROVIDER + "{path}"
 _PATTERNS = [(method, compile_path(path)[0], path, roles) for (method, path), roles in RULES.items()]
 
 
@@ -91,12 +92,20 @@ class AccessControl:
         try:
             route, roles = _rule_for(scope["method"], scope["path"])
             if roles is not PUBLIC:
-                headers, seconds = dict(scope["headers"]), SCRAPE_KEYS_SECONDS if route == "/metrics" else None
-                scope["caller"] = await self._keyring.identify(_secret(headers), seconds)
+                # These two must work while the database is away.
+                seconds = SCRAPE_KEYS_SECONDS if route in ("/metrics", _OF_PROVIDER) else None
+                headers = dict(scope["headers"])
+                scope["caller"] = await self._identify(route, headers, seconds)
                 self._authorize(scope["caller"], headers, roles)
         except RequestError as error:
             respond = problems.response(error, scope["path"])
         await respond(scope, receive, send)
+
+    async def _identify(self, route: str | None, headers: dict[bytes, bytes], seconds: float | None) -> Caller:
+        secret, how = headers.get(b"deferral-key"), "`Deferral-Key: KEY`, since `Authorization` is the provider's"
+        if route != _OF_PROVIDER:
+            secret, how = secret or _bearer_token(headers), "`Authorization: Bearer KEY`"
+        return await self._keyring.identify(secret, how, seconds)
 
     def _authorize(self, caller: Caller, headers: dict[bytes, bytes], roles: set[str]) -> None:
         if caller is ANYONE:
@@ -114,7 +123,7 @@ class AccessControl:
             raise ForbiddenError("with no API keys, a page from another origin may not call this service")
 
 
-def _secret(headers: dict[bytes, bytes]) -> bytes | None:
+def _bearer_token(headers: dict[bytes, bytes]) -> bytes | None:
     scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
     return secret.strip() if scheme.lower() == b"bearer" else None
 
@@ -124,7 +133,7 @@ def _rule_for(method: str, path: str) -> tuple[str | None, set[str] | None]:
     for ruled_method, pattern, route, roles in _PATTERNS:
         if method == ruled_method and pattern.match(path):
             return route, roles
-    return None, set()
+    return (_OF_PROVIDER, _CLIENT) if path.startswith(problems.PROVIDER) else (None, set())
 
 
 def traced_route(method: str, path: str) -> str | None:

@@ -25,6 +25,7 @@ def upgrade() -> None:
     _keep_every_lease()
     _add_learner()
     _count_goals()
+    _add_proxy()
     _drop_lease_clock()
     _note_earlier_reviewers(op.get_bind())
     v3_evidence.recount(op.get_bind())
@@ -136,6 +137,16 @@ def _add_learner() -> None:
         sa.Column("expires_at", sa.BigInteger(), nullable=False),
         sa.Column("record", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("number", name=op.f("pk_learner")),
+    )
+
+
+def _add_proxy() -> None:
+    op.add_column("decisions", sa.Column("task", sa.Text()))
+    op.create_table(
+        "relays",
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("id", "reason", "model", "excerpt", "classes")),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("requests", "last_at")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_relays")),
     )
 
 
