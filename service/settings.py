@@ -175,13 +175,17 @@ class ProxySettings(Settings):
     """Stand between an app and its LLM: learn one prompt's answers, give those it is sure of, and relay the rest."""
 
     upstream: str = flag("", "the app's base URL today, such as https://api.openai.com/v1", "URL")
-    goal: str | None = flag("agreement=0.95", "how often the answers must be the LLM's; also takes ,per=day")
+    goal: str | None = flag("agreement=0.95", "how often the answers must be the LLM's, as in agreement=0.9,per=day")
     classes: Annotated[tuple[str, ...], NoDecode] = flag(
         (), "for a prompt that asks for a bare word: the words, or a file with one on each line", "CLASS"
     )
-    price_per_million: str | None = flag(None, "of tokens, as input=2.5,output=10, with any ,cached_input=", "PRICES")
+    price_per_million: str | None = flag(
+        None, "the price of tokens, as input=2.5,cached_input=1.25,output=10", "PRICES"
+    )
     model: str = flag("default", "the name of the model that it learns, which no other proxy may share", "NAME")
-    upstream_timeout_seconds: float = flag(1800, "how long a whole reply or stream may take", gt=0, le=3600)
+    upstream_timeout_seconds: float = flag(1800, "how long a whole reply or stream may take", "SECONDS", gt=0, le=3600)
+    max_body_bytes: int = flag(64 * 2**20, "a larger request gets 413", "BYTES", ge=1024)
+    max_wait_seconds: float = flag(5, "a request that isn't decided in this time is relayed", "SECONDS", gt=0)
     learn: bool = True
     keep_inputs: KeepInputs = "consulted"
 

@@ -28,6 +28,7 @@ from service.api.middleware.bodies import BodyLimits
 from service.api.middleware.parameters import KnownParameters
 from service.api.predict import open_inference
 from service.api.predict import routes as predict
+from service.errors import NotFoundError
 
 
 def create_api() -> FastAPI:
@@ -81,6 +82,9 @@ def create_app(
 
 def _beside(own: ASGIApp, proxy: ASGIApp) -> ASGIApp:
     async def either(scope: Scope, receive: Receive, send: Send) -> None:
-        await (proxy if scope["path"].startswith(problems.PROVIDER) else own)(scope, receive, send)
+        app = proxy if scope["path"].startswith(problems.PROVIDER) else own
+        if scope["path"] == "/chat/completions":
+            app = problems.response(NotFoundError("a proxy's base URL ends in /v1"), problems.PROVIDER)
+        await app(scope, receive, send)
 
     return either

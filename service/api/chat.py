@@ -103,8 +103,8 @@ class _ProxiedRequest:
         """Serves a question if it is the task's. Otherwise, or if that fails, returns what to relay it as."""
         call = UpstreamCall(question.task, question.prompt, question.output_limit)
         try:
-            if not await self._is_task(question):
-                return question.as_relayed
+            if relayed := await self._unless_task(question):
+                return relayed
             outcome = await self._submit(question, call)
         except (UpstreamError, TooFastError):
             raise
@@ -121,24 +121,26 @@ class _ProxiedRequest:
         finally:
             call.end(ExpertError(cause, lost=self._exchange.may_be_billed))
 
-    async def _is_task(self, question: ChatQuestion) -> bool:
-        """Returns whether the question is the task's, and makes it the task if there is none."""
+    async def _unless_task(self, question: ChatQuestion) -> Relayed | None:
+        """Returns what to relay a question as, unless it is the task's. If there is no task, it may become that."""
         tasks, answers = self._proxy.tasks, question.answers
-        if await tasks.is_served(question.task):
-            return True
-        if tasks.is_chosen:
-            return False
-        # Only the reply shows whether a proxy further on has this task, and whether plain chat wants a bare word.
+        if not tasks.is_chosen:
+            if await self._is_for_another_proxy(question):
+                return question.as_relayed
+            if answers.path is None:  # Only its reply tells a request for a bare word from any other chat.
+                reader = await self._read(question, while_a_word=True)
+                if not reader.is_over or answers.class_in(reader.text) is None:
+                    return Relayed.because("not_a_class", question.task.model, question.task.instructions)
+            async with asyncio.timeout(self._proxy.max_wait_seconds):
+                await tasks.choose(question.task, [*answers.values])
+        return None if await tasks.is_served(question.task) else question.as_relayed
+
+    async def _is_for_another_proxy(self, question: ChatQuestion) -> bool:
+        """Sends the request, and returns whether the upstream is a proxy that has this task, or may take it."""
         response = await self._exchange.open(to_read=True)
-        if response.headers.get(SOURCE, "relayed") != "relayed":
-            return False
-        if answers.path is None:
-            reader = await self._read(question, while_a_word=True)
-            if not reader.is_over or answers.class_in(reader.text) is None:
-                return False
-        async with asyncio.timeout(self._proxy.max_wait_seconds):
-            await tasks.choose(question.task, [*answers.values])
-        return await tasks.is_served(question.task)
+        if SOURCE in response.headers or response.ok:
+            return response.headers.get(SOURCE, "relayed") != "relayed"
+        return bool(value_at((await self._read(question)).document, "error.type") == problems.OWN_ERROR)
 
     async def _submit(self, question: ChatQuestion, call: UpstreamCall) -> asyncio.Future[Outcome | Exception]:
         """Returns the question's outcome, once it is ready or else needs the upstream."""

@@ -13,6 +13,7 @@ from model_store.inputs import InputSpec
 from model_store.manifest import FittedExpert, FittedRows, HeldOut, Precision
 from model_store.rule.costs import CostTable
 from model_store.spelling import fold
+from service.accounting.decision import UPSTREAM
 from service.api.decisions import ExpertName
 from service.api.dependencies import CurrentWorker
 from service.errors import UnavailableError
@@ -95,6 +96,8 @@ async def ready(worker: CurrentWorker) -> Health:
     """Replies 200 when a prediction would succeed; else 503, with the cause."""
     if worker.stopping.is_set():
         raise UnavailableError("the service is stopping")
+    if worker.team.members[0].kind == UPSTREAM:  # A proxy relays whatever it can't decide.
+        return Health()
     await worker.model.check()
 
     def check() -> None:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 OPEN_INFERENCE = "/v2"
 PROVIDER = "/v1/"  # Under a proxy, every path that starts so is the upstream's.
+OWN_ERROR = "deferral_error"  # On those paths, the type of an error that isn't the upstream's.
 
 
 class Problem(BaseModel):
@@ -64,7 +65,7 @@ def response(error: Exception, path: str = "") -> Response:
     if not path.startswith((OPEN_INFERENCE, PROVIDER)):
         return Response(orjson.dumps(problem), problem["status"], headers, MEDIA_TYPE)
     # Those protocols' clients want plain JSON, with a field `error`.
-    for_openai = {"message": problem["detail"], "type": "deferral_error", "param": None, "code": problem.get("reason")}
+    for_openai = {"message": problem["detail"], "type": OWN_ERROR, "param": None, "code": problem.get("reason")}
     content = orjson.dumps({"error": for_openai if path.startswith(PROVIDER) else problem["detail"]} | problem)
     return Response(content, problem["status"], headers, "application/json")
 

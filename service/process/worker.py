@@ -177,7 +177,7 @@ class Worker:
         if self._learner:
             yield partial(self._learn, self._learner), 0.5
         if self._proxy:
-            yield self._proxy.relays.save, 0.25
+            yield self._proxy.relays.save, 0.5
         if self._webhooks:
             yield self._webhooks.deliver_due, 0.25
         if (days := self._settings.keep_inputs_days) is not None:

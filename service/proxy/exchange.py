@@ -53,6 +53,8 @@ class Upstream:
             raise MalformedError("the path may not have a part `..`")
         dropped = _NOT_FOR_UPSTREAM | {b"accept-encoding"} if to_read else _NOT_FOR_UPSTREAM
         headers = [(name.decode(), value.decode(errors="replace")) for name, value in _kept(scope["headers"], dropped)]
+        if further_keys := dict(scope["headers"]).get(b"deferral-key", b"").partition(b",")[2].strip():
+            headers.append(("deferral-key", further_keys.decode(errors="replace")))  # For a proxy further on.
         path, query = scope["raw_path"].decode().split("/", 2)[-1], scope["query_string"].decode("latin-1")
         return await self._session.request(
             scope["method"],

@@ -24,7 +24,15 @@ _SCHEMA_FIELDS = (
 )
 
 Reason = Literal[
-    "other_prompt", "free_text", "several_choices", "logprobs", "not_text", "unreadable", "other_route", "failed"
+    "other_prompt",
+    "free_text",
+    "not_a_class",
+    "several_choices",
+    "logprobs",
+    "not_text",
+    "unreadable",
+    "other_route",
+    "failed",
 ]
 
 

@@ -22,6 +22,7 @@ _EXPIRY_CHECK_SECONDS = 3600
 EXPLANATIONS: dict[str, str] = {
     "other_prompt": "Its model, schema or earlier messages aren't the task's.",
     "free_text": "It has no schema or forced tool with just one enum or boolean. A bare word needs --classes.",
+    "not_a_class": "It would have become the task, but its reply wasn't just one of the --classes.",
     "several_choices": "It asks for several choices, with n.",
     "logprobs": "It asks for logprobs.",
     "not_text": "Its last message isn't a user's text of up to 100,000 characters, or it asks for audio.",

@@ -14,7 +14,7 @@ import deferral
 from model_store.store import Store
 from service.accounting.shadow import LabelPair, ShadowTotals
 from service.api.app import create_api
-from service.ledger import Ledger, keys, learning, shadows
+from service.ledger import Ledger, keys, learning, relays, shadows
 from service.ledger.tables import file_values, metadata
 from tests.kit.bundles import picture, row
 from tests.kit.in_process import InProcess
@@ -145,6 +145,7 @@ def test_a_sqlite_database_moves_to_postgresql_whole_once_and_only_when_stopped(
         transaction.connection.execute(file_values.insert().values(expert="former", price=1))
         learning.set_lease(transaction, learning.LearnerLease("", 0, "{}"))
         transaction.delta.by_goal[0, 1].requests += 1
+        relays.add(transaction, [relays.RelayRow("failed", "failed", "", "", "[]", 1, 0)])
     assert "there is no database" in move(f"{source}x", target).stderr
     assert move(source, target).returncode == 0
     assert rows(target) == rows(source)

@@ -102,7 +102,8 @@ class AccessControl:
         await respond(scope, receive, send)
 
     async def _identify(self, route: str | None, headers: dict[bytes, bytes], seconds: float | None) -> Caller:
-        secret, how = headers.get(b"deferral-key"), "`Deferral-Key: KEY`, since `Authorization` is the provider's"
+        secret: bytes | None = headers.get(b"deferral-key", b"").partition(b",")[0].strip()
+        how = "`Deferral-Key: KEY`, since `Authorization` is the provider's"
         if route != _OF_PROVIDER:
             secret, how = secret or _bearer_token(headers), "`Authorization: Bearer KEY`"
         return await self._keyring.identify(secret, how, seconds)

@@ -95,6 +95,7 @@ def test_an_unreachable_upstream_and_a_long_body_get_errors_in_openais_shape(pro
         413,
         "the body is too large: the limit is 2,000 bytes",
     )
+    assert "ends in /v1" in started.http.post("/chat/completions", json=chat()).json()["error"]["message"]
     provider.__exit__()
     reply = ask(started)
     assert (reply.status_code, "can't be reached" in reply.json()["error"]["message"]) == (502, True)
@@ -116,6 +117,7 @@ def test_while_the_ledger_is_stuck_requests_are_relayed_once_each_and_counted_la
     with closing(sqlite3.connect(database.removeprefix("sqlite:///"))) as other:
         other.execute("BEGIN IMMEDIATE")
         assert [source(ask(proxy)) for _ in range(3)] == 3 * ["relayed"]
+        assert proxy.get("/readyz") == {"status": "ok"}
     eventually(lambda: relayed(proxy) == {"failed": 3} and not proxy.get("/stats")["pending"])
     assert (len(provider.calls), proxy.get("/stats")["money"]["consultations"]) == (3, 0)
 

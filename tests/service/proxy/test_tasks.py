@@ -60,6 +60,7 @@ def test_with_classes_the_task_is_the_first_request_that_gets_a_bare_word(proxy,
     started = proxy("--classes", "Cat", "Dog")
     provider.answer = lambda text: "Dogs are loyal." if text == "a poem" else "dog."
     assert source(ask(started, chat("a poem", {}, "Write.", stream=stream))) == "relayed"
+    eventually(lambda: relayed(started) == {"not_a_class": 1})
     reply = ask(started, chat(form={}, stream=stream))
     assert (source(reply), started.get(f"/decisions/{reply.headers['deferral-id']}")["label"]) == ("expert", "Dog")
     assert "dog." in reply.text
@@ -122,6 +123,15 @@ def test_a_second_proxy_takes_the_second_task(proxy, provider, tmp_path, stream)
     ]
     assert [each.headers["authorization"] for each in provider.calls] == 6 * [f"Bearer {KEY}"]
     eventually(lambda: relayed(second) == {"other_prompt": 2, "free_text": 1})
+
+
+@sqlite_only
+def test_each_of_two_proxies_takes_its_own_key_and_a_refusal_by_the_first_makes_no_task(proxy, provider, key, tmp_path):
+    of_first = key("app", "client")["authorization"].split()[1]
+    second = proxy("--upstream", proxy().url, "--model", "second", "--database", f"sqlite:///{tmp_path}/second.db")
+    assert ask(second, **{"deferral-key": of_first}).status_code == 401
+    assert source(ask(second, **{"deferral-key": f"none, {of_first}"})) == "expert"
+    assert (task_of(second), ["deferral-key" in each.headers for each in provider.calls]) == (None, [False])
 
 
 @sqlite_only
