@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.kit.programs import require_program
+from tests.kit.server import eventually
 from tests.kit.tutorial import ROOT, Reader, says
 
 pytestmark = pytest.mark.slow
@@ -21,16 +22,33 @@ def reply(printed):
     return json.loads(printed[printed.index("{\n") :])
 
 
-def test_the_llms_bill_falls_and_the_goal_is_held(reader):
-    require_program("curl")
-    reader.follow("llm-bill.md")
-    _, sent, stats, now, changed = reader.printed
-    calls, money = list(map(int, re.findall(r"(\d+) calls", sent))), reply(stats)["money"]
-    assert min(calls) < 300 / 2  # An unlucky audit may raise any one of them.
-    assert money["spent"] == pytest.approx(0.002 * money["consultations"])
-    assert money["spent"] < 0.8 * 3.59
-    assert reply(now)["goal"]["estimate"] > 0.92
-    assert json.loads(changed)["goal"]["agreement"] == 0.9
+def test_the_llms_bill_falls_and_a_changed_prompt_is_relayed_until_it_is_adopted(reader, tiny_hub):
+    def unbilled(lines):
+        return [line for line in lines if line.split()[0] == "0"]
+
+    def now():
+        return reader.service.get("/stats/now").json()
+
+    def is_mostly_unbilled(lines):
+        assert "learning failed" not in (log := (reader.folder / "8000.log").read_text()), log
+        return len(unbilled(lines[-20:])) > 10
+
+    reader.follow(
+        "llm-bill.md",
+        lambda lines: len(lines) >= 2,
+        is_mostly_unbilled,
+        lambda lines: len(lines) >= 5 and now()["proxy"]["prompts"],
+    )
+    _, proxied, changed, listed, _ = (each.splitlines() for each in reader.printed)
+    assert unbilled(proxied[:50] + changed) == []
+    topics = r"tokens +(card .*(card|PIN)|loan .*(loan|rate)|app .*(app|login))"
+    assert sum(not re.search(topics, line) for line in proxied) <= 0.05 * len(proxied)
+    stats = reader.service.get("/stats").json()
+    assert stats["money"]["spent"] == pytest.approx(0.002 * stats["money"]["consultations"])
+    assert stats["savings"]["money"]["value"] > 0.002 * 10
+    assert now()["goal"]["target"] == 0.95
+    assert "lost phone" in listed[-1]
+    eventually(lambda: now()["proxy"]["task"]["id"] == listed[-1].split()[0])
 
 
 def test_each_claim_goes_to_the_team_that_knows_it(reader):

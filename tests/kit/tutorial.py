@@ -4,6 +4,7 @@
 |---|---|
 | That starts with `# NAME.py` or `# NAME.toml` | Saved under that name |
 | `sh` | Run, and in the background if it ends with `# leave it running` |
+| `sh` that ends with `# until Ctrl-C` | Run until its lines pass the next of the checks that `follow` was given |
 | `python` | Pasted into one interpreter |
 | `text` | Lines that the block before it prints, in order. A line of `…` stands for others. |
 """
@@ -52,6 +53,7 @@ class Reader(contextlib.ExitStack):
         super().__init__()
         self.folder, self.printed, self.names = folder, [], {}
         self._ports = {"8000": _free_port(), "8001": _free_port()}
+        self.service = self.enter_context(self._client("8000"))
         self._environment = inherited() | {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "client")]),
@@ -60,7 +62,8 @@ class Reader(contextlib.ExitStack):
             "DEFERRAL_WORKERS": "1",
         }
 
-    def follow(self, page):
+    def follow(self, page, *seen_enough):
+        checks = iter(seen_enough)
         (_, install), *blocks = _BLOCK.findall((ROOT / "docs/tutorials" / page).read_text())
         assert install.startswith("make install"), "the first block is passed over, so it must only install"
         for language, written in blocks:
@@ -73,6 +76,8 @@ class Reader(contextlib.ExitStack):
                 self._paste(block)
             elif block.endswith("# leave it running\n"):
                 self._start(block)
+            elif block.endswith("# until Ctrl-C\n"):
+                self._watch(block, next(checks))
             else:
                 assert language == "sh"
                 self._run(block)
@@ -107,9 +112,25 @@ class Reader(contextlib.ExitStack):
             self.printed.append(output.read())
         assert status == 0, f"{block}\n{self.printed[-1]}"
 
+    def _watch(self, block, seen_enough):
+        log = self.folder / "terminal.log"
+        with log.open("w") as output:
+            process = self._shell(block, output)
+
+        def is_enough():
+            assert process.poll() is None, log.read_text()
+            return seen_enough(log.read_text().split("\n")[:-1])
+
+        eventually(is_enough, seconds=600)
+        _stop(process)
+        self.printed.append(log.read_text())
+
+    def _client(self, port):
+        return httpx.Client(base_url=f"http://127.0.0.1:{self._ports[port]}", timeout=60, trust_env=False)
+
     def _start(self, block):
-        service = block.startswith("deferral serve")
-        port = self._ports["8000" if service else "8001"]
+        service = block.startswith(("deferral serve", "deferral proxy"))
+        port = "8000" if service else "8001"
         log = self.folder / f"{port}.log"
         process = self._shell(f"exec {block}", self.enter_context(log.open("w")))
 
@@ -118,7 +139,7 @@ class Reader(contextlib.ExitStack):
             with contextlib.suppress(httpx.TransportError):
                 return http.get("/readyz").is_success or not service
 
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http:
+        with self._client(port) as http:
             eventually(is_up, seconds=120)
 
 
