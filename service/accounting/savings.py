@@ -34,18 +34,19 @@ class Savings(BaseModel):
     """What was saved; a loss is negative. Audits and open consultations are paid for, and a fallback saves no fee."""
 
     consultations: int = Field(description="Against one for every request.")
-    money: Estimate | None = Field(description="Likewise. Null until an expert has been asked, which shows the price.")
+    money: Estimate | None = Field(description="Likewise. Null until an expert is asked, and while one is unpriced.")
     cost_against_model: CostSaving | None = Field(
         description="Against giving the model's label every time. A blank bundle's requests are left out."
     )
     cost_against_expert: CostSaving | None = Field(description="Against asking every time. Null under unequal costs.")
 
 
-def savings(totals: Totals, evidence: Evidence, dearest: float) -> Savings:
-    """Returns the savings. `dearest` is the most that a mistake can cost."""
+def savings(totals: Totals, evidence: Evidence, dearest: float, *, priced: bool) -> Savings:
+    """Returns the savings. `dearest` is the most that a mistake can cost; `priced`, that each price is known."""
     open_audits = evidence["open_audit_c0"]
     fees = totals.cost_so_far.consultation + totals.cost_audit + open_audits.hits
-    price_of_all, c0_of_all = (_asking_every_time(totals, evidence, fee) for fee in ("price", "c0"))
+    price_of_all = _asking_every_time(totals, evidence, "price") if priced else None
+    c0_of_all = _asking_every_time(totals, evidence, "c0")
     equal_costs = dearest == 1 and not any(name.endswith("_excess") and its.observed for name, its in evidence.items())
     # Any expert beats a blank bundle, so its requests would only flatter.
     learnt, learnt_fees = totals.requests - evidence["guessed"].observed, fees - evidence["guessed_c0"].hits

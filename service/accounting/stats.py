@@ -63,7 +63,7 @@ class Figures(BaseModel):
     requests: int
     deferred: int
     pending: int
-    fallbacks: int
+    fallbacks: int = Field(description="Deferrals that got no expert's answer.")
     held_back: int = Field(description="Worth asking about, but left to the model by a limit.")
     audits: int = Field(description="Under a goal, those whose answer the caller gets are in `deferred` too.")
     deferral_rate: float | None = Field(description="Null before the first request.")
@@ -86,7 +86,7 @@ class ExpertFigures(BaseModel):
     committed: float
     cost_consultation: float = Field(description="Its c0 for each deferral that it answered.")
     cost_audit: float
-    input_tokens: int
+    input_tokens: int = Field(description="As the expert reported them, so with none for an unconfirmed call.")
     output_tokens: int
     accuracy: Estimate | None = Field(description="On what it was asked, so it doesn't compare one with another.")
 
@@ -95,8 +95,10 @@ def expected_system_cost(totals: Totals) -> float | None:
     return per_hundred(totals.cost_so_far.expected, totals.requests) if totals.requests else None
 
 
-def figures(totals: Totals, evidence: Evidence, dearest: float = 1, expected_basis: Basis | None = None) -> Figures:
-    """Turns the sums into figures. `dearest` is the most that a mistake can cost."""
+def figures(
+    totals: Totals, evidence: Evidence, dearest: float = 1, expected_basis: Basis | None = None, *, priced: bool = True
+) -> Figures:
+    """Turns the sums into figures. `dearest` is the most that a mistake can cost; `priced`, that prices are known."""
     sizes, learnt = strata(totals, evidence), totals.deferred - evidence["guessed"].observed
     samples = {stratum: fair_sample(stratum, size, evidence) for stratum, size in sizes.items()}
     basis = next((basis for basis, _ in samples.values() if basis), None)
@@ -148,7 +150,7 @@ def figures(totals: Totals, evidence: Evidence, dearest: float = 1, expected_bas
             overall=overall(audited("agreed"), "agreed", learnt),
             on_answered=stratified(audited("agreed")),
         ),
-        savings=savings(totals, evidence, dearest),
+        savings=savings(totals, evidence, dearest, priced=priced),
     )
 
 

@@ -17,12 +17,13 @@ from service.accounting.stats import ExpertFigures, Figures, expected_system_cos
 from service.accounting.totals import ExpertTotals
 from service.api.dependencies import CurrentWorker, Time
 from service.errors import InvalidError
-from service.ledger import Transaction, policies, search, totals
+from service.ledger import Transaction, decisions, policies, search, totals
 from service.ledger.totals import ALL_TIME, Window
 from service.models.promotions import ServedModel
 from service.monitoring import metrics
 from service.monitoring.status import Status, status
 from service.policy.policy import dearest_mistake
+from service.policy.team import unpriced
 from service.proxy.relays import ProxyStatus, proxy_status
 from service.scheduling import clock
 from service.scheduling.clock import HOUR, MINUTE, SECOND, from_datetime, to_text
@@ -75,9 +76,14 @@ class Latency(BaseModel):
     p99_seconds: float | None
 
 
+class ProxyNow(ProxyStatus):
+    decided: int = Field(description="The requests since the start that weren't relayed.")
+    last_decided_at: Time
+
+
 class Now(Status):
     latency: Latency
-    proxy: ProxyStatus | None = Field(description="Null but under `deferral proxy`.")
+    proxy: ProxyNow | None = Field(description="Null but under `deferral proxy`.")
 
 
 async def _window(
@@ -124,18 +130,21 @@ def realized_error(transaction: Transaction, model: ServedModel, since: int) -> 
 def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
     """Returns the figures for the decisions made in the window: all together, by model version and by expert."""
     with worker.ledger.read() as transaction:
-        dearest = dearest_mistake(policies.current(transaction).policy, worker.model.bundle.manifest.classes)
+        policy = policies.current(transaction).policy
+        dearest = dearest_mistake(policy, worker.model.bundle.manifest.classes)
+        priced = not unpriced(policy, worker.team)
         by_version = totals.by_version(transaction, window)
         overall = figures(
             totals.overall(transaction, window),
             totals.evidence(transaction, window),
             dearest,
             expected_basis(worker.model, by_version),
+            priced=priced,
         )
         by_expert = dict.fromkeys(worker.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
         evidence, versions = totals.evidence_by_version(transaction, window), []
         for version, sums in list(by_version.items())[-_VERSIONS_SHOWN:]:
-            its = figures(sums, evidence[version], dearest, expected_basis(worker.model, [version]))
+            its = figures(sums, evidence[version], dearest, expected_basis(worker.model, [version]), priced=priced)
             versions.append(VersionFigures(version=version, **dict(its)))
         reviewers = [
             Reviewer(name=each.reviewer, per_hour=60 * each.answered / each.active_minutes, **each._asdict())
@@ -178,11 +187,18 @@ def get_breakdown(worker: CurrentWorker, window: RequestedWindow) -> Breakdown:
     return breakdown(truths, answered, worker.model.bundle.manifest.classes)
 
 
+def _proxy_now(transaction: Transaction, manifest: Manifest) -> ProxyNow | None:
+    if (proxy := proxy_status(transaction, manifest)) is None:
+        return None
+    last_at = next((to_text(each.created_at) for each in decisions.recent(transaction, 1)), None)
+    return ProxyNow(**dict(proxy), decided=totals.overall(transaction).requests, last_decided_at=last_at)
+
+
 @router.get("/now")
 def get_now(worker: CurrentWorker) -> Now:
     """Returns the threshold, budget, queue, latency and drift. "Recent" means the last 1,000 decisions."""
     with worker.ledger.read() as transaction:
         now = status(transaction, worker.model.bundle, worker.team)
-        proxy = proxy_status(transaction, worker.model.bundle.manifest)
+        proxy = _proxy_now(transaction, worker.model.bundle.manifest)
     p50, p99 = metrics.request_seconds_at(0.5, 0.99)
     return Now(**dict(now), latency=Latency(p50_seconds=p50, p99_seconds=p99), proxy=proxy)

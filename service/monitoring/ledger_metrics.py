@@ -32,7 +32,7 @@ def read_gauges(ledger: Ledger, bundle: Bundle, team: Team) -> list[Metric]:
             *_status(transaction, bundle, team, current, now),
             *_by_expert(transaction, now),
             *_goal(now),
-            *_outcomes(transaction, dearest),
+            *_outcomes(transaction, dearest, priced=not now.unpriced),
             *_by_version(transaction, bundle.version, dearest),
             *policy_free,
         ]
@@ -92,9 +92,9 @@ def _goal(now: Status) -> Iterator[Metric]:
     yield from (target, estimate, state)
 
 
-def _outcomes(transaction: Transaction, dearest: float) -> Iterator[Metric]:
+def _outcomes(transaction: Transaction, dearest: float, *, priced: bool) -> Iterator[Metric]:
     """Yields what callers got and what it saved, over every version."""
-    its = figures(totals.overall(transaction), totals.evidence(transaction, totals.ALL_TIME), dearest)
+    its = figures(totals.overall(transaction), totals.evidence(transaction, totals.ALL_TIME), dearest, priced=priced)
     for name, description, estimate in [
         ("final_accuracy", "Of the labels that callers got, with a 95% interval.", its.accuracy.final),
         ("final_agreement", "How often those equal the expert's answer.", its.agreement.final),
@@ -158,19 +158,22 @@ def _totals(transaction: Transaction) -> Iterator[Metric]:
     yield cost
     yield GaugeMetricFamily("deferral_ledger_requests", "Decisions in the ledger.", sums.requests)
     yield GaugeMetricFamily("deferral_ledger_deferred", "Those that were deferred.", sums.deferred)
-    yield GaugeMetricFamily("deferral_ledger_fallbacks", "Those that ended with the model's label.", sums.fallbacks)
+    yield GaugeMetricFamily("deferral_ledger_fallbacks", "Those that got no expert's answer.", sums.fallbacks)
     yield GaugeMetricFamily("deferral_ledger_money", "Spent on consultations, audits included.", sums.money_spent)
 
 
 def _expert_totals(transaction: Transaction, team: Team) -> Iterator[Metric]:
     ended = GaugeMetricFamily("deferral_ledger_consultations", "That have ended.", labels=["expert", "outcome"])
     money = GaugeMetricFamily("deferral_ledger_expert_money", "Spent on one expert.", labels=["expert"])
+    tokens = GaugeMetricFamily("deferral_ledger_tokens", "That an expert has reported.", labels=["expert", "kind"])
     # From 0, so that delta() sees an expert's first consultation.
     for expert, its in (dict.fromkeys(team.everyone, ExpertTotals()) | totals.by_expert(transaction)).items():
         ended.add_metric([expert, "charged"], its.consultations - its.wasted)
         ended.add_metric([expert, "failed"], its.failed)
         money.add_metric([expert], its.money_spent)
-    yield from (ended, money)
+        tokens.add_metric([expert, "input"], its.input_tokens)
+        tokens.add_metric([expert, "output"], its.output_tokens)
+    yield from (ended, money, tokens)
 
 
 def _by_version(transaction: Transaction, served: int, dearest: float) -> Iterator[Metric]:

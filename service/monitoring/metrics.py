@@ -21,7 +21,7 @@ _ERROR_STATUSES = (400, 401, 403, 404, 405, 408, 409, 413, 422, 500, 503)
 
 _REQUESTS = Counter("deferral_requests", "Decisions made.", ["decision"])
 _COST = Counter("deferral_cost", "Settled cost, in the units of mistakes.", ["kind"])
-_FALLBACKS = Counter("deferral_fallbacks", "Deferrals that ended with the model's label.")
+_FALLBACKS = Counter("deferral_fallbacks", "Deferrals that got no expert's answer.")
 _MONEY = Counter("deferral_money", "Spent on consultations, audits included, at the policy's price.")
 _CONSULTATIONS = Counter("deferral_consultations", "That have ended, audits included.", ["expert", "outcome"])
 _EXPERT_MONEY = Counter("deferral_expert_money", "Spent on one expert, audits included.", ["expert"])

@@ -13,7 +13,7 @@ from service.monitoring.learning import Learning, learning_status
 from service.policy.budget import period_of
 from service.policy.holds import Hold, holds
 from service.policy.policy import Cap, Period, SpendCap
-from service.policy.team import Team
+from service.policy.team import Team, unpriced
 from service.scheduling.clock import SECOND, to_text
 
 _RECENT_ROWS = 1000
@@ -65,6 +65,7 @@ class Status(BaseModel):
     queue: QueueState
     drift: Drift | None
     experts: dict[str, ExpertStatus]
+    unpriced: list[str] = Field(description="Experts paid by the token, with no price. Sums of money leave them out.")
     learning: Learning | None = Field(description="Null unless some replica has --learn.")
 
 
@@ -95,6 +96,7 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
         goal=goal,
         drift=drift(transaction, bundle, recent),
         learning=learning_status(transaction),
+        unpriced=unpriced(policy, team),
         experts={
             name: ExpertStatus(
                 kind=member.kind,

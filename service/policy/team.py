@@ -89,10 +89,15 @@ def fitted_positions(names: Sequence[str], bundle: Bundle) -> list[int]:
     return [positions[fold(name)] for name in names]
 
 
+def unpriced(policy: Policy, team: Team) -> list[str]:
+    """Returns the experts that are paid by the token, at a price that nobody has given."""
+    return [name for name, member in team.everyone.items() if member.lacks_prices and not policy.price_of(name)]
+
+
 def uncounted_spending(policy: Policy, team: Team) -> str | None:
     """Returns why a cap in money would be passed unseen, if so."""
-    for name, member in team.everyone.items():
-        if member.lacks_prices and not policy.price_of(name) and (policy.max_spend or policy.of_expert(name).max_spend):
+    for name in unpriced(policy, team):
+        if policy.max_spend or policy.of_expert(name).max_spend:
             return (
                 f"max_spend: it can't hold, since {name} has no price; give that expert price_per_million in the"
                 " experts file, or a proxy --price-per-million, with zeros if it is free"
