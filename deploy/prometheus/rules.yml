@@ -7,6 +7,10 @@ groups:
         expr: sum by (job) (rate(deferral_requests_total{job="deferral"}[5m]))
       - record: job:deferral_deferred:rate5m
         expr: sum by (job) (rate(deferral_requests_total{job="deferral", decision="defer"}[5m]))
+      # With what a proxy relays, which is no decision.
+      - record: job:deferral_served:rate5m
+        expr: |
+          sum by (job) (rate(deferral_requests_total{job="deferral"}[5m]) or rate(deferral_relayed_total{job="deferral"}[5m]))
       - record: job:deferral_server_errors:rate5m
         expr: sum by (job) (rate(deferral_errors_total{job="deferral", status=~"5.."}[5m]))
       - record: job:deferral_deferred_per_request:ratio_rate5m
@@ -46,7 +50,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} can't read the database."
       - alert: DeferralRequestsFailing
-        expr: job:deferral_server_errors:rate5m / (job:deferral_server_errors:rate5m + job:deferral_requests:rate5m) > 0.01
+        expr: job:deferral_server_errors:rate5m / (job:deferral_server_errors:rate5m + job:deferral_served:rate5m) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -84,7 +88,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Over 5% of the last hour's deferrals ended with the model's label.
+          summary: Over 5% of the last hour's deferrals got no expert's answer.
       # One for each team. Cases left by a team that has been removed are only in the gauge of the whole queue.
       - alert: DeferralQueueStale
         expr: |
@@ -132,6 +136,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The last {{ $value }} rounds of learning have failed, so the model no longer improves.
+      # Callers still get their answers, so nothing else shows it. One bad moment is in a rate for only five minutes.
+      - alert: DeferralProxyFailing
+        expr: sum by (job) (rate(deferral_relayed_total{job="deferral", reason="failed"}[5m])) / job:deferral_served:rate5m > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests are relayed because the model or the ledger failed."
+      # A few are let pass, such as an idle app's checks that the provider is up.
+      - alert: DeferralProxyOnlyRelaying
+        expr: |
+          (sum by (job) (increase(deferral_relayed_total{job="deferral", reason!="failed"}[30m])) >= 50)
+          > 9 * sum by (job) (increase(deferral_requests_total{job="deferral"}[30m]))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 90% of requests aren't the proxy's task, so it saves next to nothing. The app's prompt may have changed.
       - alert: DeferralDrifted
         expr: max by (job) (deferral_gain_drifted{job="deferral"}) == 1
         for: 30m

@@ -337,3 +337,36 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 10m, exp_samples: []}
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="DeferralLearningFailing"}', value: 1}]}
+
+  # The ledger is busy for a moment, and later it keeps failing, so that nothing is decided.
+  - name: DeferralProxyFailing
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'deferral_requests_total{job="deferral", instance="a", decision="predict"}'
+        values: 0+100x20 2000x79
+      - series: 'deferral_relayed_total{job="deferral", instance="a", reason="failed"}'
+        values: 0x4 80x15 180+100x79
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - {expr: *firing, eval_time: 95m, exp_samples: [{labels: '{alertname="DeferralProxyFailing"}', value: 1}]}
+
+  # A fifth of the requests are the task's. Then the app is idle but for a check each minute, and then its prompt changes.
+  # The few 5xx are a large share of the decisions, but not of the requests.
+  - name: DeferralProxyOnlyRelaying
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'deferral_requests_total{job="deferral", instance="a", decision="predict"}'
+        values: 0+20x60 1200x139
+      - series: 'deferral_relayed_total{job="deferral", instance="a", reason="other_prompt"}'
+        values: 0+80x60 4800x69 4900+100x69
+      - series: 'deferral_relayed_total{job="deferral", instance="a", reason="other_route"}'
+        values: 0+1x200
+      - series: 'deferral_errors_total{job="deferral", instance="a", status="502"}'
+        values: 0+0.5x60 30x139
+    promql_expr_test:
+      - {expr: *firing, eval_time: 60m, exp_samples: []}
+      - {expr: *firing, eval_time: 130m, exp_samples: []}
+      - {expr: *firing, eval_time: 170m, exp_samples: [{labels: '{alertname="DeferralProxyOnlyRelaying"}', value: 1}]}

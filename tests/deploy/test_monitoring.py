@@ -5,15 +5,20 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import httpx
 import pytest
 import yaml
 
 from model_store.manifest import HeldOut
-from tests.kit.bundles import picture, publish, publish_team, team_row
+from service.learning.rounds import Learner
+from tests.kit import chats
+from tests.kit.bundles import publish_team, team_row
+from tests.kit.in_process import InProcess
 from tests.kit.peer import Peer
 from tests.kit.programs import require_program
+from tests.kit.provider import MockProvider
 from tests.kit.server import Server, eventually
 
 ROOT = Path(__file__).parents[2]
@@ -121,19 +126,22 @@ def watched(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def steered(tmp_path_factory):
-    """One replica under a goal, with the truth. The model says cat, and is right unless it is unsure."""
+    """A proxy under a goal, with the truth. The model says cat, and is right unless it is unsure."""
     program, folder = require_program("prometheus"), tmp_path_factory.mktemp("goal")
-    publish(folder / "models")
+    chats.teach(folder / "models")
+    truths = {chats.EASY: "cat", chats.HARD: "dog"}
     with (
-        Peer(lambda call: (200, {"label": "cat"})) as expert,
-        Server(folder, "--expert", expert.url, "--goal", "agreement=0.8") as server,
+        MockProvider(truths.get) as provider,
+        patch.object(Learner, "step"),
+        InProcess(folder, "--upstream", provider.base_url, "--goal", "agreement=0.8") as server,
         prometheus(program, folder, [server]) as query,
     ):
         server.set_policy(price=0.25)
-        for confidence, truth, count in [(0.99, "cat", 200), (0.4, "dog", 100)]:
-            expert.respond = lambda call, truth=truth: (200, {"label": truth})
-            ids = [server.predict(picture(confidence, expert_accuracy=1))["id"] for _ in range(count)]
-            server.post("/decisions/truth", truths=[{"id": each, "label": truth} for each in ids])
+        for text, count in [(chats.EASY, 200), (chats.HARD, 100)]:
+            ids = [chats.ask(server, chats.chat(text)).headers["deferral-id"] for _ in range(count)]
+            server.post("/decisions/truth", truths=[{"id": each, "label": truths[text]} for each in ids])
+        eventually(lambda: query("deferral_c0"), 60)  # A rate needs a sample from before the relay.
+        chats.ask(server, chats.chat(system="Another prompt."))
         await_scrapes(query, 1)
         yield SimpleNamespace(query=query, stats=server.get("/stats"), now=server.get("/stats/now"))
 
