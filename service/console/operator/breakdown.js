@@ -24,7 +24,7 @@ let activity = [];
 
 const estimate = (found, format = percent) => (found ? withDetail(format(found.value), interval(found, format)) : NONE);
 
-export function showBreakdown({ accuracy, agreement, versions, reviewers, held_back: held }) {
+export function showBreakdown({ accuracy, agreement, versions, reviewers, held_back: held }, { unpriced }) {
   showFacts(byId("accuracy"), [
     ["Model, on all requests", estimatedShare(accuracy.model)],
     ["Model, on those it answered", estimatedShare(accuracy.model_on_answered)],
@@ -37,7 +37,8 @@ export function showBreakdown({ accuracy, agreement, versions, reviewers, held_b
     ["On all requests", estimatedShare(agreement.overall)],
     ["On those the model answered", estimatedShare(agreement.on_answered)],
   ]);
-  showTable(byId("versions"), versions.toSorted((one, other) => other.version - one.version), VERSION_COLUMNS, "No requests in this window.");
+  const columns = [...VERSION_COLUMNS, unpriced.length ? CONSULTATIONS : SPENT];
+  showTable(byId("versions"), versions.toSorted((one, other) => other.version - one.version), columns, "No requests in this window.");
   activity = reviewers;
   refreshDetail();
   showReviewers();
@@ -77,8 +78,9 @@ const VERSION_COLUMNS = [
   ["Expected cost", (each) => fixed(each.system_cost.expected), "number"],
   ["Realised cost", (each) => estimate(each.system_cost.realized, fixed), "number"],
   ["Model accuracy", (each) => estimate(each.accuracy.model), "number"],
-  ["Spent", (each) => money(each.money.spent), "number"],
 ];
+const SPENT = ["Spent", (each) => money(each.money.spent), "number"];
+const CONSULTATIONS = ["Consultations", (each) => count(each.money.consultations), "number"];
 
 const REVIEWER_COLUMNS = [
   ["Name", (each) => element("bdi", {}, each.name)],

@@ -99,7 +99,7 @@ export function drawTraffic({ points, step_seconds: seconds }, width) {
   const block = (kind, slot, value) =>
     svgElement("rect", { class: kind, x: LEFT + (slot + 0.12) * pitch, width: 0.76 * pitch, y: y(value), height: y(0) - y(value) });
   const drawn = bars.map(({ slot, requests, deferred, spent }) => {
-    const text = `${moment(start + slot * step)}: ${counted(requests, "request")}, ${count(deferred)} deferred, ${money(spent)} spent`;
+    const text = `${moment(start + slot * step)}: ${counted(requests, "request")}, ${count(deferred)} deferred${spent ? `, ${money(spent)} spent` : ""}`;
     return svgElement("g", {}, svgElement("title", {}, text), block("requests", slot, requests), block("deferred", slot, deferred));
   });
   const ends = [label(LEFT, TRAFFIC_HEIGHT - 4, moment(start)), label(width - RIGHT, TRAFFIC_HEIGHT - 4, moment(start + slots * step), "end")];

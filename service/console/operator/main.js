@@ -13,6 +13,7 @@ import { showOutcomes } from "./outcomes.js";
 import { showExperts, showModel, showTiles } from "./overview.js";
 import { PolicyEditor } from "./policy/editor.js";
 import { PolicyHistory } from "./policy/history.js";
+import { showProxy } from "./proxy.js";
 import { followShadow, showShadow } from "./shadow.js";
 
 const REFRESH_MS = 3000;
@@ -57,16 +58,17 @@ async function refresh() {
 
 function show(stats, series, now, policies, model, shadow) {
   byId("dashboard").hidden = byId("model-name").hidden = false;
-  byId("welcome").hidden = now.recent_requests > 0;
+  byId("welcome").hidden = now.recent_requests > 0 || now.proxy !== null;
   setText(byId("first-request"), `deferral replay --url ${new URL(".", location).href.slice(0, -1)}`);
+  showProxy(now.proxy, model, stats.since);
   showOutcomes(stats, now);
   showTiles(stats, now, policies[0]);
   showExperts(stats, now);
   showTraffic(series);
-  showBreakdown(stats);
+  showBreakdown(stats, now);
   showModel(model, now);
   showShadow(shadow, model);
-  editor.follow(policies[0], model, stats.requests);
+  editor.follow(policies[0], model, stats.requests, now.unpriced);
   history.show(policies);
   decisions?.update(stats);
 }

@@ -7,10 +7,10 @@ import { figure, line, tag } from "./table.js";
 const GOAL_STATES = { met: ["Met", "good"], at_risk: ["At risk", "caution"], breached: ["Breached", "error"], unknown: ["Unknown", "caution"] };
 const LEARNING_STATES = { waiting: ["Waiting", ""], refitting: ["Refitting", "accent"], failing: ["Failing", "error"] };
 
-export function showOutcomes(stats, { goal, learning }) {
+export function showOutcomes(stats, { goal, learning, proxy }) {
   showCard("goal", goal && goalCard(goal));
   showCard("final", finalCard(stats));
-  showCard("savings", savingsCard(stats));
+  showCard("savings", savingsCard(stats, proxy));
   showCard("learning", learning && learningCard(learning));
 }
 
@@ -35,12 +35,13 @@ function finalCard({ accuracy, agreement }) {
   return [...share(accuracy.final, "accuracy", "Needs ground truth"), ...share(agreement.final, "agreement", "Needs audits by the expert")];
 }
 
-function savingsCard({ savings, requests }) {
+function savingsCard({ savings, requests }, proxy) {
   const range = (found, format) => (format(found.low) === format(found.high) ? "" : ` (${interval(found, format)})`);
   const cost = (found, rival) => found && line(`${fixed(found.value)}${range(found, fixed)} of system cost, against ${rival}`);
   const costs = [savings.cost_against_model, savings.cost_against_expert];
   return [
     figure(requests ? count(savings.consultations) : NONE, "consultations, against always asking"),
+    proxy && line(`Of the task's ${counted(requests, "request")} only, and none that was relayed`),
     savings.money?.value ? element("p", {}, element("b", {}, money(savings.money.value)), ` in money${range(savings.money, money)}`) : null,
     cost(costs[0], "the model alone"),
     cost(costs[1], "the expert alone"),

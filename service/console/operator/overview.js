@@ -4,18 +4,23 @@ import { byId, element, setChildren, setText, svgElement } from "../shared/dom.j
 import { NONE, PERIODS, count, counted, derived, duration, exact, exactPercent, fixed, interval, moment, money, percent } from "../shared/format.js";
 import { HOLD_STATES, showHolds } from "./holds.js";
 import { ownValue } from "./policy/changes.js";
+import { relayedTile } from "./proxy.js";
 import { estimatedShare, figure, line, showFacts, showTable, tag, withDetail } from "./table.js";
 
 const describeDrifted = ({ reference }) =>
   `Recent gains differ from ${reference === "first_requests" ? "those of this version's first requests" : "the model's held-out ones"}, so its expected figures may be off. Audits and ground truth will tell.`;
 const EXPERT_KINDS = { queue: "The review queue", none: "Left to the caller" };
+// The kinds of expert that are paid by the token, and how each is given its prices.
+const PRICING = { upstream: ["start the proxy with", "--price-per-million input=…,output=…"], llm: ["put this in the experts file:", "price_per_million = { input = …, output = … }"] };
 
 /** Shows the five figures at the top of the console, each beside what it is held to. */
 export function showTiles(stats, now, policy) {
   showTile("rate", ...rateTile(stats, now, policy));
   showTile("cost", ...costTile(stats));
-  showTile("spend", ...spendTile(stats.money, now));
-  showTile("queue", ...queueTile(now.queue));
+  setText(byId("spend-title"), knowsNoMoney(stats, now) ? "Calls and tokens spent" : "Money spent");
+  showTile("spend", ...spendTile(stats, now));
+  setText(byId("queue-title"), now.proxy ? "Relayed, all time" : "Queue, now");
+  showTile("queue", ...(now.proxy ? relayedTile(now.proxy) : queueTile(now.queue)));
   showTile("latency", ...latencyTile(now.latency));
   showHolds(now.holds);
 }
@@ -59,7 +64,12 @@ function costTile({ system_cost: { expected, expected_basis: basis, realized }, 
   ];
 }
 
-function spendTile({ spent, committed, consultations }, { budget, spend_budget: moneyCap, holds, experts }) {
+const knowsNoMoney = (stats, { unpriced }) => unpriced.length > 0 && !stats.money.spent;
+
+function spendTile(stats, now) {
+  const { spent, committed, consultations } = stats.money;
+  const { budget, spend_budget: moneyCap, holds, experts, unpriced } = now;
+  const byToken = Object.keys(experts).filter((name) => experts[name].kind in PRICING);
   const prices = Object.values(experts).map((each) => each.price);
   // At several prices, what a budget is worth depends on who gets asked.
   const price = new Set(prices).size === 1 ? prices[0] : null;
@@ -67,14 +77,32 @@ function spendTile({ spent, committed, consultations }, { budget, spend_budget: 
     meter(used / most, allowed < most ? allowed / most : null, holds.some((hold) => hold.expert === null && hold.cap === cap));
   const worth = budget && price ? `, worth ${money(budget.used * price)} of ${money(budget.count * price)}` : "";
   return [
-    figure(money(spent), `on ${counted(consultations, "consultation")}`),
+    knowsNoMoney(stats, now) ? figure(count(consultations), consultations === 1 ? "call" : "calls") : figure(money(spent), `on ${counted(consultations, "consultation")}`),
+    ...tokenLines(byToken.map((name) => stats.experts[name]), now.proxy),
     budget && bar("max_consultations", budget.count, budget),
     budget && line(`${count(budget.used)} of ${count(budget.count)} ${PERIODS[budget.per]}${worth}`),
     moneyCap && bar("max_spend", moneyCap.amount, moneyCap),
     moneyCap && line(`${money(moneyCap.used)} of ${money(moneyCap.amount)} in money ${PERIODS[moneyCap.per]}`),
     !budget && !moneyCap && line("No budget is set"),
     committed > 0 && line(`${money(committed)} more for open cases`),
-    price === 0 && !spent && line("No price is set"),
+    price === 0 && !spent && !byToken.length && line("No price is set"),
+    ...unpriced.map((name) => pricingLine(experts[name].kind, prices.length > 1 && name)),
+  ];
+}
+
+/** Returns how to give an expert its prices. `name` is given in a team, whose sums of money leave this one out. */
+function pricingLine(kind, name) {
+  const [step, setting] = PRICING[kind];
+  const aim = name ? `The calls to “${name}” have no price. To count them` : "To see money";
+  return element("p", { class: name ? "caution" : "muted" }, `${aim}, ${step} `, element("code", {}, setting));
+}
+
+function tokenLines(experts, proxy) {
+  const [input, output, uncounted] = ["input_tokens", "output_tokens", "unconfirmed_calls"].map((name) => experts.reduce((sum, each) => sum + each[name], 0));
+  const remedy = proxy ? ". A stream reports them only with stream_options.include_usage" : "";
+  return [
+    input > 0 && line(`${uncounted ? "At least " : ""}${count(input)} input and ${count(output)} output tokens`),
+    uncounted > 0 && line(`${counted(uncounted, "call")} reported no tokens${remedy}`, "caution"),
   ];
 }
 
@@ -93,11 +121,12 @@ export function showExperts(stats, now) {
   const experts = Object.entries(stats.experts).map(([name, figures]) => ({ name, ...figures, now: ownValue(now.experts, name) }));
   byId("experts-card").hidden = experts.length < 2;
   const all = stats.money.consultations;
+  const hasPrice = (name) => !now.unpriced.includes(name);
   showTable(byId("experts"), experts, [
-    ["Expert", ({ name, now }) => withDetail(element("bdi", {}, name), now ? `${now.kind} · c0 ${derived(now.c0)} · price ${exact(now.price)}` : "")],
+    ["Expert", ({ name, now }) => withDetail(element("bdi", {}, name), now ? `${now.kind} · c0 ${derived(now.c0)} · ${hasPrice(name) ? `price ${exact(now.price)}` : "no price"}` : "")],
     ["State", (each) => expertState(each.now, now.holds.filter(({ expert }) => expert === each.name))],
     ["Share", ({ consultations }) => withDetail(all ? percent(consultations / all) : NONE, `${count(consultations)} of ${count(all)}`), "number"],
-    ["Bill", ({ spent, committed }) => withDetail(money(spent), committed > 0 ? `${money(committed)} more is open` : ""), "number"],
+    ["Bill", ({ name, spent, committed }) => withDetail(spent || hasPrice(name) ? money(spent) : NONE, committed > 0 ? `${money(committed)} more is open` : ""), "number"],
     ["Pending", ({ pending }) => count(pending), "number"],
     ["Failed", ({ failed }) => count(failed), "number"],
     ["Accuracy when asked", ({ accuracy }) => estimatedShare(accuracy), "number"],
@@ -121,8 +150,8 @@ function capsUsed({ budget, spend_budget: moneyCap } = {}) {
 }
 
 /** Shows the model that is served, and whatever about it needs attention. */
-export function showModel(model, { drift }) {
-  setText(byId("model-name"), `${model.name}@${model.version}`);
+export function showModel(model, { drift, proxy }) {
+  setText(byId("model-name"), proxy?.task === null ? model.name : `${model.name}@${model.version}`);
   const warnings = [...model.warnings, ...(drift?.drifted ? [describeDrifted(drift)] : [])];
   setChildren(byId("warnings"), ...warnings.map((text) => element("p", { class: "banner" }, text)));
   const { expert, fitted_expert: fitted } = model;
@@ -134,7 +163,7 @@ export function showModel(model, { drift }) {
     ["Input", withDetail(`${model.input.kind}s, ${model.classes.length} classes`, model.calibrated ? "calibrated" : "not calibrated")],
     model.channels.length > 1
       ? ["Experts", withDetail(`${Object.keys(model.experts).length} serving`, `fitted to ${model.channels.join(", ")}${fitted.simulated ? ", simulated" : ""}`)]
-      : ["Expert", withDetail(EXPERT_KINDS[expert.kind] ?? `${expert.kind} ${expert.name ?? ""}`, `fitted to ${fittedTo}`)],
+      : ["Expert", withDetail(EXPERT_KINDS[expert.kind] ?? `${expert.kind} ${expert.name ?? ""}`, proxy ? "" : `fitted to ${fittedTo}`)],
     ["Drift", describeDrift(drift, model.held_out)],
     ...heldOutFacts(model),
   ]);

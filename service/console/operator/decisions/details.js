@@ -27,6 +27,7 @@ const REASONS = {
 };
 const OUTCOMES = { model: "The model answered.", fallback: "The model's label stands." };
 const NO_LABEL = "The model has no label to give, so there is no answer.";
+const UPSTREAMS_FAILURE = "The caller got the upstream's own error or reply, as it would have with no proxy, and no label from the model.";
 const ACTIONS = {
   skipped: " skipped it",
   answered: " answered ",
@@ -96,7 +97,7 @@ async function refresh(wanted) {
 function show(decision) {
   byId("decision-parts").hidden = false;
   const reason = REASONS[decision.reason] ?? `${decision.reason.replaceAll("_", " ")}.`;
-  const result = endedWithNoLabel(decision) ? NO_LABEL : OUTCOMES[decision.answered_by];
+  const result = gotUpstreamsFailure(decision) ? UPSTREAMS_FAILURE : endedWithNoLabel(decision) ? NO_LABEL : OUTCOMES[decision.answered_by];
   setText(byId("decision-reason"), [reason, result].filter(Boolean).join(" "));
   showFacts(byId("decision-facts"), facts(decision).filter(Boolean));
   const asked = decision.consultations.map(consultation);
@@ -113,7 +114,7 @@ function facts(decision) {
     ["Model's label", modelsLabel(decision)],
     ["Gain", withDetail(fixed(decision.gain), `threshold ${fixed(decision.threshold)}, c0 ${exact(decision.c0)}`)],
     byExpert.length > 1 && ["Gain by expert", element("div", {}, ...byExpert)],
-    ["Cost", withDetail(`${money(cost.expected)} expected`, cost.realized === null ? "" : `${money(cost.realized)} realised`)],
+    ["Cost, in mistakes", withDetail(`${money(cost.expected)} expected`, cost.realized === null ? "" : `${money(cost.realized)} realised`)],
     decision.reference !== null && ["Reference", userText(decision.reference)],
     decision.client && ["Sent by", userText(decision.client)],
     ["Versions", `model ${model.version}, policy ${decision.policy_version}`],
@@ -153,6 +154,9 @@ const isGuess = (model, gain) => model.confidence === 0 && gain === 1;
 
 /** Returns whether no expert answered, the caller's own wasn't asked, and the model had no label to fall back on. */
 const endedWithNoLabel = ({ status, consultations }) => status === "unanswered" && !consultations.some((each) => each.status === "unanswered");
+
+const gotUpstreamsFailure = ({ status, expert, consultations }) =>
+  status === "unanswered" && expert?.kind === "upstream" && consultations.some((each) => each.status === "failed");
 
 export const userText = (text) => (text === null ? NONE : element("bdi", {}, text));
 export const modelsLabel = ({ model, gain }) =>

@@ -45,7 +45,8 @@ export class PolicyEditor {
   }
 
   /** Takes the policy in force, and the model that is served. Fields that are being edited keep what was typed. */
-  follow(policy, model, requests) {
+  follow(policy, model, requests, unpriced) {
+    this.#preview.lacksPrices = unpriced.length > 0;
     const reshaped = this.#adaptControls(model, policy);
     if (!this.#policy) this.#startFrom(policy, "");
     else if (policy.version !== this.#policy.version && !this.#applying) this.#catchUp(policy);

@@ -18,15 +18,17 @@ const perHundred = (cost) => fixed(100 * cost);
 /** Returns the name for the error. With no truth to learn from, a model knows only where it differs from the expert. */
 const errorName = (unequal, basis) => (unequal ? "Mistake cost" : basis === "agreement" ? "Disagreements" : "Wrong answers");
 
-const measures = (unequal, basis) => [
+const measures = (unequal, basis, asSpend) => [
   ["Deferral rate", "deferral_rate", percent],
   ["Consultations", "consultations", count],
-  ["Spend", "spend", money],
+  ["Spend", "spend", asSpend],
   [errorName(unequal, basis), "expected_error", unequal ? perHundred : percent],
   ["System cost", "system_cost", fixed],
 ];
 
 export class Preview {
+  /** Whether an expert's price is unknown, so that a spend of 0 doesn't mean free. */
+  lacksPrices = false;
   #plot = chart(byId("curve"), drawCurve);
   #wanted = null;
   #shown = null;
@@ -87,7 +89,7 @@ export class Preview {
         const reply = await call("POST", "/policy/preview", asked.change);
         [this.#shown, this.#reply, this.#askedAt] = [asked, reply, performance.now()];
         this.#draw();
-        showEffects(reply, asked);
+        showEffects(reply, asked, (spend) => money(this.lacksPrices ? spend || null : spend));
         byId("effects").setAttribute("aria-busy", String(asked !== this.#wanted));
         this.#tried = asked.change;
         this.#replied();
@@ -128,13 +130,13 @@ function sharedC0(policy, names) {
   return others.length || policy.goal ? null : first;
 }
 
-function showEffects({ requests, since, current, proposed, holds, basis, realized_error: realized }, { policy, change, after, names }) {
+function showEffects({ requests, since, current, proposed, holds, basis, realized_error: realized }, { policy, change, after, names }, asSpend) {
   const edited = Object.keys(change).length > 0;
   const rows = [["Current", current], ["Proposed", edited ? proposed : null]];
   const unequal = hasUnequalCosts(policy) || hasUnequalCosts(after);
-  const columns = measures(unequal, basis).map(([title, name, format]) => [title, ([, effect]) => (effect ? format(effect[name]) : NONE), "number"]);
+  const columns = measures(unequal, basis, asSpend).map(([title, name, format]) => [title, ([, effect]) => (effect ? format(effect[name]) : NONE), "number"]);
   showTable(byId("effects"), requests ? rows : [], [["Policy", ([name]) => name], ...columns], "There is no traffic to try a policy on yet.");
-  showByExpert(current?.experts ?? {}, edited ? proposed?.experts : null);
+  showByExpert(current?.experts ?? {}, edited ? proposed?.experts : null, asSpend);
   // Any other is in force already, and the page says so above.
   const touched = ({ cap, expert }) => cap in ((expert === null ? change : ownValue(change.experts, expert)) ?? {});
   const repriced = "price" in change || Object.values(change.experts ?? {}).some((its) => "price" in its || "paused" in its);
@@ -165,7 +167,7 @@ function describeRealized(found, unequal) {
   return `By the truth, ${unequal ? `their mistakes cost ${amount} per 100` : `${amount} of them were wrong`}.`;
 }
 
-function showByExpert(current, proposed) {
+function showByExpert(current, proposed, asSpend) {
   const names = Object.keys(current);
   const both = (measure, format) => (name) => {
     const [before, after] = [current, proposed ?? current].map((experts) => format(experts[name][measure]));
@@ -175,6 +177,6 @@ function showByExpert(current, proposed) {
   showTable(byId("expert-effects"), names, [
     ["Expert", (name) => element("bdi", {}, name)],
     ["Consultations", both("consultations", count), "number"],
-    ["Spend", both("spend", money), "number"],
+    ["Spend", both("spend", asSpend), "number"],
   ], "");
 }
