@@ -10,7 +10,7 @@ const LEARNING_STATES = { waiting: ["Waiting", ""], refitting: ["Refitting", "ac
 export function showOutcomes(stats, { goal, learning, proxy }) {
   showCard("goal", goal && goalCard(goal));
   showCard("final", finalCard(stats));
-  showCard("savings", savingsCard(stats, proxy));
+  showCard("savings", savingsCard(stats, proxy, goal));
   showCard("learning", learning && learningCard(learning));
 }
 
@@ -35,12 +35,13 @@ function finalCard({ accuracy, agreement }) {
   return [...share(accuracy.final, "accuracy", "Needs ground truth"), ...share(agreement.final, "agreement", "Needs audits by the expert")];
 }
 
-function savingsCard({ savings, requests }, proxy) {
+function savingsCard({ savings, requests }, proxy, goal) {
   const range = (found, format) => (format(found.low) === format(found.high) ? "" : ` (${interval(found, format)})`);
   const cost = (found, rival) => found && line(`${fixed(found.value)}${range(found, fixed)} of system cost, against ${rival}`);
-  const costs = [savings.cost_against_model, savings.cost_against_expert];
+  // These are at a c0 that a proxy's user never chose, and that its goal doesn't go by.
+  const costs = proxy && goal ? [] : [savings.cost_against_model, savings.cost_against_expert];
   return [
-    figure(requests ? count(savings.consultations) : NONE, "consultations, against always asking"),
+    figure(requests ? count(savings.consultations) : NONE, `${proxy ? "calls" : "consultations"}, against always asking`),
     proxy && line(`Of the task's ${counted(requests, "request")} only, and none that was relayed`),
     savings.money?.value ? element("p", {}, element("b", {}, money(savings.money.value)), ` in money${range(savings.money, money)}`) : null,
     cost(costs[0], "the model alone"),
