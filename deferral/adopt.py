@@ -27,6 +27,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _adopt_or_list(flags: argparse.Namespace) -> str:
+    from service.ledger import policies
     from service.ledger.schema import open_ledger
     from service.proxy.relays import proxy_status
 
@@ -36,6 +37,7 @@ def _adopt_or_list(flags: argparse.Namespace) -> str:
     settings, store = DatabaseSettings.from_flags(flags), Store(flags.store)
     promoted = store.open(settings.model_name)
     with open_ledger(settings.database_url) as ledger, ledger.read() as transaction:
+        policy = policies.current(transaction).policy
         if (status := proxy_status(transaction, promoted.manifest)) is None:
             raise DeferralError(f"{promoted.reference} isn't a proxy's model; give the proxy's --model and --store")
     adoptable = {each.id: each for each in status.prompts if each.classes}
@@ -45,11 +47,15 @@ def _adopt_or_list(flags: argparse.Namespace) -> str:
             for each in adoptable.values()
         ]
         heading = "Relayed prompts that `deferral adopt ID` takes:" if lines else "No other such prompt has come."
-        return "\n".join([f"Now {described(promoted)}.", heading, *lines])
+        return "\n".join([f"At present {described(promoted)}.", heading, *lines])
     if status.task and flags.id == status.task.id:
         return f"Nothing changes, since {described(promoted)}."
     if (prompt := adoptable.get(flags.id)) is None:
         raise DeferralError(f"no relayed prompt with classes has the id {flags.id!r}; `deferral adopt` lists them")
+    if policy.needs_channels:
+        raise DeferralError(
+            "a blank model can't follow costs, combine or max_experts; take them out of the policy first"
+        )
     task = Task(id=prompt.id, model=prompt.model, instructions=prompt.excerpt)
     return f"Now {described(adopt(store, promoted.name, task, prompt.classes))}."
 

@@ -9,7 +9,7 @@ from training.command_line import needs_extra
 def main() -> None:
     with exit_on_error():
         settings = ProxySettings.from_command_line("deferral proxy")
-        if settings.classes:
+        if len(settings.classes) == 1:  # A file.
             with needs_extra("train"):
                 from training.data.sources.stated_classes import read_classes
 

@@ -50,6 +50,8 @@ def compare(before: Manifest, after: Manifest, promoted: Iterable[Interface] = (
     old, new = Interface.of(before), Interface.of(after)
     if old not in lineage(new, promoted, old):
         return VersionChange([], _obstacle(old, new), None)
+    if before.task != after.task:  # Nothing of one prompt's model carries over to another's.
+        return VersionChange([], None, None)
     return VersionChange(
         _notes(old, new) + _notes_on_values(before, after), None, _caution(before.experts, after.experts)
     )

@@ -185,7 +185,8 @@ class ProxySettings(Settings):
     model: str = flag("default", "the name of the model that it learns, which no other proxy may share", "NAME")
     upstream_timeout_seconds: float = flag(1800, "how long a whole reply or stream may take", "SECONDS", gt=0, le=3600)
     max_body_bytes: int = flag(64 * 2**20, "a larger request gets 413", "BYTES", ge=1024)
-    max_wait_seconds: float = flag(5, "a request that isn't decided in this time is relayed", "SECONDS", gt=0)
+    max_wait_seconds: float = flag(5, "a request is relayed if the model and ledger take longer", "SECONDS", gt=0)
+    max_waiting: int = 10**9  # Every call that the app makes at once may be with the upstream.
     learn: bool = True
     keep_inputs: KeepInputs = "consulted"
 

@@ -68,7 +68,7 @@ class CostEstimator:
     """One model's costs, learnt from each bill: estimates follow recent calls, and the worst case covers them all."""
 
     def __init__(self, prices: TokenPrices, output_limit: int) -> None:
-        self._prices, self.output_limit = prices, output_limit
+        self._prices, self._output_limit = prices, output_limit
         self._fixed_bytes = 0
         self._usual: _BilledCall | None = None
         self._excess = 0.0
@@ -76,18 +76,18 @@ class CostEstimator:
     def set_fixed_part(self, sent_every_time: bytes) -> None:
         self._fixed_bytes = _length(sent_every_time)
 
-    def quote(self, size: PromptSize | None) -> Quote:
+    def quote(self, size: PromptSize | None, output_limit: int | None = None) -> Quote:
         """Returns the cost of a call of this size or, with none, of one like the recent ones."""
         usual = self._usual
         size = size or (PromptSize(usual.text_bytes, usual.images) if usual else PromptSize(_INPUT_BYTES))
-        worst_case = self._bound(size) + self._excess
+        worst_case = self._bound(size, output_limit) + self._excess
         tokens = self._guessed_tokens(size)
         if usual is None:
             return Quote(min(self._prices.of(tokens, _ANSWER_TOKENS), worst_case), worst_case)
         share = tokens / self._guessed_tokens(PromptSize(usual.text_bytes, usual.images))
         return Quote(min(share * usual.input_money + usual.output_money, worst_case), worst_case)
 
-    def usage(self, counts: Any, size: PromptSize) -> Usage | None:
+    def usage(self, counts: Any, size: PromptSize, output_limit: int | None = None) -> Usage | None:
         """Returns the tokens and money in a reply's `usage`, if it has counted any, and learns from them."""
         prompt, completion, total, cached = (
             count if isinstance(count := value_at(counts, name), int) and 0 <= count <= _MOST_COUNTED else None
@@ -100,16 +100,16 @@ class CostEstimator:
         billed = _BilledCall(*size, self._prices.of(prompt, 0, min(cached or 0, prompt)), self._prices.of(0, output))
         self._usual = self._usual.moved_towards(billed) if self._usual else billed
         money = billed.input_money + billed.output_money
-        if (excess := money - self._bound(size)) > self._excess + 1e-12:
+        if (excess := money - self._bound(size, output_limit)) > self._excess + 1e-12:
             self._excess = excess
             message = "a call was billed for %d input and %d output tokens, more than its prompt and limit allow"
             log.warning(f"{message}; later calls reserve that much more of a cap", prompt, output)
         return Usage(prompt, output, money)
 
-    def _bound(self, size: PromptSize) -> float:
+    def _bound(self, size: PromptSize, output_limit: int | None) -> float:
         """Returns the most that a call should cost, since no tokenizer makes more than one token of a byte."""
         tokens = _TEMPLATE_TOKENS + self._fixed_bytes + size.text_bytes + size.images * _MOST_IMAGE_TOKENS
-        return self._prices.of(tokens, self.output_limit)
+        return self._prices.of(tokens, output_limit or self._output_limit)
 
     def _guessed_tokens(self, size: PromptSize) -> float:
         return (self._fixed_bytes + size.text_bytes) / _BYTES_A_TOKEN + size.images * _IMAGE_TOKENS

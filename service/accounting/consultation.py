@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from model_store.remote.answers import Quote, Usage
 
+UPSTREAM = "upstream"  # The kind of a proxy's expert.
+_COUNT_TOKENS = ("llm", UPSTREAM)
 # `unanswered` is left to the caller's own expert. The last five end with no answer: `withheld` for want of budget.
 Status = Literal["pending", "answered", "unanswered", "failed", "withheld", "expired", "unanswerable", "cancelled"]
 
@@ -75,7 +77,7 @@ class Consultation:
 
     def billed(self, usage: Usage | None) -> dict[str, Any]:
         """Returns the fields to change once the expert has done the work. Uncounted tokens stay unconfirmed."""
-        if usage is None and (self.call_worst_case > self.call_estimate or not self.unconfirmed_calls):
+        if usage is None and (self.kind in _COUNT_TOKENS or not self.unconfirmed_calls):
             return {}
         changes = self.unbilled()
         money = changes["money"] + self.price + (usage.money if usage else 0)

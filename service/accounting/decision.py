@@ -9,10 +9,9 @@ import orjson
 from model_store.rule import Cost
 from model_store.rule.channels import DEFAULT_EXPERT
 from model_store.spelling import same
-from service.accounting.consultation import Consultation
+from service.accounting.consultation import UPSTREAM, Consultation
 from service.scheduling.clock import to_text
 
-UPSTREAM = "upstream"  # The kind of a proxy's expert.
 # The reasons for asking an expert. Any other reason on a deferral says why it fell back.
 _ASKED_FOR = ("gain_above_threshold", "unfamiliar", "audit")
 
@@ -148,6 +147,11 @@ class Decision:
         """Whether a proxy's caller got the upstream's error or refusal and no label, as it would have with no proxy."""
         is_deferral = self.expert_kind == UPSTREAM and self.decision == "defer"
         return is_deferral and any(each.status == "failed" for each in self.consultations)
+
+    @property
+    def upstream_gave_no_class(self) -> bool:
+        """Whether a proxy's upstream answered, but with none of the classes."""
+        return self.expert_kind == UPSTREAM and any(each.unusable for each in self.consultations)
 
     @property
     def wrong(self) -> bool | None:

@@ -47,7 +47,8 @@ def final_agreement(totals: Totals, evidence: Evidence) -> Estimate | None:
     groups = [
         *by_audits(totals, evidence, "agreed"),
         Group(totals.deferred - totals.fallbacks, "deferred_final_agreed"),
-        # A proxy's caller that got the upstream's error has no label to agree or not.
+        # A proxy's caller that got the upstream's own reply agrees with it. One that got its error isn't counted.
+        Group(evidence["no_class_passed_on"].observed, "no_class_passed_on"),
         of_model._replace(size=of_model.size - evidence["unreached_unlabelled"].observed),
         of_guess._replace(size=of_guess.size - evidence["unreached_guess_unlabelled"].observed),
     ]

@@ -44,6 +44,8 @@ def _of_deferral(decision: Decision) -> Findings:
         yield unreached, True, _ONE
         if decision.got_upstreams_failure:
             yield f"{unreached}_unlabelled", True, _ONE
+        if decision.upstream_gave_no_class:
+            yield "no_class_passed_on", True, _ONE
         yield from _right(f"{unreached}_right", model, truth, decision.cost_mistake)
         return
     yield from _right("deferred_final_right", final, truth, decision.cost_mistake)
@@ -74,6 +76,8 @@ def _of_audit(stratum: Stratum, decision: Decision, model_cost: float | None, we
     yield from _right(f"{group}_model_right", model, truth, model_cost, weight)
     yield from _right(f"{group}_expert_right", expert, truth, weight=weight)
     yield from _right(f"{group}_agreed", model, expert, weight=weight)
+    if decision.upstream_gave_no_class:
+        yield f"{group}_agreed", False, weight
     yield from _over_expert(f"{group}_model_over_expert", model, decision, weight)
     yield from _fees("audit", decision, weight)
 

@@ -53,10 +53,12 @@ class GoalTotals:
         assert doubt is not None
         deferred = decision.decision == "defer"
         surprise = None if answer is None else (not same(decision.model_label, answer)) - doubt
+        if decision.upstream_gave_no_class:
+            surprise = 1 - doubt
         # Counted as misses, an outage would breach the goal, and everything after it would be deferred.
-        if not decision.got_upstreams_failure:
+        if decision.upstream_gave_no_class or not decision.got_upstreams_failure:
             self.requests += sign
-            if not deferred or decision.fell_back:
+            if not deferred or (decision.fell_back and not decision.upstream_gave_no_class):
                 self._count_model_label(decision, doubt, sign)
             else:
                 self.expert_errors += sign * (1 - decision.expert_accuracy)

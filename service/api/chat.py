@@ -35,6 +35,10 @@ log = logging.getLogger(__name__)
 
 # While the pipeline keeps failing, one request in each such pause tries it, and the rest needn't wait to be relayed.
 _PAUSE_SECONDS = 1
+# The rest of a burst waits its turn. In the pipeline it would look like a failure, and be relayed past any cap.
+_DECIDED_AT_ONCE = 32
+# As for a misspelt model or a bad schema. The cure would be another prompt.
+_PROMPT_AT_FAULT = (400, 404, 422)
 _FAILED = Relayed.because("failed")
 
 
@@ -54,7 +58,7 @@ class Proxy:
     ) -> None:
         self.pipeline, self.tasks, self.upstream, self.relays = pipeline, tasks, upstream, relays
         self.words, self.max_wait_seconds, self._timeout_seconds = words, max_wait_seconds, timeout_seconds
-        self.breaker = Breaker(_PAUSE_SECONDS)
+        self.breaker, self.turns = Breaker(_PAUSE_SECONDS), asyncio.Semaphore(_DECIDED_AT_ONCE)
         # By task. After a forced tool some providers give `stop` and some `tool_calls`, and apps check for theirs.
         self.finish_reasons: dict[str, str] = {}
 
@@ -123,16 +127,14 @@ class _ProxiedRequest:
 
     async def _unless_task(self, question: ChatQuestion) -> Relayed | None:
         """Returns what to relay a question as, unless it is the task's. If there is no task, it may become that."""
-        tasks, answers = self._proxy.tasks, question.answers
+        tasks = self._proxy.tasks
         if not tasks.is_chosen:
             if await self._is_for_another_proxy(question):
                 return question.as_relayed
-            if answers.path is None:  # Only its reply tells a request for a bare word from any other chat.
-                reader = await self._read(question, while_a_word=True)
-                if not reader.is_over or answers.class_in(reader.text) is None:
-                    return Relayed.because("not_a_class", question.task.model, question.task.instructions)
+            if not await self._is_sound(question):
+                return Relayed.because("not_a_class", question.task.model, question.task.instructions)
             async with asyncio.timeout(self._proxy.max_wait_seconds):
-                await tasks.choose(question.task, [*answers.values])
+                await tasks.choose(question.task, [*question.answers.values])
         return None if await tasks.is_served(question.task) else question.as_relayed
 
     async def _is_for_another_proxy(self, question: ChatQuestion) -> bool:
@@ -142,12 +144,20 @@ class _ProxiedRequest:
             return response.headers.get(SOURCE, "relayed") != "relayed"
         return bool(value_at((await self._read(question)).document, "error.type") == problems.OWN_ERROR)
 
+    async def _is_sound(self, question: ChatQuestion) -> bool:
+        """Returns whether the reply leaves a question fit to be the task."""
+        if question.answers.path is not None:
+            return (await self._exchange.open()).status not in _PROMPT_AT_FAULT
+        # Only its reply tells a request for a bare word from any other chat.
+        reader = await self._read(question, while_a_word=True)
+        return reader.is_over and question.answers.class_in(reader.text) is not None
+
     async def _submit(self, question: ChatQuestion, call: UpstreamCall) -> asyncio.Future[Outcome | Exception]:
         """Returns the question's outcome, once it is ready or else needs the upstream."""
         proxy, started = self._proxy, time.perf_counter()
         caller: Caller = self._scope["caller"]
-        proxy.breaker.check(trial=True)
-        async with asyncio.timeout(proxy.max_wait_seconds):
+        async with proxy.turns, asyncio.timeout(proxy.max_wait_seconds):
+            proxy.breaker.check(trial=True)
             if caller.limits and not self._exchange.is_open:
                 await caller.limits.admit(1)
             asked = Input(proxy.pipeline.model.input_kind, question.text)

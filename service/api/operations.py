@@ -13,7 +13,7 @@ from model_store.inputs import InputSpec
 from model_store.manifest import FittedExpert, FittedRows, HeldOut, Precision
 from model_store.rule.costs import CostTable
 from model_store.spelling import fold
-from service.accounting.decision import UPSTREAM
+from service.accounting.consultation import UPSTREAM
 from service.api.decisions import ExpertName
 from service.api.dependencies import CurrentWorker
 from service.errors import UnavailableError

@@ -13,7 +13,7 @@ from service.api.callers import Caller
 from service.api.dependencies import CurrentCaller, CurrentWorker, StrictBody, Text, Time
 from service.api.stats import expected_basis, realized_error
 from service.errors import ConflictError, InvalidError
-from service.experts.call_costs import with_call_costs
+from service.experts.call_costs import with_call_costs, with_measured_quotes
 from service.experts.dispatcher import Dispatcher
 from service.goal.steering import plan_to_preview
 from service.ledger import Transaction, caps, decisions, policies
@@ -187,7 +187,10 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
         proposed = with_call_costs(transaction, change.applied_to(current, team), team, current.call_costs)
         _check(proposed, change, current, worker.dispatcher)
         recent = decisions.recent(transaction, preview.PREVIEW_ROWS)
-        capacities = [caps.capacity(transaction, policy, team) for policy in (current, proposed)]
+        capacities = [
+            with_measured_quotes(transaction, caps.capacity(transaction, policy, team), policy, team)
+            for policy in (current, proposed)
+        ]
         plans = [plan_to_preview(transaction, policy.goal, recent) for policy in (current, proposed)]
         traffic = list(preview.replayable(recent, worker.dispatcher.ranker, (current, proposed)))
         closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}

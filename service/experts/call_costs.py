@@ -6,9 +6,11 @@ go by the same c0, a restart changes nothing, and a decision needs no further qu
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from service.ledger import Ledger, Transaction, policies
 from service.policy.policy import Policy
+from service.policy.routing import Capacity
 from service.policy.team import Member, Team
 
 REFRESH_SECONDS = 2
@@ -32,6 +34,18 @@ def refresh(ledger: Ledger, team: Team) -> None:
     if before.keys() != now.keys() or not all(math.isclose(before[x], now[x], rel_tol=_TOLERANCE) for x in now):
         with ledger.write(alone=True) as transaction:
             policies.amend(transaction, stored.version, measured)
+
+
+def with_measured_quotes(transaction: Transaction, capacity: Capacity, policy: Policy, team: Team) -> Capacity:
+    """Returns the capacity with each call's cost as the ledger has it, since this worker may have made no call."""
+    measured = {
+        each.name: capacity.quotes[each.name]._replace(
+            estimate=_call_cost(transaction, each) + policy.price_of(each.name)
+        )
+        for each in team.members
+        if each.token_prices
+    }
+    return replace(capacity, quotes=capacity.quotes | measured)
 
 
 def _call_cost(transaction: Transaction, member: Member) -> float:

@@ -11,7 +11,7 @@ from model_store.remote.answers import Answer, ExpertError, Journal, Quote, Unus
 from model_store.remote.chat_errors import failure_in
 from model_store.remote.client import value_at
 from model_store.remote.token_costs import OUTPUT_TOKENS, CostEstimator, PaidByToken, PromptSize, TokenPrices
-from service.accounting.decision import UPSTREAM
+from service.accounting.consultation import UPSTREAM
 from service.experts.protocol import Expert, ExpertResources, Referral
 from service.policy.team import Handover
 
@@ -35,9 +35,11 @@ class UpstreamExpert(Expert):
     def __init__(self, options: UpstreamOptions, resources: ExpertResources) -> None:
         self.name = options.address
         self._estimator = CostEstimator(options.price_per_million or TokenPrices(input=0, output=0), OUTPUT_TOKENS)
+        # A cap first sees a request with this limit, and then with its own. So one large limit holds no other back.
+        self._least_limit: int | None = None
 
     def quote(self, asked: Input | None) -> Quote:
-        return self._estimator.quote(None if asked is None else PromptSize.of(asked))
+        return self._estimator.quote(None if asked is None else PromptSize.of(asked), self._least_limit or 1)
 
     async def ask(self, referral: Referral) -> Answer:
         call, journal, size = referral.call, referral.journal, PromptSize.of(referral.input)
@@ -45,14 +47,15 @@ class UpstreamExpert(Expert):
         if call is None or call.ended.done():
             raise ExpertError("the upstream is asked only with a caller's own request to /v1/chat/completions")
         self._estimator.set_fixed_part(call.prompt)
-        self._estimator.output_limit = call.output_limit or OUTPUT_TOKENS
-        await journal.sending(self._estimator.quote(size))
+        limit = call.output_limit or OUTPUT_TOKENS
+        self._least_limit = min(self._least_limit or limit, limit)
+        await journal.sending(self._estimator.quote(size, limit))
         call.allowed.set_result(referral.key)
         if isinstance(ended := await call.ended, ExpertError):
             raise _failed(ended, journal, lost=ended.lost)
         if failure := failure_in(ended.reply, b""):
             raise _failed(failure, journal, lost=failure.lost or ended.reply.succeeded)
-        usage = self._estimator.usage(value_at(ended.reply.document, "usage"), size)
+        usage = self._estimator.usage(value_at(ended.reply.document, "usage"), size, limit)
         if ended.label is None:
             raise UnusableAnswerError("its answer is not one of the task's classes", usage)
         return Answer(ended.label, usage)

@@ -88,7 +88,8 @@ def export_newest_cases(
     """
     pages, more = _newest_pages(ledger, to_refit.task.id if to_refit.task else None)
     if not pages:
-        raise NoCasesError(f"no case has both an answer and a stored input {_SEE_FLAG}.")
+        hint = "" if to_refit.task else f" {_SEE_FLAG}"
+        raise NoCasesError(f"no case has both an answer and a stored input{hint}.")
     with ledger.read() as transaction:
         example = inputs.get(transaction, pages[-1][-1])
         oldest = decisions.get_many(transaction, pages[0][:1])

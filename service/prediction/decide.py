@@ -149,6 +149,8 @@ class _Batch:
     def add(
         self, question: Question, score: Score, ranking: ExpertRanking, fingerprint: str | None
     ) -> Outcome | Exception:
+        if question.call and question.call.ended.done():  # Recorded, it would pass for a saving.
+            return UnavailableError("the request has been relayed meanwhile")
         if question.call and question.call.task.id != self._rankers[score.model_version].task_id:
             return UnavailableError("another task was adopted while the request waited")
         if question.dry_run:

@@ -16,7 +16,7 @@ import uvicorn
 from service import experts
 from service.process.connections import Connection
 from service.process.start_up import OpenedFiles, open_files, prepare_database, with_worker_count
-from service.process.supervisor import STOP_SIGNALS, LogLines, ReportReady, is_orphan, listen, supervise
+from service.process.supervisor import STOP_SIGNALS, LogLines, ReportReady, is_orphan, listen, supervise, url_of
 from service.process.worker import Worker
 from service.settings import ProxySettings, Settings
 
@@ -46,15 +46,14 @@ class WorkerServer(uvicorn.Server):
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)
-        self._worker, self._receive_seconds = worker, settings.receive_seconds
-        self._start_up_lines = _start_up_lines(worker, settings)
+        self._worker, self._settings = worker, settings
 
     def work(self, listener: socket.socket, report: ReportReady) -> None:
         """Serves until it is told to exit, and returns once it has drained."""
 
         async def until_stopped() -> None:
             async with self._worker.running(), asyncio.TaskGroup() as tasks:
-                report(self._start_up_lines)
+                report(_start_up_lines(self._worker, self._settings, url_of(listener)))
                 watching = tasks.create_task(self._watch())
                 await self.serve([listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))])
                 watching.cancel()
@@ -70,7 +69,7 @@ class WorkerServer(uvicorn.Server):
         """Cuts off slow clients each second, and stops a worker that is orphaned or whose model is broken."""
         while True:
             for connection in list(self.server_state.connections):
-                cast(Connection, connection).drop_if_slow(self._receive_seconds)
+                cast(Connection, connection).drop_if_slow(self._settings.receive_seconds)
             # An orphan would hold the port against a restart. After a CUDA error, only a new process can use the card.
             if is_orphan() or self._worker.broken_seconds > _BROKEN_SECONDS:
                 self.should_exit = True
@@ -100,7 +99,7 @@ def _serve(settings: Settings, opened: OpenedFiles, slot: int, listener: socket.
     server.work(listener, report)
 
 
-def _start_up_lines(worker: Worker, settings: Settings) -> LogLines:
+def _start_up_lines(worker: Worker, settings: Settings, url: str) -> LogLines:
     runtime = worker.model.scorer.runtime
     named = ", ".join(" ".join(filter(None, [each.kind, each.shown_name])) for each in worker.team.members)
     lines = [
@@ -112,5 +111,6 @@ def _start_up_lines(worker: Worker, settings: Settings) -> LogLines:
     if isinstance(settings, ProxySettings):
         from service.proxy.tasks import described
 
-        lines.append((logging.INFO, f"give your app the address below, with /v1; {described(worker.model.bundle)}"))
+        lines.append((logging.INFO, described(worker.model.bundle)))
+        lines.append((logging.INFO, f"set your app's base URL to {url}/v1; the console is at {url}/"))
     return lines + [(logging.WARNING, warning) for warning in experts.warnings(worker.model, worker.experts)]

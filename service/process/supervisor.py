@@ -56,6 +56,11 @@ def listen(host: str, port: int, workers: int) -> list[socket.socket]:
         raise DeferralError(f"can't listen on {host} port {port}: {cause}") from error
 
 
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def supervise(serve: Serve, sockets: Sequence[socket.socket]) -> None:
     """Runs a worker on each socket, and returns after SIGTERM or SIGINT, once they have all drained."""
     pool = _WorkerPool(serve, sockets)
@@ -64,8 +69,7 @@ def supervise(serve: Serve, sockets: Sequence[socket.socket]) -> None:
         reports = [pool.await_ready(each) for each in starting]
         for level, line in reports[0]:  # They all say the same.
             log.log(level, line)
-        host, port = sockets[0].getsockname()[:2]
-        log.info("ready on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        log.info("ready on %s", url_of(sockets[0]))
         while True:
             pool.replace_dead()
     except _StopError:

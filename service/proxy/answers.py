@@ -45,9 +45,9 @@ class AnswerFormat(NamedTuple):
 
     def written(self, label: str) -> str:
         """Returns the content, or the tool's arguments, that give this class."""
-        if self.path is None:
-            return label
         value = self.values[label]
+        if self.path is None:
+            return str(value)
         for name in reversed(self.path):
             value = {name: value}
         return orjson.dumps(value).decode()

@@ -20,6 +20,7 @@ SOURCE, DECISION_ID = "Deferral-Source", "Deferral-Id"
 
 _Headers = Iterable[tuple[bytes, bytes]]
 _CONNECT_SECONDS = 10
+_NO_BODY = (204, 304)
 _LONGEST_HEADER = 64 * 1024
 _FOR_ONE_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization te trailer transfer-encoding upgrade".split()
@@ -72,7 +73,10 @@ class Upstream:
 
 
 class Exchange:
-    """A request that goes upstream at most once. What is read of the reply is held until it is passed on."""
+    """A request that goes upstream once. What is read of the reply is held until it is passed on.
+
+    aiohttp sends a GET, PUT or DELETE again on a connection that has gone stale, as HTTP allows, but never a POST.
+    """
 
     def __init__(self, upstream: Upstream, scope: Scope, send: Send) -> None:
         self._upstream, self._scope, self._send = upstream, scope, send
@@ -109,6 +113,8 @@ class Exchange:
             dropped = _NOT_FOR_CALLER | {name for name, _ in ours}
             if self._to_read and "content-encoding" in response.headers:
                 dropped |= {b"content-encoding", b"content-length"}
+            if response.status in _NO_BODY:
+                dropped |= {b"content-length"}
             headers = [*_kept(response.raw_headers, dropped), *ours]
             await self._send({"type": "http.response.start", "status": response.status, "headers": headers})
         body, self._held = b"".join(self._held), []

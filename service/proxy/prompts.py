@@ -95,6 +95,8 @@ def _read_chat(request: dict[str, Any], words: Sequence[str]) -> ChatQuestion | 
         return Relayed.because("not_text", model, excerpt)
     schema = {name: request[name] for name in _SCHEMA_FIELDS if request.get(name)}
     identity = [request["model"], earlier, schema, sorted(words) if answers.path is None else None]
+    if answers.path is None and not earlier:  # Nothing else tells it from any other chat of one message.
+        identity.append(_names_all(text, words))
     limit = request.get("max_completion_tokens") or request.get("max_tokens")
     return ChatQuestion(
         task=Task(id=_digest(identity), model=model, instructions=excerpt),
@@ -106,6 +108,11 @@ def _read_chat(request: dict[str, Any], words: Sequence[str]) -> ChatQuestion | 
         streamed=bool(request.get("stream")),
         streams_usage=bool(value_at(request, "stream_options.include_usage")),
     )
+
+
+def _names_all(text: str, words: Sequence[str]) -> bool:
+    folded = text.casefold()
+    return all(word.casefold() in folded for word in words)
 
 
 def _input_in(message: Any) -> str | None:

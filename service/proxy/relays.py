@@ -1,8 +1,9 @@
 """Counts the requests that are relayed, so that a user can see why they save nothing."""
 
 import asyncio
+import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 from typing import get_args
 
 import orjson
@@ -16,13 +17,17 @@ from service.monitoring import metrics
 from service.proxy.prompts import Reason, Relayed
 from service.scheduling.clock import to_text
 
+log = logging.getLogger(__name__)
+
 _MOST_UNSAVED_KINDS = 200
+# Some apps have a new prompt for each request.
+_LOG_AGAIN_SECONDS = 60
 _EXPIRY_CHECK_SECONDS = 3600
 
 EXPLANATIONS: dict[str, str] = {
     "other_prompt": "Its model, schema or earlier messages aren't the task's.",
     "free_text": "It has no schema or forced tool with just one enum or boolean. A bare word needs --classes.",
-    "not_a_class": "It would have become the task, but its reply wasn't just one of the --classes.",
+    "not_a_class": "It would have become the task, but it was refused, or its reply wasn't just one of --classes.",
     "several_choices": "It asks for several choices, with n.",
     "logprobs": "It asks for logprobs.",
     "not_text": "Its last message isn't a user's text of up to 100,000 characters, or it asks for audio.",
@@ -76,11 +81,17 @@ class RelayCounter:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._unsaved: Counter[Relayed] = Counter()
-        self._check_expiry_at = 0.0
+        self._logged: deque[str] = deque(maxlen=_MOST_UNSAVED_KINDS)
+        self._check_expiry_at = self._log_again_at = 0.0
         self._metrics = {reason: metrics.RELAYED.labels(reason) for reason in get_args(Reason)}
 
     def count(self, kind: Relayed) -> None:
         self._metrics[kind.reason].inc()
+        if kind.classes and kind.id not in self._logged and time.monotonic() > self._log_again_at:
+            self._logged.append(kind.id)
+            self._log_again_at = time.monotonic() + _LOG_AGAIN_SECONDS
+            message = "relaying a prompt for %s that isn't the task; see the console, or run `deferral adopt %s`"
+            log.info(message, kind.model, kind.id)
         has_room = kind in self._unsaved or len(self._unsaved) < _MOST_UNSAVED_KINDS
         self._unsaved[kind if has_room else Relayed.because(kind.reason)] += 1
 

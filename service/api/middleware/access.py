@@ -119,7 +119,7 @@ class AccessControl:
         host, origin = headers.get(b"host", b""), headers.get(b"origin")
         # A site can point its own name at 127.0.0.1, and is then the same origin as far as the browser knows.
         if not self._any_host and not _is_loopback_host(host):
-            raise ForbiddenError("with no API keys, Host must be localhost or a loopback address; see --no-auth")
+            raise ForbiddenError("with no API keys, Host must be localhost or a loopback address; make a key first")
         if origin is not None and origin.partition(b"://")[2].lower() != host.lower():
             raise ForbiddenError("with no API keys, a page from another origin may not call this service")
 

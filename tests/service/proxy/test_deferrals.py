@@ -1,11 +1,15 @@
+import asyncio
 import gzip
 import json
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import httpx
 import pytest
 
+from service.models.scoring import Scorer
 from tests.kit.chats import EASY, HARD, KEY, ROUTE, ask, by_tool, chat, relayed, source
 from tests.kit.provider import DROP, EVENT_STREAM, Reply, error, events, usage, whole
 from tests.kit.server import eventually
@@ -113,6 +117,32 @@ def test_an_answer_that_is_no_class_is_returned_and_billed_but_not_learnt(taught
 
 
 @sqlite_only
+def test_an_answer_that_is_no_class_is_a_miss_in_an_audit_and_none_in_a_deferral(taught, provider):
+    proxy = taught()
+    provider.answer = lambda text: "wolf"
+    proxy.set_policy(audit_rate=1)
+    assert [source(ask(proxy, chat(each))) for each in (EASY, HARD, HARD, HARD)] == ["model", *3 * ["expert"]]
+    eventually(lambda: proxy.get("/stats")["audits"] == 1)
+    assert proxy.get("/stats")["agreement"]["final"]["value"] == 0.75
+
+
+@sqlite_only
+def test_a_burst_that_the_model_is_slow_to_take_stays_under_a_spent_cap(taught, provider):
+    proxy, score = taught("--max-wait-seconds", 1), Scorer.score
+    proxy.set_policy(max_consultations={"count": 0, "per": "hour"})
+    one_at_a_time = asyncio.Lock()
+
+    async def slowly(scorer, tensors):
+        async with one_at_a_time:
+            await asyncio.sleep(0.01 * len(tensors))
+        return await score(scorer, tensors)
+
+    with patch.object(Scorer, "score", slowly), ThreadPoolExecutor(160) as pool:
+        assert set(map(source, pool.map(lambda _: ask(proxy), range(160)))) == {"model"}
+    assert provider.calls == []
+
+
+@sqlite_only
 def test_a_call_that_breaks_off_is_an_error_for_the_caller_and_may_have_been_billed(taught, provider):
     proxy, body = taught(*PRICES), chat(stream=True)
     provider.script(DROP, Reply(200, (*events(body, "fox")[:2], DROP), EVENT_STREAM))
@@ -146,6 +176,23 @@ def test_a_cap_holds_for_requests_that_come_at_once_and_the_model_answers_the_re
 
 
 @sqlite_only
+def test_a_cap_in_money_goes_by_each_requests_own_limit_on_tokens(taught):
+    proxy = taught("--price-per-million", "input=1,output=1000")
+    proxy.set_policy(max_spend={"amount": 1, "per": "hour"})
+    sources = [source(ask(proxy, chat(max_tokens=limit))) for limit in (20, 128_000, 20, None)]
+    assert sources == ["expert", "model", "expert", "model"]
+
+
+@sqlite_only
+def test_the_preview_prices_calls_as_they_were_billed_after_a_restart(taught):
+    proxy = taught(*PRICES)
+    ask(proxy)
+    proxy.stop()
+    spent = proxy.start().get("/stats")["money"]["spent"]
+    assert proxy.post("/policy/preview")["current"]["spend"] == pytest.approx(spent)
+
+
+@sqlite_only
 def test_with_no_budget_and_nothing_learnt_the_caller_is_told_why(proxy, provider):
     started = proxy()
     ask(started)
@@ -159,3 +206,15 @@ def test_with_no_budget_and_nothing_learnt_the_caller_is_told_why(proxy, provide
 def test_predict_never_calls_the_upstream(taught, provider):
     assert taught().predict({"text": HARD})["reason"] == "expert_failed"
     assert provider.calls == []
+
+
+@sqlite_only
+def test_a_goal_counts_answers_that_are_no_class_as_misses_of_the_models(taught, provider):
+    proxy = taught()
+    provider.answer = lambda text: "wolf"
+    proxy.set_policy(goal={"agreement": 0.5})
+    with patch("service.prediction.decide.random", random.Random(0)):
+        sources = [source(ask(proxy, chat(EASY))) for _ in range(60)]
+    goal = proxy.get("/stats/now")["goal"]
+    assert goal["estimate"] == pytest.approx(sources.count("expert") / 60, abs=0.15)
+    assert goal["cause"] != "expert_failed"

@@ -84,6 +84,19 @@ def test_with_classes_only_a_request_for_plain_text_wants_a_bare_word():
     assert question(chat(form={"response_format": {"type": "json_object"}}), ("a", "b")).reason == "free_text"
 
 
+def test_a_lone_message_that_lists_the_classes_is_not_the_task_of_one_that_does_not():
+    texts = ["Cat or dog? Tom purrs", "Cat or dog? Rex barks", "Write a poem about my cat"]
+    tom, rex, poem = (
+        question(chat(form={}, messages=[{"role": "user", "content": each}]), ("cat", "dog")).task for each in texts
+    )
+    assert tom == rex != poem
+
+
+def test_a_bare_word_is_written_as_it_was_given():
+    answers = question(chat(form={}), ("1.0", "2.0")).answers
+    assert answers.written(answers.class_in("2.0")) == "2.0"
+
+
 def test_the_task_is_the_model_the_schema_and_every_message_but_the_last():
     task = question(chat()).task
     alike = [

@@ -14,7 +14,7 @@ from service.ledger.relays import RelayRow
 from service.models.scoring import Scorer
 from service.prediction.consult import ExpertCaller
 from service.scheduling.clock import DAY
-from tests.kit.chats import EASY, KEY, ROUTE, ask, chat, relayed, source
+from tests.kit.chats import EASY, HARD, KEY, ROUTE, ask, chat, relayed, source
 from tests.kit.provider import DROP, EVENT_STREAM, Reply, whole
 from tests.kit.server import eventually
 
@@ -37,6 +37,15 @@ def test_another_route_is_relayed_byte_for_byte(proxy, provider):
     assert call.headers == sent | {"host": provider.url.removeprefix("http://")}
     httpx.get(f"{started.url}/v1/models", trust_env=False)
     assert "cookie" not in provider.calls[1].headers
+
+
+@sqlite_only
+def test_a_reply_with_a_length_and_no_body_is_relayed(proxy, provider):
+    provider.script(Reply(304, headers={"content-length": 9}), Reply(200, b"123456789"))
+    started = proxy()
+    assert started.http.get("/v1/models").status_code == 304
+    assert started.http.head("/v1/models").headers["content-length"] == "9"
+    assert "Traceback" not in started.log
 
 
 @sqlite_only
@@ -116,10 +125,12 @@ def test_while_the_ledger_is_stuck_requests_are_relayed_once_each_and_counted_la
     proxy = taught("--max-wait-seconds", 0.2)
     with closing(sqlite3.connect(database.removeprefix("sqlite:///"))) as other:
         other.execute("BEGIN IMMEDIATE")
-        assert [source(ask(proxy)) for _ in range(3)] == 3 * ["relayed"]
+        assert [source(ask(proxy, chat(each))) for each in (HARD, EASY, EASY)] == 3 * ["relayed"]
         assert proxy.get("/readyz") == {"status": "ok"}
     eventually(lambda: relayed(proxy) == {"failed": 3} and not proxy.get("/stats")["pending"])
     assert (len(provider.calls), proxy.get("/stats")["money"]["consultations"]) == (3, 0)
+    assert source(ask(proxy, chat(EASY))) == "model"  # After those that were waiting.
+    assert proxy.get("/stats")["savings"]["consultations"] == 1
 
 
 @sqlite_only

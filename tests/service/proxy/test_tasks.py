@@ -12,7 +12,7 @@ from service.export.cases import export_cases
 from service.ledger.totals import ALL_TIME
 from tests.kit.bundles import publish_text
 from tests.kit.chats import EASY, KEY, ROUTE, ask, by_schema, chat, question, relayed, schema, source
-from tests.kit.provider import EVENT_STREAM, Reply, events
+from tests.kit.provider import EVENT_STREAM, Reply, error, events
 from tests.kit.server import StartError, eventually
 
 sqlite_only = pytest.mark.databases("sqlite")
@@ -35,6 +35,15 @@ def test_the_first_question_becomes_the_task_is_printed_and_outlives_a_restart(p
     assert [source(ask(started, each)) for each in (SPAM, chat())] == ["relayed", "expert"]
     assert (started.get("/stats")["requests"], started.get("/policy")["goal"]["agreement"]) == (2, 0.95)
     assert started.get("/model")["warnings"] == []
+
+
+@sqlite_only
+def test_a_prompt_that_is_refused_is_no_task_but_one_that_meets_an_outage_is(proxy, provider):
+    started = proxy()
+    provider.script(error(404, "model_not_found"), error(429, "rate_limit_exceeded"))
+    replies = [ask(started, chat(model="mcok")), ask(started)]
+    assert [(each.status_code, source(each)) for each in replies] == [(404, "relayed"), (429, "expert")]
+    assert task_of(started)["model"] == "mock"
 
 
 @pytest.mark.process
@@ -85,6 +94,7 @@ def test_an_adopted_prompt_starts_from_nothing_and_learns_only_its_own_answers(
     (prompt,) = eventually(lambda: proxy.get("/stats/now")["proxy"]["prompts"])
     adopt.main(flags)
     assert prompt["id"] in capsys.readouterr().out
+    assert proxy.log.count(f"`deferral adopt {prompt['id']}`") == 1
     adopt.main([prompt["id"], *flags])
     assert [source(ask(proxy, each)) for each in (changed, chat(EASY))] == ["expert", "relayed"]
     assert (proxy.get("/stats")["requests"], task_of(proxy)["id"]) == (3, prompt["id"])
