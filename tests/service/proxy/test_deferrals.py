@@ -1,14 +1,16 @@
 import asyncio
 import gzip
 import json
-import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from unittest.mock import patch
 
 import httpx
 import pytest
 
+from service.accounting.goal import GoalTotals
+from service.ledger import decisions
 from service.models.scoring import Scorer
 from tests.kit.chats import EASY, HARD, KEY, ROUTE, ask, by_tool, chat, relayed, source
 from tests.kit.provider import DROP, EVENT_STREAM, Reply, error, events, usage, whole
@@ -209,12 +211,11 @@ def test_predict_never_calls_the_upstream(taught, provider):
 
 
 @sqlite_only
-def test_a_goal_counts_answers_that_are_no_class_as_misses_of_the_models(taught, provider):
+def test_under_a_goal_an_audit_that_gets_no_class_stands_for_misses(taught, provider, ledger):
     proxy = taught()
     provider.answer = lambda text: "wolf"
-    proxy.set_policy(goal={"agreement": 0.5})
-    with patch("service.prediction.decide.random", random.Random(0)):
-        sources = [source(ask(proxy, chat(EASY))) for _ in range(60)]
-    goal = proxy.get("/stats/now")["goal"]
-    assert goal["estimate"] == pytest.approx(sources.count("expert") / 60, abs=0.15)
-    assert goal["cause"] != "expert_failed"
+    decision_id, sums = ask(proxy).headers["deferral-id"], GoalTotals()
+    with ledger.read() as transaction:
+        sums.count(replace(decisions.get(transaction, decision_id), disagreement=0.1, audit_probability=0.25))
+    # It stands for three answers of the model's, each with a miss where a tenth of one was expected.
+    assert (sums.requests, sums.model_labels, sums.lost_weight, sums.surprise) == (1, 0, 0, pytest.approx(2.7))

@@ -17,3 +17,10 @@ def test_money_is_saved_only_at_a_price_that_was_given(taught, flags, price, sav
     assert ("deferral_savings_money{" in proxy.http.get("/metrics").text) == (saved is not None)
     tokens = proxy.metric("deferral_ledger_tokens", expert="default", kind="input")
     assert tokens == deferred.json()["usage"]["prompt_tokens"]
+
+
+def test_a_stream_that_reports_no_tokens_is_unconfirmed_even_with_no_prices(taught):
+    proxy = taught()
+    ask(proxy, chat(stream=True))
+    its = proxy.get("/stats")["experts"]["default"]
+    assert (its["consultations"], its["unconfirmed_calls"], its["input_tokens"], its["spent"]) == (1, 1, 0, 0)
