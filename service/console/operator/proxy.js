@@ -11,7 +11,7 @@ const FEWEST_ONE_OFFS = 5;
 const CLASSES_SHOWN = 8;
 const CHANGING =
   "A message before the last seems to change each time, as with a date, a name or a chat's history, so there is no one prompt to learn. Move what changes into the last message.";
-const PASSED_OVER = "It didn't become the task: its reply wasn't one of the classes, or a proxy further on has it.";
+const PASSED_OVER = "It didn't become the task, since a proxy further on has it.";
 
 const total = (prompts) => prompts.reduce((sum, each) => sum + each.requests, 0);
 // The service writes times in one form, which sorts as text.

@@ -32,8 +32,8 @@ def test_a_proxy_shows_its_task_why_it_relays_the_rest_and_a_command_that_works(
 
     ask(server, chat(form={}, system="Chat."))
     await_relays(server, page, 1)
-    expect(rows(page, "relayed")).to_contain_text("its reply wasn't one of the classes")
-    expect(page.locator("#adopting")).to_contain_text("Under --classes, every prompt with no schema is listed")
+    expect(rows(page, "relayed")).to_contain_text("It would have become the task")
+    expect(page.locator("#adopting")).to_be_hidden()
     expect(warnings).to_be_empty()
 
     ask(server)
@@ -47,6 +47,7 @@ def test_a_proxy_shows_its_task_why_it_relays_the_rest_and_a_command_that_works(
     listed = rows(page, "relayed")
     expect(listed).to_contain_text([MARKUP, re.compile("^6 prompts that each came once.*Move what changes"), "Chat."])
     expect(listed.nth(1).locator("code")).to_have_count(0)
+    expect(page.get_by_text("Under --classes, every prompt with no schema is listed")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
 
     shown = listed.first.locator("code").inner_text().removeprefix("deferral adopt ").split()
