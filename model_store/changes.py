@@ -9,7 +9,7 @@ from typing import NamedTuple
 from model_store.inputs import ScoreSpec
 from model_store.inputs.kind import FeatureTolerance
 from model_store.inputs.row import connected
-from model_store.manifest import Manifest
+from model_store.manifest import Manifest, Task
 from model_store.spelling import fold, missing_from, quoted
 
 
@@ -21,7 +21,7 @@ class Interface(NamedTuple):
     features: tuple[str, ...] = ()
     scores: tuple[str, ...] = ()  # The classes whose scores a caller sends.
     reading: str | None = None
-    has_task: bool = False
+    task: Task | None = None
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Interface":
@@ -29,9 +29,7 @@ class Interface(NamedTuple):
         if isinstance(spec, ScoreSpec):
             beside = tuple(each.name for each in spec.others.features)
             return cls(spec.kind, manifest.classes, beside, tuple(spec.scored.values()), spec.reading)
-        return cls(
-            spec.kind, manifest.classes, tuple(each.name for each in spec.features), has_task=bool(manifest.task)
-        )
+        return cls(spec.kind, manifest.classes, tuple(each.name for each in spec.features), task=manifest.task)
 
 
 class VersionChange(NamedTuple):
@@ -84,8 +82,8 @@ def _keys(names: Iterable[str]) -> frozenset[str]:
 
 def _obstacle(old: Interface, new: Interface) -> str | None:
     """Returns why a service can't go between two versions. It is symmetric, so any change can be rolled back."""
-    if old.has_task or new.has_task:  # A proxy's callers send their classes with each request.
-        return None if old.has_task == new.has_task else "only one of them was learnt by a proxy, for its prompt"
+    if old.task or new.task:  # A proxy's callers send their classes with each request.
+        return None if old.task and new.task else "only one of them was learnt by a proxy, for its prompt"
     if old.kind != new.kind:
         return f"one takes {old.kind}s and the other {new.kind}s"
     if old.reading != new.reading:

@@ -143,10 +143,9 @@ class Decision:
         return self.answered_by == "fallback" or (self.reason not in _ASKED_FOR and self.status == "unanswered")
 
     @property
-    def got_upstreams_failure(self) -> bool:
-        """Whether a proxy's caller got the upstream's error or refusal and no label, as it would have with no proxy."""
-        is_deferral = self.expert_kind == UPSTREAM and self.decision == "defer"
-        return is_deferral and any(each.status == "failed" for each in self.consultations)
+    def proxy_gave_no_label(self) -> bool:
+        """Whether a proxy's caller got an error, or the upstream's own reply with no class in it."""
+        return self.expert_kind == UPSTREAM and self.status == "unanswered"
 
     @property
     def upstream_gave_no_class(self) -> bool:
@@ -230,7 +229,8 @@ class Decision:
             return replace(closed, audit="dropped", deadline=None)
         cost = _c0_of(closed.consultations)
         ended = replace(closed, decision="defer", reason=reason, deadline=None, cost_consultation=cost)
-        if not self.model_label or ended.got_upstreams_failure:
+        # A proxy's caller gets the upstream's failure as it came, and not a fallback.
+        if not self.model_label or (self.expert_kind == UPSTREAM and status == "failed"):
             return replace(
                 ended, status="unanswered", label=None, answered_by=None, answered_at=None, cost_expected_error=1.0
             )

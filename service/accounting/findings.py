@@ -42,8 +42,10 @@ def _of_deferral(decision: Decision) -> Findings:
         yield from _of_audit("answered", decision, decision.cost_model_mistake, Weight(size - 1, size**2 - 1))
     if decision.fell_back and decision.reason != "unanswerable":
         yield unreached, True, _ONE
-        if decision.got_upstreams_failure:
+        if decision.proxy_gave_no_label:
             yield f"{unreached}_unlabelled", True, _ONE
+            if decision.charged:
+                yield "unlabelled_price", decision.spent, _ONE
         if decision.upstream_gave_no_class:
             yield "no_class_passed_on", True, _ONE
         yield from _right(f"{unreached}_right", model, truth, decision.cost_mistake)

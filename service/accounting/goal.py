@@ -56,7 +56,7 @@ class GoalTotals:
         if decision.upstream_gave_no_class:
             surprise = 1 - doubt
         # Counted as misses, an outage would breach the goal, and everything after it would be deferred.
-        if decision.upstream_gave_no_class or not decision.got_upstreams_failure:
+        if decision.upstream_gave_no_class or not decision.proxy_gave_no_label:
             self.requests += sign
             if not deferred or (decision.fell_back and not decision.upstream_gave_no_class):
                 self._count_model_label(decision, doubt, sign)

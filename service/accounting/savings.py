@@ -60,9 +60,11 @@ def savings(totals: Totals, evidence: Evidence, dearest: float, *, priced: bool)
         against_expert = saving(_over_expert(totals, evidence), "truth")
         against_expert = against_expert or saving(_agreement_lost(totals, evidence), "agreement")
     calls = totals.consultations + totals.pending + open_audits.observed
+    paid_anyway = evidence["unlabelled_price"]  # With no proxy, the app would have paid for these failures too.
+    money = totals.money_spent + totals.money_committed - paid_anyway.hits
     return Savings(
-        consultations=totals.requests - totals.fallbacks - calls,
-        money=price_of_all and _rounded(linear([(1, price_of_all)], -totals.money_spent - totals.money_committed)),
+        consultations=totals.requests - totals.fallbacks - calls + paid_anyway.observed,
+        money=price_of_all and _rounded(linear([(1, price_of_all)], -money)),
         cost_against_model=against_model,
         cost_against_expert=against_expert,
     )

@@ -12,12 +12,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from model_store.errors import DeferralError
+from model_store.errors import DeferralError, InputError
 from model_store.inputs import Input
 from model_store.remote.answers import ExpertError
 from model_store.remote.client import RemoteReply, value_at
 from service.api import problems
 from service.api.callers import Caller
+from service.api.predict.metadata import read_reference
 from service.errors import NoAnswerError, TooFastError, UpstreamError, UpstreamTimeoutError
 from service.experts.guard import Breaker
 from service.experts.protocol import CallEnding, UpstreamCall
@@ -25,7 +26,7 @@ from service.monitoring import metrics
 from service.prediction.decide import Outcome, Question
 from service.prediction.pipeline import Pipeline
 from service.proxy.completions import EVENT_STREAM, CompletionReader, completion
-from service.proxy.exchange import DECISION_ID, SOURCE, Exchange, Upstream
+from service.proxy.exchange import DECISION_ID, REASON, SOURCE, Exchange, Upstream
 from service.proxy.prompts import ChatQuestion, Relayed, read_request
 from service.proxy.relays import RelayCounter
 from service.proxy.tasks import Tasks
@@ -101,7 +102,7 @@ class _ProxiedRequest:
         with closing(self._exchange):
             if relayed := asked if isinstance(asked, Relayed) else await self._serve_question(asked):
                 self._proxy.relays.count(relayed)
-                await self._while_caller_waits(self._relay())
+                await self._while_caller_waits(self._relay(relayed))
 
     async def _serve_question(self, question: ChatQuestion) -> Relayed | None:
         """Serves a question if it is the task's. Otherwise, or if that fails, returns what to relay it as."""
@@ -141,7 +142,9 @@ class _ProxiedRequest:
         """Sends the request, and returns whether the upstream is a proxy that has this task, or may take it."""
         response = await self._exchange.open(to_read=True)
         if SOURCE in response.headers or response.ok:
-            return response.headers.get(SOURCE, "relayed") != "relayed"
+            return (
+                response.headers.get(SOURCE, "relayed") != "relayed" or response.headers.get(REASON) == _FAILED.reason
+            )
         return bool(value_at((await self._read(question)).document, "error.type") == problems.OWN_ERROR)
 
     async def _is_sound(self, question: ChatQuestion) -> bool:
@@ -160,9 +163,14 @@ class _ProxiedRequest:
             proxy.breaker.check(trial=True)
             if caller.limits and not self._exchange.is_open:
                 await caller.limits.admit(1)
-            asked = Input(proxy.pipeline.model.input_kind, question.text)
-            quota = caller.limits.quota if caller.limits else None
-            (outcome,) = proxy.pipeline.submit([Question(asked, client=caller.name or "", quota=quota, call=call)])
+            asked = Question(
+                Input(proxy.pipeline.model.input_kind, question.text),
+                client=caller.name or "",
+                reference=_reference_to(question.user),
+                quota=caller.limits.quota if caller.limits else None,
+                call=call,
+            )
+            (outcome,) = proxy.pipeline.submit([asked])
             await _first_of(outcome, call.allowed)
         if outcome.done():
             unwrap(outcome.result())
@@ -214,10 +222,12 @@ class _ProxiedRequest:
             reader.feed(await self._exchange.read())
         return reader
 
-    async def _relay(self) -> None:
+    async def _relay(self, relayed: Relayed) -> None:
         response = await self._exchange.open()
         # A proxy further on knows better who answered.
-        await self._exchange.pass_on_rest({} if SOURCE in response.headers else {SOURCE: "relayed"})
+        await self._exchange.pass_on_rest(
+            {} if SOURCE in response.headers else {SOURCE: "relayed", REASON: relayed.reason}
+        )
 
     async def _while_caller_waits(self, work: Awaitable[None]) -> None:
         """Does the work until the caller hangs up, since a provider stops writing, and billing, when we do."""
@@ -236,6 +246,13 @@ class _ProxiedRequest:
             foreseen = isinstance(error, DeferralError | OSError)
             cause = str(error) if foreseen and str(error) else type(error).__name__
             log.warning("a request is relayed, since it couldn't be decided: %s", cause, exc_info=not foreseen)
+
+
+def _reference_to(user: object) -> str | None:
+    """Returns the reference by which this user's inputs can be erased. The provider may take what we can't."""
+    with suppress(InputError):
+        return read_reference(user)
+    return None
 
 
 async def _first_of(*futures: asyncio.Future[Any], seconds: float | None = None) -> bool:

@@ -4,6 +4,8 @@ It is asked with the caller's own request and key, which only the proxy's entran
 and this allows it and bills it.
 """
 
+import logging
+
 from pydantic import Field
 
 from model_store.inputs import Input
@@ -15,13 +17,21 @@ from service.accounting.consultation import UPSTREAM
 from service.experts.protocol import Expert, ExpertResources, Referral
 from service.policy.team import Handover
 
+log = logging.getLogger(__name__)
+
 # A stop waits this long for calls, and the usual drain on top.
 _STOP_SECONDS = 45
+# A worker renews its hold while a call lasts, so a killed one's is billed after this long.
+_HOLD_SECONDS = 60
 
 
 class UpstreamOptions(PaidByToken):
     address: str
     concurrency: int = Field(10**9, ge=1)  # The app made these calls at once before it had a proxy.
+
+    @property
+    def patience_seconds(self) -> float:
+        return _HOLD_SECONDS
 
     @property
     def longest_wait_seconds(self) -> float:
@@ -37,6 +47,7 @@ class UpstreamExpert(Expert):
         self._estimator = CostEstimator(options.price_per_million or TokenPrices(input=0, output=0), OUTPUT_TOKENS)
         # A cap first sees a request with this limit, and then with its own. So one large limit holds no other back.
         self._least_limit: int | None = None
+        self._has_warned = False
 
     def quote(self, asked: Input | None) -> Quote:
         return self._estimator.quote(None if asked is None else PromptSize.of(asked), self._least_limit or 1)
@@ -56,6 +67,11 @@ class UpstreamExpert(Expert):
         if failure := failure_in(ended.reply, b""):
             raise _failed(failure, journal, lost=failure.lost or ended.reply.succeeded)
         usage = self._estimator.usage(value_at(ended.reply.document, "usage"), size, limit)
+        if usage is None and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "a reply counted no tokens, so its cost is estimated; a stream needs stream_options.include_usage"
+            )
         if ended.label is None:
             raise UnusableAnswerError("its answer is not one of the task's classes", usage)
         return Answer(ended.label, usage)

@@ -15,6 +15,7 @@ from model_store.changes import Interface, compare, tolerance
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS
 from model_store.inputs.kind import FeatureTolerance
+from model_store.manifest import Task
 from model_store.runtime.text_batches import holds_texts
 from model_store.spelling import fold, quoted
 from model_store.store import Store, parse_reference
@@ -67,7 +68,7 @@ class ServedModel:
     @property
     def classes(self) -> ClassNames:
         """The classes that an answer or a truth may name: the served version's, and then the rest of its lineage's."""
-        return _class_names(self.bundle.manifest.classes, self.lineage.last.related)
+        return _class_names(self.bundle.manifest.classes, self.bundle.manifest.task, self.lineage.last.related)
 
     def named(self, label: str | int, version: int | None) -> str:
         """Returns the class that a label means, for a decision that `version` made."""
@@ -150,8 +151,8 @@ class ServedModel:
 
 
 @lru_cache(8)
-def _class_names(own: tuple[str, ...], related: tuple[Interface, ...]) -> ClassNames:
-    return ClassNames(own, (name for each in related for name in each.classes))
+def _class_names(own: tuple[str, ...], task: Task | None, related: tuple[Interface, ...]) -> ClassNames:
+    return ClassNames(own, (name for each in related if each.task == task for name in each.classes))
 
 
 _tolerance = lru_cache(8)(tolerance)

@@ -14,9 +14,10 @@ import httpx
 from starlette.types import Scope, Send
 from yarl import URL
 
+from model_store.errors import DeferralError
 from service.errors import MalformedError, UpstreamError
 
-SOURCE, DECISION_ID = "Deferral-Source", "Deferral-Id"
+SOURCE, DECISION_ID, REASON = "Deferral-Source", "Deferral-Id", "Deferral-Reason"
 
 _Headers = Iterable[tuple[bytes, bytes]]
 _CONNECT_SECONDS = 10
@@ -37,11 +38,15 @@ class Upstream:
         # Once, since aiohttp would look for each request, and would add any password that ~/.netrc has.
         bypassed = urllib.request.proxy_bypass(url.raw_authority)
         self._proxy = None if bypassed else urllib.request.getproxies_environment().get(url.scheme)
+        try:
+            self._certificates = httpx.create_ssl_context()  # The same as every other call of ours trusts.
+        except OSError as error:
+            raise DeferralError(f"SSL_CERT_FILE can't be used: {error.strerror}") from None
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=httpx.create_ssl_context()),
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._certificates),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),

@@ -17,10 +17,11 @@ CHAT_PATH = "/v1/chat/completions"
 # A longer body is relayed unread, since parsing it would hold up other requests.
 MOST_READ_BYTES = 2**20
 _EXCERPT_CHARACTERS = 200
-# The fields that say which answers are allowed. The last three are those of vLLM and llama.cpp.
-_SCHEMA_FIELDS = (
-    *("response_format", "tools", "tool_choice", "logit_bias"),
-    *("guided_choice", "structured_outputs", "grammar"),
+# Beside the messages, these say what the LLM reads and may answer. All but the first line are vLLM's or llama.cpp's.
+_PROMPT_FIELDS = (
+    *("response_format", "tools", "tool_choice", "logit_bias", "web_search_options"),
+    *("guided_choice", "guided_json", "guided_regex", "guided_grammar", "structured_outputs", "grammar", "json_schema"),
+    *("documents", "chat_template", "chat_template_kwargs"),
 )
 
 Reason = Literal[
@@ -58,6 +59,7 @@ class ChatQuestion(NamedTuple):
     text: str
     prompt: bytes  # All that the provider reads beside the text.
     model: str
+    user: object  # The app's id for whoever wrote the text, if it sends one.
     output_limit: int | None
     streamed: bool
     streams_usage: bool
@@ -93,7 +95,7 @@ def _read_chat(request: dict[str, Any], words: Sequence[str]) -> ChatQuestion | 
         return Relayed.because("logprobs", model, excerpt)
     if request.get("audio") or (text := _input_in(last)) is None:
         return Relayed.because("not_text", model, excerpt)
-    schema = {name: request[name] for name in _SCHEMA_FIELDS if request.get(name)}
+    schema = {name: request[name] for name in _PROMPT_FIELDS if request.get(name) not in (None, [])}
     identity = [request["model"], earlier, schema, sorted(words) if answers.path is None else None]
     if answers.path is None and not earlier:  # Nothing else tells it from any other chat of one message.
         identity.append(_names_all(text, words))
@@ -104,6 +106,7 @@ def _read_chat(request: dict[str, Any], words: Sequence[str]) -> ChatQuestion | 
         text=text,
         prompt=orjson.dumps([earlier, schema]),
         model=request["model"],
+        user=request.get("safety_identifier") or request.get("user"),
         output_limit=limit if isinstance(limit, int) and limit > 0 else None,
         streamed=bool(request.get("stream")),
         streams_usage=bool(value_at(request, "stream_options.include_usage")),

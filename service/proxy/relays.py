@@ -26,7 +26,7 @@ _EXPIRY_CHECK_SECONDS = 3600
 
 EXPLANATIONS: dict[str, str] = {
     "other_prompt": "Its model, schema or earlier messages aren't the task's.",
-    "free_text": "It has no schema or forced tool with just one enum or boolean. A bare word needs --classes.",
+    "free_text": "No schema or forced tool asks for one boolean, or one enum of distinct names. Or give --classes.",
     "not_a_class": "It would have become the task, but it was refused, or its reply wasn't just one of --classes.",
     "several_choices": "It asks for several choices, with n.",
     "logprobs": "It asks for logprobs.",

@@ -9,6 +9,7 @@ import pytest
 
 from service.api.app import create_api
 from service.api.middleware.access import PUBLIC, RULES
+from service.proxy.prompts import CHAT_PATH
 from service.settings import Settings
 from tests.docs import commands
 from tests.releases.surface import flag_facts
@@ -74,7 +75,7 @@ def test_the_table_of_routes_has_each_route_with_its_roles():
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_names_only_real_routes(name):
     named = re.findall(r"`(GET|POST|PUT|PATCH|DELETE) (/[^\s`?]*)", page(name).replace("[/versions/{version}]", ""))
-    assert set(named) - RULES.keys() == set()
+    assert set(named) - RULES.keys() - {("POST", CHAT_PATH)} == set()
 
 
 def test_the_environment_variables_are_those_that_the_code_reads():

@@ -12,8 +12,10 @@ from service.settings import Settings
 
 COMMANDS = (
     "deferral",
+    "deferral.adopt",
     "deferral.demo",
     "deferral.learn",
+    "deferral.proxy",
     "deferral.score",
     "model_store",
     "service",

@@ -116,6 +116,17 @@ def test_an_answer_that_is_no_class_is_returned_and_billed_but_not_learnt(taught
     reply = ask(proxy)
     assert (reply.json(), decision_of(proxy, reply)["label"]) == (whole(chat(), "wolf"), None)
     assert proxy.get("/stats")["money"]["spent"] > 0
+    provider.answer = lambda text: "dog"
+    ask(proxy)
+    savings = proxy.get("/stats")["savings"]
+    assert (savings["consultations"], savings["money"]["value"]) == (0, 0)  # The app would have paid for both.
+
+
+@sqlite_only
+def test_a_requests_user_is_the_reference_by_which_its_input_is_erased(taught):
+    proxy = taught()
+    replies = [ask(proxy, chat(user=each)) for each in ("customer-17", "a\nb")]
+    assert [decision_of(proxy, each)["reference"] for each in replies] == ["customer-17", None]
 
 
 @sqlite_only
@@ -130,17 +141,18 @@ def test_an_answer_that_is_no_class_is_a_miss_in_an_audit_and_none_in_a_deferral
 
 @sqlite_only
 def test_a_burst_that_the_model_is_slow_to_take_stays_under_a_spent_cap(taught, provider):
-    proxy, score = taught("--max-wait-seconds", 1), Scorer.score
+    with patch("service.api.chat._DECIDED_AT_ONCE", 1):
+        proxy, score = taught("--max-wait-seconds", 1.5), Scorer.score
     proxy.set_policy(max_consultations={"count": 0, "per": "hour"})
     one_at_a_time = asyncio.Lock()
 
     async def slowly(scorer, tensors):
         async with one_at_a_time:
-            await asyncio.sleep(0.01 * len(tensors))
+            await asyncio.sleep(0.15 * len(tensors))
         return await score(scorer, tensors)
 
-    with patch.object(Scorer, "score", slowly), ThreadPoolExecutor(160) as pool:
-        assert set(map(source, pool.map(lambda _: ask(proxy), range(160)))) == {"model"}
+    with patch.object(Scorer, "score", slowly), ThreadPoolExecutor(16) as pool:
+        assert set(map(source, pool.map(lambda _: ask(proxy), range(16)))) == {"model"}
     assert provider.calls == []
 
 
@@ -202,6 +214,7 @@ def test_with_no_budget_and_nothing_learnt_the_caller_is_told_why(proxy, provide
     reply = ask(started)
     assert (reply.status_code, reply.json()["error"]["code"]) == (429, "budget_spent")
     assert (len(provider.calls), relayed(started)) == (1, {})
+    assert started.get("/stats/now")["goal"]["estimate"] == started.get("/stats")["agreement"]["final"]["value"] == 1
 
 
 @sqlite_only

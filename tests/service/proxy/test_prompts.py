@@ -113,8 +113,9 @@ def test_the_task_is_the_model_the_schema_and_every_message_but_the_last():
         chat(form=by_tool()),
         chat(form=by_schema(schema() | {"description": "The pet that isn't named."})),
         chat(logit_bias={"1": 100}),
+        chat(web_search_options={}),
     ]
-    assert len({task.id, *(question(each).task.id for each in changed)}) == 7
+    assert len({task.id, *(question(each).task.id for each in changed)}) == 8
     assert question(chat(form={}), ("a", "b")).task != question(chat(form={}), ("a", "c")).task
 
 

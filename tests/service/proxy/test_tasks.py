@@ -2,14 +2,17 @@ import csv
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 
 from deferral import adopt
 from deferral.learning.cases import read_cases
 from model_store.store import Store
+from service.errors import ModelError
 from service.export.cases import export_cases
 from service.ledger.totals import ALL_TIME
+from service.models.scoring import Scorer
 from tests.kit.bundles import publish_text
 from tests.kit.chats import EASY, KEY, ROUTE, ask, by_schema, chat, question, relayed, schema, source
 from tests.kit.provider import EVENT_STREAM, Reply, error, events
@@ -133,6 +136,21 @@ def test_a_second_proxy_takes_the_second_task(proxy, provider, tmp_path, stream)
     ]
     assert [each.headers["authorization"] for each in provider.calls] == 6 * [f"Bearer {KEY}"]
     eventually(lambda: relayed(second) == {"other_prompt": 2, "free_text": 1})
+
+
+@sqlite_only
+def test_a_task_that_the_first_proxy_failed_on_is_not_taken_by_the_second(taught, proxy, tmp_path):
+    second = proxy("--upstream", taught().url, "--model", "second", "--database", f"sqlite:///{tmp_path}/second.db")
+    with patch.object(Scorer, "score", side_effect=ModelError("it broke")):
+        assert ask(second).headers["deferral-reason"] == "failed"
+    assert task_of(second) is None
+
+
+@sqlite_only
+def test_a_truth_may_not_name_another_tasks_class(proxy):
+    started = proxy()
+    truth = f"/decisions/{ask(started).headers['deferral-id']}/truth"
+    assert [started.http.put(truth, json={"label": each}).status_code for each in ("yet", "fox")] == [422, 200]
 
 
 @sqlite_only
