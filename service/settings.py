@@ -185,8 +185,10 @@ class ProxySettings(Settings):
     model: str = flag("default", "the name of the model that it learns, which no other proxy may share", "NAME")
     upstream_timeout_seconds: float = flag(1800, "how long a whole reply or stream may take", "SECONDS", gt=0, le=3600)
     max_body_bytes: int = flag(64 * 2**20, "a larger request gets 413", "BYTES", ge=1024)
-    max_wait_seconds: float = flag(5, "a request is relayed if the model and ledger take longer", "SECONDS", gt=0)
-    max_waiting: int = 10**9  # Every call that the app makes at once may be with the upstream.
+    ledger_timeout_seconds: float = flag(5, "a request is relayed if the ledger takes longer", "SECONDS", gt=0)
+    # A burst waits its turn, since the app is used to waiting for an LLM and isn't used to being refused.
+    max_waiting: int = 10**9
+    max_wait_seconds: float = 3600
     learn: bool = True
     keep_inputs: KeepInputs = "consulted"
 
@@ -194,8 +196,8 @@ class ProxySettings(Settings):
     def flags(cls) -> Sequence[str]:
         return (
             *("upstream", "goal", "classes", "price_per_million", "host", "port", "model", "store", "database"),
-            *("device", "workers", "upstream_timeout_seconds", "max_body_bytes", "max_wait_seconds", "receive_seconds"),
-            *("stop_delay_seconds", "log_decisions", "keep_inputs_days", "keep_decisions_days"),
+            *("device", "workers", "upstream_timeout_seconds", "ledger_timeout_seconds", "max_body_bytes"),
+            *("receive_seconds", "stop_delay_seconds", "log_decisions", "keep_inputs_days", "keep_decisions_days"),
         )
 
     @field_validator("upstream")
@@ -208,7 +210,7 @@ class ProxySettings(Settings):
         if url.username or url.password or url.query or url.fragment:
             raise ValueError("leave out any password and query, since each request brings its own")
         base = str(url).rstrip("/").removesuffix("/chat/completions")
-        return base + "/v1" * (url.path == "/")
+        return f"{base}/v1" if url.path == "/" else base
 
     @field_validator("classes", mode="before")
     @classmethod

@@ -19,7 +19,7 @@ from model_store.remote.client import RemoteReply, value_at
 from service.api import problems
 from service.api.callers import Caller
 from service.api.predict.metadata import read_reference
-from service.errors import NoAnswerError, TooFastError, UpstreamError, UpstreamTimeoutError
+from service.errors import NoAnswerError, TooFastError, UnavailableError, UpstreamError, UpstreamTimeoutError
 from service.experts.guard import Breaker
 from service.experts.protocol import CallEnding, UpstreamCall
 from service.monitoring import metrics
@@ -36,8 +36,6 @@ log = logging.getLogger(__name__)
 
 # While the pipeline keeps failing, one request in each such pause tries it, and the rest needn't wait to be relayed.
 _PAUSE_SECONDS = 1
-# The rest of a burst waits its turn. In the pipeline it would look like a failure, and be relayed past any cap.
-_DECIDED_AT_ONCE = 32
 # As for a misspelt model or a bad schema. The cure would be another prompt.
 _PROMPT_AT_FAULT = (400, 404, 422)
 _FAILED = Relayed.because("failed")
@@ -54,12 +52,12 @@ class Proxy:
         relays: RelayCounter,
         words: Sequence[str],
         *,
-        max_wait_seconds: float,
+        ledger_seconds: float,
         timeout_seconds: float,
     ) -> None:
         self.pipeline, self.tasks, self.upstream, self.relays = pipeline, tasks, upstream, relays
-        self.words, self.max_wait_seconds, self._timeout_seconds = words, max_wait_seconds, timeout_seconds
-        self.breaker, self.turns = Breaker(_PAUSE_SECONDS), asyncio.Semaphore(_DECIDED_AT_ONCE)
+        self.words, self.ledger_seconds, self._timeout_seconds = words, ledger_seconds, timeout_seconds
+        self.breaker = Breaker(_PAUSE_SECONDS)
         # By task. After a forced tool some providers give `stop` and some `tool_calls`, and apps check for theirs.
         self.finish_reasons: dict[str, str] = {}
 
@@ -134,18 +132,16 @@ class _ProxiedRequest:
                 return question.as_relayed
             if not await self._is_sound(question):
                 return Relayed.because("not_a_class", question.task.model, question.task.instructions)
-            async with asyncio.timeout(self._proxy.max_wait_seconds):
+            async with asyncio.timeout(self._proxy.ledger_seconds):
                 await tasks.choose(question.task, [*question.answers.values])
         return None if await tasks.is_served(question.task) else question.as_relayed
 
     async def _is_for_another_proxy(self, question: ChatQuestion) -> bool:
         """Sends the request, and returns whether the upstream is a proxy that has this task, or may take it."""
         response = await self._exchange.open(to_read=True)
-        if SOURCE in response.headers or response.ok:
-            return (
-                response.headers.get(SOURCE, "relayed") != "relayed" or response.headers.get(REASON) == _FAILED.reason
-            )
-        return bool(value_at((await self._read(question)).document, "error.type") == problems.OWN_ERROR)
+        if SOURCE in response.headers:
+            return response.headers[SOURCE] != "relayed" or response.headers.get(REASON) == _FAILED.reason
+        return not response.ok and value_at((await self._read(question)).document, "error.type") == problems.OWN_ERROR
 
     async def _is_sound(self, question: ChatQuestion) -> bool:
         """Returns whether the reply leaves a question fit to be the task."""
@@ -159,19 +155,21 @@ class _ProxiedRequest:
         """Returns the question's outcome, once it is ready or else needs the upstream."""
         proxy, started = self._proxy, time.perf_counter()
         caller: Caller = self._scope["caller"]
-        async with proxy.turns, asyncio.timeout(proxy.max_wait_seconds):
-            proxy.breaker.check(trial=True)
-            if caller.limits and not self._exchange.is_open:
-                await caller.limits.admit(1)
-            asked = Question(
-                Input(proxy.pipeline.model.input_kind, question.text),
-                client=caller.name or "",
-                reference=_reference_to(question.user),
-                quota=caller.limits.quota if caller.limits else None,
-                call=call,
-            )
-            (outcome,) = proxy.pipeline.submit([asked])
-            await _first_of(outcome, call.allowed)
+        proxy.breaker.check(trial=True)
+        if caller.limits and not self._exchange.is_open:
+            await asyncio.wait_for(caller.limits.admit(1), proxy.ledger_seconds)
+        asked = Question(
+            Input(proxy.pipeline.model.input_kind, question.text),
+            client=caller.name or "",
+            reference=_reference_to(question.user),
+            quota=caller.limits.quota if caller.limits else None,
+            call=call,
+        )
+        (outcome,) = proxy.pipeline.submit([asked])
+        # The model may take its time. If busy counted as failed, any batch job would be relayed past a cap.
+        await _first_of(outcome, call.scored)
+        if not await _first_of(outcome, call.allowed, seconds=proxy.ledger_seconds):
+            raise UnavailableError(f"the ledger took over {proxy.ledger_seconds:g} s")
         if outcome.done():
             unwrap(outcome.result())
         proxy.breaker.record(alive=True)
@@ -186,7 +184,7 @@ class _ProxiedRequest:
             headers = {SOURCE: "expert", DECISION_ID: call.allowed.result()}
             call.end(await self._consult(question, headers))
             # The ledger comes before the end of the reply, but a reply that is paid for outlives the ledger.
-            await _first_of(outcome, seconds=self._proxy.max_wait_seconds)
+            await _first_of(outcome, seconds=self._proxy.ledger_seconds)
             await self._while_caller_waits(self._exchange.pass_on_rest(headers))
             return None
         decision = unwrap(outcome.result()).decision
@@ -197,7 +195,7 @@ class _ProxiedRequest:
         body, media_type = completion(question, decision, self._proxy.finish_reasons.get(question.task.id))
         self._was_answered, headers = True, {SOURCE: "model", DECISION_ID: decision.id}
         await Response(body, 200, headers, media_type)(self._scope, self._receive, self._send)
-        if decision.audit and await _first_of(call.allowed, seconds=self._proxy.max_wait_seconds):
+        if decision.audit and await _first_of(call.allowed, seconds=self._proxy.ledger_seconds):
             call.end(await self._consult(question, None))
         return None
 
@@ -223,11 +221,8 @@ class _ProxiedRequest:
         return reader
 
     async def _relay(self, relayed: Relayed) -> None:
-        response = await self._exchange.open()
-        # A proxy further on knows better who answered.
-        await self._exchange.pass_on_rest(
-            {} if SOURCE in response.headers else {SOURCE: "relayed", REASON: relayed.reason}
-        )
+        is_from_a_proxy = SOURCE in (await self._exchange.open()).headers  # That knows better who answered.
+        await self._exchange.pass_on_rest({} if is_from_a_proxy else {SOURCE: "relayed", REASON: relayed.reason})
 
     async def _while_caller_waits(self, work: Awaitable[None]) -> None:
         """Does the work until the caller hangs up, since a provider stops writing, and billing, when we do."""

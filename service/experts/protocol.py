@@ -24,6 +24,7 @@ class UpstreamCall:
 
     def __init__(self, task: Task, prompt: bytes, output_limit: int | None) -> None:
         self.task, self.prompt, self.output_limit = task, prompt, output_limit
+        self.scored: asyncio.Future[None] = asyncio.Future()
         self.allowed: asyncio.Future[str] = asyncio.Future()  # With the decision's id.
         self.ended: asyncio.Future[CallEnding | ExpertError] = asyncio.Future()
 

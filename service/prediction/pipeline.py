@@ -140,6 +140,8 @@ class Pipeline:
                     each.end(score)
                 else:
                     scored.append((each, tensor, score))
+                    if each.question.call:
+                        each.question.call.scored.set_result(None)
             outcomes = await self._deciding.submit([(each.question, score) for each, _, score in scored])
         for (each, tensor, score), outcome in zip(scored, outcomes, strict=True):
             # A retry may get the decision of a version that no longer serves, whose probabilities are gone.

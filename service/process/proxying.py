@@ -44,6 +44,6 @@ def entrance(settings: ProxySettings, pipeline: Pipeline, ledger: Ledger) -> Pro
         Upstream(settings.upstream),
         RelayCounter(ledger),
         settings.classes,
-        max_wait_seconds=settings.max_wait_seconds,
+        ledger_seconds=settings.ledger_timeout_seconds,
         timeout_seconds=settings.upstream_timeout_seconds,
     )

@@ -118,11 +118,10 @@ def prepare_database(settings: Settings, opened: OpenedFiles, on_loopback: bool)
                 _seed_audits(transaction, opened.configs)
             has_keys = bool(keys.every(transaction))
         if not (has_keys or on_loopback or settings.no_auth):
+            otherwise = ", or give --no-auth" if "no_auth" in settings.flags() else ""
             raise DeferralError(
                 f"with no API keys, anyone who can reach {settings.host} could use and change this service;"
-                " make a key with `deferral keys create NAME --role admin`"
-                + ", or give --no-auth"
-                * ("no_auth" in settings.flags())
+                f" make a key with `deferral keys create NAME --role admin`{otherwise}"
             )
         if settings.shadow:
             _seed_shadow(ledger, Store(settings.store), settings.shadow, bundle, opened.configs, policy)

@@ -11,7 +11,7 @@ from service.scheduling.clock import SECOND
 
 EVENT_STREAM = "text/event-stream"
 # More than this is passed on, but not read.
-_MOST_READ_BYTES = 8 * 2**20
+_LONGEST_REPLY_BYTES = 8 * 2**20
 _DONE = b"[DONE]"
 _NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
@@ -34,8 +34,9 @@ def completion(question: ChatQuestion, decision: Decision, finish_reason: str | 
     chunks: list[dict[str, Any]] = [
         {"choices": [ending | {"delta": message, "finish_reason": None}]},
         {"choices": [ending | {"delta": {}}]},
-        *[{"choices": [], "usage": _NO_TOKENS}] * question.streams_usage,
     ]
+    if question.streams_usage:
+        chunks.append({"choices": [], "usage": _NO_TOKENS})
     events = [orjson.dumps(head | {"object": "chat.completion.chunk"} | each) for each in chunks]
     return b"".join(b"data: %b\n\n" % each for each in [*events, _DONE]), EVENT_STREAM
 
@@ -62,13 +63,14 @@ class CompletionReader:
         elif not piece:
             self.document = parse_or_none(bytes(self._unread))
             self._add_text(value_at(self.document, "choices.0.message"))
-        self.is_over |= not piece or self._size > _MOST_READ_BYTES
+        self.is_over |= not piece or self._size > _LONGEST_REPLY_BYTES
 
     def _read_event(self, data: bytes) -> None:
         self.is_over |= data == _DONE
         if isinstance(chunk := parse_or_none(data), dict):
             self._add_text(value_at(chunk, "choices.0.delta"))
-            kept = ["usage", "error"] + ["choices"] * (not value_at(self.document, "choices.0.finish_reason"))
+            has_finished = value_at(self.document, "choices.0.finish_reason")
+            kept = ("usage", "error") if has_finished else ("usage", "error", "choices")
             self.document |= {name: chunk[name] for name in kept if chunk.get(name)}
 
     def _add_text(self, message: Any) -> None:

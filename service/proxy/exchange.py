@@ -59,14 +59,16 @@ class Upstream:
             raise MalformedError("the path may not have a part `..`")
         dropped = _NOT_FOR_UPSTREAM | {b"accept-encoding"} if to_read else _NOT_FOR_UPSTREAM
         headers = [(name.decode(), value.decode(errors="replace")) for name, value in _kept(scope["headers"], dropped)]
+        if to_read:
+            headers.append(("accept-encoding", "identity"))
         if further_keys := dict(scope["headers"]).get(b"deferral-key", b"").partition(b",")[2].strip():
             headers.append(("deferral-key", further_keys.decode(errors="replace")))  # For a proxy further on.
         path, query = scope["raw_path"].decode().split("/", 2)[-1], scope["query_string"].decode("latin-1")
         return await self._session.request(
             scope["method"],
-            URL(f"{self._base_url}/{path}{'?' * bool(query)}{query}", encoded=True),
+            URL(f"{self._base_url}/{path}?{query}" if query else f"{self._base_url}/{path}", encoded=True),
             data=body or None,
-            headers=headers + [("accept-encoding", "identity")] * to_read,
+            headers=headers,
             allow_redirects=False,
             auto_decompress=to_read,
             proxy=self._proxy,

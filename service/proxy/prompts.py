@@ -15,7 +15,7 @@ from service.proxy.answers import AnswerFormat, NoFixedAnswersError
 
 CHAT_PATH = "/v1/chat/completions"
 # A longer body is relayed unread, since parsing it would hold up other requests.
-MOST_READ_BYTES = 2**20
+_LONGEST_REQUEST_BYTES = 2**20
 _EXCERPT_CHARACTERS = 200
 # Beside the messages, these say what the LLM reads and may answer. All but the first line are vLLM's or llama.cpp's.
 _PROMPT_FIELDS = (
@@ -74,7 +74,7 @@ def read_request(method: str, path: str, body: bytes, words: Sequence[str]) -> C
     if (method, path) != ("POST", CHAT_PATH):
         # Later parts of a path are ids, which would each get a row.
         return Relayed.because("other_route", excerpt=_excerpt(f"{method} {'/'.join(path.split('/')[:3])}"))
-    request: Any = parse_or_none(body) if len(body) <= MOST_READ_BYTES else None
+    request: Any = parse_or_none(body) if len(body) <= _LONGEST_REQUEST_BYTES else None
     if isinstance(value_at(request, "model"), str) and isinstance(value_at(request, "messages"), list):
         with suppress(orjson.JSONEncodeError):  # It is nested too deeply.
             return _read_chat(request, words)

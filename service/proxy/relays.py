@@ -33,7 +33,7 @@ EXPLANATIONS: dict[str, str] = {
     "not_text": "Its last message isn't a user's text of up to 100,000 characters, or it asks for audio.",
     "unreadable": "It isn't a chat request in JSON, or it is over 1 MiB.",
     "other_route": "Only /v1/chat/completions is learnt, and not /v1/responses or any other route.",
-    "failed": "The model or the ledger failed, or was too busy. The log has the cause.",
+    "failed": "The model or the ledger failed. The log has the cause.",
 }
 
 
@@ -109,7 +109,15 @@ class RelayCounter:
     def _write(self, counts: Counter[Relayed]) -> None:
         with self._ledger.write(alone=True) as transaction:
             rows = [
-                RelayRow(*kind[:-1], orjson.dumps(kind.classes).decode(), count, transaction.now)
+                RelayRow(
+                    kind.id,
+                    kind.reason,
+                    kind.model,
+                    kind.excerpt,
+                    orjson.dumps(kind.classes).decode(),
+                    count,
+                    transaction.now,
+                )
                 for kind, count in counts.items()
             ]
             relays.add(transaction, rows)

@@ -141,8 +141,7 @@ def test_an_answer_that_is_no_class_is_a_miss_in_an_audit_and_none_in_a_deferral
 
 @sqlite_only
 def test_a_burst_that_the_model_is_slow_to_take_stays_under_a_spent_cap(taught, provider):
-    with patch("service.api.chat._DECIDED_AT_ONCE", 1):
-        proxy, score = taught("--max-wait-seconds", 1.5), Scorer.score
+    proxy, score = taught("--ledger-timeout-seconds", 1.5), Scorer.score
     proxy.set_policy(max_consultations={"count": 0, "per": "hour"})
     one_at_a_time = asyncio.Lock()
 

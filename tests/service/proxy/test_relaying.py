@@ -122,7 +122,7 @@ def test_when_the_model_fails_the_request_is_relayed_and_counted(taught, provide
 
 @sqlite_only
 def test_while_the_ledger_is_stuck_requests_are_relayed_once_each_and_counted_later(taught, provider, database):
-    proxy = taught("--max-wait-seconds", 0.2)
+    proxy = taught("--ledger-timeout-seconds", 0.5)
     with closing(sqlite3.connect(database.removeprefix("sqlite:///"))) as other:
         other.execute("BEGIN IMMEDIATE")
         assert [source(ask(proxy, chat(each))) for each in (HARD, EASY, EASY)] == 3 * ["relayed"]
