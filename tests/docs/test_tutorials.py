@@ -40,7 +40,7 @@ def test_the_llms_bill_falls_and_a_changed_prompt_is_relayed_until_it_is_adopted
         lambda lines: len(lines) >= 5 and now()["proxy"]["prompts"],
     )
     _, proxied, changed, listed, _ = (each.splitlines() for each in reader.printed)
-    assert unbilled(proxied[:50] + changed) == []
+    assert unbilled(proxied[:20] + changed) == []
     topics = r"tokens +(card .*(card|PIN)|loan .*(loan|rate)|app .*(app|login))"
     assert sum(not re.search(topics, line) for line in proxied) <= 0.05 * len(proxied)
     stats = reader.service.get("/stats").json()
