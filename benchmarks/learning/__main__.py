@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.learning.proxied import proxy
 from benchmarks.learning.replay import published_embeddings, replay
 from benchmarks.learning.served import serve
-from benchmarks.learning.stream import Run, read_stream, requests_to_recover
+from benchmarks.learning.stream import STREAMS, Run, read_stream, requests_to_recover
 from service.policy.policy import Goal, Policy
 
 SMOOTHING = 200
@@ -35,7 +36,7 @@ def saved_runs(data, output):
     found = defaultdict(list)
     for path in sorted(output.glob("*.npz")):
         how, setting, stream_name, seed = path.stem.split("-")
-        stream, run = read_stream(data, int(seed), changed=stream_name == "changed"), Run(**np.load(path))
+        stream, run = read_stream(data, int(seed), stream_name), Run(**np.load(path))
         outcomes = run.called, run.labels == stream.answers, run.labels == stream.truths
         found[how, setting, stream_name].append(outcomes)
     return {kind: np.array(runs) for kind, runs in found.items()}
@@ -90,27 +91,34 @@ def plot(runs, goal, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--how", choices=["replayed", "served", "reviewed", "jevstiller"], default="replayed")
+    parser.add_argument(
+        "--how", choices=["replayed", "proxied", "served", "reviewed", "jevstiller"], default="replayed"
+    )
+    parser.add_argument("--delay", type=float, default=0.5, help="with --how proxied, the seconds that a call takes")
     parser.add_argument("--seeds", type=int, nargs="*", default=range(20), help="for the order of the requests")
     parser.add_argument("--agreement", type=float, default=0.95)
     parser.add_argument("--c0", type=float, help="defer by this in place of a goal")
     parser.add_argument("--audit-rate", type=float, default=0.02, help="with --c0")
-    parser.add_argument("--changed", action="store_true", help="file a tenth of the classes elsewhere from halfway")
+    parser.add_argument("--stream", choices=STREAMS, default="steady")
     parser.add_argument("--peer-python", default="python", help="one that has requirements.txt installed")
     parser.add_argument("--output", type=Path, default=Path("learning-runs"))
     parser.add_argument("--plot", type=Path)
     flags = parser.parse_args()
     ways = {"replayed": replay, "served": serve, "reviewed": partial(serve, reviewed=True)}
-    run = ways.get(flags.how) or partial(on_jevstiller, flags.peer_python)
+    run, how = ways.get(flags.how) or partial(on_jevstiller, flags.peer_python), flags.how
+    if flags.how == "proxied":
+        run, how = partial(proxy, delay=flags.delay), f"proxied,delay={flags.delay:g}"
+        if flags.c0 is not None:
+            parser.error("a proxy holds a goal, so --how proxied takes no --c0")
     policy, setting = Policy(c0=0.1, goal=Goal(agreement=flags.agreement, per="month")), flags.agreement
     if flags.c0 is not None:
         policy, setting = Policy(c0=flags.c0, audit_rate=flags.audit_rate), f"c0={flags.c0},audits={flags.audit_rate}"
     flags.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         for seed in flags.seeds:
-            stream = read_stream(flags.data, seed, changed=flags.changed)
+            stream = read_stream(flags.data, seed, flags.stream)
             found = run(stream, policy, Path(folder))
-            name = f"{flags.how}-{setting}-{'changed' if flags.changed else 'steady'}-{seed}.npz"
+            name = f"{how}-{setting}-{flags.stream}-{seed}.npz"
             np.savez_compressed(flags.output / name, **found._asdict())
             print(f"{name}: {found.called.mean():.1%} calls, {np.mean(found.labels == stream.answers):.1%} agreed")
     print_table(runs := saved_runs(flags.data, flags.output))

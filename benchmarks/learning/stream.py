@@ -7,6 +7,10 @@ from pyarrow import parquet
 
 MOVED_SHARE = 0.1
 WINDOW = 500
+# The test rows whose label and answer are both among every third class, from the first, the second or the third.
+_THIRDS = ("third0", "third1", "third2")
+# In `changed`, some classes are filed under others from halfway.
+STREAMS = ("steady", "changed", *_THIRDS)
 
 
 class Stream(NamedTuple):
@@ -22,14 +26,17 @@ class Run(NamedTuple):
     called: np.ndarray  # Whether the expert was asked, for any reason.
 
 
-def read_stream(path, seed, *, changed=False):
-    """Returns the answered rows in the seed's order. If `changed`, some classes are filed under others from halfway."""
+def read_stream(path, seed, name="steady"):
+    """Returns the answered rows in the seed's order, as one of `STREAMS`."""
     rows = [row for row in parquet.read_table(path).to_pylist() if row["expert"]]
     classes = sorted({row[column] for row in rows for column in ("label", "expert")})
+    if name in _THIRDS:
+        classes = classes[_THIRDS.index(name) :: 3]
+        rows = [row for row in rows if row["split"] == "test" and {row["label"], row["expert"]} <= set(classes)]
     random = np.random.default_rng(seed)
     rows = [rows[index] for index in random.permutation(len(rows))]
     answers, truths = (np.array([classes.index(row[column]) for row in rows]) for column in ("expert", "label"))
-    if changed:
+    if name == "changed":
         moved, filed_under = random.choice(len(classes), 2 * round(MOVED_SHARE * len(classes)), False).reshape(2, -1)
         now = np.arange(len(classes))
         now[moved] = filed_under
