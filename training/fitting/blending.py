@@ -26,6 +26,7 @@ from training.networks.features import features_for_heads, own_tokenizer
 _MOST_TOKENIZER_ROWS = 20_000
 _WEIGHT_FOLDS = 5
 _ROUND_FOLDS = 4  # For the judged cases, and as many for the other rows.
+_NAME_COPIES = 2  # A class's name is nearer to its middle than one of its cases is, which are mostly the hard ones.
 
 
 class HeadStart(NamedTuple):
@@ -71,7 +72,8 @@ def blended(
     heads = list(settled) or [HEADS[name] for name in config.head]
     features, labels = rows.embeddings.of(used), torch.from_numpy(dataset.labels[used])
     if start and start.names:
-        features, labels = torch.cat([features, start.names.features]), torch.cat([labels, start.names.labels])
+        features = torch.cat([features, start.names.features.repeat(_NAME_COPIES, 1)])
+        labels = torch.cat([labels, start.names.labels.repeat(_NAME_COPIES)])
     learnt = np.concatenate([used.searchsorted(trained_on), np.arange(len(used), len(labels))])
 
     def blend_on(held_out: Sequence[NDArray[np.intp]], rows: EmbeddedRows) -> tuple[Network, EmbeddedRows]:

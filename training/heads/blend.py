@@ -19,6 +19,9 @@ from training.heads.head import Head, Setting, Task
 _ENOUGH_TO_CHOOSE = 1_000  # Held-out rows, for a head's setting.
 _MOST_SCORES = 500_000  # More rows than give this many would change no weight.
 _PENALTY = 0.04  # It keeps the weights finite where no held-out row is wrong.
+# A round may have too few rows to choose among heads, so it leans on a steady one until they show that another helps.
+_PENALTY_BESIDE_STEADY = 12.0
+_PENALTY_ON_COUNTS = 1.0  # On the weight of the log counts as they are, so that a very common class soon shows.
 _LEAST_SPREAD = 1e-3  # Of a head's scores. Scaling up a smaller one would turn float32's rounding into logits.
 _LEAST_WORTH = 0.01  # The share of the log loss that a head must save, to keep its place in a fit that is made often.
 _BATCH_ROWS = 2048
@@ -73,21 +76,23 @@ def fit_blend(
     prior = torch.zeros_like(frequencies) if task.often else frequencies
     scores = torch.stack([each.scores for each in validated])
     if task.often and not settled:
-        worthy = _worthy(scores, prior, truth)
+        worthy = _worthy(scores, prior, truth, _penalties(heads, task))
         heads, validated, scores = (
             [heads[each] for each in worthy],
             [validated[each] for each in worthy],
             scores[worthy],
         )
+    penalties = _penalties(heads, task)
     if task.often:
         # Where a class may have one row or none, a count that has the row itself in it gives its label away.
         own = nn.functional.one_hot(truth, task.classes) * torch.from_numpy(np.isin(scored, trained_on))[:, None]
         scores = torch.cat([scores, (counts - own).log()[None]])
+        penalties = torch.cat([penalties, _PENALTY_ON_COUNTS / _spread(scores[-1:]).square()])
     logits = torch.empty_like(scores[0])
     for number in np.unique(weight_folds):
         inside = torch.from_numpy(weight_folds == number)
-        logits[inside] = _weights(scores[:, ~inside], prior, truth[~inside]).logits(scores[:, inside], prior)
-    weights = _weights(scores, prior, truth)
+        logits[inside] = _weights(scores[:, ~inside], prior, truth[~inside], penalties).logits(scores[:, inside], prior)
+    weights = _weights(scores, prior, truth, penalties)
     used = weights.heads[: len(heads)].nonzero()[:, 0].tolist()
     if len(folds[-1].trained_on) == len(trained_on):  # Its heads have learnt from all the rows that they may.
         layers = [validated[each].layer for each in used]
@@ -99,13 +104,17 @@ def fit_blend(
     return Blend(layers, weights.heads[used].tolist(), bias, settings).eval(), logits
 
 
-def _worthy(scores: Tensor, prior: Tensor, truth: Tensor) -> list[int]:
+def _penalties(heads: Sequence[Head], task: Task) -> Tensor:
+    leans = task.often and any(head.steady for head in heads)
+    return torch.tensor([_PENALTY_BESIDE_STEADY if leans and not head.steady else _PENALTY for head in heads])
+
+
+def _worthy(scores: Tensor, prior: Tensor, truth: Tensor, penalties: Tensor) -> list[int]:
     """Returns the places of the heads that the blend would miss. The last are the first to be tried without."""
-    kept, allowed = list(range(len(scores))), (1 + _LEAST_WORTH) * _weights(scores, prior, truth).loss
+    kept, allowed = list(range(len(scores))), (1 + _LEAST_WORTH) * _weights(scores, prior, truth, penalties).loss
     for place in reversed(range(len(scores))):
-        if (others := [each for each in kept if each != place]) and _weights(
-            scores[others], prior, truth
-        ).loss < allowed:
+        others = [each for each in kept if each != place]
+        if others and _weights(scores[others], prior, truth, penalties[others]).loss < allowed:
             kept = others
     return kept
 
@@ -151,21 +160,32 @@ class _Weights(NamedTuple):
         return (self.heads[:, None, None] * scores).sum(0) + self.prior * prior
 
 
-def _weights(scores: Tensor, prior: Tensor, truth: Tensor) -> _Weights:
-    """Returns the weights with the least log loss, for scores [heads, N, classes]. No head's is negative."""
+def _spread(scores: Tensor) -> Tensor:
+    """Returns how much each head's scores differ between the classes."""
+    return scores.var(2, correction=0).mean(1).sqrt().clamp(min=_LEAST_SPREAD)
+
+
+def _weights(scores: Tensor, prior: Tensor, truth: Tensor, penalties: Tensor | None = None) -> _Weights:
+    """Returns the weights with the least log loss, for scores [heads, N, classes]. No head's is negative.
+
+    The `penalties` hold each toward zero, once its scores have a spread of 1.
+    """
     if not len(truth):
         return _Weights(torch.full((len(scores),), 1 / len(scores)), 0.0, 0.0)
     rows = torch.randperm(len(truth), generator=torch.Generator().manual_seed(0))[: _MOST_SCORES // len(prior)]
     centred = scores[:, rows] - scores[:, rows].mean(2, keepdim=True)
-    spread = centred.square().mean((1, 2)).sqrt().clamp(min=_LEAST_SPREAD)
+    spread = _spread(centred)
     terms = torch.cat([centred / spread[:, None, None], prior.expand(1, len(rows), -1)]).double()
     at_truth = terms[:, torch.arange(len(rows)), truth[rows]].sum(1)
+    held = torch.full((len(terms),), _PENALTY, dtype=torch.float64)
+    if penalties is not None:
+        held[:-1] = penalties
 
     def loss(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         weights = torch.from_numpy(values)
         logits = torch.tensordot(weights, terms, 1)
-        value = logits.logsumexp(1).sum() - weights @ at_truth + _PENALTY / 2 * weights @ weights
-        gradient = torch.tensordot(terms, logits.softmax(1), 2) - at_truth + _PENALTY * weights
+        value = logits.logsumexp(1).sum() - weights @ at_truth + held / 2 * weights @ weights
+        gradient = torch.tensordot(terms, logits.softmax(1), 2) - at_truth + held * weights
         return float(value) / len(rows), gradient.numpy() / len(rows)
 
     start, bounds = [1 / len(scores)] * len(scores) + [0], [(0, None)] * len(scores) + [(None, None)]

@@ -44,6 +44,7 @@ class Head(ABC):
 
     reads: ClassVar[tuple[Part, ...]]  # It needs one of these parts.
     needs: ClassVar[str]  # The same in words, after "needs".
+    steady: ClassVar[bool] = False  # Whether it is the one to trust while there are few rows.
 
     def can_read(self, layout: Layout) -> bool:
         return bool(layout.present(*self.reads))

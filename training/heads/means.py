@@ -11,6 +11,7 @@ from training.heads.head import Head, Scaling, Setting, Task, within_class_white
 class Means(Head):
     reads = ("published",)
     needs = "a pretrained --arch"
+    steady = True
 
     def fit(self, task: Task, features: Tensor, labels: Tensor, settings: Sequence[Setting]) -> Iterator[nn.Module]:
         scaling, members = Scaling(task.layout, ["published"], features), one_hot(labels, task.classes).float()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -27,10 +29,10 @@ def noise(seed):
     return torch.tensor(random.normal(size=(ROWS, WIDTH))).float(), torch.tensor(random.permutation(ROWS) % 2)
 
 
-def blend(heads, features, labels):
+def blend(heads, features, labels, task=TASK):
     rows = np.arange(ROWS)
     folds = [Fold(np.setdiff1d(rows, part), part) for part in np.split(rows, 3)]
-    return fit_blend(heads, TASK, features, labels, rows, folds, rows % 5)
+    return fit_blend(heads, task, features, labels, rows, folds, rows % 5)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,22 @@ def test_a_head_that_helps_is_kept_and_one_that_misleads_is_left_out():
     assert len(made.heads) == 1
     assert (logits.argmax(1) == labels).float().mean() > 0.8
     assert torch.equal(made(features).argmax(1), features[:, :2].argmax(1))
+
+
+def test_a_round_leans_on_a_steady_head_but_still_learns_from_another():
+    class Steady(Pair):
+        steady = True
+
+    features, labels = noise(0)
+    features[:, [1, 3]] += 2 * labels[:, None] - 1
+
+    def weight_of_second(first, task):
+        made, _ = blend([first, Pair(2)], features, labels, task)
+        return float((made(torch.eye(WIDTH)) - made.bias)[3, 1])
+
+    often = replace(TASK, often=True)
+    assert 0.5 < weight_of_second(Steady(0), often) < 0.7 * weight_of_second(Pair(0), often)
+    assert weight_of_second(Steady(0), TASK) == weight_of_second(Pair(0), TASK)
 
 
 def test_a_head_whose_scores_barely_differ_is_not_magnified():
