@@ -1,6 +1,7 @@
 """The process behind `serve --learn`, which runs a round whenever its worker asks for one."""
 
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -31,6 +32,7 @@ def main() -> None:
         except ImportError as error:
             return worker.send(f"{error}; in Deferral's folder, run `pip install '.[train]'`")
         rounds = Rounds()
+        rounds.prepare(*sys.argv[2:])
         while True:
             while not worker.poll(_ERASURE_CHECK_SECONDS):
                 rounds.forget_erased()

@@ -14,8 +14,9 @@ from service.export.cases import NoCasesError, still_stored
 from service.learning.rounds import RoundRequest, RoundResult
 from service.ledger import Ledger, learning, shadows
 from service.monitoring.learning import answer_count
+from training.learning.classifier import load_first_encoder
 from training.learning.incumbent import Incumbent
-from training.learning.refit import learn
+from training.learning.refit import SupersededError, learn
 from training.networks.round_memory import RoundMemory
 
 # Their versions stay in the store, for the policy's preview and for a replica that hasn't followed a promotion.
@@ -28,11 +29,18 @@ class Rounds:
         self._incumbent: Incumbent | None = None
         self._database_url = ""
 
+    def prepare(self, store: str, name: str) -> None:
+        """Does the slow part of a blank bundle's first round while the answers for it are still coming."""
+        with suppress(Exception), self._kept.for_round([]):  # That round will say what is wrong.
+            load_first_encoder(Store(store).open(name).manifest)
+
     def run(self, request: RoundRequest) -> RoundResult:
         self._database_url = request.database_url
         try:
             with closing(Ledger(request.database_url)) as ledger, tempfile.TemporaryDirectory() as folder:
                 return self._run(request, ledger, Path(folder, "cases.csv"))
+        except SupersededError as error:  # The new version's own round comes next.
+            return RoundResult("kept", f"{error}.")
         except (DeferralError, OSError) as error:
             return RoundResult("failed", f"The refit failed: {str(error).rstrip('.')}.")
         except Exception as error:  # Another library's message may quote an input.

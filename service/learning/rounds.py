@@ -111,7 +111,7 @@ class Learner:
     def _advance(self, record: LearnerRecord, answers: int, now: int) -> None:
         try:
             if self._child is None and time.monotonic() >= self._retry_at:
-                self._child = ChildProcess(_PROGRAM, self._variables)
+                self._child = ChildProcess(_PROGRAM, self._variables, str(self._request.store), self._request.name)
             if self._child and (result := self._child.reply_within(_doubled(_ROUND_SECONDS, record.failures))):
                 self._finish(record, result, now)
         except (ChildError, OSError) as error:
@@ -124,6 +124,8 @@ class Learner:
             if self._child and time.monotonic() >= self._retry_at and is_due:
                 self._begun, record.refitting = _Begun(promoted, now), True
                 self._child.send(self._request)
+                if not record.cases and record.is_due(answers, now):
+                    log.info("the first refit has begun. It takes longer if it has to download an encoder")
 
     def _finish(self, record: LearnerRecord, result: RoundResult, now: int) -> None:
         begun, self._begun, record.refitting = self._begun, None, False

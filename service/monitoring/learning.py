@@ -8,8 +8,10 @@ from model_store.rollbacks import Rollback
 from service.ledger import Transaction, learning, totals
 from service.scheduling.clock import HOUR
 
-_FEWEST_NEW = 50
-_GROWTH = 0.05
+# A round waits for this many new answers, or for this share of the last one's cases if that is more.
+_USUAL_NEW, _GROWTH = 50, 0.05
+# The first rounds teach the most, so they come sooner. No refit can be judged on fewer cases.
+_FEWEST_NEW, _EARLY_GROWTH = 20, 0.5
 # So that a trickle of answers is learnt from too.
 _LONGEST_WAIT = HOUR
 
@@ -47,7 +49,7 @@ class LearnerRecord(BaseModel):
 
     @property
     def cases_needed(self) -> int:
-        return max(_FEWEST_NEW, int(_GROWTH * self.cases))
+        return int(max(_FEWEST_NEW, min(_USUAL_NEW, _EARLY_GROWTH * self.cases), _GROWTH * self.cases))
 
     def is_due(self, answers: int, now: int) -> bool:
         new = answers - self.answers

@@ -24,15 +24,19 @@ class ChildError(DeferralError):
 
 
 class ChildProcess(Generic[_Message, _Reply]):
-    """The worker's end. The process runs a module's `main`, which replies once to each message."""
+    """The worker's end. The process runs a module's `main`, which replies once to each message.
 
-    def __init__(self, module: str, variables: Mapping[str, str]) -> None:
+    It finds the `arguments` in `sys.argv[2:]`.
+    """
+
+    def __init__(self, module: str, variables: Mapping[str, str], *arguments: str) -> None:
         # Without that variable, its batches stay out of the served model's metrics.
         env = {name: value for name, value in os.environ.items() if name != "PROMETHEUS_MULTIPROC_DIR"}
         env |= {"PYTHONPATH": os.pathsep.join(sys.path), **variables}
         self._pipe, theirs = Pipe()
         with theirs:
             command = [sys.executable, "-P", "-c", f"from {module} import main; main()", str(theirs.fileno())]
+            command += arguments
             self._process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         self._asked_at: float | None = None
 

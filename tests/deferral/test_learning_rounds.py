@@ -20,6 +20,7 @@ from service.policy.policy import Policy
 from tests.kit.decisions import answered_by_model, asking
 from training import fit, networks
 from training.data.cache import RowCache
+from training.learning import refit
 
 URL = "sqlite:///ledger.db"
 
@@ -75,6 +76,8 @@ def test_an_encoder_is_loaded_once_and_a_case_embedded_once_and_only_kept_while_
         patch.object(networks, "_load", side_effect=networks._load) as loads,
         patch.object(RowCache, "add", autospec=True, side_effect=RowCache.add) as adds,
     ):
+        rounds.prepare("models", "default")
+        assert loads.call_count == 1
         ids = answered(ledger, "text", texts(100))
         assert run(rounds).outcome != "failed"
         answered(ledger, "text", texts(60))
@@ -88,6 +91,26 @@ def test_an_encoder_is_loaded_once_and_a_case_embedded_once_and_only_kept_while_
     rounds.forget_erased()
     assert adds.call_args.args[0].has(digests).sum() == 150
     assert run(rounds).cases == 150
+
+
+def test_a_blank_that_needs_no_encoder_loads_none_and_a_promotion_during_its_round_is_no_failure(ledger):
+    blank = ["--classes", "card", "loan", "--input", "text", "--head", "ngrams"]
+    fit.main(blank)
+    fit.main(blank)
+    store, rounds, propose = Store("models"), Rounds(), refit.propose
+    with patch.object(networks, "_load") as loads:
+        rounds.prepare("models", "default")
+    loads.assert_not_called()
+
+    def propose_while_another_is_promoted(*arguments):
+        store.promote("default", 2)
+        return propose(*arguments)
+
+    answered(ledger, "text", [(f"{each} {number}", each) for number, each in enumerate(["card", "loan"] * 20)])
+    with patch.object(refit, "propose", propose_while_another_is_promoted):
+        result = run(rounds)
+    assert (result.outcome, store.promoted("default")) == ("kept", 2)
+    assert "default@2 was promoted meanwhile" in result.message
 
 
 def test_late_truth_is_learnt_and_the_round_says_what_it_left_out(ledger):

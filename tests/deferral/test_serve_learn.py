@@ -52,7 +52,7 @@ def test_a_blank_service_learns_by_itself_takes_a_new_class_and_a_rollback_holds
             return eventually(lambda: (now := learning()["last_round"]) != last and now, 120)
 
         assert service.get("/policy")["audit_rate"] == 0.05
-        assert eventually(learning)["message"] == "It has 0 of the 50 new answers that start a round."
+        assert eventually(learning)["message"] == "It has 0 of the 20 new answers that start a round."
         ended = round_after(send, 120)
         assert (ended["outcome"], ended["version"]) == ("promoted", 2), ended
         eventually(lambda: service.get("/model")["version"] == 2)

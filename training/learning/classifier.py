@@ -1,20 +1,24 @@
 """Which classifier a round fits. It compares no candidates, and seldom searches for its heads' settings."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
+from model_store.manifest import Manifest
 from training.config import FitConfig
 from training.data import Dataset
+from training.export.onnx_file import backbone_graph
 from training.fitting.choosing.candidates import Candidate, for_refits, short_list
 from training.fitting.choosing.record import CandidateComparison, learning_rows
 from training.fitting.fitted_model import FittedModel
-from training.fitting.retraining import COMPARISON, HEAD_SETTINGS
+from training.fitting.retraining import COMPARISON, HEAD_SETTINGS, refit_config, refit_flags
 from training.heads import HEADS
 from training.heads.blend import Blend
 from training.heads.head import Setting
-from training.networks import is_pretrained
+from training.input_kinds import TRAINING_KINDS
+from training.networks import is_pretrained, text_network
 
 # The search is made again once there are this many times the rows.
 _GROWTH = 2
@@ -43,6 +47,16 @@ def chosen_config(config: FitConfig, recipe: Mapping[str, Any], dataset: Dataset
     else:
         winner = short_list(config, dataset)[0]
     return for_refits(winner, dataset).config(config)
+
+
+def load_first_encoder(manifest: Manifest) -> None:
+    """Loads the text encoder that a blank bundle's first refit is likely to freeze, and caches its graph."""
+    if not (manifest.is_blank and manifest.input.kind == "text"):
+        return
+    config = refit_config(refit_flags(manifest), Path("cases.csv"), "cpu")
+    if config.model_copy(update={"arch": None}).compares or (config.arch and config.head):
+        arch = config.arch or TRAINING_KINDS["text"].default_arch
+        backbone_graph(text_network(arch, len(manifest.classes), defer_logit=False, freeze=True))
 
 
 def kept_settings(recipe: Mapping[str, Any], dataset: Dataset) -> dict[str, Setting]:

@@ -20,6 +20,10 @@ from training.learning.incumbent import Incumbent
 from training.learning.proposal import propose
 
 
+class SupersededError(DeferralError):
+    """Someone promoted another version during the round."""
+
+
 class Round(NamedTuple):
     """How a round of learning ended."""
 
@@ -84,6 +88,6 @@ def _publish_copy(store: Store, bundle: Bundle, notes: dict[str, Any]) -> Bundle
 
 def _promote(store: Store, bundle: Bundle, fitted: FittedModel, replaced: Bundle) -> Incumbent:
     if (now := store.promoted(bundle.name)) != replaced.version:
-        raise DeferralError(f"{bundle.name}@{now} was promoted meanwhile, so {bundle.reference} is only published")
+        raise SupersededError(f"{bundle.name}@{now} was promoted meanwhile, so {bundle.reference} is only published")
     store.promote(bundle.name, bundle.version)
     return Incumbent(bundle, replace(fitted, rows=None))  # The rows hold inputs, which may have to be erased.

@@ -42,8 +42,8 @@ def status(ledger, *learners):
 def test_one_replica_refits_and_another_goes_on_from_its_record(ledger, store, replica):
     one, other = replica(), replica()
     assert status(ledger) is None
-    answer(ledger, 49)
-    assert (status(ledger, one, other).state, status(ledger).new_cases) == ("waiting", 49)
+    answer(ledger, 19)
+    assert (status(ledger, one, other).state, status(ledger).new_cases) == ("waiting", 19)
     answer(ledger, 1)
     assert eventually(lambda: status(ledger, one, other).last_round, 60).outcome == "kept"
     assert (status(ledger).new_cases, status(ledger).cases_needed) == (0, 100)
@@ -92,6 +92,11 @@ def test_answers_that_a_round_has_read_start_no_other(ledger, store, replica):
     (store / "round").write_text("kept")
     eventually(lambda: status(ledger, learner).last_round, 60)
     assert (status(ledger, learner).state, status(ledger).new_cases) == ("waiting", 0)
+
+
+def test_the_first_rounds_come_sooner_and_the_late_ones_wait_for_more():
+    needed = [LearnerRecord(cases=cases).cases_needed for cases in (0, 40, 60, 100, 1000, 4000)]
+    assert needed == [20, 20, 30, 50, 50, 200]
 
 
 def test_a_trickle_of_answers_waits_an_hour():
