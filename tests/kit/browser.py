@@ -9,20 +9,13 @@ from tests.kit.programs import require_program
 PATIENCE_MS = 20_000
 PHONE = {"viewport": {"width": 360, "height": 680}, "is_mobile": True, "has_touch": True}
 
-# These run the browser's own interface and a spare process in every new tab, which is much of what a short test costs.
-_COSTLY = "SpareRendererForSitePerProcess,WebUIOmniboxAimPopup,WebUIOmniboxPopup"
-# Our --disable-features replaces Playwright's. These are those of its list that call other hosts, or that it relies on.
-_PLAYWRIGHTS = (
-    "AimEnabled,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch,"
-    "AvoidCorsURLLoaderRestartOnRedirect,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,PaintHolding"
-)
-
 expect.set_options(timeout=PATIENCE_MS)
 
 
 @contextmanager
 def chromium():
-    path, flags = require_program("chromium"), ["--disable-gpu", f"--disable-features={_COSTLY},{_PLAYWRIGHTS}"]
+    # The whole browser would also build its own interface for each tab, which is much of what a short test costs.
+    path, flags = require_program("chromium-headless-shell"), ["--disable-gpu"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=flags) as browser:
         yield browser
 
