@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from model_store.store import Store
-from tests.kit.server import Server, eventually
+from tests.kit.server import ForkedServer, eventually
 from training import fit
 from training.data import DataOptions, load_dataset
 
@@ -26,7 +26,7 @@ def test_a_service_is_retrained_on_its_reviews_and_promoted_under_load(tmp_path,
     rows = np.union1d(digits.rows("train")[:150], digits.rows("test")[:100])
     images, stop = list(digits.inputs.raw(rows)), threading.Event()
 
-    with Server(tmp_path, "--workers", 2) as server, ThreadPoolExecutor(3) as pool:
+    with ForkedServer(tmp_path, "--workers", 2) as server, ThreadPoolExecutor(3) as pool:
         server.set_policy(c0=0)
         replies = zip(rows, map(server.predict, images), strict=True)
         waiting = {reply["id"]: row for row, reply in replies if reply["status"] == "pending"}

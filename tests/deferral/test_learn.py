@@ -7,7 +7,7 @@ from PIL import Image
 
 from deferral import learn
 from model_store.store import Store
-from tests.kit.server import Server, eventually
+from tests.kit.server import ForkedServer, eventually
 from training import fit
 
 
@@ -29,7 +29,7 @@ def test_a_service_learns_from_its_reviewers_and_keeps_the_better_version(tmp_pa
         learn.main(flags)
         return capsys.readouterr().out
 
-    with Server(tmp_path) as service:
+    with ForkedServer(tmp_path) as service:
 
         def reviewed(count):
             for light in random.random(count) < 0.5:

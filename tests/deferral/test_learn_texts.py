@@ -11,7 +11,7 @@ from deferral import learn
 from model_store.store import Store
 from tests.kit.language_models import FILLERS, TOPICS
 from tests.kit.peer import Peer
-from tests.kit.server import Server, eventually
+from tests.kit.server import ForkedServer, eventually
 from training import fit
 
 CLASS_OF = {word: name for name, words in TOPICS.items() for word in words}
@@ -31,7 +31,7 @@ def test_refits_keep_the_encoder_and_learn_every_case(tmp_path, monkeypatch, cap
     def respond(call):
         return 200, {"label": CLASS_OF[json.loads(call.body)["text"].split()[0]]}
 
-    with Peer(respond) as peer, Server(tmp_path, "--expert", peer.url, "--keep-inputs", "consulted") as service:
+    with Peer(respond) as peer, ForkedServer(tmp_path, "--expert", peer.url, "--keep-inputs", "consulted") as service:
 
         def learnt_from(count, *classes):
             for _ in range(count):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from model_store.store import Store
 from tests.kit.peer import Peer
-from tests.kit.server import Server, eventually
+from tests.kit.server import ForkedServer, eventually
 from training import fit
 
 WORDS = {"fruit": ["mango", "quince"], "metal": ["zinc", "cobalt"], "bird": ["wren", "osprey"]}
@@ -38,7 +38,7 @@ def test_a_blank_service_learns_by_itself_takes_a_new_class_and_a_rollback_holds
         return 200, {"label": CLASS_OF[json.loads(call.body)["text"].split()[0]]}
 
     env = {"DEFERRAL_LEARN": "1", "DEFERRAL_CACHE": str(tmp_path / "cache")}
-    with Peer(respond) as peer, Server(tmp_path, "--expert", peer.url, env=env) as service:
+    with Peer(respond) as peer, ForkedServer(tmp_path, "--expert", peer.url, env=env) as service:
 
         def learning():
             return service.get("/stats/now")["learning"]

@@ -19,7 +19,7 @@ from tests.kit.in_process import InProcess
 from tests.kit.peer import Peer
 from tests.kit.programs import require_program
 from tests.kit.provider import MockProvider
-from tests.kit.server import Server, eventually
+from tests.kit.server import ForkedServer, eventually
 
 ROOT = Path(__file__).parents[2]
 RULES_FILE, STORIES_FILE = ROOT / "deploy/prometheus/rules.yml", Path(__file__).with_name("rule_stories.yml")
@@ -111,8 +111,8 @@ def watched(tmp_path_factory):
         (folder / "experts.toml").write_text(team)
         flags = ["--database", f"sqlite:///{folder}/ledger.db", "--experts", folder / "experts.toml"]
         with (
-            Server(folder, *flags) as first,
-            Server(folder, *flags, "--max-cases", 20) as second,
+            ForkedServer(folder, *flags) as first,
+            ForkedServer(folder, *flags, "--max-cases", 20) as second,
             prometheus(program, folder, [first, second]) as query,
         ):
             cap = {"count": 1000, "per": "month", "pace": "none"}

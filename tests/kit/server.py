@@ -14,6 +14,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from deferral_client.pools import PoolPerThread
+from tests.kit.forked import Forked
 
 
 def eventually(check, seconds=20):
@@ -89,16 +90,9 @@ class Server(Service):
     def start(self):
         """A restart keeps the port."""
         descriptor, name = tempfile.mkstemp(".log", "service-", self.folder)
-        self._log = Path(name)
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "deferral.proxy" if "--upstream" in self.flags else "service", *self._arguments],
-            cwd=self.folder,
-            env=inherited() | {"DEFERRAL_WORKERS": "1", "TMPDIR": str(self.folder)} | self.env,
-            stdout=descriptor,
-            stderr=descriptor,
-            start_new_session=True,
-        )
         os.close(descriptor)
+        self._log = Path(name)
+        self.process = self._launch(inherited() | {"DEFERRAL_WORKERS": "1", "TMPDIR": str(self.folder)} | self.env)
         ready = re.compile(r'ready on http://[^"]+:(\d+)')
         eventually(lambda: self.process.poll() is not None or ready.search(self.log), 90)
         if self.process.poll() is not None:
@@ -129,3 +123,21 @@ class Server(Service):
     def worker_pids(self):
         found = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True)
         return [int(pid) for pid in found.stdout.split()]
+
+    @property
+    def _module(self):
+        return "deferral.proxy" if "--upstream" in self.flags else "service"
+
+    def _launch(self, env):
+        command = [sys.executable, "-m", self._module, *self._arguments]
+        with self._log.open("a") as log:
+            return subprocess.Popen(command, cwd=self.folder, env=env, stdout=log, stderr=log, start_new_session=True)
+
+
+class ForkedServer(Server):
+    """The same processes, started sooner. A variable that isn't the product's own needs a new interpreter."""
+
+    def _launch(self, env):
+        if not all(name.startswith("DEFERRAL_") for name in self.env):
+            return super()._launch(env)
+        return Forked(self._module, self._arguments, cwd=self.folder, env=env, stdout=self._log, stderr=self._log)

@@ -9,7 +9,7 @@ from service.ledger.schema import open_ledger, prepare
 from tests.kit.bundles import publish
 from tests.kit.in_process import InProcess
 from tests.kit.peer import Peer
-from tests.kit.server import Server
+from tests.kit.server import ForkedServer
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def peer():
 
 
 def _kind_of_service(request):
-    return Server if request.node.get_closest_marker("process") else InProcess
+    return ForkedServer if request.node.get_closest_marker("process") else InProcess
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 import io
 import json
-import subprocess
-import sys
 import threading
 import time
 from contextlib import redirect_stdout
@@ -14,6 +12,7 @@ from model_store.manifest import FittedExpert
 from model_store.rule import Pricing
 from model_store.store import Store
 from tests.kit.bundles import CLASSES, HARD, picture, publish, publish_team
+from tests.kit.forked import run_module
 from tests.kit.in_process import InProcess
 from training.data import DataOptions
 from training.evaluation.pricing import bundle_rule
@@ -156,8 +155,7 @@ def test_a_busy_service_is_asked_again_when_it_says(server):
 
 def test_a_key_comes_from_the_environment(tmp_path, monkeypatch):
     prepare(tmp_path)
-    create = [sys.executable, "-m", "service.keys", "create", "me", "--role", "admin"]
-    key = subprocess.check_output(create, cwd=tmp_path, text=True)
+    key = run_module("service.keys", "create", "me", "--role", "admin", cwd=tmp_path).stdout
     with InProcess(tmp_path) as server:
         assert "DEFERRAL_KEY" in replay(server.url)[1]
         monkeypatch.setenv("DEFERRAL_KEY", key)

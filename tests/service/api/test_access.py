@@ -1,13 +1,12 @@
 import re
 import socket
-import subprocess
-import sys
 
 import pytest
 
 from service.api.app import create_api
 from service.api.middleware.access import RULES
 from tests.kit.bundles import EASY, HARD
+from tests.kit.forked import run_module
 from tests.kit.server import StartError, eventually
 
 ROLES = {"client", "reviewer", "monitor", "admin"}
@@ -46,8 +45,7 @@ def routes_of(router):
 
 
 def keys_command(database, *arguments):
-    line = [sys.executable, "-m", "service.keys", *arguments, "--database", database]
-    return subprocess.run(line, capture_output=True, text=True)
+    return run_module("service.keys", *arguments, "--database", database)
 
 
 def test_every_route_has_a_rule_and_every_role_gets_exactly_its_routes(serve, key):

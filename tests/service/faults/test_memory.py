@@ -18,7 +18,7 @@ from model_store.inputs import Feature, RowSpec
 from service.process.connections import MAX_HEAD_BYTES, MAX_HEADERS
 from tests.kit.bundles import HARD, ROW, encoded, publish, row
 from tests.kit.chat import completion
-from tests.kit.server import Server
+from tests.kit.server import ForkedServer
 
 pytestmark = [
     pytest.mark.process,
@@ -54,7 +54,7 @@ def capped(server, mib):
 def rows(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rows")
     publish(folder / "models", spec=TOWNS)
-    with Server(folder, "--max-wait-seconds", 60) as server:
+    with ForkedServer(folder, "--max-wait-seconds", 60) as server:
         yield server
 
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.kit.bundles import EASY, HARD, picture, publish
-from tests.kit.server import Server, eventually
+from tests.kit.server import ForkedServer, eventually
 
 
 def send_batch(server, images):
@@ -19,7 +19,7 @@ def send_batch(server, images):
 @pytest.mark.process
 def test_the_first_request_after_the_first_ready_reply_succeeds(tmp_path):
     publish(tmp_path / "models")
-    server = Server(tmp_path, "--workers", 2)
+    server = ForkedServer(tmp_path, "--workers", 2)
     with socket.create_server(("127.0.0.1", 0)) as free:
         server.port = free.getsockname()[1]
 

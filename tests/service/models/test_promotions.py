@@ -1,8 +1,6 @@
 import gc
 import os
 import signal
-import subprocess
-import sys
 import weakref
 
 import pytest
@@ -14,6 +12,7 @@ from service.models.promotions import ServedModel
 from service.models.scoring import RuntimeOptions
 from service.policy.team import Handover, Member, Team
 from tests.kit.bundles import EASY, HARD, publish
+from tests.kit.forked import run_module
 from tests.kit.server import eventually
 from tests.kit.traffic import steady_traffic
 
@@ -26,7 +25,7 @@ def served(server):
 
 
 def model_store(store, *arguments):
-    subprocess.run([sys.executable, "-m", "model_store", *arguments, "--store", store], check=True)
+    run_module("model_store", *arguments, "--store", store).check_returncode()
 
 
 @pytest.mark.process
