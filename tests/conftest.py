@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import re
 import subprocess
@@ -40,6 +41,15 @@ def tiny_hub():
     return Hub()
 
 
+def pytest_sessionstart():
+    # Imports and fits make millions of objects, and each collection that they set off would walk torch's too.
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
 def pytest_unconfigure():
     _MODELS.cleanup()
 
@@ -66,6 +76,22 @@ def pytest_collection_modifyitems(items):
         slow_file = _SLOW_FILES.match(item.nodeid) or str(item.path).endswith(_WAITING_FILES)
         if programs or slow_file or item.get_closest_marker("process"):
             item.add_marker("slow")
+
+
+# Their tests fit many models to check something other than the export, which the other folders' tests check.
+_TRACED_FILES = re.compile(
+    r"tests/(test_loop|deferral/|training/(data/|evaluation/|fitting/|learning/|test_fit_(scores|teams|texts)))"
+)
+
+
+@pytest.hookimpl(wrapper=True)  # Around the test's fixtures too.
+def pytest_runtest_protocol(item):
+    if not _TRACED_FILES.match(item.nodeid) or item.get_closest_marker("usual_export"):
+        return (yield)
+    from tests.kit.traced_export import traced_export  # It imports torch, which most files don't need.
+
+    with traced_export():
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -19,7 +19,8 @@ from benchmarks.results.sets import SETS, Peer
 from benchmarks.results.tables import full_table, lead, short_table, with_table
 from benchmarks.results.threshold import Predictions, answered_test_rows, threshold_costs
 from model_store.store import Store
-from tests.kit.server import Server
+from tests.kit.in_process import InProcess
+from tests.kit.traced_export import traced_export
 from training import fit
 from training.data import DataOptions, load_dataset
 from training.report.row_choice import prepare
@@ -59,7 +60,7 @@ def served_at_each_c0(folder, dataset, combine):
         for raw in dataset.inputs.raw(rows)
     ]
     (folder / "experts.toml").write_text("".join(f'[{name}]\nkind = "queue"\n' for name in dataset.experts))
-    with Server(folder, "--experts", "experts.toml") as server:
+    with InProcess(folder, "--experts", folder / "experts.toml") as server:
         for c0 in C0S:
             server.set_policy(c0=c0, combine=combine)
             for row, body in zip(rows, inputs, strict=True):
@@ -75,7 +76,8 @@ def served_at_each_c0(folder, dataset, combine):
 def test_serving_once_costs_each_row_as_serving_every_c0_does(tmp_path, data, combine):
     data = team_table(tmp_path / "team.parquet", 300) if data == "team" else data
     store = Store(tmp_path / "models")
-    fit.main(["--data", data, "--arch", "linear", "--folds", "1", "--store", str(store.root)])
+    with traced_export():
+        fit.main(["--data", data, "--arch", "linear", "--folds", "1", "--store", str(store.root)])
     dataset = prepare(store.open("default"), store, {}, None, "cpu").dataset
     dataset = dataset.without(dataset.rows("test")[80:], "rows would only slow the test")
     once = served(store, store.open("default"), dataset, C0S, combine=combine).costs

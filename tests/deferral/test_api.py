@@ -83,6 +83,7 @@ def test_other_rows_are_evaluated_under_other_terms(example):
     assert figures["goals"].items() >= (terms | {"current_band": [0.3, 0.7], "combine": True}).items()
 
 
+@pytest.mark.usual_export
 def test_xgboost_is_a_base_with_categories_and_booleans_for_labels(example, tmp_path):
     rows = example.claims.astype({"channel": "category"})
     rows[["label", "expert"]] = example.claims[["label", "expert"]] == "refuse"
@@ -95,6 +96,7 @@ def test_xgboost_is_a_base_with_categories_and_booleans_for_labels(example, tmp_
     assert found == list(trees.predict(rows[["channel", "amount"]]) == 1)
 
 
+@pytest.mark.usual_export
 def test_a_model_that_cant_be_converted_is_called_for_its_scores(example, tmp_path, capsys):
     rows = example.claims.assign(note="by " + example.claims.channel)
     columns = make_column_transformer((FunctionTransformer(np.log1p), ["amount"]), (TfidfVectorizer(), "note"))

@@ -76,6 +76,7 @@ def test_a_lone_text_is_found_again_under_its_own_name(tmp_path):
     )
 
 
+@pytest.mark.usual_export
 def test_an_encoder_reads_a_dataframes_texts_beside_its_fields(tmp_path):
     rows = [row | {"label": "big" if row["amount"] > 200 else "small"} for row in (*TICKETS, *NEW)]
     frame = pd.DataFrame(rows).drop(columns="expert").astype({"opened": "datetime64[ns]"})
@@ -103,6 +104,7 @@ def test_a_network_learns_the_weekday_of_dates_that_it_never_saw(tmp_path):
     assert accuracy([row["model_label"] for row in scored(save_tickets(tmp_path / "new.csv", later))], later) > 0.95
 
 
+@pytest.mark.usual_export
 def test_a_log_of_scores_may_have_texts_and_dates(tmp_path):
     log = [
         row | {"label": str(n % 2), "expert": str(n % 2), "score:1": 0.2 + 0.6 * (n % 2) * (n % 7 > 0)}

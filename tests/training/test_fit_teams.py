@@ -29,6 +29,7 @@ def table(tmp_path, monkeypatch):
     return table
 
 
+@pytest.mark.usual_export
 def test_each_row_goes_to_the_expert_who_knows_it(capsys):
     main(["--data", "rows.csv", "--epochs", "10", "--folds", "2", "--costs", '{"HIGH": {"low": 10}}'])
     said, bundle = capsys.readouterr().out, Store("models").open("default")

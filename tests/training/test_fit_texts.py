@@ -41,6 +41,7 @@ def frozen(folder, flags):
     return Store(folder / "models").open("default")
 
 
+@pytest.mark.usual_export
 def test_the_report_shows_texts_as_text(folder, frozen):
     evaluate.main(["--store", str(folder / "models"), "--html", str(page := folder / "report.html")])
     assert frozen.manifest.held_out.model_accuracy > 0.8

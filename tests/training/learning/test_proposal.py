@@ -58,6 +58,7 @@ def garbled(cases, seed):
     return [(text, chance.choice(list(TOPICS))) for text, _ in cases]
 
 
+@pytest.mark.usual_export
 def test_garbage_is_never_promoted(rounds):
     def outages():
         for seed in range(1, 4):
@@ -69,6 +70,7 @@ def test_garbage_is_never_promoted(rounds):
     assert not any(rounds.propose(each).better for each in outages())
 
 
+@pytest.mark.usual_export
 def test_a_table_refit_leaves_out_a_long_run_of_the_commoner_of_two_classes(tmp_path):
     chance = np.random.default_rng(0)
     size = chance.normal(size=800).round(3)
@@ -88,6 +90,7 @@ def test_a_class_with_no_case_is_known_by_its_name(rounds):
     assert (found.better, max(served, key=served.get)) == (True, "app")
 
 
+@pytest.mark.usual_export
 def test_a_refiled_class_is_doubted_and_then_followed(rounds):
     rounds.learn(answered(200, 0))
     early = [*answered(25, 1), *[(text, "loan") for text, label in answered(30, 3) if label == "card"][:2]]

@@ -74,6 +74,7 @@ def test_three_hundred_classes(tmp_path):
     assert_sound(fitted(frame, tmp_path, folds=1))
 
 
+@pytest.mark.usual_export
 def test_columns_that_never_vary_in_training_give_the_classes_shares(tmp_path):
     frame = with_splits(ROWS.assign(label=np.resize(["ant", "bee"], 90)))[["size", "label", "split"]]
     frame = frame.assign(size=frame["size"].where(frame.split == "test", 1.0), same=5)
@@ -90,6 +91,7 @@ def test_texts_of_one_token(words, tmp_path):
     assert_figures_are_the_served_graphs(fit, 1e-4)
 
 
+@pytest.mark.usual_export
 def test_texts_that_are_all_alike_give_the_classes_shares(tmp_path):
     fit = fitted(texts(130).drop(columns="expert").assign(text="hello there"), tmp_path, folds=1)
     assert fit.model.test.confidence.max() < 0.5
