@@ -6,7 +6,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test browsers gpu-check lint install constraints
+.PHONY: demo check test suite browsers gpu-check lint install constraints
 
 ## Fit a model on digits, show what deferring saves, serve it, and fill the console.
 demo: install
@@ -16,9 +16,11 @@ demo: install
 check: lint
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
-# Tests often wait for a server, so 3 processes suit 2 cores. Unreordered, the long fault tests don't come last.
-test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+test: lint suite
+
+# Tests often wait for a server, so 4 processes suit 2 cores. Unreordered, the long fault tests don't come last.
+suite: install
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 ## The pages' main paths in Firefox and WebKit. docs/explanation/architecture.md lists the programs that it needs.
 browsers: install
