@@ -15,8 +15,6 @@ from service.policy.policy import Goal
 
 # So that a few audits aren't scaled up to any number of answers that had none.
 _MOST_SCALING = 4
-# An audit stands for about ten answers, so with a weaker prior one early miss would condemn the model.
-_PRIOR_ANSWERS = 50
 _Z = 1.959964  # Of an Estimate's interval.
 
 
@@ -120,17 +118,15 @@ def count_by_audits(goal: Goal, sums: GoalTotals) -> Count:
     surprise, expected, by_expert = sums.surprise * sums.scaling, sums.expected, 0.0
     borne_out = min(1, max(0.5, 1 + surprise / (expected + PRIOR)))
     least = LEAST_DOUBT * (1 - goal.target) * sums.variance_per_chance
+    deviation = math.sqrt(max(borne_out * sums.variance_expected, sums.variance_seen, least, 0))
     of_fallbacks = sums.expected_unanswered * sums.deferred_surprise / (sums.deferred_expected + PRIOR)
-    auditable = sums.model_labels - sums.unaudited
-    # The surprise is shared among all the answers. By itself, the variance of a few audits jumps with each miss.
-    unexpected = max(surprise, 0) / (auditable + PRIOR) * sums.variance_per_chance
-    deviation = math.sqrt(max(borne_out * sums.variance_expected + unexpected, least, 0))
+    tried = sums.model_labels - sums.unaudited + sums.probes
     if goal.accuracy:
         surprise, of_fallbacks = max(surprise, 0), max(of_fallbacks, 0)
         expected, by_expert = sums.model_errors, sums.expert_errors
     misses = min(max(expected + surprise + of_fallbacks + by_expert, 0), sums.requests)
     seen = surprise + (sums.probe_surprise if goal.agreement else 0)
-    return Count(sums.requests, misses, deviation, seen / (auditable + sums.probes + _PRIOR_ANSWERS))
+    return Count(sums.requests, misses, deviation, seen / (tried + PRIOR))
 
 
 def count_by_truth(sums: GoalTotals, final: Estimate, of_expert: Estimate | None, after_truth: GoalTotals) -> Count:

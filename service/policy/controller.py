@@ -31,7 +31,7 @@ _ASK_ALWAYS, _HIGHEST_THRESHOLD = -1.0, 0.999
 # A plan is followed for this many requests, or for this share of the period's so far.
 _SHORTEST_STEP, _STEP_SHARE = 20, 0.02
 # In standard errors, beyond the goal's own: a reserve, and the debt at which every input is deferred.
-_RESERVE, _MOST_DEBT = 0.9, 1.8
+_RESERVE, _MOST_DEBT = 0.6, 1.1
 # The count corrects the model's chances as if so many misses, or answers, had already borne them out.
 PRIOR = 10
 

@@ -44,14 +44,7 @@ def test_more_misses_lower_the_threshold_and_a_deep_debt_defers_everything():
     counts = [Count(2000, misses, 20) for misses in range(0, 200, 5)]
     thresholds = [controller.plan(GOAL, count, DOUBTS, 0 * DOUBTS).threshold for count in counts]
     assert thresholds[::5] == sorted(thresholds[::5], reverse=True)
-    assert thresholds[0] > 0.25 > 0 > thresholds[-1]
-
-
-def test_one_early_miss_in_an_audit_does_not_defer_everything():
-    ledger, plan = simulation.SimulatedLedger(), controller.Plan(0.2, 0.1, 0.025)
-    ledger.decide(plan, np.ones(100), np.zeros(100, bool), np.ones(100))
-    ledger.decide(plan, np.full(200, 0.01), np.arange(200) == 0, (np.arange(200) % 10 > 0).astype(float))
-    assert controller.plan(GOAL, count_by_audits(GOAL, ledger.sums), DOUBTS, 0 * DOUBTS).threshold > 0
+    assert thresholds[0] > 0.3 > 0 > thresholds[-1]
 
 
 def test_audits_thin_out_with_traffic_but_never_stop():
