@@ -124,8 +124,8 @@ class Learner:
             if self._child and time.monotonic() >= self._retry_at and is_due:
                 self._begun, record.refitting = _Begun(promoted, now), True
                 self._child.send(self._request)
-                if not record.cases and record.is_due(answers, now):
-                    log.info("the first refit has begun. It takes longer if it has to download an encoder")
+                if record.last_round is None:
+                    log.info("the first round of learning has begun. It takes longer if it must download an encoder")
 
     def _finish(self, record: LearnerRecord, result: RoundResult, now: int) -> None:
         begun, self._begun, record.refitting = self._begun, None, False

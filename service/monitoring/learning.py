@@ -49,6 +49,8 @@ class LearnerRecord(BaseModel):
 
     @property
     def cases_needed(self) -> int:
+        if self.cases < _FEWEST_NEW:
+            return _FEWEST_NEW - self.cases
         return int(max(_FEWEST_NEW, min(_USUAL_NEW, _EARLY_GROWTH * self.cases), _GROWTH * self.cases))
 
     def is_due(self, answers: int, now: int) -> bool:

@@ -95,8 +95,8 @@ def test_answers_that_a_round_has_read_start_no_other(ledger, store, replica):
 
 
 def test_the_first_rounds_come_sooner_and_the_late_ones_wait_for_more():
-    needed = [LearnerRecord(cases=cases).cases_needed for cases in (0, 40, 60, 100, 1000, 4000)]
-    assert needed == [20, 20, 30, 50, 50, 200]
+    needed = [LearnerRecord(cases=cases).cases_needed for cases in (0, 18, 40, 60, 100, 1000, 4000)]
+    assert needed == [20, 2, 20, 30, 50, 50, 200]
 
 
 def test_a_trickle_of_answers_waits_an_hour():
