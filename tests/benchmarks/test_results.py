@@ -90,6 +90,7 @@ def test_a_run_is_kept_and_its_peer_is_shown_as_not_run_until_it_is(tmp_path):
     team_table(tmp_path / "census.parquet")
     output, folder = tmp_path / "runs", tmp_path / "runs/census-3"
     flags = [tmp_path, "--sets", "census", "--seeds", "3", "--output", output, "--peers-python", tmp_path / "none"]
+    flags += ["--time-limit", "0.001"]  # So the fit tries only the candidates that it must.
 
     def command():
         arguments = [sys.executable, "-m", "benchmarks.results", *flags]

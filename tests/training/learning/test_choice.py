@@ -26,6 +26,7 @@ def rows(count, seed, *shops):
 def test_refits_keep_the_winner_and_its_settings_until_the_rows_have_doubled(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("training.trainer.recipes._FEWEST_STEPS", 40)
+    monkeypatch.setattr("training.heads.trees._MOST_ROUNDS", 40)
     monkeypatch.setattr("training.fitting.choosing.judging.latency_ms", lambda *_: 1.0)  # Or load could decide.
     store = Store("models")
     rows(400, 0, "Alton", "Bexley").to_csv("original.csv", index=False)

@@ -89,10 +89,12 @@ def test_a_resumed_run_equals_an_unbroken_one_and_other_settings_or_releases_are
 _TWO_FITS = """
 import os, sys
 from training.fit import main
+from tests.kit.traced_export import traced_export
 
-main("--name folded --epochs 3 --folds 2 --device cpu".split())
-os.environ.update(MASTER_PORT=sys.argv[1], TORCHELASTIC_USE_AGENT_STORE="False")
-main("--name stopped --epochs 3 --patience 3 --device cpu".split())
+with traced_export():
+    main("--name folded --epochs 3 --folds 2 --device cpu".split())
+    os.environ.update(MASTER_PORT=sys.argv[1], TORCHELASTIC_USE_AGENT_STORE="False")
+    main("--name stopped --epochs 3 --patience 3 --device cpu".split())
 """
 
 
