@@ -36,7 +36,7 @@ def test_what_a_refit_lacks_is_named_at_the_start(serve, store, tmp_path, monkey
     with pytest.raises(StartError, match=r"default@2 on its original data .* no '.*gone\.csv'"):
         serve("--learn")
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(StartError, match=r"--learn needs torch; .*\[train\]"):
+    with pytest.raises(StartError, match=r"learning needs torch; .*\[train\]"):
         serve("--learn")
 
 
