@@ -160,6 +160,8 @@ class Router:
         With no goal, the members share the policy's rate evenly. Under a goal's `plan`, it goes to the expert who would
         have had the input. It is paid for anyway, so it is a deferral, unless that would harm or a limit objects.
         """
+        if capacity.overall and capacity.overall.spent:  # Not even a goal's least chance of an audit passes a cap.
+            return []
         if plan is None:
             able = {index: each for index, each in enumerate(self._members) if _can_audit(each, policy, capacity)}
             share = audit_chance(policy.audit_rate, capacity.overall) / max(len(able), 1)

@@ -231,3 +231,23 @@ def test_under_a_goal_an_audit_that_gets_no_class_stands_for_misses(taught, prov
         sums.count(replace(decisions.get(transaction, decision_id), disagreement=0.1, audit_probability=0.25))
     # It stands for three answers of the model's, each with a miss where a tenth of one was expected.
     assert (sums.requests, sums.model_labels, sums.lost_weight, sums.surprise) == (1, 0, 0, pytest.approx(2.7))
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "cap",
+    [
+        {"max_consultations": {"count": 1, "per": "month"}},
+        {"max_spend": {"amount": 1, "per": "month"}},
+        {"experts": {"default": {"max_consultations": {"count": 1, "per": "month"}}}},
+    ],
+)
+def test_under_a_goal_no_audit_passes_a_spent_cap(taught, provider, cap):
+    proxy = taught("--price-per-million", "input=0,output=0")
+    proxy.set_policy(price=1)
+    ask(proxy)
+    proxy.set_policy(goal={"agreement": 0.5}, **cap)
+    with patch("service.prediction.decide.random.random", return_value=0):  # Any chance of an audit comes up.
+        assert [source(ask(proxy, chat(each))) for each in (EASY, HARD)] == ["model", "model"]
+    proxy.stop()  # It waits for audits.
+    assert len(provider.calls) == 1
