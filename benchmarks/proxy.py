@@ -17,15 +17,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import httptools
 import numpy as np
 import orjson
 import uvloop
 from pyarrow import parquet
 
 from benchmarks.connection import Connection
+from benchmarks.mock_server import MockConnection
 from benchmarks.serving import servers
 from benchmarks.serving.figures import interleaved, print_table
 from benchmarks.serving.load import as_body
@@ -47,24 +47,14 @@ class _Case(NamedTuple):
     provider_seconds: float = 0
 
 
-class _Provider(asyncio.Protocol):
+class _Provider(MockConnection):
     """A connection to the mock. It takes far less CPU than the tests' own, with which it shares its replies."""
 
     def __init__(self, answers: Mapping[str, str], replies: dict[bytes, tuple[float, list[bytes]]]) -> None:
+        super().__init__()
         self._answers, self._replies = answers, replies
-        self._parser, self._body = httptools.HttpRequestParser(self), b""
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._parser.feed_data(data)
-
-    def on_body(self, part: bytes) -> None:
-        self._body += part
-
-    def on_message_complete(self) -> None:
-        body, self._body = self._body, b""
+    def respond(self, body: bytes) -> None:
         if body not in self._replies:
             request = orjson.loads(body)
             self._replies[body] = request.get("wait_seconds", 0), self._pieces(request)
@@ -82,9 +72,9 @@ class _Provider(asyncio.Protocol):
         return [head, *(b"%x\r\n%b\r\n" % (len(each), each) for each in (*events(request, answer), b""))]
 
     def _write(self, pieces: Sequence[bytes]) -> None:
-        if not self._transport.is_closing():
+        if not self.transport.is_closing():
             for piece in pieces:
-                self._transport.write(piece)
+                self.transport.write(piece)
 
 
 @contextmanager

@@ -2,11 +2,10 @@
 
 import asyncio
 import random
-from typing import cast
 
-import httptools
 import orjson
 
+from benchmarks.mock_server import MockConnection
 from benchmarks.soak import scenario
 from benchmarks.soak.books import Books, MockReply, this_month
 from tests.kit.bundles import CLASSES
@@ -31,21 +30,13 @@ def _reply(expert: str, number: int, prompt_bytes: int) -> MockReply:
     return reply._replace(input_tokens=read, output_tokens=written, money=money)
 
 
-class MockExperts(asyncio.Protocol):
+class MockExperts(MockConnection):
     def __init__(self, books: Books) -> None:
-        self._books, self._parser, self._body = books, httptools.HttpRequestParser(self), b""
+        super().__init__()
+        self._books = books
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._parser.feed_data(data)
-
-    def on_body(self, part: bytes) -> None:
-        self._body += part
-
-    def on_message_complete(self) -> None:
-        sent, self._body, expert = orjson.loads(self._body), b"", scenario.PARTNER
+    def respond(self, body: bytes) -> None:
+        sent, expert = orjson.loads(body), scenario.PARTNER
         prompt = [each["content"] for each in sent.get("messages", ())]
         if prompt:
             sent, expert = orjson.loads(prompt[-1].partition("\n")[0]), scenario.LLM
@@ -64,5 +55,5 @@ class MockExperts(asyncio.Protocol):
         asyncio.get_running_loop().call_later(random.expovariate(1 / _MEAN_SECONDS), self._send, message + body)
 
     def _send(self, message: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(message)
+        if not self.transport.is_closing():
+            self.transport.write(message)
