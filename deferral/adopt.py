@@ -32,7 +32,7 @@ def _adopt_or_list(flags: argparse.Namespace) -> str:
     from service.proxy.relays import proxy_status
 
     with needs_extra("train"):
-        from service.proxy.tasks import adopt, described
+        from service.proxy.tasks import adopt, describe_task
 
     settings, store = DatabaseSettings.from_flags(flags), Store(flags.store)
     promoted = store.open(settings.model_name)
@@ -47,9 +47,9 @@ def _adopt_or_list(flags: argparse.Namespace) -> str:
             for each in adoptable.values()
         ]
         heading = "Relayed prompts that `deferral adopt ID` takes:" if lines else "No other such prompt has come."
-        return "\n".join([f"At present {described(promoted)}.", heading, *lines])
+        return "\n".join([f"At present {describe_task(promoted)}.", heading, *lines])
     if status.task and flags.id == status.task.id:
-        return f"Nothing changes, since {described(promoted)}."
+        return f"Nothing changes, since {describe_task(promoted)}."
     if (prompt := adoptable.get(flags.id)) is None:
         raise DeferralError(f"no relayed prompt with classes has the id {flags.id!r}; `deferral adopt` lists them")
     if policy.needs_channels:
@@ -57,7 +57,7 @@ def _adopt_or_list(flags: argparse.Namespace) -> str:
             "a blank model can't follow costs, combine or max_experts; take them out of the policy first"
         )
     task = Task(id=prompt.id, model=prompt.model, instructions=prompt.excerpt)
-    return f"Now {described(adopt(store, promoted.name, task, prompt.classes))}."
+    return f"Now {describe_task(adopt(store, promoted.name, task, prompt.classes))}."
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

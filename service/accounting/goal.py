@@ -53,15 +53,16 @@ class GoalTotals:
         assert doubt is not None
         deferred = decision.decision == "defer"
         surprise = None if answer is None else (not same(decision.model_label, answer)) - doubt
-        if decision.upstream_gave_no_class:
+        no_class = bool(decision.consultations) and decision.upstream_gave_no_class
+        if no_class:
             surprise = 1 - doubt
-        # Counted as misses, an outage would breach the goal, and everything after it would be deferred.
-        if decision.upstream_gave_no_class or not decision.proxy_gave_no_label:
+        if deferred and (no_class or not decision.fell_back):
             self.requests += sign
-            if not deferred or (decision.fell_back and not decision.upstream_gave_no_class):
-                self._count_model_label(decision, doubt, sign)
-            else:
-                self.expert_errors += sign * (1 - decision.expert_accuracy)
+            self.expert_errors += sign * (1 - decision.expert_accuracy)
+        # A proxy's errors are left out. As misses, an outage would breach the goal, and everything would be deferred.
+        elif not (deferred and decision.proxy_gave_no_label):
+            self.requests += sign
+            self._count_model_label(decision, doubt, sign)
         if chance:
             others = (1 - chance) / chance  # The answers that an audit stands for, beside its own.
             self.variance_expected += sign * others * doubt * (1 - doubt)

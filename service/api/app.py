@@ -82,9 +82,9 @@ def create_app(
 
 def _beside(own: ASGIApp, proxy: ASGIApp) -> ASGIApp:
     async def either(scope: Scope, receive: Receive, send: Send) -> None:
-        app = proxy if scope["path"].startswith(problems.PROVIDER) else own
+        app = proxy if scope["path"].startswith(problems.PROVIDER_PREFIX) else own
         if scope["path"] == "/chat/completions":
-            app = problems.response(NotFoundError("a proxy's base URL ends in /v1"), problems.PROVIDER)
+            app = problems.response(NotFoundError("a proxy's base URL ends in /v1"), problems.PROVIDER_PREFIX)
         await app(scope, receive, send)
 
     return either

@@ -106,7 +106,7 @@ class _ProxiedRequest:
         """Serves a question if it is the task's. Otherwise, or if that fails, returns what to relay it as."""
         call = UpstreamCall(question.task, question.prompt, question.output_limit)
         try:
-            if relayed := await self._unless_task(question):
+            if relayed := await self._reason_to_relay(question):
                 return relayed
             outcome = await self._submit(question, call)
         except (UpstreamError, TooFastError):
@@ -117,20 +117,20 @@ class _ProxiedRequest:
             return _FAILED
         cause = "the proxy stopped waiting for its reply"
         try:
-            return await self._follow(question, call, outcome)
+            return await self._reply(question, call, outcome)
         except UpstreamError as error:
             cause = str(error)
             raise
         finally:
             call.end(ExpertError(cause, lost=self._exchange.may_be_billed))
 
-    async def _unless_task(self, question: ChatQuestion) -> Relayed | None:
+    async def _reason_to_relay(self, question: ChatQuestion) -> Relayed | None:
         """Returns what to relay a question as, unless it is the task's. If there is no task, it may become that."""
         tasks = self._proxy.tasks
         if not tasks.is_chosen:
             if await self._is_for_another_proxy(question):
                 return question.as_relayed
-            if not await self._is_sound(question):
+            if not await self._reply_suits_a_task(question):
                 return Relayed.because("not_a_class", question.task.model, question.task.instructions)
             async with asyncio.timeout(self._proxy.ledger_seconds):
                 await tasks.choose(question.task, [*question.answers.values])
@@ -143,7 +143,7 @@ class _ProxiedRequest:
             return response.headers[SOURCE] != "relayed" or response.headers.get(REASON) == _FAILED.reason
         return not response.ok and value_at((await self._read(question)).document, "error.type") == problems.OWN_ERROR
 
-    async def _is_sound(self, question: ChatQuestion) -> bool:
+    async def _reply_suits_a_task(self, question: ChatQuestion) -> bool:
         """Returns whether the reply leaves a question fit to be the task."""
         if question.answers.path is not None:
             return (await self._exchange.open()).status not in _PROMPT_AT_FAULT
@@ -176,7 +176,7 @@ class _ProxiedRequest:
         metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
         return outcome
 
-    async def _follow(
+    async def _reply(
         self, question: ChatQuestion, call: UpstreamCall, outcome: asyncio.Future[Outcome | Exception]
     ) -> Relayed | None:
         """Does what the pipeline has decided."""

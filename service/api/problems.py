@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 OPEN_INFERENCE = "/v2"
-PROVIDER = "/v1/"  # Under a proxy, every path that starts so is the upstream's.
+PROVIDER_PREFIX = "/v1/"  # Under a proxy, every path that starts so is the upstream's.
 OWN_ERROR = "deferral_error"  # On those paths, the type of an error that isn't the upstream's.
 
 
@@ -62,11 +62,11 @@ def response(error: Exception, path: str = "") -> Response:
     """Returns the reply to a request for `path` that failed."""
     problem = document(error)
     headers = error.headers if isinstance(error, RequestError | HTTPException) else None
-    if not path.startswith((OPEN_INFERENCE, PROVIDER)):
+    if not path.startswith((OPEN_INFERENCE, PROVIDER_PREFIX)):
         return Response(orjson.dumps(problem), problem["status"], headers, MEDIA_TYPE)
     # Those protocols' clients want plain JSON, with a field `error`.
     for_openai = {"message": problem["detail"], "type": OWN_ERROR, "param": None, "code": problem.get("reason")}
-    content = orjson.dumps({"error": for_openai if path.startswith(PROVIDER) else problem["detail"]} | problem)
+    content = orjson.dumps({"error": for_openai if path.startswith(PROVIDER_PREFIX) else problem["detail"]} | problem)
     return Response(content, problem["status"], headers, "application/json")
 
 

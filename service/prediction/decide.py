@@ -149,10 +149,11 @@ class _Batch:
     def add(
         self, question: Question, score: Score, ranking: ExpertRanking, fingerprint: str | None
     ) -> Outcome | Exception:
-        if question.call and question.call.ended.done():  # Recorded, it would pass for a saving.
-            return UnavailableError("the request has been relayed meanwhile")
-        if question.call and question.call.task.id != self._rankers[score.model_version].task_id:
-            return UnavailableError("another task was adopted while the request waited")
+        if call := question.call:
+            if call.ended.done():  # Recorded, it would pass for a saving.
+                return UnavailableError("the request has been relayed meanwhile")
+            if call.task.id != self._rankers[score.model_version].task_id:
+                return UnavailableError("another task was adopted while the request waited")
         if question.dry_run:
             return Outcome(self._dry_run(question, score, ranking), dry_run=True)
         if question.idempotency_key is None:

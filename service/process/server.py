@@ -109,8 +109,8 @@ def _start_up_lines(worker: Worker, settings: Settings, url: str) -> LogLines:
         (logging.INFO, "there are no API keys, so requests need none" if worker.keyring.is_open else "API keys are on"),
     ]
     if isinstance(settings, ProxySettings):
-        from service.proxy.tasks import described
+        from service.proxy.tasks import describe_task
 
-        lines.append((logging.INFO, described(worker.model.bundle)))
+        lines.append((logging.INFO, describe_task(worker.model.bundle)))
         lines.append((logging.INFO, f"set your app's base URL to {url}/v1; the console is at {url}/"))
     return lines + [(logging.WARNING, warning) for warning in experts.warnings(worker.model, worker.experts)]

@@ -41,7 +41,7 @@ def adopt(store: Store, name: str, task: Task, classes: Sequence[str]) -> Bundle
     return bundle
 
 
-def described(bundle: Bundle) -> str:
+def describe_task(bundle: Bundle) -> str:
     task, classes = bundle.manifest.task, bundle.manifest.classes
     if task is None or task == NO_TASK:
         return "there is no task yet: it will be the first request that asks for one of a fixed set of answers"
@@ -103,7 +103,7 @@ class Tasks:
         def adopt_first() -> None:
             with self._ledger.write(alone=True):  # For its lock, which holds across replicas.
                 if not self.is_chosen:
-                    log.info(described(adopt(self._store, self._model.name, task, classes)))
+                    log.info(describe_task(adopt(self._store, self._model.name, task, classes)))
 
         async with self._changing:
             if not self.is_chosen:

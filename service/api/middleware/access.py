@@ -75,7 +75,7 @@ RULES: dict[tuple[str, str], set[str] | None] = {
     ("GET", "/docs"): PUBLIC,
     ("GET", "/openapi.json"): PUBLIC,
 }
-_OF_PROVIDER = problems.PROVIDER + "{path}"
+_PROVIDER_ROUTE = problems.PROVIDER_PREFIX + "{path}"
 _PATTERNS = [(method, compile_path(path)[0], path, roles) for (method, path), roles in RULES.items()]
 
 
@@ -93,7 +93,7 @@ class AccessControl:
             route, roles = _rule_for(scope["method"], scope["path"])
             if roles is not PUBLIC:
                 # These two must work while the database is away.
-                seconds = SCRAPE_KEYS_SECONDS if route in ("/metrics", _OF_PROVIDER) else None
+                seconds = SCRAPE_KEYS_SECONDS if route in ("/metrics", _PROVIDER_ROUTE) else None
                 headers = dict(scope["headers"])
                 scope["caller"] = await self._identify(route, headers, seconds)
                 self._authorize(scope["caller"], headers, roles)
@@ -104,7 +104,7 @@ class AccessControl:
     async def _identify(self, route: str | None, headers: dict[bytes, bytes], seconds: float | None) -> Caller:
         secret: bytes | None = headers.get(b"deferral-key", b"").partition(b",")[0].strip()
         how = "`Deferral-Key: KEY`, since `Authorization` is the provider's"
-        if route != _OF_PROVIDER:
+        if route != _PROVIDER_ROUTE:
             secret, how = secret or _bearer_token(headers), "`Authorization: Bearer KEY`"
         return await self._keyring.identify(secret, how, seconds)
 
@@ -134,7 +134,7 @@ def _rule_for(method: str, path: str) -> tuple[str | None, set[str] | None]:
     for ruled_method, pattern, route, roles in _PATTERNS:
         if method == ruled_method and pattern.match(path):
             return route, roles
-    return (_OF_PROVIDER, _CLIENT) if path.startswith(problems.PROVIDER) else (None, set())
+    return (_PROVIDER_ROUTE, _CLIENT) if path.startswith(problems.PROVIDER_PREFIX) else (None, set())
 
 
 def traced_route(method: str, path: str) -> str | None:

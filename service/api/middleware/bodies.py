@@ -14,7 +14,7 @@ from service.api import problems
 from service.api.predict.payloads import count_values
 from service.errors import UnavailableError
 
-_TAKES_INPUTS = re.compile(rf"/predict|/v2/models/.*/infer$|{problems.PROVIDER}")
+_TAKES_INPUTS = re.compile(rf"/predict|/v2/models/.*/infer$|{problems.PROVIDER_PREFIX}")
 # For the routes that take no model input.
 _MAX_JSON_BYTES = 64 * 1024
 _TAKE_LISTS, _MAX_LIST_BYTES = ("/decisions/truth", "/decisions/erase"), 2**20
@@ -114,7 +114,7 @@ class BodyLimits:
                 raise _too_large(limit)
             if arrived and received > _MAX_JSON_BYTES and self._free_bytes < 0:
                 raise _busy()
-            if not scope["path"].startswith(problems.PROVIDER):  # A proxy keeps nothing parsed while it waits.
+            if not scope["path"].startswith(problems.PROVIDER_PREFIX):  # A proxy keeps nothing parsed while it waits.
                 parsed_size.add(piece)
             if parsed_size.total and message["type"] == "http.request" and not message["more_body"]:
                 pool = self._light if parsed_size.total <= _LIGHT_BYTES else self._heavy
