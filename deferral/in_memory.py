@@ -11,11 +11,13 @@ from model_store.flags import keywords_as_flags, validated
 from model_store.inputs.python_values import is_frame
 from model_store.spelling import fold
 from training.data import DataOptions
-from training.fitting.run import FitRequest, fit_and_publish
+from training.fitting.request import FitRequest
+from training.fitting.run import fit_and_publish
 from training.frames import FRAME, as_source, cached_tables, coded_categories, named_sources
+from training.report.config import EvaluateConfig
 from training.report.evaluation import Evaluation
 from training.report.row_choice import Trial
-from training.report.run import EvaluateConfig, evaluate_bundle
+from training.report.run import evaluate_bundle
 
 if TYPE_CHECKING:
     from training.convert.own_model import OwnModel

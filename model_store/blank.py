@@ -1,31 +1,19 @@
 """The graph of a bundle that has learnt nothing and makes no guess. Writing one needs onnx, but not PyTorch."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from tokenizers import Tokenizer, models
 
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.inputs import ImageSpec, InputSpec, TextSpec
-from model_store.inputs.text import TOKENIZER_FILE
+from model_store.inputs import InputSpec
 from model_store.manifest import Manifest
 from model_store.runtime import INPUT
 from model_store.store import Store
 
 _OPSET = 18
-
-
-def _any_text() -> TextSpec:
-    tokenizer = Tokenizer(models.WordLevel({"": 0}, unk_token=""))
-    return TextSpec().with_files({TOKENIZER_FILE: tokenizer.to_str().encode()})
-
-
-# An input is still decoded, so that one which no later version could read is refused.
-BLANK_SPECS: dict[str, Callable[[], InputSpec]] = {"text": _any_text, "image": lambda: ImageSpec(height=32, width=32)}
 
 
 def publish_constant(store: Store, name: str, manifest: Manifest) -> Bundle:

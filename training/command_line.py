@@ -25,10 +25,12 @@ def needs_extra(extra: str) -> Iterator[None]:
 
     What they load lasts as long as the command, so the garbage collector is spared walking it, even at exit.
     """
+    loaded = len(sys.modules)
     try:
         with collector_paused():
             yield
-            gc.freeze()
+            if len(sys.modules) > loaded:  # Or a program that runs many commands would keep the garbage of each.
+                gc.freeze()
     except ModuleNotFoundError as error:
         sys.exit(f"error: {install_advice(error, extra)}")
 

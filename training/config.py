@@ -1,4 +1,8 @@
-"""Everything that decides what a fit produces, checked before any work starts."""
+"""Everything that decides what a fit produces, checked before any work starts.
+
+It imports nothing from an extra, so that --help and a mistake in the flags are answered at once. Looking a choice up
+imports torch, so the checks do that last, and only if they must.
+"""
 
 from typing import Literal, Self
 
@@ -10,15 +14,10 @@ from model_store.inputs import InputSpec, RowSpec
 from model_store.manifest import DEFAULT_C0, Precision
 from model_store.runtime import Device
 from training.command_line import Costs
-from training.data import DataOptions
-from training.data.experts import check_choice
-from training.gain.rules import RULES
-from training.heads import HEADS
-from training.input_kinds import TRAINING_KINDS
-from training.losses import LOSSES
-from training.networks import BUILT_IN, is_pretrained
-from training.networks.onnx_base.options import BaseOptions, is_onnx
-from training.trainer.device import process_count
+from training.options.base import BaseOptions, is_onnx
+from training.options.choices import BUILT_IN, HEADS, LOSSES, RULES, is_pretrained
+from training.options.data import DataOptions, check_expert_choice
+from training.trainer.processes import process_count
 from training.trainer.recipes import PRESETS, TrainerOptions
 
 SCORES = "scores"  # As a base.
@@ -159,6 +158,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         return self.model_dump(mode="json", include={*_COMPARISON_OPTIONS, *_CHOSEN_OPTIONS})
 
     def check_kind(self, name: str) -> None:
+        from training.input_kinds import TRAINING_KINDS
+
         kind = TRAINING_KINDS[name]
         if self.image_size and not kind.resizes:
             raise DeferralError(f"--image-size is for images, and the data is {kind.plural}")
@@ -167,6 +168,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
 
     def for_data(self, spec: InputSpec, *, has_answers: bool) -> Self:
         """Returns the config of one classifier, with the defaults that depend on the data filled in."""
+        from training.input_kinds import TRAINING_KINDS
+
         self.check_kind(spec.kind)
         config = self
         if not (self.base or self.head or self.arch_name):
@@ -261,10 +264,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         if self.costs is not None and not self.calibrated:
             advice = "leave out --calibration none" if self.data else "add --data"
             raise DeferralError(f"--costs needs calibrated probabilities and a channel for each expert: {advice}")
-        if RULES[self.rule_name].needs_defer_logit and not LOSSES[self.loss_name].has_defer_logit:
-            raise DeferralError(
-                f"--rule {self.rule_name} needs a loss that learns to defer; use expert_confidence or chow"
-            )
+        if self.rule and RULES[self.rule].needs_defer_logit and not LOSSES[self.loss_name].has_defer_logit:
+            raise DeferralError(f"--rule {self.rule} needs a loss that learns to defer; use expert_confidence or chow")
         return self
 
     def _check_names(self) -> None:
@@ -282,7 +283,7 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
             if getattr(self, name) is not None and name not in self._base_options:
                 also = " or --base scores" if name == "base_scores" else ""
                 raise DeferralError(f"{flag_name(name)} goes with --base FILE.onnx{also}")
-        check_choice(self.expert, self.data.experts if self.data else None)
+        check_expert_choice(self.expert, self.data.experts if self.data else None)
 
     def _check_precision(self) -> None:
         if self.precision == "int8" and self.data is None:
@@ -299,8 +300,8 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
             raise DeferralError(f"--base keeps the classifier as it is, so it can't be used with {given}")
         if self.base == SCORES and self.data is None:
             raise DeferralError("--base scores learns from a log with a column score:CLASS for each class: add --data")
-        learns = self.expert != "column" or RULES[self.rule_name].needs_data or self.calibration == "holdout"
-        if self.data is None and learns:
+        learns = self.expert != "column" or self.calibration == "holdout"
+        if self.data is None and (learns or (self.rule and RULES[self.rule].needs_data)):
             raise DeferralError("--expert, calibration and any rule but chow learn from examples: add --data")
 
     def _check_freeze(self) -> None:

@@ -1,6 +1,7 @@
 """The command `deferral evaluate`: whether a bundle pays, by how much, and which c0 to set."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from model_store.errors import DeferralError, exit_on_error
@@ -8,11 +9,7 @@ from model_store.files import write_private
 from model_store.flags import Parser, flag, validated
 from model_store.store import Store
 from training.command_line import needs_extra
-
-with exit_on_error(), needs_extra("train"):
-    from training.report.html_page import as_html
-    from training.report.run import EvaluateConfig, evaluate_bundle
-    from training.report.text import as_text
+from training.report.config import EvaluateConfig
 
 
 class _ConfigWithFiles(EvaluateConfig):
@@ -50,8 +47,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         default = Path(f"evaluation-{bundle.name}-{bundle.version}.html")
         html = _check_ending("--html", config.html or default, ".html", ".htm")
         json = _check_ending("--json", config.json_path or html.with_suffix(".json"), ".json")
+        with needs_extra("train"):
+            from training.report.html_page import as_html
+            from training.report.run import evaluate_bundle
+            from training.report.text import as_text
+
         evaluation, trial = evaluate_bundle(bundle, config)
-        print(as_text(evaluation), flush=True)
+        with suppress(BrokenPipeError):  # The files are wanted even if the text is cut short, as by `head`.
+            print(as_text(evaluation), flush=True)
         _write(json, evaluation.as_json())
         _write(html, as_html(evaluation, trial))
         print(f"\nWrote {html} and {json}.")

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from model_store.errors import exit_on_error
 from model_store.flags import Parser
 from training.command_line import needs_extra
-
-with exit_on_error(), needs_extra("train"):
-    from training.fitting.run import FitRequest, fit_and_publish
+from training.fitting.request import FitRequest
 
 
 def parser() -> Parser:
@@ -20,7 +18,16 @@ def parser() -> Parser:
 def main(arguments: Sequence[str] | None = None) -> None:
     flags = vars(parser().parse_args(arguments))
     with exit_on_error():
-        fit_and_publish(FitRequest.from_flags(flags))
+        with needs_extra("train"):
+            # The imports are in order of their time, so that a mistake is refused as soon as it can be.
+            request = FitRequest.from_flags(flags)
+            from training.data.sources import require_sources
+
+            if request.data and not request.input:
+                require_sources(request.data)
+            from training.fitting.run import fit_and_publish
+
+        fit_and_publish(request)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,20 @@
 """The command `deferral reproduce`: run the papers' experiments, and those behind this project's own figures."""
 
-from collections.abc import Callable, Sequence
+import pkgutil
+from collections.abc import Sequence
 
 from model_store.errors import exit_on_error
 from model_store.flags import Parser, validated
 from training.command_line import needs_extra
+from training.papers.grid import Grid
 
-with exit_on_error(), needs_extra("train"):
-    from matplotlib.figure import Figure
-
-    from training.papers import liu, narasimhan, own_experiments
-    from training.papers.cells import Cells
-    from training.papers.grid import Grid
-
-_EXPERIMENTS: dict[str, tuple[Callable[[Grid, Cells], Figure | None], str]] = {
-    "liu": (liu.run, "Liu's Tables 2 and 3 and Figure 1"),
-    "specialist": (narasimhan.specialist, "Narasimhan's specialist curves, reconstructed"),
-    "adaptive": (narasimhan.adaptive, "Narasimhan's adaptive-inference curves, reconstructed"),
-    "swap": (own_experiments.swap, "one bundle at every c0, against retraining"),
-    "defaults": (own_experiments.defaults, "the default settings, against a tuned confidence threshold"),
+# Each has a function in training.papers, which takes a Grid and its Cells, and may return a figure.
+_EXPERIMENTS = {
+    "liu": ("liu:run", "Liu's Tables 2 and 3 and Figure 1"),
+    "specialist": ("narasimhan:specialist", "Narasimhan's specialist curves, reconstructed"),
+    "adaptive": ("narasimhan:adaptive", "Narasimhan's adaptive-inference curves, reconstructed"),
+    "swap": ("own_experiments:swap", "one bundle at every c0, against retraining"),
+    "defaults": ("own_experiments:defaults", "the default settings, against a tuned confidence threshold"),
 }
 
 
@@ -32,8 +28,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     name = flags.pop("experiment")
     with exit_on_error():
         grid = validated(Grid, flags)
+        with needs_extra("train"):
+            from training.papers.cells import Cells
+
+            experiment = pkgutil.resolve_name(f"training.papers.{_EXPERIMENTS[name][0]}")
         cells = Cells(grid.output, checkpoints=not grid.frozen)
-        figure = _EXPERIMENTS[name][0](grid, cells)
+        figure = experiment(grid, cells)
         cells.release()
         if figure:
             figure.savefig(path := grid.output / f"{name}.png")

@@ -10,9 +10,10 @@ import logging
 from collections.abc import Sequence
 from typing import IO
 
-from model_store.blank import BLANK_SPECS, publish_constant
+from model_store.blank import publish_constant
 from model_store.bundle import Bundle, peek_manifest
 from model_store.errors import DeferralError
+from model_store.inputs.blank import BLANK_SPECS
 from model_store.manifest import DEFAULT_C0, REFIT_FLAGS, FittedExpert, Manifest, Task
 from model_store.spelling import quoted
 from model_store.store import Store

@@ -1,9 +1,13 @@
 """The `deferral` command."""
 
+import os
+import signal
 import subprocess
 import sys
 from importlib.metadata import version
 from importlib.util import find_spec
+
+import pytest
 
 from deferral.__main__ import COMMANDS
 from tests.kit.bundles import publish
@@ -37,3 +41,33 @@ def test_an_unknown_command_is_told_the_real_ones():
     refused = run("train")
     assert refused.returncode == 2
     assert all(name in refused.stderr for name in COMMANDS)
+
+
+def imported_by(*arguments):
+    """Returns a command's exit status, and the packages that it imported."""
+    command = [sys.executable, "-X", "importtime", "-m", "deferral", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    return result.returncode, {line.rpartition("|")[2].strip().split(".")[0] for line in result.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_waits_for_no_extra(command):
+    status, packages = imported_by(command, "--help")
+    assert (status, "pydantic" in packages) == (0, True)
+    assert packages.isdisjoint({"matplotlib", "onnx", "pyarrow", "scipy", "sklearn", "torch"})
+
+
+@pytest.mark.parametrize("flags", ["--c0 -1", "--head linear --loss ce", "--base scores", "--data missing.csv"])
+def test_a_mistake_in_a_fit_is_refused_before_torch_is_imported(flags):
+    status, packages = imported_by("fit", *flags.split())
+    assert (status, "torch" in packages) == (1, False)
+
+
+def test_a_reader_that_leaves_early_causes_no_trace(tmp_path):
+    publish(tmp_path)
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "deferral", "models", "list", "--store", tmp_path]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (128 + signal.SIGPIPE, b"")

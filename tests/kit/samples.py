@@ -68,7 +68,7 @@ class Fit(NamedTuple):
 
 def fitted(frame, folder, **flags):
     from training.fitting.pipeline import fit
-    from training.fitting.run import FitRequest
+    from training.fitting.request import FitRequest
 
     said, store = [], Store(folder / "models")
     request = FitRequest.from_flags({"data": [saved(frame, folder)], "device": "cpu"} | flags)

@@ -18,7 +18,7 @@ from training.config import FitConfig
 from training.data import DataOptions, encoded_array, load_dataset, with_specialist
 from training.fit import main, parser
 from training.fitting.pipeline import fit
-from training.fitting.run import FitRequest
+from training.fitting.request import FitRequest
 from training.losses import LOSSES
 
 BLANK = ["--classes", "cat", "dog", "--input", "image"]  # It is published as any bundle is, with no export.

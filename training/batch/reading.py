@@ -20,7 +20,6 @@ from model_store.spelling import DecimalMark, quoted
 from model_store.table_format import from_cell
 from training.data.dataset import DataError, naming_unreadable
 from training.data.images import IMAGE_SUFFIXES
-from training.data.options import DataOptions
 from training.data.sources import TABLE_FORMATS, open_table
 from training.data.sources.folders import files_in
 from training.data.tables.column_survey import ColumnSurvey
@@ -30,6 +29,7 @@ from training.data.tables.feature_columns import new_survey
 from training.data.tables.parquet_table import ParquetTable
 from training.data.tables.table import Table, find_column
 from training.data.tables.totals import total_rows
+from training.options.data import DataOptions
 
 # Lists of cells, or Arrow's arrays where the table has types to keep.
 Batch = Sequence[Any]

@@ -18,7 +18,7 @@ from training.convert.own_model import OwnModel, Predictions
 from training.networks import Network
 from training.networks.onnx_base.classifier import OnnxClassifier
 from training.networks.onnx_base.columns import UNSEEN_WORD
-from training.networks.onnx_base.options import BaseOptions
+from training.options.base import BaseOptions
 
 # A bundle holds numbers in float32, so a row that lies just on a tree's split may go the other way.
 _MOST_OTHER_LABELS = 0.01

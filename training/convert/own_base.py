@@ -27,7 +27,7 @@ from training.data.tables.label_columns import names_expert
 from training.fitting.data_review import leak_refusal
 from training.fitting.leaks import find_leaks
 from training.frames import FRAME, as_source, named_sources, save_in_cache
-from training.networks.onnx_base.options import BaseOptions
+from training.options.base import BaseOptions
 
 _CLASSES_SHOWN = 3
 _MOST_CATEGORIES = 1000

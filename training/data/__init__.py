@@ -4,7 +4,7 @@ from training.data.dataset import NOT_ASKED, OUTSIDE, DataError, Dataset, Inputs
 from training.data.encoding import encoded_array, encoded_batches
 from training.data.experts import with_model_expert, with_specialist
 from training.data.loading import load_dataset
-from training.data.options import DataOptions
+from training.options.data import DataOptions
 
 __all__ = [
     "NOT_ASKED",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,9 @@ from model_store import rule
 from model_store.errors import DeferralError, InputError
 from model_store.inputs import InputSpec, RawInput, RowSpec
 from model_store.rule.channels import DEFAULT_EXPERT
+from training.options.data import SPLITS as SPLITS
+from training.options.data import Split as Split
 
-Split = Literal["train", "validation", "test"]
-SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Indices = Sequence[int] | NDArray[np.integer[Any]]
 
 # Expert answers that are no class index.

@@ -1,6 +1,5 @@
 """The answers of the expert that --expert names: a column, a simulated specialist, a model, or a remote one."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import MODEL_FILE, Bundle
-from model_store.errors import DeferralError
 from model_store.inputs import KINDS
 from model_store.manifest import FittedExpert
 from model_store.rule.channels import DEFAULT_EXPERT
@@ -22,24 +20,13 @@ from training.data.cache import cached_array
 from training.data.classes import class_indices
 from training.data.dataset import NOT_ASKED, DataError, Dataset
 from training.data.encoding import encoded_batches, encoding_key, with_progress
-from training.data.options import DataOptions
 from training.data.tables.label_columns import names_expert
+from training.options.data import EXPERT_CHOICE, DataOptions
 
 # Keeps the specialist's draws apart from the split's, which have the same seed.
 _SPECIALIST_STREAM = 1
-_CHOICE = re.compile(r"column|model:.+|specialist:[0-9]{1,9}:(0?\.[0-9]+|[01](\.0*)?)")
 # Built-in data that comes with no answers, and the expert that stands in.
 _SIMULATED = {"digits": "specialist:10:0.98", "synthetic": "specialist:2:0.98"}
-
-
-def check_choice(choice: str, experts_file: str | None = None) -> None:
-    if experts_file and choice == "column":
-        raise DeferralError("--experts goes with --expert NAME, which says whom to ask")
-    if not experts_file and not _CHOICE.fullmatch(choice):
-        raise DeferralError(
-            "--expert must be column, model:NAME or specialist:CLASSES:ACCURACY with an accuracy from 0 to 1,"
-            f" or a name in --experts FILE, not {choice!r}"
-        )
 
 
 def with_expert(
@@ -51,7 +38,7 @@ def with_expert(
         answers = dataset.answers.copy()
         answers[~dataset.exported, 0] = filled.expert_answers[~dataset.exported]
         return replace(dataset, answers=answers), expert
-    if options.experts and not _CHOICE.fullmatch(choice):
+    if options.experts and not EXPERT_CHOICE.fullmatch(choice):
         return with_remote_expert(dataset, choice, options), FittedExpert(kind="remote", name=choice)
     kind, _, detail = choice.partition(":")
     if kind == "model":

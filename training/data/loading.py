@@ -25,12 +25,12 @@ from training.data.answers import (
 from training.data.classes import class_indices, find_classes
 from training.data.dataset import LEFT_OUT, NOT_ASKED, DataError, Dataset, Indices, JoinedInputs, Source
 from training.data.encoding import digests
-from training.data.options import DataOptions
 from training.data.score_log import LoggedScores, without_unknown_rows
 from training.data.sources import Reader
 from training.data.splits import SPLIT_NAMES, GroupKeys, assign_splits, group_keys, joined_keys
 from training.data.tables.class_labels import in_stated_order, with_names
 from training.data.tables.feature_columns import FeatureColumns, with_categories_of
+from training.options.data import DataOptions
 
 # Among classes of at least this size, one with a single row stands out.
 _USUAL_CLASS_ROWS = 5

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from model_store.blank import BLANK_SPECS, publish_constant
+from model_store.blank import publish_constant
 from model_store.bundle import MODEL_FILE, Bundle
+from model_store.inputs.blank import BLANK_SPECS
 from model_store.manifest import GUESSED_BY, REFIT_FLAGS, FittedExpert, Manifest
 from model_store.store import Store
 from training.config import FitConfig

@@ -18,7 +18,7 @@ from training.fitting.gain_stage import EmbeddedRows
 from training.fitting.row_division import MOST_CROSS_FITTED_ROWS, truth_is_scarce
 from training.networks import Network
 from training.trainer.classifier import Trainer
-from training.trainer.device import process_count
+from training.trainer.processes import process_count
 
 FOLDS = 5
 FEWEST_GROUPS = 100

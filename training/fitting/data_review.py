@@ -18,7 +18,7 @@ from training.data.dataset import LEFT_OUT, SPLITS, DataError
 from training.fitting.leaks import find_leaks
 from training.fitting.retraining import refit_flags
 from training.networks import Network
-from training.networks.onnx_base.options import is_onnx
+from training.options.base import is_onnx
 
 _CLASSES_SHOWN = 20
 _COLUMNS_SHOWN = 30

@@ -14,12 +14,12 @@ from training.fitting.weighting import calibration_weights
 from training.gain.answers import TeamAnswers
 from training.gain.calibration import Calibration
 from training.gain.gain_head import GainHead
-from training.gain.rules import RULES
 from training.gain.tuning_rows import TuningRows
 from training.losses import LOSSES
 from training.losses.loss import Estimates
 from training.networks import Network
 from training.networks.embeddings import Embeddings
+from training.options.choices import RULES
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from training.data.sources import Reader
 from training.input_kinds import TRAINING_KINDS, NetworkOptions
 from training.networks import Network, base_network, takes_texts
 from training.networks.onnx_base.classifier import OnnxClassifier
-from training.networks.onnx_base.options import is_onnx
+from training.options.base import is_onnx
 
 
 def load_base_and_data(

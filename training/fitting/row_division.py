@@ -10,8 +10,8 @@ from training.config import FitConfig
 from training.data import NOT_ASKED, Dataset
 from training.data.dataset import Split
 from training.data.splits import stratified_order, tuning_rows, untrained_rows
-from training.gain.rules import RULES
 from training.losses import LOSSES
+from training.options.choices import RULES
 
 _FEWEST_ROWS = 5
 _TRAIN_FOR_VALIDATION = 4

@@ -113,14 +113,6 @@ class Rejector(GainRule):
         return read_out._replace(expert_accuracy=torch.full_like(read_out.confidence, self._mean_accuracy))
 
 
-RULES: dict[str, type[GainRule]] = {
-    "loss": FromLoss,
-    "rejector": Rejector,
-    "expert_confidence": ExpertConfidence,
-    "chow": Chow,
-}
-
-
 def _cross_validated(
     sample: TuningRows, used: Tensor, positive: Tensor, negative: Tensor, offset: Tensor, prior_rows: float
 ) -> tuple[Logistic, Tensor]:

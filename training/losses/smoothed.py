@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from training.losses.bases import BaseLoss
+from training.losses.bases import ASM, CE, OVA, BaseLoss
 from training.losses.loss import Estimates, Loss, at_label, capped_ratio, inverted
 
 
@@ -27,3 +27,8 @@ class Smoothed(Loss):
             a = capped_ratio(u * (1 + j * c), 1 - c + j * c * u)
             xi = 1 + j * c * (1 - a)
         return inverted(g, q, c, a=a, xi=xi, s=c * (1 - a))
+
+
+SMOOTHED_ASM, SMOOTHED_ASM_PLUS = Smoothed(ASM, plus=False), Smoothed(ASM, plus=True)
+SMOOTHED_CE, SMOOTHED_CE_PLUS = Smoothed(CE, plus=False), Smoothed(CE, plus=True)
+SMOOTHED_OVA, SMOOTHED_OVA_PLUS = Smoothed(OVA, plus=False), Smoothed(OVA, plus=True)

@@ -1,6 +1,5 @@
 """The networks that --arch and --base name."""
 
-import importlib
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,18 +9,12 @@ from torch import nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, TextSpec
-from training.networks.built_in import BUILT_IN
 from training.networks.encoder_pair import paired
 from training.networks.network import Layout, Network, Pixels, Schedule, logit_layer
 from training.networks.pretrained import Pretrained
 from training.networks.round_memory import kept
+from training.options.choices import BUILT_IN, SOURCES, is_pretrained
 
-# Modules with `load(name, image_size)`. They take seconds to import, so each waits until it is named.
-SOURCES = {
-    "hf": "training.networks.hugging_face",
-    "timm": "training.networks.timm_source",
-    "torchvision": "training.networks.torchvision_source",
-}
 _FINE_TUNING = Schedule(10, 3e-4, batch_size=32)
 # A transformer forgets what it knew at the rate that suits a convolutional network, though its new head needs that.
 _TRANSFORMER_FINE_TUNING = {"text": Schedule(3, 5e-5, 32, head_rate=20), "image": Schedule(3, 2e-5, 64, head_rate=50)}
@@ -42,11 +35,6 @@ __all__ = [
 ]
 
 
-def is_pretrained(reference: str) -> bool:
-    source, _, name = reference.partition(":")
-    return source in SOURCES and bool(name)
-
-
 def networks_in(arch: str) -> list[str]:
     """Returns the networks that an --arch names, which are two for a pair of text encoders."""
     return re.split(r"\+(?=hf:)", arch)
@@ -54,7 +42,7 @@ def networks_in(arch: str) -> list[str]:
 
 def takes_texts(arch: str) -> bool:
     source, _, name = networks_in(arch)[0].partition(":")
-    return source == "hf" and bool(importlib.import_module(SOURCES[source]).takes_texts(name))
+    return source == "hf" and bool(SOURCES[source].takes_texts(name))
 
 
 def new_network(
@@ -142,7 +130,5 @@ def _key(frozen: Pretrained) -> str:
 
 def _load(reference: str, image_size: int | None, **options: bool) -> Pretrained:
     parts = (each.partition(":") for each in networks_in(reference))
-    loaded: list[Pretrained] = [
-        importlib.import_module(SOURCES[source]).load(name, image_size, **options) for source, _, name in parts
-    ]
+    loaded: list[Pretrained] = [SOURCES[source].load(name, image_size, **options) for source, _, name in parts]
     return reduce(paired, loaded)

@@ -61,10 +61,8 @@ def _resnet(spec: ImageSpec, stem: int, widths: tuple[int, ...], blocks: int) ->
     return nn.Sequential(*layers, nn.BatchNorm2d(before), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()), before
 
 
-BUILT_IN = {
-    "linear": Architecture(_linear, Schedule(20, 1e-3)),
-    "mlp": Architecture(_mlp, Schedule(20, 1e-3)),
-    "resnet8": Architecture(lambda spec: _resnet(spec, 16, (16, 32, 64), 1), Schedule(20, 5e-3)),
-    "resnet18": Architecture(lambda spec: _resnet(spec, 64, (64, 128, 256, 512), 2), Schedule(30, 2e-3)),
-    "wrn28": Architecture(lambda spec: _resnet(spec, 16, (64, 128, 256), 4), Schedule(30, 2e-3)),
-}
+LINEAR = Architecture(_linear, Schedule(20, 1e-3))
+MLP = Architecture(_mlp, Schedule(20, 1e-3))
+RESNET8 = Architecture(lambda spec: _resnet(spec, 16, (16, 32, 64), 1), Schedule(20, 5e-3))
+RESNET18 = Architecture(lambda spec: _resnet(spec, 64, (64, 128, 256, 512), 2), Schedule(30, 2e-3))
+WRN28 = Architecture(lambda spec: _resnet(spec, 16, (64, 128, 256), 4), Schedule(30, 2e-3))

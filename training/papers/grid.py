@@ -10,8 +10,8 @@ from model_store.errors import DeferralError
 from model_store.flags import flag
 from model_store.runtime import Device
 from training.config import FitConfig
-from training.data import DataOptions
-from training.losses import LOSSES
+from training.options.choices import LOSSES
+from training.options.data import DataOptions
 
 _FROZEN = {"arch": "timm:resnet18.a1_in1k", "image_size": 128}
 _CIFAR_HELP = "a table or class folders (default: torchvision's download)"

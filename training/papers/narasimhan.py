@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure, SubFigure
 
-from training.gain.rules import RULES
+from training.options.choices import RULES
 from training.papers.cells import Cell, Cells
 from training.papers.grid import ExperimentSetting, Grid
 from training.papers.measures import Measures, heading, print_table

@@ -15,13 +15,14 @@ from model_store.runtime import Device
 from model_store.store import Store
 from training.data import NOT_ASKED, DataError, DataOptions, Dataset, load_dataset
 from training.data.classes import class_indices
-from training.data.experts import check_choice, with_expert, with_experts_of
+from training.data.experts import with_expert, with_experts_of
 from training.data.splits import tuning_rows, untrained_rows
 from training.evaluation.fitted_rows import FitRecord, RowMatch, match_rows, out_of_fold
 from training.evaluation.pricing import bundle_rule, without_silent_experts
 from training.evaluation.representativeness import bias_warning
 from training.evaluation.score_coverage import whole_log
 from training.evaluation.scoring import Scored, score, scored
+from training.options.data import check_expert_choice
 
 _VALIDATION_SHARE = 0.3
 
@@ -67,7 +68,7 @@ def prepare(
     `given` holds the fields of DataOptions that differ from the bundle's recipe. The rule defaults to its own.
     """
     if expert is not None:
-        check_choice(expert, given.get("experts"))
+        check_expert_choice(expert, given.get("experts"))
     fit = FitRecord.of(bundle)
     options = fit.options_with(given)
     known = match_rows(fit, fit.load(options), options)

@@ -11,6 +11,7 @@ from torch import Tensor, distributed
 
 from model_store.errors import DeviceError
 from model_store.runtime import Device, cuda
+from training.trainer.processes import process_count
 
 
 class ChosenDevice(NamedTuple):
@@ -52,19 +53,6 @@ def _working_card(index: int) -> ChosenDevice:
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.allow_tf32 = False
     return ChosenDevice(device, card)
-
-
-def process_rank() -> int:
-    return int(os.environ.get("RANK", "0")) if process_count() > 1 else 0
-
-
-def process_count() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
-
-
-def is_first_process() -> bool:
-    """Returns whether this is the process that speaks, saves and publishes."""
-    return process_rank() == 0
 
 
 @contextmanager

@@ -16,7 +16,8 @@ from tqdm import tqdm
 from model_store.errors import DeferralError
 from training.networks.embeddings import Embeddings, gains_from_bfloat16
 from training.trainer.checkpoint import Checkpoint
-from training.trainer.device import is_first_process, mean_over_processes, process_count, process_group, process_rank
+from training.trainer.device import mean_over_processes, process_group
+from training.trainer.processes import is_first_process, process_count, process_rank
 from training.trainer.recipes import Recipe
 
 
@@ -73,7 +74,7 @@ class TrainingRun:
             self.half_precision = torch.bfloat16 if native else torch.float16
         elif self.half_precision is None and gains_from_bfloat16(self.model, self.device):
             self.half_precision = torch.bfloat16
-        self._optimizer = self.recipe.new_optimizer(self.model, self.head)
+        self._optimizer = _new_optimizer(self.recipe, self.model, self.head)
         self._scaler = torch.GradScaler(self.device.type, enabled=self.half_precision == torch.float16)
         # No process may get a single row, from which batch norm can't learn.
         rows = len(self.examples.rows)
@@ -172,3 +173,15 @@ def augmented(images: Tensor) -> Tensor:
     columns = torch.arange(width, device=device) + torch.randint(2 * across + 1, (count, 1), device=device)
     columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
     return padded[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+def _new_optimizer(recipe: Recipe, model: nn.Module, head: nn.Module | None) -> torch.optim.Optimizer:
+    """Returns an optimiser whose groups of weights each have a `scale` for the learning rate."""
+    in_head = set(head.parameters()) if head else set()
+    groups = [
+        {"params": [each for each in model.parameters() if (each in in_head) == is_head], "scale": scale}
+        for is_head, scale in ((False, 1), (True, recipe.head_rate))
+    ]
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, recipe.learning_rate, momentum=0.9, weight_decay=recipe.weight_decay)
+    return torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import torch
 from pydantic import BaseModel, PositiveFloat, PositiveInt
-from torch import nn
 
 from model_store.flags import flag
-from training.networks.network import Schedule
+
+if TYPE_CHECKING:  # A config reads this file, and must not wait for torch.
+    from training.networks.network import Schedule
 
 # On little data, a network's usual epochs are too few steps to learn anything.
 _FEWEST_STEPS = 300
@@ -31,17 +31,6 @@ class Recipe:
     ova_batch_norm: bool = False
     arch: str | None = None
     head_rate: float = 1
-
-    def new_optimizer(self, model: nn.Module, head: nn.Module | None = None) -> torch.optim.Optimizer:
-        """Returns an optimiser whose groups of weights each have a `scale` for the learning rate."""
-        in_head = set(head.parameters()) if head else set()
-        groups = [
-            {"params": [each for each in model.parameters() if (each in in_head) == is_head], "scale": scale}
-            for is_head, scale in ((False, 1), (True, self.head_rate))
-        ]
-        if self.optimizer == "sgd":
-            return torch.optim.SGD(groups, self.learning_rate, momentum=0.9, weight_decay=self.weight_decay)
-        return torch.optim.AdamW(groups, self.learning_rate, weight_decay=self.weight_decay, fused=True)
 
     def rate_at(self, step: int, steps: int) -> float:
         rise = min(1, (step + 1) / (self.warm_up * steps)) if self.warm_up else 1
@@ -93,7 +82,7 @@ class TrainerOptions(BaseModel):
     )
 
 
-def recipe_for(options: TrainerOptions, schedule: Schedule, rows: int) -> Recipe:
+def recipe_for(options: TrainerOptions, schedule: "Schedule", rows: int) -> Recipe:
     """Returns the preset or a network's own schedule, with the user's overrides."""
     if options.preset:
         recipe = PRESETS[options.preset]

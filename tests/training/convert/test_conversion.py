@@ -24,7 +24,7 @@ from training.convert import conversion
 from training.convert.own_model import OwnModel
 from training.data import DataOptions
 from training.networks.onnx_base.classifier import OnnxClassifier
-from training.networks.onnx_base.options import BaseOptions
+from training.options.base import BaseOptions
 
 pytestmark = pytest.mark.slow
 

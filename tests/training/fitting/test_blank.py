@@ -11,8 +11,8 @@ from model_store.runtime import Runtime
 from model_store.store import Store
 from tests.kit.language_models import messages, save_table
 from training import fit
+from training.fitting.request import FitRequest
 from training.fitting.retraining import refit_config, refit_flags
-from training.fitting.run import FitRequest
 from training.heads.names import class_texts, have_meaning
 
 

@@ -5,9 +5,9 @@ import torch
 from training.data.dataset import OUTSIDE
 from training.gain.answers import TeamAnswers
 from training.gain.calibration import Calibration
-from training.gain.rules import RULES
 from training.gain.tuning_rows import TuningRows
 from training.losses import LOSSES
+from training.options.choices import RULES
 
 
 def tuning(embeddings, labels, right):

@@ -10,9 +10,9 @@ from model_store.store import Store
 from training.config import FitConfig
 from training.data import encoded_array
 from training.fitting.pipeline import fit
-from training.gain.rules import RULES
 from training.gain.tuning_rows import TuningRows
 from training.losses.loss import Estimates
+from training.options.choices import RULES
 
 C0 = 0.05
 

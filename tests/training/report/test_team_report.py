@@ -33,7 +33,7 @@ ROWS = [
 def run(tmp_path, capsys, monkeypatch):
     def evaluated(*flags, rows=ROWS, validation=ROWS, drawn=False):
         if not drawn:  # The charts take most of the time.
-            monkeypatch.setattr("training.evaluate.as_html", lambda *_: "")
+            monkeypatch.setattr("training.report.html_page.as_html", lambda *_: "")
         with (tmp_path / "rows.csv").open("w", newline="") as file:
             writer = csv.DictWriter(file, [*rows[0], "split"])
             writer.writeheader()

@@ -10,7 +10,6 @@ from model_store.manifest import BUILT_IN_DATA
 from model_store.spelling import fold
 from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, TEXT, role
 from training.data.dataset import DataError, Source, naming_unreadable
-from training.data.options import DataOptions
 from training.data.sources.built_in import read_cifar, read_digits, read_synthetic
 from training.data.sources.folders import read_folders
 from training.data.tables.cell_inputs import TableImages, TableTexts, stated_text
@@ -24,6 +23,7 @@ from training.data.tables.label_columns import by_expert, expert_columns, label_
 from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
 from training.data.tables.table import COMPRESSIONS, Table, TableView, find_column, require_column, text_column
 from training.data.tables.totals import total_rows
+from training.options.data import DataOptions
 
 _BUILT_IN: dict[str, Callable[[DataOptions], Source]] = dict(
     zip(BUILT_IN_DATA, (read_digits, read_synthetic, read_cifar, read_cifar), strict=True)
@@ -42,12 +42,24 @@ TABLE_FORMATS = "a .csv, .tsv, .json, .jsonl, .xlsx or .parquet table"
 _CHOICES = f"--data takes {', '.join(_BUILT_IN)}, a folder of class folders or of Parquet parts, or {TABLE_FORMATS}"
 
 
+def require_sources(options: DataOptions) -> None:
+    """Refuses a source that isn't there, without reading any."""
+    for name in options.sources:
+        if name not in _BUILT_IN and name not in options.tables:
+            with naming_unreadable(path := Path(name).expanduser()):
+                _require_path(name, path, _CHOICES)
+
+
+def _require_path(name: str, path: Path, choices: str) -> None:
+    if not name or not path.exists():
+        raise DataError(f"there is no file or folder {name!r}; {choices}")
+
+
 def open_table(path: Path, options: DataOptions, choices: str = _CHOICES) -> Table | None:
     """Opens a table, or returns None for a folder that holds no Parquet parts. `choices` ends an error."""
     if options.data in options.tables:
         return ParquetTable.in_memory(options.data, options.tables[options.data])
-    if not options.data or not path.exists():
-        raise DataError(f"there is no file or folder {options.data!r}; {choices}")
+    _require_path(options.data, path, choices)
     if path.is_dir():
         parts = parquet_parts(path)
         return ParquetTable(path, parts) if parts else None

@@ -10,7 +10,7 @@ from model_store.inputs import Feature, Row, RowSpec
 from training.data.cache import cache_folder
 from training.data.dataset import DataError, Indices, Source
 from training.data.images import PixelImages
-from training.data.options import DataOptions
+from training.options.data import DataOptions
 
 _FULL_INK = 16
 

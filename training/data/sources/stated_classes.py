@@ -11,9 +11,9 @@ from model_store.remote.experts_file import errors_naming, read_experts, validat
 from model_store.remote.prompt import ClassNote
 from model_store.spelling import fold, quoted, tidy
 from training.data.dataset import DataError, naming_unreadable
-from training.data.options import DataOptions
 from training.data.sources import TABLE_FORMATS, open_table
 from training.data.tables.table import LINES_SEARCHED, find_column, text_column
+from training.options.data import DataOptions
 
 _DESCRIPTION = "description"
 _NAME_COLUMNS = ("class", "name", "label")

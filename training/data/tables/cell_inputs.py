@@ -10,8 +10,8 @@ from model_store.spelling import fold, quoted
 from model_store.table_format import TEXT
 from training.data.dataset import DataError, Indices, content_fingerprint, naming_row
 from training.data.images import Images
-from training.data.options import DataOptions
 from training.data.tables.table import Table, require_column
+from training.options.data import DataOptions
 
 # pandas saves its index with no name in CSV, and with this one in Parquet.
 INDEX_COLUMNS = frozenset({"", "__index_level_0__"})

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from model_store.spelling import fold, tidy
 from training.data.dataset import DataError, Indices, Source
-from training.data.options import DataOptions
 from training.data.tables.label_columns import label_cells, names_expert
 from training.data.tables.parquet_table import ParquetPart, ParquetTable
 from training.data.tables.table import Table, TableView, require_column
+from training.options.data import DataOptions
 
 _NO_CLASS = "-1"
 

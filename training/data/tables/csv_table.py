@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from model_store.table_format import LABEL_SOURCE, from_cell, role
 from training.data.dataset import DataError
-from training.data.options import DataOptions
 from training.data.tables.table import LINES_SEARCHED, RecordTable, header_score, open_text
+from training.options.data import DataOptions
 
 # Without any limit, a quote that is never closed would bring the rest of the file into memory.
 csv.field_size_limit(1 << 24)

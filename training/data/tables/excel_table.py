@@ -17,8 +17,8 @@ import openpyxl
 from model_store.files import draft_folder
 from model_store.spelling import quoted
 from training.data.dataset import DataError
-from training.data.options import DataOptions
 from training.data.tables.table import LINES_SEARCHED, RecordTable, header_score
+from training.options.data import DataOptions
 
 
 class ExcelTable(RecordTable):

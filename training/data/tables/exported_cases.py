@@ -23,11 +23,11 @@ from model_store.table_format import (
     role,
 )
 from training.data.dataset import DataError, Indices, Inputs, Source
-from training.data.options import DataOptions
 from training.data.tables.cell_inputs import TableImages, TableTexts, is_lone_text
 from training.data.tables.feature_columns import FeatureColumns
 from training.data.tables.label_columns import by_expert, expert_columns
 from training.data.tables.table import Table, TableView, find_column, require_column, text_column
+from training.options.data import DataOptions
 
 _BOOLEANS = {"True": "1", "False": "0"}
 _LEAST_CHANCE = 1e-9  # Keeps every sum of weights finite.

@@ -13,12 +13,12 @@ from model_store.inputs.scores import missing_scores_hint
 from model_store.spelling import DECIMAL_MARKS, DecimalMark, fold, quoted
 from training.data.dataset import DataError, Indices
 from training.data.images import IMAGE_SUFFIXES
-from training.data.options import DataOptions
 from training.data.tables.cell_inputs import INDEX_COLUMNS, named_texts, unread_notices
 from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, TextSurvey, aliases, plain_cell
 from training.data.tables.date_survey import DateSurvey, HiddenDates, shown_orders
 from training.data.tables.free_text import holds_free_text
 from training.data.tables.table import Table, find_column, require_column
+from training.options.data import DataOptions
 
 
 class FeatureColumns:

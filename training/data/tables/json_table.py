@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from training.data.dataset import DataError
-from training.data.options import DataOptions
 from training.data.tables.table import RecordTable, open_text
+from training.options.data import DataOptions
 
 # An array is held in memory, where it takes several times its length.
 _LONGEST_ARRAY = 100_000_000

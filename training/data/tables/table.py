@@ -22,7 +22,7 @@ from model_store.files import file_digest
 from model_store.spelling import fold, quoted
 from model_store.table_format import BOOKKEEPING
 from training.data.dataset import DataError, Indices
-from training.data.options import DataOptions
+from training.options.data import DataOptions
 
 LINES_SEARCHED = 50
 # They are looked at for totals, which shouldn't take a pass through the file.

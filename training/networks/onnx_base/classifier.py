@@ -23,10 +23,10 @@ from training.networks.network import Columns, Network
 from training.networks.onnx_base.columns import ColumnFeed
 from training.networks.onnx_base.file import OnnxFile, cpu_session, running
 from training.networks.onnx_base.images import ImageFeed
-from training.networks.onnx_base.options import BaseOptions
 from training.networks.onnx_base.original import ReferenceRun
 from training.networks.onnx_base.reading import ScoreReader, find_format
 from training.networks.onnx_base.wrapping import Feed, wrapped
+from training.options.base import BaseOptions
 
 _USUAL_UNSEEN_SHARE = 0.1
 

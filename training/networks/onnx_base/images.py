@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, InputSpec, RawInput
 from training.networks.onnx_base.file import FLOATS, OnnxFile, Tensors, cpu_session, running
-from training.networks.onnx_base.options import BaseOptions
 from training.networks.onnx_graphs import GraphBuilder
+from training.options.base import BaseOptions
 
 _LUMA = np.array((0.299, 0.587, 0.114), np.float32)[:, None]
 _GENERATED = 16

@@ -1,19 +1,25 @@
 """The options that name a data set and its split. A bundle's recipe keeps them, so its rows can be found again."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-import pyarrow
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
+from model_store.errors import DeferralError
 from model_store.flags import flag
 from model_store.spelling import DecimalMark, fold
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+# What --expert takes, beside the names in an experts file.
+EXPERT_CHOICE = re.compile(r"column|model:.+|specialist:[0-9]{1,9}:(0?\.[0-9]+|[01](\.0*)?)")
 
 
 class DataOptions(BaseModel):
     """Where the rows are, what their columns mean, and the seed of their split."""
 
-    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+    model_config = ConfigDict(frozen=True)
 
     data: str = flag(
         "digits",
@@ -51,8 +57,8 @@ class DataOptions(BaseModel):
     # Never saved, so a recipe that turns it off finds its own rows again, and a refit of it still gets the default.
     near_duplicates_together: bool = Field(True, exclude=True)
     expected_columns: tuple[str, ...] = Field((), exclude=True)  # They tell the header of a table with no labels.
-    # Tables in memory. A source with one of these names is read from there, and messages call it by that name.
-    tables: Mapping[str, pyarrow.Table] = Field({}, exclude=True, repr=False)
+    # Arrow tables in memory. A source with one of these names is read from there, and messages call it by that name.
+    tables: Mapping[str, Any] = Field({}, exclude=True, repr=False)
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
@@ -81,3 +87,13 @@ class DataOptions(BaseModel):
         ignored = [column for column in self.ignore if fold(column) in roles]
         more = () if "data" in given else self.more_data
         return self.model_validate(dict(self) | {"ignore": ignored, "more_data": more, "max_calls": 0} | dict(given))
+
+
+def check_expert_choice(choice: str, experts_file: str | None = None) -> None:
+    if experts_file and choice == "column":
+        raise DeferralError("--experts goes with --expert NAME, which says whom to ask")
+    if not experts_file and not EXPERT_CHOICE.fullmatch(choice):
+        raise DeferralError(
+            "--expert must be column, model:NAME or specialist:CLASSES:ACCURACY with an accuracy from 0 to 1,"
+            f" or a name in --experts FILE, not {choice!r}"
+        )
