@@ -241,9 +241,11 @@ def _document(input: Input) -> dict[str, Any]:
     return document
 
 
-def _nan_as_none(value: object) -> object:
+def _nan_as_none(value: Any) -> object:
     """Returns None for NaN, which is how NumPy and pandas spell a missing value."""
-    return None if isinstance(value, Real) and math.isnan(value) else value
+    # The test for Real is slow, so the usual types are ruled in or out first.
+    is_real = isinstance(value, float) or (not isinstance(value, str | int) and isinstance(value, Real))
+    return None if is_real and math.isnan(value) else value
 
 
 def _has_a_503(reply: httpx.Response) -> bool:

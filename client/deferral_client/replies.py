@@ -1,7 +1,9 @@
 """The service's replies as typed values. A field that a newer service adds is passed over, and stays in `raw`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
+from functools import cache
 from types import UnionType
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 
@@ -92,15 +94,36 @@ class Case:
 
 def read(kind: type[T], document: Any) -> T:
     """Returns a document as a `kind`. Raises TypeError or ValueError if it is of another shape."""
-    return cast(T, _value(kind, document))
+    return cast(T, _reader(kind)(document))
 
 
-def _value(kind: Any, sent: Any) -> Any:
-    if isinstance(kind, UnionType):  # Always with None.
-        return None if sent is None else _value(get_args(kind)[0], sent)
+@cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """Returns the function that reads JSON as a `kind`. Looking into the types takes far longer than the reading."""
     if isinstance(kind, type) and is_dataclass(kind):
-        known = {**sent, "raw": sent}
-        return kind(**{each.name: _value(each.type, known[each.name]) for each in fields(kind) if each.name in known})
+        return _fields_reader(kind)
+    if isinstance(kind, UnionType) and (inner := _reader(get_args(kind)[0])) is not _as_sent:  # Always with None.
+        return lambda sent: None if sent is None else inner(sent)
     if get_origin(kind) is tuple:
-        return tuple(_value(get_args(kind)[0], each) for each in sent)
-    return datetime.fromisoformat(sent) if kind is datetime else sent
+        item = _reader(get_args(kind)[0])
+        return lambda sent: tuple(map(item, sent))
+    return datetime.fromisoformat if kind is datetime else _as_sent
+
+
+def _fields_reader(kind: Any) -> Callable[[Any], Any]:
+    readers = {each.name: _reader(each.type) for each in fields(kind)}
+    converted = [(name, reader) for name, reader in readers.items() if reader is not _as_sent]
+
+    def read_fields(sent: Any) -> Any:
+        known = {**sent, "raw": sent}
+        values = {name: known[name] for name in readers if name in known}
+        for name, reader in converted:
+            if name in values:
+                values[name] = reader(values[name])
+        return kind(**values)
+
+    return read_fields
+
+
+def _as_sent(sent: Any) -> Any:
+    return sent
