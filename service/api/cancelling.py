@@ -18,7 +18,7 @@ from service.scheduling.clock import from_datetime
 
 router = APIRouter(tags=["reviews"], prefix="/reviews")
 
-_CHUNK = 100
+_CHUNK = 250
 # Between chunks, so that requests get their turn at the ledger.
 _PAUSE_SECONDS = 0.01
 
@@ -91,6 +91,7 @@ def _cancel(ledger: Ledger, dispatcher: Dispatcher, steps: dict[str, int], by: s
         found = decisions.get_many(transaction, steps)
         still_open = [each for each in found if each.has_open_case and each.consultations[-1].step == steps[each.id]]
         dispatch = Dispatch(dispatcher, transaction)
-        for decision in still_open:
-            dispatch.end_case(decision, "cancelled", by)
+        with dispatch.together([each.id for each in still_open]):
+            for decision in still_open:
+                dispatch.end_case(decision, "cancelled", by)
     return len(still_open)

@@ -1,7 +1,6 @@
 """The operator's routes into the ledger: find decisions, and see all that is known of one."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 import orjson
@@ -21,6 +20,9 @@ from service.scheduling.clock import from_datetime, to_text
 router = APIRouter(tags=["decisions"])
 
 _COLUMNS = {"decision", "status", "answered_by", "reason", "model_version"}
+# What an operator sees beyond a caller's document.
+_DECISION_FIELDS = ("price", "reviewer", "expert_label", "audit", "audit_probability", "wrong", "client")
+_STEP_FIELDS = ("purpose", "reviewer", "input_tokens", "output_tokens")
 
 
 class ConsultationEntry(ConsultationReply):
@@ -136,7 +138,10 @@ async def get_decision_input(id: Id, worker: CurrentWorker) -> Response:
 
 def _entry(decision: Decision, model_name: str) -> dict[str, Any]:
     consultations = [
-        asdict(each) | each.document() | {"opened_at": to_text(each.opened_at), "ended_at": to_text(each.ended_at)}
+        {name: getattr(each, name) for name in _STEP_FIELDS}
+        | each.document()
+        | {"opened_at": to_text(each.opened_at), "ended_at": to_text(each.ended_at)}
         for each in decision.consultations
     ]
-    return asdict(decision) | decision.document(model_name) | {"consultations": consultations, "wrong": decision.wrong}
+    own = {name: getattr(decision, name) for name in _DECISION_FIELDS}
+    return decision.document(model_name) | own | {"consultations": consultations}

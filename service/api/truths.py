@@ -1,7 +1,7 @@
 """The routes that record what was really right, for one decision or for many at once."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -18,15 +18,15 @@ from service.api.decisions import DecisionReply, may_see, reply
 from service.api.dependencies import Components, CurrentCaller, CurrentWorker, Id, Label, StrictBody, Text
 from service.errors import ConflictError, InvalidError, NotFoundError, RequestError
 from service.experts.dispatch import Dispatch
-from service.ledger import Transaction, decisions, inputs, search
+from service.ledger import decisions, inputs, search
 from service.scheduling.batching import unwrap
 
 router = APIRouter(tags=["decisions"])
 
 _MOST_ENTRIES = 1000
 _MOST_SHARING = 20
-# Entries to a transaction, so that other requests get their turn in between.
-_CHUNK = 50
+# Decisions to a transaction, so that other requests get their turn in between.
+_CHUNK = 125
 # Fewer than the database's connections, so that a stream of truth leaves some for reviewers and experts.
 _THREADS = ThreadPoolExecutor(2)
 
@@ -69,42 +69,69 @@ class _ResolvedEntry(NamedTuple):
 async def put_truth(id: Id, body: Truth, worker: CurrentWorker, caller: CurrentCaller) -> Response:
     """Says what was really right. Sending another replaces it."""
     entry = Entry.model_construct(id=id, **dict(body))
-    (saved,) = await asyncio.wrap_future(_THREADS.submit(_record, [entry], worker, caller))
+    (saved,) = [each async for each in _record([entry], worker, caller)]
     return reply(worker.model.name, unwrap(saved)[0])
 
 
 @router.post("/decisions/truth")
 async def post_truths(body: Truths, worker: CurrentWorker, caller: CurrentCaller) -> TruthsReply:
     """Records many truths, and returns each entry's decisions or problem, in order. One that is bad fails alone."""
-    results: list[Recorded | problems.Problem] = []
-    for start in range(0, len(body.truths), _CHUNK):
-        chunk = body.truths[start : start + _CHUNK]
-        for saved in await asyncio.wrap_future(_THREADS.submit(_record, chunk, worker, caller)):
-            if isinstance(saved, RequestError):
-                results.append(problems.Problem(**problems.document(saved)))
-            else:
-                results.append(Recorded(ids=[each.id for each in saved]))
-    return TruthsReply(results=results)
+    return TruthsReply(
+        results=[
+            problems.Problem(**problems.document(saved))
+            if isinstance(saved, RequestError)
+            else Recorded(ids=[each.id for each in saved])
+            async for saved in _record(body.truths, worker, caller)
+        ]
+    )
 
 
-def _record(entries: Sequence[Entry], worker: Components, caller: Caller) -> list[list[Decision] | RequestError]:
-    """Records some truths in one transaction, and returns each entry's decisions or error."""
+async def _record(
+    entries: Sequence[Entry], worker: Components, caller: Caller
+) -> AsyncIterator[list[Decision] | RequestError]:
+    """Records truths, and yields each entry's decisions or error."""
+    chunk: list[_ResolvedEntry | RequestError] = []
+    size, found = 0, await asyncio.wrap_future(_THREADS.submit(_resolve, entries, worker, caller))
+    for count, each in enumerate(found, 1):
+        chunk.append(each)
+        size += len(each.ids) if isinstance(each, _ResolvedEntry) else 0
+        if size >= _CHUNK or count == len(found):
+            for saved in await asyncio.wrap_future(_THREADS.submit(_save, chunk, worker, caller)):
+                yield saved
+            chunk, size = [], 0
+
+
+def _resolve(entries: Sequence[Entry], worker: Components, caller: Caller) -> list[_ResolvedEntry | RequestError]:
+    """Finds the decisions and the classes that each entry names."""
+    references = {str(entry.reference) for entry in entries if entry.id is None}
+    client = None if caller.role == "admin" else caller.name
     with worker.ledger.read() as transaction:
-        matches = [_ids(transaction, entry, caller) for entry in entries]
-    found = [_resolve_labels(entry, ids, worker) for entry, ids in zip(entries, matches, strict=True)]
+        matches = search.with_references(transaction, references, client, _MOST_SHARING + 1)
+    return [_resolve_labels(entry, _ids(entry, matches), worker) for entry in entries]
+
+
+def _save(
+    found: Sequence[_ResolvedEntry | RequestError], worker: Components, caller: Caller
+) -> list[list[Decision] | RequestError]:
+    """Saves some entries in one transaction."""
     with worker.ledger.write() as transaction:
         wanted = [decision_id for each in found if isinstance(each, _ResolvedEntry) for decision_id in each.ids]
-        latest = {each.id: each for each in decisions.get_many(transaction, wanted) if may_see(caller, each)}
-        dispatch = Dispatch(worker.dispatcher, transaction)
-        save = partial(_save, dispatch, latest, inputs.stored_among(transaction, latest), transaction.now)
-        return [save(each) if isinstance(each, _ResolvedEntry) else each for each in found]
+        stored = {each.id: each for each in decisions.get_many(transaction, wanted) if may_see(caller, each)}
+        latest = dict(stored)
+        apply = partial(_apply, latest, inputs.stored_among(transaction, stored), transaction.now)
+        results = [apply(each) if isinstance(each, _ResolvedEntry) else each for each in found]
+        # Each decision is saved once, so all can go in one statement.
+        dispatch, transaction.buffers_inserts = Dispatch(worker.dispatcher, transaction), True
+        for key, before in stored.items():
+            if latest[key] is not before:
+                latest[key] = dispatch.save(before, latest[key])
+    return [each if isinstance(each, RequestError) else [latest[key] for key in each] for each in results]
 
 
-def _ids(transaction: Transaction, entry: Entry, caller: Caller) -> list[str] | RequestError:
+def _ids(entry: Entry, matches: Mapping[str, Mapping[str, str]]) -> list[str] | RequestError:
     if entry.id is not None:
         return [entry.id]
-    client = None if caller.role == "admin" else caller.name
-    clients = search.with_reference(transaction, str(entry.reference), client, _MOST_SHARING + 1)
+    clients = matches.get(str(entry.reference), {})
     if len(clients) > _MOST_SHARING:
         return ConflictError(f"more than {_MOST_SHARING} decisions have this reference; send their ids instead")
     if len(set(clients.values())) > 1:
@@ -133,19 +160,18 @@ def _class_of(worker: Components, decision_id: str, label: str | int) -> str:
         return found
 
 
-def _save(
-    dispatch: Dispatch, latest: dict[str, Decision], with_input: set[str], now: int, found: _ResolvedEntry
-) -> list[Decision] | RequestError:
-    """Saves all of an entry's decisions, or none. It updates `latest`, since a later entry may name them again."""
+def _apply(
+    latest: dict[str, Decision], with_input: set[str], now: int, found: _ResolvedEntry
+) -> list[str] | RequestError:
+    """Changes all of an entry's decisions in `latest`, or none, and returns their ids."""
     try:
         changed = [_with_truth(latest[each], found.truth, found.final) for each in found.ids if each in latest]
     except InvalidError as error:
         return error
     for after in changed:
         if after != (before := latest[after.id]):
-            noted = after.relabelled(before, now) if after.id in with_input else after
-            latest[after.id] = dispatch.save(before, noted)
-    return [latest[each.id] for each in changed] or NotFoundError(decisions.NOT_FOUND)
+            latest[after.id] = after.relabelled(before, now) if after.id in with_input else after
+    return [each.id for each in changed] or NotFoundError(decisions.NOT_FOUND)
 
 
 def _with_truth(decision: Decision, truth: str, final: str | None) -> Decision:

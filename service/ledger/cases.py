@@ -20,6 +20,8 @@ ActionKind = Literal["skipped", "answered", "corrected", "unanswerable", "expire
 _OPEN = cases.c.closed_at.is_(None)
 # Each has a partial index, so a claim reads past only the cases that are leased or that its reviewer has dealt with.
 _ORDERS = {"oldest": (cases.c.number,), "gain": (cases.c.minus_gain, cases.c.number)}
+# Built once, since building a statement takes several times as long as running it.
+_CLOSE = cases.update().where(cases.c.id == sa.bindparam("case_id"), _OPEN)
 
 
 class Case(NamedTuple):
@@ -131,8 +133,7 @@ def set_holder(transaction: Transaction, lease: Lease, expires_at: int) -> None:
 
 
 def close(transaction: Transaction, case_id: str) -> None:
-    change = cases.update().values(closed_at=transaction.now)
-    transaction.connection.execute(change.where(cases.c.id == case_id, _OPEN))
+    transaction.connection.execute(_CLOSE, {"case_id": case_id, "closed_at": transaction.now})
 
 
 def oldest_opened_at(transaction: Transaction, expert: str) -> int | None:
@@ -172,8 +173,8 @@ def add_action(
     *,
     note: str | None = None,
 ) -> None:
-    row = Action(transaction.now, action, reviewer, label, note)._asdict()
-    transaction.connection.execute(actions.insert(), {"id": case_id, "step": step, **row})
+    row = case_id, step, *Action(transaction.now, action, reviewer, label, note)
+    transaction.insert(actions, [row], columns=("id", "step", *Action._fields))
     if reviewer is not None and action != "cancelled":  # That is an operator's doing, and no review.
         totals.count_review(transaction, reviewer, action)
 

@@ -1,23 +1,25 @@
 """Finds decisions and cases, and samples their labels. A page or a sample costs the same in a ledger of any size."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
+from model_store.inputs import KINDS, Input
 from model_store.spelling import same
 from service.accounting.breakdown import Labels, Reviewed, Sample
 from service.accounting.decision import Decision, first_id_at
 from service.ledger import totals
 from service.ledger.decisions import from_rows
-from service.ledger.tables import AUDITED, cases, consultations, decisions
+from service.ledger.tables import AUDITED, cases, consultations, decisions, inputs
 from service.ledger.totals import Window
 from service.ledger.transaction import Transaction
 from service.scheduling.clock import MINUTE
 
 ROWS_SEARCHED = 20_000
 ROWS_SAMPLED = 20_000
+_INPUTS_AT_A_TIME = 16  # Each may be a photo.
 
 _Condition = sa.ColumnElement[bool]
 _OWN_GAIN = sa.func.coalesce(decisions.c.plain_gain, decisions.c.gain)
@@ -71,11 +73,27 @@ def open_cases(transaction: Transaction, search: CaseSearch) -> list[tuple[str, 
     return [(case_id, step) for case_id, step in found]
 
 
-def with_reference(transaction: Transaction, reference: str, client: str | None, limit: int) -> dict[str, str]:
-    """Returns the id and client of each decision with this reference, oldest first."""
-    query = sa.select(decisions.c.id, decisions.c.client).filter_by(reference=reference).order_by(decisions.c.id)
+def with_references(
+    transaction: Transaction, references: Collection[str], client: str | None, limit: int
+) -> dict[str, dict[str, str]]:
+    """Returns, by reference, the id and client of each decision that has it, oldest first.
+
+    A reference may be shared by any number, so those beyond the `limit` may be left out.
+    """
+    if not references:
+        return {}
+    row, most = decisions.c, limit * len(references)
+    query = sa.select(row.reference, row.id, row.client).where(row.reference.in_(references))
     query = query if client is None else query.filter_by(client=client)
-    return {row.id: row.client for row in transaction.connection.execute(query.limit(limit))}
+    rows = transaction.connection.execute(query.order_by(row.reference, row.id).limit(most)).all()
+    found: dict[str, dict[str, str]] = {}
+    for reference, decision_id, sender in rows:
+        found.setdefault(reference, {})[decision_id] = sender
+    if len(rows) < most:
+        return found
+    # The query was cut short, perhaps inside a reference's decisions.
+    crowded = {reference for reference, its in found.items() if len(its) >= limit}
+    return found | with_references(transaction, set(references) - crowded, client, limit)
 
 
 def page(transaction: Transaction, search: Search, before: str | None, limit: int) -> tuple[list[Decision], str | None]:
@@ -94,6 +112,16 @@ def page(transaction: Transaction, search: Search, before: str | None, limit: in
     rows = transaction.connection.execute(query.limit(limit + 1)).all()
     found = [each for each in from_rows(transaction, rows[:limit]) if _labels_match(search, each)]
     return found, rows[limit - 1].id if len(rows) > limit else last
+
+
+def labelled_inputs(transaction: Transaction, window: Window) -> Generator[tuple[str, Input], None, None]:
+    """Yields the id and stored input of each of the window's decisions that has a `case_label`, oldest first."""
+    row = decisions.c
+    labelled = row.truth.is_not(None) | (row.expert_label.is_not(None) & (row.status != "pending"))
+    query = sa.select(inputs).join(decisions).where(_within(inputs.c.id, window), labelled).order_by(inputs.c.id)
+    with transaction.connection.execute(query.execution_options(yield_per=_INPUTS_AT_A_TIME)) as rows:
+        for decision_id, kind, content, context in rows:
+            yield decision_id, Input(KINDS[kind], KINDS[kind].restored(content), context)
 
 
 def first_gains(transaction: Transaction, version: int, limit: int) -> dict[str, float]:
@@ -140,8 +168,11 @@ def sample_with_answers(transaction: Transaction, window: Window) -> Sample:
 
 
 def _latest(query: sa.Select[*tuple[Any, ...]], ids: sa.ColumnElement[str], window: Window) -> sa.Subquery:
-    within = query.where(ids >= first_id_at(window.since), ids < first_id_at(window.until))
-    return within.order_by(ids.desc()).limit(ROWS_SAMPLED).subquery()
+    return query.where(_within(ids, window)).order_by(ids.desc()).limit(ROWS_SAMPLED).subquery()
+
+
+def _within(ids: sa.ColumnElement[str], window: Window) -> _Condition:
+    return (ids >= first_id_at(window.since)) & (ids < first_id_at(window.until))
 
 
 def _sample(

@@ -61,3 +61,16 @@ def test_the_limits(shared):
     for bad in ([], longest + longest[:1], [{"label": "cat"}], [{"id": made, "reference": "a", "label": "cat"}]):
         reply = shared.http.post("/decisions/truth", json={"truths": bad})
         assert (reply.status_code, reply.json()["detail"][:6]) == (422, "truths")
+
+
+def test_a_reference_that_many_share_hides_no_other_entry_and_long_lists_stay_in_order(serve):
+    server = serve()
+    for reference, count in [("a", 100), ("b", 3)]:
+        server.http.post(f"/predict/batch?reference={reference}", files=[("file", EASY)] * count).raise_for_status()
+    last = server.predict(EASY, reference="c")["id"]
+    crowded, few, one = send(server, *({"reference": each, "label": "dog"} for each in "abc"))
+    assert (crowded, len(few), one) == (409, 3, [last])
+    entries = [{"reference": "b", "label": label} for label in ["cat", "fox"] * 60]
+    assert send(server, *entries) == [few] * 120
+    assert truths(server, *few) == ["fox"] * 3
+    assert server.get("/stats")["accuracy"]["model"]["rows"] == 4
