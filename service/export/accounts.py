@@ -2,35 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from service.accounting.decision import Decision
 from service.export import writing_csv
 from service.ledger import Transaction, decisions, totals
 from service.ledger.totals import Window
 from service.scheduling.clock import to_text
 
-
-def _fields(names: str) -> dict[str, Callable[[Decision], object]]:
-    return {name: attrgetter(name) for name in names.split()}
-
-
-_COLUMNS: dict[str, Callable[[Decision], object]] = {
-    **_fields("id"),
-    "created_at": lambda decision: to_text(decision.created_at),
-    "answered_at": lambda decision: to_text(decision.answered_at),
-    **_fields("client decision status reason answered_by audit price charged spent"),
-    **_fields("label truth expert_kind expert_name expert_label reviewer model_version model_label"),
-    **_fields("confidence expert_accuracy gain c0 threshold policy_version"),
-    **_fields("cost_consultation cost_expected_error cost_realized reference"),
-}
-
-
-_STEP_FIELDS = _fields(
-    "step expert kind purpose status label reviewer c0 price charged spent input_tokens output_tokens"
+# After the id and the times. Each is an attribute of a decision, or of a consultation.
+_DECISION_FIELDS = (
+    *("client", "decision", "status", "reason", "answered_by", "audit", "price", "charged", "spent"),
+    *("label", "truth", "expert_kind", "expert_name", "expert_label", "reviewer", "model_version", "model_label"),
+    *("confidence", "expert_accuracy", "gain", "c0", "threshold", "policy_version"),
+    *("cost_consultation", "cost_expected_error", "cost_realized", "reference"),
+)
+_STEP_FIELDS = (
+    *("step", "expert", "kind", "purpose", "status", "label", "reviewer"),
+    *("c0", "price", "charged", "spent", "input_tokens", "output_tokens"),
 )
 
 
@@ -59,14 +49,16 @@ def export_consultations(transaction: Transaction, window: Window, out: Path) ->
 def export_ledger(transaction: Transaction, window: Window, out: Path) -> list[str]:
     """Writes a row for each decision, and returns what to tell the user."""
     rows, charged, waiting, spent = 0, 0, 0, 0.0
+    values = attrgetter(*_DECISION_FIELDS)
     with writing_csv(out) as (add, _):
-        add(_COLUMNS)
+        add(["id", "created_at", "answered_at", *_DECISION_FIELDS])
         for decision in decisions.every(transaction, window):
-            add(value(decision) for value in _COLUMNS.values())
+            add([decision.id, to_text(decision.created_at), to_text(decision.answered_at), *values(decision)])
             rows += 1
-            charged += sum(each.charged for each in decision.consultations)
             waiting += decision.awaits_expert
-            spent += decision.spent
+            if decision.consultations:
+                charged += sum(each.charged for each in decision.consultations)
+                spent += decision.spent
     lines = [f"Wrote {out}. Decisions: {rows:,}; charged: {charged:,}; spent: {spent:,.12g}."]
     if waiting:
         lines.append(f"Still waiting for the expert, and charged only once answered: {waiting:,}.")

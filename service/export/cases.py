@@ -2,16 +2,16 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple
 
 from model_store.errors import DeferralError, InputError
 from model_store.files import PRIVATE_FOLDER, write_private
-from model_store.inputs import Input, RawInput
+from model_store.inputs import Input
 from model_store.manifest import Manifest
 from model_store.rollbacks import Rollback
 from model_store.rule.channels import DEFAULT_EXPERT
@@ -19,7 +19,7 @@ from model_store.spelling import fold
 from model_store.table_format import BOOKKEEPING, EXPERT_PREFIX
 from service.accounting.decision import Decision
 from service.export import writing_csv
-from service.ledger import Ledger, Transaction, decisions, inputs, learning, totals
+from service.ledger import Ledger, Transaction, decisions, inputs, learning, search, totals
 from service.ledger.totals import ALL_TIME, Window
 
 # A refit takes at most this much, so that its time and memory have a bound.
@@ -58,7 +58,13 @@ def export_cases(transaction: Transaction, window: Window, out: Path) -> list[st
             raise DeferralError(f"{path} exists, and may hold inputs that the ledger no longer has; use another name")
 
     def cases() -> Iterator[_Case]:
-        return ((each, inputs.get(transaction, each.id)) for each in decisions.asked_or_known(transaction, window))
+        # Both come in the order of their ids.
+        with closing(search.labelled_inputs(transaction, window)) as stored:
+            ahead = next(stored, None)
+            for decision in decisions.asked_or_known(transaction, window):
+                while ahead and ahead[0] < decision.id:
+                    ahead = next(stored, None)
+                yield decision, ahead[1] if ahead and ahead[0] == decision.id else None
 
     def check(decision: Decision, _label: str) -> None:
         if decision.task != task:
@@ -69,7 +75,8 @@ def export_cases(transaction: Transaction, window: Window, out: Path) -> list[st
     example = inputs.get(transaction, newest) if newest else None
     pruned = totals.overall(transaction, window).requests - decisions.count(transaction, window)
     more = [f"Left out: any among the {pruned:,} decisions that --keep-decisions-days deleted."] * bool(pruned)
-    sources, reasons = _write(out, cases, example, decisions.fitted_names(transaction, window), more, check=check)
+    columns = _columns(example, (each for _, each in search.labelled_inputs(transaction, window)))
+    sources, reasons = _write(out, cases(), example, columns, decisions.fitted_names(transaction, window), more, check)
     flags, images = example.kind.fit_flags if example else "", out.parent / _images_of(out)
     return [
         f"Wrote {out}{f' and {images}' * images.exists()}. Cases: {sources.total():,};"
@@ -97,6 +104,12 @@ def export_newest_cases(
         experts = decisions.fitted_names(transaction, window)
     exported: list[ExportedCase] = []
 
+    def stored_inputs() -> Iterator[Input]:
+        for ids in pages:
+            with ledger.read() as transaction:
+                stored = inputs.get_many(transaction, ids)
+            yield from (stored[each] for each in ids if each in stored)
+
     def cases() -> Iterator[_Case]:
         for ids in pages:
             with ledger.read() as transaction:
@@ -109,8 +122,11 @@ def export_newest_cases(
         if not classes.issuperset(map(fold, [label, *dict(decision.answers).values()])):
             raise _LeftOutError("with a class that only another version has")
 
-    classes, features = set(map(fold, to_refit.classes)), [each.name for each in to_refit.input.features]
-    written = _write(out, cases, example, experts, more, features, check, lambda each: exported.append(_exported(each)))
+    classes = set(map(fold, to_refit.classes))
+    columns = _columns(example, stored_inputs(), [each.name for each in to_refit.input.features])
+    written = _write(
+        out, cases(), example, columns, experts, more, check, lambda each: exported.append(_exported(each))
+    )
     return exported, written.reasons
 
 
@@ -145,22 +161,21 @@ def _newest_pages(ledger: Ledger, task: str | None) -> tuple[list[list[str]], li
 
 def _write(
     out: Path,
-    cases: Callable[[], Iterator[_Case]],
+    cases: Iterable[_Case],
     example: Input | None,
+    columns: Sequence[str],
     experts: Sequence[str],
     more_reasons: list[str],
-    features: Sequence[str] = (),
-    check: Callable[[Decision, str], None] = lambda *_: None,
+    check: Callable[[Decision, str], None],
     on_written: Callable[[Decision], None] = lambda _: None,
 ) -> _Written:
-    """Writes the cases of the `example`'s kind that pass the `check`, with a column for each of the `features` too."""
-    columns = _columns(cases(), example, features) if example else []
+    """Writes the cases of the `example`'s kind that pass the `check`."""
     named, images = [name for name in experts if name != DEFAULT_EXPERT], _images_of(out)
     sources: Counter[str] = Counter()
     left_out: Counter[str] = Counter()
     with writing_csv(out) as (add, folder):
         add([*BOOKKEEPING, *(EXPERT_PREFIX + name for name in named), *columns])
-        for decision, stored in cases():
+        for decision, stored in cases:
             try:
                 label, source = _label(decision)
                 check(decision, label)
@@ -192,17 +207,13 @@ def _exported(decision: Decision) -> ExportedCase:
     return ExportedCase(decision.id, labelled_at, steps[0].expert if steps else None)
 
 
-def _columns(cases: Iterator[_Case], example: Input, features: Sequence[str]) -> list[str]:
-    def others() -> Iterator[RawInput]:
-        if features:
-            yield dict.fromkeys(features)
-        for decision, stored in cases:
-            with suppress(_LeftOutError):
-                _label(decision)
-                if stored and stored.kind is example.kind:
-                    yield stored.raw
-
-    return example.kind.widened(example.kind.columns(example.raw), others())
+def _columns(example: Input | None, stored: Iterable[Input], features: Sequence[str] = ()) -> tuple[str, ...]:
+    """Returns the columns for inputs like the `example`, with one for each of the `features` too."""
+    if example is None:
+        return ()
+    kind, wanted = example.kind, [dict.fromkeys(features)] * bool(features)
+    others = chain(wanted, (each.raw for each in stored if each.kind is kind))
+    return tuple(kind.widened(kind.columns(example.raw), others))
 
 
 def _label(decision: Decision) -> tuple[str, str]:
