@@ -20,17 +20,19 @@ class Connection:
         if key:
             self._headers += f"authorization: Bearer {key}\r\n".encode()
 
-    async def send(self, route: bytes, body: bytes = b"", idempotency_key: bytes | None = None) -> Reply:
-        """`route` is like b"POST /predict"."""
+    async def send(
+        self, route: bytes, body: bytes = b"", idempotency_key: bytes | None = None, *, headers: bytes = b""
+    ) -> Reply:
+        """`route` is like b"POST /predict", and any more `headers` are whole lines."""
         loop = asyncio.get_running_loop()
         if self._open is None or self._open.transport.is_closing():
             _, self._open = await loop.create_connection(_Exchange, "127.0.0.1", self._port)
             if self._open.transport.is_closing():
                 raise ConnectionResetError
-        key = b"idempotency-key: %b\r\n" % idempotency_key if idempotency_key else b""
+        headers += b"idempotency-key: %b\r\n" % idempotency_key if idempotency_key else b""
         self._open.reply = reply = loop.create_future()
         self._open.transport.write(
-            b"%b HTTP/1.1\r\n%b%bcontent-length: %d\r\n\r\n%b" % (route, self._headers, key, len(body), body)
+            b"%b HTTP/1.1\r\n%b%bcontent-length: %d\r\n\r\n%b" % (route, self._headers, headers, len(body), body)
         )
         return await reply
 

@@ -78,7 +78,7 @@ class _Provider(MockConnection):
 
 
 @contextmanager
-def _provider(answers: Mapping[str, str]) -> Iterator[int]:
+def mock_provider(answers: Mapping[str, str]) -> Iterator[int]:
     """Runs the mock in a process of its own, and yields its port."""
 
     async def serve() -> None:
@@ -197,7 +197,7 @@ def main() -> None:
     first, *taught = (bodies.pop(text) for text in texts[: given.texts])
     with ExitStack() as stack:
         direct, folder = (
-            stack.enter_context(_provider(answers)),
+            stack.enter_context(mock_provider(answers)),
             Path(stack.enter_context(tempfile.TemporaryDirectory())),
         )
         flags = ["--upstream", f"http://127.0.0.1:{direct}/v1", "--port", "PORT", "--store", str(folder / "models")]
