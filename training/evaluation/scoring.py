@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from model_store.bundle import MODEL_FILE, Bundle
 from model_store.inputs import KINDS
-from model_store.rule import Pricing, Rule, realized_costs
+from model_store.rule import Assessment, Pricing, Rule, realized_costs
 from model_store.rule.channels import Floats, Indices
-from model_store.rule.rule import GRAPH_COLUMNS
+from model_store.rule.rule import GRAPH_COLUMNS, pack
 from model_store.runtime import Device, Runtime, Scores
 from training.data import NOT_ASKED, OUTSIDE, Dataset, encoded_batches
 from training.data.cache import cached_array
@@ -91,20 +91,24 @@ def from_outcomes(
     labels, unknown = 1 - model_right, np.full(count, np.nan)
     table = np.column_stack([labels, largest_softmax, unknown, labels, unknown, unknown, gain])
     answers = np.where(np.isnan(expert_right), NOT_ASKED, expert_right == 0)[:, None]
-    return _from_table(table, rule, np.arange(count), np.zeros(count, np.intp), answers)
+    return _from_table(
+        table, rule.assess(table[:, _OWN_COLUMNS:]), rule, np.arange(count), np.zeros(count, np.intp), answers
+    )
 
 
 def scored(dataset: Dataset, indices: NDArray[np.intp], scores: Scores, rule: Rule) -> Scored:
     """Returns these rows with the `scores` that a model gave them. The data set has the rule's experts, in order."""
-    return _beside_truth(dataset, indices, _columns(scores, rule), rule)
+    # The beliefs may be large, so they are assessed where they lie rather than copied into the table.
+    table, beliefs = _columns(scores, beliefs=False), scores.beliefs if rule.uses_channels else None
+    found = rule.assess(table[:, _OWN_COLUMNS:]) if beliefs is None else rule.assess_beliefs(beliefs)
+    return _beside_truth(dataset, indices, table, found, rule)
 
 
 def score(bundle: Bundle, dataset: Dataset, indices: NDArray[np.intp], device: Device, rule: Rule) -> Scored:
     """Scores these rows, whose indices must ascend. The graph's part is cached, so another c0 or expert is quick."""
     empty = np.empty((0, _OWN_COLUMNS + GRAPH_COLUMNS), np.float32)
-    return _beside_truth(
-        dataset, indices, _outputs(bundle, dataset, indices, device, rule) if len(indices) else empty, rule
-    )
+    table = _outputs(bundle, dataset, indices, device, rule) if len(indices) else empty
+    return _beside_truth(dataset, indices, table, rule.assess(table[:, _OWN_COLUMNS:]), rule)
 
 
 def run_graph(bundle: Bundle, inputs: Inputs, indices: Indices, device: Device) -> Iterator[Scores]:
@@ -113,19 +117,23 @@ def run_graph(bundle: Bundle, inputs: Inputs, indices: Indices, device: Device) 
     yield from map(runtime.score, encoded_batches(inputs, spec, indices, KINDS[spec.kind].batch_rows))
 
 
-def _columns(scores: Scores, rule: Rule) -> NDArray[np.float32]:
+def _columns(scores: Scores, *, beliefs: bool) -> NDArray[np.float32]:
     own = scores.probabilities if scores.own_probabilities is None else scores.own_probabilities
-    return np.column_stack([own.argmax(axis=1), own.max(axis=1), own[:, 1], rule.pack(scores)]).astype(np.float32)
+    columns = [own.argmax(axis=1)[:, None], own.max(axis=1)[:, None], own[:, 1:2], pack(scores, beliefs=beliefs)]
+    return np.concatenate(columns, axis=1, dtype=np.float32)
 
 
-def _beside_truth(dataset: Dataset, indices: NDArray[np.intp], table: NDArray[np.float32], rule: Rule) -> Scored:
+def _beside_truth(
+    dataset: Dataset, indices: NDArray[np.intp], table: NDArray[np.float32], found: Assessment, rule: Rule
+) -> Scored:
     answers = np.where(dataset.expert_labelled[indices, None], NOT_ASKED, dataset.answers[indices, : len(rule.experts)])
-    return _from_table(table, rule, indices, dataset.labels[indices], answers)
+    return _from_table(table, found, rule, indices, dataset.labels[indices], answers)
 
 
-def _from_table(table: NDArray[Any], rule: Rule, indices: NDArray[np.intp], truth: Indices, answers: Indices) -> Scored:
+def _from_table(
+    table: NDArray[Any], found: Assessment, rule: Rule, indices: NDArray[np.intp], truth: Indices, answers: Indices
+) -> Scored:
     likeliest, largest_softmax, second_score, *_, graph_gain = table[:, : _OWN_COLUMNS + GRAPH_COLUMNS].T
-    found = rule.assess(table[:, _OWN_COLUMNS:])
     return Scored(
         rule,
         found,
@@ -144,6 +152,8 @@ def _outputs(
 ) -> NDArray[np.float32]:
     rows, layout = hashlib.sha256(indices.tobytes()).hexdigest(), f"own, packed, beliefs={rule.uses_channels}"
     key = [layout, bundle.manifest.checksums[MODEL_FILE], rows, *encoding_key(dataset.inputs, bundle.manifest.input)]
-    batches = (_columns(each, rule) for each in run_graph(bundle, dataset.inputs, indices, device))
+    batches = (
+        _columns(each, beliefs=rule.uses_channels) for each in run_graph(bundle, dataset.inputs, indices, device)
+    )
     title = f"Scoring with {bundle.reference}"
     return np.array(cached_array(key, len(indices), lambda: with_progress(batches, len(indices), title)))
