@@ -41,6 +41,7 @@ from tests.kit.decisions import answered_by_model, asking
 from tests.kit.server import Server
 
 _CHUNK = 5000
+_ROWS_A_VERSION = 1000  # As in a service that learns.
 _SPAN = 30 * clock.DAY
 _TOWNS = ("Lyon", "São Paulo", "Pune", "Cork", "Kraków")
 _AMOUNTS, _PLACES = [f"Amount {each}" for each in range(8)], [f"Town {each}" for each in range(4)]
@@ -74,7 +75,10 @@ def _row(draw: random.Random, confidence: float) -> dict[str, object]:
 def _decision(number: int, now: int, draw: random.Random) -> Decision:
     """Makes up a decision. Two in five are cases, of which a quarter are still open. One in five has its truth."""
     label, confidence = draw.choice(CLASSES), draw.betavariate(4, 1)
-    made = answered_by_model(now, confidence=confidence, label=label, reference=f"order-{number}")
+    version = 1 + number // _ROWS_A_VERSION
+    made = answered_by_model(
+        now, confidence=confidence, label=label, reference=f"order-{number}", model_version=version
+    )
     if made.gain > made.c0:
         made = asking(made)
         if draw.random() < 0.75:
@@ -83,8 +87,9 @@ def _decision(number: int, now: int, draw: random.Random) -> Decision:
 
 
 def fill(folder: Path, rows: int) -> None:
-    """Makes a service's model, and a ledger whose decisions are spread evenly over the last 30 days."""
-    publish(folder / "models", spec=_SPEC)
+    """Makes a service's versions, and a ledger whose decisions are spread evenly over the last 30 days."""
+    for _ in range(0, rows, _ROWS_A_VERSION):
+        publish(folder / "models", spec=_SPEC)
     draw, start = random.Random(0), clock.now() - _SPAN
     with closing(Ledger(f"sqlite:///{folder}/deferral-default.db")) as ledger:
         prepare(ledger, "default")

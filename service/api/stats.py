@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 from pydantic import AwareDatetime, BaseModel, Field
 
-from model_store.bundle import peek_manifest
+from model_store.bundle import MANIFEST_FILE, peek_manifest
 from model_store.manifest import Manifest
 from service.accounting.accuracy import Estimate
 from service.accounting.breakdown import Breakdown, breakdown
@@ -115,8 +117,21 @@ def basis_of(manifest: Manifest | None) -> Basis | None:
 def expected_basis(model: ServedModel, versions: Iterable[int]) -> Basis | None:
     """Returns what the expected costs of these versions count. One that knows no truth decides for them all."""
     folders = [model.bundle.path.with_name(str(each)) for each in versions] or [model.bundle.path]
-    found = {basis_of(peek_manifest(each)) for each in folders}
+    found = set(map(_basis_in, folders))
     return "agreement" if "agreement" in found else None if None in found else "truth"
+
+
+def _basis_in(folder: Path) -> Basis | None:
+    try:
+        return _read_basis(folder, (folder / MANIFEST_FILE).stat().st_ctime_ns)
+    except OSError:
+        return None
+
+
+@lru_cache(10_000)
+def _read_basis(folder: Path, _changed_at: int) -> Basis | None:
+    """Reads a manifest once for as long as its file stays the same, since every version's is wanted each time."""
+    return basis_of(peek_manifest(folder))
 
 
 def realized_error(transaction: Transaction, model: ServedModel, since: int) -> Estimate | None:
