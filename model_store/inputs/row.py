@@ -3,7 +3,7 @@
 import difflib
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar, Literal, Self, TypeVar
 
 import numpy as np
@@ -28,6 +28,7 @@ _SURPLUS_EXPLAINED = 1000
 _USUAL_NAME = 64
 # Python's own reader refuses a whole file for one cell of this length.
 _LONGEST_EXPORTED = 131_072
+_AS_THEY_ARE = frozenset({float, int, bool, type(None)})
 
 
 def has_usual_names(raw: Row, features: Sequence[Feature]) -> bool:
@@ -233,13 +234,8 @@ class RowKind(InputKind[Row]):
         return list(found.values())
 
     def cells(self, raw: Row, columns: Sequence[str], save: SaveFile) -> list[object]:
-        values = {fold(name): value for name, value in raw.items()}
-        wanted = [fold(from_column(each)) for each in columns]
-        if not values.keys() <= set(wanted):
-            raise InputError(OTHER_INPUTS)
-        if any(len(str(value)) >= _LONGEST_EXPORTED for value in values.values()):
-            raise InputError("with a value too long for a CSV cell")
-        return [_marked_as_text(values.get(name)) for name in wanted]
+        values = [None if name is None else raw[name] for name in _names_in_columns(tuple(raw), tuple(columns))]
+        return [each if type(each) in _AS_THEY_ARE else _cell(each) for each in values]
 
 
 def connected(start: _Node, others: Iterable[_Node], linked: Callable[[_Node, _Node], bool]) -> list[_Node]:
@@ -250,6 +246,21 @@ def connected(start: _Node, others: Iterable[_Node], linked: Callable[[_Node, _N
         left = [each for each in left if each not in near]
         found += near
     return found
+
+
+@lru_cache(64)  # A table's rows have few shapes.
+def _names_in_columns(names: tuple[str, ...], columns: tuple[str, ...]) -> list[str | None]:
+    """Returns a row's own name for each column, or None where it has none."""
+    by_key, wanted = {fold(name): name for name in names}, [fold(from_column(each)) for each in columns]
+    if not by_key.keys() <= set(wanted):
+        raise InputError(OTHER_INPUTS)
+    return list(map(by_key.get, wanted))
+
+
+def _cell(value: object) -> object:
+    if len(str(value)) >= _LONGEST_EXPORTED:
+        raise InputError("with a value too long for a CSV cell")
+    return _marked_as_text(value)
 
 
 def _marked_as_text(value: object) -> object:

@@ -19,7 +19,7 @@ from model_store.spelling import fold
 from model_store.table_format import BOOKKEEPING, EXPERT_PREFIX
 from service.accounting.decision import Decision
 from service.export import writing_csv
-from service.ledger import Ledger, Transaction, decisions, inputs, learning, search, totals
+from service.ledger import Ledger, Transaction, decisions, inputs, learning, totals
 from service.ledger.totals import ALL_TIME, Window
 
 # A refit takes at most this much, so that its time and memory have a bound.
@@ -59,7 +59,7 @@ def export_cases(transaction: Transaction, window: Window, out: Path) -> list[st
 
     def cases() -> Iterator[_Case]:
         # Both come in the order of their ids.
-        with closing(search.labelled_inputs(transaction, window)) as stored:
+        with closing(inputs.labelled(transaction, window)) as stored:
             ahead = next(stored, None)
             for decision in decisions.asked_or_known(transaction, window):
                 while ahead and ahead[0] < decision.id:
@@ -75,7 +75,7 @@ def export_cases(transaction: Transaction, window: Window, out: Path) -> list[st
     example = inputs.get(transaction, newest) if newest else None
     pruned = totals.overall(transaction, window).requests - decisions.count(transaction, window)
     more = [f"Left out: any among the {pruned:,} decisions that --keep-decisions-days deleted."] * bool(pruned)
-    columns = _columns(example, (each for _, each in search.labelled_inputs(transaction, window)))
+    columns = _columns(example, (each for _, each in inputs.labelled(transaction, window)))
     sources, reasons = _write(out, cases(), example, columns, decisions.fitted_names(transaction, window), more, check)
     flags, images = example.kind.fit_flags if example else "", out.parent / _images_of(out)
     return [

@@ -3,7 +3,7 @@
 A writer locks each decision that it reads, before its cases. That lock covers its consultations too.
 """
 
-from collections import defaultdict
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -25,13 +25,16 @@ from service.policy.preview import Recent
 NOT_FOUND = "there is no decision with this id"
 
 _ROWS_AT_A_TIME = 1000
-_COLUMNS = decisions.c.keys()
+# Python finds a keyword argument several times as quickly by an interned name.
+_COLUMNS = [sys.intern(str(name)) for name in decisions.c.keys()]  # noqa: SIM118
 _values = attrgetter(*_COLUMNS)
-_STEP_COLUMNS = consultations.c.keys()[1:]
+_STEP_COLUMNS = [sys.intern(str(name)) for name in consultations.c.keys()[1:]]
 _step_values = attrgetter(*_STEP_COLUMNS)
 _STEPS = sa.select(consultations).where(consultations.c.id.in_(sa.bindparam("ids"))).order_by(consultations.c.step)
 _BY_ID = sa.select(decisions).where(decisions.c.id == sa.bindparam("wanted"))
 _BY_ID_LOCKED = _BY_ID.with_for_update(key_share=True)
+_BY_IDS = sa.select(decisions).where(decisions.c.id.in_(sa.bindparam("ids"))).order_by(decisions.c.id)
+_BY_IDS_LOCKED = _BY_IDS.with_for_update(key_share=True)
 _BY_MODEL = decisions.c.decision == "predict"
 _POLICY = "SELECT * FROM (SELECT version, created_at, author, policy FROM policies ORDER BY version DESC LIMIT 1) AS p"
 # CROSS JOIN tells SQLite to look each key up, whatever it has guessed about the table.
@@ -81,10 +84,9 @@ def get(transaction: Transaction, decision_id: str, *, lock: bool = True) -> Dec
 
 def get_many(transaction: Transaction, ids: Iterable[str]) -> list[Decision]:
     ids = sorted(set(ids))  # Locked in one order by every writer, so that no two wait for each other.
-    query = sa.select(decisions).order_by(decisions.c.id)
-    query = query.with_for_update(key_share=True) if transaction.locks_rows else query
+    query = _BY_IDS_LOCKED if transaction.locks_rows else _BY_IDS
     chunks = (ids[start : start + _ROWS_AT_A_TIME] for start in range(0, len(ids), _ROWS_AT_A_TIME))
-    return [each for chunk in chunks for each in _all(transaction, query.where(decisions.c.id.in_(chunk)))]
+    return [each for chunk in chunks for each in _all(transaction, query, ids=chunk)]
 
 
 def lock(transaction: Transaction, ids: Collection[str]) -> None:
@@ -121,7 +123,7 @@ def extend_deadlines(transaction: Transaction, steps: Collection[tuple[str, int]
 def recent(transaction: Transaction, limit: int) -> list[Recent]:
     """Returns the newest decisions, oldest first."""
     query = sa.select(*decisions.c[Recent._fields]).order_by(decisions.c.id.desc()).limit(limit)
-    return [Recent(*row) for row in reversed(transaction.connection.execute(query).all())]
+    return list(map(Recent._make, reversed(transaction.connection.execute(query).all())))
 
 
 def newest_with_truth(transaction: Transaction) -> int | None:
@@ -186,15 +188,15 @@ def least_audit_chance(transaction: Transaction, after_id: str) -> float:
 
 def from_rows(transaction: Transaction, rows: Sequence[sa.Row[Any]]) -> list[Decision]:
     """Returns the decisions of up to about a thousand of the table's rows, each with its consultations."""
-    steps: defaultdict[str, list[Consultation]] = defaultdict(list)
-    if ids := [row.id for row in rows if row.decision == "defer" or row.audit]:
-        for decision_id, *values in transaction.connection.execute(_STEPS, {"ids": ids}):
-            steps[decision_id].append(_consultation(values))
-    return [Decision(**row._asdict(), consultations=tuple(steps.get(row.id, ()))) for row in rows]
+    found = [Decision(**dict(zip(_COLUMNS, row, strict=True))) for row in rows]
+    if asked := {each.id: each for each in found if each.decision == "defer" or each.audit}:
+        for row in transaction.connection.execute(_STEPS, {"ids": list(asked)}).all():
+            asked[row[0]].consultations += (_consultation(row[1:]),)
+    return found
 
 
-def _all(transaction: Transaction, query: sa.Executable) -> list[Decision]:
-    return from_rows(transaction, transaction.connection.execute(query).all())
+def _all(transaction: Transaction, query: sa.Executable, **values: object) -> list[Decision]:
+    return from_rows(transaction, transaction.connection.execute(query, values).all())
 
 
 def _consultation(values: Sequence[Any]) -> Consultation:

@@ -1,25 +1,23 @@
 """Finds decisions and cases, and samples their labels. A page or a sample costs the same in a ledger of any size."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
-from model_store.inputs import KINDS, Input
 from model_store.spelling import same
 from service.accounting.breakdown import Labels, Reviewed, Sample
 from service.accounting.decision import Decision, first_id_at
 from service.ledger import totals
 from service.ledger.decisions import from_rows
-from service.ledger.tables import AUDITED, cases, consultations, decisions, inputs
+from service.ledger.tables import AUDITED, cases, consultations, decisions
 from service.ledger.totals import Window
 from service.ledger.transaction import Transaction
 from service.scheduling.clock import MINUTE
 
 ROWS_SEARCHED = 20_000
 ROWS_SAMPLED = 20_000
-_INPUTS_AT_A_TIME = 16  # Each may be a photo.
 
 _Condition = sa.ColumnElement[bool]
 _OWN_GAIN = sa.func.coalesce(decisions.c.plain_gain, decisions.c.gain)
@@ -114,16 +112,6 @@ def page(transaction: Transaction, search: Search, before: str | None, limit: in
     return found, rows[limit - 1].id if len(rows) > limit else last
 
 
-def labelled_inputs(transaction: Transaction, window: Window) -> Generator[tuple[str, Input], None, None]:
-    """Yields the id and stored input of each of the window's decisions that has a `case_label`, oldest first."""
-    row = decisions.c
-    labelled = row.truth.is_not(None) | (row.expert_label.is_not(None) & (row.status != "pending"))
-    query = sa.select(inputs).join(decisions).where(_within(inputs.c.id, window), labelled).order_by(inputs.c.id)
-    with transaction.connection.execute(query.execution_options(yield_per=_INPUTS_AT_A_TIME)) as rows:
-        for decision_id, kind, content, context in rows:
-            yield decision_id, Input(KINDS[kind], KINDS[kind].restored(content), context)
-
-
 def first_gains(transaction: Transaction, version: int, limit: int) -> dict[str, float]:
     """Returns the graph's own gain for each of a version's earliest decisions that are still kept, by id."""
     query = (
@@ -168,11 +156,8 @@ def sample_with_answers(transaction: Transaction, window: Window) -> Sample:
 
 
 def _latest(query: sa.Select[*tuple[Any, ...]], ids: sa.ColumnElement[str], window: Window) -> sa.Subquery:
-    return query.where(_within(ids, window)).order_by(ids.desc()).limit(ROWS_SAMPLED).subquery()
-
-
-def _within(ids: sa.ColumnElement[str], window: Window) -> _Condition:
-    return (ids >= first_id_at(window.since)) & (ids < first_id_at(window.until))
+    within = query.where(ids >= first_id_at(window.since), ids < first_id_at(window.until))
+    return within.order_by(ids.desc()).limit(ROWS_SAMPLED).subquery()
 
 
 def _sample(
