@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,14 +16,15 @@ from tqdm import tqdm
 from model_store.inputs import KINDS, RowSpec
 from training.data import Dataset, encoded_array, encoded_batches
 from training.data.cache import RowCache, kept_with
+from training.export.served_backbone import served_backbone
 from training.networks.network import Network, text_spec
 from training.networks.round_memory import kept_rows
 
 _BATCH_ROWS = 2048
 # A smaller network is quick as it is.
-_FEWEST_WEIGHTS_FOR_BFLOAT16 = 20_000_000
+_FEWEST_WEIGHTS_FOR_GRAPH, _FEWEST_WEIGHTS_FOR_BFLOAT16 = 1_000_000, 20_000_000
+_IMAGES_FOR_EACH_THREAD = 4  # In torch, more would overflow the CPU's cache.
 _PROBE_SECONDS, _MOST_PROBED = 1.0, 512
-_BFLOAT16_SPEEDUP = 3
 
 Rows = NDArray[np.integer[Any]]
 
@@ -32,13 +33,15 @@ Rows = NDArray[np.integer[Any]]
 class Embeddings:
     """A data set's embeddings under one network.
 
-    Unless they must be `exact`, as the exported graph's are, a large backbone runs in bfloat16 where that is quicker.
+    Unless they must be `exact`, as the exported graph's are, a large frozen backbone runs in bfloat16 where that is
+    quicker. The `tuning` rows are exact even so, since a calibration must be fitted on what is served.
     """
 
     network: Network
     dataset: Dataset
     device: torch.device
     exact: bool = True
+    tuning: Rows = field(default_factory=lambda: np.arange(0))
 
     def of(self, rows: Rows) -> torch.Tensor:
         """Returns the rows' embeddings. The indices must ascend."""
@@ -52,7 +55,7 @@ class Embeddings:
     def batches(self, rows: Rows) -> Iterator[torch.Tensor]:
         """Yields the rows' embeddings a batch at a time. The indices must ascend."""
         if self.network.frozen_key is None:
-            yield from (self._with_beside(*each) for each in self._computed(rows))
+            yield from (self._with_beside(*each) for each in self.as_served._computed(rows))
         else:
             self.compute(rows)
             yield from (self._cached(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS))
@@ -63,15 +66,18 @@ class Embeddings:
 
     def compute(self, rows: Rows) -> None:
         """Caches a frozen backbone's output for those of the rows that lack it. An interruption loses one batch."""
-        for some, outputs in self._computed(self._missing(rows)):
-            # Much of an input can be worked out from its embedding, and a service's cases may have to be erased.
-            self._cache.add(self._digests[some].tolist(), outputs.numpy(), self.dataset.exported[some])
+        for each, chosen in self._by_precision(rows):
+            for some, outputs in each._computed(each._missing(rows[chosen])):
+                # Much of an input can be worked out from its embedding, and a service's cases may have to be erased.
+                each._cache.add(self._digests[some].tolist(), outputs.numpy(), self.dataset.exported[some])
 
     def seconds_for(self, rows: Rows, *, exact: bool = False) -> float:
         """Returns about how long the rows that aren't cached would take."""
-        wanted = self.as_served if exact else self
-        missing = len(wanted._missing(rows) if self.network.frozen_key else rows)
-        return missing and missing * self.seconds_per_row * (_BFLOAT16_SPEEDUP if exact and self._in_bfloat16 else 1)
+        seconds = 0.0
+        for each, chosen in (self.as_served if exact else self)._by_precision(rows):
+            missing = len(each._missing(rows[chosen]) if self.network.frozen_key else rows[chosen])
+            seconds += missing and missing * each.seconds_per_row
+        return seconds
 
     @cached_property
     def as_served(self) -> "Embeddings":
@@ -79,7 +85,10 @@ class Embeddings:
 
     @cached_property
     def seconds_per_row(self) -> float:
-        """The backbone's time for a row, on ever larger samples until one takes long enough to judge by."""
+        """The backbone's time for a train row, on ever larger samples until one takes long enough to judge by."""
+        if self._is_mixed:
+            parts = self._by_precision(self.dataset.rows("train"))
+            return float(sum(chosen.mean() * each.seconds_per_row for each, chosen in parts))
         order, count = np.random.default_rng(0).permutation(len(self.dataset.labels)), 8
 
         def timed() -> float:
@@ -95,6 +104,22 @@ class Embeddings:
     @cached_property
     def _in_bfloat16(self) -> bool:
         return not self.exact and gains_from_bfloat16(self.network.backbone, self.device)
+
+    @property
+    def _is_mixed(self) -> bool:
+        return self._in_bfloat16 and bool(len(self.tuning))
+
+    @cached_property
+    def _all_rounded(self) -> "Embeddings":
+        return replace(self, tuning=np.arange(0))
+
+    def _by_precision(self, rows: Rows) -> list[tuple["Embeddings", NDArray[np.bool_]]]:
+        """Returns embeddings that each have one precision, with a mask of the rows that get it."""
+        if not self._is_mixed:
+            return [(self, np.full(len(rows), True))]
+        exact = np.isin(rows, self.tuning)
+        parts = (self.as_served, exact), (self._all_rounded, ~exact)
+        return [(each, chosen) for each, chosen in parts if chosen.any()]
 
     @cached_property
     def _cache(self) -> RowCache:
@@ -130,7 +155,10 @@ class Embeddings:
         return rows[~self._cache.has(self._digests[rows].tolist())]
 
     def _cached(self, rows: Rows) -> torch.Tensor:
-        return self._with_beside(rows, torch.from_numpy(self._cache.get(self._digests[rows].tolist())))
+        parts = self._by_precision(rows)
+        outputs = np.concatenate([each._cache.get(self._digests[rows[chosen]].tolist()) for each, chosen in parts])
+        order = np.concatenate([np.flatnonzero(chosen) for _, chosen in parts]).argsort()
+        return self._with_beside(rows, torch.from_numpy(outputs[order]))
 
     @torch.no_grad()
     def _with_beside(self, rows: Rows, outputs: torch.Tensor) -> torch.Tensor:
@@ -143,6 +171,7 @@ class Embeddings:
             return
         backbone, spec = self.network.backbone.eval().to(self.device), self.network.spec
         size = KINDS["text" if text_spec(spec) else spec.kind].batch_rows
+        size = max(size, _IMAGES_FOR_EACH_THREAD * torch.get_num_threads())
         parts = [rows[at : at + size] for at in range(0, len(rows), size)]
         if spec.kind == "image":  # Encoded, they would fill a disk.
             batches = encoded_batches(self.dataset.inputs, spec, rows, size)
@@ -150,16 +179,29 @@ class Embeddings:
             batches = (self._encoded[part] for part in parts)
         with tqdm(total=len(rows), desc="Embedding", unit="row", disable=None, leave=False, delay=2) as progress:
             for part, batch in zip(parts, batches, strict=True):
-                with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bfloat16):
-                    outputs = backbone(torch.tensor(batch, device=self.device))
-                yield part, outputs.float().cpu()
+                yield part, self._outputs(batch)
                 progress.update(len(part))
         backbone.cpu()
+
+    def _outputs(self, batch: NDArray[Any]) -> torch.Tensor:
+        network, on_cpu = self.network, self.device.type == "cpu"
+        is_served = on_cpu and network.frozen_key and not self._in_bfloat16
+        if is_served and _weights(network.backbone) >= _FEWEST_WEIGHTS_FOR_GRAPH:
+            return torch.from_numpy(served_backbone(network)(batch))
+        inputs = torch.tensor(batch, device=self.device)
+        in_parts = on_cpu and self._in_bfloat16 and network.spec.kind == "image"
+        parts = inputs.split(_IMAGES_FOR_EACH_THREAD * torch.get_num_threads()) if in_parts else [inputs]
+        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bfloat16):
+            return torch.cat([network.backbone(each) for each in parts]).float().cpu()
+
+
+def _weights(model: torch.nn.Module) -> int:
+    return sum(each.numel() for each in model.parameters())
 
 
 def gains_from_bfloat16(model: torch.nn.Module, device: torch.device) -> bool:
     """Returns whether the model is large, and the device has the instructions without which bfloat16 is slower."""
-    if sum(each.numel() for each in model.parameters()) < _FEWEST_WEIGHTS_FOR_BFLOAT16:
+    if _weights(model) < _FEWEST_WEIGHTS_FOR_BFLOAT16:
         return False
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))

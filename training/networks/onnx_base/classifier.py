@@ -15,13 +15,12 @@ from torch import Tensor, nn
 
 from model_store.errors import DeferralError
 from model_store.inputs import Feature, InputSpec
-from model_store.runtime import INPUT
-from model_store.runtime.text_batches import by_length
 from model_store.spelling import fold, quoted, tidy
 from training.data import Dataset
+from training.networks.graph_runner import GraphRunner
 from training.networks.network import Columns, Network
 from training.networks.onnx_base.columns import ColumnFeed
-from training.networks.onnx_base.file import OnnxFile, cpu_session, running
+from training.networks.onnx_base.file import OnnxFile, running
 from training.networks.onnx_base.images import ImageFeed
 from training.networks.onnx_base.original import ReferenceRun
 from training.networks.onnx_base.reading import ScoreReader, find_format
@@ -37,11 +36,11 @@ class OnnxBackbone(nn.Module):
     def __init__(self, graph: onnx.ModelProto, reading: nn.Module) -> None:
         super().__init__()
         self.graph, self.reading = graph, reading
-        self._session = cpu_session(graph)
+        self._runner = GraphRunner(graph)
 
     def outputs(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         with running("the --base classifier"):
-            return np.asarray(by_length(lambda batch: self._session.run(None, {INPUT: batch}), inputs)[0])
+            return self._runner(inputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
         embeddings: Tensor = self.reading(torch.from_numpy(self.outputs(inputs.cpu().numpy())))

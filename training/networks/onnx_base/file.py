@@ -144,8 +144,8 @@ class OnnxFile:
         return node if node and node.op_type == operator else None
 
 
-def cpu_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = session_options()
+def cpu_session(model: onnx.ModelProto, threads: int = 0) -> onnxruntime.InferenceSession:
+    options = session_options(threads)
     options.log_severity_level = _FATAL_ONLY  # Its errors are raised too, and some are expected.
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
