@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -70,12 +70,16 @@ def export(graph: nn.Module, spec: InputSpec, path: Path, outputs: Sequence[str]
 
 def _frozen_graph(backbone: nn.Module, key: str, spec: InputSpec) -> onnx.ModelProto:
     """Returns a frozen backbone's graph, cached since its export takes longer than all the rest of a second fit."""
+    return cached_graph([key, spec.model_dump_json()], lambda: _embedding_graph(backbone, spec))
+
+
+def cached_graph(key_parts: Sequence[str], make: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:
+    """Returns what `make` gives, from the disk's cache. `key_parts` must name everything that it depends on."""
 
     def content() -> list[NDArray[np.uint8]]:
-        return [np.frombuffer(_embedding_graph(backbone, spec).SerializeToString(), np.uint8)[None]]
+        return [np.frombuffer(make().SerializeToString(), np.uint8)[None]]
 
-    saved = cached_array(["graph", key, spec.model_dump_json(), torch.__version__], 1, content)
-    return onnx.load_from_string(saved.tobytes())
+    return onnx.load_from_string(cached_array(["graph", *key_parts, torch.__version__], 1, content).tobytes())
 
 
 def _embedding_graph(backbone: nn.Module, spec: InputSpec) -> onnx.ModelProto:

@@ -1,4 +1,4 @@
-"""SmoothQuant (Xiao and others, 2023), which shrinks the few channels that would use up an activation's 256 steps.
+"""SmoothQuant (Xiao and others, 2023), for convolutions: it shrinks the few channels that would use up 256 steps.
 
 The weights that read those channels are widened to match, so the graph computes what it did.
 """
@@ -10,22 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from training.export.layers import DENSE, Floats, inner_values, input_axis, layers_of
+from training.export.layers import Floats, inner_values, layers_of, mixes_all_channels
 from training.networks.onnx_graphs import graphs_in
 
 # Scaling a channel before one of these is the same as scaling it after.
 _TRANSPARENT = ("Add", "AveragePool", "MaxPool", "Relu")
-# Before a dense layer the shrinking is a step of its own, which must be worth its time.
-_WORTH_A_STEP = 1.5
 
 
 class _ChannelGroup(NamedTuple):
     """Values that have their channels in common."""
 
     values: list[str]
-    writers: list[onnx.NodeProto]  # Convolutions, whose weights can do the shrinking.
+    writers: list[onnx.NodeProto]  # Their weights do the shrinking.
     readers: list[onnx.NodeProto]
 
 
@@ -34,20 +32,16 @@ def shrink_outliers(model: onnx.ModelProto, sample: NDArray[Any]) -> None:
     weights = {each.name: each for each in graph.initializer}
     groups = list(_channel_groups(graph))
     for group, peaks in zip(groups, _peaks(model, groups, sample), strict=True):
-        axes = [(weights[each.input[1]], input_axis(each, weights[each.input[1]]) or 0) for each in group.readers]
-        widest = np.max([_largest(numpy_helper.to_array(tensor), axis) for tensor, axis in axes], axis=0)
+        reading = [weights[each.input[1]] for each in group.readers]
+        widest = np.max([_largest(numpy_helper.to_array(tensor)) for tensor in reading], axis=0)
         if not (live := (peaks > 0) & (widest > 0)).any():
             continue
         balance = np.sqrt(peaks / np.maximum(widest, np.median(widest[live])))
         factors = np.maximum(balance / np.median(balance[live]), 1)
-        if not group.writers:
-            if peaks.max() < _WORTH_A_STEP * (peaks / factors).max():
-                continue
-            _insert_scaling(graph, group, 1 / factors)
         for name in (name for writer in group.writers for name in writer.input[1:] if name):
             _scale(weights[name], 0, 1 / factors)
-        for tensor, axis in axes:
-            _scale(tensor, axis, factors)
+        for tensor in reading:
+            _scale(tensor, 1, factors)
 
 
 def _channel_groups(graph: onnx.GraphProto) -> Iterator[_ChannelGroup]:
@@ -56,15 +50,15 @@ def _channel_groups(graph: onnx.GraphProto) -> Iterator[_ChannelGroup]:
     uses = Counter(name for each in graphs_in(graph) for node in each.node for name in node.input)
     uses.update(output.name for each in graphs_in(graph) for output in each.output)
     layers = [
-        each for each in layers_of(graph) if all(name in weights and uses[name] == 1 for name in each.input[1:] if name)
+        each
+        for each in layers_of(graph, "Conv")
+        if all(name in weights and uses[name] == 1 for name in each.input[1:] if name)
     ]
     readers = defaultdict(list)
     for layer in layers:
-        if input_axis(layer, weights[layer.input[1]]) is not None:
-            readers[layer.input[0], layer.op_type in DENSE].append(layer)
-    yield from (_ChannelGroup([name], [], dense) for (name, is_dense), dense in list(readers.items()) if is_dense)
-
-    writers = {layer.output[0]: layer for layer in layers if layer.op_type == "Conv"}
+        if mixes_all_channels(layer, weights[layer.input[1]]):
+            readers[layer.input[0]].append(layer)
+    writers = {layer.output[0]: layer for layer in layers}
     linked, passed_on = {name: [name] for name in writers}, Counter[str]()
     for node in graph.node:
         if node.op_type in _TRANSPARENT and len(node.output) == 1 and linked.keys() >= set(node.input):
@@ -75,7 +69,7 @@ def _channel_groups(graph: onnx.GraphProto) -> Iterator[_ChannelGroup]:
         group = _ChannelGroup(
             values,
             [writers[name] for name in values if name in writers],
-            [layer for name in values for layer in readers[name, False]],
+            [layer for name in values for layer in readers[name]],
         )
         is_closed = sum(uses[name] - passed_on[name] for name in values) == len(group.readers) > 0
         if is_closed and len({weights[writer.input[1]].dims[0] for writer in group.writers}) == 1:
@@ -85,30 +79,18 @@ def _channel_groups(graph: onnx.GraphProto) -> Iterator[_ChannelGroup]:
 def _peaks(model: onnx.ModelProto, groups: list[_ChannelGroup], sample: NDArray[Any]) -> list[Floats]:
     """Returns each channel's largest magnitude where a layer reads it."""
     peaks: list[Floats] = [np.zeros(1, np.float32) for _ in groups]
-    for values in inner_values(model, (layer.input[0] for each in groups for layer in each.readers), sample):
+    for values in inner_values(model, (layer.input[0] for each in groups for layer in each.readers), sample[:, None]):
         for index, group in enumerate(groups):
             for layer in group.readers:
-                peaks[index] = np.maximum(peaks[index], _largest(values[layer.input[0]], 1 if group.writers else -1))
+                peaks[index] = np.maximum(peaks[index], _largest(values[layer.input[0]]))
     return peaks
 
 
-def _largest(values: Floats, axis: int) -> Floats:
-    largest: Floats = np.abs(values).max(tuple(each for each in range(values.ndim) if each != axis % values.ndim))
+def _largest(values: Floats) -> Floats:
+    largest: Floats = np.abs(values).max(tuple(each for each in range(values.ndim) if each != 1))
     return largest
 
 
 def _scale(tensor: onnx.TensorProto, axis: int, factors: Floats) -> None:
     scaled = (numpy_helper.to_array(tensor).swapaxes(axis, -1) * factors).swapaxes(axis, -1)
     tensor.CopyFrom(numpy_helper.from_array(scaled.astype(np.float32), tensor.name))
-
-
-def _insert_scaling(graph: onnx.GraphProto, group: _ChannelGroup, factors: Floats) -> None:
-    first, (value,) = group.readers[0], group.values
-    name = f"{first.name}/shrunk"
-    graph.initializer.append(numpy_helper.from_array(factors.astype(np.float32), f"{name}/by"))
-    for reader in group.readers:
-        reader.input[0] = name
-    position = next(index for index, node in enumerate(graph.node) if node.name == first.name)
-    graph.node.insert(position, helper.make_node("Mul", [value, f"{name}/by"], [name], name))
-    for described in [each for each in graph.value_info if each.name == value]:
-        graph.value_info.append(onnx.ValueInfoProto(name=name, type=described.type))

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx
 import torch
 from numpy.typing import NDArray
 from torch import nn
@@ -11,13 +12,15 @@ from torch import nn
 from model_store.errors import DeferralError
 from model_store.manifest import Precision
 from training.data import Dataset, encoded_batches
-from training.export.onnx_file import backbone_graph
+from training.export.onnx_file import backbone_graph, cached_graph
 from training.export.quantization import as_fp16, as_int8
 from training.networks import Network
 from training.networks.embeddings import Embeddings
 from training.networks.onnx_base.classifier import OnnxBackbone
 
-_RANGE_ROWS = 128
+_RANGE_ROWS = 256
+# Part of a cached graph's key, to be raised when the conversion changes.
+_CONVERSION = "int8 1"
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,12 @@ def lowered(
     `rows`, which mustn't be test rows, give int8 its ranges.
     """
     spec, random = network.spec, np.random.default_rng(seed)
-    graph, reading = backbone_graph(network)
     if precision == "int8":
         assert dataset is not None
-        chosen = np.sort(random.permutation(rows)[:_RANGE_ROWS])
-        graph = as_int8(graph, random.permutation(next(encoded_batches(dataset.inputs, spec, chosen, len(chosen)))))
+        graph = _int8_graph(network, dataset, rows, random)
     else:
-        graph = as_fp16(graph)
+        graph = as_fp16(backbone_graph(network)[0])
+    reading = network.backbone.reading if isinstance(network.backbone, OnnxBackbone) else nn.Identity()
     try:
         backbone = OnnxBackbone(graph, reading)
         finite = np.isfinite(backbone.outputs(spec.noise(2, random))).all()
@@ -61,6 +63,24 @@ def lowered(
         and f"{network.frozen_key}:{precision}:{hashlib.sha256(graph.SerializeToString()).hexdigest()}"
     )
     return replace(network, backbone=backbone, frozen_key=key, check_labels=None)
+
+
+def _int8_graph(
+    network: Network, dataset: Dataset, rows: NDArray[np.intp], random: np.random.Generator
+) -> onnx.ModelProto:
+    # The graph keeps traces of its sample, and a service's cases may have to be erased. So they are drawn only if
+    # other rows are too few, and then the graph stays out of the cache.
+    others = rows[~dataset.exported[rows]]
+    chosen = np.sort(random.permutation(others if len(others) >= _RANGE_ROWS else rows)[:_RANGE_ROWS])
+    sample = random.permutation(next(encoded_batches(dataset.inputs, network.spec, chosen, len(chosen))))
+
+    def converted() -> onnx.ModelProto:
+        return as_int8(backbone_graph(network)[0], sample)
+
+    if network.frozen_key is None or dataset.exported[chosen].any():
+        return converted()
+    digest = hashlib.sha256(sample.tobytes()).hexdigest()
+    return cached_graph([_CONVERSION, network.frozen_key, network.spec.model_dump_json(), digest], converted)
 
 
 @torch.no_grad()

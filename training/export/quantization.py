@@ -4,7 +4,7 @@ import copy
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,9 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from model_store.errors import DeferralError
 from model_store.runtime import INPUT
+from model_store.runtime.text_batches import holds_texts, length_groups
+from training.export.attention import fuse_attention
+from training.export.dense import round_dense_layers
 from training.export.layers import DENSE, attribute, layers_of
 from training.export.outliers import shrink_outliers
 from training.export.rounding import round_again
@@ -28,7 +31,8 @@ from training.networks.network import failing_as
 # These have integer kernels, so between two convolutions they save a round trip through floats.
 _BETWEEN = ("Add", "AveragePool", "Clip", "Concat", "MaxPool", "Relu")
 _RANGE_BATCH = 8
-_OUTLIER_ROWS = 32
+_CONVOLUTION_ROWS, _OUTLIER_ROWS = 128, 32
+_SMALLEST_PATCH = 8
 
 
 def as_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -42,20 +46,41 @@ def as_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def as_int8(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:
-    """Returns the graph in int8.
+    """Returns the graph in int8, with fixed ranges from `sample`, whose rows must be in no special order."""
+    with _converting("int8"):
+        model = _simplified(model)
+        _require_layers(model.graph, "int8")
+        if _is_convolutional(model.graph):
+            model = _with_int8_convolutions(model, sample[:_CONVOLUTION_ROWS])
+        fuse_attention(model, sample[:1])
+        round_dense_layers(model, _unpadded(sample))
+        return model
+
+
+def _is_convolutional(graph: onnx.GraphProto) -> bool:
+    """Returns whether a graph has convolutions, besides a vision transformer's one, which is cheap and sensitive."""
+    strides = [max(attribute(each, "strides", [1])) for each in layers_of(graph, "Conv")]
+    return len(strides) > 1 or any(each < _SMALLEST_PATCH for each in strides)
+
+
+def _unpadded(sample: NDArray[Any]) -> Iterable[NDArray[Any]]:
+    """Returns the sample as small batches, in which no text is padded."""
+    return (sample[rows] for rows in sorted(length_groups(sample), key=min)) if holds_texts(sample) else sample[:, None]
+
+
+def _with_int8_convolutions(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:
+    """Returns the graph with its convolutions in int8.
 
     Each activation's range is its extremes in a batch of `sample`, averaged so that no one input stretches it.
     """
-    with _converting("int8"), tempfile.TemporaryDirectory() as folder:
-        model, path = _simplified(model), Path(folder, "int8.onnx")
-        _require_layers(model.graph, "int8")
-        _batch_norms_to_convolutions(model.graph)
-        _widen_normalisation(model.graph)
-        shrink_outliers(model, sample[:_OUTLIER_ROWS])
-        nodes = _integer_nodes(model.graph)
+    _batch_norms_to_convolutions(model.graph)
+    _widen_normalisation(model.graph)
+    shrink_outliers(model, sample[:_OUTLIER_ROWS])
+    nodes = _integer_nodes(model.graph)
+    with tempfile.TemporaryDirectory() as folder:
         quantize_static(
             copy.deepcopy(model),
-            path,
+            path := Path(folder, "int8.onnx"),
             _Batches(sample),
             QuantFormat.QDQ,
             op_types_to_quantize=sorted({node.op_type for node in nodes}),
@@ -63,14 +88,12 @@ def as_int8(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:
             activation_type=QuantType.QUInt8,
             weight_type=QuantType.QInt8,
             per_channel=True,
-            # With seven bits no x86 kernel overflows, so a CPU without VNNI can use its quickest ones too.
-            reduce_range=True,
-            # A dense layer may give the logits, which would tie if they had only 256 values.
-            extra_options={"CalibMovingAverage": True, "OpTypesToExcludeOutputQuantization": list(DENSE)},
+            reduce_range=True,  # To LARGEST_WEIGHT.
+            extra_options={"CalibMovingAverage": True},
         )
         rounded = onnx.load(path)
-        round_again(rounded.graph, model, sample)
-        return rounded
+    round_again(rounded.graph, model, sample)
+    return rounded
 
 
 class _Batches:
@@ -104,7 +127,7 @@ def _require_layers(graph: onnx.GraphProto, precision: str) -> None:
             f"--precision {precision} can't reach into a loop, which is how a classifier with a batch size of 1 runs;"
             " export it again with the batch size left open"
         )
-    if not layers_of(graph):
+    if not layers_of(graph, "Conv", *DENSE):
         raise DeferralError(f"--precision {precision} finds no float32 convolution or dense layer in this classifier")
 
 
@@ -150,9 +173,9 @@ def _widen_normalisation(graph: onnx.GraphProto) -> None:
 
 
 def _integer_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Returns the layers, and what works on convolutions' outputs alone. 8 bits spoil the rest, such as attention."""
-    nodes = layers_of(graph)
-    integers = {node.output[0] for node in nodes if node.op_type == "Conv"}
+    """Returns the convolutions, and what works on their outputs alone."""
+    nodes = layers_of(graph, "Conv")
+    integers = {node.output[0] for node in nodes}
     for node in graph.node:
         if node.op_type in _BETWEEN and integers >= set(node.input[:1] if node.op_type == "Clip" else node.input):
             nodes.append(node)

@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 from onnx import numpy_helper
 
-from training.export import quantization
+from training.export import dense, quantization
 from training.export.outliers import shrink_outliers
 from training.export.quantization import as_int8
 from training.networks.onnx_base.file import cpu_session
@@ -61,7 +61,7 @@ def error(model, reference, rows):
     return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", ["convolutions", "also read elsewhere"])
 def test_shrinking_outliers_changes_nothing_that_the_graph_gives(name):
     model, rows = built(name)
     shrink_outliers(shrunk := copy.deepcopy(model), rows[:32])
@@ -69,10 +69,23 @@ def test_shrinking_outliers_changes_nothing_that_the_graph_gives(name):
     assert (shrunk == model) == (name == "also read elsewhere")
 
 
-@pytest.mark.parametrize("name", ["convolutions", "MatMul", "Gemm"])
-@pytest.mark.parametrize(("step", "outlier", "share"), [("shrink_outliers", 100, 0.3), ("round_again", 1, 0.85)])
-def test_each_step_brings_int8_closer_on_other_rows(monkeypatch, name, step, outlier, share):
+def nearest(weights, _):
+    return weights.round().astype(np.int8)
+
+
+@pytest.mark.parametrize(
+    ("name", "outlier", "share", "without"),
+    [
+        ("convolutions", 100, 0.3, (quantization, "shrink_outliers", lambda *_: None)),
+        ("convolutions", 1, 0.85, (quantization, "round_again", lambda *_: None)),
+        ("MatMul", 100, 0.3, (dense, "_WORTH_A_STEP", np.inf)),
+        ("Gemm", 100, 0.3, (dense, "_WORTH_A_STEP", np.inf)),
+        ("MatMul", 1, 0.85, (dense, "gptq_round", nearest)),
+        ("Gemm", 1, 0.85, (dense, "gptq_round", nearest)),
+    ],
+)
+def test_each_step_brings_int8_closer_on_other_rows(monkeypatch, name, outlier, share, without):
     model, rows = built(name, outlier)
     whole = error(as_int8(model, rows[:128]), model, rows[128:] * 0.6)
-    monkeypatch.setattr(quantization, step, lambda *_: None)
+    monkeypatch.setattr(*without)
     assert whole < share * error(as_int8(model, rows[:128]), model, rows[128:] * 0.6)
