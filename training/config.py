@@ -103,9 +103,10 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         le=100,
     )
 
-    precision: Precision = flag(
-        "fp32", "the exported network's number type; int8 is for CPUs, and fp16 for GPUs", section="precision"
+    fast: bool = flag(
+        False, "publish the quickest bundle within half a point of accuracy: int8, a first stage", section="speed"
     )
+    precision: Precision = flag("fp32", "the exported network's number type; int8 is for CPUs, and fp16 for GPUs")
     max_accuracy_loss: float = flag(
         2,
         "publish nothing if the precision loses more accuracy than this on the validation rows",
@@ -237,13 +238,13 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         unused |= {"max_accuracy_loss"} - self.model_fields_set
         unused |= {
             *_COMPARISON_OPTIONS,
-            *(name for name in ("keep_column", "head", "max_rows") if not getattr(self, name)),
+            *(name for name in ("keep_column", "head", "max_rows", "fast") if not getattr(self, name)),
         }
         return self.model_dump(mode="json", exclude=unused) | filled | ({} if self.base else trained)
 
     def run_identity(self) -> dict[str, JsonValue]:
         """Returns the settings that a checkpoint must have been made with."""
-        idle = {"max_accuracy_loss", "keep_column"} | (set() if self.cross_fitted else {"folds"})
+        idle = {"max_accuracy_loss", "keep_column", "fast"} | (set() if self.cross_fitted else {"folds"})
         return {name: value for name, value in self.recipe().items() if name not in idle}
 
     @model_validator(mode="after")
@@ -286,6 +287,13 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         check_expert_choice(self.expert, self.data.experts if self.data else None)
 
     def _check_precision(self) -> None:
+        if self.fast and self.precision != "fp32":
+            raise DeferralError("--fast chooses the precision, so leave out --precision")
+        if self.fast and not self.calibrated:
+            advice = "leave out --calibration none" if self.data else "add --data"
+            raise DeferralError(f"--fast judges what it loses by calibrated scores of tuning rows: {advice}")
+        if self.fast and process_count() > 1:
+            raise DeferralError("--fast runs in one process, so leave out torchrun")
         if self.precision == "int8" and self.data is None:
             raise DeferralError("--precision int8 measures the range of each layer on examples: add --data")
         if self.precision != "fp32" and not self.base and self.arch_name == "linear":

@@ -22,6 +22,8 @@ from model_store.runtime.text_batches import by_length
 Device = Literal["auto", "cpu", "cuda"]
 
 INPUT = "input"
+# An optional input of a graph with a first stage, which passes on the inputs whose margin is under it.
+LEAST_MARGIN_INPUT = "least_margin"
 OUTPUTS = ("probabilities", "confidence", "expert_accuracy", "gain")
 # A bundle with channels has these too.
 CHANNEL_OUTPUTS = ("skill", "lean")

@@ -23,9 +23,11 @@ from model_store.rule import assess
 from model_store.rule.channels import Channels
 from model_store.runtime import INPUT, OUTPUTS, Runtime, Scores
 from training.data.cache import cached_array
+from training.export.cascade import cascade_graph
 from training.export.trees import unpack_trees
 from training.gain.gain_head import GainHead, GraphOutputs
 from training.networks import Network
+from training.networks.cascade import Cascade
 from training.networks.network import Columns, SideBySide, text_spec
 from training.networks.onnx_base.classifier import OnnxBackbone
 from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, follow_with_input
@@ -38,9 +40,13 @@ _RULE_TOLERANCE = 1e-4
 
 def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
     outputs = GraphOutputs(gain_head)
-    if network.frozen_key is None and not isinstance(network.backbone, OnnxBackbone | TextBackbone):
-        export(nn.Sequential(network.body, outputs), network.spec, path, outputs.names)
-        return
+    onnx.save(_graph(network, outputs, outputs.names), path)
+
+
+def _graph(network: Network, outputs: nn.Module, names: Sequence[str]) -> onnx.ModelProto:
+    """Returns the graph from the input to what `outputs` makes of the network's embedding."""
+    if network.frozen_key is None and not isinstance(network.backbone, OnnxBackbone | TextBackbone | Cascade):
+        return _exported(nn.Sequential(network.body, outputs), _example(network.spec), names)
     front, reading = backbone_graph(network)
     width = front.graph.output[0].type.tensor_type.shape.dim[1].dim_value
     if network.beside:  # It reads the graph's input, which the backbone's graph must pass on.
@@ -49,8 +55,8 @@ def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
         )
         follow_with_input(front)
         width += network.spec.shape[0]
-    back = _exported(nn.Sequential(reading, outputs), np.zeros((2, width), np.float32), outputs.names)
-    onnx.save(chained(front, back), path)
+    back = _exported(nn.Sequential(reading, outputs), np.zeros((2, width), np.float32), names)
+    return chained(front, back)
 
 
 def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
@@ -58,6 +64,11 @@ def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
     backbone, spec = network.backbone, network.spec
     if isinstance(backbone, OnnxBackbone):
         return deepcopy(backbone.graph), backbone.reading
+    if isinstance(backbone, Cascade):
+        first = _graph(backbone.first, backbone.first_stage, backbone.first_stage.names)
+        full = _graph(backbone.full, backbone.full_logits, ["logits"])
+        width = backbone(torch.from_numpy(spec.blank()[None])).shape[1]
+        return cascade_graph(first, full, backbone.least_margin, width), nn.Identity()
     # The encoder of a row's texts has the graph of those alone, which other tables can then share.
     own = text_spec(spec) or spec
     graph = _frozen_graph(backbone, network.frozen_key, own) if network.frozen_key else _embedding_graph(backbone, own)

@@ -1,11 +1,10 @@
-"""A trained network's backbone in a lower precision, and the check that this loses little accuracy."""
+"""A trained network's backbone in a lower precision."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import onnx
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
@@ -15,25 +14,11 @@ from training.data import Dataset, encoded_batches
 from training.export.onnx_file import backbone_graph, cached_graph
 from training.export.quantization import as_fp16, as_int8
 from training.networks import Network
-from training.networks.embeddings import Embeddings
 from training.networks.onnx_base.classifier import OnnxBackbone
 
 _RANGE_ROWS = 256
 # Part of a cached graph's key, to be raised when the conversion changes.
 _CONVERSION = "int8 1"
-
-
-@dataclass(frozen=True)
-class Accuracies:
-    """A classifier's accuracy in fp32 and in a lower precision, on the same rows, in percent."""
-
-    rows: int
-    fp32: float
-    lowered: float
-
-    @property
-    def lost(self) -> float:
-        return round(self.fp32 - self.lowered, 6)
 
 
 def lowered(
@@ -81,23 +66,3 @@ def _int8_graph(
         return converted()
     digest = hashlib.sha256(sample.tobytes()).hexdigest()
     return cached_graph([_CONVERSION, network.frozen_key, network.spec.model_dump_json(), digest], converted)
-
-
-@torch.no_grad()
-def accuracies(
-    head: nn.Module, dataset: Dataset, rows: NDArray[np.integer], fp32: Embeddings, lower: Embeddings
-) -> Accuracies:
-    def percent_right(embeddings: Embeddings) -> float:
-        answers = [head(batch)[:, : len(dataset.classes)].argmax(1) for batch in embeddings.batches(rows)]
-        return 100 * float(np.mean(torch.cat(answers).numpy() == dataset.labels[rows]))
-
-    return Accuracies(len(rows), percent_right(fp32), percent_right(lower))
-
-
-def check_loss(validation: Accuracies, precision: Precision, max_accuracy_loss: float) -> None:
-    if validation.lost > max_accuracy_loss:
-        raise DeferralError(
-            f"{precision} loses {validation.lost:.2f} points of accuracy on {validation.rows:,} validation rows"
-            f" ({validation.fp32:.2f}% to {validation.lowered:.2f}%), and --max-accuracy-loss is"
-            f" {max_accuracy_loss:g}, so nothing was published. Raise it, or use --precision fp32"
-        )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +27,6 @@ from training.evaluation.representativeness import bias_warning, unlike_warning,
 from training.evaluation.score_coverage import coverage_warnings, whole_log
 from training.evaluation.scoring import Scored, scored
 from training.export.onnx_file import check_export, export_network
-from training.export.precision import Accuracies
 from training.fitting.gain_stage import EmbeddedRows, bare_gain_head
 from training.fitting.weighting import traffic_note
 from training.gain.gain_head import GainHead, GraphOutputs
@@ -35,6 +34,18 @@ from training.networks import Network
 from training.networks.embeddings import Embeddings
 
 _CHECKED_ROWS = 16
+
+
+class Accuracies(NamedTuple):
+    """A model's accuracy before and after it was made quicker, on the same rows, in percent."""
+
+    rows: int
+    slower: float
+    quicker: float
+
+    @property
+    def lost(self) -> float:
+        return round(self.slower - self.quicker, 6)
 
 
 @dataclass(frozen=True)
@@ -47,8 +58,7 @@ class FittedModel:
     network: Network
     gain_head: GainHead
     rows: EmbeddedRows | None  # None for a base that was wrapped with no data.
-    # What a lower precision cost, on the "validation" rows and any "test" rows.
-    against_fp32: dict[str, Accuracies] = field(default_factory=dict)
+    slower: "FittedModel | None" = None  # What a lower precision or --fast made it from.
     notes: Mapping[str, JsonValue] = field(default_factory=dict)  # For its recipe, beside the config.
 
     def score(self, indices: NDArray[np.integer], dataset: Dataset | None = None) -> Scores:
@@ -82,6 +92,14 @@ class FittedModel:
     def held_out(self, c0: float) -> HeldOut | None:
         """Returns the figures when served at `c0`, or None with no test rows."""
         return None if self.test is None else held_out(self.test, self.tuning, c0, self.whole_log)
+
+    def against_slower(self, split: Literal["validation", "test"]) -> Accuracies | None:
+        if self.slower is None:
+            return None
+        old, new = (each.test if split == "test" else each.tuning for each in (self.slower, self))
+        if old is None or new is None:
+            return None
+        return Accuracies(len(new), *(100 * float(each.model_right.mean()) for each in (old, new)))
 
     def explanations(self) -> list[str]:
         return explanations(self.test, self.tuning, self.config.c0, self.classes) if self.test else []

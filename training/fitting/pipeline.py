@@ -20,12 +20,13 @@ from training.export.precision import lowered
 from training.fitting.choosing.record import CandidateComparison, earlier_comparison
 from training.fitting.choosing.search import WORTH_SAYING_SECONDS, CandidateSearch
 from training.fitting.data_review import check_leaks, description
+from training.fitting.fast.search import QuickestSearch
 from training.fitting.fitted_model import FittedModel
 from training.fitting.gain_stage import bare_gain_head
 from training.fitting.loading import as_read, load_base_and_data
 from training.fitting.retraining import COMPARISON, check_exports, predecessor
 from training.fitting.row_division import divide_rows
-from training.fitting.stages import fit_planned, planned, with_gain
+from training.fitting.stages import Fitted, fit_planned, planned, with_gain
 from training.networks import Network
 from training.trainer.device import chosen_device
 
@@ -52,14 +53,14 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, 
         return _wrapped(config, notify)
     config, dataset, expert, device, base = prepared(config, store, notify, lambda: predecessor(store, name))
     if config.compares:
-        fitted = _chosen(config, dataset, expert, device, notify, earlier_comparison(config, dataset, store, name))
+        # --fast may prefer any of the candidates, so it needs them all.
+        earlier = None if config.fast else earlier_comparison(config, dataset, store, name)
+        best, *others = _chosen(config, dataset, expert, device, notify, earlier)
     else:
-        fitted = fit_planned(planned(config, dataset, expert, device, base), notify)
-    assert fitted.rows is not None
-    if (
-        fitted.network.has_encoder
-        and (seconds := fitted.rows.embeddings.seconds_for(dataset.rows("test"), exact=True)) >= WORTH_SAYING_SECONDS
-    ):
+        plan = planned(config, dataset, expert, device, base)
+        best, others = Fitted("as fitted", plan, fit_planned(plan, notify)), []
+    fitted = QuickestSearch(best, notify).run(others) if config.fast else best.model
+    if (seconds := sum(map(_seconds_for_test_rows, filter(None, [fitted, fitted.slower])))) >= WORTH_SAYING_SECONDS:
         notify(f"Scoring the test rows: about {seconds:,.0f} s")
     if warning := fitted.unlike_warning():
         notify(f"Warning: {warning}")
@@ -123,14 +124,22 @@ def _chosen(
     device: torch.device,
     notify: Callable[[str], None],
     earlier: tuple[str, CandidateComparison] | None,
-) -> FittedModel:
+) -> list[Fitted]:
+    """Returns the candidates that were fitted, the winner first."""
     if earlier:
         reference, record = earlier
         notify(f"The candidates were compared for {reference}, so only the winner is fitted.\n{record.table()}")
-        fitted = fit_planned(planned(record.candidate.config(config), dataset, expert, device), notify)
+        plan = planned(record.candidate.config(config), dataset, expert, device)
+        best, others = Fitted(record.winner, plan, fit_planned(plan, notify)), []
     else:
-        fitted, record = CandidateSearch(config, dataset, expert, device, notify).run()
-    return replace(fitted, notes={COMPARISON: record.model_dump(mode="json")})
+        (best, *others), record = CandidateSearch(config, dataset, expert, device, notify).run()
+    return [best._replace(model=replace(best.model, notes={COMPARISON: record.model_dump(mode="json")})), *others]
+
+
+def _seconds_for_test_rows(fitted: FittedModel) -> float:
+    assert fitted.rows is not None
+    rows = fitted.rows.dataset.rows("test")
+    return fitted.rows.embeddings.seconds_for(rows, exact=True) if fitted.network.has_encoder else 0
 
 
 def _check_team(config: FitConfig, dataset: Dataset) -> None:

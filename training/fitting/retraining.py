@@ -25,7 +25,9 @@ def refit_flags(manifest: Manifest) -> dict[str, Any]:
     """Returns the fields of a FitConfig that fits the bundle again. Its data names only original sources."""
     if isinstance(kept := manifest.recipe.get(REFIT_FLAGS), dict):
         return dict(kept)
-    flags: dict[str, Any] = manifest.recipe | {"costs": manifest.costs, "precision": manifest.precision}
+    flags: dict[str, Any] = manifest.recipe | {"costs": manifest.costs}
+    if not flags.get("fast"):  # Which chooses the precision afresh.
+        flags["precision"] = manifest.precision
     if comparison := flags.pop(COMPARISON, None):  # The choice stays the fit's, rather than become the user's.
         flags |= comparison["given"]
     if not flags.get("data"):  # A base that was wrapped as it is, and had nothing to fit a rule on.

@@ -1,6 +1,7 @@
 """The stages of fitting one model to data that has been read: its classifier, its rule, its calibration."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,11 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from model_store.errors import DeferralError
 from model_store.inputs import RowSpec
-from model_store.manifest import FittedExpert
+from model_store.manifest import FittedExpert, Precision
 from training.config import FitConfig
 from training.data import Dataset
-from training.export.precision import Accuracies, accuracies, check_loss, lowered
+from training.export.precision import lowered
 from training.fitting.blending import HeadStart, blended, network_for_heads
 from training.fitting.cross_fitting import cross_fitted, with_folds
 from training.fitting.familiar_rows import unfamiliarity
@@ -52,6 +54,14 @@ class Plan(NamedTuple):
     start: HeadStart | None = None
 
 
+class Fitted(NamedTuple):
+    """A classifier's plan, and what came of it."""
+
+    name: str
+    plan: Plan
+    model: FittedModel
+
+
 def planned(
     config: FitConfig, dataset: Dataset, expert: FittedExpert, device: torch.device, base: Network | None = None
 ) -> Plan:
@@ -89,6 +99,33 @@ def fit_planned(
     plan: Plan, notify: Callable[[str], None], check_time: Callable[[], None] = lambda: None
 ) -> FittedModel:
     """Returns the fitted model. `check_time` is called now and then, and may raise to end the fit."""
+    if (precision := plan.config.precision) == "fp32":
+        return with_gain(_trained(plan, notify, check_time), notify)
+    fp32 = with_gain(_trained(plan, notify, check_time), lambda _: None)
+    notify(f"Converting to {precision}…")
+    fitted = in_precision(plan, fp32, precision, notify)
+    _check_loss(fitted)
+    return fitted
+
+
+def in_precision(plan: Plan, fp32: FittedModel, precision: Precision, notify: Callable[[str], None]) -> FittedModel:
+    """Returns the plan's model with its backbone in a lower precision, calibrated on what that gives."""
+    config, rows = fp32.config, fp32.rows
+    assert rows is not None
+    # Its folds' classifiers are gone, so only training again can give a cross-fitted model's rows unseen scores.
+    network = plan.network if config.cross_fitted else fp32.network
+    network = lowered(network, precision, rows.dataset, np.union1d(plan.trained_on, rows.tuning), config.seed)
+    rows = replace(rows, embeddings=Embeddings(network, rows.dataset, torch.device("cpu")), out_of_fold=None)
+    if config.cross_fitted:
+        lower = _trained(plan._replace(network=network, rows=rows), lambda _: None, lambda: None)
+    else:
+        lower = replace(fp32, network=network, rows=rows)
+    config = config.model_copy(update={"precision": precision})
+    return with_gain(replace(lower, config=config, slower=fp32), notify)
+
+
+def _trained(plan: Plan, notify: Callable[[str], None], check_time: Callable[[], None]) -> FittedModel:
+    """Returns the model before its rule and calibration are fitted."""
     config, expert, network, rows, trained_on, start = plan
     dataset, device = rows.dataset, rows.embeddings.device
     if config.max_rows:
@@ -101,13 +138,9 @@ def fit_planned(
         with process_group(device):  # Joined once, for all the folds.
             if config.cross_fitted:
                 rows = cross_fitted(trainer, network, rows, trained_on, config.folds or 1)
+                network = replace(network, head=deepcopy(network.head))  # The plan may be trained again.
             trainer.train(network, dataset, rows.embeddings, trained_on)
-    against_fp32: dict[str, Accuracies] = {}
-    if config.precision != "fp32":
-        notify(f"Converting to {config.precision}…")
-        network, rows, against_fp32 = _in_lower_precision(config, network, rows, trained_on)
-    bare = bare_gain_head(config, network)
-    return with_gain(FittedModel(config, dataset.classes, expert, network, bare, rows, against_fp32), notify)
+    return FittedModel(config, dataset.classes, expert, network, bare_gain_head(config, network), rows)
 
 
 def _untrained(config: FitConfig, dataset: Dataset) -> Network:
@@ -126,21 +159,15 @@ def _untrained(config: FitConfig, dataset: Dataset) -> Network:
     return network if network and not config.head else network_for_heads(config, dataset, network)
 
 
-def _in_lower_precision(
-    config: FitConfig, network: Network, rows: EmbeddedRows, trained_on: NDArray[np.intp]
-) -> tuple[Network, EmbeddedRows, dict[str, Accuracies]]:
-    """Converts the network to the config's precision, and measures what that loses.
-
-    This comes before the rule and the calibration, so that they are fitted on what the served graph gives.
-    """
-    dataset, fp32 = rows.dataset, rows.embeddings.as_served
-    network = lowered(network, config.precision, dataset, np.union1d(trained_on, rows.tuning), config.seed)
-    embeddings, head = Embeddings(network, dataset, torch.device("cpu")), network.head.eval()
-    measured = {"validation": accuracies(head, dataset, rows.tuning, fp32, embeddings)}
-    check_loss(measured["validation"], config.precision, config.max_accuracy_loss)
-    if len(test := dataset.rows("test")):
-        measured["test"] = accuracies(head, dataset, test, fp32, embeddings)
-    return network, replace(rows, embeddings=embeddings, out_of_fold=None), measured
+def _check_loss(fitted: FittedModel) -> None:
+    validation, config = fitted.against_slower("validation"), fitted.config
+    assert validation is not None
+    if validation.lost > config.max_accuracy_loss:
+        raise DeferralError(
+            f"{config.precision} loses {validation.lost:.2f} points of accuracy on {validation.rows:,} validation rows"
+            f" ({validation.slower:.2f}% to {validation.quicker:.2f}%), and --max-accuracy-loss is"
+            f" {config.max_accuracy_loss:g}, so nothing was published. Raise it, or use --precision fp32"
+        )
 
 
 def with_gain(fitted: FittedModel, notify: Callable[[str], None]) -> FittedModel:

@@ -1,17 +1,18 @@
 """What a fit prints of its result: the experts' channels, and the held-out figures."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
-from model_store.manifest import FittedExpert, HeldOut, Manifest, Precision
-from training.export.precision import Accuracies
+from model_store.manifest import FittedExpert, HeldOut, Manifest
 from training.fitting.fitted_model import FittedModel
 from training.gain.channels.dependence import USUAL_SHARE
 from training.gain.channels.learning import LearntChannels
 
 _WIDTH = 110
+_SPLITS: tuple[Literal["validation", "test"], ...] = ("validation", "test")
 # With fewer answers than this, the team's count for more than an expert's own.
 _FEW = 30
 _EXPERTS_SHOWN = 30
@@ -49,8 +50,8 @@ def full_summary(fitted: FittedModel, manifest: Manifest) -> str:
             whole_log=fitted.whole_log is not None,
         )
     ]
-    if manifest.precision != "fp32":
-        parts.append(_precision_summary(manifest.precision, fitted.against_fp32, agreement=agreement))
+    if fitted.slower or manifest.precision != "fp32":
+        parts.append(_accuracy_lost(fitted))
     warnings = filter(None, [fitted.bias_warning(), *manifest.cautions])
     return "\n".join([*parts, *(f"Warning: {each}" for each in warnings)])
 
@@ -98,14 +99,17 @@ def summary(
     return "\n".join(lines)
 
 
-def _precision_summary(precision: Precision, against_fp32: Mapping[str, Accuracies], *, agreement: bool) -> str:
-    measure = "agreement" if agreement else "accuracy"
+def _accuracy_lost(fitted: FittedModel) -> str:
+    config, measure = fitted.config, "agreement" if fitted.labels_are_answers else "accuracy"
+    what, against = ("--fast", "the fit without it") if config.fast else (config.precision, "fp32")
     lines = [
-        f"{precision} {'gains' if each.lost < 0 else 'loses'} {abs(each.lost):.2f} points of {measure} against fp32 on"
-        f" {each.rows:,} {split} rows: {each.fp32:.2f}% to {each.lowered:.2f}%."
-        for split, each in against_fp32.items()
+        f"{what} {'gains' if each.lost < 0 else 'loses'} {abs(each.lost):.2f} points of {measure} against {against} on"
+        f" {each.rows:,} {split} rows: {each.slower:.2f}% to {each.quicker:.2f}%."
+        for split in _SPLITS[config.fast :]  # Its search has shown the tuning rows.
+        if (each := fitted.against_slower(split))
     ]
-    return "\n".join(["", *(lines or [f"With no data, the accuracy that {precision} loses wasn't measured."])])
+    unmeasured = f"With no {'test rows' if config.fast else 'data'}, the accuracy that {what} loses wasn't measured."
+    return "\n".join(["", *(lines or [unmeasured])])
 
 
 def _expert(expert: FittedExpert) -> str:

@@ -23,11 +23,12 @@ from training.data.tables.csv_table import exported_column
 from training.fitting.blending import HeadStart
 from training.fitting.choosing.record import learning_rows
 from training.fitting.cross_fitting import FOLDS
+from training.fitting.fast.search import QuickestSearch
 from training.fitting.fitted_model import FittedModel
 from training.fitting.pipeline import prepared
 from training.fitting.retraining import refit_config, refit_flags
 from training.fitting.row_division import MOST_CROSS_FITTED_ROWS
-from training.fitting.stages import fit_planned, plan_for, settled
+from training.fitting.stages import Fitted, fit_planned, plan_for, settled
 from training.gain.probabilities import Doubts
 from training.learning.changes import revised, without_superseded
 from training.learning.classifier import chosen_config, kept_settings, notes_on_choice
@@ -87,10 +88,13 @@ def propose(
         dataset = keeping_back(dataset, judged := held_back(dataset, judged, config.seed))
     plan = plan_for(config, expert, replace(embeddings, dataset=dataset))
     rows = replace(plan.rows, judged=judged) if learns_all else plan.rows
-    fitted = fit_planned(plan._replace(rows=rows, start=HeadStart(kept_settings(recipe, dataset), names)), notify)
+    plan = plan._replace(rows=rows, start=HeadStart(kept_settings(recipe, dataset), names))
+    fitted = fit_planned(plan, notify)
+    fitted = replace(fitted, notes={**notes_on_choice(fitted, recipe), REFIT_FLAGS: flags})
+    if config.fast:
+        fitted = QuickestSearch(Fitted("the refit", plan, fitted), notify).run()
     if doubts and fitted.gain_head.calibration:
         fitted.gain_head.calibration.doubts = Doubts(doubts, len(dataset.classes))
-    fitted = replace(fitted, notes={**notes_on_choice(fitted, recipe), REFIT_FLAGS: flags})
     better = is_better(fitted, incumbent, judged, pricing, device, notify)
     why = f"On {len(judged):,} new cases the refit is {'not clearly ' * (not better)}better."
     return Proposal(fitted, better, why, changes)

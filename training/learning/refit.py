@@ -90,4 +90,4 @@ def _promote(store: Store, bundle: Bundle, fitted: FittedModel, replaced: Bundle
     if (now := store.promoted(bundle.name)) != replaced.version:
         raise SupersededError(f"{bundle.name}@{now} was promoted meanwhile, so {bundle.reference} is only published")
     store.promote(bundle.name, bundle.version)
-    return Incumbent(bundle, replace(fitted, rows=None))  # The rows hold inputs, which may have to be erased.
+    return Incumbent(bundle, replace(fitted, rows=None, slower=None))  # Rows hold inputs, which may have to be erased.

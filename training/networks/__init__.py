@@ -26,10 +26,12 @@ __all__ = [
     "FROZEN_SCHEDULE",
     "Network",
     "base_network",
+    "frozen_encoder",
     "frozen_head",
     "is_pretrained",
     "networks_in",
     "new_network",
+    "short_name",
     "takes_texts",
     "text_network",
 ]
@@ -38,6 +40,10 @@ __all__ = [
 def networks_in(arch: str) -> list[str]:
     """Returns the networks that an --arch names, which are two for a pair of text encoders."""
     return re.split(r"\+(?=hf:)", arch)
+
+
+def short_name(arch: str) -> str:
+    return " + ".join(each.rpartition("/")[2] for each in networks_in(arch))
 
 
 def takes_texts(arch: str) -> bool:
@@ -119,9 +125,13 @@ def base_network(base: str, image_size: int | None) -> tuple[Network, tuple[str,
     return network, pretrained.classes
 
 
+def frozen_encoder(arch: str, image_size: int | None) -> Pretrained:
+    """Returns a pretrained network that nothing may change, since rounds of learning share it."""
+    return kept(("encoder", arch, image_size), partial(_load, arch, image_size))
+
+
 def _encoder(arch: str, image_size: int | None, freeze: bool) -> Pretrained:
-    load = partial(_load, arch, image_size)
-    return kept(("encoder", arch, image_size), load) if freeze else load()  # Training would change it.
+    return frozen_encoder(arch, image_size) if freeze else _load(arch, image_size)
 
 
 def _key(frozen: Pretrained) -> str:

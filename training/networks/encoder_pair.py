@@ -15,13 +15,12 @@ def paired(first: Pretrained, second: Pretrained) -> Pretrained:
         raise DeferralError(f"only text encoders can be paired, and {first.name} or {second.name} takes images")
     assert isinstance(first.backbone, TextBackbone)
     assert isinstance(second.backbone, TextBackbone)
-    translation = _Translation(first.spec, second.spec)
-    for text in SAMPLE_TEXTS:
-        if not torch.equal(translation(_ids(first.spec, text)), _ids(second.spec, text)):
-            raise DeferralError(
-                f"{first.name} and {second.name} can't be paired, since they split a text into different tokens."
-                " Only the second may take a prefix, as E5 does"
-            )
+    translation = Translation(first.spec, second.spec)
+    if not translation.agrees(first.spec, second.spec):
+        raise DeferralError(
+            f"{first.name} and {second.name} can't be paired, since they split a text into different tokens."
+            " Only the second may take a prefix, as E5 does"
+        )
     most_tokens = min(first.spec.max_tokens, second.spec.max_tokens - translation.added)
     spec = TextSpec(**first.spec.model_dump() | {"max_tokens": most_tokens}).with_files(first.spec.files())
     one, other = first.backbone.trimmed, second.backbone.trimmed
@@ -31,7 +30,7 @@ def paired(first: Pretrained, second: Pretrained) -> Pretrained:
     return Pretrained(name, spec, backbone, None, (), variant, first.inner + second.inner)
 
 
-class _Translation(nn.Module):
+class Translation(nn.Module):
     """The layer from one tokenizer's ids to another's, which has the same pieces under other numbers."""
 
     table: Tensor
@@ -51,12 +50,16 @@ class _Translation(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         return torch.cat([self.start.expand(ids.shape[0], -1), self.table[ids][:, 1:]], 1)
 
+    def agrees(self, source: TextSpec, target: TextSpec) -> bool:
+        """Returns whether it turns the tokens that one spec gives into those of the other, on sample texts."""
+        return all(torch.equal(self(_ids(source, text)), _ids(target, text)) for text in SAMPLE_TEXTS)
+
 
 class _EncoderPair(nn.Module):
     """Two encoders side by side, with both inner embeddings before both published ones, as a Layout has them."""
 
     def __init__(
-        self, first: nn.Module, second: nn.Module, translation: _Translation, first_inner: int, second_inner: int
+        self, first: nn.Module, second: nn.Module, translation: Translation, first_inner: int, second_inner: int
     ) -> None:
         super().__init__()
         self.first, self.second, self.translation = first, second, translation

@@ -1,6 +1,6 @@
 """Tools that build ONNX graphs, and join those that were made apart."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -59,19 +59,22 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 def prefixed(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
     """Returns a copy with every name prefixed. onnx.compose misses weights that a loop's body takes from outside it."""
     copy = deepcopy(graph)
-    _prefix_names(copy, prefix)
+    prefix_names(copy, prefix)
     return copy
 
 
-def _prefix_names(graph: onnx.GraphProto, prefix: str) -> None:
+def prefix_names(graph: onnx.GraphProto, prefix: str, kept: Collection[str] = ()) -> None:
+    def prefixed_name(name: str) -> str:
+        return name if not name or name in kept else prefix + name  # An empty name is an input left out.
+
     for each in graphs_in(graph):
         for values in (each.input, each.output, each.initializer, each.value_info):
             for value in values:
-                value.name = prefix + value.name
+                value.name = prefixed_name(value.name)
         for node in each.node:
             node.name = node.name and prefix + node.name
             for names in (node.input, node.output):
-                names[:] = [name and prefix + name for name in names]  # An empty name is an input left out.
+                names[:] = list(map(prefixed_name, names))
 
 
 def follow_with_input(model: onnx.ModelProto) -> None:
@@ -83,16 +86,16 @@ def follow_with_input(model: onnx.ModelProto) -> None:
 
 
 def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
-    """Feeds the one output of `first` to `second`. Each calls its input INPUT.
+    """Feeds the one output of `first` to `second`. Each calls its input INPUT; `first` may have optional ones too.
 
     Both are used up, since each copy of an encoder would take half a gigabyte.
     """
     version = max(opset_of(first) or OPSET, opset_of(second) or OPSET)
     first, second = at_opset(first, version), at_opset(second, version)
     front, back = first.graph, second.graph
-    outer_input, outputs = deepcopy(front.input[0]), [deepcopy(each) for each in back.output]
-    _prefix_names(front, "backbone/")
-    _prefix_names(back, "decider/")
+    inputs, outputs = ([deepcopy(each) for each in values] for values in (front.input, back.output))
+    prefix_names(front, "backbone/", kept=[each.name for each in inputs[1:]])
+    prefix_names(back, "decider/")
     front.node.insert(0, helper.make_node("Identity", [INPUT], [front.input[0].name]))
     front.node.append(helper.make_node("Identity", [front.output[0].name], [back.input[0].name]))
     front.node.extend(back.node)
@@ -101,7 +104,7 @@ def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
     )
     front.initializer.extend(back.initializer)
     del front.input[:], front.output[:], front.value_info[:]
-    front.input.append(outer_input)
+    front.input.extend(inputs)
     front.output.extend(outputs)
     domains = {each.domain for each in first.opset_import}
     first.opset_import.extend(each for each in second.opset_import if each.domain not in domains)

@@ -15,7 +15,7 @@ from training.data.splits import random_rows
 from training.fitting.cross_fitting import FEWEST_GROUPS, FOLDS
 from training.fitting.row_division import has_answers
 from training.input_kinds import TRAINING_KINDS
-from training.networks import is_pretrained, networks_in
+from training.networks import is_pretrained, short_name
 
 # After each kind's default. Of these two for English, the first is the better at sentiment and the second at topics.
 LARGER_FOR_TEXTS = ("hf:intfloat/e5-base-v2", "hf:sentence-transformers/all-mpnet-base-v2")
@@ -70,7 +70,7 @@ def short_list(config: FitConfig, dataset: Dataset) -> list[Candidate]:
     if has_answers(dataset):
         arch = found[0].flags.get("arch")
         flags = {"arch": arch or "mlp"} | ({"freeze": True} if arch else {}) | _loss_flags("asm_plus", config)
-        found.insert(1, Candidate(f"{_short(arch) if arch else 'network'}, asm_plus", flags, required=True))
+        found.insert(1, Candidate(f"{short_name(arch) if arch else 'network'}, asm_plus", flags, required=True))
     groups = len(np.unique(dataset.groups[np.union1d(dataset.rows("train"), dataset.rows("validation"))]))
     if config.folds is None and config.cross_fits_by_default and _FEWEST_FOR_FOLDS <= groups < FEWEST_GROUPS:
         return [each.with_flags(folds=FOLDS) for each in found]  # A handful of validation rows would choose by luck.
@@ -100,7 +100,7 @@ def fine_tuning(config: FitConfig, dataset: Dataset, best: Candidate, *, on_gpu:
     if len(dataset.rows("validation")) < _FEWEST_TO_JUDGE_FINE_TUNING:
         return []
     size = {name: value for name, value in best.flags.items() if name == "image_size"}
-    return [Candidate(f"{_short(arch)}, fine-tuned", {"arch": arch, **size, **_loss_flags("plain", config)})]
+    return [Candidate(f"{short_name(arch)}, fine-tuned", {"arch": arch, **size, **_loss_flags("plain", config)})]
 
 
 def _loss_flags(loss: str, config: FitConfig) -> dict[str, Any]:
@@ -122,7 +122,7 @@ def _for_tables(dataset: Dataset) -> list[Candidate]:
 def _for_images(config: FitConfig) -> list[Candidate]:
     small, heads = TRAINING_KINDS["image"].default_arch, ("linear", "kernel", "neighbours")
     usual = _blend(small, heads)._replace(required=True)
-    quick = Candidate(f"{_short(small)} at {_SMALL_SIDE} px", {**usual.flags, "image_size": _SMALL_SIDE})
+    quick = Candidate(f"{short_name(small)} at {_SMALL_SIDE} px", {**usual.flags, "image_size": _SMALL_SIDE})
     return [usual, _blend(LARGER_FOR_IMAGES, heads), *([] if config.image_size else [quick])]
 
 
@@ -138,11 +138,7 @@ def _for_texts(dataset: Dataset, *, with_fields: bool) -> list[Candidate]:
 
 
 def _blend(arch: str, heads: tuple[str, ...]) -> Candidate:
-    return Candidate(f"{_short(arch)}, blend", {"arch": arch, "head": heads})
-
-
-def _short(arch: str) -> str:
-    return " + ".join(each.rpartition("/")[2] for each in networks_in(arch))
+    return Candidate(f"{short_name(arch)}, blend", {"arch": arch, "head": heads})
 
 
 def _seems_foreign(dataset: Dataset) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from model_store.bundle import MODEL_FILE
 from model_store.runtime import Runtime
@@ -52,12 +53,18 @@ def on_shared_rows(scored: Sequence[Scored]) -> list[Scored]:
 
 
 def figures(rows: Scored, c0: float, latency_ms: float) -> Figures:
-    def cost(price: float) -> float:
+    return Figures(100 * float(1 - rows.model_right.mean()), 100 * float(row_costs(rows, c0).mean()), latency_ms)
+
+
+def row_costs(rows: Scored, c0: float) -> NDArray[np.float64]:
+    """Returns each row's system cost, as a mean over the `prices`."""
+
+    def at(price: float) -> NDArray[np.float64]:
         costs = rows.by_rule(price).costs
         # A lone expert's missing answer costs what the calibration expects. A team's are estimated already.
-        return float(np.where(np.isnan(costs), price + 1 - rows.assessment.expert_accuracy[:, 0], costs).mean())
+        return np.where(np.isnan(costs), price + 1 - rows.assessment.expert_accuracy[:, 0], costs)
 
-    return Figures(100 * float(1 - rows.model_right.mean()), 100 * statistics.mean(map(cost, prices(c0))), latency_ms)
+    return np.asarray(np.mean(list(map(at, prices(c0))), axis=0))
 
 
 def winner(found: Sequence[Figures], max_latency_ms: float | None = None) -> int | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -47,22 +48,28 @@ class CandidateComparison(BaseModel):
         return Candidate(self.winner, self.options)
 
     def table(self) -> str:
-        width = max(len(each.name) for each in self.candidates)
         c0s = ", ".join(f"{each:g}" for each in self.c0s)
         costs = {each.name: each.system_cost for each in self.candidates if each.name not in self.left_out}
         lines = [
             f"On {self.tuning_rows:,} tuning rows, with the system cost per 100 as a mean over c0 = {c0s}:",
-            f"  {'':<{width}}   Error  System cost  ms an input",
-            *(
-                f"{'*' if each.name == self.winner else ' '} {each.name:<{width}}"
-                f"  {each.error:5.1f}%  {each.system_cost:11.2f}  {each.latency_ms:11.2f}"
-                for each in self.candidates
-            ),
+            *figures_table(self.candidates, self.winner),
             *(f"Left out {name}: {why}." for name, why in self.left_out.items()),
             *["The winner ties with the cheapest, and is quicker."] * (costs[self.winner] > min(costs.values())),
             f"The winner's flags: {self.flags}",
         ]
         return "\n".join(lines)
+
+
+def figures_table(candidates: Sequence[CandidateFigures], winner: str) -> list[str]:
+    width = max(len(each.name) for each in candidates)
+    return [
+        f"  {'':<{width}}   Error  System cost  ms an input",
+        *(
+            f"{'*' if each.name == winner else ' '} {each.name:<{width}}"
+            f"  {each.error:5.1f}%  {each.system_cost:11.2f}  {each.latency_ms:11.2f}"
+            for each in candidates
+        ),
+    ]
 
 
 def comparison_key(config: FitConfig, dataset: Dataset) -> str:

@@ -26,7 +26,7 @@ from training.fitting.choosing.record import (
 )
 from training.fitting.fitted_model import FittedModel
 from training.fitting.row_division import train_rows_within
-from training.fitting.stages import Plan, fit_planned, planned
+from training.fitting.stages import Fitted, Plan, fit_planned, planned
 from training.networks.network import LoadError
 from training.trainer.recipes import recipe_for
 
@@ -40,6 +40,7 @@ WORTH_SAYING_SECONDS = 10
 
 class _FittedCandidate(NamedTuple):
     candidate: Candidate
+    plan: Plan
     fitted: FittedModel
     tuning: Scored
     latency_ms: float
@@ -65,8 +66,8 @@ class CandidateSearch:
     _download_failed: bool = False
     _overhead: float = 0  # The most that a candidate has taken, apart from its backbone's work.
 
-    def run(self) -> tuple[FittedModel, CandidateComparison]:
-        """Returns the winner, and the record of the comparison."""
+    def run(self) -> tuple[list[Fitted], CandidateComparison]:
+        """Returns the candidates, the winner first, and the record of the comparison."""
         first, *others = short_list(self.config, self.dataset)
         self.notify(f"Comparing candidates, for up to {self.config.time_limit:,g} s (--time-limit)…")
         plan = self._plan(first)
@@ -85,7 +86,8 @@ class CandidateSearch:
         record = self._record(chosen)
         for message in (record.table(), *chosen.messages):
             self.notify(message)
-        return chosen.fitted, record
+        in_order = sorted(self._fitted, key=lambda each: each is not chosen)
+        return [Fitted(each.candidate.name, each.plan, each.fitted) for each in in_order], record
 
     def _plan(self, candidate: Candidate) -> Plan:
         return planned(candidate.config(self.config), self.dataset, self.expert, self.device)
@@ -142,7 +144,8 @@ class CandidateSearch:
         started, messages = time.monotonic(), list[str]()
         fitted = fit_planned(plan, messages.append, (lambda: None) if candidate.required else self._check_time)
         tuning = judging.tuning_rows(fitted)
-        self._fitted.append(_FittedCandidate(candidate, fitted, tuning, judging.latency_ms(fitted, tuning), messages))
+        latency_ms = judging.latency_ms(fitted, tuning)
+        self._fitted.append(_FittedCandidate(candidate, plan, fitted, tuning, latency_ms, messages))
         if plan.network.frozen_key:
             self._overhead = max(self._overhead, time.monotonic() - started)
 

@@ -1,0 +1,1 @@
+"""How --fast makes a fitted model quicker, while it stays within half a point of accuracy."""

@@ -1,0 +1,112 @@
+"""Fits a first stage, and joins it to the full model with one calibration for both."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from torch import Tensor, nn
+
+from model_store.inputs import RowSpec
+from model_store.rule.costs import cost_matrix
+from training.export.precision import lowered
+from training.fitting.blending import HeadStart, network_for_heads
+from training.fitting.fast.allowance import ALLOWANCE, is_allowed, losses, most_rows_allowed, on_shared_rows
+from training.fitting.fitted_model import FittedModel
+from training.fitting.stages import Plan, fit_planned, with_gain
+from training.gain.gain_head import GainHead
+from training.networks.cascade import Cascade, CascadeEmbeddings, Margin
+from training.networks.embeddings import Embeddings
+from training.networks.first_stages import QuickNetwork
+
+_LEAST_PROBABILITY = 1e-7
+_POWERS = (0.5, 1.5)
+_FEWEST_FOR_POWER = 50
+
+
+class Joined(NamedTuple):
+    fitted: FittedModel
+    passed: float  # The share of the tuning rows that need the full network.
+
+
+def fit_first_stage(quick: QuickNetwork, heads: tuple[str, ...], plan: Plan, full: FittedModel) -> FittedModel:
+    """Returns a blend on the quick network, which learns from the rows that the full model did, in its precision."""
+    assert full.rows is not None
+    spec, dataset = full.network.spec, full.rows.dataset
+    if not quick.has_layers:
+        heads = ("linear", "ngrams", *(("trees",) if isinstance(spec, RowSpec) and spec.fields else ()))
+    config = plan.config.model_copy(update={"head": heads, "loss": None, "rule": None, "precision": "fp32"})
+    network = network_for_heads(config, dataset, quick.load())
+    if precision := quick.has_layers and full.config.precision != "fp32" and full.config.precision:
+        network = lowered(network, precision, dataset, plan.trained_on, config.seed)
+    embeddings = Embeddings(network, dataset, torch.device("cpu") if precision else plan.rows.embeddings.device)
+    rows, start = replace(full.rows, embeddings=embeddings, out_of_fold=None), plan.start and HeadStart({}, None)
+    first = fit_planned(Plan(config, plan.expert, network, rows, plan.trained_on, start), lambda _: None)
+    return replace(first, config=config.model_copy(update={"precision": precision or "fp32"}))
+
+
+def joined(first: FittedModel, full: FittedModel, slowest: FittedModel) -> Joined | None:
+    """Returns the cascade that passes on the fewest inputs and stays within the allowance of `slowest`, if any does."""
+    c0, margin = first.config.c0, Margin(cost_matrix(first.config.costs, first.classes))
+    old, early, late = on_shared_rows(slowest, first, full)
+    margins = margin(torch.from_numpy(early.own_probabilities)).numpy()
+    order = np.argsort(-margins, kind="stable")
+    by_margin = [
+        type(each)(*(values[order] for values in each)) for each in (losses(old, early, c0), losses(old, late, c0))
+    ]
+    # The cascade's own calibration defers a little differently from its stages', which may take it over the allowance.
+    for allowance in (ALLOWANCE, ALLOWANCE / 2):
+        if not (kept := most_rows_allowed(*by_margin, allowance)) or kept == len(order):
+            return None
+        least_margin = float(margins[order[kept - 1 : kept + 1]].mean())
+        fitted = _cascade(first, full, margin, least_margin)
+        if is_allowed(losses(*on_shared_rows(slowest, fitted), c0)):
+            return Joined(fitted, float(np.mean(margins < least_margin)))
+    return None
+
+
+@torch.no_grad()
+def _cascade(first: FittedModel, full: FittedModel, margin: Margin, least_margin: float) -> FittedModel:
+    assert first.rows is not None
+    assert full.rows is not None
+    assert first.rows.out_of_fold is not None
+    logits, dataset = first.rows.out_of_fold.clone(), first.rows.dataset
+    passed = margin(logits.softmax(1)) < least_margin
+    rows, full_logits = first.rows.unseen[passed.numpy()], _FullLogits(full.gain_head)
+    if len(rows):
+        found = _logarithms(full.rows.read_out(full.gain_head, rows, full.rows.embeddings.of(rows)).probabilities)
+        full_logits.power = _best_power(found, dataset.labels[rows])
+        logits[passed] = full_logits.power * found
+    network = Cascade(first.network, full.network, margin, least_margin, full_logits).network(len(first.classes))
+    stages = {"first": first.rows.embeddings.as_served, "full": full.rows.embeddings.as_served}
+    embeddings = CascadeEmbeddings(network, dataset, torch.device("cpu"), **stages)
+    as_served = replace(first.rows, embeddings=embeddings, out_of_fold=logits)
+    fitted = with_gain(replace(first, network=network, rows=as_served), lambda _: None)
+    return replace(fitted, config=full.config)
+
+
+class _FullLogits(nn.Module):
+    """The layer from the full network's embedding to a logit for each class, whatever its loss.
+
+    It gets only the inputs that the first stage finds hard, on which it is too sure of itself without the `power`.
+    """
+
+    def __init__(self, gain_head: GainHead) -> None:
+        super().__init__()
+        self.head, self._loss, self._train_c0, self.power = gain_head.head, gain_head.loss, gain_head.train_c0, 1.0
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return self.power * _logarithms(self._loss.read_out(self.head(embeddings), self._train_c0).probabilities)
+
+
+def _logarithms(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=_LEAST_PROBABILITY).log()
+
+
+def _best_power(logits: Tensor, labels: NDArray[np.int64]) -> float:
+    def loss(power: float) -> float:
+        return float(nn.functional.cross_entropy(power * logits.double(), torch.from_numpy(labels)))
+
+    return float(minimize_scalar(loss, bounds=_POWERS).x) if len(labels) >= _FEWEST_FOR_POWER else 1.0
