@@ -41,6 +41,9 @@ class Losses(NamedTuple):
     expected: Floats
     observed: Floats
 
+    def in_order(self, order: NDArray[np.intp]) -> "Losses":
+        return Losses(self.expected[order], self.observed[order])
+
 
 def on_shared_rows(*models: FittedModel) -> list[Judged]:
     judged = list(map(_judged, models))
@@ -59,10 +62,8 @@ def _judged(fitted: FittedModel) -> Judged:
 
 def losses(slower: Judged, quicker: Judged, c0: float) -> Losses:
     old, new, chances, every = slower.rows, quicker.rows, slower.probabilities, np.arange(len(slower.rows))
-    classes = np.arange(old.classes)
-    by_label = (
-        chances * (old.mistakes(classes, new.labels[:, None]) - old.mistakes(classes, old.labels[:, None]))
-    ).sum(1)
+    before, after = (old.mistakes(np.arange(old.classes), each.labels[:, None]) for each in (old, new))
+    by_label = (chances * (after - before)).sum(1)
     by_decision = [
         np.where(new.gain > price, np.maximum(price - old.gain, 0), np.maximum(old.gain - price, 0) + by_label)
         for price in prices(c0)

@@ -1,6 +1,7 @@
 """Fits a first stage, and joins it to the full model with one calibration for both."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,11 @@ from training.fitting.fast.allowance import ALLOWANCE, is_allowed, losses, most_
 from training.fitting.fitted_model import FittedModel
 from training.fitting.stages import Plan, fit_planned, with_gain
 from training.gain.gain_head import GainHead
-from training.networks.cascade import Cascade, CascadeEmbeddings, Margin
-from training.networks.embeddings import Embeddings
+from training.networks.cascade import Cascade, Margin
+from training.networks.embeddings import Embeddings, Rows
 from training.networks.first_stages import QuickNetwork
 
+_BATCH_ROWS = 2048
 _LEAST_PROBABILITY = 1e-7
 _POWERS = (0.5, 1.5)
 _FEWEST_FOR_POWER = 50
@@ -53,12 +55,10 @@ def joined(first: FittedModel, full: FittedModel, slowest: FittedModel) -> Joine
     old, early, late = on_shared_rows(slowest, first, full)
     margins = margin(torch.from_numpy(early.own_probabilities)).numpy()
     order = np.argsort(-margins, kind="stable")
-    by_margin = [
-        type(each)(*(values[order] for values in each)) for each in (losses(old, early, c0), losses(old, late, c0))
-    ]
+    by_first, by_full = (losses(old, each, c0).in_order(order) for each in (early, late))
     # The cascade's own calibration defers a little differently from its stages', which may take it over the allowance.
     for allowance in (ALLOWANCE, ALLOWANCE / 2):
-        if not (kept := most_rows_allowed(*by_margin, allowance)) or kept == len(order):
+        if not (kept := most_rows_allowed(by_first, by_full, allowance)) or kept == len(order):
             return None
         least_margin = float(margins[order[kept - 1 : kept + 1]].mean())
         fitted = _cascade(first, full, margin, least_margin)
@@ -81,10 +81,27 @@ def _cascade(first: FittedModel, full: FittedModel, margin: Margin, least_margin
         logits[passed] = full_logits.power * found
     network = Cascade(first.network, full.network, margin, least_margin, full_logits).network(len(first.classes))
     stages = {"first": first.rows.embeddings.as_served, "full": full.rows.embeddings.as_served}
-    embeddings = CascadeEmbeddings(network, dataset, torch.device("cpu"), **stages)
+    embeddings = _CascadeEmbeddings(network, dataset, torch.device("cpu"), **stages)
     as_served = replace(first.rows, embeddings=embeddings, out_of_fold=logits)
     fitted = with_gain(replace(first, network=network, rows=as_served), lambda _: None)
     return replace(fitted, config=full.config)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CascadeEmbeddings(Embeddings):
+    """A cascade's embeddings, put together from those that its two stages have cached."""
+
+    first: Embeddings
+    full: Embeddings
+
+    def batches(self, rows: Rows) -> Iterator[Tensor]:
+        return (self._joined(rows[at : at + _BATCH_ROWS]) for at in range(0, len(rows), _BATCH_ROWS))
+
+    @torch.no_grad()
+    def _joined(self, rows: Rows) -> Tensor:
+        cascade = self.network.backbone
+        assert isinstance(cascade, Cascade)
+        return cascade.joined(self.first.of(rows), lambda passed: self.full.of(rows[passed.numpy()]))
 
 
 class _FullLogits(nn.Module):

@@ -112,7 +112,5 @@ class QuickestSearch:
             for each, its in zip(self._options, judged, strict=True)
         ]
         header, *lines = figures_table(figures, self._quickest.name)
-        marked = (
-            line + "  may lose more" * (not each.allowed) for line, each in zip(lines, self._options, strict=True)
-        )
+        marked = map(str.__add__, lines, ("" if each.allowed else "  may lose too much" for each in self._options))
         return "\n".join([f"On {len(judged[0].rows):,} tuning rows:", header, *marked, *self._left_out])
