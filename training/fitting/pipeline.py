@@ -58,7 +58,7 @@ def fit(config: FitConfig, store: Store, notify: Callable[[str], None] = print, 
         best, *others = _chosen(config, dataset, expert, device, notify, earlier)
     else:
         plan = planned(config, dataset, expert, device, base)
-        best, others = Fitted("as fitted", plan, fit_planned(plan, notify)), []
+        best, others = Fitted("the model", plan, fit_planned(plan, notify)), []
     fitted = QuickestSearch(best, notify).run(others) if config.fast else best.model
     if (seconds := sum(map(_seconds_for_test_rows, filter(None, [fitted, fitted.slower])))) >= WORTH_SAYING_SECONDS:
         notify(f"Scoring the test rows: about {seconds:,.0f} s")

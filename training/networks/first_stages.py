@@ -22,7 +22,7 @@ _LARGE_WEIGHTS = 50_000_000
 class QuickNetwork(NamedTuple):
     name: str
     load: Callable[[], Network]
-    has_layers: bool = True  # Without any it is so quick that a slow head would show, and int8 has nothing to convert.
+    has_layers: bool = True  # Which int8 would convert.
 
 
 def quick_networks(spec: InputSpec, arch: str, image_size: int | None, default_arch: str) -> list[QuickNetwork]:

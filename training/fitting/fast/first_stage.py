@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
-from model_store.inputs import RowSpec
 from model_store.rule.costs import cost_matrix
 from training.export.precision import lowered
 from training.fitting.blending import HeadStart, network_for_heads
@@ -36,17 +35,15 @@ class Joined(NamedTuple):
 def fit_first_stage(quick: QuickNetwork, heads: tuple[str, ...], plan: Plan, full: FittedModel) -> FittedModel:
     """Returns a blend on the quick network, which learns from the rows that the full model did, in its precision."""
     assert full.rows is not None
-    spec, dataset = full.network.spec, full.rows.dataset
-    if not quick.has_layers:
-        heads = ("linear", "ngrams", *(("trees",) if isinstance(spec, RowSpec) and spec.fields else ()))
+    dataset, precision = full.rows.dataset, full.config.precision if quick.has_layers else "fp32"
     config = plan.config.model_copy(update={"head": heads, "loss": None, "rule": None, "precision": "fp32"})
     network = network_for_heads(config, dataset, quick.load())
-    if precision := quick.has_layers and full.config.precision != "fp32" and full.config.precision:
+    if precision != "fp32":
         network = lowered(network, precision, dataset, plan.trained_on, config.seed)
-    embeddings = Embeddings(network, dataset, torch.device("cpu") if precision else plan.rows.embeddings.device)
+    embeddings = Embeddings(network, dataset, full.rows.embeddings.device)
     rows, start = replace(full.rows, embeddings=embeddings, out_of_fold=None), plan.start and HeadStart({}, None)
     first = fit_planned(Plan(config, plan.expert, network, rows, plan.trained_on, start), lambda _: None)
-    return replace(first, config=config.model_copy(update={"precision": precision or "fp32"}))
+    return replace(first, config=config.model_copy(update={"precision": precision}))
 
 
 def joined(first: FittedModel, full: FittedModel, slowest: FittedModel) -> Joined | None:

@@ -66,7 +66,7 @@ class QuickestSearch:
         base, network = self._quickest, plan.network
         if not network.has_encoder and (plan.config.head or TRAINING_KINDS[network.spec.kind].precision_obstacle):
             return
-        with self._trying(name := f"{base.name} in int8"):
+        with self._trying(name := f"{base.name}, in int8"):
             if plan.rows.embeddings.device.type != "cpu":
                 raise DeferralError("it runs on a CPU; for a service with no GPU, add --device cpu")
             self._add(name, in_precision(plan, base.model, "int8", lambda _: None))
