@@ -30,7 +30,8 @@ from training.networks.embeddings import Embeddings, gains_from_bfloat16
 
 _CPU = torch.device("cpu")
 _CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
-_SIDE, _TIMM_BATCH, _WARMING_ROWS = 224, 32, 8
+_SIDE, _WARMING_ROWS = 224, 8
+_TIMM_BATCH = max(8, torch.get_num_threads())  # On a CPU, timm is slower with 32 at once.
 # Each network's tables, with the number of rows that are timed.
 _WORK = {
     "hf:sentence-transformers/all-MiniLM-L6-v2": {"banking77": 512, "stars": 256},
@@ -116,7 +117,7 @@ def main() -> None:
             cells = compared(network, library, inputs, _CLOCKS[flags.clock], flags.rounds)
             rows.append([arch.rpartition("/")[2], table, *cells])
     header = ["Network", "Data", "The library", "Ours in fp32", "Ratio", "Ours in bfloat16", "Ratio"]
-    print_table(f"Inputs embedded in a second, with {torch.get_num_threads()} threads", header, rows)
+    print_table(f"Inputs embedded in a second (threads: {torch.get_num_threads()})", header, rows)
 
 
 if __name__ == "__main__":
