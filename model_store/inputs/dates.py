@@ -26,6 +26,8 @@ _MONTH_NUMBERS = {name[:letters].lower(): n for n, name in enumerate(_MONTHS, 1)
 # So 49 is 2049 and 50 is 1950.
 _LAST_SHORT_YEAR = 49
 
+# The commonest form, and the one that `iso_date` writes. Python reads it several times quicker than the patterns below.
+_ISO_IN_UTC = re.compile(r"\d{4}-\d\d-\d\d(?:[T ](?:[01]\d|2[0-3]):\d\d:\d\d)?", re.ASCII)
 _TIME = re.compile(
     r"(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?(?: ?(?P<half>[ap])\.?m\.?)?"
     r"(?: ?(?:z|utc|gmt)| [a-z]{1,3}[sde]t\b)?(?: ?(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?",
@@ -57,6 +59,11 @@ def read_date(text: str, order: DateOrder | None) -> datetime | None:
     """
     if len(text) > _LONGEST_DATE:
         return None
+    if _ISO_IN_UTC.fullmatch(text):
+        try:
+            return datetime.fromisoformat(f"{text}{'Z' if ':' in text else 'T00Z'}")
+        except ValueError:
+            return None
     text = " ".join(text.lower().split())
     if weekday := _WEEKDAY.match(text):
         text = text[weekday.end() :]

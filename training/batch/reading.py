@@ -27,7 +27,7 @@ from training.data.tables.date_survey import DateSurvey, shown_orders
 from training.data.tables.exported_cases import holds_cases
 from training.data.tables.feature_columns import new_survey
 from training.data.tables.parquet_table import ParquetTable
-from training.data.tables.table import Table, find_column
+from training.data.tables.table import Table, column_batches, find_column
 from training.data.tables.totals import total_rows
 from training.options.data import DataOptions
 
@@ -126,12 +126,12 @@ class TableInputs:
         return list(map(reader, self.features))
 
     def _survey(self, surveys: Sequence[ColumnSurvey], rows: int) -> None:
-        for row, cells in enumerate(
-            self._table.cells([each.column for each in surveys], range(rows)) if surveys else ()
-        ):
-            for survey, cell in zip(surveys, cells, strict=True):
-                if isinstance(cell, str) and cell.strip():
-                    survey.add(row, cell.strip())
+        """Surveys the text in the first `rows`. Any other cell shows no mark or order, and can fail only its row."""
+        start = 0
+        for columns in column_batches(self._table, [each.column for each in surveys], range(rows)):
+            for survey, cells in zip(surveys, columns, strict=True):
+                survey.add_all(start, [cell if isinstance(cell, str) else None for cell in cells], self.describe)
+            start += len(columns[0])
 
 
 class FolderInputs:

@@ -1,7 +1,8 @@
 """Encoding of rows by a bundle's preprocessing, the same one that the service applies."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from model_store.inputs import InputSpec, RawInput
+from model_store.inputs.in_bulk import encode_columns
 from training.data.cache import cached_array, temporary_array
 from training.data.dataset import Dataset, Indices, Inputs, naming_row
 
@@ -32,7 +34,22 @@ def encoded_batches(inputs: Inputs, spec: InputSpec, indices: Indices, batch_siz
     # Pillow releases the GIL, and one thread can't decode images as fast as a GPU takes them.
     with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as threads:
         while batch := list(islice(rows, batch_size)):
-            yield np.stack(list((threads.map if spec.kind == "image" else map)(encoded, batch)))
+            if (at_once := _encoded_by_column(spec, [raw for _, raw in batch])) is not None:
+                yield at_once
+            else:
+                yield np.stack(list((threads.map if spec.kind == "image" else map)(encoded, batch)))
+
+
+def _encoded_by_column(spec: InputSpec, rows: Sequence[Any]) -> NDArray[Any] | None:
+    """Returns rows of features as a batch, or None where `spec.encode` must match their names or refuse one."""
+    names = [feature.name for feature in spec.features]
+    if not names or any(list(row) != names for row in rows):
+        return None
+    columns = list(zip(*(row.values() for row in rows), strict=True))
+    tensors, errors, codes = encode_columns(spec, columns)
+    # A number such as 1e999 has become a gap there.
+    with_gaps = (columns[each] for each in np.flatnonzero(np.isnan(codes).any(axis=0)))
+    return None if errors or any(math.inf in each or -math.inf in each for each in with_gaps) else tensors
 
 
 def encoded_array(dataset: Dataset, spec: InputSpec) -> NDArray[Any]:

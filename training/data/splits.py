@@ -1,6 +1,7 @@
 """Which rows are for training, validation and testing, and the groups of rows that must share a split or a fold."""
 
 import hashlib
+import marshal
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -243,7 +244,8 @@ def joined_keys(parts: Sequence[GroupKeys]) -> GroupKeys:
 def _content(raw: RawInput) -> bytes:
     # Not the encoded row: that depends on a model's categories, and a fit and its report must find the same groups.
     if isinstance(raw, Mapping):
-        return repr([fold(value) if isinstance(value, str) else value for value in raw.values()]).encode()
+        # Quicker than spelling the numbers out. Later versions of the format depend on which objects are shared.
+        return marshal.dumps([fold(value) if isinstance(value, str) else value for value in raw.values()], 2)
     return " ".join(raw.casefold().split()).encode() if isinstance(raw, str) else bytes(raw)
 
 

@@ -79,3 +79,12 @@ def test_a_date_may_be_missing(gap):
 def test_a_bad_date_is_refused_with_the_form_that_always_works(value):
     with pytest.raises(InputError, match=r"feature 'opened' must be null or a real date, written as .2026-03-24"):
         encoded(value)
+
+
+@given(
+    st.from_regex(
+        r"[012][09]\d\d-[01]\d-[0-3]\d([T ][0-2]\d:[056]\d:[056]\d)?", fullmatch=True, alphabet="0123456789-:T "
+    )
+)
+def test_an_iso_date_is_read_alike_with_a_space_after_it(text):
+    assert repr(read_date(text, None)) == repr(read_date(f"{text} ", None))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from model_store.inputs import Feature
 from model_store.manifest import BUILT_IN_DATA
-from model_store.spelling import fold
+from model_store.spelling import fold, missing_from
 from model_store.table_format import BOOKKEEPING, LABEL_SOURCE, TEXT, role
 from training.data.dataset import DataError, Source, naming_unreadable
 from training.data.sources.built_in import read_cifar, read_digits, read_synthetic
@@ -21,7 +21,15 @@ from training.data.tables.feature_columns import FeatureColumns
 from training.data.tables.json_table import JsonTable
 from training.data.tables.label_columns import by_expert, expert_columns, label_cells, names_expert
 from training.data.tables.parquet_table import PARQUET_SUFFIXES, ParquetTable, parquet_parts
-from training.data.tables.table import COMPRESSIONS, Table, TableView, find_column, require_column, text_column
+from training.data.tables.table import (
+    COMPRESSIONS,
+    HeldColumns,
+    Table,
+    TableView,
+    find_column,
+    require_column,
+    text_column,
+)
 from training.data.tables.totals import total_rows
 from training.options.data import DataOptions
 
@@ -115,6 +123,9 @@ def _read_table(
     table: Table, options: DataOptions, features: Sequence[Feature] | None, classes: Sequence[str]
 ) -> Source:
     ignored = {fold(require_column(table, name, "--ignore")) for name in options.ignore}
+    roles = [options.label_column, options.expert_column, options.group_column or "", options.expert_name_column or ""]
+    read_whole = missing_from(filter(None, ["split", *roles, *filter(names_expert, table.columns)]), ignored)
+    source_table, table = table, HeldColumns(table, read_whole)
 
     def optional(name: str, read: Callable[[Table, str], list[str]]) -> list[str] | None:
         column = None if fold(name) in ignored else find_column(table, name)
@@ -131,7 +142,6 @@ def _read_table(
         require_column(table, options.expert_column, "--expert-column")
     if options.image_column != DataOptions().image_column:
         require_column(table, options.image_column, "--image-column")
-    roles = [options.label_column, options.expert_column, options.group_column or "", options.expert_name_column or ""]
     team = expert_columns(table, features, [*ignored, *roles])
     answers_in = partial(label_cells, classes={*classes, *labels}, truth=list(map(fold, labels)))
     # --expert-column picks one of a team.
@@ -142,6 +152,7 @@ def _read_table(
     names = _named_column(table, options.expert_name_column, "--expert-name-column", required=not (features or team))
     if names is not None:
         require_column(table, options.expert_column, "the answers that go with --expert-name-column")
+    table = source_table  # The inputs outlive this function, and would keep those columns.
     image_column = find_column(table, options.image_column)
     source = partial(Source, labels=labels, answers=answers, splits=splits, groups=groups, answered_by=names)
     wants_text = options.text_column or options.text_alone

@@ -1,10 +1,9 @@
 """What one pass shows of a column, in memory that doesn't grow with the rows: its type, categories and units."""
 
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from model_store.errors import InputError
 from model_store.inputs import Feature
@@ -20,6 +19,7 @@ from model_store.spelling import (
     tidy,
 )
 from training.data.dataset import DataError
+from training.data.tables.cell_values import TEXT_TYPES, plain_cell, typed_numbers
 from training.data.tables.table import Table
 
 _MOST_COUNTED = 5_000
@@ -27,6 +27,9 @@ MOST_CATEGORIES = 1_000
 _FEWEST_FOR_ID = 20
 _WITH_SIGN = re.compile(r"[-+(]?[$€£¥] ?-?[0-9][0-9., ]*\)?|[-+]?[0-9][0-9., ]*[%$€£¥]|\([0-9][0-9.,]*\)")
 _NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
+# Lines that are each empty or a plain number.
+_ONLY_WHOLE_NUMBERS = re.compile(r"(?:(?:-?[0-9]++)?+(?:\n|\Z))*+")
+_ONLY_DECIMALS = re.compile(r"(?:(?:-?[0-9]++(?:\.[0-9]*+)?+(?:[eE][-+]?[0-9]++)?+)?+(?:\n|\Z))*+")
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id|uuid|guid)|.*[a-z]I[dD]|(?i:index|unnamed: \d+)")
 
 # With fewer distinct values than this, as in "36 months" and "60 months", categories lose little.
@@ -36,19 +39,6 @@ _WITH_UNIT = re.compile(r"([-+]?[0-9.,][0-9.,' ]{0,30})((?:[^\W\d_]|[°‰])(?:[
 _AMOUNT = re.compile(r"(?:[^\w\s]{1,2}|USD|EUR|GBP|CHF|INR|Rs\.?|R\$|kr\.?)? ?[0-9][0-9.,' ]{0,30}\D{0,20}")
 
 _TRUE_AND_FALSE = (("true", "false"), ("1", "0"), ("yes", "no"), ("t", "f"), ("y", "n"))
-
-
-def plain_cell(cell: object) -> str | float | None:
-    """Returns text without outer spaces, a number from a typed column, or None for an empty cell."""
-    if isinstance(cell, str):
-        return cell.strip() or None
-    if isinstance(cell, list | dict | bytes):
-        raise InputError("a feature must be one number or name; name images with --image-column, or --ignore it")
-    if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
-        if isinstance(cell, int):
-            return cell
-        return None if math.isnan(cell) else str(cell) if math.isinf(cell) else float(cell)
-    return None if cell is None else str(cell)
 
 
 class ColumnSurvey:
@@ -65,29 +55,67 @@ class ColumnSurvey:
         self._last: float | None = None
         self._counts_up = True
 
-    def add(self, row: int, cell: str | float | None) -> None:
+    def add_all(self, start: int, cells: Sequence[object], describe: Callable[[int], str]) -> None:
+        """Counts the cells of the rows from `start` on. `describe` names a row whose cell can't be read."""
+        types = set(map(type, cells))
+        if self._add_more_numbers(cells, types):
+            return
+        found: Iterable[tuple[int, object, int]] = ((row, cell, 1) for row, cell in enumerate(cells, start))
+        # While words are far ahead, the order of cells makes no difference, so each distinct one is read once.
+        if types <= TEXT_TYPES and self.numbers + len(cells) <= 2 * self.words:
+            firsts = dict(zip(reversed(cells), reversed(range(start, start + len(cells))), strict=True))
+            found = ((firsts[cell], cell, times) for cell, times in Counter(cells).items())
+        for row, cell, times in found:
+            try:
+                self.add(row, plain_cell(cell), times)
+            except InputError as error:
+                raise DataError(f"{describe(row)}, column {self.column!r}: {error}") from None
+
+    def _add_more_numbers(self, cells: Sequence[Any], types: set[type]) -> bool:
+        """Counts cells at once if all are empty or numbers that would show nothing new, and returns whether it did."""
+        if self._counts_up or not self._numbers_lead:
+            return False
+        if types == {str}:
+            # Once a decimal point has been seen, nothing asks whether a later one could mark thousands.
+            only_numbers = _ONLY_DECIMALS if "point" in self.first else _ONLY_WHOLE_NUMBERS
+            if (joined := "\n".join(cells)).count("\n") >= len(cells) or not only_numbers.fullmatch(joined):
+                return False
+            self.counts.update(filter(self.counts.__contains__, cells))
+            empty = cells.count("")
+        elif (numbers := typed_numbers(cells, types)) is not None:
+            empty = numbers.count(None)
+        else:
+            return False
+        self.empty, self.numbers = self.empty + empty, self.numbers + len(cells) - empty
+        return True
+
+    @property
+    def _numbers_lead(self) -> bool:
+        """Whether new numbers can go uncounted. A few are kept, in case words turn out to be the majority."""
+        return self.numbers > MOST_CATEGORIES // 10 and self.numbers > 2 * self.words
+
+    def add(self, row: int, cell: str | float | None, times: int = 1) -> None:
         if self.feature and self.categorical:
             cell = self.feature.read(cell)
         elif self.feature and isinstance(cell, str):
             written, cell = cell, self.feature.bare(cell)
             if cell is None and written.casefold() not in USUAL_GAPS:
-                self.unusual_gaps[written] += 1
+                self.unusual_gaps[written] += times
         if cell is None:
-            self.empty += 1
+            self.empty += times
             return
         if self.categorical:
-            self.words += 1
-        elif self._add_as_number(row, cell):
-            # A few are kept, in case words turn out to be the majority.
-            if self.numbers > MOST_CATEGORIES // 10 and self.numbers > 2 * self.words and cell not in self.counts:
+            self.words += times
+        elif self._add_as_number(row, cell, times):
+            if self._numbers_lead and cell not in self.counts:
                 return
         elif isinstance(cell, str) and cell.casefold() not in USUAL_GAPS:
-            self.words += 1
+            self.words += times
             self.first.setdefault("word", (row, cell))
             if _WITH_SIGN.fullmatch(plain_signs(cell)):
-                self.with_unit += 1
+                self.with_unit += times
                 self.first.setdefault("unit", (row, cell))
-        self._count(str(cell))
+        self._count(str(cell), times)
 
     @property
     def numeric(self) -> bool:
@@ -136,7 +164,7 @@ class ColumnSurvey:
             return self.numbers >= _FEWEST_FOR_ID and self._counts_up
         return self.words >= _FEWEST_FOR_ID and len(self.counts) > 0.9 * self.counts.total()
 
-    def _add_as_number(self, row: int, cell: str | float) -> bool:
+    def _add_as_number(self, row: int, cell: str | float, times: int) -> bool:
         point, comma = (
             (read_number(cell, "point"), read_number(cell, "comma")) if isinstance(cell, str) else (cell, cell)
         )
@@ -150,13 +178,14 @@ class ColumnSurvey:
             self.first.setdefault("grouped", (row, cell))
         if not self.numbers:
             self.first["number"] = (row, str(cell))
-        self.numbers += 1
-        self._counts_up = self._counts_up and value % 1 == 0 and (self._last is None or value > self._last)
+        self.numbers += times
+        rises = times == 1 and (self._last is None or value > self._last)
+        self._counts_up = self._counts_up and value % 1 == 0 and rises
         self._last = value
         return True
 
-    def _count(self, cell: str) -> None:
-        self.counts[cell] += 1
+    def _count(self, cell: str, times: int) -> None:
+        self.counts[cell] += times
         if len(self.counts) > 2 * _MOST_COUNTED:
             self.counts = Counter(dict(self.counts.most_common(_MOST_COUNTED)))
 
@@ -208,8 +237,8 @@ class TextSurvey(ColumnSurvey):
 
     feature: Feature
 
-    def add(self, row: int, cell: str | float | None) -> None:
-        self.words += bool(self.feature.text(cell))
+    def add(self, row: int, cell: str | float | None, times: int = 1) -> None:
+        self.words += times * bool(self.feature.text(cell))
 
     @property
     def numeric(self) -> bool:

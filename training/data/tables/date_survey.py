@@ -28,11 +28,11 @@ class DateSurvey(ColumnSurvey):
         self._spans: dict[DateOrder, tuple[int, int]] = {}
         self._has_times = self._needs_order = False
 
-    def add(self, row: int, cell: str | float | None) -> None:
+    def add(self, row: int, cell: str | float | None, times: int = 1) -> None:
         if cell is None or self.feature.bare(text := str(cell)) is None or text.lower() in NO_DATE:
-            self.empty += 1
+            self.empty += times
             return
-        self.words += 1
+        self.words += times
         readings = _readings(text)
         self._needs_order = self._needs_order or read_date(text, None) is None
         for order, moment in readings.items():

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 
-from model_store.errors import InputError
 from model_store.inputs import Feature, Row, RowSpec
 from model_store.inputs.dates import DateOrder
 from model_store.inputs.scores import missing_scores_hint
@@ -14,10 +13,11 @@ from model_store.spelling import DECIMAL_MARKS, DecimalMark, fold, quoted
 from training.data.dataset import DataError, Indices
 from training.data.images import IMAGE_SUFFIXES
 from training.data.tables.cell_inputs import INDEX_COLUMNS, named_texts, unread_notices
-from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, TextSurvey, aliases, plain_cell
+from training.data.tables.cell_values import column_values
+from training.data.tables.column_survey import ColumnSurvey, HiddenNumbers, TextSurvey, aliases
 from training.data.tables.date_survey import DateSurvey, HiddenDates, shown_orders
 from training.data.tables.free_text import holds_free_text
-from training.data.tables.table import Table, find_column, require_column
+from training.data.tables.table import Table, column_batches, find_column, require_column
 from training.options.data import DataOptions
 
 
@@ -34,7 +34,7 @@ class FeatureColumns:
         self._table = table
         self.notices: list[str] = []
         surveys = _given_columns(table, features) if features else self._spare_columns(options, taken)
-        self._survey(surveys)
+        survey_columns(table, surveys, len(table))
         surveys = self._with_hidden_types(surveys)
         self.lone_text = None if features else _lone_text(surveys)
         if self.lone_text is not None:
@@ -71,8 +71,9 @@ class FeatureColumns:
 
     def raw(self, indices: Indices) -> Iterator[Row]:
         names = [feature.name for feature in self._spec.features]
-        for cells in self._table.cells(self._columns, indices):
-            yield dict(zip(names, map(Feature.read, self._readers, map(plain_cell, cells)), strict=True))
+        for columns in column_batches(self._table, self._columns, indices):
+            rows = zip(*map(column_values, self._readers, columns), strict=True)
+            yield from (dict(zip(names, row, strict=True)) for row in rows)
 
     def describe(self, index: int) -> str:
         return self._table.describe(index)
@@ -92,20 +93,11 @@ class FeatureColumns:
         stated |= {each: Feature(name=each.strip(), is_text=True) for each in named_texts(table, options, columns)}
         return [new_survey(each, stated.get(each)) for each in columns]
 
-    def _survey(self, surveys: Sequence[ColumnSurvey]) -> None:
-        rows = self._table.cells([survey.column for survey in surveys], range(len(self))) if surveys else ()
-        for row, cells in enumerate(rows):
-            for survey, cell in zip(surveys, cells, strict=True):
-                try:
-                    survey.add(row, plain_cell(cell))
-                except InputError as error:
-                    raise DataError(f"{self.describe(row)}, column {survey.column!r}: {error}") from None
-
     def _with_hidden_types(self, surveys: Sequence[ColumnSurvey]) -> list[ColumnSurvey]:
         """Surveys again those columns whose words prove to be no categories."""
         found = {each.column: self._hidden_type(each) for each in surveys if each.words and not each.feature}
         again = {column: new_survey(column, feature) for column, feature in found.items() if feature}
-        self._survey(list(again.values()))
+        survey_columns(self._table, list(again.values()), len(self))
         return [again.get(survey.column, survey) for survey in surveys]
 
     def _hidden_type(self, survey: ColumnSurvey) -> Feature | None:
@@ -209,6 +201,15 @@ def new_survey(column: str, feature: Feature | None) -> ColumnSurvey:
     if feature and feature.dates:
         return DateSurvey(column, feature)
     return (TextSurvey if feature and feature.is_text else ColumnSurvey)(column, feature)
+
+
+def survey_columns(table: Table, surveys: Sequence[ColumnSurvey], rows: int) -> None:
+    """Adds the cells of the table's first `rows` to the survey of each column."""
+    start = 0
+    for columns in column_batches(table, [survey.column for survey in surveys], range(rows)):
+        for survey, cells in zip(surveys, columns, strict=True):
+            survey.add_all(start, cells, table.describe)
+        start += len(columns[0])
 
 
 def _is_id(survey: ColumnSurvey) -> bool:

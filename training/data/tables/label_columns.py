@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 
@@ -32,6 +33,9 @@ def label_cells(table: Table, column: str, classes: Iterable[str] = (), truth: S
     """
     stated, cells, names = set(map(fold, classes)), [], {}
     for index, (cell,) in enumerate(table.cells([column], range(len(table)))):
+        if type(cell) is str and cell in names:
+            cells.append(sys.intern(cell))
+            continue
         items = _items(cell)
         cells.append(text := as_text(table, index, column, cell) if items is None else str(items))
         if text not in names:

@@ -90,12 +90,13 @@ class ParquetTable:
         if (np.diff(wanted) < 0).any():
             raise ValueError("indices must ascend")
         for part, start, batch in self._batches(_BATCH_ROWS, columns, wanted):
-            if rows := (_between(wanted, start, start + len(batch)) - start).tolist():
+            if len(rows := _between(wanted, start, start + len(batch)) - start):
                 values = [
                     [part.from_path[name]] * len(batch) if name in part.from_path else batch[name].to_pylist()
                     for name in columns
                 ]
-                yield from (tuple(column[row] for column in values) for row in rows)
+                by_row = list(zip(*values, strict=True)) or [()] * len(batch)
+                yield from map(by_row.__getitem__, rows.tolist())
 
     @cached_property
     def schema(self) -> pyarrow.Schema:

@@ -8,10 +8,12 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from array import array
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
@@ -27,6 +29,8 @@ from training.options.data import DataOptions
 LINES_SEARCHED = 50
 # They are looked at for totals, which shouldn't take a pass through the file.
 _LAST_KEPT = 8
+# A batch of columns is long enough to spread the cost of a call, and small enough to stay in the CPU's cache.
+_BATCH_CELLS, _BATCH_ROWS = 50_000, (64, 1024)
 
 
 class Table(Protocol):
@@ -69,6 +73,36 @@ class TableView:
 
     def digests(self) -> Iterator[bytes]:
         return self._table.digests()
+
+
+class HeldColumns(TableView):
+    """A table with some columns of short, repeated cells in memory, so that one pass through its file reads them all.
+
+    `names` may be spelt in any way. One that no column has, or that two have, is left for its reader to refuse.
+    """
+
+    def __init__(self, table: Table, names: Iterable[str]) -> None:
+        super().__init__(table)
+        wanted, counts = set(map(fold, names)), Counter(map(fold, table.columns))
+        columns = [each for each in table.columns if fold(each) in wanted and counts[fold(each)] == 1]
+        self._held: dict[str, list[object]] = {column: [] for column in columns}
+        for batch in column_batches(table, columns, range(len(table))):
+            for held, cells in zip(self._held.values(), batch, strict=True):
+                held += [sys.intern(cell) if type(cell) is str else cell for cell in cells]
+
+    def cells(self, columns: Sequence[str], indices: Indices) -> Iterator[tuple[object, ...]]:
+        if len(columns) == 1 and (held := self._held.get(columns[0])):
+            return zip(map(held.__getitem__, indices))
+        return super().cells(columns, indices)
+
+
+def column_batches(table: Table, columns: Sequence[str], indices: Indices) -> Iterator[list[tuple[Any, ...]]]:
+    """Yields the cells of these rows in batches, with a tuple for each column. With no columns it yields nothing."""
+    if not columns:
+        return
+    rows, size = table.cells(columns, indices), int(np.clip(_BATCH_CELLS // len(columns), *_BATCH_ROWS))
+    while batch := list(islice(rows, size)):
+        yield list(zip(*batch, strict=True))
 
 
 def find_column(table: Table, name: str) -> str | None:
@@ -116,10 +150,10 @@ class RecordTable(ABC):
 
     def cells(self, columns: Sequence[str], indices: Indices) -> Iterator[tuple[object, ...]]:
         # All of them are taken by position, since two may have one name.
-        positions = None if columns == self.columns else [self.columns.index(column) for column in columns]
+        chosen = tuple if columns == self.columns else _picker([self.columns.index(column) for column in columns])
         at_end = len(indices) and indices[0] >= len(self) - len(self._last)
         records, reached = (iter(self._last), len(self) - len(self._last) - 1) if at_end else (self._records(), -1)
-        for index in indices:
+        for index in indices.tolist() if isinstance(indices, np.ndarray) else indices:
             if index < reached:
                 raise ValueError("indices must ascend")
             while reached < index:
@@ -127,7 +161,7 @@ class RecordTable(ABC):
                 reached += 1
             if not record:
                 raise DataError(f"{self.path} was changed while it was being read")
-            yield tuple(record if positions is None else [record[position] for position in positions])
+            yield chosen(record)
 
     def describe(self, index: int) -> str:
         return f"{self._unit} {self._lines[index]} of {self.path}"
@@ -138,6 +172,11 @@ class RecordTable(ABC):
     @abstractmethod
     def _records(self) -> Iterator[tuple[int, Sequence[object]]]:
         """Yields each row that isn't empty, as wide as the header, with the line on which it starts."""
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[object]], tuple[object, ...]]:
+    """Returns a function from a record to its cells at these positions. itemgetter gives no tuple for under two."""
+    return itemgetter(*positions) if len(positions) > 1 else lambda record: tuple(record[at] for at in positions)
 
 
 def header_score(cells: Sequence[str], options: DataOptions) -> tuple[int, int]:
