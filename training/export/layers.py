@@ -1,5 +1,6 @@
 """A graph's convolutions and dense layers, what passes through them, and the tools to replace them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ Floats = NDArray[np.floating[Any]]
 DENSE = ("Gemm", "MatMul")
 # The domain of onnxruntime's own operators, which each of its builds has for the CPU.
 CONTRIB = "com.microsoft"
+_LARGE = 100_000  # Numbers.
 
 
 class Links:
@@ -68,13 +70,28 @@ def inner_values(
     """Yields the named values inside a graph for each batch."""
     if not (wanted := list(dict.fromkeys(names))):
         return
-    outputs = model.graph.output
-    own = len(outputs)
-    outputs.extend(map(helper.make_empty_tensor_value_info, sorted({*wanted} - {each.name for each in outputs})))
-    session = cpu_session(model)
-    del outputs[own:]
+    watched, matrices = without_matrices(model)
+    del watched.graph.output[:]
+    watched.graph.output.extend(map(helper.make_empty_tensor_value_info, wanted))
+    session, fed = cpu_session(watched), {each.name: numpy_helper.to_array(each) for each in matrices}
     for batch in batches:
-        yield dict(zip(wanted, session.run(wanted, {INPUT: batch}), strict=True))
+        yield dict(zip(wanted, session.run(wanted, fed | {INPUT: batch}), strict=True))
+
+
+def without_matrices(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[onnx.TensorProto]]:
+    """Returns a copy that takes the large weights of dense layers and tables as its last inputs, and those weights.
+
+    A session would otherwise copy them three or four times, which for a pair of encoders is gigabytes.
+    """
+    graph, matrices, others = model.graph, [], []
+    foldable = {name for node in graph.node if node.op_type not in (*DENSE, "Gather") for name in _read_by(node)}
+    for each in graph.initializer:
+        (matrices if math.prod(each.dims) >= _LARGE and each.name not in foldable else others).append(each)
+    inputs = [*graph.input, *(helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in matrices)]
+    light = helper.make_graph(graph.node, graph.name, inputs, graph.output, others, value_info=graph.value_info)
+    light.sparse_initializer.extend(graph.sparse_initializer)
+    versions = {"ir_version": model.ir_version, "opset_imports": model.opset_import}
+    return helper.make_model(light, functions=model.functions, **versions), matrices
 
 
 def replace_makers(model: onnx.ModelProto, replacements: Mapping[str, Sequence[onnx.NodeProto]]) -> None:

@@ -23,7 +23,7 @@ from model_store.runtime import INPUT
 from model_store.runtime.text_batches import holds_texts, length_groups
 from training.export.attention import fuse_attention
 from training.export.dense import round_dense_layers
-from training.export.layers import DENSE, attribute, layers_of
+from training.export.layers import DENSE, attribute, layers_of, without_matrices
 from training.export.outliers import shrink_outliers
 from training.export.rounding import round_again
 from training.networks.network import failing_as
@@ -109,16 +109,21 @@ def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    light, matrices = without_matrices(model)
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder, "simple.onnx"))
-        onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        onnxruntime.InferenceSession(light.SerializeToString(), options, providers=["CPUExecutionProvider"])
         simple = onnx.load(options.optimized_model_filepath)
     del simple.opset_import[:]  # onnxruntime lists every domain that it knows.
     simple.opset_import.extend(model.opset_import)
     del simple.graph.value_info[:]  # It covers weights, whose shapes may yet change, and misses some activations.
     for index, node in enumerate(simple.graph.node):
         node.name = f"{node.op_type}_{index}"
-    return onnx.shape_inference.infer_shapes(simple)
+    simple = onnx.shape_inference.infer_shapes(simple)
+    del simple.graph.input[len(model.graph.input) :]
+    for each in matrices:
+        simple.graph.initializer.add().CopyFrom(each)
+    return simple
 
 
 def _require_layers(graph: onnx.GraphProto, precision: str) -> None:
