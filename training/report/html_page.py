@@ -71,14 +71,18 @@ def as_html(evaluation: Evaluation, trial: Trial) -> str:
         charts=charts(evaluation),
         data_url=_data_url,
         shown_classes=classes if len(classes) <= _CLASSES_SHOWN else classes[:half] + classes[-half:],
-        inputs={each.index: _thumbnail(trial, each.index) for group in evaluation.examples.values() for each in group},
+        inputs=_thumbnails(trial, sorted({each.index for group in evaluation.examples.values() for each in group})),
     )
 
 
-def _thumbnail(trial: Trial, index: int) -> str | Excerpt | Mapping[str, object]:
-    raw, spec = next(trial.dataset.inputs.raw([index])), trial.bundle.manifest.input
-    shown = TRAINING_KINDS[spec.kind].thumbnail(raw, spec)
-    return _data_url("image/png", shown.png) if isinstance(shown, Picture) else shown
+def _thumbnails(trial: Trial, rows: Sequence[int]) -> dict[int, str | Excerpt | Mapping[str, object]]:
+    """Returns these inputs as the page shows them. They are read together, since each reading goes through the file."""
+    spec = trial.bundle.manifest.input
+    shown = (TRAINING_KINDS[spec.kind].thumbnail(raw, spec) for raw in trial.dataset.inputs.raw(rows))
+    return {
+        row: _data_url("image/png", each.png) if isinstance(each, Picture) else each
+        for row, each in zip(rows, shown, strict=True)
+    }
 
 
 def _data_url(media_type: str, content: bytes) -> str:
