@@ -90,7 +90,7 @@ def _terms(found: Losses) -> tuple[Floats, Floats, Floats]:
 
 
 def _within(expected: Floats, observed: Floats, squares: Floats, rows: int, allowance: float) -> NDArray[np.bool_]:
-    """Returns whether these sums are within the allowance by either cautious estimate, and the count of mistakes too."""
+    """Returns whether these sums are within the allowance by either cautious estimate, and by the mistakes seen."""
     at_worst = observed + _STANDARD_ERRORS * np.sqrt(squares + 1)  # One more row might have differed.
     estimates, most = np.minimum(_CAUTION * expected, at_worst), allowance * rows
     return np.asarray((estimates <= most).all(-1) & (observed[..., 0] <= most))

@@ -25,6 +25,7 @@ _BATCH_ROWS = 2048
 _LEAST_PROBABILITY = 1e-7
 _POWERS = (0.5, 1.5)
 _FEWEST_FOR_POWER = 50
+_SHARES_OF_ALLOWANCE = (1, 0.8, 0.6, 0.4)
 
 
 class Joined(NamedTuple):
@@ -54,8 +55,8 @@ def joined(first: FittedModel, full: FittedModel, slowest: FittedModel) -> Joine
     order = np.argsort(-margins, kind="stable")
     by_first, by_full = (losses(old, each, c0).in_order(order) for each in (early, late))
     # The cascade's own calibration defers a little differently from its stages', which may take it over the allowance.
-    for allowance in (ALLOWANCE, ALLOWANCE / 2):
-        if not (kept := most_rows_allowed(by_first, by_full, allowance)) or kept == len(order):
+    for share in _SHARES_OF_ALLOWANCE:
+        if not (kept := most_rows_allowed(by_first, by_full, share * ALLOWANCE)) or kept == len(order):
             return None
         least_margin = float(margins[order[kept - 1 : kept + 1]].mean())
         fitted = _cascade(first, full, margin, least_margin)
