@@ -21,12 +21,14 @@ import timm
 import torch
 from PIL import Image
 from sentence_transformers import SentenceTransformer
+from timm.data.config import resolve_model_data_config
+from timm.data.transforms_factory import create_transform
 
 from benchmarks.serving.figures import interleaved, print_table, spread
 from model_store.inputs import ImageSpec
 from training.data import DataOptions, load_dataset
+from training.embedding.embeddings import Embeddings, gains_from_bfloat16
 from training.networks import Network, new_network, text_network
-from training.networks.embeddings import Embeddings, gains_from_bfloat16
 
 _CPU = torch.device("cpu")
 _CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
@@ -58,8 +60,7 @@ def loaded(arch: str) -> tuple[Network, Library]:
 
 
 def with_timm(model: torch.nn.Module) -> Library:
-    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, _SIDE, _SIDE)}  # type: ignore[attr-defined]
-    transform = timm.data.create_transform(**config)  # type: ignore[attr-defined]
+    transform = create_transform(**resolve_model_data_config(model) | {"input_size": (3, _SIDE, _SIDE)})
 
     @torch.inference_mode()
     def embed(files: Sequence[bytes]) -> None:

@@ -62,7 +62,7 @@ def postgresql():
 
 # From the repository's root. Their tests start the product's commands, or fit and export a model.
 _SLOW_FILES = re.compile(
-    r"tests/(test_|benchmarks/|deferral/|deploy/test_monitoring|training/(test_|export/|fitting/|networks/|gain/test_rules))"
+    r"tests/(test_|benchmarks/|deferral/|deploy/test_monitoring|training/(test_|embedding/|export/|fitting/|networks/|gain/test_rules))"
 )
 # These wait out timeouts and pauses, or for a worker to notice a change.
 _WAITING_FILES = ("/test_lineage.py", "/test_retries.py", "/test_shadow.py", "/test_url.py", "review/test_webhooks.py")

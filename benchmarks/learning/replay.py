@@ -22,10 +22,10 @@ from service.policy.controller import RECENT_INPUTS
 from training import fit
 from training.data import DataOptions
 from training.data.loading import load_dataset
+from training.embedding.embeddings import Embeddings
 from training.learning.incumbent import Incumbent
 from training.learning.proposal import propose
 from training.networks import text_network
-from training.networks.embeddings import Embeddings
 from training.networks.round_memory import RoundMemory
 
 CPU = torch.device("cpu")

@@ -20,6 +20,7 @@ from model_store.runtime import Scores
 from model_store.store import Store
 from training.config import FitConfig
 from training.data import Dataset, encoded_batches
+from training.embedding.embeddings import Embeddings
 from training.evaluation import fitted_rows
 from training.evaluation.held_out import explanations, held_out
 from training.evaluation.pricing import report_rule, without_silent_experts
@@ -31,7 +32,6 @@ from training.fitting.gain_stage import EmbeddedRows, bare_gain_head
 from training.fitting.weighting import traffic_note
 from training.gain.gain_head import GainHead, GraphOutputs
 from training.networks import Network
-from training.networks.embeddings import Embeddings
 
 _CHECKED_ROWS = 16
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from training.config import FitConfig
 from training.data import Dataset
+from training.embedding.embeddings import Embeddings
 from training.fitting.row_division import answers_as_labels
 from training.fitting.weighting import calibration_weights
 from training.gain.answers import TeamAnswers
@@ -18,7 +19,6 @@ from training.gain.tuning_rows import TuningRows
 from training.losses import LOSSES
 from training.losses.loss import Estimates
 from training.networks import Network
-from training.networks.embeddings import Embeddings
 from training.options.choices import RULES
 
 

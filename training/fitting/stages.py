@@ -14,6 +14,7 @@ from model_store.inputs import RowSpec
 from model_store.manifest import FittedExpert, Precision
 from training.config import FitConfig
 from training.data import Dataset
+from training.embedding.embeddings import Embeddings
 from training.export.precision import lowered
 from training.fitting.blending import HeadStart, blended, network_for_heads
 from training.fitting.cross_fitting import cross_fitted, with_folds
@@ -33,7 +34,6 @@ from training.fitting.weighting import weighting_note
 from training.input_kinds import TRAINING_KINDS, NetworkOptions
 from training.losses import LOSSES
 from training.networks import Network
-from training.networks.embeddings import Embeddings
 from training.networks.network import LoadError
 from training.networks.tabular import with_table_features
 from training.trainer.classifier import Objective, Trainer

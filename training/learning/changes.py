@@ -13,12 +13,12 @@ from training.config import FitConfig
 from training.data import Dataset
 from training.data.dataset import LEFT_OUT
 from training.data.splits import input_keys
+from training.embedding.embeddings import Embeddings
 from training.heads.head import Scaling
 from training.heads.names import Examples, class_texts, first_examples
 from training.learning.earlier_votes import EarlierVotes
 from training.learning.moves import find_moves
 from training.learning.outages import outages
-from training.networks.embeddings import Embeddings
 
 _MOVES_SHOWN = 10
 _USUAL_SHARE = 0.1  # Of the checked answers about a class.

@@ -19,11 +19,11 @@ from torch.nn.utils.fusion import fuse_linear_bn_eval
 from model_store.errors import DeferralError
 from model_store.rule import defers, system_cost
 from training.data import Dataset, encoded_array
+from training.embedding.embeddings import Embeddings
 from training.gain.answers import with_gaps_estimated
 from training.input_kinds import TRAINING_KINDS
 from training.losses import Loss
 from training.networks import Network
-from training.networks.embeddings import Embeddings
 from training.trainer.checkpoint import Checkpoint
 from training.trainer.loop import EarlyStopping, Examples, TrainingRun
 from training.trainer.recipes import TrainerOptions, recipe_for

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from model_store.errors import DeferralError
-from training.networks.embeddings import Embeddings, gains_from_bfloat16
+from training.embedding.embeddings import Embeddings, gains_from_bfloat16
 from training.trainer.checkpoint import Checkpoint
 from training.trainer.device import mean_over_processes, process_group
 from training.trainer.processes import is_first_process, process_count, process_rank

@@ -11,6 +11,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from model_store.rule.costs import cost_matrix
+from training.embedding.embeddings import Embeddings, Rows
 from training.export.precision import lowered
 from training.fitting.blending import HeadStart, network_for_heads
 from training.fitting.fast.allowance import ALLOWANCE, is_allowed, losses, most_rows_allowed, on_shared_rows
@@ -18,7 +19,6 @@ from training.fitting.fitted_model import FittedModel
 from training.fitting.stages import Plan, fit_planned, with_gain
 from training.gain.gain_head import GainHead
 from training.networks.cascade import Cascade, Margin
-from training.networks.embeddings import Embeddings, Rows
 from training.networks.first_stages import QuickNetwork
 
 _BATCH_ROWS = 2048

@@ -15,10 +15,10 @@ from tests.kit import samples
 from tests.kit.samples import fitted, saved, table, texts, with_splits
 from training.config import FitConfig
 from training.data import DataOptions, load_dataset
+from training.embedding.embeddings import Embeddings
 from training.fit import main
 from training.fitting.choosing.candidates import LARGER_FOR_IMAGES, LARGER_FOR_TEXTS, MULTILINGUAL, short_list
 from training.fitting.choosing.search import CandidateSearch
-from training.networks.embeddings import Embeddings
 
 
 def of_kind(kind, folder):

@@ -13,10 +13,10 @@ from tests.kit import samples
 from tests.kit.samples import fitted, saved, table, texts
 from tests.kit.tickets import tickets
 from training.data import DataOptions, load_dataset
+from training.embedding.embeddings import Embeddings
 from training.fit import main, parser
 from training.fitting.choosing.candidates import LARGER_FOR_TEXTS, Candidate
 from training.fitting.row_division import sampled
-from training.networks.embeddings import Embeddings
 
 pytestmark = pytest.mark.usefixtures("untimed", "tiny_hub")
 

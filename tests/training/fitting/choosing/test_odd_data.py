@@ -112,7 +112,7 @@ def test_heads_on_an_encoder_in_lower_precision(precision, tmp_path):
 
 
 def test_rounding_touches_the_rows_to_learn_from_and_not_the_held_out_figures(tmp_path, tiny_hub, monkeypatch):
-    monkeypatch.setattr("training.networks.embeddings.gains_from_bfloat16", lambda *_: True)
+    monkeypatch.setattr("training.embedding.embeddings.gains_from_bfloat16", lambda *_: True)
     frame = texts(200)
     fit = fitted(frame.assign(label=answers(frame.label, 0.6)), tmp_path, arch=tiny_hub.text, head=["kernel"])
     rows = fit.model.rows

@@ -14,9 +14,9 @@ from model_store.inputs.text import TOKENIZER_FILE
 from tests.kit.language_models import tokenizer
 from tests.kit.samples import saved, texts
 from training.data import DataOptions, encoded_array, load_dataset
+from training.embedding.embeddings import Embeddings
 from training.export.onnx_file import backbone_graph
 from training.networks import Network, text_network
-from training.networks.embeddings import Embeddings
 
 BATCH = KINDS["text"].batch_rows
 FRAME = texts(8 * BATCH).drop_duplicates("text")[: 3 * BATCH]
@@ -80,8 +80,8 @@ def test_only_its_owner_can_read_the_cache(embed, tmp_path):
 def encoder(tmp_path, monkeypatch, tiny_hub):
     """Returns embeddings under a tiny encoder that counts as large, and what torch gives for all their rows."""
     monkeypatch.setenv("DEFERRAL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("training.networks.embeddings._FEWEST_WEIGHTS_FOR_GRAPH", 0)
-    monkeypatch.setattr("training.networks.embeddings.gains_from_bfloat16", lambda *_: True)
+    monkeypatch.setattr("training.embedding.embeddings._FEWEST_WEIGHTS_FOR_GRAPH", 0)
+    monkeypatch.setattr("training.embedding.embeddings.gains_from_bfloat16", lambda *_: True)
     network = text_network(tiny_hub.text, 2, defer_logit=False, freeze=True)
     dataset = load_dataset(DataOptions(data=saved(FRAME[:60], tmp_path)))
     with torch.no_grad():
@@ -106,7 +106,7 @@ def test_tuning_rows_are_as_served_and_only_the_others_are_rounded(encoder):
 def test_a_graph_that_differs_from_torch_is_refused(encoder, monkeypatch):
     embeddings, _ = encoder
     graph = backbone_graph(embeddings.network)
-    monkeypatch.setattr("training.export.served_backbone.backbone_graph", lambda _: graph)
+    monkeypatch.setattr("training.embedding.served_backbone.backbone_graph", lambda _: graph)
     embeddings.network.backbone.register_forward_hook(lambda _, __, output: 1.01 * output)
     with pytest.raises(DeferralError, match="onnxruntime and torch disagree"):
         embeddings.of(np.arange(60))

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from model_store.inputs import KINDS, RowSpec
 from training.data import Dataset, encoded_array, encoded_batches
 from training.data.cache import RowCache, kept_with
-from training.export.served_backbone import served_backbone
+from training.embedding.served_backbone import served_backbone
 from training.networks.network import Network, text_spec
 from training.networks.round_memory import kept_rows
 
