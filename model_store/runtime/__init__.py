@@ -20,10 +20,9 @@ from model_store.runtime.fixed_batches import FixedBatches
 from model_store.runtime.text_batches import by_length
 
 Device = Literal["auto", "cpu", "cuda"]
+Stage = Literal["first", "full"]
 
 INPUT = "input"
-# An optional input of a graph with a first stage, which passes on the inputs whose margin is under it.
-LEAST_MARGIN_INPUT = "least_margin"
 OUTPUTS = ("probabilities", "confidence", "expert_accuracy", "gain")
 # A bundle with channels has these too.
 CHANNEL_OUTPUTS = ("skill", "lean")
@@ -31,6 +30,10 @@ CHANNEL_OUTPUTS = ("skill", "lean")
 OWN_OUTPUT = "own_probabilities"
 # How far an input is from the rows that were fitted on. Not every fit can tell.
 UNFAMILIARITY_OUTPUT = "unfamiliarity"
+# A graph with a first stage tells which inputs need its full network. The optional input overrides that choice.
+PASSED_OUTPUT, LEAST_MARGIN_INPUT = "passed", "least_margin"
+# In the metadata of such a graph, if padding neither slows its first stage nor changes what that gives.
+MIXES_LENGTHS = "first_stage_mixes_lengths"
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 # CUDA's provider hands these to the CPU, with a copy each way, or runs the layers between them in floats.
@@ -39,6 +42,8 @@ _CPU_OPERATORS = {
     # A transformer beside the trees gains more from the card than those copies cost.
     "has trees": re.compile("^(?!.*LayerNormalization).*TreeEnsemble"),
 }
+
+_Run = Callable[[NDArray[Any]], Sequence[NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Scores:
     lean: NDArray[np.float32] | None = None
     own_probabilities: NDArray[np.float32] | None = None  # None where `probabilities` are those.
     unfamiliarity: NDArray[np.float32] | None = None
+    passed: NDArray[np.bool_] | None = None  # Whether a first stage passes the input on to the full network.
 
     @property
     def unfamiliar(self) -> NDArray[np.bool_]:
@@ -81,7 +87,8 @@ class Runtime:
             raise ValueError(f"max_batch must be at least 1, not {max_batch}")
         self.device: Literal["cpu", "cuda"] = "cpu"
         self.device_reason = "as asked"
-        self._run: Callable[[NDArray[Any]], Sequence[NDArray[Any]]]
+        self._run: _Run
+        self._stages: dict[Stage | None, _Run] = {}
         if device != "cpu":
             try:
                 card = _usable_card()
@@ -101,11 +108,27 @@ class Runtime:
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BundleError(f"onnxruntime can't load {model}: {error}") from error
         outputs = self._outputs = output_names(session)
-        self._run = partial(by_length, lambda batch: session.run(outputs, {INPUT: batch}))
 
-    def score(self, batch: NDArray[Any]) -> Scores:
-        """Returns the scores of an encoded batch, which may have any number of rows."""
-        return Scores(**dict(zip(self._outputs, self._run(batch), strict=True)))
+        def run_with(**overrides: NDArray[Any]) -> _Run:
+            return lambda batch: session.run(outputs, {INPUT: batch, **overrides})
+
+        self._run = partial(by_length, run_with())
+        if PASSED_OUTPUT in outputs:
+            first, full = (run_with(**{LEAST_MARGIN_INPUT: np.float32([each])}) for each in (-np.inf, np.inf))
+            self._stages = {"first": partial(by_length, first), "full": partial(by_length, full)}
+            if MIXES_LENGTHS in session.get_modelmeta().custom_metadata_map:
+                self._stages["first"] = first
+
+    @property
+    def runs_stages_apart(self) -> bool:
+        return bool(self._stages)
+
+    def score(self, batch: NDArray[Any], stage: Stage | None = None) -> Scores:
+        """Returns the scores of an encoded batch, which may have any number of rows.
+
+        If it `runs_stages_apart`, a `stage` answers all the rows, whether or not they are `passed`.
+        """
+        return Scores(**dict(zip(self._outputs, self._stages.get(stage, self._run)(batch), strict=True)))
 
 
 def session_options(threads: int = 0, *, on_cpu: bool = True) -> onnxruntime.SessionOptions:
@@ -132,7 +155,7 @@ def output_names(session: onnxruntime.InferenceSession) -> Sequence[str]:
     """Returns the names of the graph's outputs that are fields of `Scores`."""
     declared = {output.name for output in session.get_outputs()}
     channels = (*CHANNEL_OUTPUTS, OWN_OUTPUT) if declared.issuperset(CHANNEL_OUTPUTS) else ()
-    return OUTPUTS + tuple(name for name in (*channels, UNFAMILIARITY_OUTPUT) if name in declared)
+    return OUTPUTS + tuple(name for name in (*channels, UNFAMILIARITY_OUTPUT, PASSED_OUTPUT) if name in declared)
 
 
 def _session(model: Path, threads: int, provider: str | tuple[str, dict[str, str]]) -> onnxruntime.InferenceSession:

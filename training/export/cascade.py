@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from model_store.runtime import INPUT, LEAST_MARGIN_INPUT
+from model_store.runtime import INPUT, LEAST_MARGIN_INPUT, PASSED_OUTPUT
 from training.networks.onnx_graphs import GraphBuilder, at_opset, opset_of, prefix_names
 
 _FLOAT = onnx.TensorProto.FLOAT
@@ -25,7 +25,8 @@ def cascade_graph(first: onnx.ModelProto, full: onnx.ModelProto, least_margin: f
     embedding, logits, margin = (each.name for each in graph.output)
 
     add = GraphBuilder("cascade")
-    graph.initializer.append(numpy_helper.from_array(np.array([least_margin], np.float32), LEAST_MARGIN_INPUT))
+    least = np.array([least_margin], np.float32)
+    graph.initializer.append(numpy_helper.from_array(least, LEAST_MARGIN_INPUT))
     graph.input.append(helper.make_tensor_value_info(LEAST_MARGIN_INPUT, _FLOAT, [1]))
     passed = add("Transpose", add("NonZero", add("Less", margin, LEAST_MARGIN_INPUT)))
     branch.node.insert(0, helper.make_node("GatherND", [INPUT, passed], [branch.input.pop().name]))
@@ -36,10 +37,12 @@ def cascade_graph(first: onnx.ModelProto, full: onnx.ModelProto, least_margin: f
     anything = add("Cast", add("Size", passed), to=onnx.TensorProto.BOOL)
     answered = add("If", anything, then_branch=branch, else_branch=helper.make_graph(kept[0], "kept", [], kept[1]))
     joined = add("Concat", embedding, answered, axis=1)
+    unsure = helper.make_node("Identity", [add("Less", margin, least)], [PASSED_OUTPUT])
 
-    graph.node.extend(add.nodes)
+    graph.node.extend([*add.nodes, unsure])
     del graph.output[:]
     graph.output.append(helper.make_tensor_value_info(joined, _FLOAT, ["batch", width]))
+    graph.output.append(helper.make_tensor_value_info(PASSED_OUTPUT, onnx.TensorProto.BOOL, ["batch"]))
     domains = {each.domain for each in first.opset_import}
     first.opset_import.extend(each for each in full.opset_import if each.domain not in domains)
     return first

@@ -21,13 +21,14 @@ from model_store.garbage_collection import collector_paused
 from model_store.inputs import InputSpec
 from model_store.rule import assess
 from model_store.rule.channels import Channels
-from model_store.runtime import INPUT, OUTPUTS, Runtime, Scores
+from model_store.runtime import INPUT, MIXES_LENGTHS, OUTPUTS, Runtime, Scores
 from training.data.cache import cached_array
 from training.export.cascade import cascade_graph
 from training.export.trees import unpack_trees
 from training.gain.gain_head import GainHead, GraphOutputs
 from training.networks import Network
 from training.networks.cascade import Cascade
+from training.networks.first_stages import WordVectors
 from training.networks.network import Columns, SideBySide, text_spec
 from training.networks.onnx_base.classifier import OnnxBackbone
 from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, follow_with_input
@@ -68,7 +69,10 @@ def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
         first = _graph(backbone.first, backbone.first_stage, backbone.first_stage.names)
         full = _graph(backbone.full, backbone.full_logits, ["logits"])
         width = backbone(torch.from_numpy(spec.blank()[None])).shape[1]
-        return cascade_graph(first, full, backbone.least_margin, width), nn.Identity()
+        graph = cascade_graph(first, full, backbone.least_margin, width)
+        if isinstance(backbone.first.backbone, WordVectors):
+            onnx.helper.set_model_props(graph, {MIXES_LENGTHS: "true"})
+        return graph, nn.Identity()
     # The encoder of a row's texts has the graph of those alone, which other tables can then share.
     own = text_spec(spec) or spec
     graph = _frozen_graph(backbone, network.frozen_key, own) if network.frozen_key else _embedding_graph(backbone, own)

@@ -130,7 +130,7 @@ def _chosen(
         reference, record = earlier
         notify(f"The candidates were compared for {reference}, so only the winner is fitted.\n{record.table()}")
         plan = planned(record.candidate.config(config), dataset, expert, device)
-        best, others = Fitted(record.winner, plan, fit_planned(plan, notify)), []
+        best, others = Fitted(record.winner, plan, fit_planned(plan, notify)), list[Fitted]()
     else:
         (best, *others), record = CandidateSearch(config, dataset, expert, device, notify).run()
     return [best._replace(model=replace(best.model, notes={COMPARISON: record.model_dump(mode="json")})), *others]

@@ -92,6 +92,7 @@ def plan_for(config: FitConfig, expert: FittedExpert, embeddings: Embeddings) ->
     network, dataset = embeddings.network, embeddings.dataset
     trained_on, tuning = divide_rows(config, dataset)
     rows = EmbeddedRows(dataset, embeddings, tuning, answered=answers_to_tune_on(config, dataset))
+    rows = replace(rows, embeddings=replace(embeddings, tuning=rows.unseen))
     return Plan(config, expert, network, rows, trained_on)
 
 

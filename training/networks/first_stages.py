@@ -39,13 +39,7 @@ def quick_networks(spec: InputSpec, arch: str, image_size: int | None, default_a
 
 
 def _word_vectors(spec: InputSpec, encoder: Pretrained) -> Network:
-    """Returns the mean of the vectors that the encoder starts from.
-
-    They classify as well as each token's embedding from the whole encoder, which would take minutes to work out.
-    """
-    tables = [each.weight for each in encoder.backbone.modules() if isinstance(each, nn.Embedding)]
-    backbone = TextBackbone(_MeanVector(max(tables, key=len)), padding_id=0)
-    return _frozen(spec, replace(encoder, backbone=backbone, inner=0, variant="word vectors"))
+    return _frozen(spec, replace(encoder, backbone=WordVectors(encoder.backbone), inner=0, variant="word vectors"))
 
 
 def _on_other_tokens(spec: InputSpec, arch: str) -> Network:
@@ -71,6 +65,17 @@ def _on_smaller_images(spec: ImageSpec, arch: str, side: int) -> Network:
 def _frozen(spec: InputSpec, encoder: Pretrained) -> Network:
     layout = Layout(encoder.inner, encoder.width() - encoder.inner)
     return Network(spec, encoder.backbone.eval(), nn.Identity(), None, encoder.key(), layout=layout)
+
+
+class WordVectors(TextBackbone):
+    """A static embedding: the mean of the vectors that an encoder starts from.
+
+    They classify as well as each token's embedding from the whole encoder, which would take minutes to work out.
+    """
+
+    def __init__(self, encoder: nn.Module) -> None:
+        tables = [each.weight for each in encoder.modules() if isinstance(each, nn.Embedding)]
+        super().__init__(_MeanVector(max(tables, key=len)), padding_id=0)
 
 
 class _MeanVector(nn.Module):

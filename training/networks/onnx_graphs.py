@@ -86,15 +86,17 @@ def follow_with_input(model: onnx.ModelProto) -> None:
 
 
 def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
-    """Feeds the one output of `first` to `second`. Each calls its input INPUT; `first` may have optional ones too.
+    """Feeds the first output of `first` to `second`. Each calls its input INPUT.
 
-    Both are used up, since each copy of an encoder would take half a gigabyte.
+    Any further inputs and outputs of `first` stay as they are. Both are used up, since each copy of an encoder would
+    take half a gigabyte.
     """
     version = max(opset_of(first) or OPSET, opset_of(second) or OPSET)
     first, second = at_opset(first, version), at_opset(second, version)
     front, back = first.graph, second.graph
     inputs, outputs = ([deepcopy(each) for each in values] for values in (front.input, back.output))
-    prefix_names(front, "backbone/", kept=[each.name for each in inputs[1:]])
+    further = [deepcopy(each) for each in front.output[1:]]
+    prefix_names(front, "backbone/", kept=[each.name for each in (*inputs[1:], *further)])
     prefix_names(back, "decider/")
     front.node.insert(0, helper.make_node("Identity", [INPUT], [front.input[0].name]))
     front.node.append(helper.make_node("Identity", [front.output[0].name], [back.input[0].name]))
@@ -105,7 +107,7 @@ def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
     front.initializer.extend(back.initializer)
     del front.input[:], front.output[:], front.value_info[:]
     front.input.extend(inputs)
-    front.output.extend(outputs)
+    front.output.extend([*outputs, *further])
     domains = {each.domain for each in first.opset_import}
     first.opset_import.extend(each for each in second.opset_import if each.domain not in domains)
     first.functions.extend(second.functions)

@@ -111,12 +111,14 @@ def test_heads_on_an_encoder_in_lower_precision(precision, tmp_path):
     assert_figures_are_the_served_graphs(fit, 2e-3)
 
 
-def test_rounding_touches_the_rows_to_learn_from_and_not_the_held_out_figures(tmp_path, tiny_hub, monkeypatch):
+def test_rounding_touches_only_the_rows_that_nothing_is_tuned_on(tmp_path, tiny_hub, monkeypatch):
     monkeypatch.setattr("training.embedding.embeddings.gains_from_bfloat16", lambda *_: True)
     frame = texts(200)
-    fit = fitted(frame.assign(label=answers(frame.label, 0.6)), tmp_path, arch=tiny_hub.text, head=["kernel"])
+    fit = fitted(frame.assign(label=answers(frame.label, 0.6)), tmp_path, arch=tiny_hub.text, head=["kernel"], folds=1)
     rows = fit.model.rows
-    assert (rows.embeddings.of(rows.tuning) - rows.embeddings.as_served.of(rows.tuning)).abs().max() > 1e-3
+    found, served, train = rows.embeddings, rows.embeddings.as_served, rows.dataset.rows("train")
+    assert (found.of(rows.tuning) == served.of(rows.tuning)).all()
+    assert (found.of(train) - served.of(train)).abs().max() > 1e-3
     assert_figures_are_the_served_graphs(fit, 1e-5)
 
 
