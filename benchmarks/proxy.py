@@ -207,7 +207,7 @@ def main() -> None:
         _teach(proxy, taught)
         served = Served(folder / "models", "default", "auto")
         with closing(servers.deferral(served, as_body("text", texts[0]), "--expert", "none")) as service:
-            service.set_c0(1)
+            service.set_policy(c0=1)
             with service.awake(finish=False):
                 uvloop.run(
                     _time_task(Connection(proxy.port, KEY), Connection(direct, KEY), Connection(service.port), bodies)

@@ -199,7 +199,7 @@ class OfflineDecider:
             deferred = worth[np.arange(len(order)), order[:, 0]]
             return order[:, 0], deferred, _REASONS[deferred.astype(np.intp)]
         capacity = Capacity(None, {}, {}, {}, dict.fromkeys(self._names, Quote()))
-        rankings = self._ranker.rankings(found, self._policy, [None] * len(found.labels))
+        rankings = self._ranker.rankings(found, self._policy, [None] * len(found.labels)).rows()
         routes = [self._router.first(each, self._policy, capacity) for each in rankings]
         members, asked, _, reasons = zip(*routes, strict=True)
         return np.array(members), np.array(asked), np.array(reasons, object)

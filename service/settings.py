@@ -93,9 +93,11 @@ class Settings(DatabaseSettings):
     port: int = Field(8000, ge=0, le=65535, description="the port to listen on; 0 takes any free one")
     no_auth: bool = Field(False, description="with no API keys, serve on any address and to any Host")
     workers: int = Field(0, ge=0, description="worker processes; 0 chooses by the CPUs and the device")
-    max_batch: int = Field(32, ge=1, description="the most inputs scored in one run")
-    max_waiting: int = Field(1024, ge=1, description="inputs that a worker holds for a model before it replies 503")
-    max_wait_seconds: float = Field(5, gt=0, description="a worker also replies 503 once inputs wait this long")
+    max_batch: int = Field(
+        32, ge=1, description="the most inputs scored in one run; if not given, a tiny model takes 256"
+    )
+    max_waiting: int = Field(1024, ge=1, description="inputs that a worker holds for one expert before it replies 503")
+    max_wait_seconds: float = Field(5, gt=0, description="a worker replies 503 once inputs would wait this long")
     max_body_bytes: int = Field(64 * 2**20, ge=1024, description="a larger prediction request gets 413")
     receive_seconds: float = Field(60, gt=0, description="a client that takes longer to send a request is cut off")
     stop_delay_seconds: int = Field(0, ge=0, description="after SIGTERM, go on serving for this long, but unready")

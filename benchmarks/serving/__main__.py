@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--store", type=Path, default=Path("models"), help="missing bundles are fitted into it")
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--release", type=Path, help="a checkout of an earlier release, to compare small and rows with")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=5, help="for each server in each round")
@@ -29,7 +30,8 @@ def main() -> None:
     given = parser.parse_args()
     if shutil.which("wrk") is None:
         parser.error("wrk is not on PATH")
-    plan = Plan(given.data, given.store, given.device, given.rounds, given.seconds, given.peers, not given.no_tuning)
+    timing = given.rounds, given.seconds
+    plan = Plan(given.data, given.store, given.device, *timing, given.peers, not given.no_tuning, given.release)
     parts = (small_images, rows, texts, photos, cascade, partial(curve, plot=given.plot), stages, health)
     for name in given.only:
         parts[_PARTS.index(name)](plan)

@@ -10,14 +10,16 @@ from typing import NamedTuple
 from benchmarks.serving import rivals
 from benchmarks.serving.figures import interleaved, median_rate, print_table, spread
 from benchmarks.serving.limit import bare_loop
-from benchmarks.serving.load import Load, as_json
+from benchmarks.serving.load import Load, as_body, as_json
 from benchmarks.serving.plan import Plan
 from benchmarks.serving.rivals import PEERS
 from benchmarks.serving.servers import Running
 
-_IN_A_BATCH = 32
+# About what the census model reaches when it defers a tenth of the rows.
+_GOAL = 0.86
 # Linux gives each connection to a worker by chance, so with only a few, one worker may get none.
 _BATCH_CONNECTIONS = 16
+_RELEASE = "The release"
 _IMAGE_PEERS = ("mosec", "LitServe", "BentoML", "FastAPI")
 _TEXT_PEERS = ("mosec", *(name for name, peer in PEERS.items() if peer.runs == "encoder"))
 
@@ -29,18 +31,27 @@ class Workload(NamedTuple):
     connections: int
     batches: tuple[int, ...]  # The sizes that the peers and the limit may choose from, the likeliest last.
     peers: Sequence[str] = _IMAGE_PEERS
+    limit_batches: tuple[int, ...] = ()  # Where the limit has a choice of its own.
 
 
 def small_images(plan: Plan) -> None:
     workload = Workload("ResNet-8, 32 px PNG", "resnet8", plan.small_images, 128, (1, 32))
     with closing(plan.deferral(workload.model, workload.bodies)) as ours:
-        _compare(plan, workload, ours, {f"Deferral, {_IN_A_BATCH} a request": _batched(plan, ours, workload.bodies)})
+        batched = _batched(plan, ours, list(map(as_json, workload.bodies)), 32)
+        _compare(plan, workload, ours, {"Deferral, 32 a request": batched}, with_release=True)
 
 
 def rows(plan: Plan) -> None:
-    workload = Workload("Census rows, five experts", "census", plan.rows, 128, (1, 32), ("mosec", "FastAPI"))
-    with closing(plan.deferral(workload.model, workload.bodies)) as ours:
-        _compare(plan, workload, ours, {})
+    workload = Workload("Census rows, five experts", "census", plan.rows, 128, (1, 32), ("mosec", "FastAPI"), (32, 256))
+    with ExitStack() as stack:
+        ours, steered = (stack.enter_context(closing(plan.deferral(workload.model, workload.bodies))) for _ in range(2))
+        steered.set_policy(goal={"accuracy": _GOAL})
+        inputs = list(map(json.loads, workload.bodies))
+        also = {
+            name: _batched(plan, each, inputs, 256)
+            for name, each in [("Deferral, 256 a request", ours), ("The same, under a goal", steered)]
+        }
+        _compare(plan, workload, ours, also, with_release=True)
 
 
 def photos(plan: Plan) -> None:
@@ -54,7 +65,7 @@ def texts(plan: Plan) -> None:
 def tuned(plan: Plan, name: str, workload: Workload) -> tuple[str, Running]:
     """The peer at its quickest batch size."""
     bodies, tried = [PEERS[name].body(each) for each in workload.bodies], []
-    batches = _batches(plan, workload) if PEERS[name].batches else (1,)
+    batches = _batches(plan, workload.batches) if PEERS[name].batches else (1,)
     for batch in batches:
         running = rivals.start(name, plan.served(workload.model), workload.bodies[0], batch)
         rate = running.load(bodies, workload.connections, 1).rate
@@ -68,8 +79,8 @@ def tuned(plan: Plan, name: str, workload: Workload) -> tuple[str, Running]:
     return f"{name}, batch {batch}", running
 
 
-def _batches(plan: Plan, workload: Workload) -> tuple[int, ...]:
-    return workload.batches if plan.tuning else workload.batches[-1:]
+def _batches(plan: Plan, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return sizes if plan.tuning else sizes[-1:]
 
 
 def _with_int8(plan: Plan, workload: Workload) -> None:
@@ -85,14 +96,22 @@ def _with_int8(plan: Plan, workload: Workload) -> None:
     print(f"\nAccuracy on the test rows: {fp32:.2%} in fp32, and {lowered:.2%} in int8.")
 
 
-def _compare(plan: Plan, workload: Workload, ours: Running, also: dict[str, Callable[[], Load]]) -> None:
+def _compare(
+    plan: Plan, workload: Workload, ours: Running, also: dict[str, Callable[[], Load]], *, with_release: bool = False
+) -> None:
     with ExitStack() as stack:
         running = {"Deferral": (ours, workload.bodies)}
         for name in filter(plan.peers.__contains__, workload.peers):
             title, peer = tuned(plan, name, workload)
             running[title] = (stack.enter_context(closing(peer)), [PEERS[name].body(each) for each in workload.bodies])
+        peers = list(running)[1:]
+        if with_release and plan.release:
+            release = stack.enter_context(closing(plan.deferral(workload.model, workload.bodies, plan.release)))
+            release.load(workload.bodies, workload.connections, 1)
+            running[_RELEASE] = (release, workload.bodies)
         ours.load(workload.bodies, workload.connections, 1)
-        loop, batches = partial(bare_loop, plan.served(workload.model), workload.bodies), _batches(plan, workload)
+        loop = partial(bare_loop, plan.served(workload.model), workload.bodies)
+        batches = _batches(plan, workload.limit_batches or workload.batches)
         batch = max(batches, key=lambda batch: loop(batch, 2).rate) if len(batches) > 1 else batches[0]
 
         def loads(connections: int, seconds: int) -> dict[str, Callable[[], Load]]:
@@ -101,13 +120,15 @@ def _compare(plan: Plan, workload: Workload, ours: Running, also: dict[str, Call
         limit = {"The limit": partial(loop, batch, plan.seconds)}
         busy = interleaved(limit | also | loads(workload.connections, plan.seconds), plan.rounds)
         alone = interleaved(loads(1, 1), plan.rounds)
-        fastest = max((median_rate(busy[name]) for name in running if name != "Deferral"), default=0)
+        fastest = max((median_rate(busy[name]) for name in peers), default=0)
         lines = [
             [
                 name,
                 spread(each.rate for each in results),
                 f"{median_rate(results) / median_rate(busy['The limit']):.2f}",
                 f"{median_rate(results) / fastest:.2f}" if fastest else "",
+                *([f"{median_rate(results) / median_rate(busy[_RELEASE]):.2f}"] if _RELEASE in busy else []),
+                spread(each.cpu for each in results),
                 spread(each.p50 for each in results),
                 spread(each.p99 for each in results),
                 spread(each.p50 for each in alone.get(name, [])),
@@ -116,17 +137,16 @@ def _compare(plan: Plan, workload: Workload, ours: Running, also: dict[str, Call
             ]
             for name, results in busy.items()
         ]
-    rates = ["Inputs a second", "Of the limit", "Of the fastest peer"]
-    header = ["", *rates, "p50, ms", "p99, ms", "One connection: p50, ms", "MB", "Errors"]
+    rates = ["Inputs a second", "Of the limit", "Of the fastest peer", *["Of the release"] * (_RELEASE in busy)]
+    header = ["", *rates, "CPU, µs an input", "p50, ms", "p99, ms", "One connection: p50, ms", "MB", "Errors"]
     print_table(f"{workload.title}, {workload.connections} connections", header, lines)
 
 
-def _batched(plan: Plan, ours: Running, images: Sequence[bytes]) -> Callable[[], Load]:
-    starts = range(0, len(images) - _IN_A_BATCH + 1, _IN_A_BATCH)
-    bodies = [json.dumps({"inputs": list(map(as_json, images[at : at + _IN_A_BATCH]))}).encode() for at in starts]
+def _batched(plan: Plan, ours: Running, inputs: Sequence[object], size: int) -> Callable[[], Load]:
+    bodies = [as_body("inputs", inputs[at : at + size]) for at in range(0, len(inputs) - size + 1, size)]
 
-    def measure() -> Load:
-        load = ours.load(bodies, _BATCH_CONNECTIONS, plan.seconds, "/predict/batch")
-        return load._replace(rate=load.rate * _IN_A_BATCH)
+    def measure(seconds: int = plan.seconds) -> Load:
+        return ours.load(bodies, _BATCH_CONNECTIONS, seconds, "/predict/batch").for_each_of(size)
 
+    measure(1)
     return measure

@@ -26,11 +26,11 @@ def bare_loop(served: Served, bodies: Sequence[bytes], batch: int, seconds: int,
 
         step()
         warm.wait()
-        started, done = time.perf_counter(), 0
+        started, cpu_before, done = time.perf_counter(), time.process_time(), 0
         while (elapsed := time.perf_counter() - started) < seconds:
             step()
             done += batch
-        rates.put(done / elapsed)
+        rates.put((done / elapsed, (time.process_time() - cpu_before) / done * 1e6))
 
     loops = [fork.Process(target=loop) for _ in range(processes)]
     for each in loops:
@@ -39,4 +39,5 @@ def bare_loop(served: Served, bodies: Sequence[bytes], batch: int, seconds: int,
         each.join()
         if each.exitcode:
             raise SystemExit("the bare loop failed")
-    return Load(sum(rates.get() for _ in loops))
+    each_rate, cpu = zip(*(rates.get() for _ in loops), strict=True)
+    return Load(sum(each_rate), cpu=sum(cpu) / len(cpu))

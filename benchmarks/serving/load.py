@@ -23,6 +23,11 @@ class Load(NamedTuple):
     p50: float = float("nan")  # Milliseconds.
     p99: float = float("nan")
     errors: int = 0
+    cpu: float = float("nan")  # The server's microseconds for each request. Other programs hardly change it.
+
+    def for_each_of(self, inputs: int) -> "Load":
+        """Returns the load by the input, for requests that each have so many."""
+        return self._replace(rate=self.rate * inputs, cpu=self.cpu / inputs)
 
 
 def held_out_rows(table: Path, split: str = "test") -> pa.Table:

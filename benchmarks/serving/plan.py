@@ -33,6 +33,7 @@ _FITS = {
     "resnet18": ("photos.parquet", f"{_R18} --expert model:resnet50", "resnet50"),
     "resnet18-int8": ("photos.parquet", f"{_R18} --expert model:resnet50-int8 --precision int8", "resnet50-int8"),
 }
+_ALSO_FOR_A_RELEASE = ("resnet8", "census")
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Plan:
     seconds: int
     peers: list[str]
     tuning: bool
+    release: Path | None = None  # A checkout of an earlier release, to compare with.
 
     @cached_property
     def small_images(self) -> list[bytes]:
@@ -76,10 +78,11 @@ class Plan:
         if not Store(self.store).versions(model):
             if expert:
                 self.served(expert)
-            places = ["--data", self.data / table, "--store", self.store, "--name", model]
-            subprocess.run(
-                [sys.executable, "-m", "training.fit", *places, *flags.split()], check=True, stdout=sys.stderr
-            )
+            places = ["--data", self.data.resolve() / table, "--store", self.store.resolve(), "--name", model]
+            # A release can't open a later one's bundles, so it fits those that both serve.
+            tree = self.release if self.release and model in _ALSO_FOR_A_RELEASE else servers.TREE
+            command = [sys.executable, "-m", "training.fit", *places, *flags.split()]
+            subprocess.run(command, check=True, stdout=sys.stderr, cwd=tree)
         return Served(self.store.resolve(), model, self.device)
 
     def bundle(self, model: str) -> Bundle:
@@ -88,13 +91,13 @@ class Plan:
     def test_accuracy(self, model: str) -> float:
         return self.bundle(model).manifest.held_out.model_accuracy
 
-    def deferral(self, model: str, bodies: Sequence[bytes]) -> Running:
+    def deferral(self, model: str, bodies: Sequence[bytes], tree: Path = servers.TREE) -> Running:
         """With c0 such that about a tenth of the inputs become cases, which are stored whole."""
         bundle = self.bundle(model)
         c0 = bundle.manifest.held_out.gain_percentiles[90]
         if len(bundle.manifest.experts) > 1:  # Those percentiles are of the first expert's gain.
             beliefs = Runtime(bundle.model_path, "cpu").score(encoded(bundle.manifest.input, bodies)).beliefs
             c0 = float(np.percentile(assess(beliefs, bundle.channels, None, combine=False).gains.max(axis=1), 90))
-        running = servers.deferral(self.served(model), bodies[0])
-        running.set_c0(max(0, c0))
+        running = servers.deferral(self.served(model), bodies[0], tree=tree.resolve())
+        running.set_policy(c0=max(0, c0))
         return running

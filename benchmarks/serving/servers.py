@@ -17,7 +17,7 @@ import psutil
 from benchmarks.serving.load import Load, content_type, wrk
 from deferral_client.pools import PoolPerThread
 
-_TREE = Path(__file__).parents[2]
+TREE = Path(__file__).parents[2]
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "BENTOML_DO_NOT_TRACK": "true", "DO_NOT_TRACK": "1"}
 _LOOK_SECONDS, _MOST_LOOKS = 0.2, 15
 _START_SECONDS = 300
@@ -44,7 +44,7 @@ class Running:
         self.http = httpx.Client(base_url=self.url, timeout=120, transport=PoolPerThread(trust_env=False))
         self._folder, self._first_body, self.path = tempfile.TemporaryDirectory(), first_body, path
         self._log = Path(self._folder.name, "log")
-        private = {"PYTHONPATH": str(_TREE), "BENCHMARK_PORT": port, "BENTOML_HOME": self._folder.name}
+        private = {"PYTHONPATH": str(TREE), "BENCHMARK_PORT": port, "BENTOML_HOME": self._folder.name}
         private["INFINITY_HOME"] = self._folder.name
         started = time.perf_counter()
         with self._log.open("w") as log:
@@ -77,11 +77,13 @@ class Running:
 
     def load(self, bodies: Sequence[bytes], connections: int, seconds: int, path: str = "") -> Load:
         with self.awake():
-            return wrk(self.url + (path or self.path), bodies, connections, seconds)
+            before = self.cpu_seconds()
+            load = wrk(self.url + (path or self.path), bodies, connections, seconds)
+            return load._replace(cpu=(self.cpu_seconds() - before) / max(load.rate * seconds, 1) * 1e6)
 
-    def set_c0(self, c0: float) -> None:
+    def set_policy(self, **fields: object) -> None:
         with self.awake():
-            self.http.patch("/policy", json={"c0": c0}).raise_for_status()
+            self.http.patch("/policy", json=fields).raise_for_status()
 
     def megabytes(self) -> float:
         """Of all its processes, with the pages that they share counted once."""
@@ -119,7 +121,7 @@ class Running:
                 each.send_signal(number)
 
 
-def deferral(served: Served, body: bytes, *flags: str) -> Running:
-    """As shipped: the default workers, a durable ledger, and metrics."""
+def deferral(served: Served, body: bytes, *flags: str, tree: Path = TREE) -> Running:
+    """As shipped: the default workers, a durable ledger, and metrics. `tree` is the checkout whose code runs."""
     chosen = ["--store", str(served.store), "--model", served.model, "--device", served.device, *flags]
-    return Running([sys.executable, "-m", "service", "--port", "PORT", *chosen], {}, body)
+    return Running([sys.executable, "-m", "service", "--port", "PORT", *chosen], {"PYTHONPATH": str(tree)}, body)

@@ -33,9 +33,9 @@ _STAGES = {
     ),
     _MODEL: ("model_store/runtime/",),
     "The rule": ("service/policy/ranking.py", "model_store/rule/"),
-    "Limits, and making the decision": ("_Batch.", "Decider."),
+    "Limits, and making the decision": ("prediction/decide.py", "prediction/columns.py", "prediction/turns.py"),
     "Writing the ledger": ("service/ledger/",),
-    "Building the reply": ("Outcome.document (", "predict/routes.py"),
+    "Building the reply": ("prediction/outcome.py", "predict/routes.py"),
     "Metrics": ("prometheus_client/",),
 }
 _CONNECTIONS, _BATCH = 128, 32

@@ -2,9 +2,12 @@
 
 import math
 import operator
+from array import array
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -116,6 +119,13 @@ class Feature(BaseModel):
         elif (type(value) is float or type(value) is int) and self.categories is None and abs(value) <= FLOAT32_MAX:
             return float(value)
         return self._encode(value)
+
+    def encode_column(self, values: Sequence[Any]) -> "array[float]":
+        """Returns what `encode` gives for each value, except that a number too large for float32 may pass."""
+        try:
+            return array("d", values if self.categories is None else list(map(self._as_spelt.__getitem__, values)))
+        except (TypeError, KeyError, OverflowError):
+            return array("d", list(map(self.encode, values)))
 
     def _encode(self, value: object) -> float:
         if (meant := self.read(value)) is None:

@@ -65,6 +65,20 @@ class Spec(BaseModel):
         """Encodes an input, or returns None if that would hold up an event loop."""
         return self.encode(raw)
 
+    def encode_tiny(self, raws: Sequence[RawInput]) -> tuple[Tensor, dict[int, Exception | None]]:
+        """Returns a batch of what `encode_if_tiny` encodes, and by position each other input's error, if it has one."""
+        tensors = []
+        others: dict[int, Exception | None] = {}
+        for position, raw in enumerate(raws):
+            try:
+                if (tensor := self.encode_if_tiny(raw)) is None:
+                    others[position] = None
+                else:
+                    tensors.append(tensor)
+            except Exception as error:  # The rest go on.
+                others[position] = error
+        return np.array(tensors), others
+
     def encode_unless_large(self, raw: RawInput) -> Tensor | Callable[[], Tensor]:
         """Encodes an input. If that needs much memory, returns the work instead, for the caller to do in turn."""
         return self.encode(raw)

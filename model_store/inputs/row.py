@@ -2,7 +2,9 @@
 
 import difflib
 import operator
+from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import ClassVar, Literal, Self, TypeVar
 
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from model_store.errors import InputError
-from model_store.inputs.feature import Feature
+from model_store.inputs.feature import FLOAT32_MAX, Feature
 from model_store.inputs.kind import Body, FeatureTolerance, InputKind, RawInput, SaveFile, Spec, Tensor
 from model_store.inputs.text import TINY_CHARACTERS, TextSpec
 from model_store.spelling import fold, point_may_be_thousands
@@ -26,6 +28,7 @@ _NAMES_SHOWN = 5
 # Past this many unknown names, finding each would only hold up other requests.
 _SURPLUS_EXPLAINED = 1000
 _USUAL_NAME = 64
+_ROWS_FOR_COLUMNS = 8
 # Python's own reader refuses a whole file for one cell of this length.
 _LONGEST_EXPORTED = 131_072
 _AS_THEY_ARE = frozenset({float, int, bool, type(None)})
@@ -110,6 +113,17 @@ class RowSpec(Spec):
         if self.has_text and sum(len(each) for each in raw.values() if isinstance(each, str)) > TINY_CHARACTERS:
             return None
         return self.encode(raw)
+
+    def encode_tiny(self, raws: Sequence[RawInput]) -> tuple[Tensor, dict[int, Exception | None]]:
+        """Encodes by the column if every row is good, and has just the features under their own names."""
+        if self.is_plain and len(raws) >= _ROWS_FOR_COLUMNS and set(map(len, raws)) == {len(self._by_name)}:
+            numbers = array("d")
+            with suppress(KeyError, InputError):
+                for name, feature in self._by_name.items():
+                    numbers += feature.encode_column(list(map(operator.itemgetter(name), raws)))
+                if not (np.abs(table := np.frombuffer(numbers).reshape(-1, len(raws))) > FLOAT32_MAX).any():
+                    return table.T.astype(np.float32, order="C"), {}
+        return super().encode_tiny(raws)
 
     def truncated(self, encoded: Tensor) -> bool | None:
         return self.text.truncated(encoded) if self.text else None

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+import numpy as np
 import orjson
 
 from model_store.rule import Cost
@@ -14,12 +15,22 @@ from service.scheduling.clock import to_text
 
 # The reasons for asking an expert. Any other reason on a deferral says why it fell back.
 _ASKED_FOR = ("gain_above_threshold", "unfamiliar", "audit")
+_VARIANTS = np.frombuffer(b"89ab" * 64, np.uint8)
+
+
+def new_ids(now: int, count: int) -> list[str]:
+    """Returns UUIDs of version 7, in order. They start with the time, so new rows land at the end of an index."""
+    noise = random.randbytes(10 * count)  # Not os.urandom, which would let go of Python's lock.
+    digits = np.frombuffer(noise.hex().encode(), np.uint8).reshape(count, 20)
+    text = bytearray(f"{first_id_at(now)}-7xxx-yxxx-xxxxxxxxxxxx ".encode() * count)
+    rows = np.frombuffer(text, np.uint8).reshape(count, 37)
+    rows[:, 15:18], rows[:, 20:23], rows[:, 24:36] = digits[:, :3], digits[:, 3:6], digits[:, 6:18]
+    rows[:, 19] = _VARIANTS[np.frombuffer(noise[9::10], np.uint8)]
+    return sorted(text.decode().split())
 
 
 def new_id(now: int) -> str:
-    """Returns a UUID of version 7. It starts with the time, so new rows land at the end of the ledger's index."""
-    noise = f"{random.getrandbits(80):020x}"  # Not os.urandom, which would let go of Python's lock for each.
-    return f"{first_id_at(now)}-7{noise[:3]}-{'89ab'[int(noise[3], 16) % 4]}{noise[4:7]}-{noise[7:19]}"
+    return new_ids(now, 1)[0]
 
 
 def first_id_at(moment: int) -> str:

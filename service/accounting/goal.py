@@ -5,6 +5,7 @@ adding up its surprise, the miss less that chance, gives a count that is unbiase
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 from model_store.spelling import same
@@ -65,8 +66,6 @@ class GoalTotals:
             self._count_model_label(decision, doubt, sign)
         if chance:
             others = (1 - chance) / chance  # The answers that an audit stands for, beside its own.
-            self.variance_expected += sign * others * doubt * (1 - doubt)
-            self.variance_per_chance += sign * others
             if deferred or decision.audit:
                 weight = others + (not deferred)  # A deferred audit's own label is no longer the model's.
                 self.audit_weight += sign * weight
@@ -82,6 +81,14 @@ class GoalTotals:
             if decision.threshold < 0:
                 self.probes += sign
                 self.probe_surprise += sign * surprise
+
+    def count_chances(self, doubts: Iterable[float], chances: Iterable[float], sign: int) -> None:
+        """Adds what `count` leaves out: the variance that follows from some decisions' chances of an audit."""
+        for doubt, chance in zip(doubts, chances, strict=True):
+            if chance:
+                others = sign * (1 - chance) / chance
+                self.variance_expected += others * doubt * (1 - doubt)
+                self.variance_per_chance += others
 
     def _count_model_label(self, decision: Decision, doubt: float, sign: int) -> None:
         self.model_labels += sign

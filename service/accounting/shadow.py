@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from model_store.paired import paired_difference
 from model_store.spelling import same
 from service.accounting.accuracy import Estimate, plain_share
 from service.accounting.savings import Basis
-from service.policy.ranking import ExpertRanking
+from service.policy.ranking import Rankings
 
 # In standard errors. The console asks every few seconds, so a fair sample must seldom reach it.
 _UNEVEN = 3
@@ -24,11 +25,11 @@ class RuleChoice(NamedTuple):
     cost: float
 
 
-def rule_choice(ranking: ExpertRanking) -> RuleChoice:
-    best = ranking.order[0]
-    if ranking.worth[best]:
-        return RuleChoice(ranking.label, True, ranking.c0s[best] + ranking.risks[best])
-    return RuleChoice(ranking.label, False, ranking.risk)
+def rule_choices(rankings: Rankings) -> list[RuleChoice]:
+    best = np.arange(len(rankings.labels)), rankings.order[:, 0]
+    deferred = rankings.worth[best]
+    costs = np.where(deferred, rankings.c0s[best] + rankings.risks[best], rankings.risk)
+    return list(map(RuleChoice, rankings.labels, deferred.tolist(), costs.tolist()))
 
 
 class LabelPair(NamedTuple):

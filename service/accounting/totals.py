@@ -1,11 +1,13 @@
 """What decisions add up to. A change to a decision moves every total by its new share less its old one."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 from model_store.rule import Cost
 from model_store.spelling import same
 from service.accounting.accuracy import Finding, WeightedCounts
+from service.accounting.batch import DecisionBatch
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision
 from service.accounting.findings import findings
@@ -118,16 +120,33 @@ class TotalsDelta:
         self.by_goal: defaultdict[tuple[int, int], GoalTotals] = defaultdict(GoalTotals)  # By policy version.
         self.reserved_by_client: defaultdict[tuple[int, str], int] = defaultdict(int)  # By the start of the hour.
         self.stored_by_client: defaultdict[str, int] = defaultdict(int)  # Bytes, for all time.
-        self.written: list[Decision] = []  # As they now are, for the log.
+        self.written: list[Iterable[Decision]] = []  # As they now are, for the log.
 
     def count(self, decision: Decision, sign: int = 1) -> None:
         """Adds a decision's share of every total, or takes it back with a `sign` of -1."""
         if sign > 0:
-            self.written.append(decision)
+            self.written.append([decision])
+        self._count(decision, sign)
+        if decision.disagreement is not None:
+            self._of_goal(decision).count_chances([decision.disagreement], [decision.audit_probability], sign)
+
+    def count_batch(self, batch: DecisionBatch) -> None:
+        """Adds the shares of decisions that were made at one moment, under one policy."""
+        self.written.append(batch)
+        for cohort, size in batch.sizes():
+            self._count(cohort, size)
+        if doubts := batch.own.get("disagreement"):
+            self._of_goal(batch.cohorts[0]).count_chances(doubts, batch.column("audit_probability"), 1)
+
+    def _of_goal(self, decision: Decision) -> GoalTotals:
+        return self.by_goal[decision.created_at - decision.created_at % MINUTE, decision.policy_version]
+
+    def _count(self, decision: Decision, sign: int) -> None:
+        """Adds `sign` times the shares that are linear in a decision's numbers, so a cohort's means can stand in."""
         minute = decision.created_at - decision.created_at % MINUTE
         self.by_version[minute, decision.model_version].count(decision, sign)
         if decision.disagreement is not None:
-            self.by_goal[minute, decision.policy_version].count(decision, sign)
+            self._of_goal(decision).count(decision, sign)
         for each in decision.consultations:
             self.by_expert[minute, each.expert].count(
                 each, decision.truth, sign, deferred_audit=decision.is_deferred_audit

@@ -23,8 +23,9 @@ from service.errors import NoAnswerError, TooFastError, UnavailableError, Upstre
 from service.experts.guard import Breaker
 from service.experts.protocol import CallEnding, UpstreamCall
 from service.monitoring import metrics
-from service.prediction.decide import Outcome, Question
+from service.prediction.decide import Results
 from service.prediction.pipeline import Pipeline
+from service.prediction.question import Question, Terms
 from service.proxy.completions import EVENT_STREAM, CompletionReader, completion
 from service.proxy.exchange import DECISION_ID, REASON, SOURCE, Exchange, Upstream
 from service.proxy.prompts import ChatQuestion, Relayed, read_request
@@ -151,33 +152,28 @@ class _ProxiedRequest:
         reader = await self._read(question, while_a_word=True)
         return reader.is_over and question.answers.class_in(reader.text) is not None
 
-    async def _submit(self, question: ChatQuestion, call: UpstreamCall) -> asyncio.Future[Outcome | Exception]:
+    async def _submit(self, question: ChatQuestion, call: UpstreamCall) -> asyncio.Future[Results]:
         """Returns the question's outcome, once it is ready or else needs the upstream."""
         proxy, started = self._proxy, time.perf_counter()
         caller: Caller = self._scope["caller"]
         proxy.breaker.check(trial=True)
         if caller.limits and not self._exchange.is_open:
             await asyncio.wait_for(caller.limits.admit(1), proxy.ledger_seconds)
-        asked = Question(
-            Input(proxy.pipeline.model.input_kind, question.text),
-            client=caller.name or "",
-            reference=_reference_to(question.user),
-            quota=caller.limits.quota if caller.limits else None,
-            call=call,
-        )
-        (outcome,) = proxy.pipeline.submit([asked])
+        terms = Terms(client=caller.name or "", quota=caller.limits.quota if caller.limits else None, call=call)
+        asked = Question(Input(proxy.pipeline.model.input_kind, question.text), terms, _reference_to(question.user))
+        outcome = proxy.pipeline.submit([asked])
         # The model may take its time. If busy counted as failed, any batch job would be relayed past a cap.
         await _first_of(outcome, call.scored)
         if not await _first_of(outcome, call.allowed, seconds=proxy.ledger_seconds):
             raise UnavailableError(f"the ledger took over {proxy.ledger_seconds:g} s")
         if outcome.done():
-            unwrap(outcome.result())
+            unwrap(outcome.result()[0])
         proxy.breaker.record(alive=True)
         metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
         return outcome
 
     async def _reply(
-        self, question: ChatQuestion, call: UpstreamCall, outcome: asyncio.Future[Outcome | Exception]
+        self, question: ChatQuestion, call: UpstreamCall, outcome: asyncio.Future[Results]
     ) -> Relayed | None:
         """Does what the pipeline has decided."""
         if not outcome.done():
@@ -187,7 +183,7 @@ class _ProxiedRequest:
             await _first_of(outcome, seconds=self._proxy.ledger_seconds)
             await self._while_caller_waits(self._exchange.pass_on_rest(headers))
             return None
-        decision = unwrap(outcome.result()).decision
+        decision = unwrap(outcome.result()[0]).decision
         if self._exchange.is_open or decision.reason == "expert_failed":
             return _FAILED
         if decision.label is None:

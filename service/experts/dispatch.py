@@ -24,7 +24,7 @@ from service.ledger.keys import Quota
 from service.policy.controller import for_goal
 from service.policy.limits import Observation
 from service.policy.policy import Policy, PolicyVersion
-from service.policy.ranking import ExpertRanking
+from service.policy.ranking import ExpertRanking, Rankings
 from service.policy.routing import Capacity, Router
 from service.scheduling.clock import to_text
 
@@ -40,7 +40,7 @@ class Dispatch:
         *,
         in_reply: bool = False,
     ) -> None:
-        self._dispatcher, self._team, self._transaction = dispatcher, dispatcher.team, transaction
+        self.dispatcher, self.team, self.transaction = dispatcher, dispatcher.team, transaction
         self.in_reply, self._now, self._given = in_reply, transaction.now, current
         self._policies: dict[int, Policy] = {}
         self._with_input: set[str] | None = None
@@ -50,59 +50,66 @@ class Dispatch:
     @cached_property
     def router(self) -> Router:
         """The worker's router, whose limiters forget what is in `observed` unless the transaction commits."""
-        router = self._dispatcher.router(self._transaction)
-        self._transaction.undo.callback(router.forget, self.observed)
+        router = self.dispatcher.router(self.transaction)
+        self.transaction.undo.callback(router.forget, self.observed)
         return router
 
     @cached_property
     def _current(self) -> PolicyVersion:
-        return self._given or policies.current(self._transaction)
+        return self._given or policies.current(self.transaction)
 
     @property
     def policy(self) -> Policy:
         return self._current.policy
 
+    @property
+    def policy_version(self) -> int:
+        return self._current.version
+
     @contextmanager
     def together(self, ids: Collection[str]) -> Iterator[None]:
         """Lets the block move several decisions on, each once, in as many round trips as one would take."""
-        stored = inputs.stored_among(self._transaction, ids) if self._team.can_pass_on else set()
-        self._with_input, self._transaction.buffers_inserts = set(stored), True
+        stored = inputs.stored_among(self.transaction, ids) if self.team.can_pass_on else set()
+        self._with_input, self.transaction.buffers_inserts = set(stored), True
         yield
-        inputs.delete(self._transaction, *stored - self._with_input)
+        inputs.delete(self.transaction, *stored - self._with_input)
 
     @cached_property
     def capacity(self) -> Capacity:
-        return caps.capacity(self._transaction, self.policy, self._team)
+        return caps.capacity(self.transaction, self.policy, self.team)
 
     def usage(self, client: str, quota: Quota | None) -> QuotaUsage | None:
         """Returns the usage that a client's consultations count against, or None, at no cost, if it has no limit."""
         if client not in self._usages and quota and quota.is_metered:
-            self._usages[client] = QuotaUsage(self._transaction, client, quota)
+            self._usages[client] = QuotaUsage(self.transaction, client, quota)
         return self._usages.get(client)
 
     def capacity_for(self, usage: QuotaUsage | None, unstored_bytes: int | None = None) -> Capacity:
         if usage and not usage.can_consult:
-            return replace(self.capacity, barred=dict.fromkeys(self._team.everyone, "key_budget_spent"))
+            return replace(self.capacity, barred=dict.fromkeys(self.team.everyone, "key_budget_spent"))
         if usage and unstored_bytes is not None and not usage.has_room(unstored_bytes):
-            needy = [each.name for each in self._team.members if self._dispatcher.cannot_do_without_input(each)]
+            needy = [each.name for each in self.team.members if self.dispatcher.cannot_do_without_input(each)]
             return replace(self.capacity, barred=dict.fromkeys(needy, "key_storage_full"))
         return self.capacity
 
     def priced_for(self, capacity: Capacity, asked: Input) -> Capacity:
         """Returns the capacity with quotes for a call about this very input."""
-        by_use = [each for each in self._team.members if each.is_paid_by_use]
+        by_use = [each for each in self.team.members if each.is_paid_by_use]
         quotes = {each.name: each.quote(asked).plus(self.policy.price_of(each.name)) for each in by_use}
         return replace(capacity, quotes=capacity.quotes | quotes) if quotes else capacity
 
-    def open_consultation(self, decision: Decision, capacity: Capacity, expert: NextExpert) -> Decision:
-        """Returns the decision with a new consultation, which has its place under the caps. Nothing is written yet."""
-        caps.reserve(self._transaction, capacity, expert.member.name)
-        if usage := self._usages.get(decision.client):
+    def reserve(self, client: str, capacity: Capacity, expert: str) -> Quote:
+        """Takes a consultation's place under the caps, and returns what it should cost."""
+        caps.reserve(self.transaction, capacity, expert)
+        if usage := self._usages.get(client):
             usage.consult()
-        self._transaction.conditions.policy_version = self._current.version
-        held_for = self._dispatcher.hold_length if self.in_reply else 0
-        deadline = transitions.deadline(self._team, expert.member, self._now, held_for)
-        quote = capacity.quotes[expert.member.name]
+        self.transaction.conditions.policy_version = self._current.version
+        return capacity.quotes[expert]
+
+    def asking(self, decision: Decision, expert: NextExpert, quote: Quote) -> Decision:
+        """Returns the decision with a new consultation, whose place has been reserved. Nothing is written yet."""
+        held_for = self.dispatcher.hold_length if self.in_reply else 0
+        deadline = transitions.deadline(self.team, expert.member, self._now, held_for)
         return transitions.asking(decision, expert, self.policy, quote, self._now, deadline)
 
     def answer(self, before: Decision, answer: Answer, reviewer: str | None = None) -> Decision:
@@ -118,7 +125,7 @@ class Dispatch:
 
     def end_case(self, before: Decision, reason: Literal["expired", "cancelled"], by: str | None = None) -> Decision:
         """Ends an open case with no answer, and notes that in its history. Nobody else is asked."""
-        cases.add_action(self._transaction, before.id, before.consultations[-1].step, reason, by)
+        cases.add_action(self.transaction, before.id, before.consultations[-1].step, reason, by)
         return self.give_up(before, reason)
 
     def correct(self, before: Decision, step: int, label: str) -> Decision:
@@ -131,47 +138,47 @@ class Dispatch:
 
     def take_over(self, before: Decision) -> Decision | None:
         """Takes over a consultation that no worker holds. Returns None if it can't be asked again."""
-        after = transitions.taken_over(before, self._team, self._now + self._dispatcher.hold_length)
+        after = transitions.taken_over(before, self.team, self._now + self.dispatcher.hold_length)
         return self.save(before, after) if after and self._has_input(before.id) else None
 
     def save(self, before: Decision, after: Decision, event: str | None = None) -> Decision:
         """Stores the change, with the cost of any mistake. Its webhook's event commits with it."""
         if after.truth is not None and after.risk is not None:
-            cost_of = partial(self._dispatcher.mistake_cost, after, self._policy_of(after).costs)
+            cost_of = partial(self.dispatcher.mistake_cost, after, self._policy_of(after).costs)
             final, model = cost_of(after.final_label), cost_of(after.model_label)
             after = replace(after, cost_mistake=final, cost_model_mistake=model)
-        decisions.update(self._transaction, before, after)
-        if event and self._dispatcher.sends_webhooks and not (self.in_reply or after.audit or after.awaits_expert):
-            data = after.document(self._dispatcher.model.name)
+        decisions.update(self.transaction, before, after)
+        if event and self.dispatcher.sends_webhooks and not (self.in_reply or after.audit or after.awaits_expert):
+            data = after.document(self.dispatcher.model.name)
             payload = {"type": f"decision.{event}", "timestamp": to_text(self._now), "data": data}
-            events.add(self._transaction, orjson.dumps(payload).decode())
+            events.add(self.transaction, orjson.dumps(payload).decode())
         return after
 
     def _advance(self, before: Decision, ended: Decision) -> Decision:
         """Closes this consultation, then asks the next expert or finishes the decision as `ended`."""
         last = ended.consultations[-1]
-        if self._team.can_pass_on:  # What it didn't use of the caps is free for the next.
+        if self.team.can_pass_on:  # What it didn't use of the caps is free for the next.
             was = before.consultations[-1]
             money = Quote(last.spent - was.money, last.worst_case - was.worst_case)
             self.capacity.adjust(last.expert, last.opened_at, last.charged - 1, money)
             if ended.client and (usage := self.usage(ended.client, self._quotas.get(ended.client))):
                 usage.settle(last)
         if last.is_case:
-            cases.close(self._transaction, before.id)
+            cases.close(self.transaction, before.id)
         ranking = None if ended.audit else self._ranking(ended)
-        after = transitions.settled(ended, ranking, self._team, self.policy) if ranking and ended.answers else ended
-        if self._team.can_pass_on and last.status not in ("expired", "cancelled") and self._has_input(before.id):
+        after = transitions.settled(ended, ranking, self.team, self.policy) if ranking and ended.answers else ended
+        if self.team.can_pass_on and last.status not in ("expired", "cancelled") and self._has_input(before.id):
             after = self._ask_next(after, ranking)
-            if not self._dispatcher.needs_input(after):
+            if not self.dispatcher.needs_input(after):
                 self._drop_input(before.id)
         return self.save(before, after, event="fallback" if after.fell_back else "answered")
 
     def _ask_next(self, ended: Decision, ranking: ExpertRanking | None) -> Decision:
         """Consults the next best expert, or else the people who stand in after a failure, or else nobody."""
-        ranker, expert = self._dispatcher.ranker(ended.model_version), None
+        ranker, expert = self.dispatcher.ranker(ended.model_version), None
         capacity = self.capacity_for(self._usages.get(ended.client))
         if ranking and ranker and len(ended.answers) < self.policy.max_experts:
-            passed_over = transitions.passed_over(ended, self._team, in_reply=self.in_reply)
+            passed_over = transitions.passed_over(ended, self.team, in_reply=self.in_reply)
             # Until somebody has answered, the goal that deferred it still needs an answer.
             if (
                 (goal := self.policy.goal)
@@ -179,45 +186,47 @@ class Dispatch:
                 and ended.c0_override is None
                 and not ended.answers
             ):
-                ranking = for_goal(ranking, goal.measure, ended.threshold, must_ask=ended.disagreement == 1)
+                (ranking,) = for_goal(
+                    Rankings.of(ranking), goal.measure, ended.threshold, ended.disagreement == 1
+                ).rows()
             if (index := self.router.next(ranking, self.policy, capacity, passed_over, self.observed)) is not None:
-                expert = transitions.ranked_expert(self._team, ranker, ranking, index, "deferral")
+                expert = transitions.ranked_expert(self.team, ranker, ranking, index, "deferral")
         if expert is None:
-            ended, expert = transitions.to_stand_in(ended, self._team, self.policy, capacity, ranker, ranking)
+            ended, expert = transitions.to_stand_in(ended, self.team, self.policy, capacity, ranker, ranking)
         if expert is None:
             return ended
-        after = self.open_consultation(ended, capacity, expert)
+        after = self.asking(ended, expert, self.reserve(ended.client, capacity, expert.member.name))
         if after.has_open_case:
-            cases.open_for(self._transaction, [after], expert.gain)
+            cases.open_for(self.transaction, [after], expert.gain)
         return after
 
     def _ranking(self, decision: Decision) -> ExpertRanking | None:
         """Ranks the experts after the answers so far, under the decision's own costs and today's c0."""
         if decision.risk is None or decision.belief is None:
             return None
-        if (ranker := self._dispatcher.ranker(decision.model_version)) is None:
+        if (ranker := self.dispatcher.ranker(decision.model_version)) is None:
             return None
         own = self._policy_of(decision)
-        if not own.combine and len(self._team.members) == 1:
+        if not own.combine and len(self.team.members) == 1:
             return None
         policy = self.policy.model_copy(update={"costs": own.costs, "combine": own.combine})
         return ranker.after(decision.belief, decision.answers, policy, decision.c0_override)
 
     @cached_property
     def _quotas(self) -> dict[str, Quota]:
-        return keys.quotas_by_client(self._transaction)
+        return keys.quotas_by_client(self.transaction)
 
     def _policy_of(self, decision: Decision) -> Policy:
         if (version := decision.policy_version) not in self._policies:
-            self._policies[version] = policies.get(self._transaction, version).policy
+            self._policies[version] = policies.get(self.transaction, version).policy
         return self._policies[version]
 
     def _has_input(self, decision_id: str) -> bool:
         known = self._with_input
-        return decision_id in (inputs.stored_among(self._transaction, [decision_id]) if known is None else known)
+        return decision_id in (inputs.stored_among(self.transaction, [decision_id]) if known is None else known)
 
     def _drop_input(self, decision_id: str) -> None:
         if self._with_input is None:
-            inputs.delete(self._transaction, decision_id)
+            inputs.delete(self.transaction, decision_id)
         else:
             self._with_input.remove(decision_id)

@@ -67,10 +67,14 @@ class Dispatcher:
             version = decisions.get(transaction, decision_id).model_version
         return self.model.named(label, version)
 
+    @property
+    def keeps_every_input(self) -> bool:
+        return self._keep_inputs == "all"
+
     def needs_input(self, decision: Decision) -> bool:
         """Returns whether to store the input: for a person to see, for another expert, or to learn from."""
-        if self._keep_inputs == "all" or not decision.consultations:
-            return self._keep_inputs == "all"
+        if self.keeps_every_input or not decision.consultations:
+            return self.keeps_every_input
         may_pass_on = decision.awaits_expert and self.team.can_pass_on
         return self._keep_inputs == "consulted" or may_pass_on or any(each.is_case for each in decision.consultations)
 

@@ -75,11 +75,14 @@ class ModelExpert(Expert):
         try:
             if tensor is None or scorer.spec != referral.spec:
                 tensor = await self._decoder.for_expert(scorer.spec, referral.input.raw)
-            score = unwrap((await scorer.score([tensor]))[0])
+            scored = await scorer.score(tensor[None])
+            unwrap(scored.errors[0])
         except DeferralError as error:
             broken = isinstance(error, UnavailableError) and scorer.broken_seconds > 0
             raise ExpertError(str(error), broken=broken) from error
-        if (label := self._served.classes.find(score.label)) is None:
+        if (
+            label := self._served.classes.find(scorer.bundle.manifest.classes[scored.probabilities[0].argmax()])
+        ) is None:
             raise UnusableAnswerError("its label is not one of the model's classes")
         return Answer(label)
 

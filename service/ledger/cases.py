@@ -77,6 +77,13 @@ def open_for(transaction: Transaction, waiting: Sequence[Decision], gain: float 
     transaction.insert(cases, rows, columns=columns)
 
 
+def open_first(transaction: Transaction, waiting: Sequence[tuple[str, str, float]]) -> None:
+    """Opens a case for the first consultation of each new decision, given as its id, its team and its gain."""
+    rows = [(decision_id, team, -gain) for decision_id, team, gain in waiting]
+    shared = (("opened_at", transaction.now), ("lease_expires_at", 0))
+    transaction.insert(cases, rows, columns=("id", "expert", "minus_gain"), shared=shared)
+
+
 def of_decision(transaction: Transaction, decision_id: str) -> list[Case]:
     """Returns a decision's cases, oldest first. In a chain, each team that is asked has one of its own."""
     query = sa.select(cases).where(cases.c.id == decision_id).order_by(cases.c.step)

@@ -4,13 +4,14 @@ A writer locks each decision that it reads, before its cases. That lock covers i
 """
 
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, compress
 from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
 
+from service.accounting.batch import DecisionBatch
 from service.accounting.consultation import Consultation
 from service.accounting.decision import Decision, first_id_at
 from service.errors import NotFoundError
@@ -64,14 +65,54 @@ def batch_start(transaction: Transaction) -> tuple[PolicyVersion, list[Decision]
 
 
 def insert(transaction: Transaction, made: Sequence[Decision]) -> None:
-    # A third of the columns are empty in most batches, and a driver takes longer over a NULL than over a number.
-    columns = zip(_COLUMNS, zip(*map(_values, made), strict=True), strict=False)
-    filled = {name: values for name, values in columns if values[0] is not None or values.count(None) < len(values)}
-    transaction.insert(decisions, list(zip(*filled.values(), strict=True)), columns=tuple(filled))
-    steps = [(decision.id, *_step_values(each)) for decision in made for each in decision.consultations]
-    transaction.insert(consultations, steps)
+    """Inserts decisions that need have nothing in common."""
+    _insert(transaction, DecisionBatch.of(made))
     for decision in made:
         transaction.delta.count(decision)
+
+
+def insert_batch(transaction: Transaction, made: DecisionBatch) -> None:
+    _insert(transaction, made)
+    transaction.delta.count_batch(made)
+
+
+def _insert(transaction: Transaction, made: DecisionBatch) -> None:
+    if not len(made):
+        return
+    ids, own = made.column("id"), made.own
+    _insert_columns(transaction, decisions, own | {"id": ids}, _COLUMNS, map(_values, made.cohorts), made.cohort_of)
+    steps = [step for each in made.cohorts for step in each.consultations]
+    ends = accumulate(len(each.consultations) for each in made.cohorts)
+    steps_of = made.spread(
+        [range(end - len(each.consultations), end) for each, end in zip(made.cohorts, ends, strict=True)]
+    )
+    if asked := [(ids[row], step) for row in compress(range(len(ids)), steps_of) for step in steps_of[row]]:
+        own_ids, step_of = zip(*asked, strict=True)
+        _insert_columns(transaction, consultations, {"id": own_ids}, _STEP_COLUMNS, map(_step_values, steps), step_of)
+
+
+def _insert_columns(
+    transaction: Transaction,
+    table: sa.Table,
+    own: Mapping[str, Sequence[object]],
+    names: Sequence[str],
+    cohorts: Iterable[Sequence[object]],
+    cohort_of: Sequence[int],
+) -> None:
+    """Inserts rows that have their `own` columns, and their cohort's value for the other `names`.
+
+    A driver takes about as long over a value as the database does. So one that all rows share is sent once, and a
+    NULL that they share not at all.
+    """
+    columns, shared = dict(own), []
+    for name, values in zip(names, zip(*cohorts, strict=True), strict=True):
+        if name in own:
+            continue
+        if values.count(values[0]) < len(values):
+            columns[name] = list(map(values.__getitem__, cohort_of))
+        elif values[0] is not None:
+            shared.append((name, values[0]))
+    transaction.insert(table, list(zip(*columns.values(), strict=True)), columns=tuple(columns), shared=tuple(shared))
 
 
 def get(transaction: Transaction, decision_id: str, *, lock: bool = True) -> Decision:

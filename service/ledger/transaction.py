@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Table
 
 from service.accounting.totals import TotalsDelta
 from service.ledger.engines import CommitConditions, driver
-from service.ledger.engines.driver import BulkInsert
+from service.ledger.engines.driver import BulkInsert, Shared
 from service.scheduling.clock_steps import FormerClock
 
 
@@ -26,18 +26,24 @@ class Transaction:
     # Its callbacks take back what the transaction changed in this worker's memory, unless it commits.
     undo: ExitStack = field(default_factory=ExitStack)
     buffers_inserts: bool = False  # They then go to the database together at the end, and no read sees them before.
-    _buffer: defaultdict[tuple[Table, tuple[str, ...], str], list[Sequence[object]]] = field(
+    _buffer: defaultdict[tuple[Table, tuple[str, ...], str, Shared], list[Sequence[object]]] = field(
         default_factory=lambda: defaultdict(list)
     )
 
     def insert(
-        self, table: Table, values: Sequence[Sequence[object]], *, columns: tuple[str, ...] = (), on_conflict: str = ""
+        self,
+        table: Table,
+        values: Sequence[Sequence[object]],
+        *,
+        columns: tuple[str, ...] = (),
+        on_conflict: str = "",
+        shared: Shared = (),
     ) -> None:
         if not self.buffers_inserts:
-            driver.insert(self.connection, BulkInsert(table, values, columns, on_conflict))
+            driver.insert(self.connection, BulkInsert(table, values, columns, on_conflict, shared))
         elif values:
-            self._buffer[table, columns, on_conflict] += values
+            self._buffer[table, columns, on_conflict, shared] += values
 
     def buffered(self) -> list[BulkInsert]:
         """Returns the buffered inserts. Those of one shape are joined, in the order in which each shape first came."""
-        return [BulkInsert(table, values, columns, clause) for (table, columns, clause), values in self._buffer.items()]
+        return [BulkInsert(shape[0], values, *shape[1:]) for shape, values in self._buffer.items()]

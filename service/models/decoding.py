@@ -23,10 +23,10 @@ _AGAIN_SECONDS = 0.1
 class _ThreadQueue:
     """Threads that refuse work that has waited too long. A batch is admitted whole, so only that bounds its time."""
 
-    def __init__(self, threads: int, max_waiting: int, max_wait_seconds: float) -> None:
+    def __init__(self, threads: int, max_wait_seconds: float) -> None:
         self._threads = ThreadPoolExecutor(threads, "decode")
         self._seconds = max_wait_seconds
-        self._admission = Admission(max_waiting, self._seconds, "decoding")
+        self._admission = Admission(self._seconds, "decoding")
 
     async def run(self, work: Callable[[], T]) -> T:
         deadline = time.monotonic() + self._seconds
@@ -41,13 +41,13 @@ class _ThreadQueue:
 
 
 class Decoder:
-    def __init__(self, threads: int, max_waiting: int, max_wait_seconds: float) -> None:
-        self._ordinary = _ThreadQueue(threads, max_waiting, max_wait_seconds)
+    def __init__(self, threads: int, max_wait_seconds: float) -> None:
+        self._ordinary = _ThreadQueue(threads, max_wait_seconds)
         # One at a time, in a queue of their own: that bounds their memory, and no ordinary photo waits behind them.
-        self._large = _ThreadQueue(1, max_waiting, max_wait_seconds)
+        self._large = _ThreadQueue(1, max_wait_seconds)
         self._turn, self._experts_turns = asyncio.Lock(), asyncio.Semaphore(threads)
-        self._showing = _ThreadQueue(_SHOWING_THREADS, max_waiting, max_wait_seconds)
-        self._waiting_to_show = Admission(max_waiting, max_wait_seconds, "decoding")
+        self._showing = _ThreadQueue(_SHOWING_THREADS, max_wait_seconds)
+        self._waiting_to_show = Admission(max_wait_seconds, "decoding")
 
     async def on_a_thread(self, spec: InputSpec, raw: RawInput) -> Tensor:
         with metrics.DECODE_SECONDS.time():

@@ -1,23 +1,22 @@
 """A bundle that scores tensors, in batches that suit its speed."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
 from model_store.errors import BundleError
 from model_store.inputs import Tensor
 from model_store.rule.rule import GRAPH_COLUMNS, pack
-from model_store.runtime import Device, Runtime
+from model_store.runtime import Device, Runtime, Scores
 from model_store.runtime.text_batches import holds_texts, next_batch
 from service.errors import ModelError, UnavailableError
 from service.monitoring import metrics
-from service.policy.ranking import Score
 from service.scheduling.batching import Batcher
 
 log = logging.getLogger(__name__)
@@ -26,6 +25,9 @@ log = logging.getLogger(__name__)
 _INLINE_SECONDS = 0.002
 # On a CPU, a longer batch gains nothing, and its first input waits for its last.
 _BATCH_SECONDS = 0.1
+# A model that takes less than this for an input is tiny: it would spend half of a short run on overhead.
+_TINY_SECONDS = 20e-6
+_TIMED_ROWS = 16
 
 
 class RuntimeOptions(NamedTuple):
@@ -34,6 +36,37 @@ class RuntimeOptions(NamedTuple):
     device: Device
     threads: int
     max_batch: int
+    max_tiny_batch: int | None = None  # For a tiny model on the CPU, if that may have more.
+
+
+class Scored(NamedTuple):
+    """What a graph gave for some inputs. Each array has a row for each input, which means nothing if that failed."""
+
+    outputs: NDArray[np.float32]  # As `model_store.rule.rule.pack` gives them.
+    probabilities: NDArray[np.float32]
+    unfamiliar: NDArray[np.bool_]  # Unlike the rows that the bundle learnt from. Never, if its graph doesn't tell.
+    truncated: NDArray[np.object_]  # None for a kind of input that is never cut.
+    errors: NDArray[np.object_]  # None where there is none.
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return parts[0] if len(parts) == 1 else cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def of_rows(self, rows: slice | list[int] | NDArray[Any]) -> Self:
+        return self._make([each[rows] for each in self])
+
+    @property
+    def gains(self) -> NDArray[np.float32]:
+        """The graph's own, which are for its first expert with equal costs."""
+        return self.outputs[:, GRAPH_COLUMNS - 1]
+
+    def failures(self) -> dict[int, Exception]:
+        return {row: self.errors[row] for row in self.errors.nonzero()[0].tolist()}
+
+    def beliefs(self) -> list[bytes]:
+        """Returns the outputs that the rule needs for any other expert or costs. A bundle with no channels has none."""
+        rest = np.ascontiguousarray(self.outputs[:, GRAPH_COLUMNS:])
+        return rest.view(f"V{rest[0].nbytes}")[:, 0].tolist() if rest.size else []
 
 
 class Scorer:
@@ -45,71 +78,102 @@ class Scorer:
         self._seconds = metrics.STAGE_SECONDS.labels(stage)
         self._failing = False
         self._broken_since: float | None = None
+        blank, on_cpu = self.spec.blank()[None], self.runtime.device == "cpu"
+        self._may_be_cut = self.spec.truncated(blank[0]) is not None
         try:
-            seconds = min(self._time_one_input() for _ in range(3))
+            seconds = each = self._time(blank)
+            if is_quick := on_cpu and seconds < _INLINE_SECONDS:
+                each = self._time(blank.repeat(_TIMED_ROWS, axis=0)) / _TIMED_ROWS
+            self._blank = self._scored(blank, self.runtime.score(blank))  # So one that gives only NaN is never ready.
         except Exception as error:
             raise BundleError(f"bundle {bundle.reference} can't be run: {error}") from error
-        on_cpu = self.runtime.device == "cpu"
         # At best. A GPU's time for one input says little about its time for a batch.
-        self.seconds_each = seconds / compute.threads if on_cpu else 0
-        max_batch = min(compute.max_batch, max(1, int(_BATCH_SECONDS / seconds))) if on_cpu else compute.max_batch
-        blank, choose = self.spec.blank(), None
-        self.score_batch([blank])  # So a model that gives only NaN is never ready.
-        if on_cpu and holds_texts(blank[None]):  # Their time goes by tokens, and only those of one length share a run.
-            choose = partial(next_batch, rows=compute.max_batch, tokens=int(abs(blank[0]) * _BATCH_SECONDS / seconds))
-        at_once = self.score_batch if on_cpu and seconds < _INLINE_SECONDS else None
-        self._batcher = Batcher(self.score_batch, max_batch, at_once=at_once, choose=choose)
+        self.seconds_each = each / compute.threads if on_cpu else 0
+        self._rows, self._tokens = compute.max_batch, 0
+        if on_cpu and holds_texts(blank):  # Their time goes by tokens, and only those of one length share a run.
+            self._tokens = max(1, int(abs(blank[0, 0]) * _BATCH_SECONDS / seconds))
+        elif on_cpu:
+            most = (compute.max_tiny_batch if each < _TINY_SECONDS else None) or compute.max_batch
+            self._rows = min(most, max(1, int(_BATCH_SECONDS / each)))
+        self._batcher = Batcher(self._score_parts, at_once=self._score_parts if is_quick else None, choose=self._next)
 
-    def score(self, tensors: Sequence[Tensor]) -> asyncio.Future[list[Score | Exception]]:
-        return self._batcher.submit(tensors)
+    async def score(self, tensors: Tensor) -> Scored:
+        """Scores a batch of any size, in runs that it may share with others."""
+        step = 1 if self._tokens else self._rows
+        parts = [tensors[start : start + step] for start in range(0, len(tensors), step)]
+        results = zip(parts, await self._batcher.submit(parts), strict=True)
+        return Scored.joined(
+            [self._failed(len(part), each) if isinstance(each, Exception) else each for part, each in results]
+        )
 
-    def likeliest(self, score: Score, count: int) -> list[tuple[str, float]]:
+    def likeliest(self, chances: NDArray[np.float32], count: int) -> list[tuple[str, float]]:
         """Returns the likeliest classes and their probabilities. Equals keep the classes' order, as the label does."""
-        chances, classes = score.batch[score.row], self.bundle.manifest.classes
+        classes = self.bundle.manifest.classes
         return [(classes[index], float(chances[index])) for index in np.argsort(-chances, kind="stable")[:count]]
 
     async def check(self) -> None:
         """Raises unless the model works. It costs a run only after a failure."""
-        if self._failing:
-            try:
-                await self._batcher.submit_one(self.spec.blank())
-            except ModelError as error:
+        if self._failing and (error := (await self.score(self.spec.blank()[None])).errors[0]):
+            if isinstance(error, ModelError):
                 raise UnavailableError(f"the model {self.bundle.reference} gives NaN for any input") from error
+            raise error
 
     @property
     def broken_seconds(self) -> float:
         """The time for which the session has been unable to run even a blank input."""
         return 0 if self._broken_since is None else time.monotonic() - self._broken_since
 
-    def score_batch(self, tensors: list[Tensor]) -> list[Score | Exception]:
-        """Scores the tensors as one batch, on the caller's thread."""
+    def score_batch(self, tensors: Tensor) -> Scored:
+        """Scores the tensors in one run, on the caller's thread."""
         started = time.perf_counter()
         try:
-            scores = self.runtime.score(np.array(tensors))
+            scores = self.runtime.score(tensors)
         except Exception as error:
             return self._after_failure(tensors, error)
         self._broken_since = None
         self._seconds.observe(time.perf_counter() - started)
         metrics.BATCH_SIZE.observe(len(tensors))
+        return self._scored(tensors, scores)
+
+    def _next(self, waiting: Sequence[Tensor]) -> Sequence[int]:
+        """Returns the waiting parts to run now."""
+        if self._tokens:
+            return next_batch([each[0] for each in waiting], self._rows, self._tokens)
+        return range(sum(rows <= self._rows for rows in accumulate(map(len, waiting[: self._rows]))))
+
+    def _score_parts(self, parts: list[Tensor]) -> list[Scored]:
+        if len(parts) == 1:
+            return [self.score_batch(parts[0])]
+        scored, ends = self.score_batch(np.concatenate(parts)), accumulate(map(len, parts))
+        return [scored.of_rows(slice(end - len(part), end)) for part, end in zip(parts, ends, strict=True)]
+
+    def _scored(self, tensors: Tensor, scores: Scores) -> Scored:
         outputs = pack(scores, beliefs=bool(self.bundle.manifest.experts))
+        truncated, errors = np.empty((2, len(tensors)), object)
+        if self._may_be_cut:
+            truncated[:] = list(map(self.spec.truncated, tensors))
         # NaN > c0 is false, so an unchecked NaN would be answered as if the model were sure.
-        finite = np.isfinite(np.concatenate([scores.probabilities, outputs], axis=1)).all(axis=1).tolist()
-        self._failing = not any(finite)
-        version, classes, batch = self.bundle.version, self.bundle.manifest.classes, scores.probabilities
-        truncated, flags = list(map(self.spec.truncated, tensors)), scores.unfamiliar.tolist()
-        return [
-            Score(version, classes[int(label)], gain, outputs[row].tobytes(), truncated[row], batch, row, flags[row])
-            if finite[row]
-            else ModelError(f"the model {self.bundle.reference} gave NaN or infinity for this input")
-            for row, (label, _, _, gain) in enumerate(outputs[:, :GRAPH_COLUMNS].tolist())
-        ]
+        self._failing = False
+        if not (np.isfinite(outputs).all() and np.isfinite(scores.probabilities).all()):
+            finite = np.isfinite(outputs).all(axis=1) & np.isfinite(scores.probabilities).all(axis=1)
+            for row in np.flatnonzero(~finite):
+                errors[row] = ModelError(f"the model {self.bundle.reference} gave NaN or infinity for this input")
+            self._failing = not finite.any()
+        return Scored(outputs, scores.probabilities, scores.unfamiliar, truncated, errors)
 
-    def _time_one_input(self) -> float:
-        started = time.process_time()  # Not the clock's time, which a busy machine would stretch.
-        self.runtime.score(self.spec.blank()[None])
-        return max(time.process_time() - started, 1e-6)
+    def _failed(self, rows: int, error: Exception) -> Scored:
+        return self._blank.of_rows([0] * rows)._replace(errors=np.full(rows, error, object))
 
-    def _after_failure(self, tensors: list[Tensor], error: Exception) -> list[Score | Exception]:
+    def _time(self, tensors: Tensor) -> float:
+        """Returns a run's seconds of CPU, at best. A busy machine would stretch those of the clock."""
+        times = []
+        for _ in range(3):
+            started = time.process_time()
+            self.runtime.score(tensors)
+            times.append(time.process_time() - started)
+        return max(min(times), 1e-6)
+
+    def _after_failure(self, tensors: Tensor, error: Exception) -> Scored:
         """Scores a failed batch's inputs singly, so that one can't fail the rest, unless the session is broken."""
         reference = self.bundle.reference
         try:
@@ -118,9 +182,9 @@ class Scorer:
             if self._broken_since is None:
                 log.error("the session of %s is broken: %s", reference, cause)
                 self._failing, self._broken_since = True, time.monotonic()
-            return [UnavailableError(f"the model {reference} can't be run")] * len(tensors)
+            return self._failed(len(tensors), UnavailableError(f"the model {reference} can't be run"))
         if len(tensors) > 1:
-            return [self.score_batch([tensor])[0] for tensor in tensors]
+            return Scored.joined([self.score_batch(tensor[None]) for tensor in tensors])
         # onnxruntime's message may quote the input.
         log.error("%s failed on an input, with %s", reference, type(error).__name__)
-        return [ModelError(f"the model {reference} failed on this input")]
+        return self._failed(1, ModelError(f"the model {reference} failed on this input"))

@@ -7,16 +7,16 @@ less a margin for what the audits may have overlooked.
 
 import math
 from statistics import NormalDist
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from model_store.manifest import Measure
 from service.policy.policy import Goal
-from service.policy.ranking import ExpertRanking
+from service.policy.ranking import Rankings
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Chances = TypeVar("Chances", float, Floats)
 
 # The recent inputs that stand for those to come.
@@ -60,6 +60,12 @@ class Plan(NamedTuple):
         """Returns the chance of an audit, given that of a miss. The root gives the least variance for its cost."""
         chance = self.base_chance * math.sqrt(max(doubt / self.least_doubt, 1))
         return min(max(chance, LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
+
+
+def audit_chances(base_chance: float | Floats, least_doubt: float, doubts: Floats) -> Floats:
+    """Returns `Plan.audit_chance` for many inputs."""
+    chances: Floats = base_chance * np.sqrt(np.maximum(doubts / least_doubt, 1))
+    return chances.clip(LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
 
 
 def disagreement(confidence: Chances, expert_accuracy: Chances) -> Chances:
@@ -111,8 +117,7 @@ def _cheapest(
     by_model, by_expert = _corrected(doubts, count), (by_expert[order] + count.expert_surprise).clip(0, 1)
     # Halfway between two gains, and never between equal ones, which rounding could part.
     thresholds = np.concatenate([[_ASK_ALWAYS], (gains[:-1] + gains[1:]) / 2, [gains[-1] + 1e-4]])
-    chances = _BASE_CHANCES[:, None] * np.sqrt(np.maximum(doubts / found.least_doubt, 1))
-    chances = chances.clip(LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
+    chances = audit_chances(_BASE_CHANCES[:, None], found.least_doubt, doubts)
     misses = by_expert.mean() + _running_means((by_model - by_expert) * (1 - chances * (gains >= 0)))
     misses[:, 1:-1][:, np.diff(gains) < 1e-5] = np.inf
     variances = _running_means(np.maximum(by_model, found.least_doubt) * (1 - by_model) * (1 - chances) / chances)
@@ -144,16 +149,26 @@ def _corrected(doubts: Floats, count: Count) -> Floats:
     return np.maximum(doubts + count.model_surprise, doubts / 2)
 
 
-def for_goal(ranking: ExpertRanking, measure: Measure, threshold: float, *, must_ask: bool) -> ExpertRanking:
-    """Returns the ranking with the misses that each expert would save as its gain, and the threshold as every c0."""
-    order, experts = ranking.order, len(ranking.order)
+def for_goal(
+    rankings: Rankings, measure: Measure, threshold: float, must_ask: ArrayLike, steered: ArrayLike = True
+) -> Rankings:
+    """Returns the rankings with the misses that each expert would save as its gain, and the threshold as every c0.
+
+    `must_ask` and `steered` are for each input, or for all. One that isn't steered keeps its ranking.
+    """
+    order, confidence = rankings.order, rankings.confidence[:, None]
+    rows = np.arange(len(order))[:, None]
     if measure == "agreement":
-        gains = [disagreement(ranking.confidence, ranking.accuracies[order[0]])] * experts
+        gains = disagreement(confidence, rankings.accuracies[rows, order[:, :1]])
     else:
-        gains = [accuracy - ranking.confidence for accuracy in ranking.accuracies]
+        gains, usual_c0 = rankings.accuracies - confidence, rankings.c0s.mean(axis=1, keepdims=True)
         # The lower the threshold, the less a price counts against accuracy.
-        scale = max(threshold, 0) / (sum(ranking.c0s) / experts or 1)
-        order = sorted(order, key=lambda each: (gains[each] <= threshold, scale * ranking.c0s[each] - gains[each]))
-    gains = [1.0] * experts if must_ask else gains
-    worth = [gain > threshold for gain in gains]
-    return ranking._replace(gains=gains, c0s=[threshold] * experts, order=order, worth=worth)
+        net_costs = max(threshold, 0) / np.where(usual_c0 == 0, 1, usual_c0) * rankings.c0s - gains
+        order = order[rows, np.lexsort([net_costs[rows, order], gains[rows, order] <= threshold])]
+    gains, steered = np.where(np.reshape(must_ask, (-1, 1)), 1.0, gains), np.reshape(steered, (-1, 1))
+    return rankings._replace(
+        gains=np.where(steered, gains, rankings.gains),
+        c0s=np.where(steered, threshold, rankings.c0s),
+        order=np.where(steered, order, rankings.order),
+        worth=np.where(steered, gains > threshold, rankings.worth),
+    )

@@ -6,6 +6,7 @@ The rise is the Lagrange multiplier of the budget (Narasimhan et al., appendix G
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +44,17 @@ class Limiter:
 
     def __init__(self, recent_gains: Iterable[float] = ()) -> None:
         self._arrivals = deque(recent_gains, WINDOW)
-        self._sorted = sorted(self._arrivals)
         self._debt = 0.0
+
+    @cached_property
+    def _sorted(self) -> list[float]:
+        return sorted(self._arrivals)
+
+    def observe(self, gains: Iterable[float]) -> None:
+        """Counts inputs that no limit held among the recent ones. They are sorted only if a limit comes to be set."""
+        self._arrivals.extend(gains)
+        self._debt = 0.0
+        vars(self).pop("_sorted", None)
 
     def rule(
         self,
@@ -68,7 +78,7 @@ class Limiter:
         newest_first = range(len(self._arrivals) - 1, -1, -1)
         if (at := next((at for at in newest_first if self._arrivals[at] == observation.gain), None)) is None:
             return
-        del self._arrivals[at], self._sorted[bisect_left(self._sorted, observation.gain)]
+        del self._sorted[bisect_left(self._sorted, observation.gain)], self._arrivals[at]
         if observation.displaced is not None:
             self._arrivals.appendleft(observation.displaced)
             insort(self._sorted, observation.displaced)
@@ -94,8 +104,8 @@ class Limiter:
         """Returns the gain that has left the window, if any."""
         if (displaced := self._arrivals[0] if len(self._arrivals) == WINDOW else None) is not None:
             del self._sorted[bisect_left(self._sorted, displaced)]
-        self._arrivals.append(gain)
         insort(self._sorted, gain)
+        self._arrivals.append(gain)
         return displaced
 
     def _cut(self, above: float, gain: float, *, ties_defer: bool) -> float:

@@ -19,7 +19,7 @@ from service.policy.team import Handover, Team
 
 PREVIEW_ROWS = 5000
 # On average, the most that a decision stores of its belief for the sake of the preview.
-_BELIEF_BYTES = 512
+BELIEF_BYTES = 512
 
 
 class Recent(NamedTuple):
@@ -80,7 +80,7 @@ class CurvePoint(BaseModel):
 
 def is_sampled(decision_id: str, belief: bytes) -> bool:
     """Returns whether a decision keeps its belief for the preview. An id ends in random digits."""
-    return int(decision_id[-4:], 16) * len(belief) < 0x10000 * _BELIEF_BYTES
+    return int(decision_id[-4:], 16) * len(belief) < 0x10000 * BELIEF_BYTES
 
 
 def replayable(
@@ -103,7 +103,8 @@ def replayable(
                 yield Replayed(each.created_at, ranker, (), last_belief[version], must_ask)
 
 
-def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking]:
+def _rankings(policy: Policy, traffic: Sequence[Replayed], plan: Plan | None = None) -> list[ExpertRanking]:
+    """Returns the rule's rankings, or with a goal's `plan` those that decide."""
     rankings = []
     for (ranker, has_beliefs), group in groupby(traffic, lambda each: (each.ranker, each.belief is not None)):
         rule, rows = ranker.rule(policy), list(group)
@@ -111,7 +112,10 @@ def _rankings(policy: Policy, traffic: Sequence[Replayed]) -> list[ExpertRanking
             found = rule.assess_beliefs(ranker.beliefs(b"".join(each.belief or b"" for each in rows)))
         else:
             found = rule.assess(np.array([each.outputs for each in rows]))
-        rankings += ranker.rankings(found, policy, [None] * len(rows))
+        ranked = ranker.rankings(found, policy, [None] * len(rows))
+        if policy.goal and plan:
+            ranked = for_goal(ranked, policy.goal.measure, plan.threshold, [each.must_ask for each in rows])
+        rankings += ranked.rows()
     return rankings
 
 
@@ -134,8 +138,10 @@ def effect(
     pace = {name: count / max(now - traffic[0].created_at, 1) for name, count in closed.items()}
     replay = _Replay(policy, plan, team, router, capacity, pace, now)
     costs = [
-        replay.add(each, ranking, now + each.created_at - traffic[0].created_at)
-        for each, ranking in zip(traffic, seen, strict=True)
+        replay.add(each, ranking, deciding, now + each.created_at - traffic[0].created_at)
+        for each, ranking, deciding in zip(
+            traffic, seen, _rankings(policy, traffic, plan) if plan else seen, strict=True
+        )
     ]
     total = Cost(*map(sum, zip(*costs, strict=True)))
     experts = {
@@ -172,11 +178,9 @@ class _Replay:
         self.deferrals = 0.0
         self.asked: dict[str, float] = defaultdict(float)
 
-    def add(self, replayed: Replayed, ranking: ExpertRanking, moment: int) -> Cost:
+    def add(self, replayed: Replayed, ranking: ExpertRanking, deciding: ExpertRanking, moment: int) -> Cost:
         self._pass_time(moment)
-        policy, plan, deciding = self._policy, self._plan, ranking
-        if policy.goal and plan:
-            deciding = for_goal(ranking, policy.goal.measure, plan.threshold, must_ask=replayed.must_ask)
+        policy, plan = self._policy, self._plan
         route = self._router.first(deciding, policy, self._capacity)
         if route.deferred:
             self.deferrals += 1

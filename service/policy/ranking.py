@@ -1,40 +1,22 @@
-"""The rule as one version of the model gives it for this service's experts, with an object for each input."""
+"""The rule as one version of the model gives it for this service's experts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import repeat
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model_store.bundle import Bundle
 from model_store.rule import Assessment, Rule, ranked
-from model_store.rule.channels import DEFAULT_EXPERT, Beliefs, Floats
+from model_store.rule.channels import DEFAULT_EXPERT, Beliefs, Floats, Indices
 from model_store.rule.costs import CostsError
-from model_store.rule.rule import GRAPH_COLUMNS
 from model_store.spelling import fold
 from service.policy.policy import Policy
 from service.policy.team import REFIT, fitted_positions
 
 # Each expert's fitted name and its answer, in the order in which they were asked.
 Chain = Sequence[tuple[str, str]]
-
-
-class Score(NamedTuple):
-    """What the graph gave for one input. The label and gain are for its first expert, with equal costs."""
-
-    model_version: int
-    label: str
-    gain: float
-    outputs: bytes  # A row of `model_store.rule.rule.pack`.
-    truncated: bool | None
-    batch: NDArray[np.float32]  # Its whole batch's probabilities, which only `?top=` reads.
-    row: int
-    unfamiliar: bool = False  # Unlike the rows that the bundle learnt from. Never, if its graph doesn't tell.
-
-    @property
-    def belief(self) -> bytes | None:
-        """The outputs that the rule needs for any other expert or costs. None for a bundle with no channels."""
-        return self.outputs[4 * GRAPH_COLUMNS :] or None
 
 
 class ExpertRanking(NamedTuple):
@@ -52,12 +34,40 @@ class ExpertRanking(NamedTuple):
     from_channels: bool = False  # Then the gains aren't the graph's own, and a decision records both.
 
 
+class Rankings(NamedTuple):
+    """The fields of `ExpertRanking` for N inputs and J experts, as columns."""
+
+    labels: list[str]
+    confidence: Floats
+    risk: Floats
+    accuracies: Floats  # This and the other arrays below are [N, J].
+    risks: Floats
+    gains: Floats
+    c0s: Floats
+    order: Indices
+    worth: NDArray[np.bool_]
+    from_channels: bool
+
+    @classmethod
+    def of(cls, ranking: ExpertRanking) -> Self:
+        return cls._make([[ranking.label], *(np.array([each]) for each in ranking[1:-1]), ranking.from_channels])
+
+    def rows(self, rows: Sequence[int] | None = None) -> list[ExpertRanking]:
+        """Returns an object for each of these inputs, or for all."""
+        if not (rows := range(len(self.labels)) if rows is None else rows):
+            return []
+        at = np.array(rows)
+        columns = (each.take(at, axis=0).tolist() for each in self[1:-1])
+        return list(map(ExpertRanking, map(self.labels.__getitem__, rows), *columns, repeat(self.from_channels)))
+
+
 class Ranker:
     """Ranks a team's experts by one version's `Rule`, under whichever policy it is given."""
 
     def __init__(self, bundle: Bundle, names: Sequence[str]) -> None:
         self.reference, self.classes, self._channels = bundle.reference, bundle.manifest.classes, bundle.channels
         self._labels = self.classes if bundle.manifest.gives_labels else [""] * len(self.classes)
+        self.version = bundle.version
         self.task_id = bundle.manifest.task.id if bundle.manifest.task else None
         self._positions = fitted_positions(names, bundle)
         self._team = dict(zip(names, self._positions, strict=True))
@@ -85,30 +95,26 @@ class Ranker:
             return str(error)
         return None
 
-    def rank(self, scores: Sequence[Score], policy: Policy, overrides: Sequence[float | None]) -> list[ExpertRanking]:
-        """Returns a ranking for each score. An override is a request's own c0, which holds for every expert."""
-        outputs = np.frombuffer(b"".join([each.outputs for each in scores]), "<f4").reshape(len(scores), -1)
+    def rank(self, outputs: Floats, policy: Policy, overrides: Sequence[float | None]) -> Rankings:
+        """Ranks by a graph's packed outputs. An override is a request's own c0, which holds for every expert."""
         return self.rankings(self.rule(policy).assess(outputs), policy, overrides)
 
-    def rankings(self, found: Assessment, policy: Policy, overrides: Sequence[float | None]) -> list[ExpertRanking]:
-        rule, gains = self.rule(policy), found.reported_gains
-        usual = rule.c0s.tolist()
-        c0s = [usual if override is None else [override] * len(usual) for override in overrides]
-        order, worth = ranked(gains, rule.c0s if overrides.count(None) == len(overrides) else c0s)
-        columns = zip(
-            map(self._labels.__getitem__, found.labels.tolist()),
-            found.confidence.tolist(),
-            found.risk.tolist(),
-            found.expert_accuracy.tolist(),
-            found.risks_after.tolist(),
-            gains.tolist(),
+    def rankings(self, found: Assessment, policy: Policy, overrides: Sequence[float | None]) -> Rankings:
+        gains, c0s = found.reported_gains, self.rule(policy).c0s[None].repeat(len(overrides), axis=0)
+        if overrides.count(None) < len(overrides):
+            own = np.array(overrides, np.float64)[:, None]
+            c0s = np.where(np.isnan(own), c0s, own)
+        return Rankings(
+            list(map(self._labels.__getitem__, found.labels.tolist())),
+            found.confidence,
+            found.risk,
+            found.expert_accuracy,
+            found.risks_after,
+            gains.astype(np.float64),
             c0s,
-            order.tolist(),
-            worth.tolist(),
-            [found.beliefs is not None] * len(c0s),
-            strict=True,
+            *ranked(gains, c0s),
+            found.beliefs is not None,
         )
-        return list(map(ExpertRanking._make, columns))
 
     def after(self, belief: bytes, answers: Chain, policy: Policy, override: float | None) -> ExpertRanking | None:
         """Returns the ranking after these answers, or None if this version has no channel or class for one."""
@@ -118,7 +124,7 @@ class Ranker:
             return None
         last = np.array([self._indices[fold(answers[-1][1])]]) if answers else None
         found = self.rule(policy).assess_beliefs(self.beliefs(belief, answers), last)
-        return self.rankings(found, policy, [override])[0]
+        return self.rankings(found, policy, [override]).rows()[0]
 
     def answer_chances(self, belief: bytes, answers: Chain, member: int) -> Floats:
         """Returns the chance of each class as what this member would say next."""

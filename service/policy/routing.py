@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from model_store.remote.answers import Quote
 from service.policy.budget import Allowance, audit_chance
-from service.policy.controller import LEAST_AUDIT_CHANCE, Plan, disagreement
+from service.policy.controller import LEAST_AUDIT_CHANCE, Chances, Floats, Plan, audit_chances, disagreement
 from service.policy.limits import Limiter, Observation
 from service.policy.policy import Policy
-from service.policy.ranking import ExpertRanking
+from service.policy.ranking import ExpertRanking, Rankings
 from service.policy.team import Handover, Member, Team
 
 # Under a goal: about how many audits there are for each deferral that a limit lets through.
@@ -99,9 +102,21 @@ class Router:
     def __init__(self, team: Team, recent: Iterable[tuple[float, float]] = ()) -> None:
         """Starts from the gain and the c0 of each `recent` decision."""
         self._members, self._names = team.members, [each.name for each in team.members]
+        self._can_audit = team.can_audit
         self._overall = Limiter(gain + self._shift(c0) for gain, c0 in recent)
         self._by_expert: defaultdict[str, Limiter] = defaultdict(Limiter)
         self._lock = threading.Lock()  # New inputs and experts' answers reach the limiters from different threads.
+
+    @staticmethod
+    def is_limited(policy: Policy, capacity: Capacity) -> bool:
+        """Returns whether a limit covers the whole team. If not, an input that is worth nobody's c0 needs no route."""
+        return policy.max_deferral_rate is not None or capacity.overall is not None
+
+    def observe(self, gains: Floats, c0s: Floats, deferred: NDArray[np.bool_]) -> None:
+        """Remembers inputs that were decided while no limit covered the whole team, which `first` doesn't."""
+        seen = np.where(deferred, gains, np.minimum(gains, c0s)) + self._shift(c0s)
+        with self._lock:
+            self._overall.observe(seen.tolist())
 
     def first(
         self, ranking: ExpertRanking, policy: Policy, capacity: Capacity, observed: list[Observation] | None = None
@@ -114,7 +129,10 @@ class Router:
             gain, c0 = ranking.gains[member], ranking.c0s[member]
             shift, held = self._shift(c0), obstacle not in (None, "queue_full")
             seen = (min(gain, c0) if held else gain) + shift
-            ruling = self._overall.rule(seen, c0 + shift, policy.max_deferral_rate, capacity.overall, observed)
+            if self.is_limited(policy, capacity):
+                ruling = self._overall.rule(seen, c0 + shift, policy.max_deferral_rate, capacity.overall, observed)
+            else:
+                ruling = self._overall.would_rule(seen, c0 + shift, None, None)
         threshold = c0 + rise if ruling.threshold == c0 + shift else max(c0 + rise, ruling.threshold - shift)
         if obstacle and held:
             return Route(member, False, max(threshold, gain), obstacle)
@@ -178,9 +196,19 @@ class Router:
                 return [Audit(index, max(chance, LEAST_AUDIT_CHANCE), defers)]
         return []
 
-    def _shift(self, c0: float) -> float:
+    def usual_audit_chances(
+        self, rankings: Rankings, policy: Policy, plan: Plan | None, may_defer: NDArray[np.bool_]
+    ) -> Floats:
+        """Returns what the chances of `audits` add up to for each input, while there is no limit or obstacle."""
+        if plan is None:
+            return np.full(len(may_defer), policy.audit_rate * self._can_audit, np.float64)
+        doubts = disagreement(rankings.confidence, rankings.accuracies[np.arange(len(may_defer)), rankings.order[:, 0]])
+        chances = audit_chances(plan.base_chance, plan.least_doubt, doubts)
+        return chances if self._can_audit else chances * (may_defer & (rankings.gains >= 0).any(axis=1))
+
+    def _shift(self, c0: Chances) -> Chances:
         """Returns what to add to a gain, since the limits on a whole team compare gains beyond each expert's own c0."""
-        return -c0 if len(self._members) > 1 else 0.0
+        return -c0 if len(self._members) > 1 else 0.0 * c0
 
     def _best_open(
         self,

@@ -17,8 +17,9 @@ from service.experts.protocol import Referral
 from service.ledger import Ledger, decisions, inputs, retried
 from service.monitoring import metrics
 from service.prediction.calls import CallJournal, CallLog, OverBudgetError
-from service.prediction.decide import MAX_COMMIT, Outcome
+from service.prediction.decide import MAX_COMMIT
 from service.prediction.long_polls import LongPolls
+from service.prediction.outcome import Outcome
 from service.scheduling.batching import Batcher
 from service.scheduling.clock import SECOND
 
@@ -62,12 +63,12 @@ class ExpertCaller:
         self._after_reply: set[asyncio.Task[Any]] = set()
         self._held_since: dict[tuple[str, int], float] = {}
 
-    async def complete(self, outcome: Outcome, referral: Referral) -> Outcome:
-        """Consults as the outcome requires, and returns it as its caller should get it."""
-        decision, replayed = outcome.decision, outcome.replayed
+    async def complete(self, outcome: Outcome, decision: Decision, referral: Referral) -> Outcome:
+        """Consults as the outcome's decision requires, and returns the outcome as its caller should get it."""
+        replayed = outcome.replayed
         if not decision.audit:
             ended = await (self._await_first_request(decision) if replayed else self._consult(decision, referral, True))
-            return Outcome(ended, replayed)
+            return Outcome.of(ended, replayed=replayed)
         if not replayed:
             # After the reply, which an audit must neither change nor delay.
             self._in_background(self._consult(decision, referral, True))

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import chain
 
 from model_store.bundle import Bundle
 from model_store.errors import DeferralError
@@ -13,6 +14,7 @@ from service.accounting.totals import TotalsDelta
 from service.api.app import create_app
 from service.api.callers import Keyring
 from service.api.middleware.access import traced_route
+from service.api.predict.payloads import MAX_BATCH
 from service.errors import UnavailableError
 from service.experts import call_costs
 from service.experts.dispatcher import Dispatcher
@@ -49,7 +51,8 @@ class Worker:
     """One process's application, with everything that it needs."""
 
     def __init__(self, settings: Settings, opened: OpenedFiles, slot: int) -> None:
-        store, compute = Store(settings.store), RuntimeOptions(settings.device, settings.threads, settings.max_batch)
+        store, for_tiny = Store(settings.store), None if "max_batch" in settings.model_fields_set else MAX_BATCH
+        compute = RuntimeOptions(settings.device, settings.threads, settings.max_batch, for_tiny)
         self._settings, self._names = settings, [each.name for each in opened.configs]
         waits = [each.options.longest_wait_seconds for each in opened.configs]
         self.drain_seconds = DRAIN_SECONDS + max(settings.expert_timeout_seconds, *waits)
@@ -64,7 +67,7 @@ class Worker:
         def load(reference: str) -> ServedModel:
             return ServedModel(store, reference, opened.bundles[reference], compute, "expert_score")
 
-        self.decoder = decoder = Decoder(settings.threads, settings.max_waiting, settings.max_wait_seconds)
+        self.decoder = decoder = Decoder(settings.threads, settings.max_wait_seconds)
         resources = ExpertResources(model, decoder, load)
         self.experts = [each.open(resources) for each in opened.configs]
         self._guards = guards = {
@@ -84,7 +87,7 @@ class Worker:
         self._traces = traces.from_environment()
         self.long_polls, self.stopping = LongPolls(ledger), asyncio.Event()
         self._expert_caller = ExpertCaller(guards, ledger, dispatcher, self.long_polls, self._traces)
-        admission = Admission(settings.max_waiting, settings.max_wait_seconds, "the model")
+        admission = Admission(settings.max_wait_seconds, "the model")
         self.shadow = shadow = Shadow(settings.store, model, self._names, ledger, settings.threads)
         self.pipeline = Pipeline(
             decoder, model, Decider(ledger, dispatcher, guards), self._expert_caller, admission, shadow, self._traces
@@ -191,4 +194,4 @@ def _report_commit(committed: TotalsDelta) -> None:
         metrics.count_committed(change)
     for (_, expert), of_expert in committed.by_expert.items():
         metrics.count_by_expert(expert, of_expert)
-    logs.log_committed(committed.written)
+    logs.log_committed(chain.from_iterable(committed.written))

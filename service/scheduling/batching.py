@@ -36,7 +36,7 @@ class Batcher(Generic[Item, Result]):
     def __init__(
         self,
         process: Callable[[list[Item]], Sequence[Result | Exception]],
-        max_batch: int,
+        max_batch: int = 1,
         *,
         at_once: Callable[[list[Item]], Sequence[Result | Exception] | None] | None = None,
         choose: Callable[[list[Item]], Sequence[int]] | None = None,

@@ -2,25 +2,22 @@
 
 import asyncio
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from model_store.bundle import Bundle, peek_manifest
 from model_store.errors import DeferralError
-from model_store.inputs import Input
 from model_store.manifest import Manifest
 from model_store.store import Store, parse_reference
-from service.accounting.decision import Decision
-from service.accounting.shadow import rule_choice
 from service.errors import UnavailableError
 from service.ledger import Ledger, shadows
 from service.ledger.shadows import ShadowChoice
 from service.models.lineage import ClassNames
 from service.models.promotions import ServedModel
 from service.policy.policy import Policy
-from service.policy.ranking import ExpertRanking, Ranker
-from service.shadow.scoring import ShadowSetup
+from service.policy.ranking import Ranker
+from service.shadow.scoring import ShadowRequest, ShadowSetup
 from service.shadow.trial import ShadowTrial
 
 
@@ -44,26 +41,10 @@ class Shadow:
         with suppress(UnavailableError):
             self.refresh()
 
-    def offer(self, decided: Iterable[tuple[Input, Decision, ExpertRanking]]) -> None:
-        """Queues these requests for the candidate, which is all that a shadow adds to the path of a reply."""
-        if (trial := self.trial) is None:
-            return
-        name, _, version = trial.reference.partition("@")
-        itself = int(version) if name == self._model.name else None
-        trial.offer(
-            [
-                (
-                    each.id,
-                    sent.kind.stored(sent.raw),
-                    each.c0_override,
-                    each.policy_version,
-                    each.model_version,
-                    *rule_choice(ranking),
-                )
-                for sent, each, ranking in decided
-                if each.model_version != itself
-            ]
-        )
+    def offer(self, version: int, requests: Sequence[ShadowRequest]) -> None:
+        """Queues a version's requests for the candidate, which is all that a shadow adds to the path of a reply."""
+        if (trial := self.trial) and trial.reference != f"{self._model.name}@{version}":
+            trial.offer(requests)
 
     def manifest_of(self, reference: str) -> Manifest | None:
         """Returns a candidate's manifest, or None if its bundle is gone."""

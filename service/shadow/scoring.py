@@ -9,12 +9,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from model_store.changes import Interface, lineage, tolerance
 from model_store.errors import DeferralError
 from model_store.inputs import KINDS, Tensor
 from model_store.inputs.kind import FeatureTolerance
 from model_store.store import Store
-from service.accounting.shadow import LabelPair, RuleChoice, ShadowTotals, rule_choice
+from service.accounting.shadow import LabelPair, RuleChoice, ShadowTotals, rule_choices
 from service.models.scoring import RuntimeOptions, Scorer
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
@@ -110,18 +112,17 @@ class ShadowScorer:
                 results.fail([request], _safe_message(error))
         if not decoded:
             return
-        requests, scores = [], []
-        for (request, _), score in zip(decoded, self._scorer.score_batch([each[1] for each in decoded]), strict=True):
-            if isinstance(score, Exception):
-                results.fail([request], _safe_message(score))
-            else:
-                requests.append(request)
-                scores.append(score)
-        rankings = self._ranker.rank(scores, policy, [each[2] for each in requests]) if scores else []
-        for request, ranking in zip(requests, rankings, strict=True):
+        scored = self._scorer.score_batch(np.array([tensor for _, tensor in decoded]))
+        for row, failure in (failures := scored.failures()).items():
+            results.fail([decoded[row][0]], _safe_message(failure))
+        if not (rows := [row for row in range(len(decoded)) if row not in failures]):
+            return
+        requests = [decoded[row][0] for row in rows]
+        rankings = self._ranker.rank(scored.outputs[rows], policy, [each[2] for each in requests])
+        for request, choice in zip(requests, rule_choices(rankings), strict=True):
             served = RuleChoice(*request[5:])
-            results.totals_by_version[request[4]].count(served, rule_choice(ranking))
-            results.pairs.append(LabelPair(request[0], served.label, ranking.label, served.deferred))
+            results.totals_by_version[request[4]].count(served, choice)
+            results.pairs.append(LabelPair(request[0], served.label, choice.label, served.deferred))
 
 
 def _safe_message(error: Exception) -> str:

@@ -15,7 +15,7 @@ from service.api.predict.payloads import MAX_BATCH, Payload, tensor_inputs
 from service.api.predict.routes import IdempotencyKey, PredictOptions, PredictRequest, decide_batch, decisions_response
 from service.api.predict.tensors import HEADER_LENGTH, INPUT, OUTPUTS, InferenceRequest, TensorMetadata
 from service.errors import NotFoundError
-from service.prediction.decide import Outcome
+from service.prediction.outcome import Outcome
 from service.scheduling.batching import unwrap
 
 _PLATFORM = "deferral"
@@ -156,7 +156,7 @@ async def infer(
     if not (outcomes := [each for each in results if isinstance(each, Outcome)]):
         unwrap(results[0])
     documents = [_document(each, name) for each in results]
-    body, length = parsed[0].reply(name, outcomes[0].decision.model_version, documents)
+    body, length = parsed[0].reply(name, outcomes[0].cohort.model_version, documents)
     response = decisions_response(body, replayed=any(each.replayed for each in outcomes))
     if length is not None:
         response.headers.update({HEADER_LENGTH: str(length), "content-type": "application/octet-stream"})

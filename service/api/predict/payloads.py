@@ -2,6 +2,9 @@
 
 import codecs
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -60,7 +63,7 @@ def batch_inputs(kind: InputKind[Any], content_type: str, body: bytes) -> Payloa
     match parse_json(body):
         case {"inputs": list(documents), **others} if not others:
             references = [_take_reference(document) for document in _within_limit(documents)]
-            return Payload([_or_error(_json_input, kind, document) for document in documents], references)
+            return Payload(_json_inputs(kind, documents), references)
     raise InvalidError('send {"inputs": […]}, with no other field, or a multipart form with several fields `file`')
 
 
@@ -150,6 +153,15 @@ def _or_error(read: Callable[..., T], *sent: object) -> T | InputError:
 
 def _file_input(kind: InputKind[Any], content: bytes) -> Input:
     return Input(kind, kind.from_file(content))
+
+
+def _json_inputs(kind: InputKind[Any], documents: list[Any]) -> list[Input | InputError]:
+    """Reads a batch's inputs: as one column if each is good and has nothing beside it, and otherwise one by one."""
+    with suppress(TypeError, KeyError, InputError):
+        values = list(map(itemgetter(kind.json_field), documents))
+        if set(map(len, documents)) == {1} and set(map(type, values)) == {kind.json_type}:
+            return list(map(Input, repeat(kind), map(kind.from_json, values)))
+    return [_or_error(_json_input, kind, document) for document in documents]
 
 
 def _json_input(kind: InputKind[Any], document: object) -> Input:

@@ -5,7 +5,8 @@ FastAPI documents these routes, but `DirectRouting` calls them, so they check th
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -27,8 +28,9 @@ from service.api.predict.payloads import Payload, batch_inputs, single_input
 from service.api.predict.schemas import BATCH_BODY, SINGLE_BODY
 from service.errors import InvalidError, UnavailableError
 from service.monitoring import metrics
-from service.prediction.decide import Outcome, Question
+from service.prediction.outcome import Outcome
 from service.prediction.pipeline import Pipeline
+from service.prediction.question import Question, Terms
 from service.scheduling.batching import unwrap
 
 # Past this, parsing a body would hold up other requests.
@@ -90,24 +92,21 @@ class PredictRequest(NamedTuple):
         if limits:
             limits.check_c0(options.c0)
             await limits.admit(len(payload.inputs))
+        quota = limits.quota if limits else None
+        terms = Terms(options.c0, self.caller.name or "", bool(options.dry_run), quota, options.top)
+        key, inputs = self.idempotency_key, payload.inputs
+        keys: Iterable[str | None] = repeat(key)
+        if key and parse is not single_input:
+            # A caller's own key can't hold a tab, so none is mistaken for part of a batch.
+            keys = [f"{key}\t{index}" for index in range(len(inputs))]
         return [
-            self._question(received, reference, in_query, options)
-            for received, reference in zip(payload.inputs, payload.references, strict=True)
+            received
+            if type(received) is not Input
+            else Question(received, terms, in_query, own_key)
+            if reference is None
+            else _with_reference(Question(received, terms, in_query, own_key), reference)
+            for received, reference, own_key in zip(inputs, payload.references, keys, strict=False)
         ]
-
-    def _question(
-        self, received: Input | InputError, own_reference: object, in_query: str | None, options: PredictOptions
-    ) -> Question | InputError:
-        if isinstance(received, InputError):
-            return received
-        try:
-            reference = read_reference(own_reference) or in_query
-        except InputError as error:
-            return error
-        client, quota = self.caller.name or "", self.caller.limits.quota if self.caller.limits else None
-        return Question(
-            received, options.c0, client, self.idempotency_key, bool(options.dry_run), reference, quota, options.top
-        )
 
     def _options_with(self, form_fields: Sequence[tuple[str, str]]) -> PredictOptions:
         given: dict[str, object] = self.options.model_dump(exclude_none=True)
@@ -118,6 +117,15 @@ class PredictRequest(NamedTuple):
             if text and given.setdefault(name, value := getattr(_validated({name: text}), name)) != value:
                 raise repeated_parameter(name)
         return PredictOptions.model_validate(given)
+
+
+def _with_reference(question: Question, sent: object) -> Question | InputError:
+    try:
+        return Question(
+            question.input, question.terms, read_reference(sent) or question.reference, question.idempotency_key
+        )
+    except InputError as error:
+        return error
 
 
 def _validated(parameters: dict[str, str]) -> _Parameters:
@@ -145,20 +153,16 @@ def decisions_response(body: bytes, *, replayed: bool) -> Response:
 async def decide_batch(pipeline: Pipeline, request: PredictRequest, parse: Parser) -> list[Outcome | Exception]:
     """Returns each input's outcome, or why it has none, in order."""
     started = time.perf_counter()
-    asked, key = await request.questions(parse, pipeline.model.input_kind), request.idempotency_key
-    questions = [
-        # A caller's own key can't hold a tab, so none is mistaken for part of a batch.
-        each._replace(idempotency_key=f"{key}\t{index}") if key else each
-        for index, each in enumerate(asked)
-        if not isinstance(each, Exception)
-    ]
-    outcomes = [await each for each in pipeline.submit(questions)]
+    asked = await request.questions(parse, pipeline.model.input_kind)
+    questions = [each for each in asked if type(each) is Question]
+    results = outcomes = await pipeline.submit(questions) if questions else []
     metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
     if outcomes and all(isinstance(outcome, UnavailableError) for outcome in outcomes):
         unwrap(outcomes[0])  # As a whole 503, which clients and proxies know to retry.
-    remaining = iter(outcomes)
-    results = [each if isinstance(each, Exception) else next(remaining) for each in asked]
-    for error in {each for each in results if isinstance(each, Exception)}:
+    if len(questions) < len(asked):
+        remaining = iter(outcomes)
+        results = [each if isinstance(each, Exception) else next(remaining) for each in asked]
+    for error in {each for each in results if type(each) is not Outcome}:
         problems.log_if_unforeseen(error)
     return results
 
@@ -177,22 +181,20 @@ async def predict(request: Request) -> Response:
     asked = await _read(request)
     started = time.perf_counter()
     (question,) = await asked.questions(single_input, pipeline.model.input_kind)
-    outcome = unwrap(await pipeline.submit([unwrap(question)])[0])
+    outcome = unwrap((await pipeline.submit([unwrap(question)]))[0])
     metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
-    return decisions_response(orjson.dumps(outcome.document(pipeline.model.name)), replayed=outcome.replayed)
+    return decisions_response(outcome.json(pipeline.model.name), replayed=outcome.replayed)
 
 
 @router.post("/predict/batch", response_model=BatchReply, openapi_extra={"requestBody": BATCH_BODY})
 async def predict_batch(request: Request) -> Response:
     """Returns a decision or a problem for each input, in order. A bad input fails alone."""
     pipeline: Pipeline = request.app.state.worker.pipeline
-    results = await decide_batch(pipeline, await _read(request), batch_inputs)
-    documents = [
-        problems.document(each) if isinstance(each, Exception) else each.document(pipeline.model.name)
-        for each in results
-    ]
-    replayed = any(not isinstance(each, Exception) and each.replayed for each in results)
-    return decisions_response(orjson.dumps({"results": documents}), replayed=replayed)
+    asked, name = await _read(request), pipeline.model.name
+    results = await decide_batch(pipeline, asked, batch_inputs)
+    replies = [each.json(name) if type(each) is Outcome else orjson.dumps(problems.document(each)) for each in results]
+    replayed = bool(asked.idempotency_key) and any(isinstance(each, Outcome) and each.replayed for each in results)
+    return decisions_response(b'{"results":[%b]}' % b",".join(replies), replayed=replayed)
 
 
 class DirectRouting:

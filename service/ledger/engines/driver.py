@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 # A statement has a power of two of rows, up to this, so that there are few statements to prepare and keep.
-_MOST_ROWS = 32
+_MOST_ROWS = 64
+STATEMENTS_KEPT = 256
+
+Shared = tuple[tuple[str, object], ...]  # Columns with the value that every row has.
 
 
 class Query(NamedTuple):
@@ -28,10 +31,12 @@ class BulkInsert(NamedTuple):
     values: Sequence[Sequence[object]]
     columns: tuple[str, ...] = ()
     on_conflict: str = ""
+    shared: Shared = ()
 
-    def statement(self, values: str) -> str:
-        names = ", ".join(self.columns or self.table.c.keys())
-        return f"INSERT INTO {self.table.name} ({names}) VALUES {values} {self.on_conflict}"
+    def statement(self, source: str) -> str:
+        """Returns the SQL. Its `source` gives the shared columns first."""
+        names = ", ".join([*(name for name, _ in self.shared), *(self.columns or self.table.c.keys())])
+        return f"INSERT INTO {self.table.name} ({names}) {source} {self.on_conflict}"
 
 
 class Meter(NamedTuple):
@@ -67,12 +72,16 @@ def upsert(table: sa.Table, added: tuple[str, ...] = ()) -> str:
 
 
 def insert(connection: sa.Connection, rows: BulkInsert) -> None:
-    left = rows.values
-    while left:
-        count = len(left) if len(left) < 4 else min(_MOST_ROWS, 1 << len(left).bit_length() - 1)
-        statement = _insert_statement(rows.table, rows.columns, rows.on_conflict, count)
-        execute(connection, statement, tuple(chain.from_iterable(left[:count])))
-        left = left[count:]
+    names, shared = zip(*rows.shared, strict=True) if rows.shared else ((), ())
+    if shared and connection.dialect.name != "sqlite":  # Its `?` can't be used twice.
+        whole = [(*shared, *each) for each in rows.values]
+        rows, names, shared = BulkInsert(rows.table, whole, (*names, *rows.columns), rows.on_conflict), (), ()
+    start = 0
+    while left := len(rows.values) - start:
+        count = left if left < 4 else min(_MOST_ROWS, 1 << left.bit_length() - 1)
+        statement = _insert_statement(rows.table, rows.columns, rows.on_conflict, names, count)
+        execute(connection, statement, tuple(chain(shared, *rows.values[start : start + count])))
+        start += count
 
 
 def read_meters(connection: sa.Connection, meters: Sequence[Meter]) -> dict[Meter, float]:
@@ -90,7 +99,10 @@ def read_meters(connection: sa.Connection, meters: Sequence[Meter]) -> dict[Mete
     return dict(zip(meters, execute(connection, f"SELECT {', '.join(sums)}", values).fetchone(), strict=True))
 
 
-@lru_cache(256)
-def _insert_statement(table: sa.Table, columns: tuple[str, ...], on_conflict: str, count: int) -> str:
-    row = f"({', '.join('?' * len(columns or table.c))})"
-    return BulkInsert(table, (), columns, on_conflict).statement(", ".join([row] * count))
+@lru_cache(STATEMENTS_KEPT)
+def _insert_statement(
+    table: sa.Table, columns: tuple[str, ...], on_conflict: str, shared: tuple[str, ...], count: int
+) -> str:
+    row = ", ".join([*(f"?{number + 1}" for number in range(len(shared))), *"?" * len(columns or table.c)])
+    shape = BulkInsert(table, (), columns, on_conflict, tuple((name, None) for name in shared))
+    return shape.statement("VALUES " + ", ".join([f"({row})"] * count))

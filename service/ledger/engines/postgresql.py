@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, count, islice, repeat, zip_longest
 from typing import Any
 
+import orjson
 import psycopg
 import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
@@ -46,6 +47,7 @@ _END_FROZEN_HOLDERS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     AND state = 'active' AND wait_event = 'ClientRead' AND state_change < clock_timestamp() - interval '5s'"""
 # Longer than the wait for the lock.
 _SILENT_SECONDS = 15
+_TYPES = {str: "text", int: "bigint", float: "float8", bool: "boolean", bytes: "bytea"}
 
 
 class Postgresql(Engine):
@@ -170,8 +172,11 @@ def _one_statement(
     values: list[object] = []
 
     def inserting(each: BulkInsert, *last: str) -> str:
+        if each.shared:
+            return each.statement(_from_columns(each, marks, values))
         values.extend(chain.from_iterable(each.values))
-        return each.statement(", ".join(f"({', '.join([*islice(marks, len(row)), *last])})" for row in each.values))
+        listed = (f"({', '.join([*islice(marks, len(row)), *last])})" for row in each.values)
+        return each.statement(f"VALUES {', '.join(listed)}")
 
     parts = [f"rows_{at} AS ({inserting(each)} RETURNING 1)" for at, each in enumerate(rows)]
     if sums:
@@ -183,6 +188,22 @@ def _one_statement(
         for at, each in enumerate(sums):
             parts.append(f"sums_{at} AS ({inserting(each._replace(columns=(*each.columns, 'shard')), '(TABLE own)')})")
     return f"WITH {', '.join(parts)} SELECT 1", values
+
+
+def _from_columns(rows: BulkInsert, marks: Iterator[str], values: list[object]) -> str:
+    """Returns a query that gives the rows, and adds its values: those that they share, and each column as JSON.
+
+    Both the driver and the server spend far longer on a value of a statement than on an element of JSON.
+    """
+
+    def typed(value: str, column: str) -> str:
+        return f"{value}::{_TYPES[rows.table.c[column].type.python_type]}"
+
+    selected = [typed(next(marks), name) for name, _ in rows.shared] + [typed(name, name) for name in rows.columns]
+    values += [value for _, value in rows.shared]
+    values += [orjson.dumps(each, lambda blob: f"\\x{blob.hex()}").decode() for each in zip(*rows.values, strict=True)]
+    sources = ", ".join(f"json_array_elements_text({mark}::json)" for mark in islice(marks, len(rows.columns)))
+    return f"SELECT {', '.join(selected)} FROM ROWS FROM ({sources}) AS sent ({', '.join(rows.columns)})"
 
 
 def _is_broken(connection: sa.Connection) -> bool:

@@ -43,9 +43,8 @@ class Sqlite(Engine):
         self.name = str(url.set(query={}))
         self.dbapi: Any = sqlite3
         # The driver's own transaction handling is off, since it can't begin an IMMEDIATE one.
-        self._pool = sa.create_engine(
-            url, connect_args={"isolation_level": None}, hide_parameters=True, max_overflow=-1
-        )
+        options = {"isolation_level": None, "cached_statements": driver.STATEMENTS_KEPT}
+        self._pool = sa.create_engine(url, connect_args=options, hide_parameters=True, max_overflow=-1)
         sa.event.listen(self._pool, "connect", _configure)
         self._threads = threading.Lock()
         self._commit_seconds = deque([_QUICK_SECONDS], maxlen=8)

@@ -120,7 +120,7 @@ def test_concurrent_callers_each_get_their_own_answer_beside_corrupt_images(shar
 
 @pytest.mark.databases("sqlite")
 def test_a_full_queue_replies_503_and_recovers(serve):
-    server, slow = serve("--max-waiting", 1), picture(size=(2000, 2000))
+    server, slow = serve("--max-wait-seconds", 0.02), picture(size=(2000, 2000))
     with ThreadPoolExecutor(12) as pool:
         replies = list(pool.map(lambda _: server.http.post("/predict", content=slow), range(24)))
     refused = [reply for reply in replies if reply.status_code != 200]

@@ -6,7 +6,7 @@ import pytest
 
 from model_store.inputs import KINDS, Input
 from service.export.__main__ import main as export
-from service.prediction.decide import Question
+from service.prediction.question import Question
 from tests.kit.bundles import EASY, HARD
 from tests.kit.server import eventually
 from tests.kit.webhooks import sending_to, verified

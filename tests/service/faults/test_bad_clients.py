@@ -22,7 +22,7 @@ def send(server, data):
 
 @pytest.mark.process
 def test_clients_that_vanish_leave_the_service_whole(serve, stored):
-    server, whole = serve("--max-waiting", 64), head(len(HARD)) + HARD
+    server, whole = serve(), head(len(HARD)) + HARD
     for number in range(300):
         with send(server, whole[: [10, -10, None][number % 3]]) as connection:
             if number % 2:  # A reset, rather than a goodbye.

@@ -41,10 +41,12 @@ def test_the_first_request_after_the_first_ready_reply_succeeds(tmp_path):
     assert [reply.status_code for reply in replies] == [200] * 10
 
 
-def test_the_cap_on_a_batch_counts_inputs_and_not_requests(shared):
-    send_batch(shared, [EASY] * 100)
-    runs = shared.metric("deferral_batch_size_count")
-    assert shared.metric("deferral_batch_size_bucket", le="32.0") == runs >= 4
+@pytest.mark.databases("sqlite")
+def test_the_cap_on_a_batch_counts_inputs_and_not_requests(serve):
+    server = serve("--max-batch", 32)
+    send_batch(server, [EASY] * 100)
+    runs = server.metric("deferral_batch_size_count")
+    assert server.metric("deferral_batch_size_bucket", le="32.0") == runs >= 4
 
 
 @pytest.mark.process

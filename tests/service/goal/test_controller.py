@@ -7,7 +7,7 @@ from service.policy import controller
 from service.policy.budget import period_of
 from service.policy.controller import Count
 from service.policy.policy import Goal
-from service.policy.ranking import ExpertRanking
+from service.policy.ranking import ExpertRanking, Rankings
 from service.scheduling.clock import DAY, to_datetime
 
 GOAL = Goal(agreement=0.95)
@@ -53,10 +53,10 @@ def test_audits_thin_out_with_traffic_but_never_stop():
 
 
 def test_an_input_that_must_be_asked_about_is_over_any_threshold():
-    sure = ExpertRanking("cat", 0.99, 0.01, [1.0], [0.0], [0.01], [0.1], [0], [False])
+    sure = Rankings.of(ExpertRanking("cat", 0.99, 0.01, [1.0], [0.0], [0.01], [0.1], [0], [False]))
     rich = controller.plan(GOAL, Count(10**6), np.array([1 - 1e-9] + [0.0] * 99), np.zeros(100))
-    assert controller.for_goal(sure, "agreement", rich.threshold, must_ask=False).worth == [False]
-    assert controller.for_goal(sure, "agreement", rich.threshold, must_ask=True).worth == [True]
+    assert controller.for_goal(sure, "agreement", rich.threshold, must_ask=False).worth.tolist() == [[False]]
+    assert controller.for_goal(sure, "agreement", rich.threshold, must_ask=True).worth.tolist() == [[True]]
 
 
 def test_a_week_runs_from_monday_to_monday():

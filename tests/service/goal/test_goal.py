@@ -17,7 +17,7 @@ sqlite_only = pytest.mark.databases("sqlite")
 @pytest.fixture(autouse=True)
 def _repeatable(monkeypatch):
     """Seeds the audits' draws, and keeps the machine's speed from deciding when a plan is made."""
-    monkeypatch.setattr("service.prediction.decide.random", random.Random(0))
+    monkeypatch.setattr("service.prediction.turns.random", random.Random(0))
     monkeypatch.setattr("service.goal.steering._PLAN_SECONDS", 3600)
 
 

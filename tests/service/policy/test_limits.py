@@ -47,6 +47,7 @@ def test_rulings_that_are_forgotten_leave_no_trace(before, forgotten):
         retried.rule(gain, 0.05, 0.25, None, observed)
     for each in reversed(observed):
         retried.forget(each)
+    assert retried._sorted == plain._sorted
     assert vars(retried) == vars(plain)
 
 

@@ -247,7 +247,7 @@ def test_under_a_goal_no_audit_passes_a_spent_cap(taught, provider, cap):
     proxy.set_policy(price=1)
     ask(proxy)
     proxy.set_policy(goal={"agreement": 0.5}, **cap)
-    with patch("service.prediction.decide.random.random", return_value=0):  # Any chance of an audit comes up.
+    with patch("service.prediction.turns.random.random", return_value=0):  # Any chance of an audit comes up.
         assert [source(ask(proxy, chat(each))) for each in (EASY, HARD)] == ["model", "model"]
     proxy.stop()  # It waits for audits.
     assert len(provider.calls) == 1

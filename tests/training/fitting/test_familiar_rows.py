@@ -30,7 +30,7 @@ def orders(count=600):
 
 
 def served(bundle, rows):
-    return Scorer(bundle, RuntimeOptions("cpu", 1, 32), "score").score_batch(list(np.float32(rows)))
+    return Scorer(bundle, RuntimeOptions("cpu", 1, 32), "score").score_batch(np.float32(rows))
 
 
 @pytest.mark.parametrize(
@@ -41,10 +41,10 @@ def test_the_service_is_told_of_a_far_row_that_the_classifier_is_sure_of(fitted,
     model = fitted(orders(), **flags)
     assert model.score(model.rows.dataset.rows("test")).unfamiliar.mean() < 0.04
     bundle = model.publish(Store(tmp_path / "store"), "orders")
-    usual, far, wild = served(bundle, [[1, 0, 1], [50, 0, 1], [0, 0, 3e38]])
-    assert far.batch[far.row].max() > 0.95
-    assert (usual.unfamiliar, far.unfamiliar) == (False, True)
-    assert wild.unfamiliar or not sees_a_long_tail
+    scored = served(bundle, [[1, 0, 1], [50, 0, 1], [0, 0, 3e38]])
+    assert scored.probabilities[1].max() > 0.95
+    assert scored.unfamiliar[:2].tolist() == [False, True]
+    assert scored.unfamiliar[2] or not sees_a_long_tail
 
 
 def test_a_test_row_never_becomes_familiar(fitted):
