@@ -33,6 +33,7 @@ from service.policy.policy import (
     Share,
     SpendCap,
 )
+from service.policy.replay import Traffic
 from service.policy.team import Team, uncounted_spending, unusable_cap, unusable_goal, unusable_mistake_value
 from service.scheduling.clock import to_text
 
@@ -192,19 +193,23 @@ def preview_policy(change: PolicyChange, worker: CurrentWorker) -> Preview:
             for policy in (current, proposed)
         ]
         plans = [plan_to_preview(transaction, policy.goal, recent) for policy in (current, proposed)]
-        traffic = list(preview.replayable(recent, worker.dispatcher.ranker, (current, proposed)))
-        closed = caps.cases_closed(transaction, team, since=traffic[0].created_at) if traffic else {}
-        realized = realized_error(transaction, worker.model, traffic[0].created_at) if traffic else None
+        rows = list(preview.replayable(recent, worker.dispatcher.ranker, (current, proposed)))
+        closed = caps.cases_closed(transaction, team, since=rows[0].created_at) if rows else {}
+        realized = realized_error(transaction, worker.model, rows[0].created_at) if rows else None
     held = holds(capacities[1], proposed, transaction.now)
-    if not traffic:
+    if not rows:
         return Preview(requests=0, holds=held, call_costs=proposed.call_costs)
+    traffic = Traffic(rows)
+    before = after = preview.effect(current, team, traffic, transaction.now, capacities[0], closed, plans[0])
+    if proposed != current:
+        after = preview.effect(proposed, team, traffic, transaction.now, capacities[1], closed, plans[1])
     return Preview(
-        requests=len(traffic),
-        since=to_text(traffic[0].created_at),
+        requests=len(rows),
+        since=to_text(rows[0].created_at),
         basis=expected_basis(worker.model, {each.model_version for each in recent}),
         realized_error=realized,
-        current=preview.effect(current, team, traffic, transaction.now, capacities[0], closed, plans[0]),
-        proposed=preview.effect(proposed, team, traffic, transaction.now, capacities[1], closed, plans[1]),
+        current=before,
+        proposed=after,
         curve=preview.curve(proposed, team, traffic),
         holds=held,
         call_costs=proposed.call_costs,
