@@ -164,6 +164,9 @@ async def infer(
 
 
 def _document(result: Outcome | Exception, model_name: str) -> dict[str, Any]:
-    whole = problems.document(result) if isinstance(result, Exception) else result.document(model_name)
-    fields = {"status": "failed", "error": whole["detail"]} if isinstance(result, Exception) else whole
-    return fields | {"json": orjson.dumps(whole).decode()}
+    if isinstance(result, Exception):
+        problem = problems.document(result)
+        return {"status": "failed", "error": problem["detail"], "json": orjson.dumps(problem).decode()}
+    document: dict[str, Any] = orjson.loads(whole := result.json(model_name))
+    document["json"] = whole.decode()
+    return document

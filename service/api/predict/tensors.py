@@ -1,6 +1,7 @@
 """The Open Inference Protocol's messages: JSON, perhaps followed by the tensors' own bytes."""
 
 import math
+import operator
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
@@ -93,7 +94,7 @@ class InferenceRequest:
         outputs, tails = [], []
         for output, is_binary in self._is_binary.items():
             datatype, path = OUTPUTS[output]
-            values = [_value_at(each, path, "" if datatype == "BYTES" else math.nan) for each in documents]
+            values = _values_at(documents, path, "" if datatype == "BYTES" else math.nan)
             tensor: dict[str, Any] = {"name": output, "datatype": datatype, "shape": [len(values)]}
             if is_binary:
                 tails.append(_packed(datatype, values))
@@ -161,14 +162,14 @@ def _outputs(asked: list[_TensorSpec] | None, all_binary: object) -> dict[str, b
     return chosen or dict.fromkeys(OUTPUTS, all_binary is True)
 
 
-def _value_at(document: Any, path: tuple[str, ...], missing: object) -> Any:
+def _values_at(documents: Sequence[Any], path: tuple[str, ...], missing: object) -> list[Any]:
     for step in path:
-        if (document := document.get(step)) is None:
-            return missing
-    return document
+        documents = [each and each.get(step) for each in documents]
+    return [missing if each is None else each for each in documents]
 
 
 def _packed(datatype: str, values: list[Any]) -> bytes:
     if datatype == "FP64":
         return struct.pack(f"<{len(values)}d", *values)
-    return b"".join(_LENGTH.pack(len(each)) + each for each in map(str.encode, values))
+    encoded = list(map(str.encode, values))
+    return b"".join(map(operator.add, map(_LENGTH.pack, map(len, encoded)), encoded))
