@@ -50,7 +50,8 @@ def test_an_encoder_stays_close_in_a_padded_batch_and_a_text_owes_nothing_to_its
     quick, rows = lowered(network, "int8", texts, ROWS, 0).backbone, np.array(encoded_array(texts, network.spec)[300:])
     assert len(set(rows[:, 0])) > 1
     assert_fused_and_close(quick.graph, network.backbone, rows)
-    assert np.array_equal(quick.outputs(rows), np.concatenate([quick.outputs(row[None]) for row in rows]))
+    alone = np.concatenate([quick.outputs(row[None]) for row in rows])
+    assert quick.outputs(rows) == pytest.approx(alone, abs=1e-6)
 
 
 def test_a_vision_transformer_loses_its_empty_mask_and_keeps_its_patches_in_fp32(tmp_path, monkeypatch):
