@@ -1,4 +1,4 @@
-"""A command's wall time and peak memory, and the machine that it ran on."""
+"""A command's times and peak memory, and the machine that it ran on."""
 
 import platform
 import re
@@ -20,6 +20,7 @@ class RunError(Exception):
 class Usage(NamedTuple):
     seconds: float
     megabytes: float  # Of its largest process.
+    cpu_seconds: float
 
 
 def metered(command: Sequence[object], log: Path, env: Mapping[str, str] | None = None) -> Usage:
@@ -36,8 +37,8 @@ def _run(command: list[str], log: Path, env: Mapping[str, str] | None) -> Usage:
     if status:
         ending = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
         raise RunError(f"it exited with status {status}. {log} ends:\n{ending}")
-    kilobytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    return Usage(round(time.monotonic() - started, 1), round(kilobytes / 1024))
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Usage(round(time.monotonic() - started, 1), round(used.ru_maxrss / 1024), used.ru_utime + used.ru_stime)
 
 
 def machine() -> str:

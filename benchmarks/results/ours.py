@@ -50,7 +50,8 @@ def _fit(table: Path, seed: int, store: Store, time_limit: float | None, cache: 
         cold_cache=cold,
         flags=winner.get("flags"),
         latency_ms=winner.get("latency_ms"),
-        **usage._asdict(),
+        seconds=usage.seconds,
+        megabytes=usage.megabytes,
     )
 
 
