@@ -37,7 +37,9 @@ def fit_first_stage(quick: QuickNetwork, heads: tuple[str, ...], plan: Plan, ful
     """Returns a blend on the quick network, which learns from the rows that the full model did, in its precision."""
     assert full.rows is not None
     dataset, precision = full.rows.dataset, full.config.precision if quick.has_layers else "fp32"
-    config = plan.config.model_copy(update={"head": heads, "loss": None, "rule": None, "precision": "fp32"})
+    config = plan.config.model_copy(
+        update={"head": heads, "loss": None, "rule": None, "precision": "fp32", "fast": False}
+    )
     network = network_for_heads(config, dataset, quick.load())
     if precision != "fp32":
         network = lowered(network, precision, dataset, plan.trained_on, config.seed)
