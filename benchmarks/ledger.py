@@ -19,8 +19,8 @@ from service.accounting.decision import Decision
 from service.experts.dispatcher import Dispatcher
 from service.ledger import Ledger, cases, decisions, inputs, policies
 from service.ledger.schema import prepare
+from service.models.pace import RuntimeOptions
 from service.models.promotions import ServedModel
-from service.models.scoring import RuntimeOptions
 from service.policy.policy import Policy
 from service.policy.team import Handover, Member, Team
 from service.review.leases import PresentedLease, Reviews

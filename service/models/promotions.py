@@ -20,7 +20,8 @@ from model_store.runtime.text_batches import holds_texts
 from model_store.spelling import fold, quoted
 from model_store.store import Store, parse_reference
 from service.models.lineage import ClassNames, Lineage
-from service.models.scoring import RuntimeOptions, Scorer
+from service.models.pace import RuntimeOptions
+from service.models.scoring import Scorer
 
 log = logging.getLogger(__name__)
 

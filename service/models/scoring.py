@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -13,30 +14,14 @@ from model_store.bundle import Bundle
 from model_store.errors import BundleError
 from model_store.inputs import Tensor
 from model_store.rule.rule import GRAPH_COLUMNS, pack
-from model_store.runtime import Device, Runtime, Scores
-from model_store.runtime.text_batches import holds_texts, next_batch
+from model_store.runtime import Runtime, Scores, Stage
+from model_store.runtime.text_batches import holds_texts
 from service.errors import ModelError, UnavailableError
+from service.models.pace import Pace, RuntimeOptions
 from service.monitoring import metrics
 from service.scheduling.batching import Batcher
 
 log = logging.getLogger(__name__)
-
-# A model this quick runs on the event loop: handing batches to a thread would cost more than it frees.
-_INLINE_SECONDS = 0.002
-# On a CPU, a longer batch gains nothing, and its first input waits for its last.
-_BATCH_SECONDS = 0.1
-# A model that takes less than this for an input is tiny: it would spend half of a short run on overhead.
-_TINY_SECONDS = 20e-6
-_TIMED_ROWS = 16
-
-
-class RuntimeOptions(NamedTuple):
-    """The device, threads and batch size that a worker runs its models with."""
-
-    device: Device
-    threads: int
-    max_batch: int
-    max_tiny_batch: int | None = None  # For a tiny model on the CPU, if that may have more.
 
 
 class Scored(NamedTuple):
@@ -45,6 +30,7 @@ class Scored(NamedTuple):
     outputs: NDArray[np.float32]  # As `model_store.rule.rule.pack` gives them.
     probabilities: NDArray[np.float32]
     unfamiliar: NDArray[np.bool_]  # Unlike the rows that the bundle learnt from. Never, if its graph doesn't tell.
+    passed: NDArray[np.bool_]  # On by a first stage, to the full network.
     truncated: NDArray[np.object_]  # None for a kind of input that is never cut.
     errors: NDArray[np.object_]  # None where there is none.
 
@@ -72,39 +58,34 @@ class Scored(NamedTuple):
 class Scorer:
     """Runs one bundle's graph. It scores a blank input when it is made, so the first request finds it warm."""
 
-    def __init__(self, bundle: Bundle, compute: RuntimeOptions, stage: str) -> None:
+    def __init__(self, bundle: Bundle, compute: RuntimeOptions, label: str) -> None:
         self.bundle, self.spec = bundle, bundle.manifest.input
         self.runtime = Runtime(bundle.model_path, compute.device, compute.threads, max_batch=compute.max_batch)
-        self._seconds = metrics.STAGE_SECONDS.labels(stage)
+        self._seconds = metrics.STAGE_SECONDS.labels(label)
         self._failing = False
         self._broken_since: float | None = None
-        blank, on_cpu = self.spec.blank()[None], self.runtime.device == "cpu"
+        blank = self.spec.blank()[None]
         self._may_be_cut = self.spec.truncated(blank[0]) is not None
+        stages: Sequence[Stage | None] = ("first", "full") if self.runtime.runs_stages_apart else (None,)
         try:
-            seconds = each = self._time(blank)
-            if is_quick := on_cpu and seconds < _INLINE_SECONDS:
-                each = self._time(blank.repeat(_TIMED_ROWS, axis=0)) / _TIMED_ROWS
+            paces = [Pace(self.runtime, each, blank, compute) for each in stages]
             self._blank = self._scored(blank, self.runtime.score(blank))  # So one that gives only NaN is never ready.
         except Exception as error:
             raise BundleError(f"bundle {bundle.reference} can't be run: {error}") from error
-        # At best. A GPU's time for one input says little about its time for a batch.
-        self.seconds_each = each / compute.threads if on_cpu else 0
-        self._rows, self._tokens = compute.max_batch, 0
-        if on_cpu and holds_texts(blank):  # Their time goes by tokens, and only those of one length share a run.
-            self._tokens = max(1, int(abs(blank[0, 0]) * _BATCH_SECONDS / seconds))
-        elif on_cpu:
-            most = (compute.max_tiny_batch if each < _TINY_SECONDS else None) or compute.max_batch
-            self._rows = min(most, max(1, int(_BATCH_SECONDS / each)))
-        self._batcher = Batcher(self._score_parts, at_once=self._score_parts if is_quick else None, choose=self._next)
+        self.seconds_each = paces[0].seconds_each
+        # Texts share a run only with others of their length, so those that are passed on do better to wait together.
+        # Other inputs take both stages in one run, since the full one repeats the first.
+        queues = zip(stages, paces, strict=True) if holds_texts(blank) else [(None, paces[-1])]
+        self._queues = [(pace, self._batcher(each, pace)) for each, pace in queues]
 
     async def score(self, tensors: Tensor) -> Scored:
         """Scores a batch of any size, in runs that it may share with others."""
-        step = 1 if self._tokens else self._rows
-        parts = [tensors[start : start + step] for start in range(0, len(tensors), step)]
-        results = zip(parts, await self._batcher.submit(parts), strict=True)
-        return Scored.joined(
-            [self._failed(len(part), each) if isinstance(each, Exception) else each for part, each in results]
-        )
+        first, *later = self._queues
+        scored = await self._through(*first, tensors)
+        if later and len(passed := np.flatnonzero(scored.passed)):
+            for column, again in zip(scored, await self._through(*later[0], tensors[passed]), strict=True):
+                column[passed] = again
+        return scored
 
     def likeliest(self, chances: NDArray[np.float32], count: int) -> list[tuple[str, float]]:
         """Returns the likeliest classes and their probabilities. Equals keep the classes' order, as the label does."""
@@ -123,28 +104,33 @@ class Scorer:
         """The time for which the session has been unable to run even a blank input."""
         return 0 if self._broken_since is None else time.monotonic() - self._broken_since
 
-    def score_batch(self, tensors: Tensor) -> Scored:
+    def score_batch(self, tensors: Tensor, stage: Stage | None = None) -> Scored:
         """Scores the tensors in one run, on the caller's thread."""
         started = time.perf_counter()
         try:
-            scores = self.runtime.score(tensors)
+            scores = self.runtime.score(tensors, stage)
         except Exception as error:
-            return self._after_failure(tensors, error)
+            return self._after_failure(tensors, stage, error)
         self._broken_since = None
         self._seconds.observe(time.perf_counter() - started)
         metrics.BATCH_SIZE.observe(len(tensors))
         return self._scored(tensors, scores)
 
-    def _next(self, waiting: Sequence[Tensor]) -> Sequence[int]:
-        """Returns the waiting parts to run now."""
-        if self._tokens:
-            return next_batch([each[0] for each in waiting], self._rows, self._tokens)
-        return range(sum(rows <= self._rows for rows in accumulate(map(len, waiting[: self._rows]))))
+    def _batcher(self, stage: Stage | None, pace: Pace) -> Batcher[Tensor, Scored]:
+        score = partial(self._score_parts, stage)
+        return Batcher(score, at_once=score if pace.is_quick else None, choose=pace.next_run)
 
-    def _score_parts(self, parts: list[Tensor]) -> list[Scored]:
+    async def _through(self, pace: Pace, batcher: Batcher[Tensor, Scored], tensors: Tensor) -> Scored:
+        parts = pace.parts(tensors)
+        results = zip(parts, await batcher.submit(parts), strict=True)
+        return Scored.joined(
+            [self._failed(len(part), each) if isinstance(each, Exception) else each for part, each in results]
+        )
+
+    def _score_parts(self, stage: Stage | None, parts: list[Tensor]) -> list[Scored]:
         if len(parts) == 1:
-            return [self.score_batch(parts[0])]
-        scored, ends = self.score_batch(np.concatenate(parts)), accumulate(map(len, parts))
+            return [self.score_batch(parts[0], stage)]
+        scored, ends = self.score_batch(np.concatenate(parts), stage), accumulate(map(len, parts))
         return [scored.of_rows(slice(end - len(part), end)) for part, end in zip(parts, ends, strict=True)]
 
     def _scored(self, tensors: Tensor, scores: Scores) -> Scored:
@@ -159,32 +145,24 @@ class Scorer:
             for row in np.flatnonzero(~finite):
                 errors[row] = ModelError(f"the model {self.bundle.reference} gave NaN or infinity for this input")
             self._failing = not finite.any()
-        return Scored(outputs, scores.probabilities, scores.unfamiliar, truncated, errors)
+        passed = np.zeros(len(tensors), bool) if scores.passed is None else scores.passed
+        return Scored(outputs, scores.probabilities, scores.unfamiliar, passed, truncated, errors)
 
     def _failed(self, rows: int, error: Exception) -> Scored:
         return self._blank.of_rows([0] * rows)._replace(errors=np.full(rows, error, object))
 
-    def _time(self, tensors: Tensor) -> float:
-        """Returns a run's seconds of CPU, at best. A busy machine would stretch those of the clock."""
-        times = []
-        for _ in range(3):
-            started = time.process_time()
-            self.runtime.score(tensors)
-            times.append(time.process_time() - started)
-        return max(min(times), 1e-6)
-
-    def _after_failure(self, tensors: Tensor, error: Exception) -> Scored:
+    def _after_failure(self, tensors: Tensor, stage: Stage | None, error: Exception) -> Scored:
         """Scores a failed batch's inputs singly, so that one can't fail the rest, unless the session is broken."""
         reference = self.bundle.reference
         try:
-            self.runtime.score(self.spec.blank()[None])
+            self.runtime.score(self.spec.blank()[None], stage)
         except Exception as cause:
             if self._broken_since is None:
                 log.error("the session of %s is broken: %s", reference, cause)
                 self._failing, self._broken_since = True, time.monotonic()
             return self._failed(len(tensors), UnavailableError(f"the model {reference} can't be run"))
         if len(tensors) > 1:
-            return Scored.joined([self.score_batch(tensor[None]) for tensor in tensors])
+            return Scored.joined([self.score_batch(tensor[None], stage) for tensor in tensors])
         # onnxruntime's message may quote the input.
         log.error("%s failed on an input, with %s", reference, type(error).__name__)
         return self._failed(1, ModelError(f"the model {reference} failed on this input"))

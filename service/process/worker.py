@@ -25,8 +25,8 @@ from service.experts.roster import team_of
 from service.learning.rounds import Learner, RoundRequest
 from service.ledger import Ledger, policies
 from service.models.decoding import Decoder
+from service.models.pace import RuntimeOptions
 from service.models.promotions import ServedModel
-from service.models.scoring import RuntimeOptions
 from service.monitoring import logs, metrics, traces
 from service.monitoring.ledger_metrics import read_gauges
 from service.policy.ranking import Ranker

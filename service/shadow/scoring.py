@@ -17,7 +17,8 @@ from model_store.inputs import KINDS, Tensor
 from model_store.inputs.kind import FeatureTolerance
 from model_store.store import Store
 from service.accounting.shadow import LabelPair, RuleChoice, ShadowTotals, rule_choices
-from service.models.scoring import RuntimeOptions, Scorer
+from service.models.pace import RuntimeOptions
+from service.models.scoring import Scorer
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
 from service.scheduling.child import lower_priority, pipe_to_worker

@@ -8,9 +8,14 @@ from torch import Tensor, nn
 from model_store.rule.costs import CostMatrix
 from training.networks.network import Columns, Network
 
+_LEAST_RISK = 1e-9  # Some mistakes may be free.
+
 
 class Margin(nn.Module):
-    """The layer from probabilities to how much less the best label is expected to cost than the next best."""
+    """The layer from probabilities to the share of the next best label's expected cost that the best one saves.
+
+    A plain difference would be small for a class that is cheap to miss, however sure the network was of it.
+    """
 
     costs: Tensor | None
 
@@ -19,8 +24,9 @@ class Margin(nn.Module):
         self.register_buffer("costs", None if costs is None else torch.tensor(costs, dtype=torch.float32))
 
     def forward(self, probabilities: Tensor) -> Tensor:
-        best = (probabilities if self.costs is None else -probabilities @ self.costs).topk(2).values
-        return best[:, 0] - best[:, 1]
+        risks = 1 - probabilities if self.costs is None else probabilities @ self.costs
+        least = risks.topk(2, largest=False).values
+        return 1 - least[:, 0] / least[:, 1].clamp(min=_LEAST_RISK)
 
 
 class FirstStage(nn.Module):

@@ -8,8 +8,8 @@ import pytest
 from model_store.inputs import ImageSpec
 from model_store.store import Store
 from service.experts.dispatcher import Dispatcher
+from service.models.pace import RuntimeOptions
 from service.models.promotions import ServedModel
-from service.models.scoring import RuntimeOptions
 from service.policy.team import Handover, Member, Team
 from tests.kit.bundles import EASY, HARD, publish
 from tests.kit.forked import run_module

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from model_store.store import Store
-from service.models.scoring import RuntimeOptions, Scorer
+from service.models.pace import RuntimeOptions
+from service.models.scoring import Scorer
 from tests.kit import bundles
 from tests.kit.score_logs import score_log
 from training.config import FitConfig

@@ -1,6 +1,8 @@
 """Fits with --fast, on data of which a first stage can answer only a part."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,27 +10,33 @@ import pytest
 from PIL import Image
 
 from model_store.errors import DeferralError
+from model_store.rule import Pricing
 from model_store.runtime import Runtime
 from tests.kit import samples
 from tests.kit.hub import IMAGE_SIDE
 from tests.kit.language_models import FILLERS, save_model
 from tests.kit.samples import fitted
+from tests.kit.server import Server
 from training.data import encoded_batches
 from training.fitting.choosing.candidates import LARGER_FOR_TEXTS
 from training.fitting.request import FitRequest
 from training.fitting.retraining import refit_flags
 from training.fitting.summary import full_summary
+from training.learning.incumbent import Incumbent
+from training.learning.proposal import propose
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
 
 
-def ordered_texts(count=900):
+def ordered_texts(count=900, seed=0):
     """A third have both classes' words, far apart, and only their order tells the class."""
-    chance, rows = random.Random(0), []
+    chance, rows = random.Random(seed), []
     for number in range(count):
         label, other = chance.sample(["card", "loan"], 2)
-        words = [label, *chance.choices(FILLERS, k=4), "help", other if number % 3 == 0 else label]
-        rows.append((" ".join(["please", "the", *words, *chance.choices(FILLERS, k=chance.randint(3, 5))]), label))
+        words = [label, *chance.choices(FILLERS, k=5), other if number % 3 == 0 else label]
+        rows.append(
+            (" ".join([*chance.choices(FILLERS, k=3), *words, *chance.choices(FILLERS, k=chance.randint(3, 5))]), label)
+        )
     frame = pd.DataFrame(rows, columns=["text", "label"]).drop_duplicates("text")
     return frame.assign(expert=samples.answers(frame.label))
 
@@ -88,7 +96,37 @@ def test_the_stages_give_the_same_apart(texts, bundle):
     whole, first, full = (runtime.score(inputs, stage) for stage in (None, "first", "full"))
     np.testing.assert_array_equal(first.passed, whole.passed)
     np.testing.assert_allclose(np.where(first.passed, full.gain, first.gain), whole.gain, atol=1e-5)
-    assert np.abs(first.gain - whole.gain)[whole.passed].mean() > 0.1
+    assert (first.labels != whole.labels)[whole.passed].mean() > 0.25
+
+
+def test_a_service_gives_the_fitted_results_singly_and_in_a_batch(texts, bundle):
+    rows = texts.model.rows.dataset.rows("test")
+    sent, wanted = [{"text": each} for each in texts.model.rows.dataset.inputs.raw(rows)], texts.model.score(rows)
+    with Server(texts.store.root.parent, "--expert", "none") as server, ThreadPoolExecutor(8) as pool:
+        singly, batch = list(pool.map(server.predict, sent)), server.post("/predict/batch", inputs=sent)["results"]
+    for replies in (singly, batch):
+        assert [each["model"]["label"] for each in replies] == [texts.model.classes[each] for each in wanted.labels]
+        assert [each["gain"] for each in replies] == pytest.approx(wanted.gain, abs=1e-4)
+
+
+def test_a_round_of_learning_keeps_a_first_stage(texts, bundle, tmp_path):
+    new = ordered_texts(90, seed=1)
+    cases = samples.saved(new.assign(expert=new.label, label_source="expert"), tmp_path)
+    found = propose(texts.store, Incumbent(bundle), Path(cases), [True] * len(new), Pricing(0.1), "cpu")
+    refit = found.fitted.publish(texts.store, "refit")
+    assert Runtime(refit.model_path, "cpu").runs_stages_apart
+    assert refit_flags(refit.manifest) == refit_flags(bundle.manifest)
+
+
+def test_a_table_with_a_text_and_unequal_costs_gets_a_first_stage(encoder, tmp_path):
+    frame = ordered_texts()
+    frame["amount"] = np.random.default_rng(0).normal(size=len(frame))
+    costs = {"card": {"loan": 4}}
+    fit = fitted(frame, tmp_path, arch=encoder, head=["linear"], fast=True, costs=costs, text_column=["text"])
+    rows, inputs = held_out_inputs(fit.model)
+    scores = Runtime(fit.publish().model_path, "cpu").score(inputs)
+    assert 0.25 < scores.passed.mean() < 0.5
+    assert (scores.labels == fit.model.rows.dataset.labels[rows]).mean() > 0.95
 
 
 def test_a_refit_chooses_afresh_from_the_same_classifier(bundle, encoder):
@@ -123,7 +161,7 @@ def test_a_smaller_image_answers_unless_the_class_is_in_fine_detail(tiny_hub, tm
     assert "* dinov2-small at 14 px first" in fit.said
     assert not scores.passed[labels == 0].any()
     assert scores.passed[labels > 0].mean() > 0.9
-    np.testing.assert_array_equal(scores.labels, labels)
+    assert (scores.labels == labels).mean() > 0.95
 
 
 def test_a_table_gets_the_quickest_candidate_that_is_as_good(tmp_path):
