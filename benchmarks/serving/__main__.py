@@ -2,17 +2,15 @@
 
 import argparse
 import shutil
-from functools import partial
 from pathlib import Path
 
-from benchmarks.serving.against_peers import photos, rows, small_images, texts
-from benchmarks.serving.cascade import cascade, curve
+from benchmarks.serving.against_peers import cifar10h, photos, rows, small_images, texts
 from benchmarks.serving.health import health
 from benchmarks.serving.plan import Plan
 from benchmarks.serving.rivals import PEERS
 from benchmarks.serving.stages import stages
 
-_PARTS = ("small", "rows", "texts", "photos", "cascade", "curve", "stages", "health")
+_PARTS = {each.__name__: each for each in (small_images, rows, texts, cifar10h, photos, stages, health)}
 
 
 def main() -> None:
@@ -21,20 +19,18 @@ def main() -> None:
     parser.add_argument("--store", type=Path, default=Path("models"), help="missing bundles are fitted into it")
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--release", type=Path, help="a checkout of an earlier release, to compare small and rows with")
+    parser.add_argument("--release", type=Path, help="a checkout of an earlier release, for small_images and rows")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=5, help="for each server in each round")
     parser.add_argument("--no-tuning", action="store_true", help="try only the usual batch size for each peer")
-    parser.add_argument("--plot", type=Path, default=Path("cascade.png"), help="where the curve is drawn")
     given = parser.parse_args()
     if shutil.which("wrk") is None:
         parser.error("wrk is not on PATH")
     timing = given.rounds, given.seconds
     plan = Plan(given.data, given.store, given.device, *timing, given.peers, not given.no_tuning, given.release)
-    parts = (small_images, rows, texts, photos, cascade, partial(curve, plot=given.plot), stages, health)
     for name in given.only:
-        parts[_PARTS.index(name)](plan)
+        _PARTS[name](plan)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ from benchmarks.serving.servers import Running
 _GOAL = 0.86
 # Linux gives each connection to a worker by chance, so with only a few, one worker may get none.
 _BATCH_CONNECTIONS = 16
-_RELEASE = "The release"
 _IMAGE_PEERS = ("mosec", "LitServe", "BentoML", "FastAPI")
 _TEXT_PEERS = ("mosec", *(name for name, peer in PEERS.items() if peer.runs == "encoder"))
 
@@ -32,6 +31,7 @@ class Workload(NamedTuple):
     batches: tuple[int, ...]  # The sizes that the peers and the limit may choose from, the likeliest last.
     peers: Sequence[str] = _IMAGE_PEERS
     limit_batches: tuple[int, ...] = ()  # Where the limit has a choice of its own.
+    variants: tuple[str, ...] = ()  # Quicker bundles of the same network, which mosec serves too.
 
 
 def small_images(plan: Plan) -> None:
@@ -55,14 +55,21 @@ def rows(plan: Plan) -> None:
 
 
 def photos(plan: Plan) -> None:
-    _with_int8(plan, Workload("resnet18, 500×375 JPEG", "resnet18", plan.photos, 16, (1, 4)))
+    workload = Workload("resnet18, 500×375 JPEG", "resnet18", plan.photos, 16, (1, 4), ("mosec",))
+    _with_variants(plan, workload._replace(variants=("int8",)))
+
+
+def cifar10h(plan: Plan) -> None:
+    workload = Workload("DINOv2-small, 32 px PNG", "cifar10h", plan.small_images, 16, (1, 4), ("mosec",))
+    _with_variants(plan, workload._replace(variants=("int8", "fast")))
 
 
 def texts(plan: Plan) -> None:
-    _with_int8(plan, Workload("MiniLM-L6, Banking77's texts", "banking77", plan.texts, 128, (8, 32), _TEXT_PEERS))
+    workload = Workload("MiniLM-L6, Banking77's texts", "banking77", plan.texts, 128, (8, 32), _TEXT_PEERS)
+    _with_variants(plan, workload._replace(variants=("int8", "fast")))
 
 
-def tuned(plan: Plan, name: str, workload: Workload) -> tuple[str, Running]:
+def _tuned(plan: Plan, name: str, workload: Workload) -> tuple[str, Running]:
     """The peer at its quickest batch size."""
     bodies, tried = [PEERS[name].body(each) for each in workload.bodies], []
     batches = _batches(plan, workload.batches) if PEERS[name].batches else (1,)
@@ -83,17 +90,12 @@ def _batches(plan: Plan, sizes: tuple[int, ...]) -> tuple[int, ...]:
     return sizes if plan.tuning else sizes[-1:]
 
 
-def _with_int8(plan: Plan, workload: Workload) -> None:
-    with ExitStack() as stack:
-        ours, int8 = (
-            stack.enter_context(closing(plan.deferral(model, workload.bodies)))
-            for model in (workload.model, f"{workload.model}-int8")
-        )
-        int8.load(workload.bodies, workload.connections, 1)
-        load = partial(int8.load, workload.bodies, workload.connections, plan.seconds)
-        _compare(plan, workload, ours, {"Deferral, int8": load})
-    fp32, lowered = (plan.test_accuracy(model) for model in (workload.model, f"{workload.model}-int8"))
-    print(f"\nAccuracy on the test rows: {fp32:.2%} in fp32, and {lowered:.2%} in int8.")
+def _with_variants(plan: Plan, workload: Workload) -> None:
+    with closing(plan.deferral(workload.model, workload.bodies)) as ours:
+        _compare(plan, workload, ours, {})
+    models = {"fp32": workload.model} | {each: f"{workload.model}-{each}" for each in workload.variants}
+    accuracies = (f"{name} {plan.test_accuracy(model):.2%}" for name, model in models.items())
+    print(f"\nAccuracy on the test rows: {', '.join(accuracies)}.")
 
 
 def _compare(
@@ -102,14 +104,21 @@ def _compare(
     with ExitStack() as stack:
         running = {"Deferral": (ours, workload.bodies)}
         for name in filter(plan.peers.__contains__, workload.peers):
-            title, peer = tuned(plan, name, workload)
+            title, peer = _tuned(plan, name, workload)
             running[title] = (stack.enter_context(closing(peer)), [PEERS[name].body(each) for each in workload.bodies])
-        peers = list(running)[1:]
+        baselines = {"the limit": ["The limit"], "the fastest peer": list(running)[1:]}
+        for variant in workload.variants:
+            quicker = workload._replace(model=f"{workload.model}-{variant}")
+            served = stack.enter_context(closing(plan.deferral(quicker.model, quicker.bodies)))
+            running[f"Deferral, {variant}"] = (served, workload.bodies)
+            title, peer = _tuned(plan, "mosec", quicker)
+            running[f"{title}, {variant}"] = (stack.enter_context(closing(peer)), workload.bodies)
+            baselines[f"mosec, {variant}"] = [f"{title}, {variant}"]
         if with_release and plan.release:
             release = stack.enter_context(closing(plan.deferral(workload.model, workload.bodies, plan.release)))
-            release.load(workload.bodies, workload.connections, 1)
-            running[_RELEASE] = (release, workload.bodies)
-        ours.load(workload.bodies, workload.connections, 1)
+            running["The release"], baselines["the release"] = (release, workload.bodies), ["The release"]
+        for server, bodies in running.values():
+            server.load(bodies, workload.connections, 1)
         loop = partial(bare_loop, plan.served(workload.model), workload.bodies)
         batches = _batches(plan, workload.limit_batches or workload.batches)
         batch = max(batches, key=lambda batch: loop(batch, 2).rate) if len(batches) > 1 else batches[0]
@@ -120,14 +129,12 @@ def _compare(
         limit = {"The limit": partial(loop, batch, plan.seconds)}
         busy = interleaved(limit | also | loads(workload.connections, plan.seconds), plan.rounds)
         alone = interleaved(loads(1, 1), plan.rounds)
-        fastest = max((median_rate(busy[name]) for name in peers), default=0)
+        rates = {of: max(median_rate(busy[name]) for name in names) for of, names in baselines.items() if names}
         lines = [
             [
                 name,
                 spread(each.rate for each in results),
-                f"{median_rate(results) / median_rate(busy['The limit']):.2f}",
-                f"{median_rate(results) / fastest:.2f}" if fastest else "",
-                *([f"{median_rate(results) / median_rate(busy[_RELEASE]):.2f}"] if _RELEASE in busy else []),
+                *(f"{median_rate(results) / rate:.2f}" for rate in rates.values()),
                 spread(each.cpu for each in results),
                 spread(each.p50 for each in results),
                 spread(each.p99 for each in results),
@@ -137,8 +144,8 @@ def _compare(
             ]
             for name, results in busy.items()
         ]
-    rates = ["Inputs a second", "Of the limit", "Of the fastest peer", *["Of the release"] * (_RELEASE in busy)]
-    header = ["", *rates, "CPU, µs an input", "p50, ms", "p99, ms", "One connection: p50, ms", "MB", "Errors"]
+    speeds = ["Inputs a second", *(f"Of {each}" for each in rates)]
+    header = ["", *speeds, "CPU, µs an input", "p50, ms", "p99, ms", "One connection: p50, ms", "MB", "Errors"]
     print_table(f"{workload.title}, {workload.connections} connections", header, lines)
 
 

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from benchmarks.serving import servers
 from benchmarks.serving.load import as_body, encoded, held_out_rows, recoded
@@ -20,19 +19,16 @@ from model_store.rule import assess
 from model_store.runtime import Device, Runtime
 from model_store.store import Store
 
-_R18, _R50 = "--base timm:resnet18.a1_in1k", "--base timm:resnet50.a1_in1k --rule chow"
-_MINILM = f"--arch hf:{ENCODER} --freeze --folds 1"
-# Each with its table, and the bundle that must be there first.
+# Each with its table. The two blends are candidates of a fit with no flags.
 _FITS = {
-    "resnet8": ("cifar10h.parquet", "--arch resnet8 --epochs 1", None),
-    "census": ("census.parquet", "--arch mlp --folds 1 --epochs 3", None),
-    "banking77": ("banking77.parquet", _MINILM, None),
-    "banking77-int8": ("banking77.parquet", f"{_MINILM} --precision int8", None),
-    "resnet50": ("photos.parquet", _R50, None),
-    "resnet50-int8": ("photos.parquet", f"{_R50} --precision int8", None),
-    "resnet18": ("photos.parquet", f"{_R18} --expert model:resnet50", "resnet50"),
-    "resnet18-int8": ("photos.parquet", f"{_R18} --expert model:resnet50-int8 --precision int8", "resnet50-int8"),
+    "resnet8": ("cifar10h", "--arch resnet8 --epochs 1"),
+    "census": ("census", "--arch mlp --folds 1 --epochs 3"),
+    "banking77": ("banking77", f"--arch hf:{ENCODER} --head linear kernel neighbours ngrams names"),
+    "cifar10h": ("cifar10h", "--arch hf:facebook/dinov2-small --head linear kernel neighbours"),
+    "resnet18": ("photos", "--base timm:resnet18.a1_in1k --rule chow"),
 }
+# What the end of a bundle's name adds to its flags.
+_VARIANTS = {"": "", "int8": "--precision int8", "fast": "--fast"}
 _ALSO_FOR_A_RELEASE = ("resnet8", "census")
 
 
@@ -49,7 +45,7 @@ class Plan:
 
     @cached_property
     def small_images(self) -> list[bytes]:
-        images = held_out_rows(self.data / "cifar10h.parquet")["image"][:1024]
+        images = held_out_rows(self.data / "cifar10h.parquet")["image"]
         return [recoded(image, "png") for image in images.to_pylist()]
 
     @cached_property
@@ -65,19 +61,15 @@ class Plan:
         return [as_body("text", text) for text in random.Random(0).sample(texts, len(texts))]
 
     @cached_property
-    def photo_rows(self) -> pa.Table:
-        return held_out_rows(self.data / "photos.parquet")
-
-    @cached_property
     def photos(self) -> list[bytes]:
-        return [recoded(image, "jpeg", (500, 375)) for image in self.photo_rows["image"].to_pylist()]
+        images = held_out_rows(self.data / "photos.parquet")["image"]
+        return [recoded(image, "jpeg", (500, 375)) for image in images.to_pylist()]
 
     def served(self, model: str) -> Served:
         """It is fitted if the store lacks it."""
-        table, flags, expert = _FITS[model]
+        fit, _, variant = model.partition("-")
+        table, flags = f"{_FITS[fit][0]}.parquet", f"{_FITS[fit][1]} {_VARIANTS[variant]}"
         if not Store(self.store).versions(model):
-            if expert:
-                self.served(expert)
             places = ["--data", self.data.resolve() / table, "--store", self.store.resolve(), "--name", model]
             # A release can't open a later one's bundles, so it fits those that both serve.
             tree = self.release if self.release and model in _ALSO_FOR_A_RELEASE else servers.TREE

@@ -92,7 +92,7 @@ class Case:
     raw: dict[str, Any] = field(repr=False, compare=False)
 
 
-def read(kind: type[T], document: Any) -> T:
+def read(kind: Callable[..., T], document: Any) -> T:
     """Returns a document as a `kind`. Raises TypeError or ValueError if it is of another shape."""
     return cast(T, _reader(kind)(document))
 
@@ -111,7 +111,7 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
 
 
 def _fields_reader(kind: Any) -> Callable[[Any], Any]:
-    readers = {each.name: _reader(each.type) for each in fields(kind)}
+    readers = {each.name: _reader(cast(Any, each.type)) for each in fields(kind)}
     converted = [(name, reader) for name, reader in readers.items() if reader is not _as_sent]
 
     def read_fields(sent: Any) -> Any:

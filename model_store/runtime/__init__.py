@@ -34,6 +34,7 @@ UNFAMILIARITY_OUTPUT = "unfamiliarity"
 PASSED_OUTPUT, LEAST_MARGIN_INPUT = "passed", "least_margin"
 # In the metadata of such a graph, if padding neither slows its first stage nor changes what that gives.
 MIXES_LENGTHS = "first_stage_mixes_lengths"
+_FORCING_MARGINS = np.array([[-np.inf], [np.inf]], np.float32)  # They pass on no input, and every one.
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 # CUDA's provider hands these to the CPU, with a copy each way, or runs the layers between them in floats.
@@ -114,7 +115,7 @@ class Runtime:
 
         self._run = partial(by_length, run_with())
         if PASSED_OUTPUT in outputs:
-            first, full = (run_with(**{LEAST_MARGIN_INPUT: np.float32([each])}) for each in (-np.inf, np.inf))
+            first, full = (run_with(**{LEAST_MARGIN_INPUT: each}) for each in _FORCING_MARGINS)
             self._stages = {"first": partial(by_length, first), "full": partial(by_length, full)}
             if MIXES_LENGTHS in session.get_modelmeta().custom_metadata_map:
                 self._stages["first"] = first

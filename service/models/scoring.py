@@ -39,7 +39,7 @@ class Scored(NamedTuple):
         return parts[0] if len(parts) == 1 else cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def of_rows(self, rows: slice | list[int] | NDArray[Any]) -> Self:
-        return self._make([each[rows] for each in self])
+        return type(self)._make([each[rows] for each in self])
 
     @property
     def gains(self) -> NDArray[np.float32]:

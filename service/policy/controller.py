@@ -144,9 +144,8 @@ def _corrected(doubts: Floats, count: Count) -> Floats:
 
     Misses that it didn't expect may be anywhere, even among its surest answers, so they are spread evenly.
     """
-    if count.model_surprise > 0:
-        return np.minimum(doubts + count.model_surprise, 1)
-    return np.maximum(doubts + count.model_surprise, doubts / 2)
+    corrected: Floats = np.clip(doubts + count.model_surprise, doubts / 2, 1)
+    return corrected
 
 
 def for_goal(

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.remote.answers import Quote
+from model_store.rule.channels import Floats
 from service.errors import UnavailableError
 from service.experts.dispatch import Dispatch
 from service.experts.guard import ExpertGuard
@@ -70,7 +71,7 @@ class Turns:
         best = np.arange(len(ids)), self.members
         self.thresholds = rankings.c0s[best]
         self.deferred = np.zeros(len(ids), bool)
-        self.audit_chances = np.zeros(len(ids))
+        self.audit_chances: Floats = np.zeros(len(ids))
         wanted = rankings.worth[best] | traits.is_guess | (not traits.has_labels)
         if self._has_audits:
             may_defer = np.array([each.c0 is None for each in terms])

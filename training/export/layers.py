@@ -83,7 +83,7 @@ def without_matrices(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[onnx
 
     A session would otherwise copy them three or four times, which for a pair of encoders is gigabytes.
     """
-    graph, matrices, others = model.graph, [], []
+    graph, matrices, others = model.graph, list[onnx.TensorProto](), list[onnx.TensorProto]()
     foldable = {name for node in graph.node if node.op_type not in (*DENSE, "Gather") for name in _read_by(node)}
     for each in graph.initializer:
         (matrices if math.prod(each.dims) >= _LARGE and each.name not in foldable else others).append(each)

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.types import Receive, Scope, Send
 
 from model_store.errors import InputError
-from model_store.inputs import Input, InputKind
+from model_store.inputs import InputKind
 from model_store.rule import MAX_C0
 from service.api import problems
 from service.api.callers import Caller
@@ -101,7 +101,7 @@ class PredictRequest(NamedTuple):
             keys = [f"{key}\t{index}" for index in range(len(inputs))]
         return [
             received
-            if type(received) is not Input
+            if isinstance(received, Exception)
             else Question(received, terms, in_query, own_key)
             if reference is None
             else _with_reference(Question(received, terms, in_query, own_key), reference)
@@ -162,7 +162,7 @@ async def decide_batch(pipeline: Pipeline, request: PredictRequest, parse: Parse
     if len(questions) < len(asked):
         remaining = iter(outcomes)
         results = [each if isinstance(each, Exception) else next(remaining) for each in asked]
-    for error in {each for each in results if type(each) is not Outcome}:
+    for error in {each for each in results if isinstance(each, Exception)}:
         problems.log_if_unforeseen(error)
     return results
 
@@ -192,7 +192,9 @@ async def predict_batch(request: Request) -> Response:
     pipeline: Pipeline = request.app.state.worker.pipeline
     asked, name = await _read(request), pipeline.model.name
     results = await decide_batch(pipeline, asked, batch_inputs)
-    replies = [each.json(name) if type(each) is Outcome else orjson.dumps(problems.document(each)) for each in results]
+    replies = [
+        each.json(name) if isinstance(each, Outcome) else orjson.dumps(problems.document(each)) for each in results
+    ]
     replayed = bool(asked.idempotency_key) and any(isinstance(each, Outcome) and each.replayed for each in results)
     return decisions_response(b'{"results":[%b]}' % b",".join(replies), replayed=replayed)
 

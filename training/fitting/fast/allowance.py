@@ -73,24 +73,29 @@ def losses(slower: Judged, quicker: Judged, c0: float) -> Losses:
     return Losses(np.column_stack(expected), np.column_stack(observed))
 
 
+def stays_close(slower: FittedModel, quicker: FittedModel) -> bool:
+    old, new = on_shared_rows(slower, quicker)
+    return is_allowed(losses(old, new, slower.config.c0))
+
+
 def is_allowed(found: Losses) -> bool:
-    return bool(_within(*(each.sum(0) for each in _terms(found)), len(found.observed), ALLOWANCE))
+    return bool(_within(_terms(found).sum(1), len(found.observed), ALLOWANCE))
 
 
 def most_rows_allowed(first: Losses, full: Losses, allowance: float) -> int:
     """Returns how many of the rows, from the start, may have the `first` losses in place of the `full` ones."""
-    pairs = zip(_terms(first), _terms(full), strict=True)
-    sums = (other.sum(0) + (one - other).cumsum(0) for one, other in pairs)
-    allowed = np.flatnonzero(_within(*sums, len(first.observed), allowance))
+    sums = _terms(full).sum(1, keepdims=True) + (_terms(first) - _terms(full)).cumsum(1)
+    allowed = np.flatnonzero(_within(sums, len(first.observed), allowance))
     return int(allowed[-1]) + 1 if len(allowed) else 0
 
 
-def _terms(found: Losses) -> tuple[Floats, Floats, Floats]:
-    return found.expected, found.observed, found.observed**2
+def _terms(found: Losses) -> Floats:
+    return np.array([found.expected, found.observed, found.observed**2])
 
 
-def _within(expected: Floats, observed: Floats, squares: Floats, rows: int, allowance: float) -> NDArray[np.bool_]:
-    """Returns whether these sums are within the allowance by either cautious estimate, and by the mistakes seen."""
+def _within(sums: Floats, rows: int, allowance: float) -> NDArray[np.bool_]:
+    """Returns whether sums of `_terms` are within the allowance by either estimate, and by the mistakes seen."""
+    expected, observed, squares = sums
     at_worst = observed + _STANDARD_ERRORS * np.sqrt(squares + 1)  # One more row might have differed.
     estimates, most = np.minimum(_CAUTION * expected, at_worst), allowance * rows
     return np.asarray((estimates <= most).all(-1) & (observed[..., 0] <= most))

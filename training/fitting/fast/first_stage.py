@@ -14,7 +14,7 @@ from model_store.rule.costs import cost_matrix
 from training.embedding.embeddings import Embeddings, Rows
 from training.export.precision import lowered
 from training.fitting.blending import HeadStart, network_for_heads
-from training.fitting.fast.allowance import ALLOWANCE, is_allowed, losses, most_rows_allowed, on_shared_rows
+from training.fitting.fast.allowance import ALLOWANCE, losses, most_rows_allowed, on_shared_rows, stays_close
 from training.fitting.fitted_model import FittedModel
 from training.fitting.stages import Plan, fit_planned, with_gain
 from training.gain.gain_head import GainHead
@@ -62,7 +62,7 @@ def joined(first: FittedModel, full: FittedModel, slowest: FittedModel) -> Joine
             return None
         least_margin = float(margins[order[kept - 1 : kept + 1]].mean())
         fitted = _cascade(first, full, margin, least_margin)
-        if is_allowed(losses(*on_shared_rows(slowest, fitted), c0)):
+        if stays_close(slowest, fitted):
             return Joined(fitted, float(np.mean(margins < least_margin)))
     return None
 
@@ -80,8 +80,8 @@ def _cascade(first: FittedModel, full: FittedModel, margin: Margin, least_margin
         full_logits.power = _best_power(found, dataset.labels[rows])
         logits[passed] = full_logits.power * found
     network = Cascade(first.network, full.network, margin, least_margin, full_logits).network(len(first.classes))
-    stages = {"first": first.rows.embeddings.as_served, "full": full.rows.embeddings.as_served}
-    embeddings = _CascadeEmbeddings(network, dataset, torch.device("cpu"), **stages)
+    early, late = first.rows.embeddings.as_served, full.rows.embeddings.as_served
+    embeddings = _CascadeEmbeddings(network, dataset, torch.device("cpu"), first=early, full=late)
     as_served = replace(first.rows, embeddings=embeddings, out_of_fold=logits)
     fitted = with_gain(replace(first, network=network, rows=as_served), lambda _: None)
     return replace(fitted, config=full.config)

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 from model_store.errors import DeferralError
 from training.fitting.choosing import judging
 from training.fitting.choosing.candidates import short_list
 from training.fitting.choosing.record import CandidateFigures, figures_table
-from training.fitting.fast.allowance import is_allowed, losses, on_shared_rows
+from training.fitting.fast.allowance import on_shared_rows, stays_close
 from training.fitting.fast.first_stage import fit_first_stage, joined
 from training.fitting.fitted_model import FittedModel
 from training.fitting.stages import Fitted, Plan, in_precision
@@ -42,7 +41,7 @@ class QuickestSearch:
     def run(self, others: Sequence[Fitted] = ()) -> FittedModel:
         """Returns the quickest model that is allowed. `others` are the candidates that lost a comparison."""
         self.notify("Looking for a quicker bundle within half a point (--fast)…")
-        tried = [self.slowest, *(each for each in others if self._is_allowed(each.model))]
+        tried = [self.slowest, *(each for each in others if stays_close(self.slowest.model, each.model))]
         for each in tried:
             self._add(each.name, each.model)
         plan = tried[self._options.index(self._quickest)].plan
@@ -95,20 +94,13 @@ class QuickestSearch:
 
     def _add(self, name: str, model: FittedModel) -> _Option:
         latency_ms = judging.latency_ms(model, judging.tuning_rows(model))
-        self._options.append(option := _Option(name, model, latency_ms, self._is_allowed(model)))
+        self._options.append(option := _Option(name, model, latency_ms, stays_close(self.slowest.model, model)))
         return option
 
-    def _is_allowed(self, model: FittedModel) -> bool:
-        return is_allowed(losses(*on_shared_rows(self.slowest.model, model), self._c0))
-
-    @cached_property
-    def _c0(self) -> float:
-        return self.slowest.model.config.c0
-
     def _table(self) -> str:
-        judged = on_shared_rows(*(each.model for each in self._options))
+        c0, judged = self.slowest.model.config.c0, on_shared_rows(*(each.model for each in self._options))
         figures = [
-            CandidateFigures(name=each.name, **judging.figures(its.rows, self._c0, each.latency_ms)._asdict())
+            CandidateFigures(name=each.name, **judging.figures(its.rows, c0, each.latency_ms)._asdict())
             for each, its in zip(self._options, judged, strict=True)
         ]
         header, *lines = figures_table(figures, self._quickest.name)

@@ -33,10 +33,8 @@ def ordered_texts(count=900, seed=0):
     chance, rows = random.Random(seed), []
     for number in range(count):
         label, other = chance.sample(["card", "loan"], 2)
-        words = [label, *chance.choices(FILLERS, k=5), other if number % 3 == 0 else label]
-        rows.append(
-            (" ".join([*chance.choices(FILLERS, k=3), *words, *chance.choices(FILLERS, k=chance.randint(3, 5))]), label)
-        )
+        words = [*chance.choices(FILLERS, k=3), label, *chance.choices(FILLERS, k=5), label if number % 3 else other]
+        rows.append((" ".join(words + chance.choices(FILLERS, k=chance.randint(3, 5))), label))
     frame = pd.DataFrame(rows, columns=["text", "label"]).drop_duplicates("text")
     return frame.assign(expert=samples.answers(frame.label))
 
