@@ -77,7 +77,7 @@ def test_a_blank_service_learns_by_itself_takes_a_new_class_and_a_rollback_holds
 
         os.kill(pid, signal.SIGKILL)
         assert "its process ended" in eventually(lambda: (now := learning())["failures"] and now)["message"]
-        assert service.predict(text("wren"), dry_run=True)["label"]
+        assert service.predict(text("wren"), dry_run=True)["model"]["label"] == "bird"
         pid = eventually(lambda: (now := learner_of(service)) != pid and now)
         service.process.kill()
         eventually(lambda: not is_running(pid))

@@ -219,5 +219,6 @@ def test_a_fit_names_its_device_first(default_fit):
 
 def test_a_store_that_cannot_be_written_ends_a_fit_before_it_reads_the_data(tmp_path):
     (tmp_path / "models").touch()
+    (tmp_path / "empty.csv").touch()
     with pytest.raises(SystemExit, match=r"can't publish to .*models/default: Not a directory"):
-        main(["--store", str(tmp_path / "models"), "--data", "absent.csv"])
+        main(["--store", str(tmp_path / "models"), "--data", str(tmp_path / "empty.csv")])

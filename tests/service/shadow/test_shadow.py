@@ -191,8 +191,8 @@ def test_every_worker_follows_and_outlives_a_shadow_that_hangs_or_dies(serve):
     send(10)
     assert settled(server, 10)[0]["scored"] == 10
     eventually(lambda: all(os.getpriority(os.PRIO_PROCESS, each) == 19 for each in children()))
-    # Its own batches are not in the served model's histogram, which has a warm-up for each worker.
-    assert server.metric("deferral_batch_size_sum") == 10 + 2
+    # Its own batches are not in the served model's histogram.
+    assert server.metric("deferral_batch_size_sum") == 10
 
     hanging, dying = children()
     os.kill(hanging, signal.SIGSTOP)

@@ -62,4 +62,4 @@ def test_a_log_of_scores_has_no_embedding_to_tell_by(fitted):
 
 def test_nothing_is_unfamiliar_to_a_graph_without_the_output(tmp_path):
     bundle = bundles.publish(tmp_path, spec=bundles.ROW)
-    assert [each.unfamiliar for each in served(bundle, [[0.9, 0.9, 0], [0.9, 0.9, 1e6]])] == [False, False]
+    assert served(bundle, [[0.9, 0.9, 0], [0.9, 0.9, 1e6]]).unfamiliar.tolist() == [False, False]
