@@ -17,6 +17,8 @@ from training.networks.pretrained import Pretrained, TextBackbone
 
 # A network with more weights than this, apart from its word vectors, takes several times as long as a default one.
 _LARGE_WEIGHTS = 50_000_000
+# On CIFAR-10H's tuning rows, a half passed on too many images to be quicker, and three quarters took too long itself.
+_SIDE_SHARE = 5 / 8
 
 
 class QuickNetwork(NamedTuple):
@@ -31,11 +33,18 @@ def quick_networks(spec: InputSpec, arch: str, image_size: int | None, default_a
     layers = (each for each in own.backbone.modules() if not isinstance(each, nn.Embedding))
     is_large = sum(weight.numel() for each in layers for weight in each.parameters(recurse=False)) > _LARGE_WEIGHTS
     if isinstance(spec, ImageSpec):
-        small, side = default_arch if is_large else arch, min(spec.height, spec.width) // 2
+        small = default_arch if is_large else arch
+        side = _smaller_side(spec, frozen_encoder(small, image_size).backbone)
         return [QuickNetwork(f"{short_name(small)} at {side} px", partial(_on_smaller_images, spec, small, side))]
     words = QuickNetwork("word vectors", partial(_word_vectors, spec, own), has_layers=False)
     smaller = QuickNetwork(short_name(default_arch), partial(_on_other_tokens, spec, default_arch))
     return [words, smaller] if is_large else [words]
+
+
+def _smaller_side(spec: ImageSpec, backbone: nn.Module) -> int:
+    """In whole patches, since a transformer would ignore the rest of the image."""
+    patch = next((each.stride[0] for each in backbone.modules() if isinstance(each, nn.Conv2d)), 1)
+    return patch * max(1, round(_SIDE_SHARE * min(spec.height, spec.width) / patch))
 
 
 def _word_vectors(spec: InputSpec, encoder: Pretrained) -> Network:
