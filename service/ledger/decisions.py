@@ -24,6 +24,8 @@ from service.policy.policy import PolicyVersion
 from service.policy.preview import Recent
 
 NOT_FOUND = "there is no decision with this id"
+# In one transaction. Each takes about 100 of the 65,535 values that PostgreSQL allows a statement.
+MOST_UPDATED = 256
 
 _ROWS_AT_A_TIME = 1000
 # Python finds a keyword argument several times as quickly by an interned name.

@@ -28,7 +28,7 @@ class _ThreadQueue:
         self._seconds = max_wait_seconds
         self._admission = Admission(self._seconds, "decoding")
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run(self, work: Callable[[], T], held_bytes: int = 0) -> T:
         deadline = time.monotonic() + self._seconds
 
         def unless_late() -> T:
@@ -36,7 +36,7 @@ class _ThreadQueue:
                 raise UnavailableError("the service is busy: this input waited too long for decoding")
             return work()
 
-        with self._admission.place():
+        with self._admission.place(1, held_bytes):
             return await asyncio.get_running_loop().run_in_executor(self._threads, unless_late)
 
 
@@ -51,8 +51,8 @@ class Decoder:
 
     async def on_a_thread(self, spec: InputSpec, raw: RawInput) -> Tensor:
         with metrics.DECODE_SECONDS.time():
-            result = await self._ordinary.run(partial(spec.encode_unless_large, raw))
-            return await self._large.run(result) if callable(result) else result
+            result = await self._ordinary.run(partial(spec.encode_unless_large, raw), len(raw))
+            return await self._large.run(result, len(raw)) if callable(result) else result
 
     async def for_expert(self, spec: InputSpec, raw: RawInput) -> Tensor:
         """Decodes a deferred input. Only a few go at a time, so that a deferred batch doesn't fill the queue."""

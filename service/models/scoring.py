@@ -23,6 +23,9 @@ from service.scheduling.batching import Batcher
 
 log = logging.getLogger(__name__)
 
+# The share of inputs that a first stage passes on is taken over about this many.
+_RECENT_INPUTS = 200
+
 
 class Scored(NamedTuple):
     """What a graph gave for some inputs. Each array has a row for each input, which means nothing if that failed."""
@@ -63,7 +66,7 @@ class Scorer:
         self.runtime = Runtime(bundle.model_path, compute.device, compute.threads, max_batch=compute.max_batch)
         self._seconds = metrics.STAGE_SECONDS.labels(label)
         self._failing = False
-        self._broken_since: float | None = None
+        self._broken_since: dict[Stage | None, float] = {}
         blank = self.spec.blank()[None]
         self._may_be_cut = self.spec.truncated(blank[0]) is not None
         stages: Sequence[Stage | None] = ("first", "full") if self.runtime.runs_stages_apart else (None,)
@@ -72,7 +75,8 @@ class Scorer:
             self._blank = self._scored(blank, self.runtime.score(blank))  # So one that gives only NaN is never ready.
         except Exception as error:
             raise BundleError(f"bundle {bundle.reference} can't be run: {error}") from error
-        self.seconds_each = paces[0].seconds_each
+        self._stage_seconds = paces[0].seconds_each, sum(each.seconds_each for each in paces[1:])
+        self._passed_share = 1.0
         # Texts share a run only with others of their length, so those that are passed on do better to wait together.
         # Other inputs take both stages in one run, since the full one repeats the first.
         queues = zip(stages, paces, strict=True) if holds_texts(blank) else [(None, paces[-1])]
@@ -82,6 +86,8 @@ class Scorer:
         """Scores a batch of any size, in runs that it may share with others."""
         first, *later = self._queues
         scored = await self._through(*first, tensors)
+        if self.runtime.runs_stages_apart:
+            self._passed_share += min(1, len(tensors) / _RECENT_INPUTS) * (scored.passed.mean() - self._passed_share)
         if later and len(passed := np.flatnonzero(scored.passed)):
             for column, again in zip(scored, await self._through(*later[0], tensors[passed]), strict=True):
                 column[passed] = again
@@ -100,9 +106,15 @@ class Scorer:
             raise error
 
     @property
+    def seconds_each(self) -> float:
+        """The time that an input is expected to take, at best. On a GPU that is unknown, and this is 0."""
+        first, full = self._stage_seconds
+        return first + self._passed_share * full
+
+    @property
     def broken_seconds(self) -> float:
-        """The time for which the session has been unable to run even a blank input."""
-        return 0 if self._broken_since is None else time.monotonic() - self._broken_since
+        """The time for which a session has been unable to run even a blank input."""
+        return time.monotonic() - min(self._broken_since.values()) if self._broken_since else 0
 
     def score_batch(self, tensors: Tensor, stage: Stage | None = None) -> Scored:
         """Scores the tensors in one run, on the caller's thread."""
@@ -111,7 +123,7 @@ class Scorer:
             scores = self.runtime.score(tensors, stage)
         except Exception as error:
             return self._after_failure(tensors, stage, error)
-        self._broken_since = None
+        self._broken_since.pop(stage, None)
         self._seconds.observe(time.perf_counter() - started)
         metrics.BATCH_SIZE.observe(len(tensors))
         return self._scored(tensors, scores)
@@ -157,9 +169,9 @@ class Scorer:
         try:
             self.runtime.score(self.spec.blank()[None], stage)
         except Exception as cause:
-            if self._broken_since is None:
+            if stage not in self._broken_since:
                 log.error("the session of %s is broken: %s", reference, cause)
-                self._failing, self._broken_since = True, time.monotonic()
+                self._failing, self._broken_since[stage] = True, time.monotonic()
             return self._failed(len(tensors), UnavailableError(f"the model {reference} can't be run"))
         if len(tensors) > 1:
             return Scored.joined([self.score_batch(tensor[None], stage) for tensor in tensors])

@@ -57,15 +57,13 @@ class Plan(NamedTuple):
     best_possible: float = 1  # The share of right labels at the best threshold, whatever that costs.
 
     def audit_chance(self, doubt: float) -> float:
-        """Returns the chance of an audit, given that of a miss. The root gives the least variance for its cost."""
-        chance = self.base_chance * math.sqrt(max(doubt / self.least_doubt, 1))
-        return min(max(chance, LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
+        return float(audit_chances(self.base_chance, self.least_doubt, doubt))
 
 
-def audit_chances(base_chance: float | Floats, least_doubt: float, doubts: Floats) -> Floats:
-    """Returns `Plan.audit_chance` for many inputs."""
+def audit_chances(base_chance: float | Floats, least_doubt: float, doubts: float | Floats) -> Floats:
+    """Returns each chance of an audit, given that of a miss. The root gives the least variance for its cost."""
     chances: Floats = base_chance * np.sqrt(np.maximum(doubts / least_doubt, 1))
-    return chances.clip(LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE)
+    return np.minimum(np.maximum(chances, LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
 
 
 def disagreement(confidence: Chances, expert_accuracy: Chances) -> Chances:

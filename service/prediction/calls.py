@@ -12,7 +12,6 @@ from service.accounting.decision import Decision
 from service.errors import UnavailableError
 from service.ledger import Ledger, Transaction, caps, decisions, policies, retried
 from service.policy.policy import PolicyVersion
-from service.prediction.decide import MAX_COMMIT
 from service.scheduling.batching import Batcher
 
 _AGAIN_SECONDS, _PATIENCE_SECONDS = 0.5, 60
@@ -39,7 +38,7 @@ class CallLog:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._recording = Batcher(self._record_all, MAX_COMMIT)
+        self._recording = Batcher(self._record_all, decisions.MOST_UPDATED)
 
     async def record(self, call: _Call) -> None:
         """Records a call, or raises if it mustn't be sent. It waits out an outage, since the input was accepted."""

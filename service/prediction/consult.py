@@ -17,7 +17,6 @@ from service.experts.protocol import Referral
 from service.ledger import Ledger, decisions, inputs, retried
 from service.monitoring import metrics
 from service.prediction.calls import CallJournal, CallLog, OverBudgetError
-from service.prediction.decide import MAX_COMMIT
 from service.prediction.long_polls import LongPolls
 from service.prediction.outcome import Outcome
 from service.scheduling.batching import Batcher
@@ -59,7 +58,7 @@ class ExpertCaller:
         self._guards, self._ledger, self._dispatcher, self._long_polls = guards, ledger, dispatcher, long_polls
         self._traces = traces
         self._call_log = CallLog(ledger)
-        self._settling = Batcher(self._settle_all, MAX_COMMIT)
+        self._settling = Batcher(self._settle_all, decisions.MOST_UPDATED)
         self._after_reply: set[asyncio.Task[Any]] = set()
         self._held_since: dict[tuple[str, int], float] = {}
 

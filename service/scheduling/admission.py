@@ -32,15 +32,15 @@ class Admission:
             raise UnavailableError(self._refusal)
 
     @contextmanager
-    def place(self, inputs: int = 1, tensor_bytes: int = 0) -> Iterator[None]:
+    def place(self, inputs: int = 1, held_bytes: int = 0) -> Iterator[None]:
         """Counts these inputs as waiting for as long as the `with` lasts, or refuses them."""
         self.check()
         self.waiting += inputs
-        self._bytes += tensor_bytes
+        self._bytes += held_bytes
         self._since[ticket := object()] = time.monotonic()
         try:
             yield
         finally:
             self.waiting -= inputs
-            self._bytes -= tensor_bytes
+            self._bytes -= held_bytes
             del self._since[ticket]

@@ -9,6 +9,9 @@ from typing import Any, Generic, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Choosing among all of a long queue would take longer the more was waiting.
+_MOST_SHOWN = 1024
+
 
 def unwrap(result: Result | Exception) -> Result:
     """Returns a result, or raises it if it is an exception."""
@@ -30,7 +33,7 @@ class Batcher(Generic[Item, Result]):
     """A queue whose items `process` gets in batches, first in, first out, on a thread of its own.
 
     `at_once` is offered each batch first, on the event loop, and gives None for one that needs the thread.
-    `choose` makes a batch otherwise: it is shown all that are waiting, oldest first, and gives the indices of some.
+    `choose` makes a batch otherwise: it is shown the oldest that are waiting, in order, and gives the indices of some.
     """
 
     def __init__(
@@ -75,17 +78,17 @@ class Batcher(Generic[Item, Result]):
             self._draining = None
 
     def _take(self) -> list[tuple[Item, _Submission[Result], int]]:
-        if self._choose and len(self._waiting) > 1:
-            waiting = dict(enumerate(entry for entry in self._waiting if not entry[1].future.cancelled()))
-            chosen = [waiting.pop(index) for index in self._choose([entry[0] for entry in waiting.values()])]
-            self._waiting = deque(waiting.values())
-            return chosen
-        batch: list[tuple[Item, _Submission[Result], int]] = []
-        while self._waiting and len(batch) < self._max_batch:
+        oldest: list[tuple[Item, _Submission[Result], int]] = []
+        while self._waiting and len(oldest) < (_MOST_SHOWN if self._choose else self._max_batch):
             entry = self._waiting.popleft()
             if not entry[1].future.cancelled():
-                batch.append(entry)
-        return batch
+                oldest.append(entry)
+        if not self._choose or len(oldest) <= 1:
+            return oldest
+        left = dict(enumerate(oldest))
+        chosen = [left.pop(index) for index in self._choose([entry[0] for entry in oldest])]
+        self._waiting.extendleft(reversed(left.values()))
+        return chosen
 
     async def _run(self, items: list[Item]) -> Sequence[Result | Exception]:
         try:

@@ -123,3 +123,17 @@ def test_inputs_can_be_kept_to_learn_from(serve, peer, database, tmp_path, keep,
     server.http.put(f"/decisions/{server.predict(EASY)['id']}/truth", json={"label": "cat"})
     export(["cases", str(tmp_path / "cases.csv"), "--database", database])
     assert len(list((tmp_path / "cases-images").iterdir())) == exported
+
+
+@pytest.mark.databases("postgresql")
+def test_thousands_of_results_at_once_are_all_recorded(serve, store, peer):
+    """PostgreSQL takes at most 65,535 values in a statement."""
+    publish(store, "rows", spec=ROW)
+    peer.respond = lambda call: (500, {})
+    server = serve("--model", "rows", "--expert", peer.url)
+    for _ in range(5):  # The breaker opens, and so later calls all end together.
+        server.predict(row(0.4))
+    with ThreadPoolExecutor(12) as pool:
+        replies = list(pool.map(lambda _: server.post("/predict/batch", inputs=[row(0.4)] * 256), range(12)))
+    assert {outcome(each) for reply in replies for each in reply["results"]} == {FALLBACK}
+    assert server.get("/stats")["fallbacks"] == 5 + 12 * 256

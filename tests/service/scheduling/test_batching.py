@@ -66,3 +66,17 @@ def test_batches_chosen_out_of_order_give_each_caller_its_own_results_in_order()
 
     assert asyncio.run(run()) == [[10, 20, 30], [40, 50]]
     assert batches == [[1, 3, 5], [2, 4]]
+
+
+def test_a_long_queue_is_shown_in_part_and_loses_nothing():
+    shown = []
+
+    def every_other(items):
+        shown.append(len(items))
+        return range(0, len(items), 2)
+
+    async def run():
+        return await Batcher(list, choose=every_other).submit(range(5000))
+
+    assert asyncio.run(run()) == list(range(5000))
+    assert max(shown) == 1024
