@@ -287,7 +287,7 @@ class FitConfig(TrainerOptions, BaseOptions, ClassifierOptions):
         check_expert_choice(self.expert, self.data.experts if self.data else None)
 
     def _check_precision(self) -> None:
-        if self.fast and self.precision != "fp32":
+        if self.fast and "precision" in self.model_fields_set:
             raise DeferralError("--fast chooses the precision, so leave out --precision")
         if self.fast and not self.calibrated:
             advice = "leave out --calibration none" if self.data else "add --data"

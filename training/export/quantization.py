@@ -133,7 +133,7 @@ def _require_layers(graph: onnx.GraphProto, precision: str) -> None:
             " export it again with the batch size left open"
         )
     if not layers_of(graph, "Conv", *DENSE):
-        raise DeferralError(f"--precision {precision} finds no float32 convolution or dense layer in this classifier")
+        raise DeferralError(f"this classifier has no float32 convolution or dense layer to convert to {precision}")
 
 
 def _batch_norms_to_convolutions(graph: onnx.GraphProto) -> None:

@@ -24,7 +24,7 @@ def paired(first: Pretrained, second: Pretrained) -> Pretrained:
     most_tokens = min(first.spec.max_tokens, second.spec.max_tokens - translation.added)
     spec = TextSpec(**first.spec.model_dump() | {"max_tokens": most_tokens}).with_files(first.spec.files())
     one, other = first.backbone.trimmed, second.backbone.trimmed
-    both = _EncoderPair(one.encoder, other.encoder, translation, first.inner, second.inner)
+    both = EncoderPair(one.encoder, other.encoder, translation, first.inner, second.inner)
     name, variant = f"{first.name}+{second.name}", f"{first.variant}, {second.variant}"
     backbone = TextBackbone(both, one.padding_id).eval()
     return Pretrained(name, spec, backbone, None, (), variant, first.inner + second.inner)
@@ -55,7 +55,7 @@ class Translation(nn.Module):
         return all(torch.equal(self(_ids(source, text)), _ids(target, text)) for text in SAMPLE_TEXTS)
 
 
-class _EncoderPair(nn.Module):
+class EncoderPair(nn.Module):
     """Two encoders side by side, with both inner embeddings before both published ones, as a Layout has them."""
 
     def __init__(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from model_store.errors import DeferralError
 from model_store.inputs import ImageSpec, InputSpec, TextSpec
 from training.networks import frozen_encoder, short_name
-from training.networks.encoder_pair import Translation
+from training.networks.encoder_pair import EncoderPair, Translation
 from training.networks.network import Layout, Network, text_spec
 from training.networks.pretrained import Pretrained, TextBackbone
 
@@ -83,6 +83,8 @@ class WordVectors(TextBackbone):
     """
 
     def __init__(self, encoder: nn.Module) -> None:
+        # A pair's tokens are its first encoder's.
+        encoder = next((each.first for each in encoder.modules() if isinstance(each, EncoderPair)), encoder)
         tables = [each.weight for each in encoder.modules() if isinstance(each, nn.Embedding)]
         super().__init__(_MeanVector(max(tables, key=len)), padding_id=0)
 

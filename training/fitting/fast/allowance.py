@@ -16,6 +16,7 @@ from training.fitting.choosing.judging import prices, row_costs
 from training.fitting.fitted_model import FittedModel
 
 ALLOWANCE = 0.005  # Of accuracy, and of system cost.
+FEWEST_ROWS = round(1 / ALLOWANCE)  # Among fewer, a loss of that size may well touch none.
 # New rows may lose more than the tuning rows, so accuracy is held to half of its allowance.
 _CAUTION = np.array([2, 1])
 _STANDARD_ERRORS = 2
@@ -45,7 +46,7 @@ class Losses(NamedTuple):
         return Losses(self.expected[order], self.observed[order])
 
 
-def on_shared_rows(*models: FittedModel) -> list[Judged]:
+def judged_together(*models: FittedModel) -> list[Judged]:
     judged = list(map(_judged, models))
     shared = reduce(np.intersect1d, (each.rows.indices for each in judged))
     return [each.on(shared) for each in judged]
@@ -74,7 +75,7 @@ def losses(slower: Judged, quicker: Judged, c0: float) -> Losses:
 
 
 def stays_close(slower: FittedModel, quicker: FittedModel) -> bool:
-    old, new = on_shared_rows(slower, quicker)
+    old, new = judged_together(slower, quicker)
     return is_allowed(losses(old, new, slower.config.c0))
 
 

@@ -14,12 +14,13 @@ from model_store.rule.costs import cost_matrix
 from training.embedding.embeddings import Embeddings, Rows
 from training.export.precision import lowered
 from training.fitting.blending import HeadStart, network_for_heads
-from training.fitting.fast.allowance import ALLOWANCE, losses, most_rows_allowed, on_shared_rows, stays_close
+from training.fitting.fast.allowance import ALLOWANCE, judged_together, losses, most_rows_allowed, stays_close
 from training.fitting.fitted_model import FittedModel
 from training.fitting.stages import Plan, fit_planned, with_gain
 from training.gain.gain_head import GainHead
 from training.networks.cascade import Cascade, Margin
 from training.networks.first_stages import QuickNetwork
+from training.options.choices import RULES
 
 _BATCH_ROWS = 2048
 _LEAST_PROBABILITY = 1e-7
@@ -37,8 +38,9 @@ def fit_first_stage(quick: QuickNetwork, heads: tuple[str, ...], plan: Plan, ful
     """Returns a blend on the quick network, which learns from the rows that the full model did, in its precision."""
     assert full.rows is not None
     dataset, precision = full.rows.dataset, full.config.precision if quick.has_layers else "fp32"
+    rule = None if RULES[plan.config.rule or "chow"].needs_defer_logit else plan.config.rule
     config = plan.config.model_copy(
-        update={"head": heads, "loss": None, "rule": None, "precision": "fp32", "fast": False}
+        update={"head": heads, "loss": None, "rule": rule, "precision": "fp32", "fast": False}
     )
     network = network_for_heads(config, dataset, quick.load())
     if precision != "fp32":
@@ -52,7 +54,7 @@ def fit_first_stage(quick: QuickNetwork, heads: tuple[str, ...], plan: Plan, ful
 def joined(first: FittedModel, full: FittedModel, slowest: FittedModel) -> Joined | None:
     """Returns the cascade that passes on the fewest inputs and stays within the allowance of `slowest`, if any does."""
     c0, margin = first.config.c0, Margin(cost_matrix(first.config.costs, first.classes))
-    old, early, late = on_shared_rows(slowest, first, full)
+    old, early, late = judged_together(slowest, first, full)
     margins = margin(torch.from_numpy(early.own_probabilities)).numpy()
     order = np.argsort(-margins, kind="stable")
     by_first, by_full = (losses(old, each, c0).in_order(order) for each in (early, late))

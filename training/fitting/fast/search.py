@@ -1,22 +1,25 @@
 """Tries int8 and each first stage on a fitted model, and keeps the quickest result that loses little enough."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
 from model_store.errors import DeferralError
+from model_store.spelling import quoted
 from training.fitting.choosing import judging
 from training.fitting.choosing.candidates import short_list
 from training.fitting.choosing.record import CandidateFigures, figures_table
-from training.fitting.fast.allowance import on_shared_rows, stays_close
+from training.fitting.fast.allowance import FEWEST_ROWS, judged_together, stays_close
 from training.fitting.fast.first_stage import fit_first_stage, joined
 from training.fitting.fitted_model import FittedModel
 from training.fitting.stages import Fitted, Plan, in_precision
 from training.input_kinds import TRAINING_KINDS
 from training.networks import is_pretrained
 from training.networks.first_stages import quick_networks
-from training.networks.network import LoadError
 
 # A bundle must be this many times as quick to be worth any loss, or noise would decide.
 _QUICKER = 1.15
@@ -41,12 +44,17 @@ class QuickestSearch:
     def run(self, others: Sequence[Fitted] = ()) -> FittedModel:
         """Returns the quickest model that is allowed. `others` are the candidates that lost a comparison."""
         self.notify("Looking for a quicker bundle within half a point (--fast)…")
-        tried = [self.slowest, *(each for each in others if stays_close(self.slowest.model, each.model))]
+        if obstacle := _why_no_other_classifier(self.slowest):
+            self._left_out.append(f"No other classifier was tried, since {obstacle}.")
+        close = (each for each in others if not obstacle and stays_close(self.slowest.model, each.model))
+        tried = [self.slowest, *close]
         for each in tried:
             self._add(each.name, each.model)
         plan = tried[self._options.index(self._quickest)].plan
         self._try_int8(plan)
-        self._try_first_stages(plan)
+        if not obstacle and is_pretrained(plan.config.arch_name):
+            with self._leaving_out("a first stage"):
+                self._try_first_stages(plan)
         self.notify(self._table())
         # Whatever was done to it, the recipe is the one that fits it again.
         reference = self.slowest.model
@@ -72,8 +80,6 @@ class QuickestSearch:
 
     def _try_first_stages(self, plan: Plan) -> None:
         config, full = plan.config, self._quickest
-        if not is_pretrained(config.arch_name):
-            return
         usual = short_list(config, plan.rows.dataset)[0].flags
         for quick in quick_networks(plan.network.spec, config.arch_name, config.image_size, usual["arch"]):
             with self._trying(quick.name):
@@ -83,14 +89,18 @@ class QuickestSearch:
                     name = f"{quick.name} first, passing on {both.passed:.0%}"
                     self._options.append(_Option(name, both.fitted, latency_ms, allowed=True))
 
-    @contextmanager
-    def _trying(self, name: str) -> Iterator[None]:
+    def _trying(self, name: str) -> AbstractContextManager[None]:
         self.notify(f"  {name}…")
+        return self._leaving_out(name)
+
+    @contextmanager
+    def _leaving_out(self, name: str) -> Iterator[None]:
         try:
             yield
-        except DeferralError as error:  # A LoadError's advice is for a fit that has no other network.
-            cause = error.__cause__ if isinstance(error, LoadError) else error
-            self._left_out.append(f"Left out {name}: {str(cause).rstrip('.')}.")
+        except DeferralError as error:
+            self._left_out.append(f"Left out {name}: {str(error).rstrip('.')}.")
+        except (torch.OutOfMemoryError, MemoryError):
+            self._left_out.append(f"Left out {name}: the memory ran out.")
 
     def _add(self, name: str, model: FittedModel) -> _Option:
         latency_ms = judging.latency_ms(model, judging.tuning_rows(model))
@@ -98,7 +108,7 @@ class QuickestSearch:
         return option
 
     def _table(self) -> str:
-        c0, judged = self.slowest.model.config.c0, on_shared_rows(*(each.model for each in self._options))
+        c0, judged = self.slowest.model.config.c0, judged_together(*(each.model for each in self._options))
         figures = [
             CandidateFigures(name=each.name, **judging.figures(its.rows, c0, each.latency_ms)._asdict())
             for each, its in zip(self._options, judged, strict=True)
@@ -106,3 +116,13 @@ class QuickestSearch:
         header, *lines = figures_table(figures, self._quickest.name)
         marked = map(str.__add__, lines, ("" if each.allowed else "  may lose too much" for each in self._options))
         return "\n".join([f"On {len(judged[0].rows):,} tuning rows:", header, *marked, *self._left_out])
+
+
+def _why_no_other_classifier(fitted: Fitted) -> str | None:
+    """Returns why the tuning rows couldn't show what another classifier loses, if they couldn't."""
+    if (rows := len(judging.tuning_rows(fitted.model))) < FEWEST_ROWS:
+        return f"half a point takes {FEWEST_ROWS} tuning rows to show, and there are {rows}"
+    dataset = fitted.plan.rows.dataset
+    if len(unseen := np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[fitted.plan.trained_on])):
+        return f"there is no example of {quoted([dataset.classes[each] for each in unseen])}"
+    return None

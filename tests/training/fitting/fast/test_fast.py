@@ -1,8 +1,10 @@
 """Fits with --fast, on data of which a first stage can answer only a part."""
 
+import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,8 @@ from PIL import Image
 from model_store.errors import DeferralError
 from model_store.rule import Pricing
 from model_store.runtime import Runtime
+from service.models.pace import RuntimeOptions
+from service.models.scoring import Scorer
 from tests.kit import samples
 from tests.kit.hub import IMAGE_SIDE
 from tests.kit.language_models import FILLERS, save_model
@@ -22,8 +26,10 @@ from training.fitting.choosing.candidates import LARGER_FOR_TEXTS
 from training.fitting.request import FitRequest
 from training.fitting.retraining import refit_flags
 from training.fitting.summary import full_summary
+from training.gain.rules import ExpertConfidence
 from training.learning.incumbent import Incumbent
 from training.learning.proposal import propose
+from training.networks.network import LoadError
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
 
@@ -107,6 +113,15 @@ def test_a_service_gives_the_fitted_results_singly_and_in_a_batch(texts, bundle)
         assert [each["gain"] for each in replies] == pytest.approx(wanted.gain, abs=1e-4)
 
 
+def test_the_expected_time_counts_the_full_network_by_the_share_passed_on(texts, bundle):
+    inputs, scorer = held_out_inputs(texts.model)[1], Scorer(bundle, RuntimeOptions("cpu", 1, 32), "model")
+    passed, seconds = scorer.runtime.score(inputs).passed, []
+    for chosen in (~passed, passed):
+        asyncio.run(scorer.score(inputs[chosen].repeat(10, axis=0)))
+        seconds.append(scorer.seconds_each)
+    assert 0 < seconds[0] < seconds[1]
+
+
 def test_a_round_of_learning_keeps_a_first_stage(texts, bundle, tmp_path):
     new = ordered_texts(90, seed=1)
     cases = samples.saved(new.assign(expert=new.label, label_source="expert"), tmp_path)
@@ -162,8 +177,35 @@ def test_a_smaller_image_answers_unless_the_class_is_in_fine_detail(tiny_hub, tm
     assert (scores.labels == labels).mean() > 0.95
 
 
+def test_too_few_tuning_rows_keep_the_encoder(encoder, tmp_path):
+    fit = fitted(ordered_texts(150), tmp_path, arch=encoder, head=["linear"], fast=True)
+    assert "half a point takes 200 tuning rows to show" in fit.said
+    assert "word vectors" not in fit.said
+
+
+def test_a_class_that_is_known_only_by_its_name_keeps_the_encoder(encoder, tmp_path):
+    flags = {"arch": encoder, "head": ["linear", "names"], "classes": ["card", "loan", "app"]}
+    fit = fitted(ordered_texts(400), tmp_path, fast=True, **flags)
+    assert "there is no example of 'app'" in fit.said
+    assert "word vectors" not in fit.said
+
+
+@pytest.mark.parametrize("error", [LoadError("offline"), MemoryError()])
+def test_a_first_stage_that_cannot_be_had_leaves_a_bundle(encoder, tmp_path, monkeypatch, error):
+    monkeypatch.setattr("training.fitting.fast.search.quick_networks", Mock(side_effect=error))
+    fit = fitted(ordered_texts(400), tmp_path, arch=encoder, head=["linear"], fast=True)
+    assert "Left out a first stage" in fit.said
+    assert fit.publish().manifest.held_out.model_accuracy > 0.9
+
+
+def test_a_first_stage_keeps_the_rule_that_was_asked_for(encoder, tmp_path):
+    fit = fitted(ordered_texts(), tmp_path, arch=encoder, head=["linear"], fast=True, rule="expert_confidence")
+    assert "* word vectors first" in fit.said
+    assert isinstance(fit.model.gain_head.rule, ExpertConfidence)
+
+
 def test_a_table_gets_the_quickest_candidate_that_is_as_good(tmp_path):
-    frame = samples.table(400)
+    frame = samples.table(600)
     fit = fitted(
         frame.assign(size=frame["size"] / 2 + 10 * (frame.label == "ant")).query("label != 'cow'"),
         tmp_path,
@@ -178,6 +220,7 @@ def test_a_table_gets_the_quickest_candidate_that_is_as_good(tmp_path):
     ("flags", "cause"),
     [
         ({"data": ["digits"], "precision": "int8"}, "--fast chooses the precision"),
+        ({"data": ["digits"], "precision": "fp32"}, "--fast chooses the precision"),
         ({"data": ["digits"], "calibration": "none"}, "leave out --calibration none"),
         ({"base": "timm:resnet18"}, "add --data"),
     ],
