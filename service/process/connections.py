@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from http import HTTPStatus
-from typing import cast
+from typing import Any, cast
 
 from httptools import HttpRequestParser
 from starlette.exceptions import HTTPException
@@ -23,11 +23,45 @@ class _RefusedError(Exception):
     """Raised from a callback to stop the parser."""
 
 
+class _PairedWrites:
+    """A transport that holds a write until the next one, or the loop's next turn.
+
+    uvicorn writes a reply's head and its body apart, and each packet costs as much as deciding a row.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self._held:
+            self._flush(data)
+        else:
+            self._held = data
+            self._loop.call_soon(self._flush)
+
+    def write_eof(self) -> None:
+        self._flush()
+        self._transport.write_eof()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def _flush(self, more: bytes = b"") -> None:
+        if self._held and not self.is_closing():
+            self._transport.write(self._held + more)
+        self._held = b""
+
+
 class Connection(HttpToolsProtocol):
     """One client's connection. uvicorn has no setting for these limits, which apply before there is an ASGI request."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, _PairedWrites(transport, self.loop)))
         self._receiving_since: float | None = time.monotonic()
         self._offer_ended_at: int | None = None
         self._since_body = 0  # Bytes of headers, trailers or a chunk's extensions, which the parser keeps or skips.
