@@ -17,7 +17,7 @@ from model_store.errors import BundleError, DeviceError
 from model_store.rule.channels import Beliefs
 from model_store.runtime import cuda
 from model_store.runtime.fixed_batches import FixedBatches
-from model_store.runtime.text_batches import by_length
+from model_store.runtime.text_batches import by_length, token_step
 
 Device = Literal["auto", "cpu", "cuda"]
 Stage = Literal["first", "full"]
@@ -88,6 +88,7 @@ class Runtime:
             raise ValueError(f"max_batch must be at least 1, not {max_batch}")
         self.device: Literal["cpu", "cuda"] = "cpu"
         self.device_reason = "as asked"
+        self.token_step = 1
         self._run: _Run
         self._stages: dict[Stage | None, _Run] = {}
         if device != "cpu":
@@ -109,14 +110,15 @@ class Runtime:
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BundleError(f"onnxruntime can't load {model}: {error}") from error
         outputs = self._outputs = output_names(session)
+        self.token_step = step = token_step(session)
 
         def run_with(**overrides: NDArray[Any]) -> _Run:
             return lambda batch: session.run(outputs, {INPUT: batch, **overrides})
 
-        self._run = partial(by_length, run_with())
+        self._run = partial(by_length, run_with(), step)
         if PASSED_OUTPUT in outputs:
             first, full = (run_with(**{LEAST_MARGIN_INPUT: each}) for each in _FORCING_MARGINS)
-            self._stages = {"first": partial(by_length, first), "full": partial(by_length, full)}
+            self._stages = {"first": partial(by_length, first, step), "full": partial(by_length, full, step)}
             if MIXES_LENGTHS in session.get_modelmeta().custom_metadata_map:
                 self._stages["first"] = first
 

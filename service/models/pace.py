@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+
 from model_store.inputs import Tensor
 from model_store.runtime import Device, Runtime, Stage
-from model_store.runtime.text_batches import holds_texts, next_batch
+from model_store.runtime.text_batches import holds_texts, next_batch, padded_lengths
 
 # A model this quick runs on the event loop: handing batches to a thread would cost more than it frees.
 _INLINE_SECONDS = 0.002
@@ -38,9 +40,9 @@ class Pace:
             each = _cpu_seconds(runtime, stage, blank.repeat(_TIMED_ROWS, axis=0)) / _TIMED_ROWS
         # At best. A GPU's time for one input says little about its time for a batch.
         self.seconds_each = each / compute.threads if on_cpu else 0
-        self._rows, self._tokens = compute.max_batch, 0
+        self._rows, self._tokens, self._token_step = compute.max_batch, 0, runtime.token_step
         if on_cpu and holds_texts(blank):  # Their time goes by tokens, and only those of one length share a run.
-            self._tokens = max(1, int(abs(blank[0, 0]) * _BATCH_SECONDS / seconds))
+            self._tokens = max(1, int(padded_lengths(blank, self._token_step)[0] * _BATCH_SECONDS / seconds))
         elif on_cpu:
             most = (compute.max_tiny_batch if each < _TINY_SECONDS else None) or compute.max_batch
             self._rows = min(most, max(1, int(_BATCH_SECONDS / each)))
@@ -53,7 +55,8 @@ class Pace:
     def next_run(self, waiting: Sequence[Tensor]) -> Sequence[int]:
         """Returns the waiting parts to run now."""
         if self._tokens:
-            return next_batch([each[0] for each in waiting], self._rows, self._tokens)
+            lengths = padded_lengths(np.concatenate([each[:, :1] for each in waiting]), self._token_step)
+            return next_batch(lengths.tolist(), self._rows, self._tokens)
         return range(sum(rows <= self._rows for rows in accumulate(map(len, waiting[: self._rows]))))
 
 

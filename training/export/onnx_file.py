@@ -22,6 +22,7 @@ from model_store.inputs import InputSpec
 from model_store.rule import assess
 from model_store.rule.channels import Channels
 from model_store.runtime import INPUT, MIXES_LENGTHS, OUTPUTS, Runtime, Scores
+from model_store.runtime.text_batches import TOKEN_STEP
 from training.data.cache import cached_array
 from training.export.cascade import cascade_graph
 from training.export.trees import unpack_trees
@@ -31,12 +32,14 @@ from training.networks.cascade import Cascade
 from training.networks.first_stages import WordVectors
 from training.networks.network import Columns, SideBySide, text_spec
 from training.networks.onnx_base.classifier import OnnxBackbone
-from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, follow_with_input
+from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, follow_with_input, with_metadata
 from training.networks.pretrained import TextBackbone
 
 # Calibration takes the logit of values near 1, which magnifies float32's rounding.
 _TOLERANCE = 1e-3
 _RULE_TOLERANCE = 1e-4
+# Texts share a run only if they are padded alike. On short ones, 4 is a fifth quicker than 1, and 8 no quicker than 4.
+_TOKEN_STEP = 4
 
 
 def export_network(network: Network, gain_head: GainHead, path: Path) -> None:
@@ -71,7 +74,7 @@ def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
         width = backbone(torch.from_numpy(spec.blank()[None])).shape[1]
         graph = cascade_graph(first, full, backbone.least_margin, width)
         if isinstance(backbone.first.backbone, WordVectors):
-            onnx.helper.set_model_props(graph, {MIXES_LENGTHS: "true"})
+            with_metadata(graph, {MIXES_LENGTHS: "true"})
         return graph, nn.Identity()
     # The encoder of a row's texts has the graph of those alone, which other tables can then share.
     own = text_spec(spec) or spec
@@ -94,7 +97,8 @@ def cached_graph(key_parts: Sequence[str], make: Callable[[], onnx.ModelProto]) 
     def content() -> list[NDArray[np.uint8]]:
         return [np.frombuffer(make().SerializeToString(), np.uint8)[None]]
 
-    return onnx.load_from_string(cached_array(["graph", *key_parts, torch.__version__], 1, content).tobytes())
+    key = ["graph", *key_parts, str(_TOKEN_STEP), torch.__version__]
+    return onnx.load_from_string(cached_array(key, 1, content).tobytes())
 
 
 def _embedding_graph(backbone: nn.Module, spec: InputSpec) -> onnx.ModelProto:
@@ -106,25 +110,28 @@ def _embedding_graph(backbone: nn.Module, spec: InputSpec) -> onnx.ModelProto:
 
 
 def with_trimming(encoder: onnx.ModelProto, columns: int) -> onnx.ModelProto:
-    """Returns a text encoder's graph, after a step that drops the padding that no row of a batch needs.
+    """Returns a text encoder's graph, after a step that drops the padding, down to a multiple of a few tokens.
 
     `encoder` takes any number of columns. The result takes a fixed number, as every other bundle's graph does.
     """
     trimming = onnx.parser.parse_model(f"""
         <ir_version: {IR_VERSION}, opset_import: ["": {OPSET}]>
         trimming (int32[batch, {columns}] {INPUT}) => (int32[batch, columns] trimmed)
-        <int64[1] zero = {{0}}, int64[1] one = {{1}}>
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] step = {{{_TOKEN_STEP}}}>
         {{
             signed = Slice({INPUT}, zero, one, one)
             wide = Cast<to = {onnx.TensorProto.INT64}>(signed)
             counts = Abs(wide)
             longest = ReduceMax<keepdims = 0>(counts, zero)
             tokens = Max(longest, one)
-            end = Add(tokens, one)
+            negated = Neg(tokens)
+            short = Mod(negated, step)
+            padded = Add(tokens, short)
+            end = Add(padded, one)
             trimmed = Slice({INPUT}, zero, end, one)
         }}
     """)
-    return chained(trimming, encoder)
+    return chained(with_metadata(trimming, {TOKEN_STEP: str(_TOKEN_STEP)}), encoder)
 
 
 def _first_columns(kept: int, columns: int) -> onnx.ModelProto:

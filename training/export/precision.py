@@ -18,7 +18,7 @@ from training.networks.onnx_base.classifier import OnnxBackbone
 
 _RANGE_ROWS = 256
 # Part of a cached graph's key, to be raised when the conversion changes.
-_CONVERSION = "int8 1"
+_CONVERSION = "int8 2"
 
 
 def lowered(

@@ -53,7 +53,7 @@ def as_int8(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:
         if _is_convolutional(model.graph):
             model = _with_int8_convolutions(model, sample[:_CONVOLUTION_ROWS])
         fuse_attention(model, sample[:1])
-        round_dense_layers(model, _unpadded(sample))
+        round_dense_layers(model, _small_batches(sample))
         return model
 
 
@@ -63,9 +63,11 @@ def _is_convolutional(graph: onnx.GraphProto) -> bool:
     return len(strides) > 1 or any(each < _SMALLEST_PATCH for each in strides)
 
 
-def _unpadded(sample: NDArray[Any]) -> Iterable[NDArray[Any]]:
-    """Returns the sample as small batches, in which no text is padded."""
-    return (sample[rows] for rows in sorted(length_groups(sample), key=min)) if holds_texts(sample) else sample[:, None]
+def _small_batches(sample: NDArray[Any]) -> Iterable[NDArray[Any]]:
+    """Returns the sample as small batches, in which no text is padded to fit another."""
+    if not holds_texts(sample):
+        return sample[:, None]
+    return (sample[rows] for rows in sorted(length_groups(sample, 1), key=min))
 
 
 def _with_int8_convolutions(model: onnx.ModelProto, sample: NDArray[Any]) -> onnx.ModelProto:
@@ -116,6 +118,7 @@ def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
         simple = onnx.load(options.optimized_model_filepath)
     del simple.opset_import[:]  # onnxruntime lists every domain that it knows.
     simple.opset_import.extend(model.opset_import)
+    simple.metadata_props.extend(model.metadata_props)
     del simple.graph.value_info[:]  # It covers weights, whose shapes may yet change, and misses some activations.
     for index, node in enumerate(simple.graph.node):
         node.name = f"{node.op_type}_{index}"

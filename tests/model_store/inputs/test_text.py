@@ -72,25 +72,25 @@ def test_a_bundle_carries_its_tokenizer_under_a_checksum(tmp_path):
         Store(tmp_path).open("default")
 
 
-@given(st.lists(st.integers(-700, 700), min_size=1, max_size=40))
-def test_texts_run_in_groups_of_one_length_and_come_back_in_order(counts):
+@given(st.lists(st.integers(-700, 700), min_size=1, max_size=40), st.sampled_from([1, 4]))
+def test_texts_run_in_groups_of_one_padded_length_and_come_back_in_order(counts, step):
     def run(group):
-        assert len(set(np.abs(group[:, 0]))) == 1
+        assert len(set(np.ceil(np.abs(group[:, 0]).clip(1) / step))) == 1
         return [group[:, 1]]
 
     batch = np.array([counts, range(len(counts))], np.int32).T
-    assert by_length(run, batch)[0].tolist() == list(range(len(counts)))
+    assert by_length(run, step, batch)[0].tolist() == list(range(len(counts)))
 
 
 @pytest.mark.parametrize(
     ("counts", "rows", "tokens", "expected"),
     [
-        ([5, 9, -5, 7, 9, 5], 32, 35, [0, 2, 5, 1, 4]),
-        ([5, 9, -5, 7, 9, 5], 4, 999, [0, 2, 5]),
+        ([5, 9, 5, 7, 9, 5], 32, 35, [0, 2, 5, 1, 4]),
+        ([5, 9, 5, 7, 9, 5], 4, 999, [0, 2, 5]),
         ([5, 9, 5, 5], 2, 999, [0, 2]),
         ([200, 5, 200], 32, 35, [0]),
         ([], 32, 35, []),
     ],
 )
 def test_a_batch_takes_the_oldest_texts_with_the_others_of_their_length(counts, rows, tokens, expected):
-    assert next_batch([np.array([count]) for count in counts], rows, tokens) == expected
+    assert next_batch(counts, rows, tokens) == expected

@@ -116,6 +116,9 @@ def test_a_text_runs_at_the_next_fixed_length_whatever_its_neighbours(tmp_path, 
     assert score(texts[1:2]).confidence.tolist() == [32]
     assert len(score(texts[:0]).gain) == 0
     assert set(shapes) == warmed
+    # On a CPU, each is padded to a multiple of 4, whatever else is in its batch.
+    padded = [36, 4, 200, 32, 128, 132, 8, 8, 8, 8, 12]
+    assert Runtime(tmp_path / "model.onnx", "cpu").score(texts).confidence.tolist() == padded
 
 
 @pytest.mark.parametrize("wrong", [batch(2)[:, :1], batch(2).astype(np.float32)], ids=["shape", "type"])

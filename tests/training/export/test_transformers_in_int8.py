@@ -48,7 +48,8 @@ def assert_fused_and_close(graph, backbone, rows):
 def test_an_encoder_stays_close_in_a_padded_batch_and_a_text_owes_nothing_to_its_batch(tmp_path, texts, architecture):
     network = encoder(tmp_path, architecture)
     quick, rows = lowered(network, "int8", texts, ROWS, 0).backbone, np.array(encoded_array(texts, network.spec)[300:])
-    assert len(set(rows[:, 0])) > 1
+    assert len(set(rows[:, 0] % 4)) > 1
+    assert {each.key: each.value for each in quick.graph.metadata_props}["token_step"] == "4"
     assert_fused_and_close(quick.graph, network.backbone, rows)
     alone = np.concatenate([quick.outputs(row[None]) for row in rows])
     assert quick.outputs(rows) == pytest.approx(alone, abs=1e-6)

@@ -85,12 +85,12 @@ def better_together(one: Scored, other: Scored) -> bool:
     return bool((~surer_right).sum() < (1 - _TIE) * min((~each.model_right).sum() for each in (one, other)))
 
 
-def latency_ms(fitted: FittedModel, rows: Scored) -> float:
+def latency_ms(fitted: FittedModel, rows: Scored, threads: int = 0) -> float:
     """Returns the median time that the exported graph takes for one input, on the device that a service would use."""
     assert fitted.rows is not None
     with tempfile.TemporaryDirectory() as folder:
         export_network(fitted.network, fitted.gain_head, path := Path(folder, MODEL_FILE))
-        runtime = Runtime(path, "cpu" if fitted.config.device == "cpu" else "auto", max_batch=1)
+        runtime = Runtime(path, "cpu" if fitted.config.device == "cpu" else "auto", threads, max_batch=1)
     sample = random_rows(rows.indices, _INPUTS_TIMED)
     inputs, seconds = list(encoded_batches(fitted.rows.dataset.inputs, fitted.network.spec, sample, 1)), list[float]()
     runtime.score(inputs[0])

@@ -103,7 +103,8 @@ class QuickestSearch:
             self._left_out.append(f"Left out {name}: the memory ran out.")
 
     def _add(self, name: str, model: FittedModel) -> _Option:
-        latency_ms = judging.latency_ms(model, judging.tuning_rows(model))
+        # On one thread, as in a busy service. On several, the time to wake them can hide all that int8 gains.
+        latency_ms = judging.latency_ms(model, judging.tuning_rows(model), threads=1)
         self._options.append(option := _Option(name, model, latency_ms, stays_close(self.slowest.model, model)))
         return option
 

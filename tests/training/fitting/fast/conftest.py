@@ -6,7 +6,7 @@ def _untimed():
     """Gives each model the time that a real one of its kind would take, where tiny ones all take none."""
     from training.networks.first_stages import WordVectors
 
-    def latency_ms(fitted, _rows):
+    def latency_ms(fitted, _rows, threads=0):
         if isinstance(fitted.network.backbone, WordVectors):
             return 0.1
         is_first_stage = not fitted.config.fast
