@@ -37,7 +37,7 @@ class _PairedWrites:
         if self._held:
             self._flush(data)
         else:
-            self._held = data
+            self._held = bytes(data)
             self._loop.call_soon(self._flush)
 
     def write_eof(self) -> None:

@@ -80,7 +80,7 @@ def run(settings: Settings) -> None:
     settings = with_worker_count(settings)
     opened, sockets = prepare_service(settings)
     gc.freeze()  # So the collector neither scans what was imported, nor makes each worker copy its pages.
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000)  # At the usual 700, it would scan the requests that are waiting many times over.
     supervise(partial(_serve, settings, opened), sockets)
 
 
