@@ -150,8 +150,13 @@ def test_formats_that_run_other_programs_are_not_opened():
         CROP.encode(encoded(NOISE, "eps"))
 
 
-def test_a_palette_with_too_much_transparency_is_damaged():
+def test_a_palette_with_too_much_transparency_is_damaged_or_read_as_transparent():
     file, chunk = encoded(NOISE.convert("P")), b"tRNS" + bytes(257)
     at = file.index(b"IDAT") - 4
-    with pytest.raises(InputError, match="damaged"):
-        CROP.encode(file[:at] + (257).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + file[at:])
+    try:
+        found = np.unique(
+            CROP.encode(file[:at] + (257).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + file[at:])
+        )
+    except InputError as error:  # Before Pillow 13.1.
+        found = str(error)
+    assert "damaged" in found if isinstance(found, str) else found.tolist() == [255]
