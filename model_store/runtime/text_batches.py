@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnxruntime import InferenceSession
 
 # In a graph's metadata: it pads its texts to a multiple of this many tokens. Without it, it pads to the longest.
-TOKEN_STEP = "token_step"
+TOKEN_STEP_KEY = "token_step"
 # Attention's memory grows with the rows, and a larger group is no quicker.
 _TOKENS_AT_ONCE = 2048
 
@@ -22,7 +22,7 @@ def holds_texts(batch: NDArray[Any]) -> bool:
 
 
 def token_step(session: InferenceSession) -> int:
-    return int(session.get_modelmeta().custom_metadata_map.get(TOKEN_STEP, 1))
+    return int(session.get_modelmeta().custom_metadata_map.get(TOKEN_STEP_KEY, 1))
 
 
 def padded_lengths(batch: NDArray[Any], step: int) -> NDArray[np.int32]:

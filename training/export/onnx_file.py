@@ -22,7 +22,7 @@ from model_store.inputs import InputSpec
 from model_store.rule import assess
 from model_store.rule.channels import Channels
 from model_store.runtime import INPUT, MIXES_LENGTHS, OUTPUTS, Runtime, Scores
-from model_store.runtime.text_batches import TOKEN_STEP
+from model_store.runtime.text_batches import TOKEN_STEP_KEY
 from training.data.cache import cached_array
 from training.export.cascade import cascade_graph
 from training.export.trees import unpack_trees
@@ -32,7 +32,7 @@ from training.networks.cascade import Cascade
 from training.networks.first_stages import WordVectors
 from training.networks.network import Columns, SideBySide, text_spec
 from training.networks.onnx_base.classifier import OnnxBackbone
-from training.networks.onnx_graphs import IR_VERSION, OPSET, chained, follow_with_input, with_metadata
+from training.networks.onnx_graphs import IR_VERSION, OPSET, add_metadata, chained, follow_with_input
 from training.networks.pretrained import TextBackbone
 
 # Calibration takes the logit of values near 1, which magnifies float32's rounding.
@@ -74,7 +74,7 @@ def backbone_graph(network: Network) -> tuple[onnx.ModelProto, nn.Module]:
         width = backbone(torch.from_numpy(spec.blank()[None])).shape[1]
         graph = cascade_graph(first, full, backbone.least_margin, width)
         if isinstance(backbone.first.backbone, WordVectors):
-            with_metadata(graph, {MIXES_LENGTHS: "true"})
+            add_metadata(graph, {MIXES_LENGTHS: "true"})
         return graph, nn.Identity()
     # The encoder of a row's texts has the graph of those alone, which other tables can then share.
     own = text_spec(spec) or spec
@@ -125,13 +125,14 @@ def with_trimming(encoder: onnx.ModelProto, columns: int) -> onnx.ModelProto:
             longest = ReduceMax<keepdims = 0>(counts, zero)
             tokens = Max(longest, one)
             negated = Neg(tokens)
-            short = Mod(negated, step)
-            padded = Add(tokens, short)
+            padding = Mod(negated, step)
+            padded = Add(tokens, padding)
             end = Add(padded, one)
             trimmed = Slice({INPUT}, zero, end, one)
         }}
     """)
-    return chained(with_metadata(trimming, {TOKEN_STEP: str(_TOKEN_STEP)}), encoder)
+    add_metadata(trimming, {TOKEN_STEP_KEY: str(_TOKEN_STEP)})
+    return chained(trimming, encoder)
 
 
 def _first_columns(kept: int, columns: int) -> onnx.ModelProto:

@@ -85,9 +85,8 @@ def follow_with_input(model: onnx.ModelProto) -> None:
     model.graph.output.append(helper.make_tensor_value_info(joined, onnx.TensorProto.FLOAT, ["batch", None]))
 
 
-def with_metadata(model: onnx.ModelProto, added: dict[str, str]) -> onnx.ModelProto:
+def add_metadata(model: onnx.ModelProto, added: dict[str, str]) -> None:
     onnx.helper.set_model_props(model, {each.key: each.value for each in model.metadata_props} | added)
-    return model
 
 
 def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
@@ -116,6 +115,6 @@ def chained(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
     domains = {each.domain for each in first.opset_import}
     first.opset_import.extend(each for each in second.opset_import if each.domain not in domains)
     first.functions.extend(second.functions)
-    with_metadata(first, {each.key: each.value for each in second.metadata_props})
+    add_metadata(first, {each.key: each.value for each in second.metadata_props})
     first.ir_version = max(first.ir_version, second.ir_version)
     return first
