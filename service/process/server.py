@@ -79,8 +79,9 @@ class WorkerServer(uvicorn.Server):
 def run(settings: Settings) -> None:
     settings = with_worker_count(settings)
     opened, sockets = prepare_service(settings)
-    gc.freeze()  # So the collector neither scans what was imported, nor makes each worker copy its pages.
-    gc.set_threshold(50_000)  # At the usual 700, it would scan the requests that are waiting many times over.
+    # So the collector neither scans what was imported, nor makes each worker copy its pages. Its threshold must stay
+    # low: it counts objects and not bytes, and an error's traceback holds its whole request in a cycle.
+    gc.freeze()
     supervise(partial(_serve, settings, opened), sockets)
 
 
