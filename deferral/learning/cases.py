@@ -28,12 +28,16 @@ class RoundCases(NamedTuple):
 def read_cases(ledger: Ledger, store: Store, promoted: Bundle, out: Path) -> RoundCases:
     """Writes the cases to `out`. Raises NoCasesError if there are none."""
     until, rollbacks = Learnt.of(promoted.manifest).until, store.rollbacks(promoted.name)
+    with ledger.read() as transaction:
+        began = transaction.now
     cases, left_out = export_newest_cases(ledger, out, promoted.manifest, rollbacks)
     with ledger.read() as transaction:
-        policy, now = policies.current(transaction).policy, transaction.now
+        policy = policies.current(transaction).policy
     # The policy also names experts that the service no longer has.
     fitted, last_asked = promoted.manifest.experts, [each.expert for each in cases if each.expert][-1:]
     pricing = policy.pricing(policy.spelt(fitted if len(fitted) > 1 else last_asked or fitted or [DEFAULT_EXPERT]))
     new = {each.id for each in cases if each.labelled_at > until}
     since = max([until, *(each.at for each in rollbacks)])
-    return RoundCases([each.id for each in cases], new, left_out, policy, pricing, since, Learnt(until=now))
+    # Not the time now: an answer that came during the export, and isn't in it, must be new to the next round.
+    learnt = Learnt(until=max(began, *(each.labelled_at for each in cases)))
+    return RoundCases([each.id for each in cases], new, left_out, policy, pricing, since, learnt)

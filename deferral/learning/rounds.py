@@ -39,8 +39,6 @@ class Rounds:
         try:
             with closing(Ledger(request.database_url)) as ledger, tempfile.TemporaryDirectory() as folder:
                 return self._run(request, ledger, Path(folder, "cases.csv"))
-        except SupersededError as error:  # The new version's own round comes next.
-            return RoundResult("kept", f"{error}.")
         except (DeferralError, OSError) as error:
             return RoundResult("failed", f"The refit failed: {str(error).rstrip('.')}.")
         except Exception as error:  # Another library's message may quote an input.
@@ -69,9 +67,12 @@ class Rounds:
             return RoundResult("kept", f"Nothing to learn yet: {reason}", answers=answers)
         new = [each in cases.new for each in cases.ids]
         notes = cases.learnt.model_copy(update={"by_service": True}).notes
-        with self._kept.for_round(cases.ids):
-            # What a fit prints may quote an input.
-            ended = learn(store, incumbent, table, new, cases.pricing, "cpu", notify=lambda _: None, notes=notes)
+        try:
+            with self._kept.for_round(cases.ids):
+                # What a fit prints may quote an input.
+                ended = learn(store, incumbent, table, new, cases.pricing, "cpu", notify=lambda _: None, notes=notes)
+        except SupersededError as error:  # The new version's own round comes next.
+            return RoundResult("kept", f"{error}.", len(new), answers=answers)
         message = " ".join([ended.summary, *cases.left_out, *ended.changes])
         if ended.promoted is None:
             return RoundResult("kept", message, ended.cases, answers=answers)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from deferral.learning.cases import read_cases
 from deferral.learning.rounds import Rounds
 from model_store.inputs import KINDS, Input
 from model_store.store import Store
@@ -109,8 +110,26 @@ def test_a_blank_that_needs_no_encoder_loads_none_and_a_promotion_during_its_rou
     answered(ledger, "text", [(f"{each} {number}", each) for number, each in enumerate(["card", "loan"] * 20)])
     with patch.object(refit, "propose", propose_while_another_is_promoted):
         result = run(rounds)
-    assert (result.outcome, store.promoted("default")) == ("kept", 2)
+    assert (result.outcome, result.cases, result.answers, store.promoted("default")) == ("kept", 40, 40, 2)
     assert "default@2 was promoted meanwhile" in result.message
+
+
+def test_answers_that_come_while_a_round_reads_its_cases_are_new_to_the_next(ledger, tmp_path):
+    fit.main(["--classes", "card", "loan", "--input", "text", "--head", "ngrams"])
+    store, late = Store("models"), []
+
+    def export_while_another_is_answered(*arguments):
+        exported = cases.export_newest_cases(*arguments)
+        late.extend(answered(ledger, "text", [("late", "loan")]))
+        return exported
+
+    answered(ledger, "text", [("early", "card")])
+    with patch("deferral.learning.cases.export_newest_cases", export_while_another_is_answered):
+        first = read_cases(ledger, store, blank := store.open("default"), tmp_path / "first.csv")
+    refitted = store.publish(
+        "default", blank.model_path, blank.manifest.model_copy(update={"recipe": first.learnt.notes})
+    )
+    assert read_cases(ledger, store, refitted, tmp_path / "second.csv").new == set(late)
 
 
 def test_late_truth_is_learnt_and_the_round_says_what_it_left_out(ledger):
