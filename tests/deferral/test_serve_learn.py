@@ -44,7 +44,14 @@ def test_a_blank_service_learns_by_itself_takes_a_new_class_and_a_rollback_holds
             return service.get("/stats/now")["learning"]
 
         def send(count):
-            service.post("/predict/batch", inputs=[text(chance.choice(list(CLASS_OF))) for _ in range(count)])
+            # A round starts once 20 answers are in. If it read only some, the rest would start a second round, whose
+            # end would pass for that of the next step. So the learner is held still until they have all come.
+            os.kill(pid, signal.SIGSTOP)
+            try:
+                service.post("/predict/batch", inputs=[text(chance.choice(list(CLASS_OF))) for _ in range(count)])
+                eventually(lambda: learning()["new_cases"] == count)
+            finally:
+                os.kill(pid, signal.SIGCONT)
 
         def round_after(step, *arguments):
             last = learning()["last_round"]
@@ -53,19 +60,19 @@ def test_a_blank_service_learns_by_itself_takes_a_new_class_and_a_rollback_holds
 
         assert service.get("/policy")["audit_rate"] == 0.05
         assert eventually(learning)["message"] == "It has 0 of the 20 new answers that start a round."
+        pid = eventually(lambda: learner_of(service))
+        eventually(lambda: os.getpriority(os.PRIO_PROCESS, pid) == 19, 120)
         ended = round_after(send, 120)
-        assert (ended["outcome"], ended["version"]) == ("promoted", 2), ended
+        assert (ended["outcome"], ended["version"], ended["cases"]) == ("promoted", 2, 120), ended
         eventually(lambda: service.get("/model")["version"] == 2)
         assert service.predict(text("zinc"), dry_run=True)["label"] == "metal"
-        pid = learner_of(service)
-        assert os.getpriority(os.PRIO_PROCESS, pid) == 19
         assert Path(f"/proc/{pid}/oom_score_adj").read_text() == "1000\n"
 
         assert "120 that a rollback set aside" in round_after(store.roll_back, "default")["message"]
         assert "Version 2 was rolled back, so it leaves out all the answers given until" in learning()["message"]
         eventually(lambda: service.get("/model")["version"] == 1)
         ended = round_after(send, 110)
-        assert (ended["version"], ended["cases"] <= 110) == (3, True), ended
+        assert (ended["version"], ended["cases"]) == (3, 110), ended
         eventually(lambda: "rolled back" not in learning()["message"])
 
         with_fish = ["--classes", *WORDS, "fish", "--input", "text", "--head", "ngrams", "--c0", "0.3", "--promote"]
