@@ -58,7 +58,7 @@ def test_each_claim_goes_to_the_team_that_knows_it(reader):
     asked = [[each["expert"] for each in reply(printed)["consultations"]] for printed in (easy, house, car, paused)]
     assert asked == [[], ["home"], ["motor"], []]
     assert reply(paused)["gains"]["motor"] < 0.1
-    assert re.search(r"Against a tuned confidence threshold, Deferral saves", report)
+    assert re.search(r"Against the best simple rule, Deferral saves", report)
 
 
 def test_the_forest_is_kept_and_deferral_wins_only_with_the_specialist(reader):

@@ -182,6 +182,8 @@ def test_images_are_shown_with_or_without_an_expert(tmp_path, capsys, flags, cha
     [
         ([], "fitted on no data; pass --data"),
         (["--expert", "specialist:x"], "--expert must be"),
+        (["--mistake-value", "0"], "--mistake-value 0"),
+        (["--mistake-value", "nan"], "--mistake-value nan"),
         (["--json", "rows.csv"], "ends in .json"),
         (["--model", "other"], "there is no model 'other'"),
     ],
@@ -218,7 +220,7 @@ def test_a_log_of_hard_rows_never_advises_sending_everything_to_the_expert(tmp_p
     text = " ".join(capsys.readouterr().out.split())
     assert figures["comparison"]["results"]["expert_alone"]["saving"]["high"] < 0
     assert figures["verdict"]["code"] == "inconclusive"
-    assert "the model alone costs 10.0, Deferral 4.6, and the expert alone 10.0 to 100.0" in text
+    assert "the model alone costs 10.00, Deferral 4.60, and the expert alone 10.00 to 100.00" in text
     assert "on all rows: defers 6.0% on the answered rows: accuracy 60.0%" in text
     assert 'No c0 is given for "An accuracy of 90%"' in text
     assert "On the 100 of 1000 test rows" in page
@@ -232,15 +234,17 @@ def test_a_log_that_covers_the_difference_still_shows_a_loss_to_the_users_rule(t
 
 def test_an_expert_not_worth_asking_gets_one_c0(tmp_path):
     found = evaluation(tmp_path, split([EASY] * 150 + [case(0.9, True, False, False)] * 50))
-    assert "setting c0 to 1000" in found.verdict.reasons[-1]
+    assert "setting c0 to 1000" in found.verdict.advice
     assert [(each.c0, each.deferral_rate.value) for each in found.settings] == [(1000, 0)]
 
 
 def test_an_uncalibrated_gain_that_pays_at_another_cut_is_not_turned_off(tmp_path):
     rows = [case(2, False, True, False)] * 150 + [case(5, False, False, True)] * 50
     found = evaluation(tmp_path, split(rows), calibrated=False)
-    assert f"with c0 set to {found.settings[0].c0}, Deferral saves 22.50" in found.verdict.reasons[-1]
-    assert "1000" not in " ".join(found.verdict.reasons)
+    assert found.verdict.advice.startswith(
+        f"Set c0 to {found.settings[0].c0}. At the same price, Deferral then saves 22.50"
+    )
+    assert "1000" not in " ".join([*found.verdict.reasons, found.verdict.advice])
 
 
 @pytest.mark.parametrize(

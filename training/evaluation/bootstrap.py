@@ -28,6 +28,10 @@ class BootstrapEstimate:
     def negated(self) -> "BootstrapEstimate":
         return BootstrapEstimate(-self.value, -self.high, -self.low)
 
+    def times(self, factor: float) -> "BootstrapEstimate":
+        """Returns the estimate in another unit. The factor must be positive."""
+        return BootstrapEstimate(factor * self.value, factor * self.low, factor * self.high)
+
 
 def mean(values: ArrayLike) -> BootstrapEstimate:
     rows = np.asarray(values, np.float64)

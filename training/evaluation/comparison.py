@@ -9,7 +9,7 @@ from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.routing import Allocation, RoutedRows
 from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import Current, SimpleRule
-from training.evaluation.strategies import deferred_by, strategies
+from training.evaluation.strategies import cheapest_first, deferred_by, strategies
 
 STRATEGIES = {
     "deferral": "Deferral",
@@ -48,6 +48,12 @@ class StrategyComparison:
     # The percentages of rows on which the cost of Deferral is estimated, and on which the channels alone estimate it.
     estimated: float
     unchecked: float
+    rival: str  # The cheapest on these rows. The luck of that pick can only count against Deferral.
+
+    @property
+    def ranked(self) -> dict[str, StrategyResult]:
+        """The results as a table lists them: Deferral, its rivals from the cheapest, and then the yardsticks."""
+        return {name: self.results[name] for name in ("deferral", *_rivals(self.results), *self.results)}
 
 
 @dataclass(frozen=True)
@@ -79,8 +85,20 @@ def compare(validation: Scored, test: Scored, c0: float, current: Current | None
     }
     threshold = float(np.clip(tuned["confidence_threshold"].high, 0, 2)) if tuned else None
     return StrategyComparison(
-        c0, threshold, results, over_model, tuned, best_expert, 100 * ours.estimated, 100 * ours.unchecked
+        c0,
+        threshold,
+        results,
+        over_model,
+        tuned,
+        best_expert,
+        100 * ours.estimated,
+        100 * ours.unchecked,
+        _rivals(results)[0],
     )
+
+
+def _rivals(results: dict[str, StrategyResult]) -> list[str]:
+    return cheapest_first({name: each.system_cost.value for name, each in results.items()})
 
 
 def with_rates_of(traffic: Scored, comparison: StrategyComparison, current: Current | None) -> StrategyComparison:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from model_store.manifest import HeldOut
-from training.evaluation.routing import RoutedRows
+from training.evaluation.routing import Allocation, RoutedRows
 from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import SimpleRule
-from training.evaluation.strategies import strategies
+from training.evaluation.strategies import RIVALS, cheapest_first, strategies
 
 _EXPERTS_SHOWN = 10
 _KEPT = ("deferral", "model_alone", "expert_alone", "confidence_threshold", "simple_rule")
@@ -30,7 +30,7 @@ def held_out(test: Scored, tuning: Scored | None, c0: float, traffic: Scored | N
 
 
 def explanations(test: Scored, tuning: Scored | None, c0: float, classes: tuple[str, ...]) -> list[str]:
-    """Returns what a reader of the held-out figures must be told, when there is a team or mistakes differ."""
+    """Returns what a reader of the held-out figures must be told, ending with the cheapest rival."""
     if not (asked := test.where_asked()):
         return []
     allocations, tuned, best_expert = strategies(tuning, asked, c0)
@@ -43,7 +43,16 @@ def explanations(test: Scored, tuning: Scored | None, c0: float, classes: tuple[
         lines.append(
             f"Deferral's share of inputs for each expert: {shares or 'none'}{', …' * (used > _EXPERTS_SHOWN)}."
         )
-    return lines + estimate_notes(asked, 100 * ours.estimated, 100 * ours.unchecked)
+    lines += estimate_notes(asked, 100 * ours.estimated, 100 * ours.unchecked)
+    return [*lines, _against_cheapest(allocations), "`deferral evaluate` gives the margin of error, and what to do."]
+
+
+def _against_cheapest(allocations: dict[str, Allocation]) -> str:
+    costs = {name: float(100 * each.costs.mean()) for name, each in allocations.items()}
+    rival = cheapest_first(costs)[0]
+    saving = round(costs[rival], 1) - round(costs["deferral"], 1)  # As the fit's table prints them.
+    margin = f"{abs(saving):.1f} {'less' if saving > 0 else 'more'} than" if saving else "the same as"
+    return f"Deferral costs {margin} its cheapest rival there, {RIVALS[rival]}."
 
 
 def rival_notes(rule: SimpleRule | None, best_expert: str, classes: tuple[str, ...], *, team: bool) -> list[str]:

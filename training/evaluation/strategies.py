@@ -19,6 +19,15 @@ from training.evaluation.simple_rules import (
     tuned_threshold,
 )
 
+# What a user could run in place of a bundle, as a sentence names it. The simplest come first.
+RIVALS = {
+    "model_alone": "the model alone",
+    "expert_alone": "the expert alone",
+    "current_rule": "your rule",
+    "confidence_threshold": "a tuned confidence threshold",
+    "simple_rule": "the best simple rule",
+}
+
 
 class Strategies(NamedTuple):
     allocations: dict[str, Allocation]
@@ -54,6 +63,11 @@ def strategies(tuning: Scored | None, test: Scored, c0: float, current: Current 
         saved = np.where(available, model.costs[:, None] - test.expert_mistakes - test.rule.c0s_at(c0), -np.inf)
         allocations["oracle"] = test.sending(np.where(saved.max(axis=1) > 0, saved.argmax(axis=1), NOBODY), c0)
     return Strategies(allocations, tuned, test.rule.experts[best])
+
+
+def cheapest_first(costs: Mapping[str, float]) -> list[str]:
+    """Returns the rivals among these strategies, by their costs per 100 rows. Of equals, the simpler comes first."""
+    return sorted((name for name in RIVALS if name in costs), key=lambda name: round(costs[name], 4))
 
 
 def deferred_by(

@@ -31,6 +31,7 @@ def as_agreement(evaluation: Evaluation) -> Evaluation:
         measure="agreement",
         verdict=_reword_verdict(evaluation.verdict),
         rule_verdict=evaluation.rule_verdict and _reword_verdict(evaluation.rule_verdict),
+        terms=list(map(_reword, evaluation.terms)),
         cautions=[CAUTION, *map(_reword, evaluation.cautions)],
         notices=list(map(_reword, evaluation.notices)),
         settings=[replace(each, title=_reword(each.title), note=_reword(each.note)) for each in evaluation.settings],
@@ -38,7 +39,8 @@ def as_agreement(evaluation: Evaluation) -> Evaluation:
 
 
 def _reword_verdict(verdict: Verdict) -> Verdict:
-    return Verdict(verdict.code, f"{verdict.headline}, going by agreement", list(map(_reword, verdict.reasons)))
+    headline = f"{verdict.headline}, going by agreement"
+    return replace(verdict, headline=headline, reasons=list(map(_reword, verdict.reasons)))
 
 
 def _reword(text: str) -> str:

@@ -13,6 +13,7 @@ from training.evaluation.guarantees import Goal, by_estimate
 from training.evaluation.routing import Allocation
 from training.evaluation.scoring import Scored
 from training.evaluation.simple_rules import Current, allocate_current
+from training.report.money import CostUnit
 
 _PROBES = 16
 
@@ -35,6 +36,11 @@ class Goals:
     agreement: float | None = None
     recall: dict[str, float] = field(default_factory=dict)
     guarantee: float | None = None  # The confidence at which to certify accuracy, agreement and recall.
+    mistake_value: float | None = None
+
+    @property
+    def unit(self) -> CostUnit:
+        return CostUnit(self.mistake_value)
 
     @property
     def wanted(self) -> list[Goal]:

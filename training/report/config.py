@@ -63,6 +63,9 @@ class _ReportOptions(BundleOptions):
     c0: Annotated[float, BeforeValidator(up_to(MAX_C0))] | None = flag(
         None, "the cost of a review, where a wrong answer costs 1 (default: the bundle's)", section="your questions"
     )
+    mistake_value: float | None = flag(
+        None, "what a wrong answer costs in money, to show costs in money", "MONEY", ge=1e-9, le=1e12
+    )
     current_threshold: Share | None = flag(None, "compare with reviewing whatever scores under T", "T")
     current_band: tuple[Share, Share] | None = flag(
         None, "for two classes: compare with reviewing when the second class scores from LOW to HIGH", ("LOW", "HIGH")

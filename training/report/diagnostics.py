@@ -15,6 +15,7 @@ from training.report.row_choice import Trial
 _MOST_BINS = 10
 _FEWEST_IN_BIN = 20
 _EXAMPLES = 6
+_PRIOR_ANSWERS = 5  # The bundle's estimate of an expert counts as this many, so one lucky answer makes no specialist.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class ClassResult:
     recall: float | None
     precision: float | None
     model_precision: float | None
+    # Whose accuracy and lead those are, and on how many of the rows. Of a team, it is the best at this class.
+    expert: str
+    answers: int
 
 
 @dataclass(frozen=True)
@@ -65,26 +69,40 @@ def reliability(predicted: NDArray[np.float32], right: NDArray[np.bool_] | NDArr
     return Reliability(sum(each.rows * abs(each.predicted - each.observed.value) for each in bins) / len(right), bins)
 
 
-def by_class(asked: Scored, classes: tuple[str, ...], c0: float) -> list[ClassResult]:
+def by_class(asked: Scored, tuning: Scored, classes: tuple[str, ...], c0: float) -> list[ClassResult]:
     """Returns the figures of each class that has rows, from the expert's largest lead to the model's."""
     ours, alone, results = asked.by_rule(c0), asked.model_alone, []
     for label in np.unique(asked.truth).tolist():
-        model, expert, deferred = (
-            each[asked.truth == label] for each in (asked.model_right, asked.expert_right, ours.deferred)
-        )
+        rows = asked.truth == label
+        expert = _best_at(label, asked, tuning)
+        answered = rows & (asked.answers[:, expert] != NOT_ASKED)
+        expert_right = asked.answers[answered, expert] == label
         results.append(
             ClassResult(
                 classes[label],
-                len(model),
-                100 * float(model.mean()),
-                100 * float(expert.mean()),
-                100 * float(deferred.mean()),
-                difference(expert, model),
+                int(rows.sum()),
+                100 * float(asked.model_right[rows].mean()),
+                100 * float(expert_right.mean()),
+                100 * float(ours.deferred[rows].mean()),
+                difference(expert_right, asked.model_right[answered]),
                 *recall_and_precision(asked, ours, label),
                 recall_and_precision(asked, alone, label)[1],
+                asked.rule.experts[expert],
+                len(expert_right),
             )
         )
     return sorted(results, key=lambda result: -result.expert_lead.value)
+
+
+def _best_at(label: int, asked: Scored, tuning: Scored) -> int:
+    """Returns the most accurate on the tuning rows of a class, among the experts who answered a test row of it.
+
+    A team's mean would hide its specialists, and the best on the test rows would be flattered by luck.
+    """
+    rows, answers = asked.truth == label, tuning.answers[tuning.truth == label]
+    right = (answers == label).sum(axis=0) + _PRIOR_ANSWERS * asked.assessment.expert_accuracy[rows].mean(axis=0)
+    accuracy = right / ((answers != NOT_ASKED).sum(axis=0) + _PRIOR_ANSWERS)
+    return int(np.where((asked.answers[rows] != NOT_ASKED).any(axis=0), accuracy, -1).argmax())
 
 
 def examples(trial: Trial, c0: float) -> dict[str, list[Example]]:

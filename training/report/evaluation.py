@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_store.manifest import FittedExpert, Measure
-from model_store.rule import MAX_C0, defers
+from model_store.rule import defers
 from model_store.spelling import quoted
 from training.evaluation.bootstrap import BootstrapEstimate, difference, mean
 from training.evaluation.comparison import (
@@ -29,7 +29,7 @@ from training.report.diagnostics import ClassResult, Example, Reliability, by_cl
 from training.report.experts import ExpertResult, by_expert
 from training.report.guarantee import Guarantee
 from training.report.row_choice import Trial
-from training.report.verdict import FEWEST_ROWS, Verdict, idle_rule_verdict, rule_verdict, verdict
+from training.report.verdict import FEWEST_ROWS, NO_ANSWERS, Judge, Verdict, idle_rule_verdict
 
 _COSTS_SHOWN = 3
 
@@ -88,12 +88,12 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
     rows |= {"whole_log": trial.whole_log} if trial.whole_log else {}
     threshold, classes = goals.current_threshold, len(trial.dataset.classes)
     unsettled = unsettled_rivals(trial.dataset, trial.tuning, test, trial.traffic, goals.c0, goals.current)
-    overall, of_rule = (
-        verdict(comparison, len(asked), unsettled, team=team),
-        rule_verdict(comparison, len(asked), goals.current, unsettled),
-    )
     advisor = C0Advisor(trial.validation, test, goals, trial.whole_log)
     settings = advisor.recommend(calibrated=trial.bundle.manifest.calibrated)
+    overall, of_rule = NO_ANSWERS, None
+    if comparison:
+        judge = Judge(comparison, len(asked), unsettled, trial.dataset.classes, team, goals.unit)
+        overall, of_rule = judge.verdict(_policy_in_words(settings, goals)), judge.rule_verdict(goals.current)
     if threshold is not None and threshold <= 1 / classes:
         of_rule = idle_rule_verdict(threshold, classes)
         settings = [each for each in settings if not each.goal.startswith("current_")]
@@ -105,7 +105,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         overall, settings = _align_advice(overall, settings, trial, advisor)
     unsupported = [each for each in settings if unsettled and _needs_other_answers(each, trial)]
     withheld = [f'No c0 is given for "{each.title}", as the answered rows can\'t show it.' for each in unsupported]
-    bounds = _on_all_rows(test, goals.c0) if unsettled and simple and not trial.whole_log else []
+    bounds = _on_all_rows(test, goals) if unsettled and simple and not trial.whole_log else []
     watched = watched_class(asked) if len(asked) else None
     return Evaluation(
         bundle=trial.bundle.reference,
@@ -124,7 +124,7 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
         cost_curve=costs,
         accuracy_curve=accuracy_curve(asked) if len(asked) and simple else [],
         reliability=reliabilities,
-        classes=by_class(asked, trial.dataset.classes, goals.c0),
+        classes=by_class(asked, tuning, trial.dataset.classes, goals.c0),
         examples=examples(trial, goals.c0),
         experts=by_expert(trial.dataset, asked, goals.c0) if team and len(asked) else [],
         watched_class=trial.dataset.classes[watched] if watched is not None else None,
@@ -134,9 +134,23 @@ def evaluate(trial: Trial, goals: Goals) -> Evaluation:
     )
 
 
+def _policy_in_words(settings: list[C0Setting], goals: Goals) -> str:
+    """Returns the policy that should cost least."""
+    c0, own = next(
+        ((each.c0, each.expert_c0) for each in settings if each.goal == "lowest_cost"), (goals.c0, goals.expert_c0)
+    )
+    others = {"costs": goals.costs, "combine": goals.combine, "max_experts": goals.max_experts > 1}
+    words = f"c0 = {c0}" + f" ({', '.join(f'{its:g} for {name!r}' for name, its in own.items())})" * bool(own)
+    same = " and ".join(name for name, given in others.items() if given)
+    return f"{words}, and {same} as in this report" if same else words
+
+
 def _pricing_notes(trial: Trial, goals: Goals) -> list[str]:
     rule, classes = trial.test.rule, trial.dataset.classes
     lines = []
+    if value := goals.mistake_value:
+        mistake = "a mistake that costs 1 is worth" if goals.costs else "a wrong answer costs"
+        lines.append(f"Costs are in money: {mistake} {value:,.12g}, so a review costs {value * goals.c0:,.12g}.")
     if goals.costs == "distance" and rule.costs is not None:
         lines.append("A wrong answer costs its distance from the truth, in classes.")
     elif rule.costs is not None:
@@ -161,6 +175,8 @@ def _pricing_notes(trial: Trial, goals: Goals) -> list[str]:
 def _rivals(comparison: StrategyComparison, trial: Trial, goals: Goals) -> list[str]:
     experts, rule = trial.test.rule.experts, comparison.tuned.get("simple_rule")
     lines = rival_notes(rule, comparison.best_expert, trial.dataset.classes, team=len(experts) > 1)
+    if rule and comparison.rival == "confidence_threshold" and rule != comparison.tuned[comparison.rival]:
+        lines.insert(1, "That rule was the cheapest on the validation rows, but on these the threshold costs no more.")
     if goals.current is not None and len(experts) > 1:
         best = experts[best_expert(trial.tuning.where_asked(), trial.test.where_asked(), goals.c0, goals.current)]
         lines.append(f"Your rule's reviews all go to the expert who suits them best, {best!r}.")
@@ -171,15 +187,15 @@ def _align_advice(
     found: Verdict, settings: list[C0Setting], trial: Trial, advisor: C0Advisor
 ) -> tuple[Verdict, list[C0Setting]]:
     """Makes the verdict and the table name the same c0, when asking doesn't pay at the price."""
-    asked, price = trial.test.where_asked(), advisor.goals.c0
+    asked, price, unit = trial.test.where_asked(), advisor.goals.c0, advisor.goals.unit
     for each in [] if trial.bundle.manifest.calibrated else settings:
         saving = difference(asked.costs(False, price), asked.costs(defers(asked.gain, each.c0), price))
         if each.goal == "lowest_cost" and saving.positive:  # An uncalibrated gain may pay at another cut.
-            advice = f"But with c0 set to {each.c0}, Deferral saves {saving.value:.2f} per 100 inputs at that price."
-            return Verdict(found.code, f"{found.headline} at c0 = {price:g}", [*found.reasons, advice]), settings
-    advice = f"Let the model answer everything, by setting c0 to {MAX_C0}, or find a better expert."
+            saved = f"{unit.written(saving.value)} per 100 inputs"
+            advice = f"Set c0 to {each.c0}. At the same price, Deferral then saves {saved} against the model alone."
+            return replace(found, headline=f"{found.headline} at c0 = {price:g}", advice=advice), settings
     others = [each for each in settings if each.goal != "lowest_cost"]
-    return replace(found, reasons=[*found.reasons, advice]), [advisor.never_asking(), *others]
+    return found, [advisor.never_asking(), *others]
 
 
 def _needs_other_answers(setting: C0Setting, trial: Trial) -> bool:
@@ -191,18 +207,18 @@ def _needs_other_answers(setting: C0Setting, trial: Trial) -> bool:
     return setting.goal in ("accuracy", "agreement", "recall", "all_goals") or (searched and not covered)
 
 
-def _on_all_rows(test: Scored, c0: float) -> list[str]:
+def _on_all_rows(test: Scored, goals: Goals) -> list[str]:
     """Bounds the costs, between an expert who is always right where it wasn't asked and one who never is."""
     right, wrong = test.truth[:, None], (test.truth[:, None] + 1) % test.classes
     best, worst = (replace(test, answers=np.where(test.asked[:, None], test.answers, each)) for each in (right, wrong))
 
     def span(deferred: NDArray[np.bool_] | bool) -> str:
-        ends = (f"{100 * rows.costs(deferred, c0).mean():.1f}" for rows in (best, worst))
+        ends = (goals.unit.written(100 * rows.costs(deferred, goals.c0).mean()) for rows in (best, worst))
         return " to ".join(dict.fromkeys(ends))
 
     return [
         f"On all {len(test):,} test rows, however the expert would have answered the rest, the model alone costs"
-        f" {span(False)}, Deferral {span(test.deferred(c0))}, and the expert alone {span(True)}."
+        f" {span(False)}, Deferral {span(test.deferred(goals.c0))}, and the expert alone {span(True)}."
     ]
 
 

@@ -17,15 +17,17 @@ from matplotlib.figure import Figure
 
 from training.evaluation.bootstrap import BootstrapEstimate
 from training.evaluation.comparison import STRATEGIES
+from training.evaluation.strategies import RIVALS
 from training.input_kinds import TRAINING_KINDS, Excerpt, Picture
 from training.report.diagnostics import Reliability
 from training.report.evaluation import Evaluation
 from training.report.experts import EXPERTS_SHOWN
+from training.report.money import CostUnit
 from training.report.row_choice import Trial
 
 _CLASSES_SHOWN = 20
 _LINES = {
-    "deferral": ("#1d5fd1", "solid"),
+    "deferral": ("#4349d6", "solid"),
     "current_rule": ("#a23b9c", "solid"),
     "simple_rule": ("#b42318", "solid"),
     "confidence_threshold": ("#d97706", "solid"),
@@ -65,6 +67,9 @@ def as_html(evaluation: Evaluation, trial: Trial) -> str:
         vars(evaluation),
         data_name=Path(evaluation.data).name or evaluation.data,
         strategies=STRATEGIES,
+        rival_names=RIVALS,
+        unit=evaluation.goals.unit,
+        plain=CostUnit(),
         agreeing=evaluation.measure == "agreement",
         partly_answered=evaluation.partly_answered,
         shown_experts=evaluation.experts[:EXPERTS_SHOWN],
@@ -102,21 +107,19 @@ def charts(evaluation: Evaluation) -> dict[str, list[Chart]]:
 
 
 def _cost_charts(evaluation: Evaluation) -> list[Chart]:
-    curve, label = evaluation.cost_curve, "c0, the price of a review"
+    curve, unit, label = evaluation.cost_curve, evaluation.goals.unit, "c0, the price of a review"
     prices, names = [point.c0 for point in curve], list(curve[0].results)
-    costs = {name: [point.results[name].system_cost for point in curve] for name in names}
-    tuned = "simple_rule" if "simple_rule" in names else "confidence_threshold"
-    rivals: list[str] = [name for name in ("current_rule", tuned) if name in names] or ["model_alone"]
-    savings = {name: [saving for point in curve if (saving := point.results[name].saving)] for name in rivals}
-    levels, differences = _lines(prices, costs, label), _differences(prices, savings, label)
+    costs = {name: [point.results[name].system_cost.times(unit.scale) for point in curve] for name in names}
+    savings = [saving.times(unit.scale) for point in curve if (saving := point.results[point.rival].saving)]
+    levels, differences = _lines(prices, costs, label), _difference(prices, savings, label)
     # The expert's line climbs without end, and would flatten the ones that matter.
     highest = max(each.high for name in ("deferral", "model_alone") for each in costs[name])
-    levels.set_ylim(0, 1.3 * max(highest, costs["expert_alone"][0].high, 1))
+    levels.set_ylim(0, 1.3 * max(highest, costs["expert_alone"][0].high, unit.scale))
     for axes in (levels, differences):
         axes.axvline(evaluation.goals.c0, color=_INK, linewidth=0.6)
     return [
-        Chart("System cost per 100 inputs (lower is better)", _svg(levels), _legend(costs)),
-        Chart("What Deferral saves (above zero, it wins)", _svg(differences), _legend(savings)),
+        Chart("Cost per 100 inputs", _svg(levels), _legend(costs)),
+        Chart("Saving against the cheapest rival", _svg(differences), []),
     ]
 
 
@@ -124,7 +127,7 @@ def _accuracy_charts(evaluation: Evaluation) -> list[Chart]:
     curve, label = evaluation.accuracy_curve, "Inputs sent for review (%)"
     rates = [point.deferral_rate for point in curve]
     accuracies = {name: [point.accuracy[name] for point in curve] for name in STRATEGIES if name in curve[0].accuracy}
-    leads = {"confidence_threshold": [point.lead["confidence_threshold"] for point in curve]}
+    leads = [point.lead["confidence_threshold"] for point in curve]
     levels, legend = _lines(rates, accuracies, label), _legend(accuracies)
     # The cost curve's rates are of the answered rows, like this curve's.
     at_c0 = next(each for each in evaluation.cost_curve if each.c0 == evaluation.goals.c0)
@@ -134,7 +137,7 @@ def _accuracy_charts(evaluation: Evaluation) -> list[Chart]:
         legend.append(LegendEntry(STRATEGIES["current_rule"], colour, "point"))
     return [
         Chart(f"{evaluation.measure.capitalize()}, % (higher is better)", _svg(levels), legend),
-        Chart("Deferral's lead over a threshold, in points", _svg(_differences(rates, leads, label)), []),
+        Chart("Deferral's lead over a threshold, in points", _svg(_difference(rates, leads, label)), []),
     ]
 
 
@@ -143,14 +146,15 @@ def _lines(x: Sequence[float], series: Series, label: str) -> Axes:
     axes.margins(x=0)
     for name, points in series.items():
         (colour, style), is_deferral = _LINES[name], name == "deferral"
-        values, lows, highs = zip(*((each.value, each.low, each.high) for each in points), strict=True)
+        values = [each.value for each in points]
         axes.plot(x, values, linestyle=style, color=colour, lw=1.4 + is_deferral, zorder=2 + is_deferral)
-        axes.fill_between(x, lows, highs, color=colour, alpha=0.14 if style == "solid" else 0.05, linewidth=0)
     return axes
 
 
-def _differences(x: Sequence[float], series: Series, label: str) -> Axes:
-    axes = _lines(x, series, label)
+def _difference(x: Sequence[float], points: Sequence[BootstrapEstimate], label: str) -> Axes:
+    axes = _lines(x, {"deferral": points}, label)
+    lows, highs = [each.low for each in points], [each.high for each in points]
+    axes.fill_between(x, lows, highs, color=_LINES["deferral"][0], alpha=0.16, linewidth=0)
     axes.axhline(0, color=_INK, linewidth=1)
     return axes
 
@@ -189,5 +193,5 @@ def _axes(x_label: str) -> Axes:
 
 def _svg(axes: Axes) -> bytes:
     file = BytesIO()
-    cast(Figure, axes.figure).savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    cast(Figure, axes.figure).savefig(file, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
     return file.getvalue()

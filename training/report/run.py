@@ -81,5 +81,6 @@ def _goals_and_rule(config: EvaluateConfig, bundle: Bundle) -> tuple[Goals, Rule
             goal.of_class: goal.share for goal in goals_from(config, manifest.classes) if goal.of_class is not None
         },
         guarantee=config.guarantee,
+        mistake_value=config.mistake_value,
     )
     return goals, rule

@@ -11,6 +11,7 @@ from training.report.c0_advice import C0Setting
 from training.report.evaluation import Evaluation
 from training.report.experts import EXPERTS_SHOWN, ExpertResult
 from training.report.guarantee import Guarantee
+from training.report.money import CostUnit
 
 _WIDTH = 110
 # The room that the experts' table leaves for a name. A longer one has a line to itself.
@@ -28,8 +29,9 @@ def as_text(evaluation: Evaluation) -> str:
         lines += ["", *_guarantee(evaluation.guarantee)]
     if evaluation.against:
         lines += ["", *_against(evaluation.against, evaluation)]
-    for verdict in filter(None, [evaluation.rule_verdict, evaluation.verdict]):
+    for verdict in filter(None, [evaluation.verdict, evaluation.rule_verdict]):
         lines += ["", f"{verdict.headline}.", *(_wrap(reason, "  ") for reason in verdict.reasons)]
+        lines += [_wrap(f"What to do: {verdict.advice}", "  ")] * bool(verdict.advice)
     if evaluation.cautions:
         lines += ["", *(_wrap(f"Caution: {caution}") for caution in evaluation.cautions)]
     if evaluation.comparison:
@@ -38,7 +40,7 @@ def as_text(evaluation: Evaluation) -> str:
         lines += ["", scope] if evaluation.partly_answered else [""]
         lines += _table(evaluation.comparison, evaluation)
         lines += map(_wrap, [*evaluation.rivals, *evaluation.estimation])
-        lines += ["", *_experts(evaluation.experts, evaluation.measure)] if evaluation.experts else []
+        lines += ["", *_experts(evaluation.experts, evaluation.measure, goals.unit)] if evaluation.experts else []
     else:
         lines += ["", f"The model alone is right on {_span(evaluation.model_accuracy, '.1f', '%')}."]
     if evaluation.settings:
@@ -60,6 +62,10 @@ def _span(estimate: BootstrapEstimate, style: str, unit: str = "") -> str:
     return f"{estimate.value:{style}}{unit} ({estimate.low:{style}} to {estimate.high:{style}})"
 
 
+def _cost(estimate: BootstrapEstimate, unit: CostUnit, sign: str = "") -> str:
+    return _span(estimate.times(unit.scale), unit.style(sign))
+
+
 def _guarantee(found: Guarantee) -> list[str]:
     lines = [_wrap(f"{found.headline}."), _wrap(found.statement, "  ")]
     if found.certified:
@@ -78,47 +84,60 @@ def _against(found: Against, evaluation: Evaluation) -> list[str]:
     lines = [f"{found.headline}.", _wrap(differ, "  ")]
     lines.append(f"  {'':<26}{evaluation.bundle:>{width}}{found.bundle:>{width}}{'difference':>28}")
     for title, pair, unit, _ in found.table(evaluation.measure):
-        both = "".join(f"{each:>{width - 1}.2f}{unit:1}" for each in (pair.this, pair.other))
-        lines.append(f"  {title:<26}{both}{_span(pair.difference, '+.2f'):>28}")
+        shown = CostUnit() if unit else evaluation.goals.unit
+        both = "".join(f"{shown.written(each):>{width - 1}}{unit:1}" for each in (pair.this, pair.other))
+        lines.append(f"  {title:<26}{both} {_cost(pair.difference, shown, '+'):>27}")
     return lines + [_wrap(each, "  ") for each in found.notes]
 
 
 def _table(comparison: StrategyComparison, evaluation: Evaluation) -> list[str]:
-    lines = [f"{'':<28}{'system cost':>25}{evaluation.measure:>10}{'deferred':>10}{'Deferral saves':>29}"]
-    for name, result in comparison.results.items():
-        saving = _span(result.saving, "+.2f") if result.saving else ""
-        figures = f"{_span(result.system_cost, '.2f'):>25}{result.accuracy.value:>9.1f}%{result.deferral_rate:>9.1f}%"
-        lines.append(f"{STRATEGIES[name]:<28}{figures}{saving:>29}".rstrip())
+    unit, results = evaluation.goals.unit, comparison.ranked
+    costs = _column("system cost", [_cost(each.system_cost, unit) for each in results.values()])
+    savings = _column(
+        "Deferral saves", [_cost(each.saving, unit, "+") if each.saving else "" for each in results.values()]
+    )
+    lines = [f"{'':<28}{costs[0]}{evaluation.measure:>10}{'deferred':>10}{savings[0]}"]
+    for (name, result), cost, saving in zip(results.items(), costs[1:], savings[1:], strict=True):
+        rates = f"{result.accuracy.value:>9.1f}%{result.deferral_rate:>9.1f}%"
+        lines.append(f"{STRATEGIES[name]:<28}{cost}{rates}{saving}".rstrip())
     wrong = "wrong answers" if evaluation.measure == "accuracy" else "disagreements"
     mistakes = "the cost of mistakes" if evaluation.goals.costs else wrong
-    lines.append(f"System cost is {mistakes} plus c0 for each review, per 100 inputs. Brackets hold 95% intervals.")
+    per_100 = f"{'in money ' * bool(unit.mistake_value)}per 100 inputs"
+    lines.append(f"System cost is {mistakes} plus c0 for each review, {per_100}. Brackets hold 95% intervals.")
     if evaluation.watched_class is not None and (evaluation.rivals or evaluation.goals.current_band):
         lines += ["", f"{f'For {evaluation.watched_class[:20]!r}':<28}{'recall':>10}{'precision':>12}"]
         lines += [
             f"{STRATEGIES[name]:<28}{_percent(each.recall):>10}{_percent(each.precision):>12}"
-            for name, each in comparison.results.items()
+            for name, each in results.items()
             if name not in ("random", "oracle")
         ]
         lines += [""] * bool(evaluation.rivals)
     return lines
 
 
+def _column(title: str, cells: Sequence[str]) -> list[str]:
+    """Returns the title and the cells at one width, which sums of money may need more of."""
+    width = 3 + max(map(len, [title, *cells]))
+    return [each.rjust(width) for each in (title, *cells)]
+
+
 def _percent(value: float | None) -> str:
     return "–" if value is None else f"{value:.1f}%"
 
 
-def _experts(experts: Sequence[ExpertResult], measure: str) -> list[str]:
+def _experts(experts: Sequence[ExpertResult], measure: str, unit: CostUnit) -> list[str]:
     shown = experts[:EXPERTS_SHOWN]
     width = min(max(20, *(len(each.name) + 1 for each in shown)), _NAME_WIDTH)
-    titles = f"{'c0':>7}{'asked':>8}{measure:>10}{'when asked':>12}{'cost without':>14}{'so it saves':>28}"
-    lines = [f"{'Expert':<{width}}{titles}"]
-    for each in shown:
+    titles = f"{'c0':>7}{'asked':>8}{measure:>10}{'when asked':>12}"
+    costs = _column("cost without", [unit.written(each.cost_without.value) for each in shown])
+    savings = _column("so it saves", [_cost(each.saving, unit, "+") for each in shown])
+    lines = [f"{'Expert':<{width}}{titles}{costs[0]}{savings[0]}"]
+    for each, cost, saving in zip(shown, costs[1:], savings[1:], strict=True):
         accuracies = (
             f"{_percent(each.accuracy.value if each.accuracy else None):>10}{_percent(each.accuracy_when_asked):>12}"
         )
-        without = f"{each.cost_without.value:>14.2f}{_span(each.saving, '+.2f'):>28}"
         name = each.name.ljust(width) if len(each.name) < width else f"{each.name}\n{' ' * width}"
-        lines.append(f"{name}{each.c0:>7g}{each.share:>7.1f}%{accuracies}{without}")
+        lines.append(f"{name}{each.c0:>7g}{each.share:>7.1f}%{accuracies}{cost}{saving}")
     more = len(experts) - EXPERTS_SHOWN
     return lines + [f"The JSON has the other {more:,}."] * (more > 0)
 

@@ -3,7 +3,7 @@ import pytest
 
 from model_store.inputs import ImageSpec
 from model_store.manifest import FittedExpert, Manifest
-from training.evaluation.held_out import held_out
+from training.evaluation.held_out import explanations, held_out
 from training.evaluation.scoring import from_outcomes
 from training.fitting.summary import summary
 from training.gain.answers import with_gaps_estimated
@@ -39,6 +39,20 @@ def test_costs_leave_out_unasked_rows_and_the_threshold_comes_from_the_tuning_ro
 def test_the_summary_says_when_a_threshold_does_as_well():
     figures = held_out(TEST, outcomes((0, 0.45, False, 1), (0, 0.55, True, 1)), 0.1)
     assert "A tuned confidence threshold does as well or better" in text(figures)
+
+
+@pytest.mark.parametrize(
+    ("gains", "said"),
+    [
+        ((0.5, 0, 0), "3.4 less than its cheapest rival there, a tuned confidence threshold"),
+        ((0.5, 0.5, 0), "the same as its cheapest rival there, a tuned confidence threshold"),
+        ((0, 0, 0), "26.6 more than its cheapest rival there, a tuned confidence threshold"),
+    ],
+)
+def test_a_fit_ends_with_its_cheapest_rival(gains, said):
+    """The margin is that between the rounded costs in the fit's table: 3.3, 6.7 and 33.3."""
+    rows = outcomes(*zip(gains, (0.6, 0.4, 0.9), (False, True, True), (1, 1, 1), strict=True))
+    assert explanations(rows, rows, 0.1, ("a", "b"))[-2] == f"Deferral costs {said}."
 
 
 def test_the_summary_advises_the_expert_alone_only_from_a_fair_sample():

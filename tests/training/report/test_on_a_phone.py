@@ -10,6 +10,8 @@ import pytest
 from tests.kit.browser import chromium, tab
 from tests.kit.bundles import publish_team
 from training.evaluate import main
+from training.evaluation.comparison import STRATEGIES
+from training.evaluation.strategies import RIVALS
 
 pytestmark = pytest.mark.slow
 
@@ -73,3 +75,21 @@ def test_on_a_phone_each_figure_carries_the_title_of_its_own_column(page):
     page.set_viewport_size({"width": 390, "height": 800})
     shown, wanted = zip(*page.evaluate(TITLES), strict=True)
     assert shown == wanted
+
+
+@pytest.mark.parametrize(("scheme", "background"), [("dark", "rgb(12, 13, 17)"), ("light", "rgb(248, 249, 251)")])
+def test_the_page_follows_the_readers_colour_scheme(page, scheme, background):
+    page.emulate_media(color_scheme=scheme)
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == background
+
+
+def test_the_verdict_and_every_tile_name_the_cheapest_rival_in_the_table(page):
+    rows = page.locator(".strategies tbody tr:not(.ours, .yardstick)").all()
+    costs = [float(row.locator("td span").first.text_content()) for row in rows]
+    assert costs == sorted(costs)
+    assert rows[0].locator("mark").text_content() == "Cheapest rival"
+    rival = RIVALS[next(name for name, title in STRATEGIES.items() if title in rows[0].text_content())]
+    tiles = page.locator(".tiles small").all_text_contents()
+    assert [rival in each for each in tiles] == [True] * 5
+    assert tiles[1] == f"{costs[0]:.2f} with {rival}"
+    assert rival in page.locator("#verdict").text_content().replace("best expert", "expert")

@@ -85,6 +85,40 @@ def test_the_rival_and_its_expert_are_never_chosen_on_test_rows(run):
     assert "sends to 'senior' whatever has a score for 'high' from 0.151 to 1" in text
 
 
+def specialists(on_low, on_high):
+    """The model is right on 60% of each class. Each expert is always right on one class, and never on the other."""
+    return [
+        case(high, label, 0.9, 0.9, (label, label)) | {f"expert:{on_low}": "low", f"expert:{on_high}": "high"}
+        for label, highs in [("low", [0.3] * 30 + [0.7] * 20), ("high", [0.7] * 30 + [0.3] * 20)]
+        for high in highs
+    ]
+
+
+@pytest.mark.parametrize(
+    ("on_test_rows", "accuracy", "lead"), [(("junior", "senior"), 100, 40), (("senior", "junior"), 0, -60)]
+)
+def test_a_class_is_judged_by_its_specialist_on_the_validation_rows(run, on_test_rows, accuracy, lead):
+    report = run(rows=specialists(*on_test_rows), validation=specialists("junior", "senior"))[0]
+    found = {
+        each["name"]: (each["expert"], each["expert_accuracy"], each["expert_lead"]["value"])
+        for each in report["classes"]
+    }
+    assert found == {"low": ("junior", accuracy, lead), "high": ("senior", accuracy, lead)}
+
+
+def test_money_changes_every_cost_that_is_shown_and_none_in_the_json(run):
+    report, text, html = run("--costs", MISS, "--mistake-value", "250", "--against", "default", drawn=True)
+    assert (costs(report)["deferral"], report["goals"]["mistake_value"]) == (pytest.approx(4), 250)
+    page = " ".join(re.sub("<[^>]*>", " ", html).split())
+    for shown in (text, page):
+        assert "Deferral pays: it beats the model alone by 4,000 in money per 100 inputs" in shown
+        assert "a mistake that costs 1 is worth 250, so a review costs 25." in shown
+        assert "serve this bundle with c0 = 0.1, and costs as in this report." in shown
+        for figures in ("Deferral 1,000 (", "System cost 1,000 1,000 +0 (", " 2,875 +1,875 ("):
+            assert figures in shown
+    assert "Money saved per 100 inputs 4,000 against the model alone Cost per 100 inputs 1,000 5,000 with" in page
+
+
 def test_an_experts_own_c0_and_the_advice_that_moves_it(run):
     report = run("--expert-c0", "SENIOR=0.35", "--accuracy", "0.99", "--deferral-rate", "0.25")[0]
     assert [each["share"] for each in report["experts"]] == [25, 0]
@@ -103,7 +137,7 @@ def test_it_says_how_missing_answers_were_estimated_and_when_nothing_checks_them
     assert "(a doubly robust estimate)" in text
     assert "the costs there were estimated" in text
     assert costs(report)["deferral"] == pytest.approx(4, abs=0.5)
-    assert report["verdict"]["headline"].endswith("best simple rule")
+    assert report["verdict"]["headline"].endswith("it beats a tuned confidence threshold")
     rows = [row | {"junior": 0.85, "senior": 0.85} for row in rows]
     chain = run("--max-experts", "2", "--combine", "--c0", "0.001", "--costs", MISS, rows=rows, validation=rows)[0]
     assert chain["comparison"]["unchecked"] > 10
