@@ -34,6 +34,7 @@ class Consultation:
     unconfirmed_calls: int = 0  # Those whose cost the expert hasn't told us, as after a timeout.
     call_estimate: float = 0.0  # What one call should cost in money,
     call_worst_case: float = 0.0  # and the most that it can.
+    failure: str | None = None  # Why it failed, for an operator. Callers aren't told.
 
     @property
     def charged(self) -> bool:

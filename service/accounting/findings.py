@@ -30,6 +30,7 @@ def _of_deferral(decision: Decision) -> Findings:
         own, agreed, unreached = "guess", "guess_agreed", "unreached_guess"
         yield "guessed", True, _ONE
         yield "guessed_c0", decision.cost_consultation, _ONE
+        yield "guessed_price", sum(each.money for each in decision.consultations if each.reserved), _ONE
     yield from _right(f"deferred_{own}_right", model, truth, decision.cost_model_mistake)
     yield from _right("deferred_expert_right", expert, truth)
     yield from _right(f"deferred_{agreed}", model, expert)

@@ -1,7 +1,7 @@
 """What deferring saved, against asking the expert every time and against never asking."""
 
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -24,10 +24,19 @@ Basis = Literal["truth", "agreement"]
 _FEWEST_AUDITS = 10
 
 
+class Terms(NamedTuple):
+    """What the policy in force says of the cost of things."""
+
+    dearest: float = 1  # The most that a mistake can cost.
+    priced: bool = True  # Whether every expert's price is known.
+    mistake_value: float | None = None
+
+
 class CostSaving(Estimate):
     """Mistakes and c0 saved per 100 requests, with audits counted."""
 
     basis: Basis = Field(description="With `agreement` there is too little truth, so the expert is taken to be right.")
+    money: Estimate | None = Field(description="In all: the fees as billed, and mistakes at the mistake_value, if any.")
 
 
 class Savings(BaseModel):
@@ -41,30 +50,33 @@ class Savings(BaseModel):
     cost_against_expert: CostSaving | None = Field(description="Against asking every time. Null under unequal costs.")
 
 
-def savings(totals: Totals, evidence: Evidence, dearest: float, *, priced: bool) -> Savings:
-    """Returns the savings. `dearest` is the most that a mistake can cost; `priced`, that each price is known."""
-    open_audits = evidence["open_audit_c0"]
+def savings(totals: Totals, evidence: Evidence, terms: Terms) -> Savings:
+    open_audits, paid_anyway = evidence["open_audit_c0"], evidence["unlabelled_price"]
     fees = totals.cost_so_far.consultation + totals.cost_audit + open_audits.hits
-    price_of_all = _asking_every_time(totals, evidence, "price") if priced else None
+    bill = totals.money_spent + totals.money_committed
+    price_of_all = _asking_every_time(totals, evidence, "price") if terms.priced else None
+    # With no proxy, the app would have paid for some failures too.
+    money_saved = price_of_all and linear([(1, price_of_all)], paid_anyway.hits - bill)
     c0_of_all = _asking_every_time(totals, evidence, "c0")
-    equal_costs = dearest == 1 and not any(name.endswith("_excess") and its.observed for name, its in evidence.items())
-    # Any expert beats a blank bundle, so its requests would only flatter.
-    learnt, learnt_fees = totals.requests - evidence["guessed"].observed, fees - evidence["guessed_c0"].hits
+    has_excess = any(name.endswith("_excess") and its.observed for name, its in evidence.items())
+    equal_costs = terms.dearest == 1 and not has_excess
     against_model = against_expert = None
+    # Any expert beats a blank bundle, so its requests would only flatter.
+    learnt = totals.requests - evidence["guessed"].observed
     if learnt and evidence["guessed_c0"].observed == evidence["guessed"].observed:
-        against_model = _saving(learnt, -learnt_fees, _over_model(totals, evidence, dearest), "truth")
+        money = linear([], evidence["guessed_price"].hits - bill) if terms.priced else None
+        saving = partial(_saving, learnt, evidence["guessed_c0"].hits - fees, money, terms.mistake_value)
+        against_model = saving(_over_model(totals, evidence, terms.dearest), "truth")
         if equal_costs and not against_model:
-            against_model = _saving(learnt, -learnt_fees, _agreement_won(totals, evidence), "agreement")
+            against_model = saving(_agreement_won(totals, evidence), "agreement")
     if c0_of_all and equal_costs:
-        saving = partial(_saving, totals.requests, c0_of_all.value - fees)
+        saving = partial(_saving, totals.requests, c0_of_all.value - fees, money_saved, terms.mistake_value)
         against_expert = saving(_over_expert(totals, evidence), "truth")
         against_expert = against_expert or saving(_agreement_lost(totals, evidence), "agreement")
     calls = totals.consultations + totals.pending + open_audits.observed
-    paid_anyway = evidence["unlabelled_price"]  # With no proxy, the app would have paid for these failures too.
-    money = totals.money_spent + totals.money_committed - paid_anyway.hits
     return Savings(
         consultations=totals.requests - totals.fallbacks - calls + paid_anyway.observed,
-        money=price_of_all and _rounded(linear([(1, price_of_all)], -money)),
+        money=money_saved and _rounded(money_saved),
         cost_against_model=against_model,
         cost_against_expert=against_expert,
     )
@@ -131,11 +143,21 @@ def _agreement_lost(totals: Totals, evidence: Evidence) -> Estimate | None:
     return agreement and linear([(totals.requests, agreement)], -totals.requests)
 
 
-def _saving(requests: int, fees_saved: float, mistakes_saved: Estimate | None, basis: Basis) -> CostSaving | None:
+def _saving(
+    requests: int,
+    c0_saved: float,
+    money_saved: Estimate | None,
+    mistake_value: float | None,
+    mistakes_saved: Estimate | None,
+    basis: Basis,
+) -> CostSaving | None:
     if mistakes_saved is None:
         return None
-    scale = 100 / requests
-    return CostSaving(**dict(_rounded(linear([(scale, mistakes_saved)], scale * fees_saved))), basis=basis)
+    scale, money = 100 / requests, None
+    # Not the c0s times the value: they may date from another value, or from none.
+    if mistake_value and money_saved:
+        money = _rounded(linear([(mistake_value, mistakes_saved), (1, money_saved)], rows=mistakes_saved.rows))
+    return CostSaving(**dict(_rounded(linear([(scale, mistakes_saved)], scale * c0_saved))), basis=basis, money=money)
 
 
 def _rounded(estimate: Estimate) -> Estimate:

@@ -1,5 +1,6 @@
 """The figures that an operator reads, made from the ledger's sums."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -7,11 +8,14 @@ from pydantic import BaseModel, Field
 from model_store.rule import per_hundred
 from service.accounting.accuracy import Estimate, Evidence, WeightedCounts, plain_share, share, stratified
 from service.accounting.final import fair_sample, final_accuracy, final_agreement, final_mistakes, strata
-from service.accounting.savings import Basis, Savings, savings
+from service.accounting.savings import Basis, Savings, Terms, savings
 from service.accounting.totals import ExpertTotals, Totals
+from service.policy.policy import Policy, dearest_mistake
+from service.policy.team import Team, unpriced
 
 # Sums of floats gather noise in their last digits, which has no place on a bill.
 _DECIMALS = 9
+_PLAIN_TERMS = Terms()
 
 
 class CostTotals(BaseModel):
@@ -91,14 +95,17 @@ class ExpertFigures(BaseModel):
     accuracy: Estimate | None = Field(description="On what it was asked, so it doesn't compare one with another.")
 
 
+def terms_of(policy: Policy, team: Team, classes: Sequence[str]) -> Terms:
+    return Terms(dearest_mistake(policy, classes), not unpriced(policy, team), policy.mistake_value)
+
+
 def expected_system_cost(totals: Totals) -> float | None:
     return per_hundred(totals.cost_so_far.expected, totals.requests) if totals.requests else None
 
 
 def figures(
-    totals: Totals, evidence: Evidence, dearest: float = 1, expected_basis: Basis | None = None, *, priced: bool = True
+    totals: Totals, evidence: Evidence, terms: Terms = _PLAIN_TERMS, expected_basis: Basis | None = None
 ) -> Figures:
-    """Turns the sums into figures. `dearest` is the most that a mistake can cost; `priced`, that prices are known."""
     sizes, learnt = strata(totals, evidence), totals.deferred - evidence["guessed"].observed
     samples = {stratum: fair_sample(stratum, size, evidence) for stratum, size in sizes.items()}
     basis = next((basis for basis, _ in samples.values() if basis), None)
@@ -110,7 +117,7 @@ def figures(
     def overall(on_answered: list[tuple[int, WeightedCounts]], found: str, deferred: int) -> Estimate | None:
         return stratified([*on_answered, (deferred, evidence[f"deferred_{found}"])])
 
-    mistakes = final_mistakes(totals, evidence, dearest)
+    mistakes = final_mistakes(totals, evidence, terms.dearest)
     return Figures(
         requests=totals.requests,
         deferred=totals.deferred,
@@ -150,7 +157,7 @@ def figures(
             overall=overall(audited("agreed"), "agreed", learnt),
             on_answered=stratified(audited("agreed")),
         ),
-        savings=savings(totals, evidence, dearest, priced=priced),
+        savings=savings(totals, evidence, terms),
     )
 
 

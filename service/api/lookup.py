@@ -22,7 +22,7 @@ router = APIRouter(tags=["decisions"])
 _COLUMNS = {"decision", "status", "answered_by", "reason", "model_version"}
 # What an operator sees beyond a caller's document.
 _DECISION_FIELDS = ("price", "reviewer", "expert_label", "audit", "audit_probability", "wrong", "client")
-_STEP_FIELDS = ("purpose", "reviewer", "input_tokens", "output_tokens")
+_STEP_FIELDS = ("purpose", "reviewer", "input_tokens", "output_tokens", "failure")
 
 
 class ConsultationEntry(ConsultationReply):
@@ -32,6 +32,7 @@ class ConsultationEntry(ConsultationReply):
     ended_at: Time
     input_tokens: int | None
     output_tokens: int | None
+    failure: str | None = Field(description="Why it failed.")
 
 
 class LedgerEntry(DecisionReply):

@@ -1,6 +1,7 @@
 """The figures: over a window of time, step by step, and at this moment."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -11,28 +12,28 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from model_store.bundle import MANIFEST_FILE, peek_manifest
 from model_store.manifest import Manifest
-from service.accounting.accuracy import Estimate
+from service.accounting.accuracy import Estimate, Evidence
 from service.accounting.breakdown import Breakdown, breakdown
 from service.accounting.final import final_mistakes
 from service.accounting.savings import Basis
-from service.accounting.stats import ExpertFigures, Figures, expected_system_cost, expert_figures, figures
-from service.accounting.totals import ExpertTotals
-from service.api.dependencies import CurrentWorker, Time
+from service.accounting.stats import ExpertFigures, Figures, expected_system_cost, expert_figures, figures, terms_of
+from service.accounting.totals import ExpertTotals, Totals
+from service.api.dependencies import Components, CurrentWorker, Time
 from service.errors import InvalidError
 from service.ledger import Transaction, decisions, policies, search, totals
 from service.ledger.totals import ALL_TIME, Window
 from service.models.promotions import ServedModel
 from service.monitoring import metrics
 from service.monitoring.status import Status, status
-from service.policy.policy import dearest_mistake
-from service.policy.team import unpriced
+from service.policy.policy import Policy, dearest_mistake
 from service.proxy.relays import ProxyStatus, proxy_status
 from service.scheduling import clock
-from service.scheduling.clock import HOUR, MINUTE, SECOND, from_datetime, to_text
+from service.scheduling.clock import DAY, HOUR, MINUTE, SECOND, from_datetime, to_text
 
 router = APIRouter(tags=["figures"], prefix="/stats")
 
 _LONGEST_BY_MINUTE = 6 * HOUR
+_ROUND_STEPS = [*(each * MINUTE for each in (1, 2, 5, 10, 15, 30)), *(each * HOUR for each in (1, 2, 3, 6, 12))]
 _VERSIONS_SHOWN = 100  # A service that learns makes thousands.
 _LATEST = from_datetime(datetime.max.replace(microsecond=999_000, tzinfo=UTC))
 
@@ -64,6 +65,8 @@ class Point(BaseModel):
     deferred: int
     expected_system_cost: float | None
     spent: float
+    model_versions: list[int] = Field(description="Those that decided its requests.")
+    figures: Figures | None = Field(description="Null unless `steps` is given.")
 
 
 class Series(BaseModel):
@@ -106,6 +109,7 @@ async def _window(
 
 
 RequestedWindow = Annotated[Window, Depends(_window)]
+Steps = Annotated[int | None, Query(ge=1, le=100, description="About the most to return, each with its `figures`.")]
 
 
 def basis_of(manifest: Manifest | None) -> Basis | None:
@@ -141,26 +145,23 @@ def realized_error(transaction: Transaction, model: ServedModel, since: int) -> 
     return final_mistakes(totals.overall(transaction, window), totals.evidence(transaction, window), dearest)
 
 
+def _figures_under(policy: Policy, worker: Components) -> Callable[[Totals, Evidence, Iterable[int]], Figures]:
+    """Returns the function that makes figures of some decisions' sums, evidence and model versions."""
+    terms = terms_of(policy, worker.team, worker.model.bundle.manifest.classes)
+    return lambda sums, evidence, versions: figures(sums, evidence, terms, expected_basis(worker.model, versions))
+
+
 @router.get("")
 def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
     """Returns the figures for the decisions made in the window: all together, by model version and by expert."""
     with worker.ledger.read() as transaction:
-        policy = policies.current(transaction).policy
-        dearest = dearest_mistake(policy, worker.model.bundle.manifest.classes)
-        priced = not unpriced(policy, worker.team)
+        figures_of = _figures_under(policies.current(transaction).policy, worker)
         by_version = totals.by_version(transaction, window)
-        overall = figures(
-            totals.overall(transaction, window),
-            totals.evidence(transaction, window),
-            dearest,
-            expected_basis(worker.model, by_version),
-            priced=priced,
-        )
+        overall = figures_of(totals.overall(transaction, window), totals.evidence(transaction, window), by_version)
         by_expert = dict.fromkeys(worker.team.everyone, ExpertTotals()) | totals.by_expert(transaction, window)
         evidence, versions = totals.evidence_by_version(transaction, window), []
         for version, sums in list(by_version.items())[-_VERSIONS_SHOWN:]:
-            its = figures(sums, evidence[version], dearest, expected_basis(worker.model, [version]), priced=priced)
-            versions.append(VersionFigures(version=version, **dict(its)))
+            versions.append(VersionFigures(version=version, **dict(figures_of(sums, evidence[version], [version]))))
         reviewers = [
             Reviewer(name=each.reviewer, per_hour=60 * each.answered / each.active_minutes, **each._asdict())
             for each in totals.by_reviewer(transaction, window)
@@ -171,12 +172,15 @@ def get_stats(worker: CurrentWorker, window: RequestedWindow) -> Stats:
 
 
 @router.get("/series")
-def get_series(worker: CurrentWorker, window: RequestedWindow) -> Series:
+def get_series(worker: CurrentWorker, window: RequestedWindow, steps: Steps = None) -> Series:
     """Returns the totals by minute for up to six hours, else by hour. Steps with no traffic are left out."""
     with worker.ledger.read() as transaction:
-        by_hour = totals.by_step(transaction, window, HOUR)
-        short = min(window.until, transaction.now) - max(window.since, min(by_hour, default=0)) <= _LONGEST_BY_MINUTE
-        steps = totals.by_step(transaction, window, MINUTE) if short else by_hour
+        began = max(window.since, totals.first_minute(transaction, since=window.since))
+        step = _step_for(min(window.until, transaction.now) - began, steps)
+        sums_of = totals.by_step(transaction, window, step)
+        versions = totals.versions_by_step(transaction, window, step)
+        evidence = totals.evidence_by_step(transaction, window, step) if steps else None
+        figures_of = _figures_under(policies.current(transaction).policy, worker)
     points = [
         Point(
             start=to_text(start),
@@ -184,10 +188,19 @@ def get_series(worker: CurrentWorker, window: RequestedWindow) -> Series:
             deferred=sums.deferred,
             expected_system_cost=expected_system_cost(sums),
             spent=sums.money_spent,
+            model_versions=versions[start],
+            figures=None if evidence is None else figures_of(sums, evidence[start], versions[start]),
         )
-        for start, sums in steps.items()
+        for start, sums in sums_of.items()
     ]
-    return Series(step_seconds=(MINUTE if short else HOUR) // SECOND, points=points)
+    return Series(step_seconds=step // SECOND, points=points)
+
+
+def _step_for(length: int, steps: int | None) -> int:
+    """Returns the shortest round step that parts this length of time into no more than so many."""
+    if steps is None:
+        return MINUTE if length <= _LONGEST_BY_MINUTE else HOUR
+    return next((each for each in _ROUND_STEPS if each * steps >= length), math.ceil(length / steps / DAY) * DAY)
 
 
 @router.get("/breakdown")

@@ -4,7 +4,7 @@ An answer and the consultation that follows it commit together. So a kill betwee
 consultation, which upkeep picks up.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -116,12 +116,12 @@ class Dispatch:
         after = before.answered(answer.label, self._now, reviewer, **before.consultations[-1].billed(answer.usage))
         return self._advance(before, after)
 
-    def give_up(self, before: Decision, reason: str, bill: Mapping[str, Any] | None = None) -> Decision:
+    def give_up(self, before: Decision, reason: str, **known: Any) -> Decision:
         """Ends the open consultation with no answer, and asks the next best expert instead, if there is one.
 
-        `bill` is what has become known of the consultation's cost.
+        `known` is what has become known of the consultation: its cost, and why it failed.
         """
-        return self._advance(before, before.given_up(reason, self._now, **bill or {}))
+        return self._advance(before, before.given_up(reason, self._now, **known))
 
     def end_case(self, before: Decision, reason: Literal["expired", "cancelled"], by: str | None = None) -> Decision:
         """Ends an open case with no answer, and notes that in its history. Nobody else is asked."""

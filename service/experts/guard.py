@@ -40,16 +40,16 @@ class ExpertGuard:
             async with asyncio.timeout(None if self.expert.times_its_calls else self.options.timeout_seconds):
                 answer = await self.expert.ask(referral)
         except TimeoutError as error:
-            self._breaker.record(alive=False)
-            raise ExpertError("no reply (TimeoutError)", broken=True) from error
+            self._breaker.record(cause := "no reply (TimeoutError)")
+            raise ExpertError(cause, broken=True) from error
         except ExpertError as error:
             # Calls that meet one short outage together are one failure, or it would drop the whole line.
             brief = isinstance(error, BusyError) and not (error.holds_for_all or error.lost)
             if not (brief and started < self._failed_at):
-                self._breaker.record(alive=not error.broken)
+                self._breaker.record(str(error) if error.broken else None)
                 self._failed_at = time.monotonic()
             raise
-        self._breaker.record(alive=True)
+        self._breaker.record(None)
         self.line.note_call(time.monotonic() - started)
         return answer
 
@@ -61,6 +61,7 @@ class Breaker:
         self._pause_seconds = pause_seconds
         self._clock = clock
         self._failures = 0
+        self._cause: str | None = None
         self._paused_until = 0.0
 
     @property
@@ -70,10 +71,11 @@ class Breaker:
     def check(self, *, trial: bool) -> None:
         """Raises during a pause. After each, one call, the `trial`, may go through to see if the expert is back."""
         if self.is_open:
-            raise ExpertError("it keeps failing, so it isn't being called for now")
+            raise ExpertError(f"{self._cause}. It keeps failing, so it isn't being called for now")
         if trial:
             self._paused_until = self._clock() + self._pause_seconds
 
-    def record(self, *, alive: bool) -> None:
-        self._failures = 0 if alive else self._failures + 1
+    def record(self, cause: str | None) -> None:
+        """Notes why a call found the expert broken, or None if it is alive."""
+        self._failures, self._cause = 0 if cause is None else self._failures + 1, cause
         self._paused_until = self._clock() + self._pause_seconds

@@ -169,6 +169,12 @@ def recent(transaction: Transaction, limit: int) -> list[Recent]:
     return list(map(Recent._make, reversed(transaction.connection.execute(query).all())))
 
 
+def recent_endings(transaction: Transaction, limit: int) -> Sequence[sa.Row[str, str, str | None, int | None]]:
+    """Returns the expert, status, failure and end of each of the newest consultations, newest first."""
+    query = sa.select(*consultations.c["expert", "status", "failure", "ended_at"])
+    return transaction.connection.execute(query.order_by(consultations.c.id.desc()).limit(limit)).all()
+
+
 def newest_with_truth(transaction: Transaction) -> int | None:
     """Returns when the newest decision that has its truth was made."""
     query = sa.select(decisions.c.created_at).where(decisions.c.truth.is_not(None)).order_by(decisions.c.id.desc())

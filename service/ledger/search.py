@@ -116,7 +116,7 @@ def first_gains(transaction: Transaction, version: int, limit: int) -> dict[str,
     """Returns the graph's own gain for each of a version's earliest decisions that are still kept, by id."""
     query = (
         sa.select(decisions.c.id, _OWN_GAIN)
-        .where(decisions.c.id >= first_id_at(totals.first_minute(transaction, version)))
+        .where(decisions.c.id >= first_id_at(totals.first_minute(transaction, model_version=version)))
         .filter_by(model_version=version)
     )
     return dict(transaction.connection.execute(query.order_by(decisions.c.id).limit(limit)).all())

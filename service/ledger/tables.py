@@ -134,6 +134,7 @@ consultations = sa.Table(
     sa.Column("unconfirmed_calls", sa.Integer, nullable=False),
     sa.Column("call_estimate", sa.Double, nullable=False),
     sa.Column("call_worst_case", sa.Double, nullable=False),
+    sa.Column("failure", sa.Text),
     _partial_index("ix_consultations_one_open", "id", where="status = 'pending'", unique=True),
 )
 

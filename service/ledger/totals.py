@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from service.accounting.accuracy import Finding, WeightedCounts
+from service.accounting.accuracy import Evidence, Finding, WeightedCounts
 from service.accounting.goal import GOAL_FIELDS, GoalTotals
 from service.accounting.totals import EXPERT_FIELDS, TOTALS_FIELDS, ExpertTotals, Totals, TotalsDelta
 from service.ledger import tables
@@ -103,18 +103,25 @@ def by_reviewer(transaction: Transaction, window: Window) -> list[ReviewerTotals
     return [ReviewerTotals(*row) for row in transaction.connection.execute(_sums_by(activity, "reviewer", window))]
 
 
-def by_step(transaction: Transaction, window: Window, span: int) -> dict[int, Totals]:
-    """Returns the totals by the start of each minute or hour that had traffic."""
-    steps = _between(totals, span, window.since - window.since % span, window.until)
-    query = sa.select(totals.c.start, *_sums(totals)).where(steps).group_by(totals.c.start).order_by(totals.c.start)
-    return {start: Totals(*sums) for start, *sums in transaction.connection.execute(query)}
+def by_step(transaction: Transaction, window: Window, step: int) -> dict[int, Totals]:
+    """Returns the totals by the start of each step that had traffic. A step is some whole minutes or hours."""
+    rows = transaction.connection.execute(_by_step(totals, window, step).add_columns(*_sums(totals)))
+    return {start: Totals(*sums) for start, *sums in rows}
 
 
-def first_minute(transaction: Transaction, version: int) -> int:
-    """Returns the start of the minute of a version's first decision."""
-    start = 0
+def versions_by_step(transaction: Transaction, window: Window, step: int) -> defaultdict[int, list[int]]:
+    found = defaultdict(list)
+    query = _by_step(totals, window, step, "model_version").where(totals.c.requests > 0)
+    for row in transaction.connection.execute(query):
+        found[row[0]].append(row.model_version)
+    return found
+
+
+def first_minute(transaction: Transaction, *, since: int = 0, **columns: int) -> int:
+    """Returns the start of the first minute with a decision, from the hour of `since` on, as of one `model_version`."""
+    start = since - since % HOUR
     for span in (HOUR, MINUTE):  # The hour first, so as not to read every minute before it.
-        its = sa.select(totals.c.start).filter_by(span=span, model_version=version).where(totals.c.start >= start)
+        its = sa.select(totals.c.start).filter_by(span=span, **columns).where(totals.c.start >= start)
         start = transaction.connection.scalar(its.order_by(totals.c.start).limit(1)) or start
     return start
 
@@ -124,16 +131,31 @@ def evidence(transaction: Transaction, window: Window) -> defaultdict[Finding, W
     return defaultdict(WeightedCounts, {row[0]: WeightedCounts(*row[1:]) for row in rows})
 
 
-def evidence_by_version(
-    transaction: Transaction, window: Window
-) -> defaultdict[int, defaultdict[Finding, WeightedCounts]]:
+def evidence_by_version(transaction: Transaction, window: Window) -> defaultdict[int, Evidence]:
     """Returns every version's evidence in one query, since a service that learns has hundreds."""
-    table, key = tables.evidence, tables.evidence.c["model_version", "finding"]
+    key = tables.evidence.c["model_version", "finding"]
+    return _evidence_by(transaction, sa.select(*key).where(_covering(tables.evidence, window)).group_by(*key))
+
+
+def evidence_by_step(transaction: Transaction, window: Window, step: int) -> defaultdict[int, Evidence]:
+    return _evidence_by(transaction, _by_step(tables.evidence, window, step, "finding"))
+
+
+def _evidence_by(transaction: Transaction, groups: sa.Select[Any]) -> defaultdict[int, Any]:
+    """Sums the evidence for a query that is grouped by a key, and then by finding."""
     found: defaultdict[int, defaultdict[Finding, WeightedCounts]] = defaultdict(lambda: defaultdict(WeightedCounts))
-    query = sa.select(*key, *_sums(table)).where(_covering(table, window)).group_by(*key)
-    for version, finding, *sums in transaction.connection.execute(query):
-        found[version][finding] = WeightedCounts(*sums)
+    for key, finding, *sums in transaction.connection.execute(groups.add_columns(*_sums(tables.evidence))):
+        found[key][finding] = WeightedCounts(*sums)
     return found
+
+
+def _by_step(table: sa.Table, window: Window, step: int, *keys: str) -> sa.Select[Any]:
+    """Groups a table's rows by the start of their step, and then by these columns."""
+    span = MINUTE if step % HOUR else HOUR
+    # Written out, since PostgreSQL doesn't take two parameters in a SELECT and its GROUP BY for the same.
+    groups = [table.c.start - table.c.start % sa.literal_column(str(step)), *(table.c[key] for key in keys)]
+    rows = _between(table, span, window.since - window.since % span, window.until)
+    return sa.select(*groups).where(rows).group_by(*groups).order_by(*groups)
 
 
 @lru_cache(16)  # Every claim reads the experts' totals, and building a query takes longer than running it.

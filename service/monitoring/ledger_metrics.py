@@ -7,13 +7,14 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from model_store.bundle import Bundle
 from service.accounting.accuracy import Estimate
-from service.accounting.stats import expert_figures, figures
+from service.accounting.savings import Terms
+from service.accounting.stats import expert_figures, figures, terms_of
 from service.accounting.totals import ExpertTotals
 from service.errors import NewerPolicyError
 from service.goal.state import State
 from service.ledger import Ledger, Transaction, events, policies, totals
 from service.monitoring.status import ExpertStatus, Status, status
-from service.policy.policy import PolicyVersion, dearest_mistake
+from service.policy.policy import PolicyVersion
 from service.policy.team import Team
 
 # A service that learns makes hundreds of versions, and each would add a score of series to every scrape.
@@ -27,13 +28,13 @@ def read_gauges(ledger: Ledger, bundle: Bundle, team: Team) -> list[Metric]:
             current, now = policies.current(transaction), status(transaction, bundle, team)
         except NewerPolicyError:
             return policy_free
-        dearest = dearest_mistake(current.policy, bundle.manifest.classes)
+        terms = terms_of(current.policy, team, bundle.manifest.classes)
         return [
             *_status(transaction, bundle, team, current, now),
             *_by_expert(transaction, now),
             *_goal(now),
-            *_outcomes(transaction, dearest, priced=not now.unpriced),
-            *_by_version(transaction, bundle.version, dearest),
+            *_outcomes(transaction, terms),
+            *_by_version(transaction, bundle.version, terms),
             *policy_free,
         ]
 
@@ -92,9 +93,9 @@ def _goal(now: Status) -> Iterator[Metric]:
     yield from (target, estimate, state)
 
 
-def _outcomes(transaction: Transaction, dearest: float, *, priced: bool) -> Iterator[Metric]:
+def _outcomes(transaction: Transaction, terms: Terms) -> Iterator[Metric]:
     """Yields what callers got and what it saved, over every version."""
-    its = figures(totals.overall(transaction), totals.evidence(transaction, totals.ALL_TIME), dearest, priced=priced)
+    its = figures(totals.overall(transaction), totals.evidence(transaction, totals.ALL_TIME), terms)
     for name, description, estimate in [
         ("final_accuracy", "Of the labels that callers got, with a 95% interval.", its.accuracy.final),
         ("final_agreement", "How often those equal the expert's answer.", its.agreement.final),
@@ -176,7 +177,7 @@ def _expert_totals(transaction: Transaction, team: Team) -> Iterator[Metric]:
     yield from (ended, money, tokens)
 
 
-def _by_version(transaction: Transaction, served: int, dearest: float) -> Iterator[Metric]:
+def _by_version(transaction: Transaction, served: int, terms: Terms) -> Iterator[Metric]:
     cost, accuracy, agreement = (
         GaugeMetricFamily(f"deferral_{name}", description, labels=["model_version", label, "bound"])
         for name, label, description in [
@@ -188,7 +189,7 @@ def _by_version(transaction: Transaction, served: int, dearest: float) -> Iterat
     sums = totals.by_version(transaction, totals.ALL_TIME)
     evidence = totals.evidence_by_version(transaction, totals.ALL_TIME)
     for version in sorted({*sorted(sums)[-_NEWEST_VERSIONS:], served} & sums.keys()):
-        its = figures(sums[version], evidence[version], dearest)
+        its = figures(sums[version], evidence[version], terms)
         if its.system_cost.expected is not None:
             cost.add_metric([str(version), "expected", "value"], its.system_cost.expected)
         _add_bounds(cost, [str(version), "realized"], its.system_cost.realized)

@@ -44,6 +44,12 @@ class QueueState(BaseModel):
 _EMPTY = QueueState(open=0, taken=0, oldest_seconds=0)
 
 
+class Failing(BaseModel):
+    in_a_row: int = Field(description="Consultations that failed or expired since its last answer, of the last 1,000.")
+    cause: str | None = Field(description="Of the latest.")
+    last_at: str | None
+
+
 class ExpertStatus(BaseModel):
     kind: str
     c0: float
@@ -52,6 +58,7 @@ class ExpertStatus(BaseModel):
     budget: Budget | None
     spend_budget: SpendBudget | None
     queue: QueueState | None
+    failing: Failing | None
 
 
 class Status(BaseModel):
@@ -81,6 +88,7 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
         if each.policy_version == current.version and each.c0 in usual
     ]
     queues, goal = _queues(transaction), goal_state(transaction, policy, team)
+    failing = _failing(transaction)
     return Status(
         threshold=statistics.median(thresholds[-21:]) if thresholds else goal.threshold if goal else c0,
         recent_requests=len(recent),
@@ -106,10 +114,26 @@ def status(transaction: Transaction, bundle: Bundle, team: Team) -> Status:
                 budget=_budget(transaction, policy.of_expert(name).max_consultations, name),
                 spend_budget=_spend_budget(transaction, policy.of_expert(name).max_spend, name),
                 queue=queues.get(name, _EMPTY) if name in team.queues else None,
+                failing=failing.get(name),
             )
             for name, member in team.everyone.items()
         },
     )
+
+
+def _failing(transaction: Transaction) -> dict[str, Failing]:
+    """Returns the run of failures of each expert whose latest consultations failed."""
+    runs: dict[str, Failing] = {}
+    answered = set()
+    for expert, ending, failure, ended_at in decisions.recent_endings(transaction, _RECENT_ROWS):
+        if ending == "answered":
+            answered.add(expert)
+        elif ending in ("failed", "expired") and expert not in answered:
+            if expert not in runs:
+                cause = "nobody answered in time" if ending == "expired" else failure
+                runs[expert] = Failing(in_a_row=0, cause=cause, last_at=to_text(ended_at))
+            runs[expert].in_a_row += 1
+    return runs
 
 
 def _queues(transaction: Transaction) -> dict[str, QueueState]:

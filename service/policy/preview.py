@@ -1,6 +1,5 @@
 """What a policy would do to traffic like the recent, by running the same rule and router over it."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from model_store.rule import NOBODY, Cost, choose, defers, per_hundred
+from model_store.rule import NOBODY, Cost, choose, per_hundred
 from service.policy.controller import Plan
 from service.policy.policy import Policy
 from service.policy.ranking import Ranker
@@ -19,6 +18,7 @@ from service.policy.team import Team
 PREVIEW_ROWS = 5000
 # On average, the most that a decision stores of its belief for the sake of the preview.
 BELIEF_BYTES = 512
+_CURVE_POINTS = 51
 
 
 class Recent(NamedTuple):
@@ -121,17 +121,22 @@ def effect(
 
 
 def curve(policy: Policy, team: Team, traffic: Traffic) -> list[CurvePoint]:
-    """Returns the deferral rate and error at each c0, from 0 to 1 or to the largest gain.
+    """Returns the deferral rate and error as the policy's c0 rises from 0, with no limits or chains.
 
-    There are no limits or chains, and one c0 holds for every expert that isn't paused. So the best is the same at each.
+    An expert with its own c0 keeps it. If all have one, or have it from a price, they all move in proportion, and a
+    point's c0 is the largest of them. The policy itself is among the points.
     """
-    seen = traffic.rankings(policy)
-    asked = choose(seen.gains, 0, [not policy.of_expert(name).paused for name in team.names])
-    best = np.arange(len(asked)), asked
-    c0s = np.arange(101) * (max(1, math.ceil(seen.gains.max())) if policy.costs else 1) / 100
-    deferred = defers(seen.gains[best], c0s[:, None]) & (asked != NOBODY)
-    errors = np.where(deferred, seen.risks[best], seen.risk).mean(axis=1)
-    return [
-        CurvePoint(c0=c0, deferral_rate=rate, expected_error=error)
-        for c0, rate, error in zip(c0s, deferred.mean(axis=1), errors, strict=True)
-    ]
+    seen, active = traffic.rankings(policy), [not policy.of_expert(name).paused for name in team.names]
+    c0s = np.array([policy.c0_of(name) for name in team.names])
+    moving = np.array([policy.of_expert(name).c0 is None for name in team.names])
+    moving |= bool(policy.mistake_value) or not moving.any()
+    own = c0s[moving].max()
+    ratios = moving * (c0s / own if own else 1)
+    # The c0 at which each input stops being worth asking about. Their quantiles space the points evenly, at any scale.
+    tipping = (seen.gains[:, ratios > 0] / ratios[ratios > 0]).max(axis=1)
+    points = []
+    for c0 in np.unique([0, own, *np.quantile(tipping, np.linspace(0, 1, _CURVE_POINTS)).clip(0)]):
+        asked = choose(seen.gains, np.where(moving, c0 * ratios, c0s), active)
+        errors = np.where(asked == NOBODY, seen.risk, seen.risks[np.arange(len(asked)), asked])
+        points.append(CurvePoint(c0=c0, deferral_rate=(asked != NOBODY).mean(), expected_error=errors.mean()))
+    return points

@@ -207,4 +207,6 @@ def _apply_result(dispatch: Dispatch, before: Decision, result: _CallResult) -> 
     bill = consultation.unbilled() if result.last_call_was_free else {}
     if isinstance(answer, UnusableAnswerError):
         bill = consultation.billed(answer.usage) | {"unusable": True}
-    return dispatch.give_up(before, "budget_spent" if isinstance(answer, OverBudgetError) else "expert_failed", bill)
+    if isinstance(answer, OverBudgetError):
+        return dispatch.give_up(before, "budget_spent", **bill)
+    return dispatch.give_up(before, "expert_failed", failure=str(answer), **bill)

@@ -58,7 +58,7 @@ def _settle_some(ledger: Ledger, dispatcher: Dispatcher) -> list[Decision] | Non
             elif held := dispatch.take_over(decision):
                 resumed.append(held)
             else:
-                given_up.append(dispatch.give_up(decision, "expert_failed"))
+                given_up.append(dispatch.give_up(decision, "expert_failed", failure="the worker that asked it stopped"))
     for decision in given_up:
         log.warning("decision %s got no expert's answer in time", decision.id, extra={"decision_id": decision.id})
     return resumed if resumed or given_up else None

@@ -6,6 +6,7 @@ import pytest
 
 from service.accounting.accuracy import WeightedCounts
 from service.accounting.findings import findings
+from service.accounting.savings import Terms
 from service.accounting.stats import figures
 from service.accounting.totals import Totals
 from tests.kit.decisions import answered_by_model, asking
@@ -13,13 +14,13 @@ from tests.kit.decisions import answered_by_model, asking
 _USUAL = answered_by_model(0)
 
 
-def figures_of(decisions):
+def figures_of(decisions, **terms):
     tally, evidence = Totals(), defaultdict(WeightedCounts)
     for decision, times in decisions:
         tally.count(decision, times)
         for finding, hit, weight in findings(decision):
             evidence[finding].count(hit, weight, times)
-    return figures(tally, evidence)
+    return figures(tally, evidence, Terms(**terms))
 
 
 def audited(probability, truth, expert="cat"):
@@ -105,3 +106,16 @@ def test_pending_audits_do_not_push_out_the_other_truth(audits, with_truth):
     rows = [*others, (replace(pending, truth="cat"), with_truth), (pending, audits - with_truth)]
     accuracy = figures_of(rows).accuracy
     assert (accuracy.basis, accuracy.model.value) == ("truth", pytest.approx(1 - 5 / (54 + with_truth)))
+
+
+def test_a_saving_in_money_counts_the_fees_as_billed_and_leaves_out_a_blank_bundles():
+    priced = replace(_USUAL, price=2, truth="dog")
+    corrected, unneeded = asking(priced).answered("dog", 0), asking(replace(priced, truth="cat")).answered("cat", 0)
+    guess = asking(replace(priced, price=7, confidence=0, expert_accuracy=1, gain=1)).answered("dog", 0)
+    wrong = asking(replace(priced, audit_probability=1), "audit").answered("dog", 0)
+    made = [(corrected, 6), (unneeded, 4), (wrong, 10)]
+    saved = figures_of(made, mistake_value=50).savings
+    assert (saved.cost_against_model.money.value, saved.cost_against_expert.money.value) == (6 * 50 - 20 * 2, -10 * 50)
+    assert figures_of([*made, (guess, 5)], mistake_value=50).savings.cost_against_model.money.value == 6 * 50 - 20 * 2
+    assert figures_of(made).savings.cost_against_model.money is None
+    assert figures_of(made, mistake_value=50, priced=False).savings.cost_against_model.money is None

@@ -96,7 +96,7 @@ def test_a_preview_changes_nothing_and_matches_what_the_policy_then_does(serve):
             "system_cost": sum(reply["cost"]["expected"] for reply in replies),
         }
     )
-    assert preview["curve"][30] == pytest.approx({"c0": 0.3, "deferral_rate": 0.5, "expected_error": 0.15})
+    assert pytest.approx({"c0": 0.3, "deferral_rate": 0.5, "expected_error": 0.15}) in preview["curve"]
 
 
 def test_a_preview_fills_a_queue_that_nobody_works_through_and_not_one_that_is_kept_up_with(serve):

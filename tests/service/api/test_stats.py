@@ -79,6 +79,10 @@ def test_windows_series_and_pages_show_the_decisions_made_in_them(serve, ledger)
     windows = [{}, {"last": 3600}, {"since": to_text(now - 2 * DAY)}, {"until": to_text(now - 2 * DAY)}]
     assert [server.get("/stats", **window)["requests"] for window in windows] == [4, 1, 2, 2]
     assert [point["requests"] for point in server.get("/stats/series")["points"]] == [2, 1, 1]
+    joined = server.get("/stats/series", steps=4)
+    assert joined["step_seconds"] == 24 * 3600
+    assert [point["figures"]["deferred"] for point in joined["points"]] == [0, 0, 1]
+    assert [point["model_versions"] for point in joined["points"]] == [[1]] * 3
     assert server.http.get("/stats", params={"since": to_text(now), "until": to_text(now - DAY)}).status_code == 422
 
     assert [each["id"] for each in server.get("/decisions", status="pending")["decisions"]] == [hard["id"]]

@@ -50,9 +50,9 @@ def test_the_breaker_lets_one_call_through_after_each_pause():
 
     for _ in range(5):
         assert allows()
-        breaker.record(alive=False)
+        breaker.record("no reply")
     assert not allows()
     now[0] = 10
     assert [allows(), allows()] == [True, False]
-    breaker.record(alive=True)
+    breaker.record(None)
     assert [allows(), allows()] == [True, True]

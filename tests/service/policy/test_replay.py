@@ -56,9 +56,23 @@ def test_shared_beliefs_rank_as_each_would_alone_whatever_costs_came_before(rows
         assert found.gains == pytest.approx(alone.gains, abs=1e-6)
 
 
-def test_the_curve_passes_through_the_effect_at_each_c0(rows):
-    curve = preview.curve(Policy(c0=0.1), EXPERTS, Traffic(rows))
-    for point in curve[:60:12]:
-        assert [point.deferral_rate, point.expected_error] == pytest.approx(
-            effect(Policy(c0=point.c0), Traffic(rows))[:2]
-        )
+@pytest.mark.parametrize(
+    ("fields", "moved_to"),
+    [
+        ({"c0": 0.002}, lambda c0: {"c0": c0}),
+        ({"experts": OWN_C0}, lambda c0: {"c0": c0}),
+        ({"experts": {"junior": ExpertPolicy(paused=True)}}, lambda c0: {"c0": c0}),
+        (
+            {"mistake_value": 10, "price": 2, "experts": {"junior": ExpertPolicy(price=0.5)}},
+            lambda c0: {"mistake_value": 2 / max(c0, 1e-12)},
+        ),
+    ],
+)
+def test_the_curve_has_the_policy_and_passes_through_the_effect_at_each_c0(rows, fields, moved_to):
+    policy, traffic = Policy(**{"c0": 0.1} | fields), Traffic(rows)
+    curve = preview.curve(policy, EXPERTS, traffic)
+    points = [[point.deferral_rate, point.expected_error] for point in curve]
+    assert pytest.approx(effect(policy, traffic)[:2]) in points
+    assert len({rate for rate, _ in points}) > 5
+    for point, found in zip(curve[::7], points[::7], strict=True):
+        assert found == pytest.approx(effect(policy.model_copy(update=moved_to(point.c0)), traffic)[:2])

@@ -20,6 +20,7 @@ _MINUTE, _HOUR = 60_000, 3_600_000
 def upgrade() -> None:
     _shut_out_old_replicas()
     _count_calls(op.get_bind())
+    op.add_column("consultations", sa.Column("failure", sa.Text()))
     _remember_file_values(op.get_bind())
     _take_labels_from_blank_bundles()
     _keep_every_lease()
