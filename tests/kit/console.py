@@ -33,7 +33,22 @@ def button(page, name):
 
 def refresh(page):
     """Makes the console read its figures now, rather than within three seconds."""
-    field(page, "Time window").dispatch_event("change")
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def go(page, view):
+    page.get_by_role("navigation").get_by_role("link", name=view).click()
+
+
+def open_policy(page, server):
+    page.goto(f"{server.url}/?view=policy")
+    unfold(page, "Limits and audits")
+
+
+def fits(page):
+    """Returns whether the page, and every table on it, fits the window's width."""
+    wide = "[document.documentElement, ...document.querySelectorAll('.table')]"
+    return page.evaluate(f"{wide}.every(node => node.scrollWidth <= node.clientWidth)")
 
 
 def unfold(page, title):

@@ -1,6 +1,7 @@
 // Failed calls in an operator's words, with what to do. The API's own messages are written for programs.
 
 import { ApiError } from "../shared/api.js";
+import { setText } from "../shared/dom.js";
 
 const FIELDS = {
   c0: "c0",
@@ -8,8 +9,8 @@ const FIELDS = {
   mistake_value: "Value of a mistake",
   goal: "Goal",
   max_deferral_rate: "Target rate",
-  max_consultations: "Budget",
-  max_spend: "A budget in money",
+  max_consultations: "Budget (consultations)",
+  max_spend: "Budget (money)",
   audit_rate: "Audit rate",
   costs: "Mistake costs",
   combine: "Combine answers",
@@ -57,8 +58,22 @@ export function explainFailure({ status, message, gateway, outage }) {
   return `${cause}. Correct that and try again.`;
 }
 
+// Each node that tells of an outage, with its text and the text that is to follow it.
+const toldOfOutage = new Map();
+
 /** Explains a change that failed. Without the service's own refusal, the change may have arrived all the same. */
-export const explainFailedChange = (outcome, error) => `${error.status >= 400 && ![502, 504].includes(error.status) ? outcome : "Not confirmed"}. ${explainFailure(error)}`;
+export function showFailedChange(node, outcome, error) {
+  const refused = error.status >= 400 && ![502, 504].includes(error.status);
+  setText(node, `${refused ? outcome : "Not confirmed"}. ${explainFailure(error)}`);
+  const later = refused ? `${outcome}. The service is back, so try again.` : "Not confirmed. The service is back: try again if the change isn't there.";
+  if (error.outage) toldOfOutage.set(node, [node.textContent, later]);
+}
+
+/** Takes back every word of an outage, now that the service has replied. */
+export function noteRecovery() {
+  for (const [node, [text, later]] of toldOfOutage) if (node.textContent === text) setText(node, later);
+  toldOfOutage.clear();
+}
 
 /** Returns why a call failed, in words that follow "since". */
 export function causeOf(error) {

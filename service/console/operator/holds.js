@@ -1,20 +1,21 @@
-// The card that says why a cap is holding deferrals back: what it allows so far, when that eases, and how to lift it.
+// Why a cap is holding deferrals back: what it allows so far, when that eases, and how to lift it.
 
-import { byId, element, setChildren } from "../shared/dom.js";
 import { PERIODS, count, counted, exact, instant, moment, money } from "../shared/format.js";
+import { linkTo } from "./navigation.js";
 
 // As the policy form labels them.
 const PACE = {
-  max_consultations: ["“Spread the budget evenly over its period”", "“Paced evenly over its period”"],
-  max_spend: ["“Spend it at an even pace” under “A budget in money”", "“Money paced evenly”"],
+  max_consultations: ["“Spread them evenly over the period”", "“Paced evenly over its period”"],
+  max_spend: ["“Spend it at an even pace”", "“Money paced evenly”"],
 };
 export const HOLD_STATES = { spent: "Cap spent", stopped: "Held by pacing", slowed: "Slowed by pacing" };
 
-export function showHolds(holds) {
-  byId("holds").hidden = !holds.length;
-  const told = (hold) => element("div", {}, element("h3", {}, headline(hold)), element("p", {}, reason(hold)), element("p", { class: "muted" }, remedy(hold)));
-  setChildren(byId("holds"), ...holds.map(told));
-}
+export const holdConcern = (hold) => ({
+  tone: hold.state === "spent" && hold.expert === null ? "error" : "caution",
+  title: headline(hold),
+  cause: `${reason(hold)} ${remedy(hold)}`,
+  link: linkTo("policy", "Open the policy"),
+});
 
 /** Describes a hold under a policy that isn't in force yet. */
 export const describeProposedHold = (hold) => `${headline(hold, "would be")}. ${reason(hold)}`;
@@ -43,7 +44,7 @@ function reason({ cap, state, per, used, allowed_so_far: allowed, next_needs: ne
 }
 
 function remedy({ cap, expert, state }) {
-  const where = expert === null ? "in the policy" : `under “${expert}” in the policy`;
-  if (state === "spent") return `To defer more, raise or empty it ${where}, and press Apply.`;
-  return `To use the rest freely, untick ${PACE[cap][Number(expert !== null)]} ${where}, and press Apply. It may then run out early.`;
+  const where = `under “${expert ?? "Limits and audits"}”`;
+  if (state === "spent") return `To defer more, raise or empty it ${where}.`;
+  return `To use the rest freely, untick ${PACE[cap][Number(expert !== null)]} ${where}. It may then run out early.`;
 }

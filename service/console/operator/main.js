@@ -1,20 +1,22 @@
-// The operator's console: sign in, then keep every part of the page up to date.
+// The operator's console: sign in, then keep the banner and the open view up to date.
 
 import { ApiError, call } from "../shared/api.js";
 import { byId, setText } from "../shared/dom.js";
 import { instant } from "../shared/format.js";
 import { showAccount, signIn } from "../shared/sign-in.js";
-import { showBreakdown } from "./breakdown.js";
-import { chart, drawTraffic } from "./charts.js";
+import { concernsIn, showAttention } from "./attention.js";
 import { followDecision } from "./decisions/details.js";
 import { DecisionList } from "./decisions/list.js";
-import { causeOf } from "./failures.js";
-import { showOutcomes } from "./outcomes.js";
-import { showExperts, showModel, showTiles } from "./overview.js";
+import { showExperts } from "./experts.js";
+import { causeOf, noteRecovery } from "./failures.js";
+import { followShadow } from "./models/shadow.js";
+import { showModels } from "./models/view.js";
+import { followNavigation, periodQuery, view } from "./navigation.js";
+import { STEPS } from "./overview/timeline.js";
+import { showOverview } from "./overview/view.js";
 import { PolicyEditor } from "./policy/editor.js";
 import { PolicyHistory } from "./policy/history.js";
 import { showProxy } from "./proxy.js";
-import { followShadow, showShadow } from "./shadow.js";
 
 const REFRESH_MS = 3000;
 // A service that hangs is as much away as one that refuses, and the page shouldn't say "Live" meanwhile.
@@ -24,28 +26,45 @@ const person = await signIn(byId("sign-in"), { roles: ["monitor", "admin"] });
 const admin = person.role === "admin";
 if (person.name !== null) showAccount(byId("account"), person);
 byId("review-link").hidden = !admin;
+byId("dashboard").hidden = byId("views").hidden = false;
 
 const editor = new PolicyEditor({ mayApply: admin, applied: refresh });
 const history = new PolicyHistory({ mayRollBack: admin, rolledBack: refresh });
 const decisions = admin ? new DecisionList() : null;
-followDecision();
 followShadow({ mayChange: admin, changed: refresh });
-const showTraffic = chart(byId("traffic"), drawTraffic);
+
+// Each view shows the state, which has a reply for each of the common paths and for each that it `reads`.
+const VIEWS = {
+  overview: { reads: () => ({ series: `/stats/series?${periodQuery({ steps: STEPS })}` }), show: showOverview },
+  policy: {
+    show(state) {
+      editor.follow(state);
+      history.show(state.policies);
+    },
+  },
+  decisions: { show: ({ stats }) => decisions?.update(stats) },
+  experts: { show: showExperts },
+  models: { reads: () => ({ shadow: "/stats/shadow" }), show: showModels },
+  proxy: { show: showProxy },
+};
+
 let latest = 0;
+let concerns = [];
 let timer, updatedAt;
 
-/** Reads and shows every figure. A newer call takes over from one that is under way. */
+/** Reads and shows the open view's figures. A newer call takes over from one that is under way. */
 async function refresh() {
-  const turn = ++latest;
+  const [turn, name] = [++latest, view()];
   clearTimeout(timer);
   timer = setTimeout(() => showConnection("the service is slow to reply"), OVERDUE_MS);
-  const span = byId("window").value && `?last=${byId("window").value}`;
-  const paths = [`/stats${span}`, `/stats/series${span}`, "/stats/now", "/policy/history", "/model", "/stats/shadow"];
+  const paths = { stats: `/stats?${periodQuery()}`, now: "/stats/now", policies: "/policy/history", model: "/model", ...VIEWS[name].reads?.() };
   try {
-    const replies = await Promise.all(paths.map((path) => call("GET", path)));
+    const replies = await Promise.all(Object.entries(paths).map(async ([key, path]) => [key, await call("GET", path)]));
     if (turn !== latest) return;
-    show(...replies);
+    const state = Object.fromEntries(replies);
+    show(name, { ...state, policy: state.policies[0] });
     updatedAt = Date.now();
+    noteRecovery();
     showConnection("");
   } catch (error) {
     if (turn !== latest) return;
@@ -56,30 +75,23 @@ async function refresh() {
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
-function show(stats, series, now, policies, model, shadow) {
-  byId("dashboard").hidden = byId("model-name").hidden = false;
-  byId("welcome").hidden = now.recent_requests > 0 || now.proxy !== null;
-  setText(byId("first-request"), `deferral replay --url ${new URL(".", location).href.slice(0, -1)}`);
-  showProxy(now.proxy, model, stats.since);
-  showOutcomes(stats, now);
-  showTiles(stats, now, policies[0]);
-  showExperts(stats, now);
-  showTraffic(series);
-  showBreakdown(stats, now);
-  showModel(model, now);
-  showShadow(shadow, model);
-  editor.follow(policies[0], model, stats.requests, now.unpriced);
-  history.show(policies);
-  decisions?.update(stats);
+function show(name, state) {
+  const { model, now } = state;
+  document.body.classList.toggle("proxied", now.proxy !== null);
+  byId("model-name").hidden = false;
+  setText(byId("model-name"), now.proxy?.task === null ? model.name : `${model.name}@${model.version}`);
+  concerns = concernsIn(state);
+  VIEWS[name].show(state);
+  document.querySelector(`[data-view=${name}]`).classList.add("loaded");
 }
 
 function showConnection(cause) {
   const age = updatedAt ? ` These figures are from ${instant(updatedAt)}.` : "";
-  setText(byId("connection"), cause && `Trying again, since ${cause}.${age}`);
+  showAttention(cause ? [{ tone: "error", title: "Not live", cause: `Trying again, since ${cause}.${age}` }, ...concerns] : concerns);
   setText(byId("pulse"), cause ? "Not live" : "Live");
   document.body.classList.toggle("away", Boolean(cause));
 }
 
-byId("window").addEventListener("change", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-refresh();
+followNavigation(refresh);
+followDecision();

@@ -2,6 +2,7 @@
 
 import { byId, element, setChildren } from "../shared/dom.js";
 import { count, counted, moment, percent } from "../shared/format.js";
+import { linkTo } from "./navigation.js";
 import { figure, line, showTable, withDetail } from "./table.js";
 
 // A client's first few calls, such as for the list of models, are no cause for a warning.
@@ -19,21 +20,15 @@ const newest = (prompts) => prompts.reduce((one, other) => (other.last_at > one.
 const code = (text) => element("code", {}, text);
 const quoted = (text) => element("span", {}, "“", element("bdi", {}, text), "”");
 
-/** Shows a proxy's task and relays. It warns only of those that were last seen after `since`. */
-export function showProxy(proxy, model, since) {
-  document.body.classList.toggle("proxied", proxy !== null);
-  document.body.classList.toggle("waiting", proxy?.task === null);
-  byId("task-card").hidden = !proxy;
+export function showProxy({ now: { proxy }, model }) {
   byId("relayed-card").hidden = !proxy?.prompts.length;
-  if (!proxy) return;
+  if (!proxy) return setChildren(byId("task-card"), line("This service wasn't started with deferral proxy."));
   setChildren(byId("task-card"), ...(proxy.task ? describeTask(proxy.task, model.classes) : describeWaiting()));
-  const recent = proxy.prompts.filter((each) => !since || each.last_at >= since);
-  setChildren(byId("relay-warnings"), failureWarning(recent), shareWarning(recent, proxy));
   const rows = withOneOffsJoined(proxy.prompts);
   byId("adopting").hidden = !rows.some(isAdoptable);
   showTable(byId("relayed"), rows, [
-    ["Prompt", describePrompt],
-    ["Why", (each) => describeReason(each, model.name, proxy.task)],
+    ["Prompt", describePrompt, "words"],
+    ["Why", (each) => describeReason(each, model.name, proxy.task), "words"],
     ["Requests, all time", (each) => withDetail(count(each.requests), `last ${moment(each.last_at)}`), "number"],
   ], "");
 }
@@ -44,13 +39,13 @@ export function relayedTile({ relayed, decided }) {
 }
 
 const describeTask = ({ id, model, instructions }, classes) => [
-  element("h2", {}, "Task ", code(id)),
+  element("h3", {}, "Task ", code(id)),
   element("p", {}, instructions ? quoted(instructions) : "No system message"),
   element("p", { class: "muted" }, ...modelAndClasses(model, classes)),
 ];
 
-const describeWaiting = () => [
-  element("h2", {}, "Waiting for a task"),
+export const describeWaiting = () => [
+  element("h3", {}, "Waiting for a task"),
   element("p", {}, "Give your app this base URL, and keep its own API key:"),
   code(new URL("v1", location).href),
   line("The task will be the first request that asks for one of a fixed set of answers: by a JSON schema or a forced tool with one enum or boolean, or by a bare word if the proxy has --classes."),
@@ -62,21 +57,26 @@ function modelAndClasses(model, classes) {
   return [element("bdi", {}, model), ...listed];
 }
 
-const banner = (text, tone = "") => element("p", { class: `banner ${tone}` }, text, element("a", { href: "#relayed-card" }, "See which"));
-
-function failureWarning(prompts) {
-  const failed = prompts.find((each) => each.reason === "failed");
-  return failed && banner(`Requests were relayed because the model or the ledger failed, most recently at ${moment(failed.last_at)}. The log has the cause.`, "error");
+/** Returns the concerns about the relays that were last seen after `since`. */
+export function proxyConcerns(proxy, since) {
+  const recent = proxy?.prompts.filter((each) => !since || each.last_at >= since) ?? [];
+  return [failureConcern(recent), total(recent) >= FEWEST_TO_WARN && shareConcern(recent, proxy)];
 }
 
-function shareWarning(prompts, { task, decided, last_decided_at: decidedAt }) {
-  if (total(prompts) < FEWEST_TO_WARN) return null;
-  if (!task) return banner("Every request is relayed, since none has been a task. Nothing is saved.");
-  if (total(prompts) > decided) return banner("Most requests are relayed, and this proxy saves nothing on those.");
+const concern = (title, cause, tone = "caution") => ({ tone, title, cause, link: linkTo("proxy", "See which") });
+
+function failureConcern(prompts) {
+  const failed = prompts.find((each) => each.reason === "failed");
+  return failed && concern("Requests were relayed because the model or the ledger failed", `The last was at ${moment(failed.last_at)}. The log has the cause.`, "error");
+}
+
+function shareConcern(prompts, { task, decided, last_decided_at: decidedAt }) {
+  if (!task) return concern("Every request is relayed", "None has been a task, so nothing is saved.");
+  if (total(prompts) > decided) return concern("Most requests are relayed", "They aren't the task, so this proxy saves nothing on them.");
   // Counts are for all time, so after a long run they would hide that the app has changed its prompt.
   const chats = prompts.filter((each) => each.model);
   const replaced = chats.length > 0 && new Date(newest(chats).last_at) - new Date(decidedAt) > QUIET_MS;
-  return replaced && banner(`The task has had no request since ${moment(decidedAt)}, while other prompts are relayed. Has the app's prompt changed?`);
+  return replaced && concern(`The task has had no request since ${moment(decidedAt)}`, "Other prompts are still relayed. Has the app's prompt changed?");
 }
 
 /** Returns the prompts, commonest first, with one row in place of many alike that each came once. */

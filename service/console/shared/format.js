@@ -16,11 +16,17 @@ export const percent = formatter({ style: "percent", ...decimals(1) });
 export const exact = formatter({ maximumSignificantDigits: 12 });
 /** Formats a setting that was worked out from others. */
 export const derived = formatter({ maximumSignificantDigits: 4 });
+/** Formats a gain or a threshold. At a c0 of 0.002, two decimals would show both as 0. */
+export const fine = formatter({ signDisplay: "negative", maximumSignificantDigits: 3, maximumFractionDigits: 6, roundingPriority: "lessPrecision" });
 export const exactPercent = formatter({ style: "percent", maximumSignificantDigits: 12 });
 
 const small = formatter({ maximumSignificantDigits: 2 });
 /** Formats an amount of money. A model's price may be a fraction of a cent, which must not read as free. */
 export const money = (value) => (value && Math.abs(value) < 0.1 ? small : fixed)(value);
+
+const signed = formatter({ signDisplay: "exceptZero", ...decimals(1) });
+/** Formats the difference between two shares. */
+export const points = (difference) => signed(100 * difference);
 
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const interval = ({ low, high }, format) => `${format(low)} to ${format(high)}`;

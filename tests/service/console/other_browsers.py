@@ -69,6 +69,8 @@ def test_an_operator_sees_the_figures_and_changes_c0(serve, key, window):
     server.predict(HARD, headers)
     sign_in(window, server, headers, "/")
     window.see("1 open")
+    window.driver.get(f"{server.url}/?view=policy")
+    window.see("is in force")
     window.field("c0").clear()
     window.field("c0").send_keys("0.3")
     window.see("0.1 → 0.3")

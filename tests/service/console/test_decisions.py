@@ -10,6 +10,7 @@ from tests.kit.console import (
     MARKUP,
     button,
     field,
+    fits,
     refresh,
 )
 from tests.kit.decisions import answered_by_model, asking
@@ -25,14 +26,14 @@ def test_a_decision_is_found_and_opened_at_a_link_that_survives_reload_and_back(
     server, page = serve(), new_page(**NARROW)
     wanted, other = server.predict(HARD, reference=MARKUP)["id"], server.predict(EASY)["id"]
     listed, view = page.locator("#decisions code"), page.get_by_role("dialog")
-    page.goto(server.url)
+    page.goto(f"{server.url}/?view=decisions")
     field(page, "Find by id or reference").fill(f" {other.upper()} ")
     expect(listed).to_have_text([other])
     field(page, "Find by id or reference").fill(MARKUP)
     expect(listed).to_have_text([wanted])
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert fits(page)
 
-    listed.click()
+    page.locator("#decisions a").click()
     expect(view).to_contain_text("default: pending")
     case = server.review("dog", MARKUP)
     server.post(f"/reviews/{wanted}/correct", lease=case["lease"], label="fox")
@@ -50,7 +51,7 @@ def test_a_decision_is_found_and_opened_at_a_link_that_survives_reload_and_back(
     button(page, "Close").click()
     expect(page).not_to_have_url(re.compile("id="))
     button(page, "Clear filters").click()
-    listed.first.click()
+    page.locator("#decisions a").first.click()
     expect(view).to_contain_text("The input wasn't kept")
     page.keyboard.press("Escape")
     newest = server.predict(EASY)["id"]

@@ -4,10 +4,23 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.kit.bundles import ROW, publish, publish_team
-from tests.kit.console import ENGLISH, apply, button, expect_row, field, refresh, rows, send_traffic, unfold
+from tests.kit.console import (
+    ENGLISH,
+    apply,
+    button,
+    expect_row,
+    field,
+    go,
+    open_policy,
+    refresh,
+    rows,
+    send_traffic,
+    unfold,
+)
 
 pytestmark = pytest.mark.databases("sqlite")
 
+SLIDER = "Ask less or more"
 REFUSED = None
 EVERYWHERE = {"1000": 1000, "0.25": 0.25, "0,25": 0.25, "1,5": 1.5, "0.125": 0.125, "1.2.3": REFUSED, "1,0,0": REFUSED}
 READINGS = {
@@ -25,18 +38,19 @@ READ = """async ([texts, values]) => {
     const read = (value) => ((number) => (Number.isNaN(number) ? null : number))(numberIn({ value, dataset: {} }));
     return [texts.map(read), values.map(asFieldText).map(read), values.map(exact).map(read)];
 }"""
+DOTS_ON_THE_CURVE = """[...document.querySelectorAll("#curve circle:not(.target)")].map((dot) =>
+    document.querySelector(".trade-off").isPointInStroke({ x: dot.cx.baseVal.value, y: dot.cy.baseVal.value }))"""
 
 
 def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
     server.set_policy(price=2)
     send_traffic(server)
-    page.goto(server.url)
-    field(page, "c0 slider").fill("0.3")
+    open_policy(page, server)
+    field(page, SLIDER).fill("-0.48")
     expect_row(rows(page, "effects").first, "Current", "20.0%", "2", "4.00", "0.0%", "2.00")
     expect_row(rows(page, "effects").last, "Proposed", "10.0%", "1", "2.00", "2.0%", "5.00")
-    marker, slider = page.locator("line.proposed").first.bounding_box(), field(page, "c0 slider").bounding_box()
-    assert abs(marker["x"] - (slider["x"] + 10 + 0.3 * (slider["width"] - 20))) < 3
+    assert page.evaluate(DOTS_ON_THE_CURVE) == [True, True]
     assert server.get("/policy")["c0"] == 0.1
 
     # Someone else's change arrives in the fields that aren't being edited, and isn't undone by this one.
@@ -48,8 +62,9 @@ def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
     expect(field(page, "c0")).to_have_value("0.3")
     expect(field(page, "Target rate (%)")).to_be_focused()
 
-    field(page, "Value of a mistake").fill("8")
-    expect(field(page, "c0 slider")).to_have_value("0.25")
+    field(page, "Value of a mistake").fill("0.8")
+    field(page, SLIDER).fill("1")
+    expect(field(page, "c0 from the price")).to_have_text("0.25")
     field(page, "Budget (consultations)").fill("1.5")
     expect(page.locator("#policy-message")).to_contain_text("Budget (consultations): ")
     expect(button(page, "Apply")).to_be_disabled()
@@ -61,8 +76,8 @@ def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
     assert sent.value.post_data_json == change
     expect(page.locator("#policy-message")).to_have_text("Applied as version 4.")
     assert server.get("/policy").items() >= (change | {"price": 2, "audit_rate": 0.07}).items()
-    expect(rows(page, "history").first.locator("mark")).to_have_text(["7%", "16,000 per month, paced"])
-    expect(rows(page, "history").first).to_contain_text(re.compile("by price.*Value of a mistake: none → 8"))
+    told = ["Value of a mistake: none → 8", "Budget: none → 16,000 per month, paced", "Target rate: none → 7%"]
+    expect(rows(page, "history").first.locator("li")).to_have_text(told)
 
     field(page, "Target rate (%)").fill("")
     expect(page.locator("#changes")).to_have_text("Target rate: 7% → none")
@@ -78,7 +93,7 @@ def test_a_policy_is_previewed_applied_and_rolled_back(serve, new_page):
 
 def test_a_typed_number_is_read_as_meant_or_refused(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
-    page.goto(server.url)
+    open_policy(page, server)
 
     def type_in(label, text):
         field(page, label).fill("")
@@ -116,8 +131,8 @@ def test_a_typed_number_is_read_as_meant_or_refused(serve, new_page):
 def test_only_apply_changes_the_policy_and_it_waits_for_the_preview(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
     send_traffic(server)
-    page.goto(server.url)
-    expect(rows(page, "effects")).to_have_count(2)
+    open_policy(page, server)
+    expect(rows(page, "effects")).to_have_count(1)
     held, patches = [], []
     page.on("request", lambda request: request.method == "PATCH" and patches.append(request.post_data_json))
     page.route("**/policy/preview", lambda route: held.append(route))
@@ -126,7 +141,7 @@ def test_only_apply_changes_the_policy_and_it_waits_for_the_preview(serve, new_p
     expect(button(page, "Apply")).to_be_disabled()
     held[0].continue_()
     expect(button(page, "Apply")).to_be_enabled()
-    for label in ("c0", "Price", "c0 slider"):
+    for label in ("c0", "Price", SLIDER):
         field(page, label).press("Enter")
     expect(page.locator("#policy-message")).to_contain_text("Not applied yet")
     assert (patches, server.get("/policy")["c0"]) == ([], 0.1)
@@ -139,32 +154,32 @@ def test_pacing_is_explained_before_and_after_it_is_applied_and_its_advice_works
     server, page = serve(), new_page(**ENGLISH, timezone_id="UTC")
     server.set_policy(price=2)
     send_traffic(server)
-    page.goto(server.url)
+    open_policy(page, server)
     field(page, "Budget (consultations)").fill("3")
     expect(page.locator("#preview-holds")).to_contain_text("3 consultations per month would be stopping deferrals")
-    expect(page.locator("#holds")).to_be_hidden()
+    banner = page.locator("#attention")
+    expect(banner).to_be_hidden()
     button(page, "Apply").click()
-    expect(page.locator("#holds")).to_contain_text(
-        re.compile(r"Allowed so far: [12]\. Used this month: 2,.*one more at")
-    )
+    expect(banner).to_contain_text(re.compile(r"Allowed so far: [12]\. Used this month: 2,.*one more at"))
 
     money = {"max_spend": {"amount": 6, "per": "month"}}
     server.set_policy(**money, experts={"default": money | {"max_consultations": {"count": 3, "per": "month"}}})
     refresh(page)
-    expect(page.locator("#tile-spend")).to_contain_text("4.00 of 6.00 in money this month")
-    expect(page.locator("#holds h3")).to_have_count(4)
-    for title in ("A budget in money", "default"):
-        page.locator("summary", has_text=title).click()
-    for box in re.findall("untick “(.*?)”", page.locator("#holds").inner_text()):
+    expect(banner.locator("h3")).to_have_count(4)
+    go(page, "Overview")
+    expect(page.locator("#outcome-spend")).to_contain_text(re.compile("Held by pacing4.00 of 6.00 this month"))
+    banner.get_by_role("link", name="Open the policy").first.click()
+    unfold(page, "default")
+    for box in re.findall("untick “(.*?)”", banner.text_content()):
         page.locator("label", has_text=box).get_by_role("checkbox").uncheck()
     button(page, "Apply").click()
-    expect(page.locator("#holds")).to_be_hidden()
+    expect(banner).to_be_hidden()
 
 
 def test_a_price_moves_the_c0_of_an_expert_that_had_its_own(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
     server.set_policy(experts={"default": {"c0": 0.4}})
-    page.goto(server.url)
+    open_policy(page, server)
     field(page, "c0").fill("0.7")
     field(page, "Value of a mistake").fill("8")
     expect(page.locator("#effects")).to_contain_text("needs a price for every expert, and “default” has none")
@@ -185,18 +200,18 @@ def test_a_price_moves_the_c0_of_an_expert_that_had_its_own(serve, new_page):
 def test_a_goal_is_set_changed_shown_cleared_and_rolled_back(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
     send_traffic(server)
-    page.goto(server.url)
-    expect(page.locator("#outcome-savings .figure")).to_contain_text("8 consultations")
-    expect(page.locator("#goal-card")).to_be_hidden()
+    open_policy(page, server)
     field(page, "Goal").select_option("agreement")
     expect(page.locator("#policy-message")).to_have_text("At least (%): give a number.")
     field(page, "At least (%)").fill("95")
-    expect(page.locator("#goal-hint")).to_be_visible()
-    expect(field(page, "c0 slider")).to_be_disabled()
+    expect(field(page, SLIDER)).to_be_hidden()
     goal = {"agreement": 0.95, "accuracy": None, "per": "week", "confidence": 0.95}
     assert apply(page) == {"goal": goal}
-    expect(page.locator("#goal-card")).to_contain_text("agreement this week, for a goal of 95%")
-    expect(page.locator("#goal-card")).to_contain_text(server.get("/stats/now")["goal"]["explanation"])
+    send_traffic(server)
+    go(page, "Overview")
+    expect(page.locator("#outcome-final")).to_contain_text(re.compile("^Final agreement.*this week.*The goal is 95%"))
+    expect(page.locator("#attention")).to_contain_text(server.get("/stats/now")["goal"]["explanation"])
+    go(page, "Policy")
 
     # The parts that someone else has changed meanwhile are kept, even one that the form doesn't show.
     field(page, "Each (UTC)").select_option("day")
@@ -219,7 +234,7 @@ def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, n
     publish(store)
     server, page = serve("--model", "default@1"), new_page(**ENGLISH)
     server.set_policy(price=2)
-    page.goto(server.url)
+    open_policy(page, server)
     button(page, "Roll back to version 1").click()
     server.set_policy(max_spend={"amount": 50, "per": "month", "pace": "none"})
     refresh(page)
@@ -231,6 +246,9 @@ def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, n
     button(page, "Roll back").click()
     expect(rows(page, "history")).to_have_count(4)
 
+    go(page, "Models")
+    expect(field(page, "Candidate")).to_be_visible()
+    go(page, "Policy")
     page.route("**/stats/now", lambda route: route.abort())  # No refresh succeeds from here on.
     field(page, "Target rate (%)").fill("50")
     server.set_policy(max_deferral_rate=0.05)
@@ -239,6 +257,7 @@ def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, n
     assert server.get("/policy")["max_deferral_rate"] == 0.05
 
     server.http.put("/shadow", json={"model": "default@2"}).raise_for_status()
+    go(page, "Models")
     field(page, "Candidate").fill("default@3")
     button(page, "Set").click()
     expect(page.locator("#shadow-refusal")).to_contain_text("Not changed. anonymous has since made default@2 the")
@@ -248,12 +267,13 @@ def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, n
 def test_a_refusal_is_in_the_pages_words_and_says_what_to_do(serve, store, new_page):
     publish(store, "rows", spec=ROW)
     server, page = serve("--expert", "none"), new_page(**ENGLISH)
-    page.goto(server.url)
+    open_policy(page, server)
     field(page, "Audit rate (%)").fill("5")
     why = "Audit rate must be 0, since this service has no expert to send an audit to. Leave it empty."
     expect(page.locator("#effects")).to_have_text(f"No preview. {why}")
     button(page, "Apply").click()
     expect(page.locator("#policy-message")).to_have_text(f"Not applied. {why}")
+    go(page, "Models")
     for candidate, why in [
         ("owl", "No model is named “owl”. Choose among default, rows."),
         ("default@9", "default has no version 9. Choose among 1."),
@@ -284,16 +304,16 @@ def test_every_field_of_a_german_form_takes_and_keeps_german_numbers(serve, stor
     own = {"c0": 1.125, "price": 2.375, "max_spend": cap}
     costs = {"cat": {"dog": 1.125}}
     server.set_policy(**own, max_deferral_rate=0.12345, costs=costs, experts={"default": own})
-    page.goto(server.url)
-    for title in ("A budget in money", "default", "Costs and combining"):
+    open_policy(page, server)
+    for title in ("default", "Costs and combining"):
         unfold(page, title)
-    expect(field(page, "Most to spend")).to_have_value("1,125")
+    expect(field(page, "Budget (money)")).to_have_value("1,125")
     expect(button(page, "Discard")).to_be_disabled()
 
-    field(page, "Most to spend").fill("1,000")
+    field(page, "Budget (money)").fill("1,000")
     expect(page.locator("#policy-message")).to_contain_text("1,000 can be read in two ways. Write 1000 or 1.")
     expect(button(page, "Apply")).to_be_disabled()
-    for label in ("Most to spend", "Budget (consultations)", "default, price", "Cost of taking “dog” for “cat”"):
+    for label in ("Budget (money)", "Budget (consultations)", "default, price", "Cost of taking “dog” for “cat”"):
         field(page, label).fill("1.000")
     field(page, "default, money period").select_option("day")
     field(page, "Value of a mistake").fill("1")
@@ -305,5 +325,7 @@ def test_every_field_of_a_german_form_takes_and_keeps_german_numbers(serve, stor
         "costs": costs | {"dog": {"cat": 1000}},
         "experts": {"default": {"price": 1000, "max_spend": cap | {"per": "day"}}},
     }
+    go(page, "Decisions")
+    unfold(page, "More filters")
     with page.expect_request("**/decisions?model_version=1000&*"):
         field(page, "Model version").fill("1.000")

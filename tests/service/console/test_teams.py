@@ -17,6 +17,8 @@ from tests.kit.console import (
     button,
     expect_row,
     field,
+    go,
+    open_policy,
     press,
     refresh,
     rows,
@@ -50,12 +52,15 @@ def test_a_teams_policy_is_previewed_applied_and_rolled_back(team, new_page):
     first, *_ = [server.predict(DOUBTFUL)["id"] for _ in range(4)]
     server.review("cat")
     server.http.put(f"/decisions/{first}/truth", json={"label": "cat"}).raise_for_status()
-    page.goto(server.url)
+    page.goto(f"{server.url}/?view=experts")
     junior = [re.compile(re.escape(JUNIOR)), "Active", "100.0%1 of 1", "1.003.00 more is open", "3", "0"]
-    expect_row(rows(page, "experts").first, *junior, re.compile("^100.0%.*1 row"), "–")
-    expect(page.locator("#tile-spend")).not_to_contain_text("No price")
+    expect_row(rows(page, "experts").first, *junior, re.compile("^100.0%1 of 1"), "–")
+    go(page, "Decisions")
     expect(rows(page, "decisions").last).to_contain_text(f"{JUNIOR}: cat (1.00)")
 
+    go(page, "Policy")
+    expect(page.locator("#expert-settings")).to_be_visible()
+    expect(field(page, "Ask less or more")).to_be_hidden()  # Each expert has its own c0.
     unfold(page, JUNIOR)
     unfold(page, SENIOR)
     field(page, f"{JUNIOR}, paused").check()
@@ -81,10 +86,8 @@ def test_a_teams_policy_is_previewed_applied_and_rolled_back(team, new_page):
     field(page, "Experts for one input").fill("2")
     expect(page.locator("#effects thead")).to_contain_text("Mistake cost")
     expect(page.locator("#curve")).to_contain_text("Mistake cost, per 100")
-    expect(field(page, "c0 slider")).to_have_attribute("max", "1")
     field(page, "Cost of taking “fox” for “cat”").fill("30")
     field(page, "Cost of taking “cat” for “fox”").fill("30")
-    expect(field(page, "c0 slider")).to_have_attribute("max", "6")
     assert apply(page) == {
         "costs": {"cat": {"dog": 10, "fox": 30}, "dog": {"cat": 10}, "fox": {"cat": 30}},
         "combine": True,
@@ -95,8 +98,10 @@ def test_a_teams_policy_is_previewed_applied_and_rolled_back(team, new_page):
         },
     }
     expect(button(page, "Discard")).to_be_disabled()
+    go(page, "Experts")
     expect(rows(page, "experts").first).to_contain_text("Paused")
     expect(rows(page, "experts").last).to_contain_text("0 of 3this month")
+    go(page, "Policy")
     expect(rows(page, "history").first).to_contain_text(f"{JUNIOR}, state: active → paused")
 
     button(page, "Roll back to version 1").click()
@@ -111,7 +116,7 @@ def test_a_teams_policy_is_previewed_applied_and_rolled_back(team, new_page):
 def test_many_classes_have_a_list_of_exceptions(team, new_page):
     server, page = team(("<i>odd</i>", *(f"grade {n}" for n in range(9)))), new_page(**ENGLISH, **PHONE)
     server.set_policy(costs={"GRADE 1": {"grade 2": 4, "grade 3": 1}})
-    page.goto(server.url)
+    open_policy(page, server)
     unfold(page, "Costs and combining")
     expect(field(page, "Cost")).to_have_value("4")
     expect(button(page, "Discard")).to_be_disabled()
@@ -144,7 +149,7 @@ def test_costs_that_name_a_class_which_a_rollback_took_away_block_no_edit(team, 
     Store(store).promote("default", publish_team(store, "default", (JUNIOR, SENIOR), (*CLASSES, "cow")).version)
     server.set_policy(costs={"cow": {"cat": 9}})
     Store(store).roll_back("default")
-    page.goto(server.url)
+    open_policy(page, server)
     field(page, "Price").fill("3")
     assert apply(page) == {"price": 3}
     unfold(page, "Costs and combining")
@@ -159,7 +164,7 @@ def test_an_edit_to_one_cost_or_one_part_of_a_cap_brings_back_nothing_that_was_r
     server, page = team(), new_page(**ENGLISH)
     earlier = server.set_policy(costs={"fox": {"cat": 3}}, max_consultations={"count": 5, "per": "month"})["version"]
     server.set_policy(costs={"cat": {"dog": 9}}, max_consultations={"count": 5, "per": "day", "pace": "none"})
-    page.goto(server.url)
+    open_policy(page, server)
     unfold(page, "Costs and combining")
     field(page, "Cost of taking “dog” for “cat”").fill("2")
     page.locator("#max_consultations").fill("7")
@@ -174,7 +179,7 @@ def test_an_edit_to_one_cost_or_one_part_of_a_cap_brings_back_nothing_that_was_r
 
 def test_apply_undoes_no_cost_that_was_set_since_the_last_refresh(team, new_page):
     server, page = team(), new_page(**ENGLISH)
-    page.goto(server.url)
+    open_policy(page, server)
     unfold(page, "Costs and combining")
     field(page, "Mistake costs").select_option("By table")
     field(page, "Cost of taking “dog” for “cat”").fill("2")
@@ -191,12 +196,12 @@ def test_apply_undoes_no_cost_that_was_set_since_the_last_refresh(team, new_page
 def test_one_expert_with_no_channel_has_no_team_controls_until_it_has_settings_of_its_own(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
     server.predict(HARD)
-    page.goto(server.url)
+    open_policy(page, server)
     unfold(page, "Costs and combining")
     expect(page.get_by_text("this model has no channels")).to_be_visible()
     expect(field(page, "Mistake costs")).to_be_disabled()
-    expect(rows(page, "effects")).to_have_count(2)
-    for part in ("#experts-card", "#expert-settings", "#expert-effects", "#chain"):
+    expect(rows(page, "effects")).to_have_count(1)
+    for part in ("#expert-settings", "#expert-effects", "#chain"):
         expect(page.locator(part)).to_be_hidden()
     server.set_policy(experts={"default": {"paused": True}})
     refresh(page)
@@ -234,7 +239,7 @@ def test_a_reviewer_works_for_one_team_and_a_chain_passes_to_the_next(team, ledg
     server.set_policy(max_experts=1, costs={"dog": {"cat": 2}}, experts={SENIOR: {"paused": True}})
     server.predict(team_row(0.6, 0.39, 0.01, **{JUNIOR: 0.85, SENIOR: 0.99}))
     server.review("fox")
-    page.goto(server.url)
+    page.goto(f"{server.url}/?view=decisions")
     expect(rows(page, "decisions").first).to_contain_text(f"Combinedreviewerdog{JUNIOR}: fox")
 
     with ledger.write() as transaction:
@@ -248,14 +253,13 @@ def test_a_reviewer_works_for_one_team_and_a_chain_passes_to_the_next(team, ledg
 
 def test_a_budget_in_money_is_set_and_named_in_the_history(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
-    page.goto(server.url)
-    unfold(page, "A budget in money")
-    field(page, "Most to spend").fill("12.5")
+    open_policy(page, server)
+    field(page, "Budget (money)").fill("12.5")
     page.get_by_role("button", name="Apply").click()
-    expect(page.locator("body")).to_contain_text("A budget in money: it would never be reached, since no expert has")
+    expect(page.locator("body")).to_contain_text("Budget (money): it would never be reached, since no expert has")
     server.set_policy(price=1)
     page.reload()
-    unfold(page, "A budget in money")
-    field(page, "Most to spend").fill("12.5")
+    unfold(page, "Limits and audits")
+    field(page, "Budget (money)").fill("12.5")
     assert apply(page) == {"max_spend": {"amount": 12.5, "per": "month", "pace": "even"}}
     expect(page.locator("body")).to_contain_text("Money budget: none → 12.5 per month, paced")

@@ -2,10 +2,10 @@
 
 import { call } from "../../shared/api.js";
 import { byId, element, loadImage, setChildren, setText } from "../../shared/dom.js";
-import { NONE, asText, counted, duration, exact, fixed, instant, money, percent } from "../../shared/format.js";
+import { NONE, asText, counted, duration, derived, fine, instant, money, percent } from "../../shared/format.js";
+import { address, followAddress, navigate } from "../address.js";
 import { causeOf } from "../failures.js";
 import { showFacts, tag, withDetail } from "../table.js";
-import { address, followAddress, navigate } from "./address.js";
 
 const REFRESH_MS = 3000;
 const MISSING = "No decision has this id. It may be mistyped, be from a dry run, or have been deleted for its age.";
@@ -37,7 +37,7 @@ const ACTIONS = {
   cancelled: " cancelled the case",
   withheld: " wasn't called, since the budget in money had no room",
 };
-const TONES = { expert: "accent", combined: "accent", fallback: "caution", pending: "caution" };
+const TONES = { expert: "accent", combined: "accent", fallback: "caution", pending: "caution", failed: "error" };
 const OUTCOME_TAGS = { model: "Model", expert: "Expert", combined: "Combined", fallback: "Fallback", pending: "Pending", unanswered: "Left to caller" };
 const NO_ANSWER = { unanswered: "left to caller", withheld: "not sent" };
 const ABSENT = {
@@ -57,12 +57,10 @@ export function followDecision() {
   const leave = () => (history.state?.fromList ? history.back() : navigate({ id: null }, { replace: true }));
   byId("decision-close").addEventListener("click", () => view.close());
   view.addEventListener("close", () => showing && !view.open && leave());
-  const title = document.title;
   followAddress(() => {
     const id = address().get("id");
     clearTimeout(timer);
     showing = id ? { id, hasInput: false } : null;
-    document.title = id ? `Decision ${id} · Deferral` : title;
     if (!id) return view.close();
     setText(byId("decision-id"), id);
     setText(byId("decision-state"), "Loading…");
@@ -107,12 +105,12 @@ function show(decision) {
 
 function facts(decision) {
   const { model, cost, gains } = decision;
-  const byExpert = Object.entries(gains).map(([expert, gain]) => element("div", {}, userText(expert), ` ${fixed(gain)}`));
+  const byExpert = Object.entries(gains).map(([expert, gain]) => element("div", {}, userText(expert), ` ${fine(gain)}`));
   return [
     ["Answer", element("span", {}, userText(decision.label), " ", outcomeTag(decision))],
     ["Truth", decision.truth === null ? "Not reported" : truthWithTag(decision)],
     ["Model's label", modelsLabel(decision)],
-    ["Gain", withDetail(fixed(decision.gain), `threshold ${fixed(decision.threshold)}, c0 ${exact(decision.c0)}`)],
+    ["Gain", withDetail(fine(decision.gain), `threshold ${fine(decision.threshold)}, c0 ${derived(decision.c0)}`)],
     byExpert.length > 1 && ["Gain by expert", element("div", {}, ...byExpert)],
     ["Cost, in mistakes", withDetail(`${money(cost.expected)} expected`, cost.realized === null ? "" : `${money(cost.realized)} realised`)],
     decision.reference !== null && ["Reference", userText(decision.reference)],
@@ -126,10 +124,10 @@ function consultation(each) {
     each.purpose === "audit" && "audit",
     each.ended_at && `took ${duration((new Date(each.ended_at) - new Date(each.opened_at)) / 1000)}`,
     each.input_tokens !== null && counted(each.input_tokens + each.output_tokens, "token"),
-    each.money > 0 && `${money(each.money)} ${each.status === "pending" ? "if answered" : "charged"}`,
+    each.money > 0 && `${money(each.money)} in money ${each.status === "pending" ? "if answered" : "charged"}`,
   ];
   const by = each.reviewer === null ? [] : [", by ", userText(each.reviewer)];
-  return element("li", {}, userText(each.expert), ": ", expertsAnswer(each), ...by, element("small", {}, notes.filter(Boolean).join(" · ")));
+  return element("li", {}, userText(each.expert), ": ", expertsAnswer(each), ...by, failureOf(each), element("small", {}, notes.filter(Boolean).join(" · ")));
 }
 
 const reviewersNote = ({ note }) => (note === null ? "" : element("p", { class: "sent-text" }, note));
@@ -171,6 +169,8 @@ export const truthWithTag = (decision) => element("span", {}, userText(decision.
 
 /** Returns an expert's answer, or why there is none. */
 export const expertsAnswer = ({ label, status }) => (label === null ? tag(NO_ANSWER[status] ?? status, TONES[status] ?? "") : userText(label));
+
+export const failureOf = ({ failure }) => (failure === null ? "" : element("small", { class: "error failure" }, `Cause: ${failure}.`));
 
 const mutedText = (text) => element("p", { class: "muted" }, text);
 const scrolling = (label, content) => element("div", { class: "long", tabindex: 0, role: "group", "aria-label": label }, content);

@@ -1,8 +1,8 @@
 // The form above the list of decisions, kept in step with the page's address.
 
 import { byId, element, setChildren } from "../../shared/dom.js";
+import { address, followAddress, navigate } from "../address.js";
 import { numberIn, validateNumber } from "../number-input.js";
-import { address, followAddress, navigate } from "./address.js";
 
 const TYPING_MS = 300;
 const KINDS = {
@@ -43,11 +43,12 @@ export function followFilters(changed) {
     apply();
   });
   followAddress(() => {
-    const now = JSON.stringify([...fields.map((field) => field.name), "before"].map((name) => address().get(name)));
+    const now = JSON.stringify([...fields.map((field) => field.name), "before", "view"].map((name) => address().get(name)));
     if (now === seen) return;
     seen = now;
     fields.forEach(restore);
     byId("clear-filters").disabled = !isFiltered();
+    byId("more-filters").open ||= fields.some((field) => field.value && field.closest("details"));
     changed();
   });
 }

@@ -2,11 +2,12 @@
 
 import { call } from "../../shared/api.js";
 import { byId, element, setText } from "../../shared/dom.js";
-import { NONE, fixed, instant, money } from "../../shared/format.js";
+import { NONE, fine, instant, money } from "../../shared/format.js";
+import { address, addressWith, navigate } from "../address.js";
 import { causeOf } from "../failures.js";
+import { view } from "../navigation.js";
 import { showTable, withDetail } from "../table.js";
-import { address, addressWith, navigate } from "./address.js";
-import { expertsAnswer, modelsLabel, openDecision, outcomeTag, truthWithTag, userText } from "./details.js";
+import { expertsAnswer, failureOf, modelsLabel, openDecision, outcomeTag, truthWithTag, userText } from "./details.js";
 import { filters, followFilters, isFiltered, setFilterChoices } from "./filters.js";
 
 const PAGE = 10;
@@ -20,11 +21,11 @@ const COLUMNS = [
   ["Answer", (each) => userText(each.label)],
   ["Truth", truthWithTag],
   ["Model's label", modelsLabel],
-  ["Gain", (each) => withDetail(fixed(each.gain), `threshold ${fixed(each.threshold)}`), "number"],
+  ["Gain", (each) => withDetail(fine(each.gain), `threshold ${fine(each.threshold)}`), "number"],
   ["Reason", (each) => withDetail(each.reason.replaceAll("_", " "), `model ${each.model.version}, policy ${each.policy_version}`)],
 ];
 
-const WITH_CONSULTATIONS = COLUMNS.toSpliced(3, 0, ["Consultations", consultations]);
+const WITH_CONSULTATIONS = COLUMNS.toSpliced(3, 0, ["Consultations", consultations, "words"]);
 
 function link({ id, created_at: made, reference }) {
   const anchor = element("a", { href: addressWith({ id }), "data-id": id }, withDetail(instant(made), element("code", {}, id)));
@@ -34,7 +35,7 @@ function link({ id, created_at: made, reference }) {
 function consultations({ consultations: asked }) {
   const step = (each) => {
     const notes = [each.purpose === "audit" && "audit", each.money > 0 && money(each.money)].filter(Boolean).join(", ");
-    return element("li", {}, userText(each.expert), ": ", expertsAnswer(each), element("span", { class: "muted" }, notes && ` (${notes})`));
+    return element("li", {}, userText(each.expert), ": ", expertsAnswer(each), element("span", { class: "muted" }, notes && ` (${notes})`), failureOf(each));
   };
   return asked.length ? element("ol", { class: "lines" }, ...asked.map(step)) : NONE;
 }
@@ -87,10 +88,9 @@ export class DecisionList {
   #turn = 0;
   #live = true;
   #team = false;
-  #toReveal = isFiltered();
 
   constructor() {
-    byId("decisions-card").hidden = false;
+    [byId("admins-only").hidden, byId("decisions-card").hidden] = [true, false];
     // The `before` of each page on the way to this one, kept with the address.
     const trail = () => history.state?.trail ?? [];
     const turnTo = (before, earlier) => navigate({ before }, { state: { trail: earlier } });
@@ -103,6 +103,7 @@ export class DecisionList {
       openDecision(id);
     });
     followFilters(() => {
+      if (view() !== "decisions") return;
       this.#next = null;
       byId("decisions").ariaBusy = true;
       setText(byId("search-state"), "Searching…");
@@ -114,15 +115,7 @@ export class DecisionList {
     const experts = Object.keys(stats.experts);
     setFilterChoices(experts, stats.reviewers.map((each) => each.name));
     this.#team = experts.length > 1;
-    this.#reveal();
     if (this.#live) this.#refresh();
-  }
-
-  /** Scrolls to the results of a linked search, once they and the page above them are both there. */
-  #reveal() {
-    if (!this.#toReveal || byId("dashboard").hidden || !byId("decisions").hasChildNodes()) return;
-    this.#toReveal = false;
-    byId("decisions-card").scrollIntoView();
   }
 
   async #refresh() {
@@ -142,14 +135,13 @@ export class DecisionList {
     [this.#next, this.#live] = [page.next, page.calls <= 1];
     this.#show(page, whenEmpty, given);
     byId("newer").disabled = !before;
-    this.#reveal();
   }
 
   #show({ decisions, next }, whenEmpty, given) {
     const place = byId("decisions");
     const focused = place.contains(document.activeElement) && document.activeElement.dataset.id;
     // With one expert whose answer stands, they would only repeat the answer.
-    const informative = this.#team || given.audited || decisions.some((each) => each.answered_by === "combined");
+    const informative = this.#team || given.audited || decisions.some((each) => each.answered_by === "combined" || each.consultations.some((step) => step.failure));
     showTable(place, decisions, informative ? WITH_CONSULTATIONS : COLUMNS, whenEmpty);
     if (focused) place.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
     place.ariaBusy = false;

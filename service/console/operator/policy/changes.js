@@ -9,7 +9,7 @@ const COSTS_LISTED = 8;
 export const roundOff = (number) => Number(number.toPrecision(12));
 
 const or = (unset, describe) => (value) => (value === null ? unset : describe(value));
-const cap = or("none", ({ count: most, amount, per, pace }) => `${amount === undefined ? count(most) : exact(amount)} per ${per}${pace === "even" ? ", paced" : ""}`);
+export const describeCap = or("none", ({ count: most, amount, per, pace }) => `${amount === undefined ? count(most) : exact(amount)} per ${per}${pace === "even" ? ", paced" : ""}`);
 
 export const USUAL_CONFIDENCE = 0.95;
 
@@ -18,30 +18,28 @@ function describeGoal({ agreement, accuracy, per, confidence }) {
   return `${exactPercent(agreement ?? accuracy)} ${agreement ? "agreement" : "accuracy"} each ${per}${sure}`;
 }
 
-/** The settings that every service has, each as [title, describe]. */
-export const BASICS = {
-  c0: ["c0", exact],
-  price: ["Price", exact],
-  max_deferral_rate: ["Target rate", or("none", exactPercent)],
-  max_consultations: ["Budget", cap],
-  audit_rate: ["Audit rate", exactPercent],
-};
-const FURTHER = {
+// Each is [title, describe].
+const SETTINGS = {
   goal: ["Goal", or("none", describeGoal)],
   mistake_value: ["Value of a mistake", or("none", exact)],
-  max_spend: ["Money budget", cap],
+  price: ["Price", exact],
+  c0: ["c0", exact],
+  max_spend: ["Money budget", describeCap],
+  max_consultations: ["Budget", describeCap],
+  max_deferral_rate: ["Target rate", or("none", exactPercent)],
+  audit_rate: ["Audit rate", exactPercent],
   combine: ["Combining", (on) => (on ? "on" : "off")],
   max_experts: ["Experts for one input", count],
 };
 const EXPERT_SETTINGS = {
   c0: ["c0", or("the policy's", exact)],
   price: ["price", or("the policy's", exact)],
-  max_consultations: ["cap", cap],
-  max_spend: ["money cap", cap],
+  max_consultations: ["cap", describeCap],
+  max_spend: ["money cap", describeCap],
   paused: ["state", (paused) => (paused ? "paused" : "active")],
 };
 const EXPERT_DEFAULTS = { c0: null, price: null, max_consultations: null, max_spend: null, paused: false };
-export const UNSET = { goal: null, mistake_value: null, max_spend: null, costs: null, combine: false, max_experts: 1, experts: {} };
+const UNSET = { ...EXPERT_DEFAULTS, goal: null, mistake_value: null, price: 0, max_deferral_rate: null, audit_rate: 0, costs: null, combine: false, max_experts: 1, experts: {} };
 
 /** Returns an object's own property, and never an inherited one: an expert may be named "constructor". */
 export const ownValue = (object, name) => (object && Object.hasOwn(object, name) ? object[name] : undefined);
@@ -106,15 +104,17 @@ function changes(settings, before, after, whose = "") {
     .map(([name, [title, describe]]) => ({ title: whose + title, from: describe(before[name]), to: describe(after[name]) }));
 }
 
-/** Returns each change beyond the basic settings, as {title, from, to}. */
-export function furtherChanges(before, after) {
+/** Returns each change, as {title, from, to}. */
+function allChanges(before, after) {
   const names = Object.keys({ ...before.experts, ...after.experts });
   return [
+    ...changes(SETTINGS, before, after),
     ...costChanges(before.costs, after.costs),
-    ...changes(FURTHER, before, after),
     ...names.flatMap((name) => changes(EXPERT_SETTINGS, expertSettings(before, name), expertSettings(after, name), `${name}, `)),
   ];
 }
 
-export const describeChange = ({ title, from, to }) => (from === null ? `${title}: ${to}` : `${title}: ${from} → ${to}`);
-export const differences = (before, after) => [...changes(BASICS, before, after), ...furtherChanges(before, after)].map(describeChange);
+const describeChange = ({ title, from, to }) => (from === null ? `${title}: ${to}` : `${title}: ${from} → ${to}`);
+export const differences = (before, after) => allChanges(before, after).map(describeChange);
+/** Returns all that a policy sets, in words. */
+export const settingsOf = (policy) => allChanges(UNSET, policy).map((each) => describeChange({ ...each, from: null }));

@@ -2,16 +2,22 @@
 
 import { call } from "../../shared/api.js";
 import { byId, setText } from "../../shared/dom.js";
-import { derived } from "../../shared/format.js";
-import { explainFailedChange } from "../failures.js";
-import { asFieldText, numberIn, validateNumber } from "../number-input.js";
-import { c0Of, differences, hasUnequalCosts, isSame, withChange } from "./changes.js";
+import { derived, exactPercent } from "../../shared/format.js";
+import { showFailedChange } from "../failures.js";
+import { numberIn, validateNumber } from "../number-input.js";
+import { c0Of, differences, expertSettings, hasUnequalCosts, isSame, withChange } from "./changes.js";
 import { CostSettings } from "./cost-settings.js";
 import { ExpertSettings, expertsToShow } from "./expert-settings.js";
 import { changeOf, fixedFields, valueIn } from "./fields.js";
 import { Preview } from "./preview.js";
+import { Slider } from "./slider.js";
 
 const describeNewer = ({ changed_by, version }) => `${changed_by} has since put version ${version} in force. Your edits are kept.`;
+
+function describeLimits({ max_spend: spend, max_consultations: calls, max_deferral_rate: rate, audit_rate: audits }) {
+  const parts = [(spend || calls) && "Budget", rate !== null && `${exactPercent(rate)} deferred`, audits && `${exactPercent(audits)} audited`];
+  return parts.filter(Boolean).join(" · ") || "None";
+}
 
 export class PolicyEditor {
   #form = byId("policy-form");
@@ -20,6 +26,7 @@ export class PolicyEditor {
     this.#showC0s();
     this.#offerApply();
   });
+  #slider = new Slider(() => this.#edited());
   #costs = new CostSettings();
   #experts = new ExpertSettings();
   #fields = [...fixedFields(), this.#costs];
@@ -32,7 +39,10 @@ export class PolicyEditor {
   constructor({ mayApply, applied }) {
     byId("apply").hidden = !mayApply;
     byId("read-only").hidden = mayApply;
-    this.#form.addEventListener("input", ({ target }) => this.#edited(target));
+    this.#form.addEventListener("input", () => {
+      this.#slider.centre();
+      this.#edited();
+    });
     byId("discard").addEventListener("click", () => this.#startFrom(this.#policy, ""));
     // Enter ends a number, out of habit. It must never change what live traffic gets.
     this.#form.addEventListener("keydown", ({ key, target }) => {
@@ -45,8 +55,8 @@ export class PolicyEditor {
   }
 
   /** Takes the policy in force, and the model that is served. Fields that are being edited keep what was typed. */
-  follow(policy, model, requests, unpriced) {
-    this.#preview.lacksPrices = unpriced.length > 0;
+  follow({ policy, model, stats, now }) {
+    this.#preview.lacksPrices = now.unpriced.length > 0;
     const reshaped = this.#adaptControls(model, policy);
     if (!this.#policy) this.#startFrom(policy, "");
     else if (policy.version !== this.#policy.version && !this.#applying) this.#catchUp(policy);
@@ -54,7 +64,7 @@ export class PolicyEditor {
       // What was wrong with a field may have gone with the old classes.
       if (byId("policy-message").className === "error") this.#say("");
       this.#update();
-    } else this.#preview.refreshIfDue(requests);
+    } else this.#preview.refreshIfDue(stats.requests);
   }
 
   /** Gives the form the controls that this model and its experts call for. Returns whether it has new ones. */
@@ -83,12 +93,12 @@ export class PolicyEditor {
     this.#costs.takeInForce(policy.costs);
     for (const field of this.#fields) if (!kept.has(field)) field.write(valueIn(policy, field));
     setText(byId("policy-version"), `Version ${policy.version} is in force`);
+    this.#slider.centre();
     this.#say(message);
     this.#update();
   }
 
-  #edited(control) {
-    if (control === this.#controls.slider) this.#controls.c0.value = asFieldText(control.valueAsNumber);
+  #edited() {
     this.#say("");
     this.#update();
   }
@@ -116,29 +126,26 @@ export class PolicyEditor {
     if (!invalid) this.#proposed = proposed;
     this.#showC0s();
     for (const field of this.#fields) field.control.classList.toggle("edited", edits.has(field));
-    setText(byId("c0-unit"), hasUnequalCosts(proposed) ? "mistakes that cost 1" : "wrong answers");
+    setText(byId("limits-state"), describeLimits(proposed));
     byId("discard").disabled = !invalid && !edits.size;
     setText(byId("changes"), differences(this.#policy, proposed).join("\n"));
     if (invalid) this.#say(`${invalid.getAttribute("aria-label") ?? invalid.labels[0].textContent}: ${invalid.validationMessage}`, "error");
-    this.#preview.show(this.#policy, change, this.#names);
+    this.#preview.show(this.#policy, change);
     this.#offerApply();
   }
 
   /** Shows each expert's c0, and what it does. */
   #showC0s() {
-    const { c0, slider } = this.#controls;
-    const hasGoal = Boolean(byId("goal-measure").value);
     const proposed = { ...(this.#proposed ?? this.#policy), call_costs: this.#preview.callCosts };
     const [first, ...others] = new Set(this.#names.map((name) => c0Of(proposed, name)));
     this.#experts.show(proposed);
     setText(byId("derived-c0"), others.length ? "by expert" : derived(first));
     const tokens = Object.entries(proposed.call_costs).map(([name, cost]) => `The tokens of “${name}” add ${derived(cost)} to its price.`);
-    setText(byId("c0-effect"), [...(hasGoal ? [] : ["An input is deferred when its gain is larger."]), ...tokens].join(" "));
-    byId("goal-hint").hidden = !hasGoal;
-    slider.disabled = hasGoal || c0.disabled;
-    // The curve's axis runs past 1 when a mistake can cost more.
-    [slider.max, slider.step] = [this.#preview.reach, this.#preview.reach / 100];
-    if (c0.validity.valid || c0.disabled) slider.value = c0.disabled ? first : numberIn(c0);
+    const unit = hasUnequalCosts(proposed) ? "mistakes that cost 1" : "mistakes";
+    const effect = proposed.goal ? "Under a goal, it only counts the cost." : "An input is deferred when its gain is larger.";
+    setText(byId("c0-effect"), [`c0 is the price of one consultation, counted in ${unit}.`, effect, ...tokens].join(" "));
+    const movesNobody = !proposed.mistake_value && this.#names.every((name) => expertSettings(proposed, name).c0 !== null);
+    this.#slider.hidden = proposed.goal !== null || movesNobody;
   }
 
   #offerApply() {
@@ -164,7 +171,7 @@ export class PolicyEditor {
       if (newer) this.#catchUp(newer);
       else this.#update();
       if (newer) this.#say(`Not applied. ${describeNewer(newer)} Check the preview, then press Apply again.`);
-      else this.#say(explainFailedChange("Not applied", error), "error");
+      else showFailedChange(Object.assign(byId("policy-message"), { className: "error" }), "Not applied", error);
       return false;
     }
   }

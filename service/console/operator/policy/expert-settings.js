@@ -4,10 +4,8 @@ import { byId, element, setChildren, setText } from "../../shared/dom.js";
 import { derived, exact } from "../../shared/format.js";
 import { asFieldText } from "../number-input.js";
 import { tag } from "../table.js";
-import { BASICS, c0Of, expertSettings, hasOwnSettings } from "./changes.js";
+import { c0Of, describeCap, expertSettings, hasOwnSettings } from "./changes.js";
 import { capField, numberField, switchField } from "./fields.js";
-
-const [, describeCap] = BASICS.max_consultations;
 
 /**
  * Returns the experts that get a section.

@@ -3,9 +3,9 @@
 import { call } from "../../shared/api.js";
 import { byId, element, setChildren, setText } from "../../shared/dom.js";
 import { moment } from "../../shared/format.js";
-import { explainFailedChange } from "../failures.js";
-import { showTable, tag } from "../table.js";
-import { BASICS, UNSET, describeChange, differences, furtherChanges, isSame } from "./changes.js";
+import { showFailedChange } from "../failures.js";
+import { showTable, tag, withDetail } from "../table.js";
+import { differences, settingsOf } from "./changes.js";
 
 const describeNewer = ({ changed_by, version }) =>
   `Not rolled back. ${changed_by} has since put version ${version} in force, and the list now starts from that. Check it, then press Roll back again.`;
@@ -27,21 +27,14 @@ export class PolicyHistory {
   /** Shows the policy's versions, which come newest first. */
   show(versions) {
     this.#versions = versions;
-    const value = (name, describe) => (policy) => {
+    function changed(policy) {
       const earlier = versions[versions.indexOf(policy) + 1];
-      if (name === "c0" && policy.mistake_value) return "by price";
-      return element(earlier && !isSame(earlier[name], policy[name]) ? "mark" : "span", {}, describe(policy[name]));
-    };
-    // The oldest has nothing to differ from, so it gives what it sets.
-    const sets = (policy) => furtherChanges(UNSET, policy).map((each) => describeChange({ ...each, from: null })).join("; ");
-    const further = versions.map((policy, at) => (versions[at + 1] ? furtherChanges(versions[at + 1], policy).map(describeChange) : [sets(policy)].filter(Boolean)));
-    const words = (policy) => element("ul", { class: "lines" }, ...further[versions.indexOf(policy)].map((line) => element("li", {}, line)));
+      const lines = earlier ? differences(earlier, policy) : settingsOf(policy);
+      return element("ul", { class: "lines" }, ...(lines.length ? lines : ["No change"]).map((text) => element("li", {}, text)));
+    }
     showTable(byId("history"), versions, [
-      ["Version", (policy) => String(policy.version)],
-      ["When", (policy) => moment(policy.changed_at)],
-      ["Who", (policy) => element("bdi", {}, policy.changed_by)],
-      ...Object.entries(BASICS).map(([name, [title, describe]]) => [title, value(name, describe), "number"]),
-      ...(further.some((each) => each.length) ? [["Other changes", words, "words"]] : []),
+      ["Version", (policy) => withDetail(`Version ${policy.version}`, element("span", {}, `${moment(policy.changed_at)} · `, element("bdi", {}, policy.changed_by)))],
+      ["Changes", changed, "words"],
       [element("span", { class: "spoken" }, "State"), (policy) => this.#action(policy), "number"],
     ]);
   }
@@ -80,7 +73,7 @@ export class PolicyHistory {
     } catch (error) {
       const newer = error.status === 409 && (await call("GET", "/policy").catch(() => null));
       if (newer) this.#describe(target, newer, describeNewer(newer));
-      else setText(byId("rollback-problem"), explainFailedChange("Not rolled back", error));
+      else showFailedChange(byId("rollback-problem"), "Not rolled back", error);
     } finally {
       byId("rollback-confirm").disabled = false;
     }

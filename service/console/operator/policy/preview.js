@@ -2,12 +2,13 @@
 
 import { call, sleep } from "../../shared/api.js";
 import { byId, element, setChildren, setText } from "../../shared/dom.js";
-import { NONE, count, counted, fixed, interval, moment, money, percent } from "../../shared/format.js";
-import { chart, drawCurve } from "../charts.js";
+import { count, counted, fixed, interval, moment, money, percent } from "../../shared/format.js";
+import { chart } from "../chart.js";
 import { explainFailure } from "../failures.js";
 import { describeProposedHold } from "../holds.js";
 import { showTable } from "../table.js";
-import { c0Of, expertSettings, hasUnequalCosts, ownValue, withChange } from "./changes.js";
+import { hasUnequalCosts, ownValue, withChange } from "./changes.js";
+import { drawCurve } from "./curve.js";
 
 // The service replays thousands of decisions for each preview, so they are asked for sparingly.
 const BETWEEN_EDITS_MS = 150;
@@ -21,9 +22,9 @@ const errorName = (unequal, basis) => (unequal ? "Mistake cost" : basis === "agr
 const measures = (unequal, basis, asSpend) => [
   ["Deferral rate", "deferral_rate", percent],
   ["Consultations", "consultations", count],
-  ["Spend", "spend", asSpend],
-  [errorName(unequal, basis), "expected_error", unequal ? perHundred : percent],
-  ["System cost", "system_cost", fixed],
+  ["Spend, in money", "spend", asSpend],
+  [unequal ? "Mistake cost, per 100" : errorName(unequal, basis), "expected_error", unequal ? perHundred : percent],
+  ["Cost, mistakes per 100", "system_cost", fixed],
 ];
 
 export class Preview {
@@ -57,15 +58,8 @@ export class Preview {
     return this.#reply?.call_costs ?? {};
   }
 
-  /** The largest c0 on the curve. */
-  get reach() {
-    return this.#reply?.curve.at(-1)?.c0 ?? 1;
-  }
-
-  /** Previews a change. The marker moves at once, and the table follows when the service has replied. */
-  show(policy, change, names) {
-    this.#wanted = { policy, change, after: withChange(policy, change), names };
-    this.#draw();
+  show(policy, change) {
+    this.#wanted = { policy, change, after: withChange(policy, change) };
     byId("effects").setAttribute("aria-busy", "true");
     this.#ask();
   }
@@ -88,8 +82,8 @@ export class Preview {
         const asked = this.#wanted;
         const reply = await call("POST", "/policy/preview", asked.change);
         [this.#shown, this.#reply, this.#askedAt] = [asked, reply, performance.now()];
-        this.#draw();
-        showEffects(reply, asked, (spend) => money(this.lacksPrices ? spend || null : spend));
+        this.#showReply(reply, asked);
+        showParagraphs("preview-basis", caveats(reply, asked));
         byId("effects").setAttribute("aria-busy", String(asked !== this.#wanted));
         this.#tried = asked.change;
         this.#replied();
@@ -97,8 +91,7 @@ export class Preview {
       }
     } catch (error) {
       showTable(byId("effects"), [], [], `No preview. ${explainFailure(error)}`);
-      setText(byId("preview-basis"), "");
-      setChildren(byId("preview-holds"));
+      for (const id of ["preview-basis", "preview-holds", "preview-truth"]) showParagraphs(id, []);
       byId("expert-effects").hidden = true;
       this.#tried = this.#wanted.change;
       this.#replied();
@@ -107,64 +100,43 @@ export class Preview {
     }
   }
 
-  #draw() {
-    if (!this.#reply) return;
-    const { policy, after, names } = this.#wanted;
-    // The curve is the last reply's, so its labels must be too.
-    const { change, after: drawn } = this.#shown;
-    const reshaped = "costs" in change || "combine" in change || Object.values(change.experts ?? {}).some((its) => "paused" in its);
-    const [current, proposed] = [policy, { ...after, call_costs: this.callCosts }].map((each) => sharedC0(each, names));
-    byId("curve-legend").hidden = current === null && proposed === null;
-    const { curve, basis } = this.#reply;
-    this.#plot({ curve, current, proposed, target: after.max_deferral_rate, mistakes: errorName(hasUnequalCosts(drawn), basis), reshaped });
+  #showReply({ requests, current, proposed, curve, holds, basis, realized_error: realized }, { policy, change, after }) {
+    const edited = Object.keys(change).length > 0;
+    const rows = requests ? [["Current", current], ["Proposed", proposed]].slice(0, edited ? 2 : 1) : [];
+    const unequal = hasUnequalCosts(policy) || hasUnequalCosts(after);
+    const asSpend = (spend) => money(this.lacksPrices ? spend || null : spend);
+    this.#plot({ curve, policies: rows, mistakes: errorName(hasUnequalCosts(after), basis) });
+    const columns = measures(unequal, basis, asSpend).map(([title, name, format]) => [title, ([, effect]) => format(effect[name]), "number"]);
+    showTable(byId("effects"), rows, [["Policy", ([name]) => name], ...columns], "There is no traffic to try a policy on yet.");
+    showByExpert(current?.experts ?? {}, edited ? proposed?.experts : null, asSpend);
+    setText(byId("preview-rows"), requests ? `Expected, if the last ${counted(requests, "request")} came again` : "");
+    showParagraphs("preview-truth", [realized && describeRealized(realized, hasUnequalCosts(policy))]);
+    // Any other is in force already, and the banner says so.
+    const touched = ({ cap, expert }) => cap in ((expert === null ? change : ownValue(change.experts, expert)) ?? {});
+    const repriced = "price" in change || Object.values(change.experts ?? {}).some((its) => "price" in its || "paused" in its);
+    showParagraphs("preview-holds", holds.filter((hold) => touched(hold) || (repriced && hold.cap === "max_spend")).map(describeProposedHold));
   }
 }
 
-/**
- * Returns the c0 of the experts that can be asked.
- * It is null if they differ or a goal decides, since no point on the curve then stands for the policy.
- */
-function sharedC0(policy, names) {
-  const active = names.filter((name) => !expertSettings(policy, name).paused);
-  const [first = policy.c0, ...others] = new Set(active.map((name) => c0Of(policy, name)));
-  return others.length || policy.goal ? null : first;
-}
+const showParagraphs = (id, texts) => setChildren(byId(id), ...texts.filter(Boolean).map((text) => element("p", {}, text)));
 
-function showEffects({ requests, since, current, proposed, holds, basis, realized_error: realized }, { policy, change, after, names }, asSpend) {
-  const edited = Object.keys(change).length > 0;
-  const rows = [["Current", current], ["Proposed", edited ? proposed : null]];
-  const unequal = hasUnequalCosts(policy) || hasUnequalCosts(after);
-  const columns = measures(unequal, basis, asSpend).map(([title, name, format]) => [title, ([, effect]) => (effect ? format(effect[name]) : NONE), "number"]);
-  showTable(byId("effects"), requests ? rows : [], [["Policy", ([name]) => name], ...columns], "There is no traffic to try a policy on yet.");
-  showByExpert(current?.experts ?? {}, edited ? proposed?.experts : null, asSpend);
-  // Any other is in force already, and the page says so above.
-  const touched = ({ cap, expert }) => cap in ((expert === null ? change : ownValue(change.experts, expert)) ?? {});
-  const repriced = "price" in change || Object.values(change.experts ?? {}).some((its) => "price" in its || "paused" in its);
-  setChildren(byId("preview-holds"), ...holds.filter((hold) => touched(hold) || (repriced && hold.cap === "max_spend")).map((hold) => element("p", {}, describeProposedHold(hold))));
-  const replayed = `Expected if the last ${counted(requests, "request")}, since ${moment(since)}, came again from now. The table counts limits and audits; the curves don't.`;
-  const budgets = rows.filter(([, effect]) => effect?.already_used != null);
-  const used = budgets.map(([name, effect]) => `The ${name.toLowerCase()} budget starts with ${counted(effect.already_used, "consultation")} already used in its period.`);
-  const apart = names.filter((name) => !after.mistake_value && expertSettings(after, name).c0 !== null);
-  const unmoved = apart.length === names.length ? "Each has its own, so the slider changes nothing." : `The slider doesn't move those with their own: ${apart.join(", ")}.`;
-  const newC0 = "mistake_value" in change || names.some((name) => c0Of(policy, name) !== c0Of(after, name)) || "c0" in change;
-  const notes = [
-    replayed,
+function caveats({ requests, since, proposed, basis }, { change, after }) {
+  if (!requests) return [];
+  const used = proposed.already_used;
+  return [
+    `These are the model's own estimates, on the requests since ${moment(since)}.`,
     basis === "agreement" && "The expert's own mistakes aren't counted.",
-    realized && describeRealized(realized, hasUnequalCosts(policy)),
-    ...used,
-    after.max_experts > 1 && "The curves ask one expert at most.",
-    apart.length > 0 && `The curves give every expert one c0. ${unmoved}`,
-    unequal && "Mistake cost and system cost are per 100 requests.",
+    "The dots are the table's rows. The line is where the slider leads, so a dot leaves it under a goal, a limit, or a chain of experts.",
+    used !== null && `The budget starts with ${counted(used, "consultation")} already used in its period.`,
     "costs" in change && "Each policy's mistakes count at its own costs, so the two aren't on one scale.",
-    newC0 && `Each system cost is at its own c0, so judge a new c0 by spend and ${errorName(unequal, basis).toLowerCase()}.`,
+    `The cost counts each policy's consultations at its own c0, so judge a change by spend and ${errorName(hasUnequalCosts(after), basis).toLowerCase()}.`,
   ];
-  setText(byId("preview-basis"), requests ? notes.filter(Boolean).join(" ") : "");
 }
 
 function describeRealized(found, unequal) {
   const format = unequal ? perHundred : percent;
   const amount = `${format(found.value)} (${interval(found, format)})`;
-  return `By the truth, ${unequal ? `their mistakes cost ${amount} per 100` : `${amount} of them were wrong`}.`;
+  return `By the truth, ${unequal ? `these requests' mistakes cost ${amount} per 100` : `${amount} of these requests got a wrong answer`}.`;
 }
 
 function showByExpert(current, proposed, asSpend) {
@@ -177,6 +149,6 @@ function showByExpert(current, proposed, asSpend) {
   showTable(byId("expert-effects"), names, [
     ["Expert", (name) => element("bdi", {}, name)],
     ["Consultations", both("consultations", count), "number"],
-    ["Spend", both("spend", asSpend), "number"],
+    ["Spend, in money", both("spend", asSpend), "number"],
   ], "");
 }

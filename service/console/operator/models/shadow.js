@@ -1,15 +1,12 @@
 // The shadow: setting and clearing it, and how it compares with the served model.
 
-import { call } from "../shared/api.js";
-import { byId, element, setChildren, setText } from "../shared/dom.js";
-import { NONE, count, counted, fixed, interval, moment, percent } from "../shared/format.js";
-import { explainFailedChange } from "./failures.js";
-import { estimatedShare, showFacts, showTable, tag, withDetail } from "./table.js";
+import { call } from "../../shared/api.js";
+import { byId, element, setChildren, setText } from "../../shared/dom.js";
+import { NONE, count, counted, fixed, interval, moment, percent, points } from "../../shared/format.js";
+import { showFailedChange } from "../failures.js";
+import { estimatedShare, showFacts, showTable, tag, withDetail } from "../table.js";
 
 const STATES = { on: ["Scoring", "good"], promoted: ["Promoted", "accent"], cleared: ["Cleared", ""] };
-
-const signed = new Intl.NumberFormat(undefined, { signDisplay: "exceptZero", minimumFractionDigits: 1, maximumFractionDigits: 1 });
-const points = (share) => signed.format(100 * share);
 
 const identify = (shadow) => JSON.stringify([shadow?.model, shadow?.set_at]);
 let shown = null;
@@ -30,7 +27,7 @@ export function followShadow({ mayChange, changed }) {
       setText(byId("shadow-refusal"), "");
       changed();
     } catch (error) {
-      setText(byId("shadow-refusal"), explainFailedChange("Not changed", error));
+      showFailedChange(byId("shadow-refusal"), "Not changed", error);
     }
   };
   byId("shadow-form").addEventListener("submit", (event) => {

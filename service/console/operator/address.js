@@ -1,4 +1,4 @@
-// The page's address holds the list's filters and the open decision, so that a link, a reload and Back all work.
+// The page's address holds the view, the period, the filters and the open decision, so that a link, a reload and Back all work.
 
 const listeners = [];
 

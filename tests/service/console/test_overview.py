@@ -1,0 +1,81 @@
+"""What the overview and its banner say when something is wrong."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from service.ledger import decisions
+from service.scheduling.clock import HOUR
+from tests.kit.bundles import EASY, HARD, picture
+from tests.kit.console import ENGLISH, go, refresh, rows
+from tests.kit.decisions import answered_by_model, asking
+from tests.kit.peer import Peer
+
+pytestmark = pytest.mark.databases("sqlite")
+
+
+def test_a_service_that_costs_more_than_its_model_alone_does_not_look_healthy(serve, ledger, new_page):
+    with ledger.write() as transaction:
+        made = []
+        for version, at in [(1, transaction.now - 9 * HOUR), (2, transaction.now - 3 * HOUR)]:
+            made += [answered_by_model(at, truth="cat", model_version=version, price=0.5) for _ in range(50)]
+            made[-10:] = [asking(each).answered("dog", at) for each in made[-10:]]
+        decisions.insert(transaction, made)
+    server, page = serve(), new_page(**ENGLISH)
+    page.goto(server.url)
+    banner, card = page.locator("#attention-first .error"), page.locator("#outcome-model")
+    expect(banner).to_contain_text(re.compile("costs more than the model alone.* 22.00 mistakes.*right on 0.0%"))
+    expect(card).to_have_attribute("data-tone", "error")
+    expect(page.locator("#outcome-final")).to_have_attribute("data-tone", "error")
+    expect(page.locator("#tile-cost .figure")).to_have_text("22.00 realised")
+    expect(page.locator(".outcomes .sparkline")).to_have_count(4)
+
+    # 20 mistakes at 3, and the 20 fees that were paid, whatever c0 was then.
+    server.set_policy(mistake_value=3, price=0.5)
+    refresh(page)
+    expect(card.locator(".figure")).to_have_text("-70.00 in moneyLosing")
+    expect(page.locator("#cost-chart text.mark")).to_have_text(["Model 2", "Policy 2"])
+    page.locator("#calls-chart .target").first.hover()
+    expect(page.locator("#calls-chart .tip")).to_contain_text("50 requests, 10 deferred")
+
+    # A request with no truth, of a kind that nothing else stands for, doesn't bring the expected cost to the front.
+    server.set_policy(max_consultations={"count": 0, "per": "day"})
+    server.predict(HARD)
+    refresh(page)
+    expect(page.locator("#tile-cost")).to_contain_text("22.00 realisedOn 100 of 101 requests")
+
+
+def test_a_failing_or_paused_expert_is_named_as_the_cause(serve, new_page):
+    with Peer(lambda _: (401, {})) as peer:
+        server, page = serve("--expert", peer.url), new_page(**ENGLISH)
+        for _ in range(9):
+            server.predict(HARD)
+    page.goto(server.url)
+    banner = page.locator("#attention-first")
+    expect(banner).to_contain_text(re.compile("“default” has failed 9 times in a row.*it replied with status 401"))
+    banner.get_by_role("link").click()
+    expect(rows(page, "decisions")).to_contain_text(["Cause: it replied with status 401."] * 9)
+    go(page, "Experts")
+    expect(rows(page, "experts")).to_contain_text("Failing")
+
+    server.set_policy(experts={"default": {"paused": True}})
+    for each in (HARD, HARD, EASY):
+        server.predict(each)
+    go(page, "Overview")
+    expect(banner).to_contain_text("The expert is paused")
+    expect(page.locator("#tile-rate")).to_contain_text("2 held back by the pause")
+    expect(page.locator("#tile-rate")).not_to_contain_text(re.compile("limit|threshold"))
+
+
+def test_money_that_was_spent_stays_after_its_price_is_cleared_and_a_small_c0_is_readable(serve, new_page):
+    server, page = serve(), new_page(**ENGLISH)
+    server.set_policy(c0=0.002, price=2)
+    close = server.predict(picture(0.9, expert_accuracy=0.904))["id"]
+    server.review("dog")
+    server.set_policy(price=None)
+    page.goto(server.url)
+    expect(page.locator("#outcome-spend .figure")).to_have_text("2.00 in money")
+    expect(page.locator("#outcome-spend")).not_to_contain_text("price")
+    page.goto(f"{server.url}/?id={close}")
+    expect(page.locator("#decision-facts")).to_contain_text("Gain0.004threshold 0.002, c0 0.002")
