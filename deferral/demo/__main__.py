@@ -31,7 +31,7 @@ Deferral is serving.
 In another terminal, try:
 
   curl --data-binary {sample} {url}/predict
-  curl -X PATCH -d '{{"c0": 0.3}}' {url}/policy
+  curl -X PATCH -d '{{"mistake_value": 2}}' {url}/policy
   curl {url}/stats
 
 Ctrl-C stops it."""
@@ -92,10 +92,12 @@ def _demo(port: int, folder: Path) -> None:
 
     print(f"\n{stages.fit_once(folder)}\n", flush=True)
     with _serving(folder, port, stages.SERVICE_FLAGS) as (url, service):
-        stages.fill_once(url, folder)
+        is_first_run = stages.fill_once(url, folder)
         print(_TRY.format(url=url, sample=shlex.quote(f"@{folder / stages.SAMPLE}")), flush=True)
         if _has_display():  # Some browsers don't return until they are closed.
             threading.Thread(target=webbrowser.open, args=[f"{url}/"], daemon=True).start()
+        if is_first_run:
+            stages.keep_sending(url, folder)
         if service.wait():
             raise DeferralError(f"the service has stopped, and {folder / 'service.log'} may say why")
 

@@ -32,7 +32,6 @@ class SimulatedReviewer(NamedTuple):
         return np.where(right, digits, (digits + random.integers(1, 10, len(digits))) % 10)
 
 
-# Bob's is the policy's own, so that the console's slider has someone to move.
 C0 = 0.08
 REVIEWERS = {
     "simulated-ann": SimulatedReviewer(0.98, 0.5, c0=0.04),
@@ -53,8 +52,20 @@ def write_table(path: Path, seed: int) -> None:
         "label": digits.target,
         "split": random.choice(list(_SPLIT_SHARES), len(digits.target), p=list(_SPLIT_SHARES.values())),
     }
-    answers = {f"expert:{name}": each.answers(digits.target, random) for name, each in REVIEWERS.items()}
-    parquet.write_table(pa.table(columns | answers), path)
+    parquet.write_table(pa.table(columns | _answers(digits.target, random)), path)
+
+
+def write_traffic(path: Path, table: Path, rows: int, seed: int) -> None:
+    """Writes some of a table's test digits, each with a new tilt and new answers."""
+    digits, random = load_digits(), np.random.default_rng(seed)
+    chosen = random.choice(np.flatnonzero(parquet.read_table(table)["split"].to_numpy() == "test"), rows)
+    labels, images = digits.target[chosen], [_crooked(ink, random) for ink in digits.images[chosen]]
+    columns = {"image": images, "label": labels, "split": ["test"] * rows}
+    parquet.write_table(pa.table(columns | _answers(labels, random)), path)
+
+
+def _answers(digits: NDArray[np.int64], random: np.random.Generator) -> dict[str, NDArray[np.int64]]:
+    return {f"expert:{name}": each.answers(digits, random) for name, each in REVIEWERS.items()}
 
 
 def _crooked(ink: NDArray[np.float64], random: np.random.Generator) -> bytes:
@@ -71,8 +82,7 @@ def _crooked(ink: NDArray[np.float64], random: np.random.Generator) -> bytes:
 
 def experts_file() -> str:
     return "\n".join(
-        f'[{name}]\nkind = "queue"\n' + f"c0 = {each.c0}\nprice = {each.c0 * MONEY_A_MISTAKE:g}\n" * (each.c0 != C0)
-        for name, each in REVIEWERS.items()
+        f'[{name}]\nkind = "queue"\nprice = {each.c0 * MONEY_A_MISTAKE:g}\n' for name, each in REVIEWERS.items()
     )
 
 

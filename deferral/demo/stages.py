@@ -1,7 +1,8 @@
-"""What the demo does on its first run. A later one finds both stages done, and keeps what the user has changed."""
+"""What the demo does on its first run. A later one finds the stages done, and keeps what the user has changed."""
 
 import io
 import textwrap
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from training import replay
 from training.evaluation.comparison import StrategyComparison
 
 _MODEL, _EXPERTS, _VERDICT = "demo", "simulated-reviewers.toml", "verdict.txt"
+_TABLE, _TRAFFIC = "simulated-reviews.parquet", "traffic.parquet"
 SAMPLE = "digit.png"
 SERVICE_FLAGS = ("--store", "models", "--model", _MODEL, "--experts", _EXPERTS)
 
@@ -21,18 +23,19 @@ SERVICE_FLAGS = ("--store", "models", "--model", _MODEL, "--experts", _EXPERTS)
 _SEED = 0
 # The cap is out of reach, so that the service decides on the test rows as the verdict did.
 _POLICY = {
-    "price": scenario.C0 * scenario.MONEY_A_MISTAKE,
+    "mistake_value": scenario.MONEY_A_MISTAKE,
     "audit_rate": 0.1,
-    "max_consultations": {"count": 1000, "per": "day", "pace": "none"},
+    "max_spend": {"amount": 1000, "per": "day", "pace": "none"},
 }
 _ROWS_LEFT_WAITING = 40
+_MINUTES_OF_TRAFFIC, _ROWS_A_MINUTE, _PAUSE_SECONDS = 30, 100, 60
 _WIDTH = 100
 
 
 def fit_once(folder: Path) -> str:
     """Fits the model if need be, and returns its verdict, which is written last and so marks a fit that ended."""
     if not (saved := folder / _VERDICT).exists():
-        table, store = folder / "simulated-reviews.parquet", Store(folder / "models")
+        table, store = folder / _TABLE, Store(folder / "models")
         scenario.write_table(table, _SEED)
         (folder / _EXPERTS).write_text(scenario.experts_file())
         fitted = scenario.fit_model(table, store, _SEED)
@@ -42,20 +45,33 @@ def fit_once(folder: Path) -> str:
     return saved.read_text(encoding="utf-8")
 
 
-def fill_once(url: str, folder: Path) -> None:
-    """Sends traffic to an empty ledger only, since the same rows again would narrow the console's intervals falsely."""
+def fill_once(url: str, folder: Path) -> bool:
+    """Fills an empty ledger only, since the same rows again would narrow its intervals falsely. Says whether it did."""
     afresh = f"To start afresh, delete {folder}."
     with httpx.Client(base_url=url, timeout=60) as http:
         if not (stats := http.get("/stats")).is_success:
             raise DeferralError(f"{stats.json()['detail']}. {afresh}")
         if stats.json()["requests"]:
             print(f"The ledger has decisions from an earlier run. {afresh}")
-            return
+            return False
         http.patch("/policy", json=_POLICY).raise_for_status()
     replay.main(["--url", url, "--answer", "--truth", "--save-sample", str(folder / SAMPLE)])
-    with redirect_stdout(io.StringIO()):  # The figures of so few rows, and tuned on at that, would only mislead.
-        replay.main(["--url", url, "--split", "validation", "--limit", str(_ROWS_LEFT_WAITING)])
+    _replay_quietly("--url", url, "--split", "validation", "--limit", str(_ROWS_LEFT_WAITING))
     print(f"Sent {_ROWS_LEFT_WAITING} more digits, and left their cases for you to review.")
+    print(f"Another {_ROWS_A_MINUTE} come in each of the next {_MINUTES_OF_TRAFFIC} minutes, for the console's charts.")
+    return True
+
+
+def keep_sending(url: str, folder: Path) -> None:
+    for minute in range(1, _MINUTES_OF_TRAFFIC + 1):
+        time.sleep(_PAUSE_SECONDS)
+        scenario.write_traffic(folder / _TRAFFIC, folder / _TABLE, _ROWS_A_MINUTE, _SEED + minute)
+        _replay_quietly("--url", url, "--data", str(folder / _TRAFFIC), "--answer", "--truth")
+
+
+def _replay_quietly(*flags: str) -> None:
+    with redirect_stdout(io.StringIO()):  # The figures of so few rows would only mislead.
+        replay.main(flags)
 
 
 def _verdict(comparison: StrategyComparison, rows: int) -> str:

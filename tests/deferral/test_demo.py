@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from deferral.demo import stages
 from tests.kit.peer import Peer
 from tests.kit.server import eventually, inherited
 
@@ -37,7 +38,7 @@ def demo(folder, **variables):
     assert "stopping once" in (folder / "demo" / "service.log").read_text()
 
 
-def test_the_demo_wins_fills_the_console_and_keeps_it_for_the_next_run(tmp_path):
+def test_the_demo_wins_fills_the_console_and_keeps_it_for_the_next_run(tmp_path, monkeypatch):
     with Peer() as outside:
         elsewhere = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "DEFERRAL_WEBHOOK_URL"), outside.url)
         with demo(tmp_path, **elsewhere) as (printed, http):
@@ -52,14 +53,22 @@ def test_the_demo_wins_fills_the_console_and_keeps_it_for_the_next_run(tmp_path)
             assert list(stats["experts"]) == ["simulated-ann", "simulated-bob"]
             assert all(each["spent"] and each["pending"] for each in stats["experts"].values())
 
+            monkeypatch.setattr(stages, "_MINUTES_OF_TRAFFIC", 1)
+            monkeypatch.setattr(stages, "_PAUSE_SECONDS", 0)
+            stages.keep_sending(str(http.base_url), tmp_path / "demo")
+            later = http.get("/stats").json()
+            assert (later["requests"], later["pending"]) == (stats["requests"] + 100, stats["pending"])
+            assert later["savings"]["cost_against_model"]["money"]["low"] > 0
+
             digit = (tmp_path / "demo" / "digit.png").read_bytes()
             assert http.post("/predict", content=digit).json()["decision"] == "defer"
-            http.patch("/policy", json={"c0": 0.3}).raise_for_status()
+            http.patch("/policy", json={"mistake_value": 2}).raise_for_status()
         assert outside.calls == []
 
     with demo(tmp_path) as (again, http):
         assert again.partition("The ledger has")[0] == printed.partition("Sending test rows")[0]
-        assert (http.get("/stats").json()["requests"], http.get("/policy").json()["c0"]) == (stats["requests"] + 1, 0.3)
+        assert http.get("/stats").json()["requests"] == later["requests"] + 1
+        assert http.get("/policy").json()["mistake_value"] == 2
         assert http.get("/model").json()["version"] == 1
 
 
