@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from model_store.manifest import FittedExpert, HeldOut, Manifest
+from training.evaluation.strategies import cheapest_first
 from training.fitting.fitted_model import FittedModel
 from training.gain.channels.dependence import USUAL_SHARE
 from training.gain.channels.learning import LearntChannels
@@ -128,8 +129,8 @@ def _costs(figures: HeldOut, unsettled: frozenset[str], *, equal_costs: bool) ->
     # Compared as printed, so that the verdict never rests on a difference that the reader can't see.
     costs = {name: round(cost, 1) for name, cost in figures.system_cost.items()}
     table = [f"  {label:<28}{costs[name]:>6.1f}" for name, label in _STRATEGIES.items() if name in costs]
-    ahead = [name for name in _RIVALS if name in costs and costs[name] <= costs["deferral"]]
-    verdicts = [_RIVALS[name] for name in ahead if name not in unsettled]
+    ahead = [name for name in cheapest_first(costs) if costs[name] <= costs["deferral"]]
+    verdicts = [_RIVALS[name] for name in ahead if name not in unsettled][:1]  # Only the cheapest is worth advising.
     if unsettled:
         verdicts += [
             f"The {_STRATEGIES[name]} does as well or better on those rows, which says nothing of the others."

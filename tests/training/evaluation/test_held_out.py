@@ -39,6 +39,9 @@ def test_costs_leave_out_unasked_rows_and_the_threshold_comes_from_the_tuning_ro
 def test_the_summary_says_when_a_threshold_does_as_well():
     figures = held_out(TEST, outcomes((0, 0.45, False, 1), (0, 0.55, True, 1)), 0.1)
     assert "A tuned confidence threshold does as well or better" in text(figures)
+    costs = {"deferral": 9, "model_alone": 20, "expert_alone": 8, "confidence_threshold": 7}
+    said = text(figures.model_copy(update={"system_cost": costs}))
+    assert ("threshold does as well or better" in said, "send it everything" in said) == (True, False)
 
 
 @pytest.mark.parametrize(
