@@ -138,6 +138,7 @@ class User(_Caller):
             yield Timed(f"`GET {route}`", "HTTP", partial(self._send, f"GET {route}"))
         for feature, route, rounds in [
             ("`GET /stats/series`", "/stats/series", 9),
+            ("The same, with the figures of 48 steps", "/stats/series?steps=48", 9),
             ("`GET /stats/breakdown`", "/stats/breakdown", 5),
             ("Read a decision", f"/decisions/{newest}", 25),
             ("Read its details", f"/decisions/{newest}/details", 25),

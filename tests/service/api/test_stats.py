@@ -8,6 +8,7 @@ from service.ledger import decisions
 from service.scheduling.clock import DAY, to_text
 from tests.kit.bundles import EASY, HARD, picture, publish
 from tests.kit.decisions import answered_by_model
+from tests.kit.peer import Peer
 from tests.kit.server import eventually
 
 pytestmark = pytest.mark.databases("sqlite")
@@ -89,6 +90,24 @@ def test_windows_series_and_pages_show_the_decisions_made_in_them(serve, ledger)
     first = server.get("/decisions", limit=3)
     rest = server.get("/decisions", before=first["next"])
     assert (len(first["decisions"]), len(rest["decisions"]), rest["next"]) == (3, 1, None)
+
+
+@pytest.mark.databases("sqlite", "postgresql")
+def test_an_experts_failures_are_counted_until_it_answers_and_only_operators_see_their_cause(serve):
+    with Peer() as peer:
+        server = serve("--expert", peer.url)
+
+        def failing_after(*labels):
+            for label in labels:
+                peer.respond = lambda _, label=label: (200, {"label": label})
+                assert "classes" not in str(server.predict(HARD))
+            return server.get("/stats/now")["experts"]["default"]["failing"]
+
+        cause = "its label is not one of the model's classes"
+        assert failing_after("owl", "dog", "owl", "owl").items() >= {"in_a_row": 2, "cause": cause}.items()
+        assert failing_after("dog") is None
+    listed = server.get("/decisions", limit=2)["decisions"]
+    assert [each["consultations"][0]["failure"] for each in listed] == [None, cause]
 
 
 def test_drift_is_signalled_once_gains_leave_the_held_out_ones(serve, store):
