@@ -9,9 +9,9 @@ from typing import Any, get_args
 from model_store.errors import DeferralError, exit_on_error
 from model_store.flags import Parser
 from model_store.rule import MAX_C0
-from model_store.spelling import tidy
+from model_store.spelling import same, tidy
 from service.api.callers import Role, create_key
-from service.ledger import Transaction, keys
+from service.ledger import Transaction, keys, policies, totals
 from service.ledger.caps import QuotaUsage
 from service.ledger.keys import Quota
 from service.ledger.schema import open_ledger, served_model
@@ -38,8 +38,19 @@ def _create(transaction: Transaction, arguments: argparse.Namespace) -> str:
     first = "This is the first key: from now on, every route but the probes needs one. " * (not keys.every(transaction))
     if served_model(transaction) is None:
         first = "No service has used this database yet. If one is running, it has another and stays as it was. "
+    elif arguments.expert:
+        _warn_of_unknown_team(transaction, arguments.expert)
     print(f"{first}Keep this key now, since only its hash is stored.", file=sys.stderr)
     return create_key(transaction, name, arguments.role, arguments.expert and tidy(arguments.expert))
+
+
+def _warn_of_unknown_team(transaction: Transaction, team: str) -> None:
+    """Only warns, since a key may be made before its team is added, and a team with no file is known by its cases."""
+    known = sorted({*policies.last_file_values(transaction), *totals.by_expert(transaction)})
+    if not any(same(team, name) for name in known):
+        others = f", only of {', '.join(known)}" if known else ""
+        print(f"Check the team's name: this database has no record of {team!r}{others}.", file=sys.stderr)
+        print("The key gets no cases unless the service has that team.", file=sys.stderr)
 
 
 def _limit(transaction: Transaction, arguments: argparse.Namespace) -> str:

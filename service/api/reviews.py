@@ -32,16 +32,17 @@ class QueueReply(BaseModel):
     taken: int = Field(description="Open cases under a live lease.")
     skipped: int = Field(description="Open cases that this reviewer skipped.")
     for_others: int = Field(description="Open cases of inputs that this reviewer answered at an earlier step.")
-    held: list[str] = Field(description="The ids of the open cases that this reviewer holds under a live lease.")
+    held: list[str] = Field(description="The ids of the cases in `taken` that this reviewer holds.")
     lease_seconds: float
     experts: list[str] = Field(description="The teams whose cases this caller may claim.")
 
 
 class ClaimRequest(StrictBody):
     reviewer: Text | None = Field(None, description="Ignored with a key, which has a name.", examples=["reviewer-1"])
-    id: Text | None = Field(None, description="Claim this case, rather than the next.", examples=[None])
+    id: Text | None = Field(None, description="Claim this case, if it is free or already yours.", examples=[None])
     expert: Text | None = Field(None, description="The team whose queue to take from; else any.", examples=[None])
     skipped: bool = Field(False, description="Also take cases that this reviewer skipped.")
+    preload: bool = Field(False, description="The case is for later, so pass over those that others just skipped.")
 
 
 class ClaimReply(BaseModel):
@@ -163,7 +164,8 @@ def claim(worker: CurrentWorker, caller: CurrentCaller, body: ClaimRequest | Non
     body = body or ClaimRequest.model_validate({})
     if (reviewer := caller.name or body.reviewer) is None:
         raise InvalidError('the service has no API keys, so give your name: {"reviewer": "…"}')
-    taken = worker.reviews.claim(reviewer, expert=_team(caller, body.expert), only=body.id, skipped=body.skipped)
+    team = _team(caller, body.expert)
+    taken = worker.reviews.claim(reviewer, expert=team, only=body.id, skipped=body.skipped, preload=body.preload)
     if taken is None:
         return Response(status_code=204)
     return ClaimReply(

@@ -101,13 +101,25 @@ def next_free(
     *,
     only: str | None = None,
     skipped: bool = False,
+    unless_skipped_since: int | None = None,
 ) -> Case | None:
-    """Locks the first case that this reviewer may take. One that they skipped comes only by id, or with `skipped`."""
-    query = sa.select(cases).where(_OPEN, ~_leased(transaction.now), ~_follows_answer_by(reviewer))
-    if only is not None:
-        query = query.where(cases.c.id == only)
-    elif not skipped:
+    """Locks the first case that this reviewer may take.
+
+    One that they hold comes only by id, and one that they skipped only by id or with `skipped`.
+    `unless_skipped_since` passes over the cases that others have skipped since that time.
+    """
+    query, free = sa.select(cases).where(_OPEN, ~_follows_answer_by(reviewer)), ~_leased(transaction.now)
+    if only is None:
+        query = query.where(free)
+    else:
+        query = query.where(cases.c.id == only, free | (cases.c.reviewer == reviewer))
+    if only is None and not skipped:
         query = query.where(~_skips(reviewer).where(actions.c.id == cases.c.id).exists())
+    if unless_skipped_since is not None:
+        by_others = (actions.c.action == "skipped") & (actions.c.reviewer != reviewer)
+        query = query.where(
+            ~sa.exists().where(actions.c.id == cases.c.id, by_others, actions.c.at > unless_skipped_since)
+        )
     columns = _ORDERS[order] if only is None else ()
 
     def first(of: sa.Select[Any], expert: str) -> Case | None:
@@ -155,9 +167,11 @@ def taken_by_expert(transaction: Transaction, open_to: str | None = None) -> Cou
     return _count_open(transaction, _leased(transaction.now) & allowed)
 
 
-def held_by(transaction: Transaction, reviewer: str) -> list[str]:
-    query = sa.select(cases.c.id).where(_OPEN, _leased(transaction.now), cases.c.reviewer == reviewer)
-    return list(transaction.connection.scalars(query.where(~_follows_answer_by(reviewer))))
+def held_by(transaction: Transaction, reviewer: str, experts: Collection[str]) -> list[str]:
+    query = sa.select(cases.c.id, cases.c.expert).where(_OPEN, _leased(transaction.now), cases.c.reviewer == reviewer)
+    # Not in the query, which could then walk every open case of those experts.
+    rows = transaction.connection.execute(query.where(~_follows_answer_by(reviewer)))
+    return [case_id for case_id, expert in rows if expert in experts]
 
 
 def skipped_by_expert(transaction: Transaction, reviewer: str) -> Counter[str]:

@@ -73,7 +73,7 @@ class Reviews:
         """Counts the open cases. Those that this reviewer can never take count only in `for_others`."""
         with self._ledger.read() as transaction:
             waiting, taken = self._open_by_expert(transaction, expert), cases.taken_by_expert(transaction, reviewer)
-            held = cases.held_by(transaction, reviewer) if reviewer else []
+            held = cases.held_by(transaction, reviewer, waiting) if reviewer else []
             skipped = cases.skipped_by_expert(transaction, reviewer) if reviewer else Counter()
             for_others = cases.for_others_by_expert(transaction, reviewer) if reviewer else Counter()
         return QueueCounts(
@@ -85,12 +85,24 @@ class Reviews:
         )
 
     def claim(
-        self, reviewer: str, *, expert: str | None = None, only: str | None = None, skipped: bool = False
+        self,
+        reviewer: str,
+        *,
+        expert: str | None = None,
+        only: str | None = None,
+        skipped: bool = False,
+        preload: bool = False,
     ) -> Claim | None:
-        """Leases the next free case from the queue of the team `expert`, or else from any."""
+        """Leases the next free case from the queue of the team `expert`, or else from any.
+
+        A `preload` is for a case that nobody will look at yet, so it leaves others a lease's time to undo a skip.
+        """
         with self._ledger.write() as transaction:
             experts = self._open_by_expert(transaction, expert)
-            case = cases.next_free(transaction, experts, self._order, reviewer, only=only, skipped=skipped)
+            since = transaction.now - self._lease_length if preload else None
+            case = cases.next_free(
+                transaction, experts, self._order, reviewer, only=only, skipped=skipped, unless_skipped_since=since
+            )
             if case is None:
                 return None
             lease = Lease(case.number, secrets.token_hex(16), reviewer)
@@ -187,7 +199,8 @@ class Reviews:
     def _open_by_expert(self, transaction: Transaction, expert: str | None) -> dict[str, int]:
         """Counts the open cases that a team may take, by expert. Those of a team that is gone are anyone's."""
         if expert is not None and not any(same(expert, name) for name in self.queues):
-            raise InvalidError(f"no team has that name; those with a queue are: {', '.join(self.queues) or 'none'}")
+            teams = ", ".join(self.queues) or "none"
+            raise InvalidError(f"no team is named {expert!r}; those with a queue are: {teams}", reason="unknown_team")
         return {
             name: each.open_cases
             for name, each in totals.by_expert(transaction).items()

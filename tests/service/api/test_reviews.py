@@ -93,12 +93,13 @@ def test_an_old_lease_can_end_a_case_but_not_disturb_its_holder(serve, key):
     assert refusal(answer(server, new, "cat")) == refusal(step(server, new, "unanswerable")) == "ended"
 
 
-@pytest.mark.databases("sqlite")
 def test_a_reviewers_two_leases_on_one_case_give_one_answer(serve):
     server = serve()
     server.predict(HARD)
-    step(server, old := server.post("/reviews/claim", reviewer="ada"), "release")
-    new = server.post("/reviews/claim", reviewer="ada")
+    old = server.post("/reviews/claim", reviewer="ada")
+    assert [nothing_free(server, reviewer="ada"), nothing_free(server, reviewer="bob", id=old["id"])] == [True, True]
+    new = server.post("/reviews/claim", reviewer="ada", id=old["id"])
+    assert refusal(step(server, old, "release")) == "replaced"
     assert answer(server, old, "dog").json() == answer(server, new, "dog").json()
     assert step(server, new, "correct", label="fox").json()["label"] == "fox"
 
@@ -170,7 +171,10 @@ def test_skipping_correcting_and_their_history(serve):
     assert [step(server, first, "skip").status_code for _ in range(2)] == [204, 204]
     assert nothing_free(server, reviewer="first")
     assert server.get("/reviews/queue", reviewer="first").items() >= {"open": 1, "taken": 0, "skipped": 1}.items()
-    step(server, server.post("/reviews/claim", reviewer="first", skipped=True), "release").raise_for_status()
+    step(
+        server, server.post("/reviews/claim", reviewer="first", skipped=True, preload=True), "release"
+    ).raise_for_status()
+    assert nothing_free(server, reviewer="second", preload=True)
 
     second = server.post("/reviews/claim", reviewer="second")
     assert step(server, second, "correct", label="dog").status_code == 409
@@ -185,6 +189,14 @@ def test_skipping_correcting_and_their_history(serve):
         ("answered", "second", "dog"),
         ("corrected", "second", "fox"),
     ]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_skipped_case_can_be_preloaded_after_a_leases_time(serve):
+    server = serve("--lease-seconds", 0.05)
+    server.predict(HARD)
+    step(server, server.post("/reviews/claim", reviewer="ada"), "skip").raise_for_status()
+    eventually(lambda: not nothing_free(server, reviewer="bob", preload=True))
 
 
 def test_largest_gain_first_and_the_models_guess_when_asked_for(serve):
