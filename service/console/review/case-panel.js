@@ -36,7 +36,7 @@ export function applyFilter() {
 
 /** Returns why the reviewer has no case, as {title, text, button, act}. */
 export function whyNoCase(session) {
-  const { open, taken, skipped, for_others: forOthers } = session.queue ?? {};
+  const { open, taken, held, skipped, for_others: forOthers } = session.queue ?? {};
   if (session.paused) {
     const text = "You were away for a while, so your cases went back to the queue.";
     return { title: "Paused", text, button: "Resume", act: () => session.resume() };
@@ -49,12 +49,19 @@ export function whyNoCase(session) {
   if (session.settled && open === 0) {
     return { title: "Nothing to review", text: "The queue is empty. New cases appear here as they arrive." };
   }
+  if (session.settled && session.heldElsewhere.length) {
+    const text = `You hold ${counted(session.heldElsewhere.length, "case")} in another tab or on another device.`;
+    return { title: "Your cases are open elsewhere", text, button: "Continue here", act: () => session.takeOver() };
+  }
   if (session.settled && skipped > 0 && taken < open) {
     const text = `You left ${counted(skipped, "case")} for someone else.`;
     return { title: "Only skipped cases are left", text, button: "Review skipped cases", act: () => session.takeSkipped() };
   }
+  if (session.settled && held.length >= open) {
+    return { title: "Nothing left for you", text: "All that remains is to send your answers. New cases appear here as they arrive." };
+  }
   if (session.settled && taken >= open) {
-    const text = `Other reviewers hold ${counted(taken, "case")}. Any that they leave will appear here.`;
+    const text = `Other reviewers hold ${counted(taken - held.length, "case")}. Any that they leave will appear here.`;
     return { title: "All taken", text };
   }
   return { title: "", text: "Looking for the next case…" };
@@ -67,9 +74,9 @@ export function showMessage({ title, text, button, act }) {
   if (title) setText(byId("announcement"), `${title}. ${text}`);
 }
 
-function inputNode({ features, text, problem }, featureOrder) {
+function inputNode({ features, text, problem, final }, featureOrder) {
   if (features) return featureTable(features, featureOrder);
-  return text ? passage(text) : unreadable(problem);
+  return problem ? unreadable(problem, final) : passage(text);
 }
 
 /** Returns a text's node. The stylesheet gives each paragraph its own direction. */
@@ -77,8 +84,9 @@ function passage(text) {
   return element("div", { class: "passage", tabindex: 0, role: "group", "aria-label": "Text" }, element("p", {}, text));
 }
 
-function unreadable(problem) {
-  return message("This case can't be shown", `Skip it, or mark it unanswerable. The cause: ${problem}`);
+function unreadable(problem, final) {
+  if (final) return message("This case can't be shown", `The service won't send it, since ${problem}.`);
+  return message("This case hasn't loaded", `Trying again, since ${problem}. If it stays so, skip it, and tell whoever runs the service.`);
 }
 
 function message(title, text) {
@@ -123,7 +131,7 @@ function imageView(image) {
   image.onpointermove = (event) => {
     if (event.pointerType === "mouse" && event.buttons === 1) frame.scrollBy(-event.movementX, -event.movementY);
   };
-  const controls = element("div", { class: "zoom" }, control("Zoom out", "−", 0.5), level, control("Zoom in", "+", 2));
+  const controls = element("div", { class: "zoom" }, control("Zoom in", "+", 2), level, control("Zoom out", "−", 0.5));
   return { node: element("div", { class: "picture" }, frame, controls), zoomBy };
 }
 

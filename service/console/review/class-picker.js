@@ -51,7 +51,7 @@ export function keypad(classes, choose, { places, describe }) {
       element("span", {}, label, describe(label) && element("small", {}, describe(label))),
     ),
   );
-  const fits = (width) => classes.length > 4 && classes.every((label) => label.length <= WIDTHS[width] && !describe(label));
+  const fits = (width) => classes.every((label) => label.length <= WIDTHS[width] && !describe(label));
   return {
     node: element("div", { class: `keypad ${Object.keys(WIDTHS).find(fits) ?? ""}` }, ...buttons),
     reset() {},

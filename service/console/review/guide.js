@@ -1,10 +1,12 @@
 // The team's instructions and class descriptions, and the order of a row's features.
 
-import { ApiError, call } from "../shared/api.js";
-import { byId, element } from "../shared/dom.js";
+import { ApiError, call, hasFields } from "../shared/api.js";
+import { byId, element, setText } from "../shared/dom.js";
 import { foldName } from "../shared/format.js";
 
-const CLOSED = "deferral.guide-closed";
+const OPEN = "deferral.guide-open";
+// In less room than this, open instructions would crowd out the case.
+const ROOMY = "(min-width: 44.01rem) and (min-height: 36rem)";
 const FRESH_MS = 60_000;
 const RETRY_MS = 2000;
 
@@ -21,8 +23,8 @@ export class Guide {
   constructor(changed) {
     this.#changed = changed;
     const details = byId("guide");
-    details.open = !sessionStorage.getItem(CLOSED);
-    details.ontoggle = () => sessionStorage.setItem(CLOSED, details.open ? "" : "yes");
+    details.open = JSON.parse(sessionStorage.getItem(OPEN)) ?? matchMedia(ROOMY).matches;
+    details.firstChild.onclick = () => sessionStorage.setItem(OPEN, !details.open);
   }
 
   describe = (label) => this.#notes.get(foldName(label))?.description ?? "";
@@ -39,6 +41,7 @@ export class Guide {
     const lines = classes.filter((label) => this.#notes.has(foldName(label))).map((label) => line(label, this.#notes.get(foldName(label))));
     if (team?.instructions) lines.unshift(element("p", {}, team.instructions));
     byId("guide-text").replaceChildren(...lines);
+    setText(byId("guide-start"), lines[0]?.textContent ?? "");
     byId("guide").hidden = !lines.length;
   }
 
@@ -46,7 +49,8 @@ export class Guide {
   async #read() {
     this.#dueAt = Date.now() + FRESH_MS;
     try {
-      ({ teams: this.#teams, features: this.features } = await call("GET", "/reviews/guide"));
+      const guide = await call("GET", "/reviews/guide", undefined, { expect: hasFields("teams", "features") });
+      ({ teams: this.#teams, features: this.features } = guide);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       // The session tells the reviewer of an outage.

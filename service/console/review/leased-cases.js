@@ -1,9 +1,11 @@
 // The cases that this page holds under lease: the one on screen, and the next, already loaded.
 
-import { ApiError, call, describeFailure, throwIfGeneral } from "../shared/api.js";
+import { ApiError, call, describeFailure, hasFields, throwIfGeneral } from "../shared/api.js";
 import { loadImage } from "../shared/dom.js";
 
-const SIZE = 2;
+export const MOST_HELD = 2;
+const LONGEST_RETRY_MS = 30_000;
+const isClaim = hasFields("id", "lease", "input_url", "classes");
 
 export class LeasedCases {
   #cases = [];
@@ -20,7 +22,11 @@ export class LeasedCases {
   }
 
   get full() {
-    return this.#cases.length >= SIZE;
+    return this.#cases.length >= MOST_HELD;
+  }
+
+  get ids() {
+    return this.#cases.map(({ id }) => id);
   }
 
   remove(held) {
@@ -29,7 +35,7 @@ export class LeasedCases {
 
   /** Claims another case, and resolves to whether one was free. */
   async claim(skipped) {
-    const claimed = await this.#claim({ skipped });
+    const claimed = await this.#claim({ skipped, preload: this.#cases.length > 0 });
     if (!claimed) return false;
     // While this browser was cut off, a lease of our own may have run out and come back to us.
     // The same id for another team is the decision's next step, which is a new case.
@@ -39,7 +45,7 @@ export class LeasedCases {
     return true;
   }
 
-  /** Puts the case with this id ahead of the others. Resolves to whether it was free. */
+  /** Puts the case with this id ahead of the others. Resolves to whether it was free, or the reviewer's own. */
   async takeBack(id) {
     const held = this.#cases.find((each) => each.id === id) ?? (await this.#claim({ id }));
     if (!held) return false;
@@ -48,9 +54,8 @@ export class LeasedCases {
     return true;
   }
 
-  /** Gives each case its `input`: {image}, {features}, {text} or {problem}. */
   async load() {
-    for (const held of this.#cases) held.input ??= await fetchInput(held);
+    for (const held of this.#cases) await loadInput(held);
   }
 
   /** Renews each lease that is a third spent or that `queue` doesn't list, and drops those that are no longer ours. */
@@ -59,7 +64,7 @@ export class LeasedCases {
       const fresh = Math.abs(Date.now() - held.renewedAt) < (queue.lease_seconds * 1000) / 3;
       if ((fresh && queue.held.includes(held.id)) || !this.#cases.includes(held)) continue;
       try {
-        await call("POST", `/reviews/${held.id}/renew`, { lease: held.lease }, { expect: (reply) => reply?.expires_at });
+        await call("POST", `/reviews/${held.id}/renew`, { lease: held.lease }, { expect: hasFields("expires_at") });
         held.renewedAt = Date.now();
       } catch (error) {
         if (error.problem?.case !== held.id) throw error;
@@ -76,20 +81,42 @@ export class LeasedCases {
   }
 
   #claim(which) {
-    return call("POST", "/reviews/claim", { ...this.#who, ...which }, { expect: (reply) => reply === null || reply.lease });
+    return call("POST", "/reviews/claim", { ...this.#who, ...which }, { expect: (reply) => reply === null || isClaim(reply) });
   }
 }
 
-export async function fetchInput({ input_url, input_kind }) {
+/** Resolves to the service's classes, teams and counts. `who` is a reviewer and their team, as a claim gives them. */
+export function readQueue(who = {}) {
+  const expect = hasFields("model", "classes", "experts", "open", "held", "lease_seconds");
+  return call("GET", `/reviews/queue?${new URLSearchParams(who)}`, undefined, { expect });
+}
+
+/**
+ * Gives a case its `input`: {image}, {features}, {text}, or {problem, final} if it couldn't be fetched.
+ * Unless that is final, a later call fetches it again.
+ */
+export async function loadInput(held) {
+  const retrying = held.input?.final === false && Date.now() >= held.retryAt;
+  if (held.input && !retrying) return;
+  held.input = await fetchInput(held);
+  if (!held.input.problem) return;
+  // An input that makes the service fail may do so every time, so the tries grow rarer.
+  held.retryAt = Date.now() + Math.min(LONGEST_RETRY_MS, 1000 * (held.failures ?? 0) ** 2);
+  held.failures = (held.failures ?? 0) + 1;
+}
+
+async function fetchInput({ input_url, input_kind }) {
+  const isImage = input_kind === "image";
   try {
-    const content = await call("GET", input_url, undefined, { expect: isInput });
-    return input_kind === "image" ? { image: await loadImage(content) } : content;
+    const content = await call("GET", input_url, undefined, { expect: isImage ? (reply) => reply instanceof Blob : isRowOrText });
+    return isImage ? { image: await loadImage(content) } : content;
   } catch (error) {
-    if (!(error instanceof ApiError)) return { problem: error.message };
-    // An input that makes the service fail would fail again, and block every case behind it.
+    if (!(error instanceof ApiError)) return { problem: error.message, final: false };
+    // A failure that is this input's own mustn't block the cases behind it.
     await throwIfGeneral(error);
-    return { problem: error.status === 404 ? "it is no longer stored" : describeFailure(error) };
+    return { problem: error.status === 404 ? "it is no longer stored" : describeFailure(error), final: !error.temporary };
   }
 }
 
-const isInput = (reply) => reply instanceof Blob || reply?.features !== undefined || reply?.text !== undefined;
+// The service sends no other field, where a gateway's own message may well have a `text`.
+const isRowOrText = (reply) => ["features", "text"].includes(Object.keys(reply ?? {}).join());

@@ -1,4 +1,4 @@
-// The reviewer's page: sign in, then work until the key is withdrawn.
+// The reviewer's page: sign in, then work until the key or the team is withdrawn.
 
 import { sleep } from "../shared/api.js";
 import { byId } from "../shared/dom.js";
@@ -6,14 +6,14 @@ import { showAccount, signIn } from "../shared/sign-in.js";
 import { countAnswers, unsentByReviewer } from "./outbox.js";
 import { ReviewSession } from "./session.js";
 import { notify, showUnsent } from "./status.js";
-import { chooseTeam, showTeam } from "./team-choice.js";
+import { checkTeam, chooseTeam, showTeam } from "./team-choice.js";
 import { ReviewView } from "./view.js";
 
 // For a service that is well to take the last answer, or the cases. One that is frozen mustn't keep anyone from leaving.
 const LEAVE_WAIT_MS = 1000;
 
 const unsentNotice = showUnsent(unsentByReviewer());
-const person = await signIn(byId("sign-in"), { roles: ["reviewer", "admin"], needsName: true });
+const person = await signIn(byId("sign-in"), { roles: ["reviewer", "admin"], needsName: true, check: checkTeam });
 const choice = await chooseTeam(byId("sign-in"), person);
 unsentNotice.remove();
 
@@ -36,7 +36,7 @@ async function leave() {
   return true;
 }
 
-for (const type of ["keydown", "pointerdown", "wheel"]) addEventListener(type, () => session.noteActivity(), { passive: true });
+for (const type of ["keydown", "input", "pointerdown", "wheel"]) addEventListener(type, () => session.noteActivity(), { passive: true });
 addEventListener("pagehide", () => session.pause());
 addEventListener("pageshow", (event) => event.persisted && session.resume());
 // Unsent answers outlive the tab, but nothing sends them until the page is opened again.

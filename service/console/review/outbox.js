@@ -1,4 +1,5 @@
 // The outbox: what a reviewer has decided and the service hasn't acknowledged. It outlives the page, and is sent in order.
+// A reviewer's tabs share it, so any of them may be the one to send an entry. That tab tells the others how it ended.
 
 import { call, throwIfGeneral } from "../shared/api.js";
 
@@ -32,9 +33,20 @@ export class Outbox {
   #prefix;
   /** The failures that were a case's own while other calls got through, by lease, as {count, final}. */
   #failures = new Map();
+  /** The entries whose ending is known, as JSON. Two tabs may send the same one. */
+  #ended = new Set();
+  #otherTabs;
+  #onEnded;
 
-  constructor(reviewer) {
+  /**
+   * Opens a reviewer's outbox.
+   * `onEnded` is called once for each entry that leaves it, with the entry and {saved}, {refusal} or {discarded}.
+   */
+  constructor(reviewer, onEnded) {
     this.#prefix = `${PREFIX}${encodeURIComponent(reviewer)}/`;
+    this.#onEnded = onEnded;
+    this.#otherTabs = new BroadcastChannel(this.#prefix);
+    this.#otherTabs.onmessage = ({ data }) => this.#noteEnding(data.entry, data.ending);
   }
 
   get size() {
@@ -52,38 +64,44 @@ export class Outbox {
     return aside.map(({ slot, entry }) => ({ slot, entry, stopped: this.#isStopped(entry) }));
   }
 
-  /** Stores a decision to send. `verb` is answer, correct, skip or unanswerable. */
-  add(verb, { id, lease, note }, label) {
+  has(id) {
+    return this.#entries().some(({ entry }) => entry.id === id);
+  }
+
+  /** Stores a decision to send, and returns its entry's `token`. `verb` is answer, correct, skip or unanswerable. */
+  add(verb, { id, lease }, label, note) {
+    const token = crypto.getRandomValues(new Uint32Array(2)).join();
     // One slot an entry, so that two tabs can't overwrite each other. Counting on from the last ignores the clock.
     const last = this.#slots().at(-1)?.slice(this.#prefix.length) ?? "0";
     const position = String(parseInt(last, 10) + 1).padStart(9, "0");
-    localStorage.setItem(`${this.#prefix}${position}/${verb}/${id}`, JSON.stringify({ verb, id, lease, label, note: cleanNote(note) }));
+    localStorage.setItem(`${this.#prefix}${position}/${verb}/${id}`, JSON.stringify({ verb, id, lease, label, note: cleanNote(note), token }));
     // The case has come round again, and this answer takes the place of the one that was stuck.
     const replaced = this.setAside.filter(({ entry }) => label !== undefined && entry.id === id && entry.lease !== lease);
     for (const { slot } of replaced) localStorage.removeItem(slot);
+    return token;
   }
 
   retry(slot) {
     this.#failures.delete(readSlot(slot)?.lease);
   }
 
-  /** Drops an entry and any correction that waits behind it, and returns them. */
+  /** Drops an entry and any correction that waits behind it. */
   discard(slot) {
     const lease = readSlot(slot)?.lease;
     const dropped = this.#entries().filter((each) => each.entry.lease === lease && each.slot >= slot);
-    for (const each of dropped) localStorage.removeItem(each.slot);
-    return dropped.map(({ entry }) => entry);
+    for (const each of dropped) this.#end(each, { discarded: true });
   }
 
   /**
    * Tries each entry once. It leaves only on the service's own word about its case: taken, or refused for good.
    * A failure that every entry would meet is thrown. Any other holds up only the later entries of the same case.
    */
-  async send(onRefused) {
+  async send() {
     const failed = new Set();
     const isDue = ({ entry }) => !failed.has(entry.lease) && !this.#isStopped(entry);
     for (let next; (next = this.#entries().find(isDue)); ) {
-      const { slot, entry } = next;
+      const { entry } = next;
+      let ending = { saved: true };
       try {
         await post(entry);
       } catch (error) {
@@ -93,12 +111,24 @@ export class Outbox {
           failed.add(entry.lease);
           continue;
         }
-        onRefused(entry, error);
+        ending = { refusal: describeRefusal(error) };
       }
-      this.#failures.delete(entry.lease);
-      // Another tab may have sent it too, and used the slot again.
-      if (JSON.stringify(readSlot(slot)) === JSON.stringify(entry)) localStorage.removeItem(slot);
+      this.#end(next, ending);
     }
+  }
+
+  #end({ slot, entry }, ending) {
+    // Another tab may have sent it too, and used the slot again.
+    if (JSON.stringify(readSlot(slot)) === JSON.stringify(entry)) localStorage.removeItem(slot);
+    this.#otherTabs.postMessage({ entry, ending });
+    this.#noteEnding(entry, ending);
+  }
+
+  #noteEnding(entry, ending) {
+    if (this.#ended.has(JSON.stringify(entry))) return;
+    this.#ended.add(JSON.stringify(entry));
+    this.#failures.delete(entry.lease);
+    this.#onEnded(entry, ending);
   }
 
   #noteFailure({ lease }, { gateway }) {

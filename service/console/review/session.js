@@ -1,14 +1,14 @@
 // A reviewer's session: which case is theirs, what they decided, and the loop that keeps the service in step with both.
 
-import { ApiError, adviseOn, call, describeFailure, longestWait } from "../shared/api.js";
-import { LeasedCases, fetchInput } from "./leased-cases.js";
+import { ApiError, adviseOn, describeFailure, longestWait } from "../shared/api.js";
+import { LeasedCases, MOST_HELD, loadInput, readQueue } from "./leased-cases.js";
 import { Outbox, describeEntry, describeRefusal } from "./outbox.js";
+import { TabMemory } from "./tab-memory.js";
 
 const POLL_MS = 2000;
 const IDLE_MS = 10 * 60_000;
 const SLOW_MS = 3000;
 const WATCH_MS = 500;
-const MOST_SKIPS = 20;
 
 export class ReviewSession {
   /** The service's latest counts and classes. */
@@ -17,21 +17,21 @@ export class ReviewSession {
   settled = false;
   /** Why the service can't be used just now, as {cause, advice}. */
   trouble = null;
-  /** The latest decision, as {verb, held, label}. */
+  /** The latest decision, as {verb, held, label, note, token}. It gains `saved` once the service has taken it. */
   latest = null;
   correcting = false;
   paused = false;
-  answered = 0;
 
   #who;
   #leases;
   #outbox;
-  #undo;
-  /** The id of a skipped case that the reviewer has asked to have back. */
-  #wanted = null;
+  #memory;
+  /** The outbox's tokens of the answers that were given on this visit, less any that were refused. */
+  #answers = new Set();
   #changed;
   #notify;
   #withSkipped = false;
+  #takingOver = true;
   #activeAt = Date.now();
   #due = false;
   #endSleep = () => {};
@@ -40,8 +40,8 @@ export class ReviewSession {
   constructor(reviewer, team, { changed, notify }) {
     this.#who = team === null ? { reviewer } : { reviewer, expert: team };
     this.#leases = new LeasedCases(this.#who);
-    this.#outbox = new Outbox(reviewer);
-    this.#undo = new UndoHistory(reviewer, team);
+    this.#outbox = new Outbox(reviewer, (entry, ending) => this.#ended(entry, ending));
+    this.#memory = new TabMemory(reviewer, team);
     this.#changed = changed;
     this.#notify = notify;
   }
@@ -49,6 +49,25 @@ export class ReviewSession {
   get shown() {
     if (this.paused) return null;
     return this.correcting ? this.last.held : this.#leases.first;
+  }
+
+  /** The note on the shown case. It is kept until it goes with a decision. */
+  get note() {
+    if (!this.shown) return "";
+    return this.#memory.noteOn(this.shown.id) ?? (this.correcting ? this.last.note : null) ?? "";
+  }
+
+  set note(text) {
+    if (this.shown) this.#memory.setNote(this.shown.id, text);
+  }
+
+  get answered() {
+    return this.#answers.size;
+  }
+
+  /** The ids of the reviewer's cases that wait in another tab or device, or that a page left behind. */
+  get heldElsewhere() {
+    return this.queue.held.filter((id) => !this.#leases.ids.includes(id) && !this.#outbox.has(id));
   }
 
   get unsent() {
@@ -60,9 +79,9 @@ export class ReviewSession {
     return this.#outbox.setAside;
   }
 
-  /** The last answer, as {held, label}, whatever has been skipped since. */
+  /** The last answer, as {held, label, note}, whatever has been skipped since. */
   get last() {
-    return this.#undo.answer;
+    return this.#memory.answer;
   }
 
   get canCorrect() {
@@ -71,32 +90,33 @@ export class ReviewSession {
   }
 
   get canUndoSkip() {
-    return this.#undo.skipped !== undefined && this.#wanted === null && !this.paused;
+    return this.#memory.skipped !== undefined && !this.#memory.wanted.length && !this.paused;
   }
 
   /** Records a decision on the shown case. `verb` is answer, skip or unanswerable. */
   decide(verb, label) {
-    const held = this.shown;
-    this.#outbox.add(this.correcting ? "correct" : verb, held, label);
+    const { shown: held, note } = this;
+    const token = this.#outbox.add(this.correcting ? "correct" : verb, held, label, note);
     if (!this.correcting) this.#leases.remove(held);
-    if (!this.correcting && verb === "answer") this.answered += 1;
+    if (!this.correcting && verb === "answer") this.#answers.add(token);
     // Otherwise the case just skipped would come straight back.
     if (verb === "skip") this.#withSkipped = false;
-    this.latest = { verb, held, label };
-    this.#undo.record(this.latest);
+    this.latest = { verb, held, label, note, token };
+    this.#memory.record(this.latest);
     this.correcting = false;
     this.#wake();
   }
 
   toggleCorrecting() {
-    this.correcting = !this.correcting && this.canCorrect;
+    if (this.correcting) this.#keepAnswer();
+    else this.correcting = this.canCorrect;
     this.#changed();
   }
 
   undoSkip() {
     if (!this.canUndoSkip) return;
-    this.#wanted = this.#undo.skipped;
-    this.correcting = false;
+    this.#keepAnswer();
+    this.#memory.want([this.#memory.skipped]);
     this.#wake();
   }
 
@@ -106,7 +126,7 @@ export class ReviewSession {
   }
 
   discard(slot) {
-    for (const entry of this.#outbox.discard(slot)) this.#forget(entry);
+    this.#outbox.discard(slot);
     this.#wake();
   }
 
@@ -115,14 +135,20 @@ export class ReviewSession {
     this.#wake();
   }
 
+  takeOver() {
+    this.#takingOver = true;
+    this.#wake();
+  }
+
   noteActivity() {
     this.#activeAt = Date.now();
   }
 
-  /** Hands the cases back, and takes no more until `resume`. */
+  /** Hands the cases back, and takes none until `resume` or a reload, which asks for the same ones first. */
   pause() {
+    this.#keepAnswer();
     this.paused = true;
-    this.correcting = false;
+    this.#memory.want(this.#leases.ids);
     return this.#leases.release();
   }
 
@@ -133,7 +159,7 @@ export class ReviewSession {
   }
 
   /**
-   * Keeps in step with the service until the key is no longer accepted.
+   * Keeps in step with the service until the key or the team is no longer accepted.
    * One loop makes every call, so none overtakes another.
    */
   async run() {
@@ -150,7 +176,7 @@ export class ReviewSession {
         this.trouble = null;
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
-        if (error.status === 401) return clearInterval(watch);
+        if (error.status === 401 || error.problem.reason === "unknown_team") return clearInterval(watch);
         this.trouble = { cause: describeFailure(error), advice: adviseOn(error) };
       }
       this.#changed();
@@ -162,30 +188,46 @@ export class ReviewSession {
     // Waiting for a case to arrive isn't idling.
     if (!this.#leases.first) this.noteActivity();
     if (Date.now() - this.#activeAt > IDLE_MS) this.pause();
-    await this.#outbox.send((entry, error) => this.#refused(entry, error));
-    this.queue ??= await this.#readQueue();
+    await this.#outbox.send();
+    this.queue ??= await readQueue(this.#who);
     // After a reload, the last answer's input has to be fetched again.
-    if (this.last) this.last.held.input ??= await fetchInput(this.last.held);
+    if (this.last) await loadInput(this.last.held);
     await this.#takeBackWanted();
     await this.#claimUntilFull();
     if (this.paused) await this.#leases.release();
-    this.queue = await this.#readQueue();
+    this.queue = await readQueue(this.#who);
     await this.#leases.renew(this.queue, (held, error) => {
-      this.#notify(`Case ${held.id} was taken off your screen, since ${describeRefusal(error)}.`, "news");
+      this.#notifyOfLoss(held.id, `was taken off your screen, since ${describeRefusal(error)}`);
       this.#due = true;
     });
+    this.#takeOverIfIdle();
     this.settled = !this.#due;
   }
 
   async #takeBackWanted() {
-    const id = this.#wanted;
-    // The skip itself has to arrive first.
-    if (id === null || this.#outbox.sending) return;
-    const free = await this.#leases.takeBack(id);
-    if (!free) this.#notify(`Case ${id} can't be taken back: someone else has it, or it has ended.`, "news");
-    if (this.latest?.held.id === id) this.latest = null;
-    this.#undo.forgetSkip(id);
-    this.#wanted = null;
+    // Each goes to the front, so the last goes first.
+    for (const id of [...this.#memory.wanted].reverse()) {
+      // A skip has to arrive before it can be undone.
+      if (this.paused || this.#outbox.sending) return;
+      const taken = await this.#leases.takeBack(id);
+      if (this.paused) return;
+      const missed = id === this.#memory.skipped || this.#memory.noteOn(id);
+      if (!taken && missed) this.#notifyOfLoss(id, "can't be taken back: someone else has it, or it has ended");
+      if (this.latest?.held.id === id) this.latest = null;
+      this.#memory.forgetSkip(id);
+      this.#memory.forgetWanted(id);
+    }
+  }
+
+  /**
+   * Takes the reviewer's cases from elsewhere, the first time that this page has no other.
+   * After that they have to ask, or two open pages would take the same cases from each other for ever.
+   */
+  #takeOverIfIdle() {
+    if (!this.#takingOver || this.paused || this.#leases.ids.length) return;
+    this.#takingOver = false;
+    this.#memory.want(this.heldElsewhere.slice(0, MOST_HELD));
+    this.#due ||= this.heldElsewhere.length > 0;
   }
 
   async #claimUntilFull() {
@@ -201,25 +243,36 @@ export class ReviewSession {
     }
   }
 
-  #readQueue() {
-    return call("GET", `/reviews/queue?${new URLSearchParams(this.#who)}`, undefined, { expect: (reply) => reply?.held });
+  /** Ends a correction with the answer as it was. A note that was written meanwhile is sent with that answer. */
+  #keepAnswer() {
+    if (this.correcting && this.note !== (this.last.note ?? "")) this.decide("answer", this.last.label);
+    this.correcting = false;
   }
 
-  #refused(entry, error) {
-    this.#forget(entry);
-    // A case that has gone elsewhere is what a skip asked for.
-    if (entry.verb !== "skip") this.#notify(`${describeEntry(entry)} was not recorded, since ${describeRefusal(error)}.`);
+  #notifyOfLoss(id, what) {
+    this.#notify(`Case ${id} ${what}.${quoteNote(this.#memory.noteOn(id))}`, "news");
+  }
+
+  /** Takes the news that an entry has left the outbox. It may have been made, or sent, by another tab. */
+  #ended(entry, { saved, refusal }) {
+    if (!saved) this.#forget(entry);
+    else if (this.latest && this.latest.token === entry.token) this.latest.saved = true;
+    // A case that has gone elsewhere is what a skip asked for, so only its note is lost.
+    if (refusal && (entry.verb !== "skip" || entry.note)) {
+      this.#notify(`${describeEntry(entry)} was not recorded, since ${refusal}.${quoteNote(entry.note)}`);
+    }
+    this.#changed();
   }
 
   /** Undoes the page's record of a decision that the service will never take. */
-  #forget({ verb, id, lease }) {
+  #forget({ verb, id, lease, token }) {
     if (this.latest?.held.lease === lease) this.latest = null;
     if (this.last?.held.lease === lease) {
-      this.#undo.forgetAnswer();
+      this.#memory.forgetAnswer();
       this.correcting = false;
     }
-    if (verb === "skip") this.#undo.forgetSkip(id);
-    if (verb === "answer") this.answered = Math.max(0, this.answered - 1);
+    if (verb === "skip") this.#memory.forgetSkip(id);
+    this.#answers.delete(token);
   }
 
   #wake() {
@@ -237,44 +290,5 @@ export class ReviewSession {
   }
 }
 
-/** What a reviewer can still take back: their last answer, and their skips. It outlives a reload of the tab. */
-class UndoHistory {
-  /** The last answer, as {held, label}. After a reload, `held` has no input. */
-  answer;
-  #skips;
-  #slot;
-
-  constructor(reviewer, team) {
-    this.#slot = `deferral.recent/${JSON.stringify([reviewer, team])}`;
-    const { answer = null, skips = [] } = JSON.parse(sessionStorage.getItem(this.#slot)) ?? {};
-    this.answer = answer;
-    this.#skips = skips;
-  }
-
-  /** The id of the case that was skipped last, if any. */
-  get skipped() {
-    return this.#skips.at(-1);
-  }
-
-  record({ verb, held, label }) {
-    this.#skips = this.#skips.filter((id) => id !== held.id);
-    if (verb === "skip") this.#skips = [...this.#skips, held.id].slice(-MOST_SKIPS);
-    if (verb === "answer") this.answer = { held, label };
-    this.#store();
-  }
-
-  forgetAnswer() {
-    this.answer = null;
-    this.#store();
-  }
-
-  forgetSkip(id) {
-    this.#skips = this.#skips.filter((each) => each !== id);
-    this.#store();
-  }
-
-  #store() {
-    const answer = this.answer && { ...this.answer, held: { ...this.answer.held, input: undefined } };
-    sessionStorage.setItem(this.#slot, JSON.stringify({ answer, skips: this.#skips }));
-  }
-}
+/** Returns the sentence that gives a reviewer back a note that couldn't be sent. */
+const quoteNote = (note) => (note ? ` Your note was: “${note}”` : "");

@@ -30,6 +30,7 @@ export function notify(text, kind = "error") {
   const dismiss = element("button", { type: "button", class: "quiet", click: () => notice.remove() }, "Dismiss");
   const notice = element("p", { class: `banner ${kind}` }, element("span", {}, text), dismiss);
   byId("notices").prepend(notice);
+  byId("case").scrollTop = byId("notices").scrollTop = 0;
 }
 
 /** Shows each reviewer's count of unsent answers above the sign-in form, and returns the element. */
@@ -43,7 +44,7 @@ export function showUnsent(counts) {
 function showProgress(session) {
   const { unsent, latest, canUndoSkip, setAside: aside } = session;
   undo.onclick = () => session.undoSkip();
-  const saved = latest ? `Saved: ${latest.label ?? DECIDED[latest.verb]}` : "";
+  const saved = latest?.saved ? `Saved: ${latest.label ?? DECIDED[latest.verb]}` : "";
   setText(progress, unsent ? `${unsent > aside.length ? "Saving… " : ""}${unsent} unsent` : saved);
   byId("progress").classList.toggle("saved", !unsent);
   if (!progress.isConnected) byId("progress").append(progress);

@@ -1,10 +1,21 @@
 // The choice of a reviewer's team: the key's, else the one in the address, else the one that they pick.
 
-import { adviseOn, call, describeFailure, sleep } from "../shared/api.js";
+import { adviseOn, describeFailure, sleep } from "../shared/api.js";
 import { element } from "../shared/dom.js";
 import { foldName } from "../shared/format.js";
+import { readQueue } from "./leased-cases.js";
 
 const TEAM = "deferral.team";
+
+/** Resolves to why a key can get no cases, if it names a team that the service doesn't have. */
+export async function checkTeam({ expert }) {
+  try {
+    if (expert) await readQueue();
+  } catch (error) {
+    if (error.problem?.reason !== "unknown_team") throw error;
+    return `That key is for the team “${expert}”, which this service doesn't have. Ask whoever runs it for a new key.`;
+  }
+}
 
 /** Resolves to {team, teams}. `team` is null where there is only one queue, and nothing names it. */
 export async function chooseTeam(place, person) {
@@ -45,7 +56,7 @@ const address = (team) => `?${new URLSearchParams({ expert: team })}`;
 async function listTeams(place) {
   for (;;) {
     try {
-      return (await call("GET", "/reviews/queue", undefined, { expect: (reply) => reply?.experts })).experts;
+      return (await readQueue()).experts;
     } catch (error) {
       if (error.status === 401) location.reload();
       const text = `Trying again, since ${describeFailure(error)}. ${adviseOn(error)}`;

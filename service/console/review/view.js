@@ -5,13 +5,14 @@ import { applyFilter, showCase, showMessage, whyNoCase } from "./case-panel.js";
 import { ClassOrder, fitsKeypad, keypad, offeredClasses, typeAhead } from "./class-picker.js";
 import { Guide } from "./guide.js";
 import { InputGuard } from "./input-guard.js";
+import { NoteField } from "./note-field.js";
 import { notify, showStatus } from "./status.js";
+import { followViewport } from "./viewport.js";
 
 const SHORTCUTS = { s: "skip", x: "unanswerable", u: "correct" };
 const ZOOM_KEYS = { "+": 2, "=": 2, "-": 0.5 };
 const ALT_KEYS = { KeyS: "s", KeyX: "x", KeyU: "u", KeyZ: "z", KeyN: "n", Slash: "/", Equal: "+", Minus: "-" };
 const CONTROLS = "button, summary, [role=option]";
-const CRAMPED_PX = 480;
 
 export class ReviewView {
   #session;
@@ -20,7 +21,7 @@ export class ReviewView {
   #classOrder = new ClassOrder();
   #guide = new Guide(() => this.draw());
   #guard = new InputGuard(byId("answers"), () => this.#drawBusy());
-  #note = new NoteField();
+  #note;
   #typing = false;
   #showing;
   #order;
@@ -28,12 +29,14 @@ export class ReviewView {
 
   constructor(session) {
     this.#session = session;
+    this.#note = new NoteField(session);
     byId("skip").onclick = () => this.#decide("skip");
     byId("unanswerable").onclick = () => this.#decide("unanswerable");
     byId("correct").onclick = () => session.toggleCorrecting();
     byId("filter").oninput = applyFilter;
     addEventListener("keydown", (event) => this.#press(event));
     addEventListener("mousedown", (event) => this.#keepFocus(event));
+    addEventListener("click", (event) => this.#leaveField(event));
     // The second half of a double click would dismiss the notice that moved up, unread.
     byId("notices").addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), true);
     followViewport();
@@ -45,7 +48,9 @@ export class ReviewView {
     showStatus(this.#session);
     byId("case").classList.toggle("correcting", correcting);
     byId("picker").disabled = !shown || "problem" in shown.input;
-    byId("skip").disabled = byId("unanswerable").disabled = !shown || correcting;
+    byId("skip").disabled = !shown || correcting;
+    // It can't be undone, so not for an input that may yet load.
+    byId("unanswerable").disabled = !shown || correcting || shown.input.final === false;
     byId("correct").disabled = !canCorrect;
     setText(byId("correct").firstChild, correcting ? "Keep answer" : "Correct last");
     const guess = shown?.model_label ?? null;
@@ -55,7 +60,7 @@ export class ReviewView {
     const classes = offeredClasses(queue?.classes ?? [], shown?.classes ?? []);
     this.#guide.draw(shown?.expert, classes);
     if (queue) this.#drawPicker(classes);
-    this.#note.follow(shown);
+    this.#note.draw();
     this.#drawCase();
   }
 
@@ -85,7 +90,8 @@ export class ReviewView {
   #drawCase() {
     const { shown, correcting, last } = this.#session;
     const message = shown ? null : whyNoCase(this.#session);
-    const showing = shown ?? message.text;
+    // Each failed fetch makes a new input, but gives nothing new to show.
+    const showing = shown?.input.problem ? `${shown.id} ${shown.input.problem}` : (shown?.input ?? message.text);
     const order = shown?.input.features && JSON.stringify(this.#guide.features);
     const changed = showing !== this.#showing;
     if (!changed && order === this.#order) return;
@@ -95,6 +101,7 @@ export class ReviewView {
     // Digits that were meant for the filter or a note would otherwise answer a case that arrived by itself.
     if (!document.activeElement.matches("#case input, select")) this.#focus();
     if (!changed) return;
+    byId("case").scrollTop = 0;
     this.#picker?.reset();
     this.#guard.caseChanged(Boolean(shown));
   }
@@ -108,7 +115,7 @@ export class ReviewView {
     const field = !byId("picker").disabled && this.#picker?.field;
     const scroller = byId("case-body").querySelector("[tabindex]");
     if (field) field.focus();
-    else if (scroller) scroller.focus({ focusVisible: false });
+    else if (scroller) scroller.focus({ focusVisible: false, preventScroll: true });
     else if (byId("case-body").querySelector("button")) byId("case-body").querySelector("button").focus();
     else document.activeElement.blur();
   }
@@ -116,6 +123,11 @@ export class ReviewView {
   /** Stops a click on a control from taking the focus, and a drag of the image from taking it out of the search. */
   #keepFocus(event) {
     if (event.target.closest(CONTROLS) || (this.#typing && event.target.closest(".frame"))) event.preventDefault();
+  }
+
+  /** Takes the focus out of the note or the filter after a click on another control, which `#keepFocus` left there. */
+  #leaveField({ target }) {
+    if (target.closest(CONTROLS) && target !== byId("add-note") && document.activeElement.matches("#case input")) this.#focus();
   }
 
   #decide(verb, label) {
@@ -177,50 +189,4 @@ export class ReviewView {
 function keyOf({ key, code, altKey }) {
   if (!altKey) return key.length === 1 ? key.toLowerCase() : key;
   return /^[a-z]$/i.test(key) ? key.toLowerCase() : ALT_KEYS[code];
-}
-
-/** A reviewer's note. It is kept on the case that it was typed for, and goes with whatever is then decided. */
-class NoteField {
-  #field = byId("note");
-  #held = null;
-
-  constructor() {
-    byId("add-note").onclick = () => {
-      this.#field.hidden = false;
-      this.#field.focus();
-    };
-    this.#field.oninput = () => this.#held && (this.#held.note = this.#field.value);
-    this.#field.onblur = () => this.#hideIfUnused();
-  }
-
-  follow(held) {
-    byId("add-note").hidden = !held;
-    if (held === this.#held) return;
-    this.#held = held;
-    this.#field.value = held?.note ?? "";
-    this.#hideIfUnused();
-  }
-
-  /**
-   * Hides an empty field.
-   * One with the focus stays when the case goes by itself, or the rest of the note would be taken for answers.
-   */
-  #hideIfUnused() {
-    this.#field.hidden = !this.#field.value && document.activeElement !== this.#field;
-  }
-}
-
-/** Fits the page to what a phone's keyboard leaves of the screen. Safari covers the page, where Chrome resizes it. */
-function followViewport() {
-  const { style, classList } = document.documentElement;
-  const fit = () => {
-    const { height, offsetTop, scale } = visualViewport;
-    // A pinch shrinks the visual viewport too, and must magnify the page as it is.
-    if (scale > 1.01) return;
-    style.setProperty("--visible-height", `${height}px`);
-    style.setProperty("--visible-top", `${offsetTop}px`);
-    classList.toggle("cramped", height < CRAMPED_PX);
-  };
-  for (const type of ["resize", "scroll"]) visualViewport.addEventListener(type, fit);
-  fit();
 }

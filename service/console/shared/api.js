@@ -64,7 +64,10 @@ export async function call(method, path, body, { keepalive = false, expect = () 
   throw new ApiError(0, message, { gateway });
 }
 
-export const whoAmI = () => call("GET", "/whoami", undefined, { expect: (reply) => reply?.role });
+/** Returns an `expect` for a reply that is an object with all these fields. */
+export const hasFields = (...names) => (reply) => names.every((name) => Object.hasOwn(reply ?? {}, name));
+
+export const whoAmI = () => call("GET", "/whoami", undefined, { expect: hasFields("name", "role", "expert") });
 
 /** Throws a failure that any call would meet, and returns if it was this call's own. */
 export async function throwIfGeneral(error) {

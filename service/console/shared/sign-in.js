@@ -16,13 +16,16 @@ const NAME_FORM = {
   field: { type: "text", autocomplete: "name", maxlength: 100, pattern: ".*\\S.*" },
 };
 
-/** Resolves to {name, role} once someone with one of `roles` is there. Without `needsName`, name may be null. */
-export async function signIn(place, { roles, needsName = false }) {
-  let { person, problem } = await identify(place, roles);
+/**
+ * Resolves to {name, role, expert} once someone with one of `roles` is there. Without `needsName`, name may be null.
+ * `check` is given that person, and resolves to why their key is of no use on this page, if it isn't.
+ */
+export async function signIn(place, { roles, needsName = false, check = () => "" }) {
+  let { person, problem } = await identify(place, roles, check);
   while (!person) {
     storedKey.forget();
     storedKey.set(await ask(place, KEY_FORM, problem));
-    ({ person, problem } = await identify(place, roles));
+    ({ person, problem } = await identify(place, roles, check));
   }
   if (person.name === null && needsName) {
     person.name = sessionStorage.getItem(NAME) ?? (await ask(place, NAME_FORM));
@@ -49,12 +52,13 @@ export function showAccount(place, person, leave = () => true) {
   );
 }
 
-async function identify(place, roles) {
+async function identify(place, roles, check) {
   for (;;) {
     try {
       const person = await whoAmI();
-      if (roles.includes(person.role)) return { person };
-      return { problem: `That key has the role ${person.role}. This page needs ${roles.join(" or ")}.` };
+      const wrongRole = `That key has the role ${person.role}. This page needs ${roles.join(" or ")}.`;
+      const problem = roles.includes(person.role) ? await check(person) : wrongRole;
+      return problem ? { problem } : { person };
     } catch (error) {
       if (error.status === 401) return { problem: storedKey.get() ? "That key is wrong, or has been revoked." : "" };
       // No key would help with any other failure, so the one that is stored stays.

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from service.review.leases import Reviews
 from tests.kit.console import (
+    button,
     defer,
     labels,
     look,
@@ -128,13 +129,50 @@ def test_the_console_and_its_links_stay_under_a_prefix(serve, page, tmp_path):
     ],
 )
 def test_json_that_is_not_about_the_case_is_no_acknowledgement(serve, page, status, content_type, body):
-    server = serve()
+    server = serve("--lease-seconds", 0.6)
     (case,) = defer(server)
     page.route("**/answer", lambda route: route.fulfill(status=status, content_type=content_type, body=body), times=1)
     sign_in(page, server)
     press(page, case, "1")
     expect(page.locator("#progress")).to_have_text("Saved: cat")
     assert labels(server, [case]) == ["cat"]
+
+
+def test_every_call_is_made_again_after_a_gateways_json_and_no_input_is_given_up(serve, page):
+    server = serve("--lease-seconds", 0.6)
+    (case,) = defer(server)
+    other = {"text": "Sign in", "role": "guest", "held": True, "lease": "dhcp"}
+    for path in ("whoami", "reviews/queue*", "reviews/guide", "reviews/claim"):
+        page.route(f"**/{path}", lambda route: route.fulfill(json=other), times=1)
+    page.route("**/input", lambda route: route.fulfill(json=other))
+    sign_in(page, server)
+    see(page, "This case hasn't loaded")
+    expect(button(page, "Unanswerable")).to_be_disabled()
+    page.unroute("**/input")
+    expect(page.get_by_alt_text("The image to classify")).to_be_visible()
+    press(page, case, "1")
+    expect(page.locator("#progress")).to_have_text("Saved: cat")
+    expect(page.locator("#notices")).to_be_empty()
+
+
+def test_a_tab_learns_what_became_of_the_answers_that_another_tab_sent(serve, page):
+    server = serve()
+    cases = defer(server, 2)
+    start_with_two(page, server, cases)
+    page.route("**/answer", lambda route: route.abort())
+    page.keyboard.press("1")
+    server.post("/reviews/cancel", ids=cases[:1])
+    sign_in(other := page.context.new_page(), server)
+    for each in (page, other):
+        expect(each.locator("#notices p")).to_contain_text(f"“cat” for case {cases[0]} was not recorded")
+    expect(page.locator("#progress")).to_be_empty()
+    expect(page.locator("#answered")).to_have_text("0")
+
+    look(other, cases[1])  # With nothing else to do, it has taken over the first tab's case.
+    press(page, cases[1], "2")
+    other.reload()
+    expect(page.locator("#progress")).to_have_text("Saved: dog")
+    assert labels(server, cases) == [None, "dog"]
 
 
 def test_an_answer_that_always_fails_is_set_aside_and_blocks_no_other(serve, page, monkeypatch):
@@ -190,15 +228,26 @@ def test_a_case_leaves_the_screen_when_it_expires(serve, page):
     see(page, "Nothing to review")
 
 
-def test_a_skip_can_be_undone_and_an_answer_corrected_after_a_skip_and_a_reload(serve, page):
-    server = serve()
+def test_a_reload_keeps_the_case_its_note_the_last_answer_and_a_skip_that_no_colleague_preloads(serve, page, new_page):
+    server, colleague = serve(), new_page()
     cases = defer(server, 4)
     sign_in(page, server)
     press(page, cases[0], "1")
+    wait_until_taken(server, 2)
+    colleague.clock.install()
+    sign_in(colleague, server, "bob")
+    look(colleague, cases[3])
     press(page, cases[1], "s")
     expect(page.locator("#progress")).to_contain_text("Saved: skipped")
+    for _ in range(2):  # The first may have been on its way before the skip.
+        with colleague.expect_response("**/reviews/queue*"):
+            colleague.clock.run_for(2000)
+    press(page, cases[2], "n")
+    page.keyboard.type("A tail?")
+    page.evaluate("() => { fetch = () => new Promise(() => {}) }")  # So its cases aren't handed back.
     page.reload()
-    look(page, "Opened")
+    look(page, cases[2])
+    expect(page.get_by_label("Note")).to_have_value("A tail?")
     page.get_by_role("button", name="Correct last").click()
     press(page, "You answered “cat”", "3")
     look(page, "Opened")

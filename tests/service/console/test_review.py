@@ -1,16 +1,16 @@
-import subprocess
-import sys
-
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from model_store.inputs import Feature, RowSpec
 from model_store.store import Store
+from service.api.callers import create_key
+from service.ledger import keys
 from tests.kit.browser import PHONE
 from tests.kit.bundles import ROW, encoded, publish, row
 from tests.kit.console import (
     MARKUP,
+    button,
     defer,
     labels,
     look,
@@ -193,27 +193,47 @@ def test_cases_go_back_when_the_tab_idles_or_leaves(serve, new_page):
     server = serve()
     cases = defer(server, 2)
     first, second = new_page(), new_page()
-    first.clock.install()
+    for each in (first, second):
+        each.clock.install()
     sign_in(first, server)
     wait_until_taken(server, 2)
-    look(first, cases[0])
+    press(first, cases[0], "n")
+    first.keyboard.type("A tail?")
     sign_in(second, server, "bob")
     see(second, "All taken")
 
     first.clock.fast_forward("11:00")
     see(first, "Paused")
+    second.clock.fast_forward(2000)
     expect(second.get_by_alt_text("The image to classify")).to_be_visible()
     expect(second.locator("#open")).to_have_text("2")
     wait_until_taken(server, 2)
     second.goto("about:blank")
     wait_until_taken(server, 0)
-    first.keyboard.press("Enter")
+    button(first, "Resume").click()
     look(first, cases[0])
+    expect(first.get_by_label("Note")).to_have_value("A tail?")
+    expect(first.get_by_label("Note")).not_to_be_focused()
 
 
-def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, key, database, page):
-    reviewer, client = (key(*each)["authorization"].split()[1] for each in [("grace", "reviewer"), ("shop", "client")])
+def test_a_reviewers_own_cases_are_not_called_anothers_and_can_be_taken_over(serve, page):
     server = serve()
+    page.clock.install()
+    page.route("**/claim", lambda route: route.fulfill(status=204))  # So that her other device is first.
+    sign_in(page, server)
+    see(page, "Nothing to review")
+    (case,) = defer(server)
+    server.post("/reviews/claim", reviewer="ada")
+    page.clock.fast_forward(2000)
+    see(page, "Your cases are open elsewhere")
+    page.unroute("**/claim")
+    button(page, "Continue here").click()
+    look(page, case)
+
+
+def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, key, ledger, page):
+    reviewer, client = (key(*each)["authorization"].split()[1] for each in [("grace", "reviewer"), ("shop", "client")])
+    server = serve("--lease-seconds", 1.5)
     cases = defer(server, 2, headers={"Authorization": f"Bearer {client}"})
     urls = []
     page.on("request", lambda request: urls.append(request.url))
@@ -222,6 +242,10 @@ def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, key, databa
     expect(page.get_by_text("That key is wrong")).to_be_visible()
     submit(page, "API key", client)
     expect(page.get_by_text("That key has the role client")).to_be_visible()
+    with ledger.write() as transaction:
+        misspelt = create_key(transaction, "grace", "reviewer", "defualt")
+    submit(page, "API key", misspelt)
+    expect(page.get_by_text("the team “defualt”, which this service doesn't have")).to_be_visible()
     submit(page, "API key", f" {reviewer} ")
     with page.expect_response("**/answer") as answer:
         press(page, cases[0], "2")
@@ -230,7 +254,8 @@ def test_a_key_signs_in_names_the_reviewer_and_can_be_revoked(serve, key, databa
 
     page.reload()
     expect(page.locator("#account")).to_contain_text("grace")
-    subprocess.run([sys.executable, "-m", "service.keys", "revoke", "grace", "--database", database], check=True)
+    with ledger.write() as transaction:
+        keys.revoke(transaction, "grace")
     expect(page.get_by_text("has been revoked")).to_be_visible()
     assert not [url for url in urls if reviewer in url]
 
@@ -252,7 +277,7 @@ def test_a_phone_shows_the_case_and_every_answer_without_scrolling(serve, store,
 
 
 def test_an_open_page_learns_of_a_new_class_and_no_key_changes_its_meaning(serve, store, page):
-    server = serve()
+    server = serve("--lease-seconds", 1.5)  # The page then polls twice a second.
     before = defer(server)
     sign_in(page, server)
     look(page, before[0])

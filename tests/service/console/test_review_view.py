@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from model_store.inputs import Feature, RowSpec
 from tests.kit.browser import PHONE
 from tests.kit.bundles import HARD, picture, publish, publish_scores, publish_team, publish_text, team_row
-from tests.kit.console import MARKUP, defer, labels, look, press, see, sign_in
+from tests.kit.console import MARKUP, button, defer, labels, look, press, see, sign_in
 from tests.kit.server import eventually
 
 pytestmark = pytest.mark.databases("sqlite")
@@ -215,6 +215,34 @@ def test_a_phones_keyboard_leaves_the_photo_and_three_matches_in_view(serve, sto
         assert part.bounding_box()["y"] + part.bounding_box()["height"] <= 340
 
 
+def test_a_small_screen_has_room_for_the_text_and_a_short_window_hides_nothing(serve, store, new_page, tmp_path):
+    publish_text(store, "texts")
+    publish(store, "many", classes=MANY)
+    rules = json.dumps("A rule.\n" * 6)
+    (tmp_path / "experts.toml").write_text(f'[people]\nkind = "queue"\ninstructions = {rules}')
+
+    def open_case(model, content, **device):
+        database = f"sqlite:///{tmp_path}/{model}.db"
+        server = serve("--model", model, "--experts", tmp_path / "experts.toml", "--database", database)
+        page = new_page(**device)
+        (case,) = defer(server, content=content | {"context": CONTEXT})
+        sign_in(page, server)
+        look(page, case)
+        for part in ("#add-note", "summary", "#counts", "#context", "#case-body", "#skip"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.95)
+        return page
+
+    phone = open_case("texts", {"text": "my card " * 300}, **PHONE | {"viewport": {"width": 390, "height": 664}})
+    assert phone.locator(".passage").bounding_box()["height"] > 8 * 24
+    phone.locator("summary").tap()
+    for part in ("#add-note", "summary", "#guide-text"):
+        expect(phone.locator(part)).to_be_in_viewport(ratio=0.95)
+
+    window = open_case("many", {"image": base64.b64encode(HARD).decode()}, viewport={"width": 1100, "height": 420})
+    expect(window.get_by_role("combobox")).to_be_focused()
+    expect(window.get_by_label("Zoom in")).to_be_in_viewport(ratio=0.95)
+
+
 def test_the_teams_instructions_and_descriptions_are_shown_as_text(serve, store, page, tmp_path):
     publish_team(store, "team")
     note = json.dumps(MARKUP)
@@ -302,7 +330,7 @@ def test_the_context_of_scores_is_the_whole_case(serve, store, page):
 
 
 def test_a_note_goes_with_its_own_case_and_typing_it_answers_nothing(serve, page):
-    server = serve()
+    server = serve("--lease-seconds", 1.5)  # The page then polls twice a second.
     first, second, third = defer(server, 3)
     sign_in(page, server)
     press(page, first, "n")
@@ -313,10 +341,17 @@ def test_a_note_goes_with_its_own_case_and_typing_it_answers_nothing(serve, page
     look(page, second)
     expect(page.get_by_label("Note")).to_be_hidden()
 
-    page.get_by_role("button", name="Add a note").click()
+    page.keyboard.press("u")
+    press(page, "You answered “dog”", "n")
+    page.keyboard.press("End")
+    page.keyboard.type(" too")
+    button(page, "Keep answer").click()
+    press(page, second, "n")
+    expect(page.get_by_label("Note")).to_have_value("")
     page.keyboard.type("half")
     server.post("/reviews/cancel", ids=[second])
     look(page, third)
+    expect(page.locator("#notices")).to_contain_text("Your note was: “half”")
     page.keyboard.type("3")
     expect(page.get_by_label("Note")).to_have_value("3")
     page.keyboard.press("Escape")
@@ -324,4 +359,4 @@ def test_a_note_goes_with_its_own_case_and_typing_it_answers_nothing(serve, page
     eventually(lambda: [each["note"] for each in server.get(f"/reviews/{third}/history")] == ["3"])
     assert labels(server, [first, second, third]) == ["dog", None, None]
     page.goto(f"{server.url}/?id={first}")
-    expect(page.locator("#decision-history p")).to_have_text(f"1 sx {MARKUP}")
+    expect(page.locator("#decision-history p")).to_have_text(f"1 sx {MARKUP} too")
