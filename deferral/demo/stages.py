@@ -63,10 +63,17 @@ def fill_once(url: str, folder: Path) -> bool:
 
 
 def keep_sending(url: str, folder: Path) -> None:
+    """Sends more traffic each minute. If that fails, as once the user has made a key, the service must go on."""
     for minute in range(1, _MINUTES_OF_TRAFFIC + 1):
         time.sleep(_PAUSE_SECONDS)
         scenario.write_traffic(folder / _TRAFFIC, folder / _TABLE, _ROWS_A_MINUTE, _SEED + minute)
-        _replay_quietly("--url", url, "--data", str(folder / _TRAFFIC), "--answer", "--truth")
+        try:
+            _replay_quietly("--url", url, "--data", str(folder / _TRAFFIC), "--answer", "--truth")
+        except SystemExit as ending:
+            if not isinstance(ending.code, str):  # Ctrl-C.
+                raise
+            print(f"No more digits will be sent, after this {ending.code}", flush=True)
+            return
 
 
 def _replay_quietly(*flags: str) -> None:

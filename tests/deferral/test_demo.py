@@ -38,7 +38,7 @@ def demo(folder, **variables):
     assert "stopping once" in (folder / "demo" / "service.log").read_text()
 
 
-def test_the_demo_wins_fills_the_console_and_keeps_it_for_the_next_run(tmp_path, monkeypatch):
+def test_the_demo_wins_fills_the_console_and_keeps_it_for_the_next_run(tmp_path, monkeypatch, capsys):
     with Peer() as outside:
         elsewhere = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "DEFERRAL_WEBHOOK_URL"), outside.url)
         with demo(tmp_path, **elsewhere) as (printed, http):
@@ -70,6 +70,8 @@ def test_the_demo_wins_fills_the_console_and_keeps_it_for_the_next_run(tmp_path,
         assert http.get("/stats").json()["requests"] == later["requests"] + 1
         assert http.get("/policy").json()["mistake_value"] == 2
         assert http.get("/model").json()["version"] == 1
+        stages.keep_sending(f"{http.base_url}/mistaken", tmp_path / "demo")
+        assert "No more digits will be sent" in capsys.readouterr().out
 
 
 def test_a_port_or_folder_that_cannot_be_used_is_named_before_the_fit(tmp_path):
