@@ -36,6 +36,7 @@ class CostSaving(Estimate):
     """Mistakes and c0 saved per 100 requests, with audits counted."""
 
     basis: Basis = Field(description="With `agreement` there is too little truth, so the expert is taken to be right.")
+    audits: float = Field(description="What the audits took from `value`.")
     money: Estimate | None = Field(description="In all: the fees as billed, and mistakes at the mistake_value, if any.")
 
 
@@ -52,7 +53,8 @@ class Savings(BaseModel):
 
 def savings(totals: Totals, evidence: Evidence, terms: Terms) -> Savings:
     open_audits, paid_anyway = evidence["open_audit_c0"], evidence["unlabelled_price"]
-    fees = totals.cost_so_far.consultation + totals.cost_audit + open_audits.hits
+    audits = totals.cost_audit + open_audits.hits
+    fees = totals.cost_so_far.consultation + audits
     bill = totals.money_spent + totals.money_committed
     price_of_all = _asking_every_time(totals, evidence, "price") if terms.priced else None
     # With no proxy, the app would have paid for some failures too.
@@ -65,12 +67,12 @@ def savings(totals: Totals, evidence: Evidence, terms: Terms) -> Savings:
     learnt = totals.requests - evidence["guessed"].observed
     if learnt and evidence["guessed_c0"].observed == evidence["guessed"].observed:
         money = linear([], evidence["guessed_price"].hits - bill) if terms.priced else None
-        saving = partial(_saving, learnt, evidence["guessed_c0"].hits - fees, money, terms.mistake_value)
+        saving = partial(_saving, learnt, evidence["guessed_c0"].hits - fees, audits, money, terms.mistake_value)
         against_model = saving(_over_model(totals, evidence, terms.dearest), "truth")
         if equal_costs and not against_model:
             against_model = saving(_agreement_won(totals, evidence), "agreement")
     if c0_of_all and equal_costs:
-        saving = partial(_saving, totals.requests, c0_of_all.value - fees, money_saved, terms.mistake_value)
+        saving = partial(_saving, totals.requests, c0_of_all.value - fees, audits, money_saved, terms.mistake_value)
         against_expert = saving(_over_expert(totals, evidence), "truth")
         against_expert = against_expert or saving(_agreement_lost(totals, evidence), "agreement")
     calls = totals.consultations + totals.pending + open_audits.observed
@@ -146,6 +148,7 @@ def _agreement_lost(totals: Totals, evidence: Evidence) -> Estimate | None:
 def _saving(
     requests: int,
     c0_saved: float,
+    audits: float,
     money_saved: Estimate | None,
     mistake_value: float | None,
     mistakes_saved: Estimate | None,
@@ -157,7 +160,8 @@ def _saving(
     # Not the c0s times the value: they may date from another value, or from none.
     if mistake_value and money_saved:
         money = _rounded(linear([(mistake_value, mistakes_saved), (1, money_saved)], rows=mistakes_saved.rows))
-    return CostSaving(**dict(_rounded(linear([(scale, mistakes_saved)], scale * c0_saved))), basis=basis, money=money)
+    saved = _rounded(linear([(scale, mistakes_saved)], scale * c0_saved))
+    return CostSaving(**dict(saved), basis=basis, audits=round(scale * audits, 9), money=money)
 
 
 def _rounded(estimate: Estimate) -> Estimate:

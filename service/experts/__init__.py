@@ -33,7 +33,7 @@ def warnings(model: ServedModel, experts: Sequence[Expert]) -> list[str]:
 def _mismatch(expert: Expert, served: Bundle) -> str | None:
     """Warns of an expert that the bundle wasn't fitted against, since a gain misleads about any other."""
     fitted = served.manifest.expert
-    if served.manifest.task:  # A proxy learns from the very expert that it defers to.
+    if served.manifest.task or served.manifest.is_blank:  # These learn from the very expert that they defer to.
         return None
     if fitted.kind == "none":
         return f"{served.reference} was fitted against no expert, so its gain takes the expert to be always right"

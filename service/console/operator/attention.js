@@ -2,19 +2,17 @@
 
 import { byId, element, setChildren, setText } from "../shared/dom.js";
 import { PERIODS, count, counted, duration, exactPercent, fixed, moment, percent } from "../shared/format.js";
+import { costSaving, realisedCost } from "./costs.js";
 import { holdConcern } from "./holds.js";
-import { inPeriod, linkTo, view } from "./navigation.js";
+import { inPeriod, linkTo } from "./navigation.js";
 import { proxyConcerns } from "./proxy.js";
-import { costSavings, toneOf } from "./savings.js";
 
 const FAILURES_IN_A_ROW = 3;
 // Of the deferrals.
 const MOST_UNANSWERED = 0.1;
 const LONGEST_WAIT_SECONDS = 3600;
-// Any model is a little off, and enough truth would show it.
-const USUAL_OPTIMISM = 1.25;
-const TONES = ["error", "caution", "good"];
-const GOAL_STATES = { breached: "is breached", at_risk: "is at risk", unknown: "can't be checked" };
+const TONES = ["error", "caution"];
+const GOAL_TROUBLES = { breached: "is breached", at_risk: "is at risk", unknown: "can't be checked" };
 
 export const allPaused = ({ experts }) => Object.values(experts).every((each) => each.paused);
 export const isFailing = ({ failing, paused }) => failing?.in_a_row >= FAILURES_IN_A_ROW && !paused;
@@ -34,11 +32,17 @@ export function concernsIn(state) {
     now.drift?.drifted && driftConcern(now.drift),
     ...model.warnings.map((cause) => ({ tone: "caution", title: "Check the model", cause, link: linkTo("models", "See the model") })),
   ].filter(Boolean);
-  if (!found.length && stats.requests && view() === "overview") return [allWell(stats, now)];
   return found.sort((one, other) => TONES.indexOf(one.tone) - TONES.indexOf(other.tone));
 }
 
-function allWell({ accuracy, agreement }, { goal }) {
+/** Returns what the overview's banner says when there is no concern, if anything. */
+export function allClear({ stats: { accuracy, agreement }, lastHour, series, now: { goal, recent_requests: ever } }) {
+  if (!ever) return null;
+  if (!lastHour.requests) {
+    const last = series.points.findLast((point) => point.requests);
+    const cause = last ? `The last came at about ${moment(last.start)}.` : "Choose a longer period to see the earlier ones.";
+    return { tone: "quiet", title: `No requests ${last ? "in the last hour" : inPeriod()}`, cause };
+  }
   const cause = goal?.explanation ?? (accuracy.final || agreement.final ? "" : "The labels are unchecked, though: that takes ground truth or audits.");
   return { tone: "good", title: "Nothing needs attention", cause };
 }
@@ -66,39 +70,48 @@ function goalConcern(goal) {
   if (!goal || goal.state === "met" || goal.cause === "no_requests") return null;
   return {
     tone: goal.state === "breached" ? "error" : "caution",
-    title: `The goal of ${exactPercent(goal.target)} ${goal.measure} ${PERIODS[goal.per]} ${GOAL_STATES[goal.state]}`,
+    title: `The goal of ${exactPercent(goal.target)} ${goal.measure} ${PERIODS[goal.per]} ${GOAL_TROUBLES[goal.state]}`,
     cause: goal.explanation,
     link: linkTo("policy", "Open the policy"),
   };
 }
 
-function costConcerns(state) {
-  const { expected, expected_basis: basis, realized } = state.stats.system_cost;
-  const { model, expert } = costSavings(state);
-  const losing = (saving, rival, cause) =>
-    toneOf(saving) && {
-      tone: toneOf(saving),
-      title: `Deferring ${saving.high < 0 ? "costs" : "may cost"} more than ${rival}`,
-      cause: `It has lost ${saving.format(-saving.value)} ${saving.unit} ${inPeriod()}. ${cause()}`,
-      link: linkTo("policy", "Open the policy"),
-    };
-  const why = basis === "agreement" ? "The model takes the expert to be always right." : "Refit it on recent cases.";
+/** Returns the period's concerns about cost, and else the last hour's sure ones, which a long mean would hide. */
+function costConcerns({ stats, lastHour, series, policy }) {
+  const steps = series.points.map((point) => point.figures);
+  const sure = (concern) => concern?.tone === "error" && concern;
   return [
-    losing(model, "the model alone", () => whyAskingLoses(state.stats)),
-    losing(expert, "the expert alone", () => "The model's mistakes cost more than the consultations that it saves."),
-    realized?.low > USUAL_OPTIMISM * expected && {
-      tone: "caution",
-      title: "Mistakes cost more than the model expects",
-      cause: `The realised cost is ${fixed(realized.value)} mistakes per 100 requests, and it expected ${fixed(expected)}. ${why}`,
-      link: linkTo("models", "See the model"),
-    },
+    ...["model", "expert"].map((rival) => lossConcern(stats, policy, rival, inPeriod()) || sure(lossConcern(lastHour, policy, rival, "in the last hour"))),
+    optimismConcern(stats, steps, inPeriod()) || optimismConcern(lastHour, [], "in the last hour"),
   ];
 }
 
-function whyAskingLoses({ accuracy: { expert_on_deferred: right }, cost, requests, savings }) {
-  const audits = (100 * cost.audit) / requests;
-  if (audits > Math.abs(savings.cost_against_model.value)) return "The audits cost more than that.";
-  return right ? `The expert is right on ${percent(right.value)} of the deferrals, which doesn't repay the price.` : "The expert changes too few labels to repay the price.";
+function lossConcern(stats, policy, rival, when) {
+  const saving = costSaving(stats, policy, `cost_against_${rival}`);
+  if (!saving?.tone) return null;
+  const right = stats.accuracy.expert_on_deferred;
+  const why = {
+    model: right ? `The expert is right on ${percent(right.value)} of the deferrals, which doesn't repay the price.` : "The expert changes too few labels to repay the price.",
+    expert: "The model's mistakes cost more than the consultations that it saves.",
+  };
+  return {
+    tone: saving.tone,
+    title: saving.byAudits ? "The audits cost more than deferring saves" : `Deferring ${saving.tone === "error" ? "costs" : "may cost"} more than the ${rival} alone`,
+    cause: `The extra cost ${when} is ${saving.format(-saving.value)} ${saving.unit}. ${saving.byAudits ? "A lower audit rate costs less, and checks less." : why[rival]}`,
+    link: linkTo("policy", "Open the policy"),
+  };
+}
+
+function optimismConcern(stats, steps, when) {
+  const cost = realisedCost(stats, steps);
+  if (!cost?.dear) return null;
+  const why = stats.system_cost.expected_basis === "agreement" ? "The model takes the expert to be always right." : "The inputs or the expert may have changed: refit on recent cases.";
+  return {
+    tone: "caution",
+    title: "Mistakes cost more than the model expects",
+    cause: `The realised cost ${when} is ${fixed(cost.value)} mistakes per 100 requests, and it expected ${fixed(cost.expected)}. ${why}`,
+    link: linkTo("models", "See the model"),
+  };
 }
 
 const queueConcern = ({ open, taken, oldest_seconds: age }) => ({

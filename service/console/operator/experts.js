@@ -4,7 +4,8 @@ import { byId, element } from "../shared/dom.js";
 import { NONE, PERIODS, count, derived, exact, money, percent } from "../shared/format.js";
 import { isFailing, lastFailure } from "./attention.js";
 import { withBreakdown } from "./breakdown.js";
-import { HOLD_STATES } from "./holds.js";
+import { worstHold } from "./holds.js";
+import { isPaidByToken } from "./overview/spend.js";
 import { ownValue } from "./policy/changes.js";
 import { countedShare, showTable, tag, withDetail } from "./table.js";
 
@@ -26,8 +27,8 @@ export function showExperts({ stats, now }) {
   const all = stats.money.consultations;
   const hasPrice = (name) => !now.unpriced.includes(name);
   showTable(byId("experts"), experts, [
-    ["Expert", ({ name, now }) => withDetail(element("bdi", {}, name), now ? `${now.kind} · c0 ${derived(now.c0)} · ${hasPrice(name) ? `price ${exact(now.price)}` : "no price"}` : "")],
-    ["State", (each) => expertState(each.now, now.holds.filter(({ expert }) => expert === each.name)), "words"],
+    ["Expert", ({ name, now }) => withDetail(element("bdi", {}, name), now ? `${now.kind} · c0 ${derived(now.c0)} · ${describePrice(now, hasPrice(name))}` : "")],
+    ["State", (each) => expertState(each.now, worstHold(now.holds, each.name)), "words"],
     ["Share", ({ consultations }) => withDetail(all ? percent(consultations / all) : NONE, `${count(consultations)} of ${count(all)}`), "number"],
     ["Bill, in money", ({ name, spent, committed }) => withDetail(spent || hasPrice(name) ? money(spent) : NONE, committed > 0 ? `${money(committed)} more is open` : ""), "number"],
     ["Pending", ({ pending }) => count(pending), "number"],
@@ -42,12 +43,16 @@ export function showExperts({ stats, now }) {
   });
 }
 
-function expertState(now, holds) {
+function describePrice({ kind, price }, isKnown) {
+  if (!isKnown) return "no price";
+  return isPaidByToken(kind) ? `priced by the token${price ? `, plus ${exact(price)}` : ""}` : `price ${exact(price)}`;
+}
+
+function expertState(now, hold) {
   if (!now) return tag("Removed");
   if (now.paused) return tag("Paused", "caution");
   if (isFailing(now)) return withDetail(tag("Failing", "error"), lastFailure(now.failing));
-  const worst = Object.keys(HOLD_STATES).find((state) => holds.some((hold) => hold.state === state));
-  return worst ? tag(HOLD_STATES[worst], "caution") : tag("Active", "good");
+  return hold ? tag(hold.state, hold.tone) : tag("Active", "good");
 }
 
 function capsUsed({ budget, spend_budget: moneyCap } = {}) {

@@ -8,10 +8,18 @@ const PACE = {
   max_consultations: ["“Spread them evenly over the period”", "“Paced evenly over its period”"],
   max_spend: ["“Spend it at an even pace”", "“Money paced evenly”"],
 };
-export const HOLD_STATES = { spent: "Cap spent", stopped: "Held by pacing", slowed: "Slowed by pacing" };
+const STATES = { spent: "Cap spent", stopped: "Held by pacing", slowed: "Slowed by pacing" };
+
+const toneOf = ({ state, expert }) => (state === "spent" && expert === null ? "error" : "caution");
+
+/** Returns the worst hold on an expert's caps, or with null on the budget, as {state, tone}. */
+export function worstHold(holds, expert) {
+  const [worst] = Object.keys(STATES).flatMap((state) => holds.filter((hold) => hold.state === state && hold.expert === expert));
+  return worst && { state: STATES[worst.state], tone: toneOf(worst) };
+}
 
 export const holdConcern = (hold) => ({
-  tone: hold.state === "spent" && hold.expert === null ? "error" : "caution",
+  tone: toneOf(hold),
   title: headline(hold),
   cause: `${reason(hold)} ${remedy(hold)}`,
   link: linkTo("policy", "Open the policy"),

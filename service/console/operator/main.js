@@ -4,14 +4,14 @@ import { ApiError, call } from "../shared/api.js";
 import { byId, setText } from "../shared/dom.js";
 import { instant } from "../shared/format.js";
 import { showAccount, signIn } from "../shared/sign-in.js";
-import { concernsIn, showAttention } from "./attention.js";
+import { allClear, concernsIn, showAttention } from "./attention.js";
 import { followDecision } from "./decisions/details.js";
 import { DecisionList } from "./decisions/list.js";
 import { showExperts } from "./experts.js";
 import { causeOf, noteRecovery } from "./failures.js";
 import { followShadow } from "./models/shadow.js";
 import { showModels } from "./models/view.js";
-import { followNavigation, periodQuery, view } from "./navigation.js";
+import { followNavigation, markLoaded, periodQuery, view } from "./navigation.js";
 import { STEPS } from "./overview/timeline.js";
 import { showOverview } from "./overview/view.js";
 import { PolicyEditor } from "./policy/editor.js";
@@ -26,6 +26,7 @@ const person = await signIn(byId("sign-in"), { roles: ["monitor", "admin"] });
 const admin = person.role === "admin";
 if (person.name !== null) showAccount(byId("account"), person);
 byId("review-link").hidden = !admin;
+document.body.classList.toggle("monitor", !admin);
 byId("dashboard").hidden = byId("views").hidden = false;
 
 const editor = new PolicyEditor({ mayApply: admin, applied: refresh });
@@ -35,7 +36,7 @@ followShadow({ mayChange: admin, changed: refresh });
 
 // Each view shows the state, which has a reply for each of the common paths and for each that it `reads`.
 const VIEWS = {
-  overview: { reads: () => ({ series: `/stats/series?${periodQuery({ steps: STEPS })}` }), show: showOverview },
+  overview: { show: showOverview },
   policy: {
     show(state) {
       editor.follow(state);
@@ -44,7 +45,7 @@ const VIEWS = {
   },
   decisions: { show: ({ stats }) => decisions?.update(stats) },
   experts: { show: showExperts },
-  models: { reads: () => ({ shadow: "/stats/shadow" }), show: showModels },
+  models: { reads: { shadow: "/stats/shadow" }, show: showModels },
   proxy: { show: showProxy },
 };
 
@@ -57,7 +58,15 @@ async function refresh() {
   const [turn, name] = [++latest, view()];
   clearTimeout(timer);
   timer = setTimeout(() => showConnection("the service is slow to reply"), OVERDUE_MS);
-  const paths = { stats: `/stats?${periodQuery()}`, now: "/stats/now", policies: "/policy/history", model: "/model", ...VIEWS[name].reads?.() };
+  const paths = {
+    stats: `/stats?${periodQuery()}`,
+    series: `/stats/series?${periodQuery({ steps: STEPS })}`,
+    lastHour: "/stats?last=3600",
+    now: "/stats/now",
+    policies: "/policy/history",
+    model: "/model",
+    ...VIEWS[name].reads,
+  };
   try {
     const replies = await Promise.all(Object.entries(paths).map(async ([key, path]) => [key, await call("GET", path)]));
     if (turn !== latest) return;
@@ -81,13 +90,14 @@ function show(name, state) {
   byId("model-name").hidden = false;
   setText(byId("model-name"), now.proxy?.task === null ? model.name : `${model.name}@${model.version}`);
   concerns = concernsIn(state);
+  showAttention(concerns.length || name !== "overview" ? concerns : [allClear(state)]);
   VIEWS[name].show(state);
-  document.querySelector(`[data-view=${name}]`).classList.add("loaded");
+  markLoaded();
 }
 
 function showConnection(cause) {
   const age = updatedAt ? ` These figures are from ${instant(updatedAt)}.` : "";
-  showAttention(cause ? [{ tone: "error", title: "Not live", cause: `Trying again, since ${cause}.${age}` }, ...concerns] : concerns);
+  if (cause) showAttention([{ tone: "error", title: "Not live", cause: `Trying again, since ${cause}.${age}` }, ...concerns]);
   setText(byId("pulse"), cause ? "Not live" : "Live");
   document.body.classList.toggle("away", Boolean(cause));
 }

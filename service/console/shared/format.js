@@ -28,6 +28,10 @@ const signed = formatter({ signDisplay: "exceptZero", ...decimals(1) });
 /** Formats the difference between two shares. */
 export const points = (difference) => signed(100 * difference);
 
+const compact = formatter({ notation: "compact", maximumSignificantDigits: 4 });
+/** Formats an amount of money for a headline, which has no room for millions in full. */
+export const briefMoney = (value) => (Math.abs(value) < 100_000 ? money : compact)(value);
+
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const interval = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
 

@@ -28,7 +28,7 @@ def test_an_empty_console_fills_with_live_figures_and_says_when_the_service_is_a
     decisions = send_traffic(server)
     server.review("dog", MARKUP)
     expect(page.locator("#outcome-spend")).to_contain_text("0.25 in money2 of 8 consultations this monthOn 1 consul")
-    expect(page.locator("#outcome-expert")).to_contain_text("2.00 in fees")
+    expect(page.locator("#outcome-expert")).to_contain_text(re.compile("2.00 in fees.*mistakes aren't counted"))
     expect(page.locator("#attention")).to_contain_text("Nothing needs attentionThe labels are unchecked")
     expect(page.locator("#tile-rate")).to_contain_text("20.0% deferred2 of 10 requests")
     expect(page.locator("#tile-queue")).to_contain_text("1 open")
@@ -58,7 +58,7 @@ def test_an_empty_console_fills_with_live_figures_and_says_when_the_service_is_a
     expect(rows(page, "classes").locator("th")).to_have_text(["cat"])
     field(page, "Compare the model with").select_option("Against the expert")
     expect(page.locator("#classes-state")).to_contain_text("100.0% of these rows but 20.0% of requests")
-    with page.expect_request("**/stats?last=3600"):
+    with page.expect_request("**/stats/series?last=3600&*"):
         field(page, "Period").select_option("Last hour")
     go(page, "Experts")
     page.reload()

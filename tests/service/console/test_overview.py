@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from service.ledger import decisions
-from service.scheduling.clock import HOUR
+from service.scheduling.clock import HOUR, now
 from tests.kit.bundles import EASY, HARD, picture
 from tests.kit.console import ENGLISH, go, refresh, rows
 from tests.kit.decisions import answered_by_model, asking
@@ -28,7 +28,7 @@ def test_a_service_that_costs_more_than_its_model_alone_does_not_look_healthy(se
     expect(banner).to_contain_text(re.compile("costs more than the model alone.* 22.00 mistakes.*right on 0.0%"))
     expect(card).to_have_attribute("data-tone", "error")
     expect(page.locator("#outcome-final")).to_have_attribute("data-tone", "error")
-    expect(page.locator("#tile-cost .figure")).to_have_text("22.00 realised")
+    expect(page.locator("#tile-cost .figure b")).to_have_text("22.00")
     expect(page.locator(".outcomes .sparkline")).to_have_count(4)
 
     # 20 mistakes at 3, and the 20 fees that were paid, whatever c0 was then.
@@ -43,7 +43,41 @@ def test_a_service_that_costs_more_than_its_model_alone_does_not_look_healthy(se
     server.set_policy(max_consultations={"count": 0, "per": "day"})
     server.predict(HARD)
     refresh(page)
-    expect(page.locator("#tile-cost")).to_contain_text("22.00 realisedOn 100 of 101 requests")
+    expect(page.locator("#tile-cost")).to_contain_text(re.compile("^22.00 realised.*On 100 of 101 requests"))
+
+
+def test_the_banner_judges_the_last_hour_too_and_a_goal_by_its_own_measure(serve, ledger, new_page):
+    def record(made):
+        with ledger.write() as transaction:
+            decisions.insert(transaction, made)
+        refresh(page)
+
+    def deferred(at, answer, truth):
+        return asking(answered_by_model(at, truth=truth, confidence=0.5)).answered(answer, at)
+
+    server, page, earlier = serve(), new_page(**ENGLISH), now() - 5 * HOUR
+    page.goto(f"{server.url}/?utm_source=chat")
+    banner = page.locator("#attention")
+    record([deferred(earlier, "dog", "dog") for _ in range(600)])
+    expect(banner).to_contain_text("No requests in the last hour")
+    record([deferred(now(), "fox", "cat")])
+    expect(banner).to_contain_text("Nothing needs attention")
+    record([deferred(now(), "fox", "cat") for _ in range(29)])
+    expect(banner).to_contain_text("costs more than the model aloneThe extra cost in the last hour is 110.00")
+    expect(page.locator("#outcome-model")).to_have_attribute("data-tone", "")
+    server.set_policy(goal={"agreement": 0.9})
+    refresh(page)
+    expect(page.locator("#outcome-model")).to_contain_text("+100.0 points of agreement")
+    expect(banner).not_to_contain_text("model alone")
+
+
+def test_audits_are_blamed_for_a_loss_that_is_theirs(serve, ledger, new_page):
+    made = [answered_by_model(now(), audit_probability=0.5) for _ in range(40)]
+    with ledger.write() as transaction:
+        decisions.insert(transaction, [*made[:20], *(asking(x, "audit").answered("cat", now()) for x in made[20:])])
+    page = new_page(**ENGLISH)
+    page.goto(serve().url)
+    expect(page.locator("#attention .caution")).to_contain_text("The audits cost more than deferring saves")
 
 
 def test_a_failing_or_paused_expert_is_named_as_the_cause(serve, new_page):

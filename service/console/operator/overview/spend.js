@@ -1,8 +1,8 @@
 // The overview's card for what was spent, against the budget.
 
 import { element, svgElement } from "../../shared/dom.js";
-import { PERIODS, count, counted, money } from "../../shared/format.js";
-import { HOLD_STATES } from "../holds.js";
+import { PERIODS, briefMoney, count, counted, money } from "../../shared/format.js";
+import { worstHold } from "../holds.js";
 import { linkTo } from "../navigation.js";
 import { figure, line } from "../table.js";
 import { runningTotal } from "./timeline.js";
@@ -11,15 +11,17 @@ const NEARLY_SPENT = 0.9;
 // The kinds of expert that are paid by the token, and how each is given its prices.
 const PRICING = { upstream: ["start the proxy with", "--price-per-million input=…,output=…"], llm: ["put this in the experts file:", "price_per_million = { input = …, output = … }"] };
 
+export const isPaidByToken = (kind) => kind in PRICING;
+
 export function spend({ stats, now }, timeline) {
   const { spent, committed, consultations } = stats.money;
   const { experts, unpriced } = now;
-  const byToken = Object.keys(experts).filter((name) => experts[name].kind in PRICING);
+  const byToken = Object.keys(experts).filter((name) => isPaidByToken(experts[name].kind));
   const hasPrice = Object.values(experts).some((each) => each.price > 0);
   const inMoney = spent > 0 || committed > 0 || hasPrice || byToken.length > unpriced.length;
   const noun = now.proxy ? "call" : "consultation";
   const budgets = [
-    now.spend_budget && { ...now.spend_budget, most: now.spend_budget.amount, format: money, unit: "" },
+    now.spend_budget && { ...now.spend_budget, most: now.spend_budget.amount, format: briefMoney, unit: "" },
     now.budget && { ...now.budget, most: now.budget.count, format: count, unit: ` ${noun}s` },
   ].filter(Boolean);
   const lines = [
@@ -32,17 +34,11 @@ export function spend({ stats, now }, timeline) {
   ];
   return {
     title: "Spent",
-    ...judged(budgets, now.holds),
-    figure: inMoney ? figure(money(spent), "in money") : figure(count(consultations), `${noun}${consultations === 1 ? "" : "s"}`),
+    ...(worstHold(now.holds, null) ?? (budgets.some(({ used, most }) => used >= NEARLY_SPENT * most) && { state: "Nearly spent", tone: "caution" })),
+    figure: inMoney ? figure(briefMoney(spent), "in money") : figure(count(consultations), `${noun}${consultations === 1 ? "" : "s"}`),
     lines,
     trend: runningTotal(timeline, (step) => (inMoney ? step.money.spent : step.money.consultations)),
   };
-}
-
-function judged(budgets, holds) {
-  const held = Object.keys(HOLD_STATES).find((state) => holds.some((hold) => hold.expert === null && hold.state === state));
-  if (held) return { state: HOLD_STATES[held], tone: held === "spent" ? "error" : "caution" };
-  return budgets.some(({ used, most }) => used >= NEARLY_SPENT * most) ? { state: "Nearly spent", tone: "caution" } : {};
 }
 
 /** Returns a budget's meter, with a mark at what pacing allows so far. The text beside it says the same. */

@@ -38,7 +38,7 @@ function overTime({ steps, marks, start, length, slots: used }, size, { name, la
   let labelled = -Infinity;
   const marked = [...marks].sort(([one], [other]) => one - other).flatMap(([slot, texts]) => {
     const at = Math.min(Math.max(x(slot), LABEL_WIDTH / 2), size.width - LABEL_WIDTH / 2);
-    const text = at - labelled >= LABEL_WIDTH ? label((labelled = at), TOP - 10, texts.at(-1), "middle", "mark") : "";
+    const text = at - labelled >= LABEL_WIDTH ? label((labelled = at), TOP - 10, texts.findLast((each) => each.startsWith("Model")) ?? texts.at(-1), "middle", "mark") : "";
     return [svgElement("line", { class: "mark", x1: x(slot), x2: x(slot), y1: TOP - 6, y2: y(0) }), text];
   });
   const stepAt = new Map(steps.map((step) => [step.slot, step]));

@@ -4,6 +4,7 @@ import { byId, element, setChildren } from "../../shared/dom.js";
 import { count, counted, duration, exactPercent, fine, fixed, interval, moment, percent } from "../../shared/format.js";
 import { allPaused } from "../attention.js";
 import { chart } from "../chart.js";
+import { realisedCost } from "../costs.js";
 import { describeWaiting, relayedTile } from "../proxy.js";
 import { figure, line, tag } from "../table.js";
 import { againstExpert, againstModel, finalLabels } from "./outcomes.js";
@@ -44,18 +45,18 @@ function showCard(place, { title, tone = "", state, figure: amount, lines, trend
   setChildren(place, heading(title), amount, ...lines, trend);
 }
 
-function costTile({ system_cost: { expected, expected_basis: basis, realized }, held_back: held, requests }, { steps }) {
+function costTile(stats, { steps }) {
+  const { system_cost: { expected, expected_basis: basis }, held_back: held, requests } = stats;
   const uncounted = basis === "agreement" ? ", without the expert's own mistakes" : "";
-  if (realized) return [figure(fixed(realized.value), "realised"), line(`Likely ${interval(realized, fixed)} · ${fixed(expected)} expected${uncounted}`)];
-  // A few recent requests with no truth leave the whole period unknown, and mustn't hide what the others cost.
-  const checked = steps.filter((step) => step.system_cost.realized);
-  const sum = (measure) => checked.reduce((total, step) => total + step.requests * measure(step), 0);
-  if (checked.length) {
-    const rows = sum(() => 1);
-    return [figure(fixed(sum((step) => step.system_cost.realized.value) / rows), "realised"), line(`On ${count(rows)} of ${counted(requests, "request")} · ${fixed(expected)} expected${uncounted}`)];
+  const cost = realisedCost(stats, steps);
+  if (!cost) {
+    const needs = `The realised cost needs ground truth${held > 0 ? `, also for some of the ${count(held)} held back` : ""}`;
+    return [figure(fixed(expected), `expected${uncounted}`), requests > 0 && line(needs)];
   }
-  const needs = `The realised cost needs ground truth${held > 0 ? `, also for some of the ${count(held)} held back` : ""}`;
-  return [figure(fixed(expected), `expected${uncounted}`), line(needs)];
+  const amount = figure(fixed(cost.value), "realised");
+  if (cost.dear) amount.append(tag("Above the expected", "caution"));
+  const covered = cost.requests < requests ? `On ${count(cost.requests)} of ${counted(requests, "request")}` : `Likely ${interval(cost, fixed)}`;
+  return [amount, line(`${covered} · ${fixed(cost.expected)} expected${uncounted}`)];
 }
 
 function rateTile({ deferral_rate: rate, deferred, requests, fallbacks, held_back: held }, now, { goal, max_deferral_rate: target }) {

@@ -18,8 +18,9 @@ export function drawCurve({ curve, policies, mistakes }, size) {
   const tip = (point) => `c0 ${fine(point.c0)}\n${percent(point.deferral_rate)} deferred\n${fixed(100 * point.expected_error)} per 100`;
   const names = policies.map(([name, effect], index) => {
     const [left, top] = place(effect);
-    // One above and one below, so that the two never meet.
-    return label(Math.min(Math.max(left, LEFT + 32), size.width - 32), index && top < y(0) - 24 ? top + 20 : top - 11 - 13 * index, name, "middle", name.toLowerCase());
+    // One above and one below, so that the two never meet. At an edge, both take the side that has room.
+    const height = top < TOP + 24 ? top + 20 + 13 * index : index && top < y(0) - 24 ? top + 20 : top - 11 - 13 * index;
+    return label(Math.min(Math.max(left, LEFT + 32), size.width - 32), height, name, "middle", name.toLowerCase());
   });
   const ticks = Array.from({ length: TICKS + 1 }, (_, index) =>
     label(x(index * tick), size.height - BOTTOM + 17, `${exactPercent(index * tick)}${index === TICKS ? " deferred" : ""}`, index === TICKS ? "end" : "middle"),

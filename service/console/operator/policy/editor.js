@@ -49,6 +49,7 @@ export class PolicyEditor {
       const ready = mayApply && this.#form.checkValidity() && this.#edits().size > 0;
       if (key === "Enter" && target.matches("input") && ready) this.#say("Not applied yet. Check the preview, then press Apply.");
     });
+    addEventListener("beforeunload", (event) => mayApply && this.#policy && this.#edits().size > 0 && event.preventDefault());
     byId("apply").addEventListener("click", async () => {
       if (mayApply && (await this.#apply())) applied();
     });
