@@ -68,7 +68,7 @@ def test_an_operator_sees_the_figures_and_changes_c0(serve, key, window):
     headers, server = key("ops", "admin"), serve()
     server.predict(HARD, headers)
     sign_in(window, server, headers, "/")
-    window.see("1 open")
+    window.see("1 of 1 request")
     window.driver.get(f"{server.url}/?view=policy")
     window.see("is in force")
     window.field("c0").clear()

@@ -207,6 +207,7 @@ def test_a_goal_is_set_changed_shown_cleared_and_rolled_back(serve, new_page):
     expect(field(page, SLIDER)).to_be_hidden()
     goal = {"agreement": 0.95, "accuracy": None, "per": "week", "confidence": 0.95}
     assert apply(page) == {"goal": goal}
+    expect(page.locator("#curve")).to_be_hidden()
     send_traffic(server)
     go(page, "Overview")
     expect(page.locator("#outcome-final")).to_contain_text(re.compile("^Final agreement.*this week.*The goal is 95%"))

@@ -34,7 +34,7 @@ export function againstExpert({ stats, now, policy }, timeline) {
   const noun = now.proxy ? "call" : "consultation";
   const calls = line(counted(Math.abs(savings.consultations), `${savings.consultations < 0 ? "more" : "fewer"} ${noun}`));
   if (net?.inMoney) return { title, ...costParts(net, "cost_against_expert", timeline, line(`${briefMoney(savings.money.value)} in fees alone`), calls) };
-  const uncounted = requests > 0 && countsCost(policy) && line(`Extra mistakes aren't counted${policy.costs ? " under unequal costs" : ": that takes audits"}`, "caution");
+  const uncounted = requests > 0 && countsCost(policy) && line(`Extra mistakes aren't counted${policy.costs ? " under unequal costs" : ": that takes audits"}`, policy.mistake_value ? "caution" : "muted");
   const lines = [
     now.proxy && line(`Of the task's ${counted(requests, "request")}`),
     net ? line(`Net saving: ${net.format(net.value)} ${net.unit}`, net.tone || "muted") : uncounted,

@@ -105,6 +105,8 @@ export class Preview {
     const rows = requests ? [["Current", current], ["Proposed", proposed]].slice(0, edited ? 2 : 1) : [];
     const unequal = hasUnequalCosts(policy) || hasUnequalCosts(after);
     const asSpend = (spend) => money(this.lacksPrices ? spend || null : spend);
+    // A goal decides by a rule of its own, which no c0 on the curve stands for.
+    byId("curve").hidden = after.goal !== null;
     this.#plot({ curve, policies: rows, mistakes: errorName(hasUnequalCosts(after), basis) });
     const columns = measures(unequal, basis, asSpend).map(([title, name, format]) => [title, ([, effect]) => format(effect[name]), "number"]);
     showTable(byId("effects"), rows, [["Policy", ([name]) => name], ...columns], "There is no traffic to try a policy on yet.");
@@ -126,7 +128,7 @@ function caveats({ requests, since, proposed, basis }, { change, after }) {
   return [
     `These are the model's own estimates, on the requests since ${moment(since)}.`,
     basis === "agreement" && "The expert's own mistakes aren't counted.",
-    "The dots are the table's rows. The line is where the slider leads, so a dot leaves it under a goal, a limit, or a chain of experts.",
+    !after.goal && "The dots are the table's rows. The line is where the slider leads, so a dot leaves it under a limit or a chain of experts.",
     used !== null && `The budget starts with ${counted(used, "consultation")} already used in its period.`,
     "costs" in change && "Each policy's mistakes count at its own costs, so the two aren't on one scale.",
     `The cost counts each policy's consultations at its own c0, so judge a change by spend and ${errorName(hasUnequalCosts(after), basis).toLowerCase()}.`,
