@@ -29,8 +29,8 @@ byId("review-link").hidden = !admin;
 document.body.classList.toggle("monitor", !admin);
 byId("dashboard").hidden = byId("views").hidden = false;
 
-const editor = new PolicyEditor({ mayApply: admin, applied: refresh });
-const history = new PolicyHistory({ mayRollBack: admin, rolledBack: refresh });
+const editor = new PolicyEditor({ mayApply: admin, applied: tookEffect });
+const history = new PolicyHistory({ mayRollBack: admin, rolledBack: tookEffect });
 const decisions = admin ? new DecisionList() : null;
 followShadow({ mayChange: admin, changed: refresh });
 
@@ -82,6 +82,12 @@ async function refresh() {
   }
   clearTimeout(timer);
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+/** Lists the operator's own change at once, or a quick rollback would start from the version before it. */
+function tookEffect(policy) {
+  history.add(policy);
+  refresh();
 }
 
 function show(name, state) {

@@ -16,10 +16,11 @@ def test_an_empty_console_fills_with_live_figures_and_says_when_the_service_is_a
     server, page = serve(), new_page(**ENGLISH)
     page.goto(server.url)
     expect(page.get_by_role("heading", name="No requests yet")).to_be_visible()
-    for view in ("Policy", "Decisions", "Experts", "Models", "Overview"):
+    go(page, "Policy")
+    expect(page.locator("#curve")).to_have_text("The curve appears with the first requests.")
+    for view in ("Decisions", "Experts", "Models", "Overview"):
         go(page, view)
         expect(page.locator(f"[data-view={view.lower()}]")).to_be_visible()
-    expect(page.locator("#curve")).to_have_text("The curve appears with the first requests.")
     expect(page.locator("#dashboard")).not_to_contain_text(re.compile("NaN|null|undefined"))
     expect(page.locator("#attention")).to_be_hidden()
 

@@ -113,6 +113,7 @@ def test_the_console_and_its_links_stay_under_a_prefix(serve, page, tmp_path):
         replies = []
         page.on("response", lambda reply: replies.append((reply.url, reply.status)))
         page.goto(gateway.url)
+        page.get_by_role("link", name="Decisions").click()
         page.locator(f"a[href*='{case}']").first.click()
         expect(page.locator("img[src^='blob:']")).to_be_visible()
         for link in page.eval_on_selector_all("a[href]", "links => links.map((link) => link.href)"):

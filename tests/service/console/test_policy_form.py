@@ -221,10 +221,12 @@ def test_a_goal_is_set_changed_shown_cleared_and_rolled_back(serve, new_page):
     expect(field(page, "At least (%)")).to_have_value("90")
     assert apply(page) == {"goal": {"agreement": None, "accuracy": 0.9, "per": "day", "confidence": 0.99}}
 
+    page.route("**/policy/history", lambda route: route.abort())  # The page must know its own change without it.
     field(page, "Goal").select_option("")
     assert apply(page) == {"goal": None}
     button(page, "Roll back to version 2").click()
     expect(page.locator("#rollback-changes li")).to_have_text(["Goal: none → 95% agreement each week"])
+    page.unroute("**/policy/history")
     button(page, "Roll back").click()
     expect(field(page, "At least (%)")).to_have_value("95")
     assert server.get("/policy")["goal"] == goal
@@ -249,8 +251,8 @@ def test_no_write_undoes_a_change_that_the_operator_has_not_seen(serve, store, n
 
     go(page, "Models")
     expect(field(page, "Candidate")).to_be_visible()
-    go(page, "Policy")
     page.route("**/stats/now", lambda route: route.abort())  # No refresh succeeds from here on.
+    go(page, "Policy")
     field(page, "Target rate (%)").fill("50")
     server.set_policy(max_deferral_rate=0.05)
     button(page, "Apply").click()

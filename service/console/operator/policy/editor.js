@@ -35,7 +35,7 @@ export class PolicyEditor {
   #proposed = null; // As it was when the form was last valid.
   #applying = false;
 
-  /** Sets the form up. `applied` is called once a change is in force. */
+  /** Sets the form up. `applied` is called with a new policy once it is in force. */
   constructor({ mayApply, applied }) {
     byId("apply").hidden = !mayApply;
     byId("read-only").hidden = mayApply;
@@ -51,7 +51,7 @@ export class PolicyEditor {
     });
     addEventListener("beforeunload", (event) => mayApply && this.#policy && this.#edits().size > 0 && event.preventDefault());
     byId("apply").addEventListener("click", async () => {
-      if (mayApply && (await this.#apply())) applied();
+      if (mayApply && (await this.#apply())) applied(this.#policy);
     });
   }
 

@@ -39,6 +39,10 @@ export class PolicyHistory {
     ]);
   }
 
+  add(policy) {
+    this.show([policy, ...this.#versions.filter(({ version }) => version < policy.version)]);
+  }
+
   #action(policy) {
     if (policy === this.#versions[0]) return tag("In force", "good");
     if (!this.#mayRollBack) return "";
@@ -67,9 +71,9 @@ export class PolicyHistory {
     const { target, current } = this.#asked;
     byId("rollback-confirm").disabled = true;
     try {
-      await call("POST", `/policy/rollback?if_version=${current.version}`, { version: target.version });
+      const policy = await call("POST", `/policy/rollback?if_version=${current.version}`, { version: target.version });
       byId("rollback").close();
-      this.#rolledBack();
+      this.#rolledBack(policy);
     } catch (error) {
       const newer = error.status === 409 && (await call("GET", "/policy").catch(() => null));
       if (newer) this.#describe(target, newer, describeNewer(newer));
