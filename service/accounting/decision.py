@@ -230,10 +230,10 @@ class Decision:
         is_news = before.case_label is not None or not same(self.case_label, self.model_label)
         return replace(self, relabelled_at=now, relabels=(self.relabels or 0) + is_news)
 
-    def given_up(self, reason: str, now: int, **known: Any) -> Self:
+    def given_up(self, reason: str, now: int, **fields: Any) -> Self:
         """Ends the open consultation with no answer. An earlier answer stands, or else the model's as a fallback."""
         status = {"expert_failed": "failed", "budget_spent": "withheld"}.get(reason, reason)
-        closed = self.with_step(-1, status=status, ended_at=now, **known) if self.awaits_expert else self
+        closed = self.with_step(-1, status=status, ended_at=now, **fields) if self.awaits_expert else self
         if closed.answers:
             return closed._ended(now)
         if self.audit:

@@ -24,7 +24,7 @@ Basis = Literal["truth", "agreement"]
 _FEWEST_AUDITS = 10
 
 
-class Terms(NamedTuple):
+class CostTerms(NamedTuple):
     """What the policy in force says of the cost of things."""
 
     dearest: float = 1  # The most that a mistake can cost.
@@ -51,11 +51,11 @@ class Savings(BaseModel):
     cost_against_expert: CostSaving | None = Field(description="Against asking every time. Null under unequal costs.")
 
 
-def savings(totals: Totals, evidence: Evidence, terms: Terms) -> Savings:
+def savings(totals: Totals, evidence: Evidence, terms: CostTerms) -> Savings:
     open_audits, paid_anyway = evidence["open_audit_c0"], evidence["unlabelled_price"]
     audits = totals.cost_audit + open_audits.hits
     fees = totals.cost_so_far.consultation + audits
-    bill = totals.money_spent + totals.money_committed
+    bill, value = totals.money_spent + totals.money_committed, terms.mistake_value
     price_of_all = _asking_every_time(totals, evidence, "price") if terms.priced else None
     # With no proxy, the app would have paid for some failures too.
     money_saved = price_of_all and linear([(1, price_of_all)], paid_anyway.hits - bill)
@@ -67,14 +67,14 @@ def savings(totals: Totals, evidence: Evidence, terms: Terms) -> Savings:
     learnt = totals.requests - evidence["guessed"].observed
     if learnt and evidence["guessed_c0"].observed == evidence["guessed"].observed:
         money = linear([], evidence["guessed_price"].hits - bill) if terms.priced else None
-        saving = partial(_saving, learnt, evidence["guessed_c0"].hits - fees, audits, money, terms.mistake_value)
-        against_model = saving(_over_model(totals, evidence, terms.dearest), "truth")
+        saved = _FeesSaved(learnt, c0=evidence["guessed_c0"].hits - fees, money=money, audits=audits)
+        against_model = saved.with_mistakes(_over_model(totals, evidence, terms.dearest), "truth", value)
         if equal_costs and not against_model:
-            against_model = saving(_agreement_won(totals, evidence), "agreement")
+            against_model = saved.with_mistakes(_agreement_won(totals, evidence), "agreement", value)
     if c0_of_all and equal_costs:
-        saving = partial(_saving, totals.requests, c0_of_all.value - fees, audits, money_saved, terms.mistake_value)
-        against_expert = saving(_over_expert(totals, evidence), "truth")
-        against_expert = against_expert or saving(_agreement_lost(totals, evidence), "agreement")
+        saved = _FeesSaved(totals.requests, c0=c0_of_all.value - fees, money=money_saved, audits=audits)
+        against_expert = saved.with_mistakes(_over_expert(totals, evidence), "truth", value)
+        against_expert = against_expert or saved.with_mistakes(_agreement_lost(totals, evidence), "agreement", value)
     calls = totals.consultations + totals.pending + open_audits.observed
     return Savings(
         consultations=totals.requests - totals.fallbacks - calls + paid_anyway.observed,
@@ -145,23 +145,24 @@ def _agreement_lost(totals: Totals, evidence: Evidence) -> Estimate | None:
     return agreement and linear([(totals.requests, agreement)], -totals.requests)
 
 
-def _saving(
-    requests: int,
-    c0_saved: float,
-    audits: float,
-    money_saved: Estimate | None,
-    mistake_value: float | None,
-    mistakes_saved: Estimate | None,
-    basis: Basis,
-) -> CostSaving | None:
-    if mistakes_saved is None:
-        return None
-    scale, money = 100 / requests, None
-    # Not the c0s times the value: they may date from another value, or from none.
-    if mistake_value and money_saved:
-        money = _rounded(linear([(mistake_value, mistakes_saved), (1, money_saved)], rows=mistakes_saved.rows))
-    saved = _rounded(linear([(scale, mistakes_saved)], scale * c0_saved))
-    return CostSaving(**dict(saved), basis=basis, audits=round(scale * audits, 9), money=money)
+class _FeesSaved(NamedTuple):
+    """What was saved on consultations against one rival, over some requests."""
+
+    requests: int
+    c0: float
+    money: Estimate | None
+    audits: float  # The c0 that they took from it.
+
+    def with_mistakes(self, saved: Estimate | None, basis: Basis, mistake_value: float | None) -> CostSaving | None:
+        """Returns the whole saving, given the mistakes that were `saved`."""
+        if saved is None:
+            return None
+        scale, money = 100 / self.requests, None
+        # Not the c0s times the value: they may date from another value, or from none.
+        if mistake_value and self.money:
+            money = _rounded(linear([(mistake_value, saved), (1, self.money)], rows=saved.rows))
+        whole = _rounded(linear([(scale, saved)], scale * self.c0))
+        return CostSaving(**dict(whole), basis=basis, audits=round(scale * self.audits, 9), money=money)
 
 
 def _rounded(estimate: Estimate) -> Estimate:

@@ -8,14 +8,14 @@ from pydantic import BaseModel, Field
 from model_store.rule import per_hundred
 from service.accounting.accuracy import Estimate, Evidence, WeightedCounts, plain_share, share, stratified
 from service.accounting.final import fair_sample, final_accuracy, final_agreement, final_mistakes, strata
-from service.accounting.savings import Basis, Savings, Terms, savings
+from service.accounting.savings import Basis, CostTerms, Savings, savings
 from service.accounting.totals import ExpertTotals, Totals
 from service.policy.policy import Policy, dearest_mistake
 from service.policy.team import Team, unpriced
 
 # Sums of floats gather noise in their last digits, which has no place on a bill.
 _DECIMALS = 9
-_PLAIN_TERMS = Terms()
+_PLAIN_TERMS = CostTerms()
 
 
 class CostTotals(BaseModel):
@@ -95,8 +95,8 @@ class ExpertFigures(BaseModel):
     accuracy: Estimate | None = Field(description="On what it was asked, so it doesn't compare one with another.")
 
 
-def terms_of(policy: Policy, team: Team, classes: Sequence[str]) -> Terms:
-    return Terms(dearest_mistake(policy, classes), not unpriced(policy, team), policy.mistake_value)
+def cost_terms(policy: Policy, team: Team, classes: Sequence[str]) -> CostTerms:
+    return CostTerms(dearest_mistake(policy, classes), not unpriced(policy, team), policy.mistake_value)
 
 
 def expected_system_cost(totals: Totals) -> float | None:
@@ -104,7 +104,7 @@ def expected_system_cost(totals: Totals) -> float | None:
 
 
 def figures(
-    totals: Totals, evidence: Evidence, terms: Terms = _PLAIN_TERMS, expected_basis: Basis | None = None
+    totals: Totals, evidence: Evidence, terms: CostTerms = _PLAIN_TERMS, expected_basis: Basis | None = None
 ) -> Figures:
     sizes, learnt = strata(totals, evidence), totals.deferred - evidence["guessed"].observed
     samples = {stratum: fair_sample(stratum, size, evidence) for stratum, size in sizes.items()}

@@ -168,7 +168,7 @@ class _ProxiedRequest:
             raise UnavailableError(f"the ledger took over {proxy.ledger_seconds:g} s")
         if outcome.done():
             unwrap(outcome.result()[0])
-        proxy.breaker.record(None)
+        proxy.breaker.note_alive()
         metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
         return outcome
 
@@ -233,7 +233,7 @@ class _ProxiedRequest:
 
     def _note_failure(self, error: Exception) -> None:
         if not isinstance(error, ExpertError):  # That is the breaker's own.
-            self._proxy.breaker.record("the model or the ledger failed")
+            self._proxy.breaker.note_broken("the model or the ledger failed")
             foreseen = isinstance(error, DeferralError | OSError)
             cause = str(error) if foreseen and str(error) else type(error).__name__
             log.warning("a request is relayed, since it couldn't be decided: %s", cause, exc_info=not foreseen)

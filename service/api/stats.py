@@ -16,7 +16,7 @@ from service.accounting.accuracy import Estimate, Evidence
 from service.accounting.breakdown import Breakdown, breakdown
 from service.accounting.final import final_mistakes
 from service.accounting.savings import Basis
-from service.accounting.stats import ExpertFigures, Figures, expected_system_cost, expert_figures, figures, terms_of
+from service.accounting.stats import ExpertFigures, Figures, cost_terms, expected_system_cost, expert_figures, figures
 from service.accounting.totals import ExpertTotals, Totals
 from service.api.dependencies import Components, CurrentWorker, Time
 from service.errors import InvalidError
@@ -147,7 +147,7 @@ def realized_error(transaction: Transaction, model: ServedModel, since: int) -> 
 
 def _figures_under(policy: Policy, worker: Components) -> Callable[[Totals, Evidence, Iterable[int]], Figures]:
     """Returns the function that makes figures of some decisions' sums, evidence and model versions."""
-    terms = terms_of(policy, worker.team, worker.model.bundle.manifest.classes)
+    terms = cost_terms(policy, worker.team, worker.model.bundle.manifest.classes)
     return lambda sums, evidence, versions: figures(sums, evidence, terms, expected_basis(worker.model, versions))
 
 

@@ -116,12 +116,12 @@ class Dispatch:
         after = before.answered(answer.label, self._now, reviewer, **before.consultations[-1].billed(answer.usage))
         return self._advance(before, after)
 
-    def give_up(self, before: Decision, reason: str, **known: Any) -> Decision:
+    def give_up(self, before: Decision, reason: str, **fields: Any) -> Decision:
         """Ends the open consultation with no answer, and asks the next best expert instead, if there is one.
 
-        `known` is what has become known of the consultation: its cost, and why it failed.
+        `fields` are the consultation's that have become known: its cost, and why it failed.
         """
-        return self._advance(before, before.given_up(reason, self._now, **known))
+        return self._advance(before, before.given_up(reason, self._now, **fields))
 
     def end_case(self, before: Decision, reason: Literal["expired", "cancelled"], by: str | None = None) -> Decision:
         """Ends an open case with no answer, and notes that in its history. Nobody else is asked."""

@@ -40,16 +40,19 @@ class ExpertGuard:
             async with asyncio.timeout(None if self.expert.times_its_calls else self.options.timeout_seconds):
                 answer = await self.expert.ask(referral)
         except TimeoutError as error:
-            self._breaker.record(cause := "no reply (TimeoutError)")
+            self._breaker.note_broken(cause := "no reply (TimeoutError)")
             raise ExpertError(cause, broken=True) from error
         except ExpertError as error:
             # Calls that meet one short outage together are one failure, or it would drop the whole line.
             brief = isinstance(error, BusyError) and not (error.holds_for_all or error.lost)
             if not (brief and started < self._failed_at):
-                self._breaker.record(str(error) if error.broken else None)
+                if error.broken:
+                    self._breaker.note_broken(str(error))
+                else:
+                    self._breaker.note_alive()
                 self._failed_at = time.monotonic()
             raise
-        self._breaker.record(None)
+        self._breaker.note_alive()
         self.line.note_call(time.monotonic() - started)
         return answer
 
@@ -61,7 +64,7 @@ class Breaker:
         self._pause_seconds = pause_seconds
         self._clock = clock
         self._failures = 0
-        self._cause: str | None = None
+        self._cause = ""
         self._paused_until = 0.0
 
     @property
@@ -75,7 +78,9 @@ class Breaker:
         if trial:
             self._paused_until = self._clock() + self._pause_seconds
 
-    def record(self, cause: str | None) -> None:
-        """Notes why a call found the expert broken, or None if it is alive."""
-        self._failures, self._cause = 0 if cause is None else self._failures + 1, cause
+    def note_alive(self) -> None:
+        self._failures = 0
+
+    def note_broken(self, cause: str) -> None:
+        self._failures, self._cause = self._failures + 1, cause
         self._paused_until = self._clock() + self._pause_seconds

@@ -7,8 +7,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from model_store.bundle import Bundle
 from service.accounting.accuracy import Estimate
-from service.accounting.savings import Terms
-from service.accounting.stats import expert_figures, figures, terms_of
+from service.accounting.savings import CostTerms
+from service.accounting.stats import cost_terms, expert_figures, figures
 from service.accounting.totals import ExpertTotals
 from service.errors import NewerPolicyError
 from service.goal.state import State
@@ -28,7 +28,7 @@ def read_gauges(ledger: Ledger, bundle: Bundle, team: Team) -> list[Metric]:
             current, now = policies.current(transaction), status(transaction, bundle, team)
         except NewerPolicyError:
             return policy_free
-        terms = terms_of(current.policy, team, bundle.manifest.classes)
+        terms = cost_terms(current.policy, team, bundle.manifest.classes)
         return [
             *_status(transaction, bundle, team, current, now),
             *_by_expert(transaction, now),
@@ -93,7 +93,7 @@ def _goal(now: Status) -> Iterator[Metric]:
     yield from (target, estimate, state)
 
 
-def _outcomes(transaction: Transaction, terms: Terms) -> Iterator[Metric]:
+def _outcomes(transaction: Transaction, terms: CostTerms) -> Iterator[Metric]:
     """Yields what callers got and what it saved, over every version."""
     its = figures(totals.overall(transaction), totals.evidence(transaction, totals.ALL_TIME), terms)
     for name, description, estimate in [
@@ -177,7 +177,7 @@ def _expert_totals(transaction: Transaction, team: Team) -> Iterator[Metric]:
     yield from (ended, money, tokens)
 
 
-def _by_version(transaction: Transaction, served: int, terms: Terms) -> Iterator[Metric]:
+def _by_version(transaction: Transaction, served: int, terms: CostTerms) -> Iterator[Metric]:
     cost, accuracy, agreement = (
         GaugeMetricFamily(f"deferral_{name}", description, labels=["model_version", label, "bound"])
         for name, label, description in [

@@ -6,7 +6,7 @@ import pytest
 
 from service.accounting.accuracy import WeightedCounts
 from service.accounting.findings import findings
-from service.accounting.savings import Terms
+from service.accounting.savings import CostTerms
 from service.accounting.stats import figures
 from service.accounting.totals import Totals
 from tests.kit.decisions import answered_by_model, asking
@@ -20,7 +20,7 @@ def figures_of(decisions, **terms):
         tally.count(decision, times)
         for finding, hit, weight in findings(decision):
             evidence[finding].count(hit, weight, times)
-    return figures(tally, evidence, Terms(**terms))
+    return figures(tally, evidence, CostTerms(**terms))
 
 
 def audited(probability, truth, expert="cat"):

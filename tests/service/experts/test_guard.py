@@ -50,9 +50,9 @@ def test_the_breaker_lets_one_call_through_after_each_pause():
 
     for _ in range(5):
         assert allows()
-        breaker.record("no reply")
+        breaker.note_broken("no reply")
     assert not allows()
     now[0] = 10
     assert [allows(), allows()] == [True, False]
-    breaker.record(None)
+    breaker.note_alive()
     assert [allows(), allows()] == [True, True]
