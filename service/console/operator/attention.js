@@ -4,7 +4,7 @@ import { byId, element, setChildren, setText } from "../shared/dom.js";
 import { PERIODS, count, counted, duration, exactPercent, fixed, moment, percent } from "../shared/format.js";
 import { costSaving, realisedCost } from "./costs.js";
 import { holdConcern } from "./holds.js";
-import { inPeriod, linkTo } from "./navigation.js";
+import { inPeriod, linkTo, linkToPolicy } from "./navigation.js";
 import { proxyConcerns } from "./proxy.js";
 
 const FAILURES_IN_A_ROW = 3;
@@ -36,7 +36,7 @@ export function concernsIn(state) {
 }
 
 /** Returns what the overview's banner says when there is no concern, if anything. */
-export function allClear({ stats: { accuracy, agreement }, lastHour, series, now: { goal, recent_requests: ever } }) {
+export function withNoConcern({ stats: { accuracy, agreement }, lastHour, series, now: { goal, recent_requests: ever } }) {
   if (!ever) return null;
   if (!lastHour.requests) {
     const last = series.points.findLast((point) => point.requests);
@@ -50,7 +50,7 @@ export function allClear({ stats: { accuracy, agreement }, lastHour, series, now
 function expertConcerns({ fallbacks, deferred }, now) {
   if (allPaused(now)) {
     const title = Object.keys(now.experts).length > 1 ? "Every expert is paused" : "The expert is paused";
-    return [{ tone: "error", title, cause: "Nothing is deferred or audited, so the model answers even the hard inputs.", link: linkTo("policy", "Open the policy") }];
+    return [{ tone: "error", title, cause: "Nothing is deferred or audited, so the model answers even the hard inputs.", link: linkToPolicy() }];
   }
   const failing = Object.entries(now.experts).filter(([, each]) => isFailing(each));
   if (failing.length) {
@@ -62,7 +62,7 @@ function expertConcerns({ fallbacks, deferred }, now) {
     }));
   }
   const cause = `For ${count(fallbacks)} of ${counted(deferred, "deferral")} ${inPeriod()}, the expert failed, the case was ended, or a queue or a budget had no room.`;
-  const link = linkTo("decisions", "See which", { decision: "defer" });
+  const link = linkTo("decisions", "See which", now.proxy ? { status: "unanswered" } : { answered_by: "fallback" });
   return [fallbacks >= FAILURES_IN_A_ROW && fallbacks > MOST_UNANSWERED * deferred && { tone: "caution", title: "Many deferrals got no answer", cause, link }];
 }
 
@@ -72,7 +72,7 @@ function goalConcern(goal) {
     tone: goal.state === "breached" ? "error" : "caution",
     title: `The goal of ${exactPercent(goal.target)} ${goal.measure} ${PERIODS[goal.per]} ${GOAL_TROUBLES[goal.state]}`,
     cause: goal.explanation,
-    link: linkTo("policy", "Open the policy"),
+    link: linkToPolicy(),
   };
 }
 
@@ -98,7 +98,7 @@ function lossConcern(stats, policy, rival, when) {
     tone: saving.tone,
     title: saving.byAudits ? "The audits cost more than deferring saves" : `Deferring ${saving.tone === "error" ? "costs" : "may cost"} more than the ${rival} alone`,
     cause: `The extra cost ${when} is ${saving.format(-saving.value)} ${saving.unit}. ${saving.byAudits ? "A lower audit rate costs less, and checks less." : why[rival]}`,
-    link: linkTo("policy", "Open the policy"),
+    link: linkToPolicy(),
   };
 }
 

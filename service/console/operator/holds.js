@@ -1,7 +1,7 @@
 // Why a cap is holding deferrals back: what it allows so far, when that eases, and how to lift it.
 
 import { PERIODS, count, counted, exact, instant, moment, money } from "../shared/format.js";
-import { linkTo } from "./navigation.js";
+import { linkToPolicy } from "./navigation.js";
 
 // As the policy form labels them.
 const PACE = {
@@ -22,7 +22,7 @@ export const holdConcern = (hold) => ({
   tone: toneOf(hold),
   title: headline(hold),
   cause: `${reason(hold)} ${remedy(hold)}`,
-  link: linkTo("policy", "Open the policy"),
+  link: linkToPolicy(),
 });
 
 /** Describes a hold under a policy that isn't in force yet. */

@@ -4,7 +4,7 @@ import { ApiError, call } from "../shared/api.js";
 import { byId, setText } from "../shared/dom.js";
 import { instant } from "../shared/format.js";
 import { showAccount, signIn } from "../shared/sign-in.js";
-import { allClear, concernsIn, showAttention } from "./attention.js";
+import { concernsIn, showAttention, withNoConcern } from "./attention.js";
 import { followDecision } from "./decisions/details.js";
 import { DecisionList } from "./decisions/list.js";
 import { showExperts } from "./experts.js";
@@ -96,7 +96,7 @@ function show(name, state) {
   byId("model-name").hidden = false;
   setText(byId("model-name"), now.proxy?.task === null ? model.name : `${model.name}@${model.version}`);
   concerns = concernsIn(state);
-  showAttention(concerns.length || name !== "overview" ? concerns : [allClear(state)]);
+  showAttention(concerns.length || name !== "overview" ? concerns : [withNoConcern(state)]);
   VIEWS[name].show(state);
   markLoaded();
 }

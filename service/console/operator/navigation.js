@@ -20,6 +20,7 @@ export const periodQuery = (more = {}) => new URLSearchParams({ ...(SECONDS[peri
 const addressOf = (name, filters = {}) => `?${new URLSearchParams({ view: name, ...(period() !== USUAL_PERIOD && { period: period() }), ...filters })}`;
 /** Returns a link to a view, with this period and any filters. */
 export const linkTo = (name, text, filters) => element("a", { href: addressOf(name, filters) }, text);
+export const linkToPolicy = () => linkTo("policy", "Open the policy");
 
 const panelOf = (name) => document.querySelector(`[data-view=${name}]`);
 const shownPeriod = () => (TIMELESS.includes(view()) ? null : period());
@@ -39,7 +40,9 @@ export function followNavigation(changed) {
   document.addEventListener("click", followLink);
   let seen;
   followAddress(() => {
-    if (seen === (seen = `${view()} ${period()}`)) return;
+    const now = `${view()} ${period()}`;
+    if (now === seen) return;
+    seen = now;
     for (const [name, tab] of tabs) {
       tab.ariaCurrent = name === view() ? "page" : null;
       tab.setAttribute("href", addressOf(name));

@@ -102,6 +102,19 @@ def test_a_failing_or_paused_expert_is_named_as_the_cause(serve, new_page):
     expect(page.locator("#tile-rate")).not_to_contain_text(re.compile("limit|threshold"))
 
 
+def test_scattered_failures_are_counted_and_linked_to(serve, new_page):
+    labels = iter(["owl", "dog"] * 3)
+    with Peer(lambda _: (200, {"label": next(labels)})) as peer:
+        server, page = serve("--expert", peer.url), new_page(**ENGLISH)
+        for _ in range(6):
+            server.predict(HARD)
+    page.goto(server.url)
+    banner = page.locator("#attention-first")
+    expect(banner).to_contain_text("Many deferrals got no answerFor 3 of 6 deferrals")
+    banner.get_by_role("link").click()
+    expect(rows(page, "decisions")).to_have_text([re.compile("Fallback")] * 3)
+
+
 def test_money_that_was_spent_stays_after_its_price_is_cleared_and_a_small_c0_is_readable(serve, new_page):
     server, page = serve(), new_page(**ENGLISH)
     server.set_policy(c0=0.002, price=2)
