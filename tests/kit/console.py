@@ -7,6 +7,8 @@ from tests.kit.server import eventually
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ENGLISH = {"locale": "en-US"}
+MANY = (*(f"sea lion {number}" for number in range(60)), "catamaran", "tiger cat", "Persian cat")
+CONTEXT = {MARKUP: MARKUP, "order": 2**63 - 1, "items": [{"sku": "a"}], "message": "Where is my card?\n" * 60}
 
 
 def send_traffic(server, headers=None):
