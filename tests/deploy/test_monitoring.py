@@ -3,6 +3,7 @@ import math
 import re
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -55,7 +56,7 @@ def test_every_alert_is_shown_both_quiet_and_firing_and_is_documented():
 
 @contextmanager
 def prometheus(program, folder, replicas):
-    """Gives a function from a query to its values."""
+    """Gives a function from a query to its values, now or `at` a moment."""
     config, log = folder / "prometheus.yml", folder / "prometheus.log"
     targets = [f"127.0.0.1:{replica.port}" for replica in replicas]
     settings = {
@@ -72,9 +73,9 @@ def prometheus(program, folder, replicas):
             address = eventually(lambda: re.search(r'"Listening on".* address=(\S+)', log.read_text()))[1]
             with httpx.Client(base_url=f"http://{address}/api/v1", timeout=60, trust_env=False) as http:
 
-                def query(expression):
+                def query(expression, at=None):
                     filled = expression.replace("$__rate_interval", "5m").replace("$__range", "1h")
-                    reply = http.get("/query", params={"query": filled}).raise_for_status()
+                    reply = http.get("/query", params={"query": filled, "time": at}).raise_for_status()
                     return [float(series["value"][1]) for series in reply.json()["data"]["result"]]
 
                 yield query
@@ -83,9 +84,19 @@ def prometheus(program, folder, replicas):
 
 
 def await_scrapes(query, replicas=2):
-    """Until every replica's present state is a second old in Prometheus, so that a subquery's steps see it too."""
+    """Returns `query`, fixed at a moment that has every replica's present state.
+
+    Live answers move: rate() extrapolates from the last scrape, and one that times out hides the replica's series.
+    """
     (now,) = query("vector(time())")
-    eventually(lambda: query(f"count(timestamp(deferral_c0 offset 1s) > {now} + 1)") == [replicas], 60)
+    # The state is a second old, so that a subquery's steps see it too.
+    present = f"count(timestamp(deferral_c0 offset 1s) > {now} + 1 and deferral_c0)"
+
+    def settled():
+        # No scrape from before this moment is still on its way.
+        return [at for at in query("min(timestamp(up))") if query(present, at) == [replicas]]
+
+    return partial(query, at=eventually(settled, 60)[0])
 
 
 def send_traffic(first, second, expert):
@@ -120,8 +131,8 @@ def watched(tmp_path_factory):
             first.set_policy(experts={"senior": {"max_consultations": cap | {"count": 50}}})
             await_scrapes(query)
             send_traffic(first, second, expert)
-            await_scrapes(query)
-            yield SimpleNamespace(query=query, stats=first.get("/stats"), now=first.get("/stats/now"))
+            settled = await_scrapes(query)
+            yield SimpleNamespace(query=settled, live=query, stats=first.get("/stats"), now=first.get("/stats/now"))
 
 
 @pytest.fixture(scope="module")
@@ -142,8 +153,7 @@ def steered(tmp_path_factory):
             server.post("/decisions/truth", truths=[{"id": each, "label": truths[text]} for each in ids])
         eventually(lambda: query("deferral_c0"), 60)  # A rate needs a sample from before the relay.
         chats.ask(server, chats.chat(system="Another prompt."))
-        await_scrapes(query, 1)
-        yield SimpleNamespace(query=query, stats=server.get("/stats"), now=server.get("/stats/now"))
+        yield SimpleNamespace(query=await_scrapes(query, 1), stats=server.get("/stats"), now=server.get("/stats/now"))
 
 
 def test_every_panel_has_data(watched, steered):
@@ -188,7 +198,7 @@ def test_the_deferral_rate_is_the_ledgers(watched):
     # rate() extrapolates each replica from its own last scrape, so their weights are equal only in time.
     ledgers = [pytest.approx(watched.stats["deferral_rate"], rel=0.02)]
     for expression in (QUERIES["Deferred", "Deferred"], QUERIES["Deferral rate", "deferred"], recorded):
-        eventually(lambda expression=expression: watched.query(expression) == ledgers, 60)
+        eventually(lambda expression=expression: watched.live(expression) == ledgers, 60)
 
 
 def test_the_cost_is_the_ledgers_while_most_deferrals_are_pending(watched):
@@ -202,7 +212,7 @@ def test_the_cost_is_the_ledgers_while_most_deferrals_are_pending(watched):
     assert drawn_consultation == pytest.approx(consultation)
     assert [drawn_consultation + drawn_error] == expected
     assert query(QUERIES["System cost", "System cost"]) == expected
-    eventually(lambda: query("sum(job_kind:deferral_system_cost:ratio_delta5m)") == expected)
+    eventually(lambda: watched.live("sum(job_kind:deferral_system_cost:ratio_delta5m)") == expected)
 
 
 def test_what_both_replicas_read_from_the_ledger_counts_once(watched):
@@ -225,15 +235,15 @@ def test_each_experts_figures_are_the_ledgers(watched):
     junior, senior = (watched.stats["experts"][name] for name in ("junior", "senior"))
     assert (junior["consultations"], junior["failed"], senior["consultations"], senior["pending"]) == (6, 24, 1, 19)
 
-    def drawn(title, expert):
+    def drawn(title, expert, query=watched.query):
         only = f'and on (expert) deferral_expert_paused{{expert="{expert}"}}'
-        return watched.query(f"({QUERIES[title, '{{expert}}']}) {only}")
+        return query(f"({QUERIES[title, '{{expert}}']}) {only}")
 
     assert drawn("Open cases, by team", "senior") == [19]
     assert drawn("Own cap used", "senior") == [20 / 50]
     assert drawn("Accuracy when asked", "junior") == [junior["accuracy"]["value"]]
     # These were all counted by one replica, so rate() extrapolates them alike.
-    assert drawn("Share of consultations", "junior") == [pytest.approx(6 / 7, rel=0.02)]
+    assert drawn("Share of consultations", "junior") == [pytest.approx(6 / 7)]
     (cheap,), (dear,) = (drawn("Money an hour, by expert", name) for name in ("junior", "senior"))
-    assert cheap / dear == pytest.approx(junior["spent"] / senior["spent"], rel=0.02)
-    eventually(lambda: drawn("Ended with no answer", "junior") == [pytest.approx(24 / 30, rel=0.02)], 60)
+    assert cheap / dear == pytest.approx(junior["spent"] / senior["spent"])
+    eventually(lambda: drawn("Ended with no answer", "junior", watched.live) == [pytest.approx(24 / 30, rel=0.02)], 60)
