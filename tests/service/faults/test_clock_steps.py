@@ -1,12 +1,14 @@
 """Setting the database's clock reopens no cap, locks no case for long, and loses no answer."""
 
+import re
+
 import pytest
 
 from service.ledger import Transaction, caps, keys
 from service.ledger.engines import postgresql
 from service.ledger.keys import Quota
 from service.scheduling import clock, clock_steps
-from service.scheduling.clock import DAY, HOUR, MINUTE
+from service.scheduling.clock import DAY, HOUR, MINUTE, SECOND
 from service.scheduling.clock_steps import ClockSteps, FormerClock
 from tests.kit.bundles import HARD
 
@@ -53,7 +55,9 @@ def test_a_cap_holds_through_steps_each_way(clocks, serve, ledger, key, limit):
     for by in (-400 * DAY, -DAY):
         clocks.step(by)
         assert deferred(server, 2) == 0
-    assert "clock has stepped by -86" in server.log
+    # Not the last step's size: a background transaction that read the clock before a step can report it after.
+    steps = re.findall(r"clock has stepped by (\S+) s", server.log)
+    assert {400, -400} <= {round(int(seconds) * SECOND / DAY) for seconds in steps}
 
 
 @pytest.mark.databases("sqlite")
