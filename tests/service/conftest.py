@@ -7,6 +7,7 @@ from service.api.callers import create_key
 from service.ledger import Ledger
 from service.ledger.schema import open_ledger, prepare
 from tests.kit.bundles import publish
+from tests.kit.clocks import Clocks
 from tests.kit.in_process import InProcess
 from tests.kit.peer import Peer
 from tests.kit.server import ForkedServer
@@ -71,6 +72,11 @@ def key(ledger):
             return {"authorization": f"Bearer {create_key(transaction, name, role)}"}
 
     return create
+
+
+@pytest.fixture
+def clocks(monkeypatch):
+    return Clocks(monkeypatch)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from service.scheduling.clock import MINUTE
 from tests.kit.bundles import EASY, HARD, picture, publish
 
 
@@ -99,11 +100,12 @@ def test_a_preview_changes_nothing_and_matches_what_the_policy_then_does(serve):
     assert pytest.approx({"c0": 0.3, "deferral_rate": 0.5, "expected_error": 0.15}) in preview["curve"]
 
 
-def test_a_preview_fills_a_queue_that_nobody_works_through_and_not_one_that_is_kept_up_with(serve):
+def test_a_preview_fills_a_queue_that_nobody_works_through_and_not_one_that_is_kept_up_with(clocks, serve):
     server = serve("--max-cases", 5)
     for _ in range(12):
         server.predict(HARD)
         server.review("dog")
+        clocks.step(MINUTE)  # A preview keeps the spacing. In real time, one pause would make the rest a burst.
     assert server.post("/policy/preview")["current"]["consultations"] == 12
     server.stop()
     server = serve("--max-cases", 5, "--database", f"sqlite:///{server.folder}/other.db")

@@ -5,31 +5,11 @@ import re
 import pytest
 
 from service.ledger import Transaction, caps, keys
-from service.ledger.engines import postgresql
 from service.ledger.keys import Quota
-from service.scheduling import clock, clock_steps
+from service.scheduling import clock_steps
 from service.scheduling.clock import DAY, HOUR, MINUTE, SECOND
 from service.scheduling.clock_steps import ClockSteps, FormerClock
 from tests.kit.bundles import HARD
-
-
-class Clocks:
-    """Both databases' clocks, which start at noon."""
-
-    def __init__(self, monkeypatch):
-        self._patch, self._now, self._sql = monkeypatch, clock.now, postgresql._NOW
-        self._ahead = 0
-        self.step(12 * HOUR - clock.now() % DAY)
-
-    def step(self, by):
-        self._ahead += by
-        self._patch.setattr(clock, "now", lambda: self._now() + self._ahead)
-        self._patch.setattr(postgresql, "_NOW", f"({self._sql} + {self._ahead})")
-
-
-@pytest.fixture
-def clocks(monkeypatch):
-    return Clocks(monkeypatch)
 
 
 def deferred(server, tries):
