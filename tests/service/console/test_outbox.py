@@ -38,17 +38,18 @@ def test_two_reviewers_answers_all_count_after_a_sign_in_page_that_outlasts_a_le
     server = serve("--lease-seconds", 2)
     cases = defer(server, 4)
     ada, bob = new_page(), new_page()
-    with Gateway(tmp_path / "nginx", server) as gateway:
-        start_with_two(ada, gateway, cases[:2])
-        start_with_two(bob, gateway, cases[2:], "bob")
-        gateway.reply_with("sign_in_page")
+    # A gateway each, since taking a page offline doesn't stop a request that is already on its way.
+    with Gateway(tmp_path / "ada", server) as hers, Gateway(tmp_path / "bob", server) as his:
+        start_with_two(ada, hers, cases[:2])
+        start_with_two(bob, his, cases[2:], "bob")
+        for gateway in (hers, his):
+            gateway.reply_with("sign_in_page")
         for page, case, key in zip([ada, ada, bob, bob], cases, "1231", strict=True):
             press(page, case, key)
         wait_until_taken(server, 0)
-        bob.context.set_offline(True)
-        gateway.reply_with(None)
+        hers.reply_with(None)
         look(ada, cases[2])
-        bob.context.set_offline(False)
+        his.reply_with(None)
         see(bob, "Nothing to review")
         assert labels(server, cases) == ["cat", "dog", "fox", "cat"]
         see(ada, "Nothing to review")

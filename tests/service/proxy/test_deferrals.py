@@ -181,10 +181,10 @@ def test_an_audit_sends_the_callers_request_after_the_models_answer(taught, prov
 
 def test_a_cap_holds_for_requests_that_come_at_once_and_the_model_answers_the_rest(taught, provider):
     proxy = taught()
-    proxy.set_policy(max_consultations={"count": 3, "per": "hour"})
+    proxy.set_policy(max_consultations={"count": 3, "per": "month", "pace": "none"})
     with ThreadPoolExecutor(8) as pool:
         sources = [source(each) for each in pool.map(lambda _: ask(proxy), range(24))]
-    assert 0 < sources.count("expert") == len(provider.calls) <= 3
+    assert sources.count("expert") == len(provider.calls) == 3
     assert set(sources) == {"expert", "model"}
 
 
